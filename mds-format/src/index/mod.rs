@@ -1,0 +1,112 @@
+//! `index.json`: the list of a data set's shards.
+
+mod read;
+mod write;
+
+use std::sync::Arc;
+
+use crate::error::corrupt;
+use crate::{Compression, Result, Schema};
+
+/// The index's file name.
+pub const INDEX_NAME: &str = "index.json";
+
+/// The version of the format that this crate reads and writes.
+const VERSION: u64 = 2;
+
+/// A data set's shards, in order.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Index {
+    /// The shards. Sample ids count through them in this order.
+    pub shards: Vec<ShardEntry>,
+}
+
+impl Index {
+    /// The number of samples in all shards.
+    pub fn samples(&self) -> u64 {
+        self.shards.iter().map(|shard| u64::from(shard.samples)).sum()
+    }
+}
+
+/// What the index says of one shard.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct ShardEntry {
+    /// Shared by all entries of an index that have the same settings.
+    pub settings: Arc<ShardSettings>,
+    /// The number of samples.
+    pub samples: u32,
+    /// The shard itself.
+    pub raw_data: FileInfo,
+    /// Its compressed form. There is one exactly when the settings name a compression.
+    pub zip_data: Option<FileInfo>,
+}
+
+impl ShardEntry {
+    /// An entry for a shard that was just written.
+    pub fn new(
+        settings: Arc<ShardSettings>,
+        samples: u32,
+        raw_data: FileInfo,
+        zip_data: Option<FileInfo>,
+    ) -> Self {
+        Self { settings, samples, raw_data, zip_data }
+    }
+
+    /// The file that the writer stored: the compressed one, if there is one.
+    pub fn stored(&self) -> &FileInfo {
+        self.zip_data.as_ref().unwrap_or(&self.raw_data)
+    }
+}
+
+/// The options that a shard was written with.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct ShardSettings {
+    /// The columns.
+    pub schema: Schema,
+    /// How the stored file is compressed.
+    pub compression: Option<Compression>,
+    /// The names of the hashes that the index records.
+    pub hashes: Vec<String>,
+    /// The most bytes in an uncompressed shard, unless one sample alone has more.
+    pub size_limit: Option<u64>,
+}
+
+impl ShardSettings {
+    /// The defaults: no compression, no hashes, and shards of 64 MiB.
+    pub fn new(schema: Schema) -> Self {
+        Self { schema, compression: None, hashes: Vec::new(), size_limit: Some(1 << 26) }
+    }
+}
+
+/// One file of a shard.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct FileInfo {
+    /// Its path below the index's folder. In a parsed index, it never leaves that folder.
+    pub basename: Box<str>,
+    /// Its size.
+    pub bytes: u64,
+    /// Hexadecimal digests, each after its algorithm's name, sorted by name.
+    pub hashes: Box<[(Box<str>, Box<str>)]>,
+}
+
+impl FileInfo {
+    /// The digest that the index records for this algorithm.
+    pub fn hash(&self, algorithm: &str) -> Option<&str> {
+        self.hashes.iter().find(|(name, _)| **name == *algorithm).map(|(_, digest)| &**digest)
+    }
+
+    /// Checks a file's real size against the recorded one.
+    pub fn check_len(&self, len: u64) -> Result<()> {
+        match len.cmp(&self.bytes) {
+            std::cmp::Ordering::Equal => Ok(()),
+            std::cmp::Ordering::Less => {
+                Err(corrupt!("it is truncated: {len} bytes, where the index says {}", self.bytes))
+            }
+            std::cmp::Ordering::Greater => {
+                Err(corrupt!("it is longer than the {} bytes that the index says", self.bytes))
+            }
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! JSON as Python's `json.dumps` spells it, which is how MDS stores it.
+
+mod render;
+mod respell;
+mod spell;
+
+pub use render::render_value;
+pub use respell::{MAX_DEPTH, respell};
+pub(crate) use spell::to_vec;
+pub use spell::{write_float, write_float_repr, write_readable_str};
