@@ -57,9 +57,9 @@ impl Codec {
     /// than `limit` bytes. With the others, stop reading when there is more than you expect.
     pub fn decoder<'a>(
         self,
-        mut compressed: impl BufRead + 'a,
+        mut compressed: impl BufRead + Send + 'a,
         limit: u64,
-    ) -> io::Result<Box<dyn Read + 'a>> {
+    ) -> io::Result<Box<dyn Read + Send + 'a>> {
         Ok(match self {
             Self::Brotli => Box::new(brotli::Decompressor::new(compressed, 1 << 16)),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(compressed)),

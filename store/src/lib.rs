@@ -1,0 +1,30 @@
+//! Where data sets are kept. A [`Store`] is a folder, named by a path or a URL, whose files can be
+//! fetched, stored and listed through blocking calls.
+//!
+//! ```
+//! use std::io::Read;
+//! use mds_store::{Cancel, Options, Store};
+//!
+//! let folder = tempfile::tempdir()?;
+//! std::fs::write(folder.path().join("hello"), "hi")?;
+//!
+//! let store = Store::open(folder.path().to_str().unwrap(), &Options::default())?;
+//! let mut text = String::new();
+//! store.get("hello", None, &Cancel::never())?.body.read_to_string(&mut text)?;
+//! assert_eq!(text, "hi");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod cancel;
+mod error;
+mod folder;
+pub mod fork;
+mod location;
+mod staged;
+mod store;
+
+pub use cancel::Cancel;
+pub use error::{Error, ErrorKind, Result};
+pub use location::Location;
+pub use staged::{StagedFile, sync_folder};
+pub use store::{Backend, Download, Options, Store};

@@ -1,0 +1,125 @@
+//! Telling paths from URLs.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+/// A folder, as a path or a URL. It is displayed without the secrets that a URL may hold.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Location(String);
+
+impl Location {
+    /// Takes a path or a URL as it is.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    /// The text in full, secrets included.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The URL's scheme. A path has none, even if it has a colon in it.
+    pub fn scheme(&self) -> Option<&str> {
+        let (scheme, rest) = self.0.split_once(':')?;
+        let is_scheme = scheme.starts_with(|c: char| c.is_ascii_alphabetic())
+            && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+        let has_path =
+            rest.starts_with("//") || matches!(scheme, "dbfs" | "file") && rest.starts_with('/');
+        (is_scheme && has_path).then_some(scheme)
+    }
+
+    /// The folder on this machine, for a path or a `file://` URL.
+    pub fn as_path(&self) -> Option<&Path> {
+        let path = match self.scheme() {
+            None => &self.0,
+            Some("file") => {
+                let rest = &self.0["file:".len()..];
+                match rest.strip_prefix("//localhost").filter(|path| path.starts_with('/')) {
+                    Some(path) => path,
+                    None => rest.strip_prefix("//").unwrap_or(rest),
+                }
+            }
+            Some(_) => return None,
+        };
+        Some(Path::new(path))
+    }
+
+    /// Whether this is `folder`, under whatever name.
+    pub fn is_folder(&self, folder: &Path) -> bool {
+        self.as_path().is_some_and(|path| real_path(path) == real_path(folder))
+    }
+
+    /// The location of `name` below this one. The query of a web address stays at its end.
+    pub fn join(&self, name: &str) -> Self {
+        let (base, query) = self.split_query();
+        let slash =
+            if name.is_empty() || base.is_empty() || base.ends_with('/') { "" } else { "/" };
+        Self(format!("{base}{slash}{name}{query}"))
+    }
+
+    /// The text before a web address's `?`, and the rest.
+    pub(crate) fn split_query(&self) -> (&str, &str) {
+        let query = self.0.find('?').filter(|_| matches!(self.scheme(), Some("http" | "https")));
+        self.0.split_at(query.unwrap_or(self.0.len()))
+    }
+}
+
+/// The path without links or dots, as far as it exists.
+fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.to_owned())
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (base, query) = self.split_query();
+        let query = if query.is_empty() { "" } else { "?***" };
+        let login = self.scheme().and_then(|_| {
+            let (scheme, rest) = base.split_once("://")?;
+            // A password may hold a slash, so a colon before the last `@` marks one too.
+            let (login, rest) = rest.rsplit_once('@')?;
+            let host_part = login.split('/').next()?;
+            (host_part == login || host_part.contains(':')).then_some((scheme, rest))
+        });
+        match login {
+            Some((scheme, rest)) => write!(f, "{scheme}://***@{rest}{query}"),
+            None => write!(f, "{base}{query}"),
+        }
+    }
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_told_from_urls() {
+        for (text, path) in [
+            ("data/run:1", Some("data/run:1")),
+            ("a:/b", Some("a:/b")),
+            ("file:///data", Some("/data")),
+            ("file://localhost/data", Some("/data")),
+            ("s3://bucket/data", None),
+            ("dbfs:/Volumes/x", None),
+        ] {
+            assert_eq!(Location::new(text).as_path(), path.map(Path::new), "{text}");
+        }
+    }
+
+    #[test]
+    fn secrets_are_not_displayed() {
+        for (text, shown) in [
+            ("https://me:pw@host/data?sig=abc", "https://***@host/data/x?***"),
+            ("sftp://me:p/w@host/data", "sftp://***@host/data/x"),
+            ("hf://datasets/org/name@main/", "hf://datasets/org/name@main/x"),
+            ("/data/what?", "/data/what?/x"),
+        ] {
+            assert_eq!(Location::new(text).join("x").to_string(), shown);
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Writes MDS data sets. The bytes depend on the samples and the options alone.
+//!
+//! ```
+//! use mds_format::{Schema, Value};
+//! use mds_writer::{Writer, WriterOptions};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let mut options = WriterOptions::new(folder.path());
+//! options.compression = Some("zstd".parse()?);
+//!
+//! let mut writer = Writer::create(Schema::new([("id", "int"), ("text", "str")])?, options)?;
+//! writer.write(&[("text", Value::Str("hello")), ("id", Value::Int(0))])?;
+//! assert_eq!(writer.finish()?.samples(), 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The feature `convert` adds [`convert`], which turns JSON Lines into a data set.
+
+#[cfg(feature = "convert")]
+pub mod convert;
+mod error;
+mod options;
+mod output;
+mod writer;
+
+pub use error::{Error, Result};
+pub use options::WriterOptions;
+pub use writer::Writer;

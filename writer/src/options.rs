@@ -1,0 +1,80 @@
+use std::path::PathBuf;
+
+use mds_format::{Compression, HashAlgorithm, MAX_SHARD_BYTES, Schema, ShardSettings};
+use mds_store::{Cancel, Store};
+
+use crate::Result;
+
+/// Where and how to write a data set.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct WriterOptions {
+    /// The folder to write into, which must be empty or absent. With a `remote` it may be `None`,
+    /// for a temporary one.
+    pub local: Option<PathBuf>,
+    /// Where to upload each file once it is written.
+    pub remote: Option<Store>,
+    /// Whether files stay in `local` after their upload.
+    pub keep_local: bool,
+    /// How to compress each shard.
+    pub compression: Option<Compression>,
+    /// The hashes to record in the index.
+    pub hashes: Vec<HashAlgorithm>,
+    /// The most bytes in an uncompressed shard: 64 MiB unless set. `None` fills the format's 4 GiB.
+    pub size_limit: Option<u64>,
+    /// How many shards may be compressed, hashed and uploaded at once, each held in memory.
+    pub max_workers: Option<usize>,
+    /// Stops a wait for those shards.
+    pub cancel: Cancel,
+}
+
+impl WriterOptions {
+    /// The defaults, for writing into a folder.
+    pub fn new(local: impl Into<PathBuf>) -> Self {
+        Self { local: Some(local.into()), ..Self::unplaced() }
+    }
+
+    /// The defaults, for uploading to a store through a temporary folder.
+    pub fn for_remote(remote: Store) -> Self {
+        Self { remote: Some(remote), ..Self::unplaced() }
+    }
+
+    fn unplaced() -> Self {
+        Self {
+            local: None,
+            remote: None,
+            keep_local: false,
+            compression: None,
+            hashes: Vec::new(),
+            size_limit: Some(1 << 26),
+            max_workers: None,
+            cancel: Cancel::never(),
+        }
+    }
+
+    pub(crate) fn settings(&self, schema: Schema) -> Result<ShardSettings> {
+        if let Some(limit) = self.size_limit.filter(|&limit| limit > MAX_SHARD_BYTES) {
+            let message = format!(
+                "`size_limit` must be less than 2**32, as offsets have 32 bits, but is {limit}"
+            );
+            return Err(mds_format::Error::Invalid(message).into());
+        }
+        let mut settings = ShardSettings::new(schema);
+        settings.compression = self.compression;
+        settings.size_limit = self.size_limit.filter(|&limit| limit > 0);
+        settings.hashes = self.hashes.iter().map(|hash| hash.name().to_owned()).collect();
+        settings.hashes.sort();
+        Ok(settings)
+    }
+
+    pub(crate) fn workers(&self) -> usize {
+        let is_cpu_bound = self.compression.is_some() || !self.hashes.is_empty();
+        let uploads = if self.remote.is_some() { 4 } else { 2 };
+        let default = if is_cpu_bound { cores().max(uploads) } else { uploads };
+        self.max_workers.unwrap_or(default).max(1)
+    }
+}
+
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

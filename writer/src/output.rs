@@ -1,0 +1,204 @@
+//! Putting finished shards, and then the index, where they belong.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use mds_format::{
+    BuiltShard, FileInfo, HashAlgorithm, Hasher, INDEX_NAME, Index, ShardEntry, ShardSettings,
+};
+use mds_store::{Cancel, Error, ErrorKind, Result, StagedFile, Store, sync_folder};
+
+use crate::WriterOptions;
+
+/// The destination of one data set, shared with the threads that store its shards.
+pub(crate) struct Output {
+    pub local: PathBuf,
+    remote: Option<Store>,
+    keep_local: bool,
+    hashes: Vec<HashAlgorithm>,
+    stopped: Arc<AtomicBool>,
+    /// Files in `local`. Held while publishing, so that none appears after [`Self::stop`].
+    published: Mutex<Vec<PathBuf>>,
+    /// Held while removing an earlier index from the remote, which must precede every upload.
+    remote_index_gone: Mutex<bool>,
+}
+
+impl Output {
+    pub fn create(options: &WriterOptions) -> Result<Self> {
+        let local = match (&options.local, &options.remote) {
+            (Some(local), _) => {
+                std::path::absolute(local).map_err(|cause| Error::at_path(local, cause))?
+            }
+            (None, Some(_)) => tempfile::Builder::new()
+                .prefix("mds-upload-")
+                .tempdir()
+                .map_err(|cause| Error::at_path(&std::env::temp_dir(), cause))?
+                .keep(),
+            (None, None) => {
+                return Err(Error::new(ErrorKind::Invalid, "neither `local` nor `remote` is set"));
+            }
+        };
+        Self::check_empty(&local)?;
+        fs::create_dir_all(&local).map_err(|cause| Error::at_path(&local, cause))?;
+        // "Uploading" a folder onto itself would end in deleting the only copy.
+        let remote = options.remote.clone().filter(|remote| !remote.location().is_folder(&local));
+        Ok(Self {
+            keep_local: options.keep_local || remote.is_none(),
+            local,
+            remote,
+            hashes: options.hashes.clone(),
+            stopped: Arc::default(),
+            published: Mutex::default(),
+            remote_index_gone: Mutex::default(),
+        })
+    }
+
+    pub fn check_empty(folder: &Path) -> Result<()> {
+        match fs::read_dir(folder).map(|mut entries| entries.next()) {
+            Ok(None) => Ok(()),
+            Ok(Some(_)) => Err(not_empty(folder.display())),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+            Err(cause) => Err(Error::at_path(folder, cause)),
+        }
+    }
+
+    /// Hashes, compresses, syncs and uploads shard `number`.
+    pub fn store_shard(
+        &self,
+        number: usize,
+        shard: &BuiltShard,
+        settings: Arc<ShardSettings>,
+    ) -> Result<ShardEntry> {
+        let stopped = self.stopped.clone();
+        let cancel = Cancel::when(move || stopped.load(Ordering::Relaxed));
+        let parts = [&shard.header[..], &shard.body];
+        let raw_name = format!("shard.{number:05}.mds");
+        let name = match settings.compression {
+            Some(compression) => format!("{raw_name}.{}", compression.codec().extension()),
+            None => raw_name.clone(),
+        };
+        let path = self.local.join(&name);
+        let at_path = |cause| Error::at_path(&path, cause);
+
+        let mut staged = StagedFile::create(&path)?;
+        let (raw, zip) = match settings.compression {
+            None => {
+                let write =
+                    |out: &mut dyn Write| parts.iter().try_for_each(|part| out.write_all(part));
+                (self.describe(&name, &mut staged, &cancel, write).map_err(at_path)?, None)
+            }
+            Some(compression) => {
+                let hash =
+                    |out: &mut dyn Write| parts.iter().try_for_each(|part| out.write_all(part));
+                let raw = self.describe(&raw_name, io::sink(), &cancel, hash).map_err(at_path)?;
+                let zip = self.describe(&name, &mut staged, &cancel, |out| {
+                    let mut buffered = BufWriter::with_capacity(1 << 18, out);
+                    compression.compress(&parts, &mut buffered)?;
+                    buffered.flush()
+                });
+                (raw, Some(zip.map_err(at_path)?))
+            }
+        };
+        staged.sync()?;
+        {
+            let mut published = self.published.lock().unwrap_or_else(PoisonError::into_inner);
+            cancel.check()?;
+            staged.publish()?;
+            published.push(path.clone());
+        }
+        if let Some(remote) = &self.remote {
+            self.remove_remote_index(remote, &cancel)?;
+            remote.put(&name, &path, &cancel)?;
+            if !self.keep_local {
+                fs::remove_file(&path).map_err(at_path)?;
+            }
+        }
+        Ok(ShardEntry::new(settings, shard.samples, raw, zip))
+    }
+
+    /// Measures and hashes what `write` sends to `out`.
+    fn describe(
+        &self,
+        name: &str,
+        out: impl Write,
+        cancel: &Cancel,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<FileInfo> {
+        let hashers = self.hashes.iter().map(|hash| (hash.name(), hash.hasher())).collect();
+        let mut tally = Tally { out, hashers, bytes: 0, cancel };
+        write(&mut tally)?;
+        let hashes =
+            tally.hashers.into_iter().map(|(name, hash)| (name.into(), hash.finish().into()));
+        Ok(FileInfo { basename: name.into(), bytes: tally.bytes, hashes: hashes.collect() })
+    }
+
+    /// An index from an earlier run would describe shards that are about to be overwritten.
+    fn remove_remote_index(&self, remote: &Store, cancel: &Cancel) -> Result<()> {
+        let mut gone = self.remote_index_gone.lock().unwrap_or_else(PoisonError::into_inner);
+        if !*gone {
+            match remote.delete(INDEX_NAME, cancel) {
+                // Credentials that may only add files are common, and so is a remote that is new.
+                Err(error) if error.kind() == ErrorKind::Denied => log::debug!("{error}"),
+                deleted => deleted?,
+            }
+            *gone = true;
+        }
+        Ok(())
+    }
+
+    /// Publishes the index, which commits the data set. Every shard must have been stored.
+    pub fn commit(&self, index: &Index, cancel: &Cancel) -> Result<()> {
+        let json = index.to_json();
+        if let Some(remote) = &self.remote {
+            let at_temp = |cause| Error::at_path(&std::env::temp_dir(), cause);
+            let mut file = tempfile::NamedTempFile::new().map_err(at_temp)?;
+            file.write_all(&json).map_err(at_temp)?;
+            remote.put(INDEX_NAME, file.path(), cancel)?;
+        }
+        if !self.keep_local {
+            // Fails if someone else has put a file there, which is then theirs to keep.
+            let _ = fs::remove_dir(&self.local);
+            return Ok(());
+        }
+        let path = self.local.join(INDEX_NAME);
+        sync_folder(&self.local)?;
+        StagedFile::write_durably(&path, &json)?;
+        sync_folder(&self.local).inspect_err(|_| drop(fs::remove_file(&path)))
+    }
+
+    /// Abandons the shards in progress, and gives the files that were published.
+    pub fn stop(&self) -> Vec<PathBuf> {
+        self.stopped.store(true, Ordering::Relaxed);
+        self.published.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+pub(crate) fn not_empty(folder: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Exists, format_args!("Directory is not empty: {folder}"))
+}
+
+struct Tally<'a, W> {
+    out: W,
+    hashers: BTreeMap<&'static str, Hasher>,
+    bytes: u64,
+    cancel: &'a Cancel,
+}
+
+impl<W: Write> Write for Tally<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.cancel.check()?;
+        // A piece that stays in the processor's cache from one hash to the next.
+        let written = self.out.write(&bytes[..bytes.len().min(1 << 19)])?;
+        self.hashers.values_mut().for_each(|hasher| hasher.update(&bytes[..written]));
+        self.bytes += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}

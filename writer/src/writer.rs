@@ -1,0 +1,219 @@
+//! Cutting a stream of samples into shards.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use mds_format::{Index, Schema, ShardBuilder, ShardEntry, ShardSettings, Value};
+use mds_store::fork::Process;
+use mds_store::{Cancel, ErrorKind};
+
+use crate::output::Output;
+use crate::{Error, Result, WriterOptions};
+
+/// A stored shard's entry, and its memory for the next shard to use.
+type Stored = mds_store::Result<(ShardEntry, Vec<u8>)>;
+
+/// Writes one data set. Only [`Self::finish`] publishes an index: a writer that fails, or is
+/// dropped, leaves none.
+pub struct Writer {
+    settings: Arc<ShardSettings>,
+    output: Arc<Output>,
+    builder: ShardBuilder,
+    sample: Vec<u8>,
+    index: Index,
+    in_progress: VecDeque<Receiver<Stored>>,
+    /// The process whose threads are storing the shards in progress.
+    process: Process,
+    workers: usize,
+    cancel: Cancel,
+    closed_because: Option<String>,
+}
+
+impl Writer {
+    /// Starts a data set with these columns.
+    pub fn create(schema: Schema, options: WriterOptions) -> Result<Self> {
+        let settings = Arc::new(options.settings(schema)?);
+        Ok(Self {
+            output: Arc::new(Output::create(&options)?),
+            builder: ShardBuilder::new(&settings),
+            settings,
+            sample: Vec::new(),
+            index: Index::default(),
+            in_progress: VecDeque::new(),
+            process: Process::current(),
+            workers: options.workers(),
+            cancel: options.cancel,
+            closed_because: None,
+        })
+    }
+
+    /// The settings that each shard records.
+    pub fn settings(&self) -> &Arc<ShardSettings> {
+        &self.settings
+    }
+
+    /// The folder that files are written into.
+    pub fn local(&self) -> &Path {
+        &self.output.local
+    }
+
+    /// The shards that are known to be stored. After [`Self::finish`], that is all of them.
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    /// Adds a sample, given a value for each column, by name and in any order.
+    pub fn write(&mut self, values: &[(&str, Value<'_>)]) -> Result<()> {
+        let schema = &self.settings.schema;
+        let mut sample = std::mem::take(&mut self.sample);
+        sample.clear();
+        let invalid = mds_format::Error::Invalid;
+        schema.encode_with(&mut sample, |at, out| {
+            let column = &schema.columns()[at];
+            match values.iter().find(|(name, _)| *name == column.name()) {
+                Some((_, value)) => column.encode(value, out),
+                None => {
+                    Err(invalid(format!("the sample has no value for column {:?}", column.name())))
+                }
+            }
+        })?;
+        if values.len() > schema.columns().len() {
+            let names: Vec<_> = values.iter().map(|(name, _)| name).collect();
+            return Err(invalid(format!(
+                "the sample has more values than there are columns: {names:?}"
+            ))
+            .into());
+        }
+        let written = self.write_encoded(&sample);
+        self.sample = sample;
+        written
+    }
+
+    /// Whether writing an encoded sample of this many bytes would end a shard, and so may wait.
+    pub fn would_block(&self, sample_len: usize) -> bool {
+        !self.builder.has_room_for(sample_len)
+    }
+
+    /// Adds a sample that [`Schema::encode`] made.
+    #[inline]
+    pub fn write_encoded(&mut self, sample: &[u8]) -> Result<()> {
+        self.check_open()?;
+        if !self.builder.has_room_for(sample.len()) {
+            self.builder.check_storable(sample.len())?;
+            // If the very first sample is over the limit, this cuts an empty shard, as upstream does.
+            self.or_close(Self::cut_shard)?;
+        }
+        Ok(self.builder.push(sample)?)
+    }
+
+    /// Stores the last shard, waits for all of them, and publishes the index.
+    pub fn finish(&mut self) -> Result<&Index> {
+        self.check_open()?;
+        self.or_close(|writer| {
+            if !writer.builder.is_empty() {
+                writer.cut_shard()?;
+            }
+            while !writer.in_progress.is_empty() {
+                writer.collect_oldest()?;
+            }
+            Ok(writer.output.commit(&writer.index, &writer.cancel)?)
+        })?;
+        self.close("it has finished".into());
+        Ok(&self.index)
+    }
+
+    /// Gives up. No index appears, and shards that are already stored stay.
+    pub fn abort(&mut self) {
+        if self.closed_because.is_none() {
+            self.close("it was aborted".into());
+        }
+    }
+
+    /// Gives up, and removes the shards that were written into the local folder.
+    #[cfg(feature = "convert")]
+    pub(crate) fn discard(mut self) {
+        self.abort();
+        self.output.stop().iter().for_each(|path| drop(std::fs::remove_file(path)));
+    }
+
+    fn cut_shard(&mut self) -> Result<()> {
+        // Collecting what is ready frees its memory, and tells of a failure early.
+        let mut spare = Vec::new();
+        while self.in_progress.len() >= self.workers
+            || self
+                .in_progress
+                .front()
+                .is_some_and(|oldest| !self.process.is_current() || !oldest.is_empty())
+        {
+            spare = self.collect_oldest()?;
+        }
+        let shard = self.builder.take(spare);
+        let number = self.index.shards.len() + self.in_progress.len();
+        let (output, settings) = (self.output.clone(), self.settings.clone());
+        let (done, stored) = crossbeam_channel::bounded(1);
+        std::thread::Builder::new()
+            .name("mds-shard".into())
+            .spawn(move || {
+                let entry = output.store_shard(number, &shard, settings);
+                let _ = done.send(entry.map(|entry| (entry, shard.body)));
+            })
+            .map_err(|cause| mds_store::Error::from_io("starting a thread", cause))?;
+        self.process = Process::current();
+        self.in_progress.push_back(stored);
+        Ok(())
+    }
+
+    fn collect_oldest(&mut self) -> Result<Vec<u8>> {
+        let lost = |why| Error::from(mds_store::Error::new(ErrorKind::Other, why));
+        if !self.process.is_current() {
+            return Err(lost("a writer with shards in progress can't be used after a fork"));
+        }
+        let Some(oldest) = self.in_progress.pop_front() else { return Ok(Vec::new()) };
+        let (entry, body) = loop {
+            match oldest.recv_timeout(Cancel::PATIENCE) {
+                Ok(stored) => break stored?,
+                Err(RecvTimeoutError::Timeout) => self.cancel.check()?,
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(lost("a thread panicked while storing a shard"));
+                }
+            }
+        };
+        self.index.shards.push(entry);
+        Ok(body)
+    }
+
+    #[inline]
+    fn check_open(&self) -> Result<()> {
+        match &self.closed_because {
+            None => Ok(()),
+            Some(reason) => Err(Error::Closed(format!(
+                "the writer of {} is closed: {reason}",
+                self.local().display()
+            ))),
+        }
+    }
+
+    /// After a shard is lost, going on would give a data set with a hole in it.
+    fn or_close(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        step(self).inspect_err(|error| self.close(error.to_string()))
+    }
+
+    fn close(&mut self, reason: String) {
+        self.closed_because = Some(reason);
+        self.builder.take(Vec::new());
+        let in_progress = std::mem::take(&mut self.in_progress);
+        if self.process.is_current() {
+            self.output.stop();
+        } else {
+            std::mem::forget(in_progress);
+        }
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.abort();
+    }
+}
