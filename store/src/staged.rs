@@ -81,8 +81,7 @@ impl StagedFile {
     /// Removes the partial files in `folder` whose writers are dead.
     pub fn sweep(folder: &Path) {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let is_live =
-                |file: File| matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock));
+            let is_live = |file: File| matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock));
             if entry.file_name().as_encoded_bytes().starts_with(PARTIAL_PREFIX.as_bytes())
                 && !File::options().write(true).open(entry.path()).is_ok_and(is_live)
             {

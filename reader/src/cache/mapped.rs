@@ -1,0 +1,114 @@
+//! A shard in memory, mapped or copied.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use mds_format::{Shard, ShardEntry, ShardSettings};
+use mds_store::fork::Process;
+use memmap2::Mmap;
+
+use crate::{Error, Result};
+
+/// A shard whose offsets have been checked. While it is open, no process evicts its file.
+pub(crate) struct OpenShard {
+    pub shard: Shard<Bytes>,
+    pub settings: Arc<ShardSettings>,
+    pub path: PathBuf,
+    process: Process,
+}
+
+pub(crate) enum Bytes {
+    Mapped(Mapping),
+    Copied(Vec<u8>),
+}
+
+/// A mapping that forked children don't get. They would keep its file on disk, and from eviction.
+pub(crate) struct Mapping(Option<Mmap>, Process);
+
+impl AsRef<[u8]> for Bytes {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Mapped(Mapping(Some(map), process)) if process.is_current() => map,
+            Self::Mapped(_) => &[],
+            Self::Copied(bytes) => bytes,
+        }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // In a child, something else may be at those addresses by now.
+        if !self.1.is_current() {
+            std::mem::forget(self.0.take());
+        }
+    }
+}
+
+impl OpenShard {
+    /// Maps `file`, which is or will be at `path`, and checks it against its entry.
+    pub fn map(file: &File, path: &Path, entry: &ShardEntry) -> Result<Self> {
+        let at_path = |cause| mds_store::Error::at_path(path, cause);
+        let len = file.metadata().map_err(at_path)?.len();
+        entry.raw_data.check_len(len).map_err(|cause| Error::damaged(path.display(), cause))?;
+        // The lock belongs to the open file, which the mapping keeps alive: it lasts exactly as
+        // long as the disk space is in use. An evictor that got there first is about to unlink the
+        // file, which doesn't harm a mapping.
+        let _ = file.try_lock_shared();
+        let bytes = if is_mapping_off() {
+            let mut bytes = vec![0; len as usize];
+            file.read_exact_at(&mut bytes, 0).map_err(at_path)?;
+            Bytes::Copied(bytes)
+        } else {
+            // SAFETY: shards are replaced or unlinked, and never written in place. If another
+            // program truncates one, reading it raises SIGBUS; `MDS_NO_MMAP` is for such places.
+            #[allow(unsafe_code)]
+            let map = unsafe { Mmap::map(file) }.map_err(at_path)?;
+            #[cfg(target_os = "linux")]
+            let _ = map.advise(memmap2::Advice::DontFork);
+            Bytes::Mapped(Mapping(Some(map), Process::current()))
+        };
+        Self::check(bytes, path, entry)
+    }
+
+    /// Reads a whole shard into memory.
+    pub fn copy(source: impl Read, path: &Path, entry: &ShardEntry) -> Result<Self> {
+        let mut bytes = Vec::new();
+        let read = source.take(entry.raw_data.bytes + 1).read_to_end(&mut bytes);
+        read.map_err(|cause| mds_store::Error::at_path(path, cause))?;
+        Self::from_vec(bytes, path, entry)
+    }
+
+    pub fn from_vec(bytes: Vec<u8>, path: &Path, entry: &ShardEntry) -> Result<Self> {
+        Self::check(Bytes::Copied(bytes), path, entry)
+    }
+
+    fn check(bytes: Bytes, path: &Path, entry: &ShardEntry) -> Result<Self> {
+        let shard = Shard::for_entry(bytes, entry)
+            .map_err(|cause| Error::damaged(path.display(), cause))?;
+        Ok(Self {
+            shard,
+            settings: entry.settings.clone(),
+            path: path.to_owned(),
+            process: Process::current(),
+        })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.shard.bytes().as_ref()
+    }
+
+    /// Whether this process opened it, rather than an ancestor.
+    #[inline]
+    pub fn is_ours(&self) -> bool {
+        self.process.is_current()
+    }
+}
+
+/// Whether the user has asked for shards to be read into memory instead.
+pub(crate) fn is_mapping_off() -> bool {
+    std::env::var_os("MDS_NO_MMAP").is_some_and(|value| !value.is_empty() && value != "0")
+}

@@ -1,0 +1,276 @@
+//! The cache: a directory of whole files, coordinated by the kernel.
+//!
+//! `local` holds the index and shards, and nothing else. One process on a node makes each shard,
+//! while the others wait or go on to another. With a limit, shards whose next use is furthest off
+//! make room.
+
+mod budget;
+mod folder;
+mod index;
+mod mapped;
+mod open_set;
+mod prefetch;
+mod readers;
+mod source;
+pub(crate) mod unpack;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use mds_format::ShardEntry;
+use mds_store::fork::PerProcess;
+use mds_store::{Cancel, ErrorKind};
+
+use self::budget::{Budget, Need};
+pub(crate) use self::mapped::OpenShard;
+pub(crate) use self::open_set::OpenSet;
+pub(crate) use self::prefetch::{Pace, Prefetcher};
+pub(crate) use self::readers::{Presence, Timetable};
+pub(crate) use self::source::Source;
+use crate::node::Lock;
+use crate::{Error, Result, Stream};
+
+/// The shards of all streams, numbered through.
+pub(crate) struct Cache {
+    pub sources: Vec<Source>,
+    /// Each stream's first shard, and then the number of shards.
+    first_shards: Vec<usize>,
+    /// Only where there is a limit, and the data doesn't fit it.
+    pub budget: Option<Budget>,
+    notes: PerProcess<Mutex<Notes>>,
+}
+
+#[derive(Default)]
+struct Notes {
+    /// Why a prefetch failed, and when, for a reader that was waiting for it.
+    failures: HashMap<usize, (Instant, Error)>,
+    /// Shards that the user evicted, which are not to be fetched back unasked.
+    evicted: HashSet<usize>,
+}
+
+/// What came of fetching a shard ahead of its use.
+enum Prefetched {
+    Fetched,
+    NothingToDo,
+    NoRoom,
+}
+
+impl Cache {
+    pub fn open(streams: Vec<Stream>, limit: Option<u64>, cancel: &Cancel) -> Result<Self> {
+        let sources = streams
+            .into_iter()
+            .map(|stream| Source::open(stream, cancel))
+            .collect::<Result<Vec<_>>>()?;
+        let mut first_shards = vec![0];
+        for source in &sources {
+            first_shards.push(first_shards[first_shards.len() - 1] + source.index.shards.len());
+        }
+        let mut cache = Self { sources, first_shards, budget: None, notes: PerProcess::new() };
+        cache.budget = limit.map(|limit| Budget::new(&cache, limit, cancel)).transpose()?.flatten();
+        cache.trim(cancel)?;
+        Ok(cache)
+    }
+
+    pub fn len(&self) -> usize {
+        self.first_shards[self.sources.len()]
+    }
+
+    /// A shard's stream, and its number there.
+    fn locate(&self, shard: usize) -> (&Source, usize) {
+        let stream = self.first_shards.partition_point(|&first| first <= shard) - 1;
+        (&self.sources[stream], shard - self.first_shards[stream])
+    }
+
+    pub fn entry(&self, shard: usize) -> &ShardEntry {
+        let (source, number) = self.locate(shard);
+        source.entry(number)
+    }
+
+    fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.notes.get_or_default().lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Opens a shard, making it first if it is missing or damaged. Where the limit is in the way,
+    /// `close_others` is called to let go of the caller's other shards.
+    pub fn open_shard(
+        &self,
+        shard: usize,
+        close_others: &mut dyn FnMut(),
+        cancel: &Cancel,
+    ) -> Result<OpenShard> {
+        let ((source, number), asked_at) = (self.locate(shard), Instant::now());
+        let is_curable = |error: &Error| {
+            source.can_be_made(number)
+                && (error.is_store(ErrorKind::NotFound) || matches!(error, Error::Damaged { .. }))
+        };
+        let mut lock = None;
+        let open = loop {
+            let error = match source.open_shard(number, cancel) {
+                Ok(open) => break open,
+                Err(error) if is_curable(&error) => error,
+                Err(error) => return Err(error),
+            };
+            let is_missing = error.is_store(ErrorKind::NotFound);
+            if lock.is_none() {
+                let has_arrived = || is_missing && source.raw_path(number).exists();
+                lock = Lock::wait_unless(
+                    source.lock_key(number),
+                    source.stream.patience,
+                    cancel,
+                    has_arrived,
+                )?;
+                continue;
+            }
+            if let Some((_, failure)) =
+                self.notes().failures.remove(&shard).filter(|(when, _)| *when > asked_at)
+            {
+                return Err(failure);
+            }
+            let made = self.make_now(shard, close_others, cancel);
+            match made {
+                // The compressed file is gone too, so the damage is what the user needs to hear of.
+                Err(cause)
+                    if !is_missing
+                        && source.stream.remote.is_none()
+                        && cause.is_store(ErrorKind::NotFound) =>
+                {
+                    return Err(error);
+                }
+                Ok(_) if !is_missing => log::warn!("a damaged shard was replaced: {error}"),
+                _ => {}
+            }
+            break made?;
+        };
+        drop(lock);
+        if let Some(budget) = &self.budget {
+            budget.note_use(&open.path);
+            if budget.is_exceeded() {
+                close_others();
+                self.trim(cancel)?;
+            }
+        }
+        Ok(open)
+    }
+
+    fn make_now(
+        &self,
+        shard: usize,
+        close_others: &mut dyn FnMut(),
+        cancel: &Cancel,
+    ) -> Result<OpenShard> {
+        let (source, number) = self.locate(shard);
+        self.notes().evicted.remove(&shard);
+        let Some(budget) = &self.budget else { return source.make(number, cancel) };
+        source.check_remote(number, cancel)?;
+        let bytes = source.bytes_to_make(number);
+        let mut room = budget.admit(self, bytes, Need::Ahead(0), cancel)?;
+        if room.is_none() {
+            close_others();
+            room = budget.admit(self, bytes, Need::Now, cancel)?;
+        }
+        let made = source.make(number, cancel);
+        drop(room);
+        made
+    }
+
+    /// Makes a shard that will be needed `distance` samples from now, unless someone else is at it.
+    fn prefetch(&self, shard: usize, distance: u64, cancel: &Cancel) -> Prefetched {
+        let (source, number) = self.locate(shard);
+        let is_wanted = || !source.is_present(number);
+        let Some(_lock) = is_wanted()
+            .then(|| Lock::try_take(source.lock_key(number)))
+            .flatten()
+            .filter(|_| is_wanted())
+        else {
+            return Prefetched::NothingToDo;
+        };
+        let make = || {
+            let mut _room = None;
+            if let Some(budget) = &self.budget {
+                source.check_remote(number, cancel)?;
+                _room = budget.admit(
+                    self,
+                    source.bytes_to_make(number),
+                    Need::Ahead(distance),
+                    cancel,
+                )?;
+                if _room.is_none() {
+                    return Ok(Prefetched::NoRoom);
+                }
+            }
+            source.make(number, cancel).map(|_| Prefetched::Fetched)
+        };
+        make().unwrap_or_else(|error: Error| {
+            if !error.is_store(ErrorKind::Cancelled) {
+                log::debug!(
+                    "a prefetch failed, and is tried again when its shard is needed: {error}"
+                );
+                self.notes().failures.insert(shard, (Instant::now(), error));
+            }
+            Prefetched::NothingToDo
+        })
+    }
+
+    /// A reader is done with a shard. If its file was deleted meanwhile, it is made again, as it
+    /// would be under upstream, which opens the file for every sample.
+    pub fn leave(&self, shard: usize, cancel: &Cancel) {
+        let (source, number) = self.locate(shard);
+        if source.can_be_made(number)
+            && !source.is_present(number)
+            && !self.notes().evicted.contains(&shard)
+        {
+            self.prefetch(shard, u64::MAX, cancel);
+        }
+    }
+
+    /// Evicts down to the limit, as far as shards that are being read allow.
+    pub fn trim(&self, cancel: &Cancel) -> Result<()> {
+        self.budget.iter().try_for_each(|budget| budget.admit(self, 0, Need::Now, cancel).map(drop))
+    }
+
+    /// Removes a shard's files, if they can be made again. Readers that have it open go on.
+    pub fn evict(&self, shard: usize) -> Result<()> {
+        let (source, number) = self.locate(shard);
+        self.notes().evicted.insert(shard);
+        source.evictable_files(number).into_iter().try_for_each(|path| {
+            match std::fs::remove_file(&path) {
+                Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
+                    Err(mds_store::Error::at_path(&path, cause).into())
+                }
+                _ => Ok(()),
+            }
+        })
+    }
+
+    /// Each cached shard, with its bytes.
+    fn cached(&self) -> Vec<(usize, u64)> {
+        let streams = self.sources.iter().zip(&self.first_shards);
+        streams
+            .flat_map(|(source, first)| {
+                source.cached().into_iter().map(move |(shard, bytes)| (first + shard, bytes))
+            })
+            .collect()
+    }
+
+    /// The evictable shard that was opened longest ago.
+    pub fn coldest(&self) -> Option<usize> {
+        let shards = self.cached().into_iter().map(|(shard, _)| (shard, self.locate(shard)));
+        let evictable =
+            shards.filter(|(_, (source, number))| !source.evictable_files(*number).is_empty());
+        evictable
+            .min_by_key(|(shard, (source, number))| {
+                (budget::last_use(&source.raw_path(*number)), *shard)
+            })
+            .map(|(shard, _)| shard)
+    }
+
+    fn index_bytes(&self) -> u64 {
+        self.sources.iter().map(Source::index_bytes).sum()
+    }
+
+    /// The bytes that count against a limit.
+    pub fn usage(&self) -> u64 {
+        self.index_bytes() + self.cached().iter().map(|(_, bytes)| bytes).sum::<u64>()
+    }
+}

@@ -1,0 +1,73 @@
+//! The shards that one reader has open.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use mds_store::Cancel;
+
+use super::mapped::is_mapping_off;
+use super::{Cache, OpenShard};
+use crate::Result;
+
+/// Linux allows a process about 65,000 mappings, and it may have several readers.
+const MAX_OPEN: usize = 8192;
+
+/// The most bytes to hold where shards are copied into memory instead of mapped.
+const MAX_COPIED_BYTES: u64 = 8 << 30;
+
+pub(crate) struct OpenSet {
+    by_shard: Vec<Option<Arc<OpenShard>>>,
+    /// Oldest first.
+    opened: VecDeque<usize>,
+    bytes: u64,
+    max_bytes: u64,
+}
+
+impl OpenSet {
+    /// Beyond `max_bytes`, the shard that was opened first is closed.
+    pub fn new(cache: &Cache, max_bytes: u64) -> Self {
+        let max_bytes = if is_mapping_off() { max_bytes.min(MAX_COPIED_BYTES) } else { max_bytes };
+        Self { by_shard: vec![None; cache.len()], opened: VecDeque::new(), bytes: 0, max_bytes }
+    }
+
+    #[inline]
+    pub fn get(&self, shard: usize) -> Option<&Arc<OpenShard>> {
+        self.by_shard[shard].as_ref()
+    }
+
+    /// Opens a shard that isn't open yet.
+    pub fn open(&mut self, cache: &Cache, shard: usize, cancel: &Cancel) -> Result<Arc<OpenShard>> {
+        let open = Arc::new(cache.open_shard(shard, &mut || self.close_all(), cancel)?);
+        self.insert(shard, open.clone());
+        Ok(open)
+    }
+
+    pub fn insert(&mut self, shard: usize, open: Arc<OpenShard>) {
+        self.close(shard);
+        self.bytes += open.bytes().len() as u64;
+        while (self.opened.len() >= MAX_OPEN || self.bytes > self.max_bytes)
+            && let Some(&oldest) = self.opened.front()
+        {
+            self.close(oldest);
+        }
+        self.opened.push_back(shard);
+        self.by_shard[shard] = Some(open);
+    }
+
+    /// Tells whether the shard was open.
+    pub fn close(&mut self, shard: usize) -> bool {
+        let Some(open) = self.by_shard[shard].take() else { return false };
+        self.bytes -= open.bytes().len() as u64;
+        self.opened.iter().position(|&other| other == shard).map(|at| self.opened.remove(at));
+        true
+    }
+
+    pub fn close_all(&mut self) {
+        self.opened.drain(..).for_each(|shard| self.by_shard[shard] = None);
+        self.bytes = 0;
+    }
+
+    pub fn shards(&self) -> Vec<usize> {
+        self.opened.iter().copied().collect()
+    }
+}

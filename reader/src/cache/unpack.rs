@@ -1,0 +1,174 @@
+//! From a stored file to a shard's bytes: checked, hashed and decompressed as it arrives.
+
+use std::io::{self, BufRead, Read, Write};
+
+use mds_format::{FileInfo, HashAlgorithm, Hasher, ShardEntry};
+use mds_store::Cancel;
+
+use crate::{Error, Result};
+
+/// One shard's stored file, on its way in.
+pub(crate) struct Arrival<'a> {
+    pub body: Box<dyn BufRead + Send>,
+    /// Where it comes from, for messages.
+    pub place: String,
+    pub entry: &'a ShardEntry,
+    pub hash: Option<HashAlgorithm>,
+    /// Gets a copy of the stored bytes.
+    pub copy: Option<&'a mut (dyn Write + Send)>,
+    pub cancel: &'a Cancel,
+}
+
+impl Arrival<'_> {
+    /// Writes the uncompressed shard to `out`, and never more bytes than the index says.
+    pub fn unpack(self, out: &mut dyn Write) -> Result<()> {
+        let Self { body, place, entry, hash, copy, cancel } = self;
+        let stored = entry.stored();
+        let hasher = hash.map(HashAlgorithm::hasher);
+        let mut checked = Checked {
+            body,
+            place: &place,
+            stored,
+            hasher,
+            copy,
+            cancel,
+            seen: 0,
+            unread: 0,
+            failure: None,
+        };
+
+        let written = match entry.settings.compression {
+            None => pour(&mut checked, out, entry.raw_data.bytes, cancel),
+            Some(compression) => compression
+                .codec()
+                .decoder(&mut checked, entry.raw_data.bytes)
+                .and_then(|decoder| {
+                    pour(
+                        &mut io::BufReader::with_capacity(1 << 18, decoder),
+                        out,
+                        entry.raw_data.bytes,
+                        cancel,
+                    )
+                }),
+        };
+        // A decoder may stop short of the file's end, which still has to be counted and hashed.
+        let written =
+            written.and_then(|written| io::copy(&mut checked, &mut io::sink()).map(|_| written));
+        // Decoders reword the errors that pass through them, so the source's own was kept aside.
+        if let Some(failure) = checked.failure {
+            return Err(failure);
+        }
+        let damaged = |cause| Error::damaged(&place, cause);
+        let written = written.map_err(|cause| match cause.downcast::<mds_store::Error>() {
+            Ok(own) => own.into(),
+            Err(cause) => {
+                damaged(mds_format::Error::Corrupt(format!("it can't be decompressed: {cause}")))
+            }
+        })?;
+        entry
+            .raw_data
+            .check_len(written)
+            .map_err(|cause| damaged(cause.at("once decompressed")))?;
+        match hash.zip(checked.hasher) {
+            Some((hash, hasher)) => check_hash(stored, hash, hasher, &place),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Compares a finished hash with the index's.
+pub(crate) fn check_hash(
+    file: &FileInfo,
+    hash: HashAlgorithm,
+    hasher: Hasher,
+    place: &str,
+) -> Result<()> {
+    let (found, listed) = (hasher.finish(), file.hash(hash.name()).unwrap_or_default());
+    if !found.eq_ignore_ascii_case(listed) {
+        let cause = format!(
+            "Checksum failure: its {} is {found}, but the index says {listed:?}",
+            hash.name()
+        );
+        return Err(Error::damaged(place, mds_format::Error::Corrupt(cause)));
+    }
+    Ok(())
+}
+
+/// Copies at most `limit` bytes. Gives the count, or one more than `limit` if the source has more.
+fn pour(
+    source: &mut impl BufRead,
+    out: &mut dyn Write,
+    limit: u64,
+    cancel: &Cancel,
+) -> io::Result<u64> {
+    let mut written = 0;
+    loop {
+        cancel.check()?;
+        let bytes = source.fill_buf()?;
+        let len = bytes.len();
+        if len == 0 {
+            return Ok(written);
+        }
+        if written + len as u64 > limit {
+            return Ok(limit + 1);
+        }
+        out.write_all(bytes)?;
+        source.consume(len);
+        written += len as u64;
+    }
+}
+
+/// Counts, hashes and copies stored bytes, and fails where there are too few or too many.
+struct Checked<'a, 'b> {
+    body: Box<dyn BufRead + Send>,
+    place: &'b str,
+    stored: &'a FileInfo,
+    hasher: Option<Hasher>,
+    copy: Option<&'a mut (dyn Write + Send)>,
+    cancel: &'a Cancel,
+    seen: u64,
+    /// Bytes in the body's buffer that have been seen, but not consumed.
+    unread: usize,
+    failure: Option<Error>,
+}
+
+impl Checked<'_, '_> {
+    fn see_more(&mut self) -> Result<()> {
+        self.cancel.check()?;
+        let at_place = |cause| mds_store::Error::from_io(self.place, cause);
+        let bytes = self.body.fill_buf().map_err(at_place)?;
+        self.unread = bytes.len();
+        self.seen += bytes.len() as u64;
+        if bytes.is_empty() || self.seen > self.stored.bytes {
+            self.stored.check_len(self.seen).map_err(|cause| Error::damaged(self.place, cause))?;
+        }
+        self.hasher.iter_mut().for_each(|hasher| hasher.update(bytes));
+        Ok(self.copy.as_mut().map_or(Ok(()), |copy| copy.write_all(bytes)).map_err(at_place)?)
+    }
+}
+
+impl BufRead for Checked<'_, '_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.unread == 0 && self.failure.is_none() {
+            self.failure = self.see_more().err();
+        }
+        match (&self.failure, self.unread) {
+            (Some(_), _) => Err(io::ErrorKind::Other.into()),
+            (None, 0) => Ok(&[]),
+            (None, _) => self.body.fill_buf(),
+        }
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.unread -= count;
+        self.body.consume(count);
+    }
+}
+
+impl Read for Checked<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
+        Ok(count)
+    }
+}

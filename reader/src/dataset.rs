@@ -1,0 +1,207 @@
+//! Streams, opened together.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use mds_format::{Encoding, Index, ShardEntry};
+use mds_store::Cancel;
+use mds_store::fork::PerProcess;
+
+use crate::cache::{Cache, OpenSet, OpenShard};
+use crate::error::invalid;
+use crate::key::Key;
+use crate::node::{SharedMemo, StateFolder};
+use crate::order::{Mix, OrderSettings, SampleRef};
+use crate::{Error, IndexPin, Result, Sample, Stream};
+
+/// How to open a data set.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct DatasetOptions {
+    /// Samples in an epoch, over all ranks. Unless set, it follows from the streams.
+    pub epoch_size: Option<u64>,
+    /// Decides which streams get the samples that rounding their proportions leaves over. For
+    /// upstream's order, make it the shuffle seed.
+    pub seed: u64,
+    /// The most bytes that the caches of all streams may take together.
+    pub cache_limit: Option<u64>,
+    /// How many samples ahead of each reader to fetch. Unless set, that follows the measured rates.
+    pub predownload: Option<u64>,
+    /// Whether to accept `pkl` columns, which run code when Python reads them.
+    pub allow_unsafe_types: bool,
+    /// Stops any call on this data set, or on its iterators, that waits or works for long.
+    pub cancel: Cancel,
+}
+
+impl Default for DatasetOptions {
+    fn default() -> Self {
+        Self {
+            epoch_size: None,
+            seed: OrderSettings::default().shuffle_seed,
+            cache_limit: None,
+            predownload: None,
+            allow_unsafe_types: false,
+            cancel: Cancel::never(),
+        }
+    }
+}
+
+/// An open data set. Clones share it, across threads and across a fork.
+#[derive(Clone)]
+pub struct Dataset(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub cache: Arc<Cache>,
+    pub mix: Arc<Mix>,
+    pub memo: SharedMemo,
+    pub options: DatasetOptions,
+    /// The shards that [`Dataset::get`] keeps open.
+    open: PerProcess<Mutex<OpenSet>>,
+}
+
+impl Dataset {
+    /// Reads the streams' indexes, fetching them first where there is a remote.
+    pub fn open(streams: Vec<Stream>, options: DatasetOptions) -> Result<Self> {
+        let cache = Cache::open(streams, options.cache_limit, &options.cancel)?;
+        if !options.allow_unsafe_types {
+            refuse_unsafe_types(&cache)?;
+        }
+        let sizes = cache.sources.iter().map(|source| {
+            (source.index.shards.iter().map(|entry| entry.samples).collect(), source.stream.weight)
+        });
+        let mix = Mix::new(&Vec::from_iter(sizes), options.epoch_size, options.seed)?;
+        let memo =
+            SharedMemo(StateFolder::join(Key::of(("order", mix.shard_sizes())), &options.cancel)?);
+        Ok(Self(Arc::new(Inner {
+            cache: cache.into(),
+            mix: mix.into(),
+            memo,
+            options,
+            open: PerProcess::new(),
+        })))
+    }
+
+    /// Shard sizes, and each stream's part in an epoch.
+    pub fn mix(&self) -> &Arc<Mix> {
+        &self.0.mix
+    }
+
+    /// The samples that the streams have.
+    pub fn num_samples(&self) -> u64 {
+        self.0.mix.samples()
+    }
+
+    /// Each stream's index.
+    pub fn indexes(&self) -> impl Iterator<Item = &Index> {
+        self.0.cache.sources.iter().map(|source| &source.index)
+    }
+
+    /// For each stream, what makes another process open it just as it is here.
+    pub fn pins(&self) -> Vec<IndexPin> {
+        self.0.cache.sources.iter().map(|source| source.pin()).collect()
+    }
+
+    /// What the index says of a shard. Shards are numbered through all streams.
+    pub fn shard(&self, shard: usize) -> Result<&ShardEntry> {
+        match self.0.cache.len() {
+            shards if shard < shards => Ok(self.0.cache.entry(shard)),
+            shards => Err(Error::OutOfRange(format!("there is no shard {shard} among {shards}"))),
+        }
+    }
+
+    /// One sample, by its id. Its shard is fetched if need be.
+    pub fn get(&self, id: u64) -> Result<Sample> {
+        let at = self.locate(id)?;
+        Ok(Sample { shard: self.open_shard(at.shard())?, index: at.index(), id })
+    }
+
+    /// Like [`Self::get`], but only if that needs no waiting, because the shard is open.
+    pub fn get_if_ready(&self, id: u64) -> Option<Sample> {
+        let at = self.0.mix.locate(id)?;
+        Some(Sample { shard: self.open_set().get(at.shard())?.clone(), index: at.index(), id })
+    }
+
+    /// Makes sure that a shard is on disk, whole and decompressed.
+    pub fn prepare_shard(&self, shard: usize) -> Result<()> {
+        self.shard(shard)?;
+        self.0
+            .cache
+            .open_shard(shard, &mut || self.open_set().close_all(), &self.0.options.cancel)
+            .map(drop)
+    }
+
+    /// Removes a shard from the cache. Files that can't be made again are left alone.
+    pub fn evict_shard(&self, shard: usize) -> Result<()> {
+        self.shard(shard)?;
+        self.open_set().close(shard);
+        self.0.cache.evict(shard)
+    }
+
+    /// Removes the cached shard that was opened longest ago.
+    pub fn evict_coldest_shard(&self) -> Result<()> {
+        self.evict_shard(
+            self.0.cache.coldest().ok_or_else(|| invalid!("the cache holds no shard to evict"))?,
+        )
+    }
+
+    /// The bytes on disk that count against the cache limit.
+    pub fn cache_usage(&self) -> u64 {
+        self.0.cache.usage()
+    }
+
+    fn locate(&self, id: u64) -> Result<SampleRef> {
+        let samples = self.num_samples();
+        self.0.mix.locate(id).ok_or_else(|| {
+            Error::OutOfRange(format!("Invalid sample index {id}: there are {samples} samples"))
+        })
+    }
+
+    fn open_shard(&self, shard: usize) -> Result<Arc<OpenShard>> {
+        if let Some(open) = self.open_set().get(shard) {
+            return Ok(open.clone());
+        }
+        // The set isn't locked meanwhile, so other threads read on.
+        let open = self.0.cache.open_shard(
+            shard,
+            &mut || self.open_set().close_all(),
+            &self.0.options.cancel,
+        )?;
+        let open = Arc::new(open);
+        self.open_set().insert(shard, open.clone());
+        Ok(open)
+    }
+
+    fn open_set(&self) -> MutexGuard<'_, OpenSet> {
+        // Nothing tells when these shards are done with, so they may hold only part of the cache.
+        let max_bytes = self.0.cache.budget.as_ref().map_or(u64::MAX, |budget| budget.limit / 8);
+        let open = self.0.open.get_or_init(|| Mutex::new(OpenSet::new(&self.0.cache, max_bytes)));
+        open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn refuse_unsafe_types(cache: &Cache) -> Result<()> {
+    for source in &cache.sources {
+        let mut seen = HashSet::new();
+        let settings = source
+            .index
+            .shards
+            .iter()
+            .map(|entry| &entry.settings)
+            .filter(|it| seen.insert(Arc::as_ptr(it)));
+        let mut columns = settings.flat_map(|settings| settings.schema.columns());
+        if let Some(column) = columns.find(|column| column.encoding() == Some(&Encoding::Pickle)) {
+            return Err(invalid!(
+                "Column {:?} of {} contains an unsafe type, pkl, which can run any code. If you trust the data, set `allow_unsafe_types=True`",
+                column.name(),
+                source.stream.local.display()
+            ));
+        }
+    }
+    Ok(())
+}
+
+impl std::fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.0.cache.sources.iter().map(|source| &source.stream)).finish()
+    }
+}

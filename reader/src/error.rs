@@ -1,0 +1,46 @@
+use std::fmt::Display;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a data set could not be opened or read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting, a checkpoint or the launcher's variables can't be used.
+    #[error("{0}")]
+    Invalid(String),
+    /// A file breaks the format, or doesn't match its index.
+    #[error("{file}: {cause}")]
+    Damaged {
+        /// The file's path or URL.
+        file: String,
+        /// What is wrong with it.
+        cause: mds_format::Error,
+    },
+    /// There is nothing to read: no index, or no samples in it.
+    #[error("{0}")]
+    NoData(String),
+    /// There is no sample or shard with this number.
+    #[error("{0}")]
+    OutOfRange(String),
+    /// A file could not be read, fetched or written.
+    #[error(transparent)]
+    Store(#[from] mds_store::Error),
+}
+
+impl Error {
+    pub(crate) fn damaged(file: impl Display, cause: mds_format::Error) -> Self {
+        Self::Damaged { file: file.to_string(), cause }
+    }
+
+    pub(crate) fn is_store(&self, kind: mds_store::ErrorKind) -> bool {
+        matches!(self, Self::Store(error) if error.kind() == kind)
+    }
+}
+
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::Error::Invalid(format!($($message)*)) };
+}
+
+pub(crate) use invalid;

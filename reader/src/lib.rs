@@ -1,0 +1,56 @@
+//! Streams MDS data sets for training, in the order that MosaicML Streaming gives.
+//!
+//! Open a [`Dataset`] from one or more [`Stream`]s, and read it by id or through a [`Loader`]:
+//!
+//! ```
+//! use mds_reader::order::{OrderSettings, World};
+//! use mds_reader::{Dataset, DatasetOptions, Loader, Stream};
+//! # use mds_format::{Schema, Value};
+//! # let folder = tempfile::tempdir()?;
+//! # let options = mds_writer::WriterOptions::new(folder.path());
+//! # let mut writer = mds_writer::Writer::create(Schema::new([("text", "str")])?, options)?;
+//! # (0..10).try_for_each(|_| writer.write(&[("text", Value::Str("hello"))]))?;
+//! # writer.finish()?;
+//!
+//! let dataset = Dataset::open(vec![Stream::local(folder.path())], DatasetOptions::default())?;
+//! let mut settings = OrderSettings::default();
+//! settings.shuffle = true;
+//! let mut loader = Loader::new(dataset, settings, World::detect()?)?;
+//!
+//! let mut samples = loader.next_epoch()?;
+//! for sample in samples.by_ref().take(4) {
+//!     assert_eq!(sample?.get("text")?.as_str(), Some("hello"));
+//! }
+//!
+//! // As JSON, this is what Python's `state_dict` gives.
+//! let checkpoint = samples.checkpoint();
+//! loader.resume(&checkpoint)?;
+//! assert_eq!(loader.next_epoch()?.count(), 6);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Every call blocks, and warnings go to the [`log`] crate.
+
+mod cache;
+mod dataset;
+mod error;
+mod key;
+mod launcher;
+mod loader;
+mod node;
+pub mod order;
+mod record;
+mod sample;
+mod samples;
+mod scan;
+mod stream;
+
+pub use dataset::{Dataset, DatasetOptions};
+pub use error::{Error, Result};
+pub use launcher::WorldHint;
+pub use loader::Loader;
+pub use record::{Pass, RankRecord};
+pub use sample::Sample;
+pub use samples::Samples;
+pub use scan::Scan;
+pub use stream::{IndexPin, Stream};

@@ -1,0 +1,88 @@
+//! Sharing the costly parts of an order: one process builds each, and the others map it.
+//!
+//! A result is named after everything that it depends on, so it can be missing but never stale.
+
+use std::fs::{self, File};
+use std::ops::Deref;
+use std::time::Duration;
+
+use mds_store::Cancel;
+use memmap2::Mmap;
+
+use super::{Lock, StateFolder};
+use crate::Result;
+use crate::key::Key;
+use crate::order::memo::{Lifetime, Memo, Words};
+
+pub(crate) struct SharedMemo(pub StateFolder);
+
+/// Each kind of result may take this much disk. Beyond it the oldest go, bar the latest few.
+const MAX_BYTES: u64 = 256 << 20;
+const ALWAYS_KEPT: usize = 4;
+
+impl Memo for SharedMemo {
+    fn recall(
+        &self,
+        key: Key,
+        lifetime: Lifetime,
+        work: u64,
+        cancel: &Cancel,
+        build: &dyn Fn() -> Result<Vec<u64>>,
+    ) -> Result<Words> {
+        let (folder, least_work) = match lifetime {
+            Lifetime::Window => ("windows", 1 << 16),
+            Lifetime::Epoch => ("passes", 1 << 20),
+        };
+        if work < least_work {
+            return Ok(Box::new(build()?));
+        }
+        let name = format!("{folder}/{key}");
+        let exists = || self.0.path(&name).is_some_and(|path| path.exists());
+        let patience = Duration::from_secs(30) + Duration::from_nanos(work.saturating_mul(100));
+        let _lock = Lock::wait_unless(self.0.lock_key(key), patience, cancel, exists)?;
+        if let Some(words) = map_words(&self.0, &name) {
+            return Ok(words);
+        }
+        let words = build()?;
+        self.trim(folder);
+        let is_shared = self.0.write(&name, bytemuck::cast_slice(&words));
+        Ok(is_shared.then(|| map_words(&self.0, &name)).flatten().unwrap_or(Box::new(words)))
+    }
+}
+
+impl SharedMemo {
+    /// A process that has a file mapped is not disturbed, and a late one builds it again.
+    fn trim(&self, folder: &str) {
+        let described = self.0.list(folder).filter_map(|entry| {
+            let stat = entry.metadata().ok()?;
+            Some((stat.modified().ok()?, stat.len(), entry.path()))
+        });
+        let mut files: Vec<_> = described.collect();
+        files.sort_by(|a, b| b.cmp(a));
+        let mut total = 0;
+        for (newer, (_, bytes, path)) in files.into_iter().enumerate() {
+            total += bytes.next_multiple_of(4096);
+            if total > MAX_BYTES && newer >= ALWAYS_KEPT {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+}
+
+/// Maps a file of words that [`StateFolder::write`] stored.
+pub(crate) fn map_words(state: &StateFolder, name: &str) -> Option<Words> {
+    struct Mapped(Mmap);
+    impl Deref for Mapped {
+        type Target = [u64];
+
+        fn deref(&self) -> &[u64] {
+            bytemuck::cast_slice(&self.0)
+        }
+    }
+    let file = File::open(state.path(name)?).ok()?;
+    // SAFETY: the file is in the user's private folder, and got its name only once it was whole.
+    // Nothing writes to it or truncates it after that.
+    #[allow(unsafe_code)]
+    let map = unsafe { Mmap::map(&file) }.ok()?;
+    (!map.is_empty() && map.len() % 8 == 0).then(|| Box::new(Mapped(map)) as Words)
+}

@@ -1,0 +1,117 @@
+//! What the processes of one user share on one node: locks, and folders of state.
+//!
+//! All of it can be made again, and none of it decides which sample is read. Where it can't be had,
+//! or locks do nothing, work is done twice or the cache overfills, and that is all.
+
+mod locks;
+mod memo;
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use mds_store::fork::PerProcess;
+use mds_store::{Cancel, StagedFile};
+
+pub(crate) use self::locks::Lock;
+pub(crate) use self::memo::{SharedMemo, map_words};
+use crate::Result;
+use crate::key::Key;
+
+/// How long to wait for a lock that is only ever held briefly, before going on without it.
+pub(crate) const BRIEF: Duration = Duration::from_secs(5);
+
+/// The user's folder on this node, unless it can't be made or isn't theirs alone.
+pub(crate) fn root() -> Option<&'static Path> {
+    static ROOT: PerProcess<Option<PathBuf>> = PerProcess::new();
+    let make = || {
+        let user = nix::unistd::geteuid();
+        let base = std::env::var_os("MDS_STATE_DIR").map_or_else(std::env::temp_dir, PathBuf::from);
+        let root = std::path::absolute(base.join(format!("mds-streaming-{user}"))).ok()?;
+        let _ = DirBuilder::new().recursive(true).mode(0o700).create(&root);
+        let is_private = |stat: fs::Metadata| {
+            stat.is_dir() && stat.uid() == user.as_raw() && stat.mode() & 0o022 == 0
+        };
+        if !root.symlink_metadata().is_ok_and(is_private) {
+            log::warn!(
+                "{} is not a private, writable folder, so processes on this node can't share their work: set MDS_STATE_DIR",
+                root.display()
+            );
+            return None;
+        }
+        Some(root)
+    };
+    ROOT.get_or_init(make).as_deref()
+}
+
+/// A folder of state that lasts while any process is a member. Once none is, what it holds is
+/// stale, and the next process to come by removes it.
+pub(crate) struct StateFolder {
+    key: Key,
+    path: Option<PathBuf>,
+    membership: Option<Lock>,
+}
+
+impl StateFolder {
+    pub fn join(key: Key, cancel: &Cancel) -> Result<Self> {
+        let key = Key::of((key, env!("CARGO_PKG_VERSION")));
+        let _door = Lock::wait(Key::of("door"), BRIEF, cancel)?;
+        let live = root().map(|root| root.join("live"));
+        for entry in live.iter().flat_map(fs::read_dir).flatten().flatten() {
+            if !entry.file_name().to_str().and_then(Key::parse).is_some_and(Lock::is_held) {
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
+        let path = live.map(|live| live.join(key.to_string()));
+        Ok(Self { key, path, membership: Some(Lock::share(key)) })
+    }
+
+    /// The name of a lock that belongs to this folder.
+    pub fn lock_key(&self, name: impl std::hash::Hash) -> Key {
+        Key::of((self.key, name))
+    }
+
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.path.as_ref().map(|path| path.join(name))
+    }
+
+    pub fn read(&self, name: &str) -> Option<Vec<u8>> {
+        fs::read(self.path(name)?).ok()
+    }
+
+    /// Stores a file whole, and tells whether that worked. Nothing depends on its working.
+    pub fn write(&self, name: &str, bytes: &[u8]) -> bool {
+        self.path(name).is_some_and(|path| write_whole(&path, bytes))
+    }
+
+    pub fn remove(&self, name: &str) {
+        let _ = self.path(name).map(fs::remove_file);
+    }
+
+    /// The files in a subfolder.
+    pub fn list(&self, folder: &str) -> impl Iterator<Item = fs::DirEntry> + use<> {
+        self.path(folder).into_iter().flat_map(fs::read_dir).flatten().flatten()
+    }
+}
+
+pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> bool {
+    use std::io::Write;
+    // Something that cleans temporary files may have removed the root, which must stay private.
+    let _ =
+        path.parent().map(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder));
+    StagedFile::create(path)
+        .is_ok_and(|mut staged| staged.write_all(bytes).is_ok() && staged.publish().is_ok())
+}
+
+impl Drop for StateFolder {
+    fn drop(&mut self) {
+        let was_member = self.membership.take().is_some_and(|lock| lock.is_ours());
+        if was_member
+            && let Some(_door) = Lock::try_take(Key::of("door"))
+            && !Lock::is_held(self.key)
+        {
+            let _ = self.path.as_ref().map(fs::remove_dir_all);
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Which stream and position fill each slot of each global batch.
+//!
+//! Every method gives a series of global batches. A rank's batch is its slice of each, and its
+//! workers take those in turn, so the number of workers never changes what a rank sees.
+
+use super::mix::{Mix, interval_of, running_totals};
+use super::partition::{Grid, Spot};
+use super::{BatchingMethod, Epoch, PartitionAlgo};
+use crate::Result;
+use crate::error::invalid;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Layout {
+    pub method: BatchingMethod,
+    /// One for all streams together with `random`, otherwise one for each.
+    pub grids: Vec<Grid>,
+    /// Samples in a rank's batch, as the grids see it. After a `relaxed` resume, the first run's.
+    pub grid_batch: u64,
+    pub batch: u64,
+    pub global_batch: u64,
+    /// The slots of each stream in a global batch with `stratified`. With the two per-stream
+    /// methods, each stream's number of batches.
+    pub counts: Vec<u64>,
+    pub count_starts: Vec<u64>,
+    /// Global batches that an earlier run consumed. `random` skips by sample instead, in its grid.
+    pub skipped_batches: u64,
+    /// Global batches that are left.
+    pub steps: u64,
+    pub nodes: u64,
+    pub ranks_per_node: u64,
+}
+
+impl Layout {
+    pub fn new(mix: &Mix, epoch: &Epoch, notices: &mut Vec<String>) -> Result<Self> {
+        let (settings, world) = (&epoch.settings, epoch.world);
+        let mut layout = Self {
+            method: settings.batching_method,
+            grids: Vec::new(),
+            grid_batch: settings.batch_size,
+            batch: settings.batch_size,
+            global_batch: settings.batch_size * world.size(),
+            counts: Vec::new(),
+            count_starts: Vec::new(),
+            skipped_batches: 0,
+            steps: 0,
+            nodes: world.nodes,
+            ranks_per_node: world.ranks_per_node,
+        };
+        if mix.epoch_size() == 0 {
+            return Err(invalid!("the streams' weights give an epoch of no samples"));
+        }
+        match layout.method {
+            BatchingMethod::Random => layout.deal_samples(mix, epoch, notices)?,
+            _ => layout.deal_batches(mix, epoch, notices)?,
+        }
+        Ok(layout)
+    }
+
+    fn deal_samples(&mut self, mix: &Mix, epoch: &Epoch, notices: &mut Vec<String>) -> Result<()> {
+        let (samples, rows, skip) =
+            (mix.epoch_size(), epoch.canonical_nodes, epoch.sample_in_epoch);
+        let ranks = epoch.world.size();
+        // Upstream forgets the padding of canonical nodes here, and so refuses its own checkpoints
+        // from an epoch's last batches. Ours are known to be good.
+        let forgotten = if epoch.is_fingerprinted { rows + ranks } else { 0 };
+        if skip > samples + ranks - samples % ranks + forgotten {
+            return Err(invalid!(
+                "Resuming further into the dataset ({skip}) than it has samples ({samples})"
+            ));
+        }
+        let grid = if epoch.settings.evaluation {
+            if mix.shares.iter().any(|share| share.choose != share.samples) {
+                return Err(invalid!(
+                    "`evaluation` gives every sample once, so it can't be combined with `epoch_size` or weights"
+                ));
+            }
+            Grid::exact(samples, rows, self.nodes, self.ranks_per_node, skip)
+        } else {
+            let nodes = self.relax(epoch)?;
+            Grid::padded(samples, rows, nodes, self.ranks_per_node, skip, notices)?
+        };
+        self.steps = grid.per_rank().div_ceil(self.grid_batch);
+        self.grids.push(grid);
+        Ok(())
+    }
+
+    /// The nodes to deal to. Where today's can't share the canonical nodes, `relaxed` deals to the
+    /// first run's, and cuts their global batches anew.
+    fn relax(&mut self, epoch: &Epoch) -> Result<u64> {
+        let rows = epoch.canonical_nodes;
+        let can_share = rows.is_multiple_of(self.nodes) || self.nodes.is_multiple_of(rows);
+        let first_nodes = match (epoch.settings.partition_algo, epoch.initial_nodes) {
+            (PartitionAlgo::Relaxed, Some(first_nodes)) if !can_share => first_nodes,
+            _ => return Ok(self.nodes),
+        };
+        let first_ranks = first_nodes * self.ranks_per_node;
+        if !self.global_batch.is_multiple_of(first_ranks) {
+            return Err(invalid!(
+                "A global batch size of {} can't be split among the first run's {first_ranks} ranks: keep the global batch size when resuming",
+                self.global_batch
+            ));
+        }
+        self.grid_batch = self.global_batch / first_ranks;
+        Ok(first_nodes)
+    }
+
+    fn deal_batches(&mut self, mix: &Mix, epoch: &Epoch, notices: &mut Vec<String>) -> Result<()> {
+        let (method, rows, ranks) = (self.method, epoch.canonical_nodes, self.ranks_per_node);
+        let grid_nodes = match method {
+            BatchingMethod::PerStream => self.relax(epoch)?,
+            BatchingMethod::Stratified => 1,
+            _ if rows.is_multiple_of(self.nodes) => rows,
+            _ => {
+                return Err(invalid!(
+                    "For `device_per_stream` batching, num_canonical_nodes must be divisible by physical nodes, but they are {rows} and {}",
+                    self.nodes
+                ));
+            }
+        };
+        for (stream, share) in mix.shares.iter().enumerate() {
+            if share.choose == 0 {
+                return Err(invalid!(
+                    "stream {stream} gives no samples, which `{method}` batching can't use"
+                ));
+            }
+            self.grids.push(Grid::padded(share.choose, rows, grid_nodes, ranks, 0, notices)?);
+        }
+
+        let per_rank = self.grids.iter().map(Grid::per_rank);
+        self.counts = match method {
+            BatchingMethod::Stratified => stratify(mix, self.global_batch)?,
+            BatchingMethod::PerStream => {
+                per_rank.clone().map(|places| places / self.grid_batch).collect()
+            }
+            _ => per_rank
+                .clone()
+                .map(|places| places * ranks * (rows / self.nodes) / self.batch)
+                .collect(),
+        };
+        if let Some(stream) = self.counts.iter().position(|&count| count == 0) {
+            return Err(invalid!(
+                "Stream with index {stream} does not have an adequate number of samples for one whole batch of `{method}` batching"
+            ));
+        }
+        self.count_starts = running_totals(self.counts.iter().copied());
+        let batches = match method {
+            BatchingMethod::Stratified => per_rank
+                .zip(&self.counts)
+                .map(|(places, slots)| places * ranks / slots)
+                .min()
+                .unwrap_or(0),
+            BatchingMethod::PerStream => self.total_count(),
+            _ => self.total_count().div_ceil(ranks),
+        };
+        if batches == 0 {
+            notices.push(
+                "the epoch is empty, as a stream has too few samples for one `stratified` batch"
+                    .into(),
+            );
+        }
+
+        self.skipped_batches = epoch.sample_in_epoch / self.global_batch;
+        self.steps = batches.saturating_sub(self.skipped_batches);
+        if !epoch.sample_in_epoch.is_multiple_of(self.global_batch) {
+            notices.push(format!(
+                "`{method}` batching resumes at whole global batches, so at sample {} rather than {}",
+                self.skipped_batches * self.global_batch,
+                epoch.sample_in_epoch
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn total_count(&self) -> u64 {
+        self.count_starts[self.counts.len()]
+    }
+
+    /// With the per-stream methods, which of the shuffled batches a rank gets at `step`.
+    pub fn batch_number(&self, rank: u64, step: u64) -> u64 {
+        match self.method {
+            BatchingMethod::DevicePerStream => {
+                (self.skipped_batches + step) * self.ranks_per_node + rank / self.nodes
+            }
+            _ => self.skipped_batches + step,
+        }
+    }
+
+    /// With `device_per_stream`, whose batches a rank gets. Upstream makes a list for each node,
+    /// and deals them to all ranks in turn.
+    pub fn source_node(&self, rank: u64) -> u64 {
+        if self.method == BatchingMethod::DevicePerStream { rank % self.nodes } else { 0 }
+    }
+
+    /// Slot `slot` of a rank's batch: its grid and its spot there. `number` counts that grid's batches.
+    #[inline]
+    pub fn spot(&self, grid: usize, number: u64, rank: u64, slot: u64) -> Option<(usize, Spot)> {
+        let ranks = self.ranks_per_node;
+        let global_slot = rank * self.batch + slot;
+        let (grid, grid_rank, turn) = match self.method {
+            BatchingMethod::Stratified => {
+                let stream = interval_of(&self.count_starts, global_slot);
+                let place = number * self.counts[stream] + global_slot - self.count_starts[stream];
+                (stream, place % ranks, place / ranks)
+            }
+            BatchingMethod::DevicePerStream => {
+                let width = self.grids[grid].rows / self.nodes * ranks;
+                let place = number * self.batch + slot;
+                (grid, self.source_node(rank) * width + place % width, place / width)
+            }
+            _ if self.grid_batch == self.batch => (grid, rank, number * self.batch + slot),
+            _ => (
+                grid,
+                global_slot / self.grid_batch,
+                number * self.grid_batch + global_slot % self.grid_batch,
+            ),
+        };
+        Some((grid, self.grids[grid].spot(grid_rank, turn)?))
+    }
+}
+
+/// Shares a global batch's slots among streams, by largest remainder. Later streams win ties.
+fn stratify(mix: &Mix, slots: u64) -> Result<Vec<u64>> {
+    let exact: Vec<f64> = mix.shares.iter().map(|share| share.proportion * slots as f64).collect();
+    let mut counts: Vec<u64> = exact.iter().map(|&share| share as u64).collect();
+    let mut by_remainder = Vec::from_iter(0..counts.len());
+    by_remainder.sort_by(|&a, &b| exact[a].fract().total_cmp(&exact[b].fract()));
+    let missing = slots.saturating_sub(counts.iter().sum());
+    by_remainder.iter().rev().take(missing as usize).for_each(|&stream| counts[stream] += 1);
+    match counts.iter().position(|&count| count == 0) {
+        None => Ok(counts),
+        Some(stream) => Err(invalid!(
+            "Number of samples for stream {stream} is 0 in a global batch of {slots}: raise the batch size, or the stream's proportion"
+        )),
+    }
+}

@@ -1,0 +1,120 @@
+//! Data, settings and a rank, taken together.
+
+use std::sync::Arc;
+
+use mds_store::Cancel;
+
+use super::batching::Layout;
+use super::memo::Context;
+use super::{Mix, OrderSettings, Plan, SamplingMethod, ShuffleAlgo, Start, World};
+use crate::Result;
+
+/// One rank's part in a run, over all epochs.
+#[derive(Debug, Clone)]
+pub struct Job {
+    pub(crate) mix: Arc<Mix>,
+    pub(crate) settings: OrderSettings,
+    /// With replicas counted as one rank.
+    pub(crate) world: World,
+    pub(crate) ranks_on_node: u64,
+}
+
+/// One epoch's settings, with every default and every value from a checkpoint filled in.
+#[derive(Debug, Clone)]
+pub(crate) struct Epoch {
+    pub settings: OrderSettings,
+    pub world: World,
+    pub number: u64,
+    pub sample_in_epoch: u64,
+    pub canonical_nodes: u64,
+    pub initial_nodes: Option<u64>,
+    pub block: u64,
+    /// Whether the position comes from a checkpoint that is known to be of this very order.
+    pub is_fingerprinted: bool,
+}
+
+impl Epoch {
+    /// The seed of what differs from epoch to epoch.
+    pub fn seed(&self) -> u128 {
+        u128::from(self.settings.shuffle_seed) + u128::from(self.number)
+    }
+
+    /// The seed for shards' counts and streams' turns, which only a shuffled, balanced run varies.
+    pub fn mixing_seed(&self) -> u128 {
+        let varies =
+            self.settings.shuffle && self.settings.sampling_method == SamplingMethod::Balanced;
+        if varies { self.seed() } else { self.settings.shuffle_seed.into() }
+    }
+}
+
+impl Job {
+    /// Checks the settings, and that they suit the world.
+    pub fn new(mix: Arc<Mix>, settings: OrderSettings, world: World) -> Result<Self> {
+        settings.check()?;
+        Ok(Self {
+            mix,
+            world: world.replicate(settings.replication)?,
+            ranks_on_node: world.ranks_per_node,
+            settings,
+        })
+    }
+
+    /// The world that the order sees, in which replicas count as one rank.
+    pub fn world(&self) -> World {
+        self.world
+    }
+
+    /// The rank's share of an epoch. As upstream's `len`, it leaves out what batching drops and
+    /// what canonical nodes add. In evaluation it is exact.
+    pub fn samples_per_rank(&self) -> u64 {
+        let World { nodes, ranks_per_node, rank } = self.world;
+        let place = rank % ranks_per_node * nodes + rank / ranks_per_node;
+        let ahead = if self.settings.evaluation { place } else { 0 };
+        self.mix.epoch_size().saturating_sub(ahead).div_ceil(self.world.size())
+    }
+
+    /// Works out an epoch's order, sharing nothing with other processes.
+    pub fn plan(&self, start: &Start) -> Result<Arc<Plan>> {
+        self.plan_with(start, Context { memo: None, cancel: &Cancel::never() })
+    }
+
+    pub(crate) fn plan_with(&self, start: &Start, context: Context<'_>) -> Result<Arc<Plan>> {
+        Plan::new(&self.mix, &self.epoch(start), context).map(Arc::new)
+    }
+
+    /// The number of canonical nodes and the shuffle block size in effect.
+    pub fn shuffle_shape(&self, start: &Start) -> (u64, u64) {
+        let epoch = self.epoch(start);
+        (epoch.canonical_nodes, epoch.block)
+    }
+
+    pub(super) fn layout(&self, start: &Start) -> Result<Layout> {
+        Layout::new(&self.mix, &self.epoch(start), &mut Vec::new())
+    }
+
+    pub(super) fn epoch(&self, start: &Start) -> Epoch {
+        let mut settings = self.settings.clone();
+        if let Some(run) = &start.run {
+            settings.shuffle_seed = run.shuffle_seed;
+            settings.num_canonical_nodes = run.canonical_nodes.or(settings.num_canonical_nodes);
+        }
+        let per_node = if matches!(settings.shuffle_algo, ShuffleAlgo::Py1s | ShuffleAlgo::Py2s) {
+            64
+        } else {
+            1
+        };
+        let canonical_nodes = settings.num_canonical_nodes.unwrap_or(per_node * self.world.nodes);
+        Epoch {
+            world: self.world,
+            number: start.epoch,
+            sample_in_epoch: start.sample_in_epoch,
+            canonical_nodes,
+            initial_nodes: start.run.and_then(|run| run.initial_nodes),
+            block: settings
+                .shuffle_block_size
+                .unwrap_or((4_000_000 / canonical_nodes).max(1 << 18)),
+            is_fingerprinted: start.fingerprint.is_some(),
+            settings,
+        }
+    }
+}

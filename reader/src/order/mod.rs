@@ -1,0 +1,42 @@
+//! The order of samples: a pure function of shard sizes, settings, the epoch, and one's place in
+//! the cluster. It is upstream's, id for id, and ranks never talk to each other to find it.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use mds_reader::order::{Job, Mix, OrderSettings, Start, Weight, Worker, World};
+//!
+//! let mix = Mix::new(&[(vec![4, 4], Weight::Natural)], None, 0)?;
+//! let second_of_two = World::new(1, 2, 2)?;
+//! let job = Job::new(Arc::new(mix), OrderSettings::default(), second_of_two)?;
+//! let ids: Result<Vec<u64>, _> = job.plan(&Start::of_epoch(0))?.ids(Worker::ONLY).collect();
+//! assert_eq!(ids?, [1, 3, 5, 7]);
+//! # Ok::<(), mds_reader::Error>(())
+//! ```
+
+mod batching;
+mod checkpoint;
+mod job;
+pub(crate) mod memo;
+mod mix;
+mod packed;
+mod partition;
+mod plan;
+mod progress;
+mod rng;
+mod sampling;
+mod schedule;
+mod settings;
+mod shuffle;
+mod world;
+
+pub use checkpoint::Checkpoint;
+use job::Epoch;
+pub use job::Job;
+pub(crate) use mix::SampleRef;
+pub use mix::{Mix, Share, Weight};
+pub use plan::Plan;
+pub(crate) use plan::{Due, Walk};
+pub use progress::{Progress, Start};
+pub use schedule::Use;
+pub use settings::{BatchingMethod, OrderSettings, PartitionAlgo, SamplingMethod, ShuffleAlgo};
+pub use world::{Worker, World};

@@ -1,0 +1,187 @@
+//! One rank's epoch, and a worker's walk through it.
+
+use std::sync::Arc;
+
+use mds_store::Cancel;
+
+use super::batching::Layout;
+use super::memo::{Context, Lifetime, Words};
+use super::mix::{Mix, SampleRef};
+use super::packed::Packing;
+use super::rng::Rng;
+use super::sampling::Selection;
+use super::shuffle::{Sequence, Window};
+use super::{BatchingMethod, Epoch, Worker};
+use crate::Result;
+use crate::error::invalid;
+use crate::key::Key;
+
+/// The order of one epoch, for one rank. Its size follows the number of shards.
+pub struct Plan {
+    mix: Arc<Mix>,
+    pub(super) rank: u64,
+    pub(super) layout: Layout,
+    /// One for each of the layout's grids.
+    pub(super) sequences: Vec<Sequence>,
+    /// With the per-stream methods and several streams, the stream of each batch.
+    turns: Option<(Packing, Words)>,
+    notices: Vec<String>,
+}
+
+impl Plan {
+    pub(crate) fn new(mix: &Arc<Mix>, epoch: &Epoch, context: Context<'_>) -> Result<Self> {
+        let (method, mut notices) = (epoch.settings.batching_method, Vec::new());
+        let layout = Layout::new(mix, epoch, &mut notices)?;
+        let mut sequences = Vec::new();
+        for grid in 0..layout.grids.len() {
+            let (streams, block) = match method {
+                BatchingMethod::Random => (0..mix.shares.len(), epoch.block),
+                _ => (grid..grid + 1, (epoch.block as f64 * mix.shares[grid].proportion) as u64),
+            };
+            if block == 0 && epoch.settings.shuffle && method == BatchingMethod::DevicePerStream {
+                return Err(invalid!(
+                    "Samples from stream {grid} are not being used: raise `shuffle_block_size`, or its proportion"
+                ));
+            }
+            let selection = Selection::new(mix, streams, epoch, context)?;
+            sequences.push(Sequence::new(selection, epoch, block, context, &mut notices)?);
+        }
+        let has_turns =
+            matches!(method, BatchingMethod::PerStream | BatchingMethod::DevicePerStream)
+                && mix.shares.len() > 1;
+        let turns = has_turns.then(|| shuffle_turns(&layout, epoch, context)).transpose()?;
+        notices.dedup();
+        Ok(Self { mix: mix.clone(), rank: epoch.world.rank, layout, sequences, turns, notices })
+    }
+
+    /// What a user should be told about this order, such as that samples are repeated.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// The number of global batches.
+    pub fn steps(&self) -> u64 {
+        self.layout.steps
+    }
+
+    /// The ids of a worker's samples, in order.
+    pub fn ids(self: &Arc<Self>, worker: Worker) -> impl Iterator<Item = Result<u64>> + use<> {
+        let (mix, mut walk) = (self.mix.clone(), Walk::new(self.clone(), worker));
+        let (mut ready, cancel) = (Vec::new().into_iter(), Cancel::never());
+        std::iter::from_fn(move || {
+            if ready.len() == 0 {
+                let mut next = Vec::new();
+                if let Err(error) = walk.fill(&mut next, Context { memo: None, cancel: &cancel }) {
+                    return Some(Err(error));
+                }
+                ready = next.into_iter();
+            }
+            ready.next().map(|due| Ok(mix.id_of(due.sample)))
+        })
+    }
+}
+
+fn shuffle_turns(layout: &Layout, epoch: &Epoch, context: Context<'_>) -> Result<(Packing, Words)> {
+    let (packing, node) =
+        (Packing::below(layout.counts.len()), layout.source_node(epoch.world.rank));
+    let key = Key::of(("turns", &layout.counts, epoch.mixing_seed(), node));
+    let turns = context.recall(key, Lifetime::Epoch, layout.total_count() * (node + 1), || {
+        // One generator shuffles each node's list in turn.
+        let mut rng = Rng::new(epoch.mixing_seed());
+        for _ in 0..node {
+            context.cancel.check()?;
+            rng.skip_shuffle(layout.total_count());
+        }
+        packing.shuffled(
+            &Vec::from_iter((0..).zip(layout.counts.iter().copied())),
+            0,
+            &mut rng,
+            context.cancel,
+        )
+    })?;
+    Ok((packing, turns))
+}
+
+/// A sample, and the step whose batch it is in.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Due {
+    pub sample: SampleRef,
+    pub step: u64,
+}
+
+/// A worker's place in a plan.
+pub(crate) struct Walk {
+    plan: Arc<Plan>,
+    step: u64,
+    workers: u64,
+    /// The current window of each row of each grid.
+    windows: Vec<Vec<Option<Window>>>,
+    /// How many of the plan's turns have been counted, and how many of those were each stream's.
+    turns_counted: u64,
+    turns_per_stream: Vec<u64>,
+}
+
+impl Walk {
+    /// Enough to spread the cost of a call, and few enough to stay in the processor's cache.
+    const STRETCH: usize = 1024;
+
+    pub fn new(plan: Arc<Plan>, worker: Worker) -> Self {
+        let grids = &plan.layout.grids;
+        let windows = grids.iter().map(|grid| (0..grid.rows).map(|_| None).collect()).collect();
+        let turns_per_stream = vec![0; grids.len()];
+        Self {
+            plan,
+            step: worker.index,
+            workers: worker.count,
+            windows,
+            turns_counted: 0,
+            turns_per_stream,
+        }
+    }
+
+    /// Replaces `out` with the worker's next batches. It is left empty only at the epoch's end.
+    pub fn fill(&mut self, out: &mut Vec<Due>, context: Context<'_>) -> Result<()> {
+        out.clear();
+        let plan = self.plan.clone();
+        while out.len() < Self::STRETCH && self.step < plan.layout.steps {
+            let batch = self.locate_batch();
+            for slot in 0..plan.layout.batch {
+                let Some((grid, spot)) = batch
+                    .and_then(|(grid, number)| plan.layout.spot(grid, number, plan.rank, slot))
+                else {
+                    continue;
+                };
+                let window = &mut self.windows[grid][spot.row];
+                let sample = loop {
+                    if let Some(sample) =
+                        window.as_ref().and_then(|window| window.get(spot.position))
+                    {
+                        break sample;
+                    }
+                    *window = None;
+                    *window = Some(plan.sequences[grid].window_at(spot.position, context)?);
+                };
+                out.push(Due { sample, step: self.step });
+            }
+            self.step += self.workers;
+        }
+        Ok(())
+    }
+
+    /// The grid of the current step's batch, and its number among that grid's batches.
+    fn locate_batch(&mut self) -> Option<(usize, u64)> {
+        let layout = &self.plan.layout;
+        let number = layout.batch_number(self.plan.rank, self.step);
+        if layout.method == BatchingMethod::DevicePerStream && number >= layout.total_count() {
+            return None;
+        }
+        let Some((packing, turns)) = &self.plan.turns else { return Some((0, number)) };
+        let turns: &[u64] = turns;
+        for earlier in self.turns_counted..number {
+            self.turns_per_stream[packing.get(turns, earlier) as usize] += 1;
+        }
+        self.turns_counted = number;
+        let stream = packing.get(turns, number) as usize;
+        Some((stream, self.turns_per_stream[stream]))
+    }
+}

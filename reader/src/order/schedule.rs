@@ -1,0 +1,122 @@
+//! When a rank uses each shard, in time that follows the number of shards and not of samples.
+//!
+//! These are close estimates. The cache plans by them, and no sample's order depends on them.
+
+use std::ops::Range;
+
+use super::batching::Layout;
+use super::{BatchingMethod, Plan};
+
+/// A stretch of steps over which a rank reads a shard. A step is one global batch, counted from
+/// where the plan starts.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, bytemuck::Pod, bytemuck::Zeroable,
+)]
+#[repr(C)]
+pub struct Use {
+    /// The shard.
+    pub shard: u64,
+    /// The first step.
+    pub first: u64,
+    /// The last step.
+    pub last: u64,
+}
+
+impl Plan {
+    /// The rank's uses of shards, sorted by shard and then by time. A shard's uses don't overlap.
+    pub fn uses(&self) -> Vec<Use> {
+        let (layout, mut uses) = (&self.layout, Vec::new());
+        for (stream, (sequence, grid)) in self.sequences.iter().zip(&layout.grids).enumerate() {
+            let is_used = layout.rows_used(stream, self.rank);
+            for (shard, reach) in sequence.reaches() {
+                let places = grid.canonical_spans(reach).filter(|(row, _)| is_used[*row as usize]);
+                let places = places
+                    .map(|(_, places)| places)
+                    .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+                let steps = places.and_then(|places| layout.steps_of(stream, places));
+                uses.extend(steps.map(|(first, last)| Use { shard: shard.into(), first, last }));
+            }
+        }
+        uses.sort_unstable();
+        uses.dedup_by(|next, kept| {
+            let overlaps = next.shard == kept.shard && next.first <= kept.last + 1;
+            if overlaps {
+                kept.last = kept.last.max(next.last);
+            }
+            overlaps
+        });
+        uses.shrink_to_fit();
+        uses
+    }
+}
+
+impl Layout {
+    /// Which rows of a grid a rank reads. Its places in the canonical order recur at a fixed
+    /// stride, so they fall on the same few rows.
+    fn rows_used(&self, stream: usize, rank: u64) -> Vec<bool> {
+        let grid = &self.grids[stream];
+        let slots = rank * self.batch..(rank + 1) * self.batch;
+        let recurring = |stride: u64, firsts: &mut dyn Iterator<Item = u64>| {
+            let period = gcd(stride, grid.rows) as usize;
+            let mut is_hit = vec![false; period];
+            firsts.for_each(|first| is_hit[first as usize % period] = true);
+            is_hit.repeat(grid.rows as usize / period)
+        };
+        match self.method {
+            BatchingMethod::DevicePerStream => (0..grid.rows)
+                .map(|row| row / (grid.rows / self.nodes) == self.source_node(rank))
+                .collect(),
+            BatchingMethod::Stratified => {
+                let (start, end) = (self.count_starts[stream], self.count_starts[stream + 1]);
+                let own =
+                    slots.start.clamp(start, end) - start..slots.end.clamp(start, end) - start;
+                recurring(self.counts[stream], &mut own.take(grid.rows as usize))
+            }
+            _ => {
+                let ranks = grid.ranks_per_node;
+                let grid_ranks = slots.start / self.grid_batch..slots.end.div_ceil(self.grid_batch);
+                let mut firsts =
+                    grid_ranks.map(|rank| grid.skipped + rank % ranks * grid.nodes + rank / ranks);
+                recurring(grid.nodes * ranks, &mut firsts)
+            }
+        }
+    }
+
+    /// The first and last steps at which some places in a grid's canonical order come up, if any does.
+    fn steps_of(&self, stream: usize, places: Range<u64>) -> Option<(u64, u64)> {
+        let skipped = self.grids[stream].skipped;
+        let (first, last) =
+            (places.start.saturating_sub(skipped), places.end.checked_sub(skipped + 1)?);
+        let (first, last) = match self.method {
+            BatchingMethod::Random => (first / self.global_batch, last / self.global_batch),
+            BatchingMethod::Stratified => (first / self.counts[stream], last / self.counts[stream]),
+            BatchingMethod::PerStream => {
+                self.among_all(stream, first / self.global_batch, last / self.global_batch)?
+            }
+            BatchingMethod::DevicePerStream => {
+                let stride = self.batch * self.nodes;
+                let (first, last) = self.among_all(stream, first / stride, last / stride)?;
+                (first / self.ranks_per_node, last / self.ranks_per_node)
+            }
+        };
+        let (first, last) =
+            (first.saturating_sub(self.skipped_batches), last.checked_sub(self.skipped_batches)?);
+        (first < self.steps).then(|| (first, last.min(self.steps - 1)))
+    }
+
+    /// Where a stream's batches `first` to `last` fall once all streams' batches are shuffled,
+    /// give or take three standard deviations.
+    fn among_all(&self, stream: usize, first: u64, last: u64) -> Option<(u64, u64)> {
+        let (own, all) = (self.counts[stream] as f64, self.total_count() as f64);
+        let estimate = |number: u64, deviations: f64| {
+            let done = (number as f64 / own).min(1.0);
+            all * done + deviations * all * (done * (1.0 - done) * (1.0 / own - 1.0 / all)).sqrt()
+        };
+        (first < self.counts[stream])
+            .then(|| (estimate(first, -3.0) as u64, estimate(last + 1, 3.0) as u64))
+    }
+}
+
+fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

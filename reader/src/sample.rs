@@ -1,0 +1,86 @@
+use std::fmt;
+use std::sync::Arc;
+
+use mds_format::{Fields, Schema, ShardSettings, Value};
+
+use crate::cache::OpenShard;
+use crate::error::invalid;
+use crate::{Error, Result};
+
+/// One sample. Its values are read straight from the shard, which stays open for as long as this
+/// lives: copy what you want to keep, so that the cache can let the shard go.
+#[derive(Clone)]
+pub struct Sample {
+    pub(crate) shard: Arc<OpenShard>,
+    pub(crate) index: usize,
+    pub(crate) id: u64,
+}
+
+impl Sample {
+    /// Its number among all samples of all streams, in stored order.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Its shard's settings. Shards of one stream that have the same share one allocation.
+    #[inline]
+    pub fn settings(&self) -> &Arc<ShardSettings> {
+        &self.shard.settings
+    }
+
+    /// Its columns.
+    pub fn schema(&self) -> &Schema {
+        &self.shard.settings.schema
+    }
+
+    /// Whether it can be read. A forked child doesn't get its parent's shards.
+    pub fn is_readable(&self) -> bool {
+        self.shard.is_ours()
+    }
+
+    /// The sample as it is stored.
+    #[inline]
+    pub fn as_bytes(&self) -> Result<&[u8]> {
+        self.shard.shard.sample(self.index).ok_or_else(|| match self.is_readable() {
+            true => {
+                self.blame(mds_format::Error::Corrupt("the file changed while it was open".into()))
+            }
+            false => {
+                invalid!("a sample can't be read in a process that was forked after it was taken")
+            }
+        })
+    }
+
+    /// The bytes of each column, in the schema's order.
+    #[inline]
+    pub fn fields(&self) -> Result<Fields<'_, '_>> {
+        self.schema().fields(self.as_bytes()?).map_err(|cause| self.blame(cause))
+    }
+
+    /// All values, in the schema's order.
+    pub fn values(&self) -> Result<Vec<Value<'_>>> {
+        self.schema().decode(self.as_bytes()?).map_err(|cause| self.blame(cause))
+    }
+
+    /// One column's value. The others are not decoded.
+    pub fn get(&self, column: &str) -> Result<Value<'_>> {
+        let mut fields = self.schema().columns().iter().zip(self.fields()?);
+        let (column, bytes) = fields
+            .find(|(candidate, _)| candidate.name() == column)
+            .ok_or_else(|| invalid!("{} has no column {column:?}", self.shard.path.display()))?;
+        column.decode(bytes).map_err(|cause| self.blame(cause))
+    }
+
+    /// An error for a value that couldn't be decoded, which names the file and the sample.
+    #[cold]
+    pub fn blame(&self, cause: mds_format::Error) -> Error {
+        Error::damaged(self.shard.path.display(), cause.at(format_args!("sample {}", self.index)))
+    }
+}
+
+impl fmt::Debug for Sample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sample").field("id", &self.id).finish_non_exhaustive()
+    }
+}

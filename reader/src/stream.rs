@@ -1,0 +1,59 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use mds_format::HashAlgorithm;
+use mds_store::Store;
+use serde::{Deserialize, Serialize};
+
+use crate::order::Weight;
+
+/// One source of samples: an index and its shards.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Stream {
+    /// With a `remote`, the folder that caches it. Without, the data itself, which is never deleted.
+    pub local: PathBuf,
+    /// Where the index and shards are fetched from.
+    pub remote: Option<Store>,
+    /// The stream's part in each epoch.
+    pub weight: Weight,
+    /// A hash from the index that each shard must match before it is read.
+    pub validate_hash: Option<HashAlgorithm>,
+    /// Whether compressed shards stay in the cache beside their decompressed form.
+    pub keep_zip: bool,
+    /// How often a shard that arrives damaged is fetched again.
+    pub refetches: u32,
+    /// How long to wait for another process's fetch before starting one more.
+    pub patience: Duration,
+    /// Makes a worker that opens the stream anew see just what its parent saw.
+    pub pin: Option<IndexPin>,
+}
+
+/// Identifies the index that a stream was opened with, which may have grown since.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IndexPin {
+    pub(crate) shards: usize,
+    pub(crate) digest: u64,
+    pub(crate) is_remote_known: bool,
+}
+
+impl Stream {
+    /// A data set in a folder.
+    pub fn local(folder: impl Into<PathBuf>) -> Self {
+        Self {
+            local: folder.into(),
+            remote: None,
+            weight: Weight::Natural,
+            validate_hash: None,
+            keep_zip: false,
+            refetches: 2,
+            patience: Duration::from_secs(60),
+            pin: None,
+        }
+    }
+
+    /// A data set in a store, cached in a folder.
+    pub fn remote(remote: Store, cache: impl Into<PathBuf>) -> Self {
+        Self { remote: Some(remote), ..Self::local(cache) }
+    }
+}
