@@ -130,6 +130,11 @@ impl Dataset {
             .map(drop)
     }
 
+    /// Whether some thread or process on this node is fetching or decompressing a shard.
+    pub fn is_being_prepared(&self, shard: usize) -> Result<bool> {
+        self.shard(shard).map(|_| self.0.cache.is_being_made(shard))
+    }
+
     /// Removes a shard from the cache. Files that can't be made again are left alone.
     pub fn evict_shard(&self, shard: usize) -> Result<()> {
         self.shard(shard)?;

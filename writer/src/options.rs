@@ -52,13 +52,19 @@ impl WriterOptions {
         }
     }
 
-    pub(crate) fn settings(&self, schema: Schema) -> Result<ShardSettings> {
+    /// Checks the options, without touching any file.
+    pub fn check(&self) -> Result<()> {
         if let Some(limit) = self.size_limit.filter(|&limit| limit > MAX_SHARD_BYTES) {
             let message = format!(
                 "`size_limit` must be less than 2**32, as offsets have 32 bits, but is {limit}"
             );
             return Err(mds_format::Error::Invalid(message).into());
         }
+        Ok(())
+    }
+
+    pub(crate) fn settings(&self, schema: Schema) -> Result<ShardSettings> {
+        self.check()?;
         let mut settings = ShardSettings::new(schema);
         settings.compression = self.compression;
         settings.size_limit = self.size_limit.filter(|&limit| limit > 0);

@@ -5,7 +5,21 @@ use std::io::Write;
 use base64::Engine;
 
 use super::{respell, write_float, write_readable_str};
-use crate::{DType, Result, Scalar, Value};
+use crate::{DType, Result, Scalar, Schema, Value};
+
+/// Appends a sample as a JSON object on one line. See [`render_value`].
+pub fn render_sample(schema: &Schema, sample: &[u8], out: &mut Vec<u8>) -> Result<()> {
+    out.push(b'{');
+    for (at, (column, value)) in schema.columns().iter().zip(schema.decode(sample)?).enumerate() {
+        separate(at, out);
+        write_readable_str(column.name(), out);
+        out.extend(b": ");
+        render_value(&value, out)
+            .map_err(|cause| cause.at(format_args!("column {:?}", column.name())))?;
+    }
+    out.push(b'}');
+    Ok(())
+}
 
 /// Appends a value as JSON on one line: arrays as nested lists, and binary data as Base64.
 pub fn render_value(value: &Value<'_>, out: &mut Vec<u8>) -> Result<()> {

@@ -87,6 +87,11 @@ impl Cache {
         source.entry(number)
     }
 
+    pub fn is_being_made(&self, shard: usize) -> bool {
+        let (source, number) = self.locate(shard);
+        Lock::is_held(source.lock_key(number))
+    }
+
     fn notes(&self) -> MutexGuard<'_, Notes> {
         self.notes.get_or_default().lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -143,6 +143,7 @@ impl OrderSettings {
         check_count("batch_size", self.batch_size, 31)?;
         check_count("sampling_granularity", self.sampling_granularity, 62)?;
         check_count("num_canonical_nodes", self.num_canonical_nodes.unwrap_or(1), 24)?;
+        super::World::ALONE.replicate(self.replication.min(1))?;
         if self.shuffle_block_size.is_some_and(|block| block > 1 << 60) {
             return Err(invalid!("`shuffle_block_size` must be at most 2**60"));
         }

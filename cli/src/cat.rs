@@ -1,0 +1,30 @@
+use std::io::{self, BufWriter, Write};
+
+use mds_format::json;
+
+/// Print a data set's samples as JSON Lines, in stored order.
+///
+/// Arrays become nested lists. Binary values (bytes, images, pickles) become Base64 text.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder that holds index.json.
+    #[arg(value_name = "DIR")]
+    dataset: String,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<()> {
+        let scan = crate::scan(&self.dataset)?;
+        let (mut out, mut line) =
+            (BufWriter::with_capacity(1 << 16, io::stdout().lock()), Vec::new());
+        for sample in scan.samples() {
+            let sample = sample?;
+            line.clear();
+            json::render_sample(sample.schema(), sample.as_bytes()?, &mut line)
+                .map_err(|cause| sample.blame(cause))?;
+            line.push(b'\n');
+            out.write_all(&line)?;
+        }
+        Ok(out.flush()?)
+    }
+}

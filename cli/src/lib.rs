@@ -1,0 +1,56 @@
+//! The `mds` command, as a library so that the Python package can install it too.
+
+mod cat;
+mod convert;
+mod inspect;
+mod terminal;
+
+use std::ffi::OsString;
+use std::io;
+
+use clap::Parser;
+use mds_reader::Scan;
+use mds_store::{Cancel, Options, Store};
+
+/// Make and look at MDS data sets, the format of MosaicML Streaming.
+#[derive(Parser)]
+#[command(name = "mds", bin_name = "mds", version)]
+enum Command {
+    Convert(convert::Args),
+    Inspect(inspect::Args),
+    Cat(cat::Args),
+}
+
+/// Runs a command line, program name first. Gives the exit code: 0, 1 for a failure, or 2 for
+/// wrong usage.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    terminal::show_warnings();
+    let result = match Command::try_parse_from(arguments) {
+        Ok(Command::Convert(args)) => args.run(),
+        Ok(Command::Inspect(args)) => args.run(),
+        Ok(Command::Cat(args)) => args.run(),
+        Err(usage) => {
+            let _ = usage.print();
+            return usage.exit_code() as u8;
+        }
+    };
+    match result {
+        Ok(()) => 0,
+        // Whoever reads the output, such as `head`, has seen enough.
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            0
+        }
+        Err(error) => {
+            terminal::report("error", format_args!("{error:#}"));
+            1
+        }
+    }
+}
+
+fn scan(dataset: &str) -> anyhow::Result<Scan> {
+    Ok(Scan::open(Store::open(dataset, &Options::default())?, Cancel::never())?)
+}

@@ -1,0 +1,16 @@
+"""The `mds` command, as the wheel installs it."""
+
+import signal
+import sys
+
+from mds_streaming._native import run_command
+
+
+def main() -> None:
+    # Python's own handler would only run once the command had finished.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.exit(run_command(sys.argv))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""What a rank shares with its DataLoader workers, and with nobody else.
+
+A forked or spawned process can't tell by itself whether it is a worker or a new rank. So it gets
+both the shared record and a snapshot of it, and chooses on first use.
+"""
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.reduction import DupFd
+from typing import Any
+
+from mds_streaming import _native
+
+
+def worker_place() -> tuple[int, int] | None:
+    """This DataLoader worker's number, and how many there are. `None` in any other process."""
+    data = sys.modules.get("torch.utils.data")
+    info = data.get_worker_info() if hasattr(data, "get_worker_info") and data else None
+    return None if info is None else (info.id, info.num_workers)
+
+
+def _process_group() -> tuple[int, int] | None:
+    """The rank and size of a live process group. None is ever started for this."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and getattr(distributed, "is_initialized", bool)():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+class Rank:
+    """One data set's epoch, loaded checkpoint and place in the cluster."""
+
+    def __init__(self, arguments: dict[str, int | None], snapshot: str | None = None) -> None:
+        self._arguments = arguments
+        self._record = _native.RankRecord(snapshot)
+        self._owner = os.getpid()
+        # What a child process starts from.
+        self._snapshot = snapshot
+        self._group: tuple[int, int] | None = None
+        self._children_by_thread: dict[int, int] = {}
+        self._birth = (0, 0)
+        self._passes = 0
+        _ALL.add(self)
+
+    def world(self) -> tuple[tuple[int, int, int], list[str]]:
+        """The rank, the world's size and the ranks per node, as of now; and any notices."""
+        # A spawned worker has no process group, so it goes by what its parent saw.
+        group = _process_group() or (self._group if worker_place() else None)
+        return _native.detect_world(self._arguments, group)
+
+    def shared(self) -> _native.RankRecord:
+        """The record to read: in a worker, its parent's."""
+        return self._record if worker_place() else self.own()
+
+    def own(self) -> _native.RankRecord:
+        """The record to change. A process that inherited it goes on with a copy."""
+        if self._owner != os.getpid():
+            self._record, self._owner = _native.RankRecord(self._snapshot), os.getpid()
+        return self._record
+
+    def open_pass(self) -> Callable[[], _native.Start]:
+        """Announces a pass over the data, and gives a function that says where it starts.
+
+        The epoch advances at the first sample, as it does upstream. Workers don't wait for that:
+        whether one that is stopped early gets so far is chance, and ranks must agree.
+        """
+        place = worker_place()
+        if place is None or self._owner == os.getpid():
+            return lambda: self.own().begin()
+        # A DataLoader starts its workers in order and from one thread, so this is the same for
+        # all of them, and for no others. Their seed wouldn't do, since it can repeat.
+        thread, child_number = self._birth
+        crew = hash((thread, child_number - place[0])) % (1 << 64)
+        start = self._record.join(crew, self._passes)
+        self._passes += 1
+        return lambda: start
+
+    def _before_child(self) -> None:
+        self._snapshot = self.shared().snapshot()
+        self._group = _process_group() or self._group
+        thread = threading.get_ident()
+        self._children_by_thread[thread] = self._children_by_thread.get(thread, 0) + 1
+
+    def _latest_birth(self) -> tuple[int, int]:
+        return threading.get_ident(), self._children_by_thread.get(threading.get_ident(), 0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if get_spawning_popen() is None:
+            return Rank, (self._arguments, self.shared().snapshot())
+        self._before_child()
+        descriptor = DupFd(self._record.fileno())
+        inherited = (self._snapshot, self._group, self._latest_birth(), descriptor)
+        return _in_spawned_child, (self._arguments, *inherited)
+
+
+def _in_spawned_child(
+    arguments: dict[str, int | None],
+    snapshot: str,
+    group: tuple[int, int] | None,
+    birth: tuple[int, int],
+    descriptor: Any,
+) -> Rank:
+    rank = Rank(arguments, snapshot)
+    rank._record = _native.RankRecord.adopt(descriptor.detach())
+    rank._owner, rank._group, rank._birth = 0, group, birth
+    return rank
+
+
+def _before_fork() -> None:
+    for rank in list(_ALL):
+        rank._before_child()
+
+
+def _in_forked_child() -> None:
+    for rank in list(_ALL):
+        rank._birth, rank._passes = rank._latest_birth(), 0
+
+
+_ALL: weakref.WeakSet[Rank] = weakref.WeakSet()
+os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)

@@ -1,0 +1,332 @@
+"""Reading data sets for training."""
+
+import json
+import operator
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mds_streaming import _native
+from mds_streaming._rank import Rank, worker_place
+from mds_streaming.array import Array
+from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
+from mds_streaming.stream import Path, Stream
+
+if TYPE_CHECKING:
+    import torch
+
+    IterableDataset = torch.utils.data.IterableDataset[Any]
+elif find_spec("torch"):
+    from torch.utils.data import IterableDataset
+else:
+    IterableDataset = object
+
+
+class StreamingDataset(Array, IterableDataset):
+    """Samples from one or more streams, dealt out to ranks and workers in upstream's order.
+
+    Give either `streams`, or `remote` and `local`. The arguments from `split` to `keep_zip` are
+    described with `Stream`, and are the defaults of all streams.
+
+    Args:
+        epoch_size: Samples in an epoch over all ranks, such as `"10m"`. Streams are sampled or
+            repeated to fill it.
+        predownload: How many samples ahead of each worker to fetch. Without it, the look-ahead
+            follows the measured rates of consuming and fetching.
+        cache_limit: The most bytes for the caches of all streams, such as `"100gb"`.
+        sampling_method: Whether a stream that gives only some of its samples gives other ones in
+            each epoch (`balanced`) or the same (`fixed`).
+        sampling_granularity: How many of a shard's samples are picked at a time for that.
+        partition_algo: `relaxed` can resume on any number of nodes; `orig` can't.
+        num_canonical_nodes: The parts into which an epoch is cut, whatever the cluster. Without
+            it, the first run's nodes, or 64 times that for `py1s` and `py2s`.
+        batch_size: Samples in one rank's batch, as in the DataLoader. Iteration needs it.
+        shuffle: Whether to shuffle.
+        shuffle_algo: `py1e`, `py1br`, `py1s`, `py2s` or `naive`.
+        shuffle_seed: The seed of all shuffling and sampling.
+        shuffle_block_size: How far samples move. Without it, 4,000,000 over the canonical nodes,
+            and at least 262,144.
+        batching_method: `random`, `stratified`, `per_stream` or `device_per_stream`.
+        allow_unsafe_types: Whether to read `pkl` columns, which can run any code.
+        replication: How many consecutive ranks get the same samples.
+        stream_name: The registered class of the stream for `remote` and `local`.
+        stream_config: More arguments for that class.
+        evaluation: Gives every sample exactly once over all ranks, with no padding. Ranks' counts
+            may then differ by one.
+        rank: This process's place among those that share the data. Without it and the next two,
+            they are found at each use, from a live process group or the launcher's variables.
+        world_size: The number of such processes.
+        ranks_per_node: How many of them are on each node.
+    """
+
+    def __init__(
+        self,
+        *,
+        streams: Sequence[Stream] | None = None,
+        remote: Path | None = None,
+        local: Path | None = None,
+        split: str | None = None,
+        download_retry: int = 2,
+        download_timeout: float = 60,
+        validate_hash: str | None = None,
+        keep_zip: bool = False,
+        epoch_size: int | str | None = None,
+        predownload: int | None = None,
+        cache_limit: int | str | None = None,
+        sampling_method: str = "balanced",
+        sampling_granularity: int = 1,
+        partition_algo: str = "relaxed",
+        num_canonical_nodes: int | None = None,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+        shuffle_algo: str = "py1e",
+        shuffle_seed: int = 9176,
+        shuffle_block_size: int | None = None,
+        batching_method: str = "random",
+        allow_unsafe_types: bool = False,
+        replication: int | None = None,
+        stream_name: str = "stream",
+        stream_config: dict[str, Any] | None = None,
+        evaluation: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        ranks_per_node: int | None = None,
+    ) -> None:
+        if bool(streams) == bool(remote or local):
+            raise ValueError("You must provide either `streams` or `remote`/`local`, but not both")
+        self.predownload = predownload
+        self.cache_limit = bytes_to_int(cache_limit) if cache_limit else None
+        self.sampling_method = sampling_method
+        self.sampling_granularity = sampling_granularity
+        self.partition_algo = partition_algo
+        self.num_canonical_nodes = num_canonical_nodes
+        self.batch_size = batch_size
+        self.shuffle = shuffle
+        self.shuffle_algo = shuffle_algo
+        self.shuffle_seed = shuffle_seed
+        self.shuffle_block_size = shuffle_block_size
+        self.batching_method = batching_method
+        self.allow_unsafe_types = allow_unsafe_types
+        self.replication = replication
+        self._evaluation = evaluation
+        self._order_settings()
+        if predownload is not None and batch_size is not None and predownload < batch_size:
+            warnings.warn(
+                f"predownload < batch_size ({predownload} < {batch_size}). This may result in "
+                "slower batch time. Recommendation is to set no `predownload`, so that it adapts",
+                stacklevel=2,
+            )
+
+        defaults: dict[str, Any] = {
+            "remote": remote,
+            "local": local,
+            "split": split,
+            "download_retry": download_retry,
+            "download_timeout": download_timeout,
+            "validate_hash": validate_hash,
+            "keep_zip": keep_zip,
+        }
+        if stream_name != "stream" or stream_config:
+            raise NotImplementedError("`stream_name` and `stream_config` are not built yet")
+        self.streams = streams or [Stream(**defaults)]
+        for stream in self.streams:
+            stream.apply_default(defaults)
+            _refuse_overrides(stream, ["get_shards", "prepare_shard", "_download_file"])
+        _refuse_overrides(self, ["resample_streams", "_get_work"])
+
+        options = {
+            "epoch_size": number_abbrev_to_int(epoch_size) if epoch_size else None,
+            "shuffle_seed": shuffle_seed,
+            "cache_limit": self.cache_limit,
+            "predownload": predownload,
+            "allow_unsafe_types": allow_unsafe_types,
+        }
+        self._native = _native.Dataset([stream._describe() for stream in self.streams], options)
+        self._rank = Rank(
+            {"rank": rank, "world_size": world_size, "ranks_per_node": ranks_per_node}
+        )
+        self._describe_shares()
+
+    def _describe_shares(self) -> None:
+        shares = self._native.shares()
+        for stream, (_, *share) in zip(self.streams, shares, strict=True):
+            stream._take_share(*share)  # type: ignore[arg-type]
+        self.shards_per_stream = np.array([share[0] for share in shares], np.int64)
+        self.samples_per_stream = np.array([share[1] for share in shares], np.int64)
+        self.shard_offset_per_stream = _offsets(self.shards_per_stream)
+        self.sample_offset_per_stream = _offsets(self.samples_per_stream)
+        self.num_streams = len(shares)
+        self.num_shards = int(self.shards_per_stream.sum())
+        self.num_samples = int(self.samples_per_stream.sum())
+        self.epoch_size = sum(share[2] for share in shares)
+
+    @cached_property
+    def samples_per_shard(self) -> NDArray[np.int64]:
+        """The samples in each shard."""
+        return np.array(self._native.shard_sizes(), np.int64)
+
+    @cached_property
+    def sample_offset_per_shard(self) -> NDArray[np.int64]:
+        """The id of each shard's first sample."""
+        return _offsets(self.samples_per_shard)
+
+    @cached_property
+    def stream_per_shard(self) -> NDArray[np.int64]:
+        """The stream of each shard."""
+        return np.repeat(np.arange(self.num_streams), self.shards_per_stream)
+
+    @property
+    def size(self) -> int:
+        """The samples that the streams have, which is the range of ids."""
+        return self.num_samples
+
+    def __len__(self) -> int:
+        """This rank's share of an epoch."""
+        return self._job().samples_per_rank()
+
+    def get_item(self, sample_id: int, retry: int = 7) -> Any:
+        """One sample, by id. Its shard is fetched if need be.
+
+        `retry` is upstream's guard against a shard's eviction in mid-read, which can't happen here.
+        """
+        return self._native.get(sample_id)
+
+    def __iter__(self) -> Iterator[Any]:
+        """This worker's samples for the next epoch, each through `__getitem__` and `get_item`."""
+        return self._read_pass(self._rank.open_pass())
+
+    def _read_pass(self, find_start: Callable[[], _native.Start]) -> Iterator[Any]:
+        if self.batch_size is None:
+            raise ValueError(
+                "Please pass `batch_size` to StreamingDataset, the same as to the DataLoader: "
+                "the order depends on it"
+            )
+        world, notices = self._rank.world()
+        job, worker = _native.Job(self._native, self._order_settings(), world), worker_place()
+        methods = (self.__getitem__, self.get_item)
+        is_plain = [getattr(method, "__func__", None) for method in methods] == _PLAIN_METHODS
+        samples = self._native.samples(job, find_start(), worker or (0, 1), ids_only=not is_plain)
+        if worker is None or worker[0] == 0:
+            for notice in notices + samples.notices():
+                warnings.warn(notice, stacklevel=2)
+        if is_plain:
+            yield from samples
+        else:
+            get = self.__getitem__
+            for sample_id in samples:
+                yield get(sample_id)
+
+    @property
+    def next_epoch(self) -> int:
+        """The epoch that the next iteration reads."""
+        return self._rank.shared().next().epoch
+
+    @next_epoch.setter
+    def next_epoch(self, epoch: int) -> None:
+        StreamingDataset.set_epoch(self, epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next iteration read this epoch, in workers that are already running too.
+
+        Without calls to this, epochs count up from 0. A loaded state that hasn't been used yet
+        still applies, unless it has no whole batch left and `epoch` is the one after its own.
+        """
+        if epoch < 0:
+            raise ValueError(f"`epoch` must be non-negative, but is {epoch}")
+        notice = self._rank.own().set_epoch(self._job(), epoch)
+        if notice:
+            warnings.warn(notice, stacklevel=2)
+
+    def state_dict(self, num_samples: int, from_beginning: bool) -> dict[str, Any]:
+        """The position after `num_samples`, which upstream can load too.
+
+        Args:
+            num_samples: What all ranks together have consumed, with replicas counted once.
+            from_beginning: Whether that counts from the epoch's start, or from where it resumed.
+        """
+        if num_samples < 0:
+            raise ValueError(f"`num_samples` must be non-negative, but is {num_samples}")
+        saved = self._rank.shared().checkpoint(self._job(), num_samples, bool(from_beginning))
+        state: dict[str, Any] = json.loads(saved)
+        return state
+
+    def load_state_dict(self, obj: Mapping[str, Any]) -> None:
+        """Makes the next iteration go on from a state of ours or of upstream's, or raises."""
+        # A trainer's checkpoint may hand numbers back as numpy's or torch's.
+        known = {key: obj[key] for key in _STATE_KEYS if key in obj}
+        self._rank.own().load(self._job(), json.dumps(known, default=operator.index))
+        self.shuffle_seed = operator.index(obj["shuffle_seed"])
+        if obj["epoch"] >= 0 and obj.get("num_canonical_nodes"):
+            self.num_canonical_nodes = operator.index(obj["num_canonical_nodes"])
+
+    @property
+    def cache_usage(self) -> int:
+        """The bytes on disk that count against `cache_limit`."""
+        return self._native.cache_usage()
+
+    def prepare_shard(self, shard_id: int, blocking: bool = True) -> None:
+        """Makes sure that a shard is on disk, whole and decompressed.
+
+        Without `blocking`, this returns at once if another process is already fetching it.
+        """
+        self._native.prepare_shard(shard_id, blocking)
+
+    def evict_shard(self, shard_id: int) -> None:
+        """Removes a shard from the cache. Files that can't be made again are left alone."""
+        self._native.evict_shard(shard_id)
+
+    def evict_coldest_shard(self) -> None:
+        """Removes the cached shard that was opened longest ago."""
+        self._native.evict_coldest_shard()
+
+    def _order_settings(self) -> _native.OrderSettings:
+        # Read at each use, since programs set these attributes after construction.
+        settings = {name: getattr(self, name) for name in _ORDER_ATTRIBUTES}
+        return _native.OrderSettings({**settings, "evaluation": self._evaluation})
+
+    def _job(self) -> _native.Job:
+        return _native.Job(self._native, self._order_settings(), self._rank.world()[0])
+
+    def _consumed_by_all(self, own: int) -> int:
+        """What all ranks have consumed of the latest pass, once this one has had `own` samples."""
+        return self._job().consumed_by_all(self._rank.shared().base(), own)
+
+
+_PLAIN_METHODS = [Array.__getitem__, StreamingDataset.get_item]
+_ORDER_ATTRIBUTES = [
+    "batch_size",
+    "batching_method",
+    "num_canonical_nodes",
+    "partition_algo",
+    "replication",
+    "sampling_granularity",
+    "sampling_method",
+    "shuffle",
+    "shuffle_algo",
+    "shuffle_block_size",
+    "shuffle_seed",
+]
+_STATE_KEYS = [
+    "epoch",
+    "fingerprint",
+    "initial_physical_nodes",
+    "num_canonical_nodes",
+    "sample_in_epoch",
+    "shuffle_seed",
+]
+
+
+def _offsets(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.array(sizes.cumsum() - sizes, np.int64)
+
+
+def _refuse_overrides(instance: object, hooks: list[str]) -> None:
+    """Upstream calls these methods and Rust doesn't, so an override would silently do nothing."""
+    for hook in hooks:
+        if hasattr(instance, hook):
+            raise NotImplementedError(f"overriding `{hook}` is not supported: {type(instance)}")

@@ -1,0 +1,98 @@
+//! Making and reading numpy's arrays and scalars.
+
+use std::ptr::null_mut;
+
+use mds_format::{Array, DType, Scalar};
+use numpy::npyffi::{NpyTypes, PY_ARRAY_API, get_type_object, npy_intp};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyBytes;
+
+pub fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDescr>> {
+    static ALL: PyOnceLock<Vec<Py<PyArrayDescr>>> = PyOnceLock::new();
+    let describe = |dtype: &DType| PyArrayDescr::new(py, dtype.name()).map(Bound::unbind);
+    Ok(ALL.get_or_try_init(py, || DType::ALL.iter().map(describe).collect())?[dtype as usize]
+        .bind(py))
+}
+
+/// A writable array with a copy of the elements, which so outlives its shard.
+pub fn to_array<'py>(py: Python<'py>, array: &Array<'_>) -> PyResult<Bound<'py, PyAny>> {
+    let (descriptor, shape, bytes) =
+        (descriptor(py, array.dtype())?.clone(), array.shape(), array.as_bytes());
+    // SAFETY: `usize` and `npy_intp` have one size, numpy only reads the shape, and it refuses any
+    // that is too large. It takes over the reference to the descriptor. An `Array`'s bytes are
+    // exactly as many as its type and shape need, which is what numpy allocates.
+    #[allow(unsafe_code)]
+    unsafe {
+        let new = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            get_type_object(py, NpyTypes::PyArray_Type),
+            descriptor.into_dtype_ptr(),
+            shape.len() as _,
+            shape.as_ptr().cast::<npy_intp>().cast_mut(),
+            null_mut(),
+            null_mut(),
+            0,
+            null_mut(),
+        );
+        let new = Bound::from_owned_ptr_or_err(py, new)?.cast_into_unchecked::<PyUntypedArray>();
+        std::ptr::copy_nonoverlapping(
+            bytes.as_ptr(),
+            (*new.as_array_ptr()).fields.data.cast(),
+            bytes.len(),
+        );
+        Ok(new.into_any())
+    }
+}
+
+pub fn to_scalar(py: Python<'_>, scalar: Scalar) -> PyResult<Bound<'_, PyAny>> {
+    let descriptor = descriptor(py, scalar.dtype())?;
+    // SAFETY: the bytes are an aligned number of the descriptor's type, which numpy only copies.
+    #[allow(unsafe_code)]
+    unsafe {
+        let number = scalar.as_bytes().as_ptr().cast_mut().cast();
+        Bound::from_owned_ptr_or_err(
+            py,
+            PY_ARRAY_API.PyArray_Scalar(py, number, descriptor.as_dtype_ptr(), null_mut()),
+        )
+    }
+}
+
+/// Shows `visit` a numpy array's elements, in row-major order. It must not call Python.
+pub fn with_array<T>(
+    array: &Bound<'_, PyUntypedArray>,
+    visit: impl FnOnce(Array<'_>) -> T,
+) -> PyResult<T> {
+    let descriptor = array.dtype();
+    let is_same = |dtype: &&DType| {
+        dtype.size() == descriptor.itemsize() && dtype.name().as_bytes()[0] == descriptor.kind()
+    };
+    let dtype =
+        DType::ALL.iter().find(is_same).filter(|_| descriptor.is_native_byteorder() != Some(false));
+    let dtype =
+        *dtype.ok_or_else(|| PyValueError::new_err(format!("Unsupported dtype: {descriptor}")))?;
+    let visit = |shape: &[usize], bytes: &[u8]| {
+        Array::new(dtype, shape, bytes)
+            .map(visit)
+            .map_err(|cause| PyValueError::new_err(cause.to_string()))
+    };
+    if array.is_empty() {
+        return visit(&[0], &[]);
+    }
+    if !array.is_c_contiguous() || !array.is_exact_instance_of::<PyUntypedArray>() {
+        let copy = array.call_method0("tobytes")?.cast_into::<PyBytes>()?;
+        return visit(array.shape(), copy.as_bytes());
+    }
+    // SAFETY: a contiguous array's elements fill this many bytes from its data pointer. We hold
+    // the GIL and a reference, so it is neither resized nor freed meanwhile.
+    #[allow(unsafe_code)]
+    let bytes = unsafe {
+        std::slice::from_raw_parts(
+            (*array.as_array_ptr()).fields.data.cast(),
+            array.len() * dtype.size(),
+        )
+    };
+    visit(array.shape(), bytes)
+}

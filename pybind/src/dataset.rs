@@ -1,0 +1,177 @@
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use mds_reader::order::{Weight, Worker};
+use mds_reader::{DatasetOptions, IndexPin, Sample, Stream};
+use mds_store::{Options, Store};
+use pyo3::exceptions::PyIndexError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyTuple};
+
+use crate::arguments::Arguments;
+use crate::blocking;
+use crate::decode::Decoder;
+use crate::error::Result;
+use crate::job::{Job, Start};
+use crate::samples::Samples;
+
+/// The engine of `StreamingDataset`.
+#[pyclass(frozen, module = "mds_streaming._native")]
+pub struct Dataset {
+    pub dataset: mds_reader::Dataset,
+    /// What it was opened with, for opening it again in another process.
+    arguments: (Py<PyList>, Py<PyAny>),
+    recent: Mutex<Recent>,
+}
+
+#[derive(Default)]
+pub struct Recent {
+    /// The sample whose id an iterator has just handed to a subclass, which will ask for it next.
+    pub offered: Option<Sample>,
+    /// The one that was used last comes first.
+    decoders: Vec<Arc<Decoder>>,
+}
+
+const MAX_DECODERS: usize = 1024;
+
+#[pymethods]
+impl Dataset {
+    #[new]
+    #[pyo3(signature = (streams, options, pins=None))]
+    fn new(
+        streams: Bound<'_, PyList>,
+        options: Bound<'_, PyAny>,
+        pins: Option<&str>,
+    ) -> Result<Self> {
+        let pins: Vec<IndexPin> = pins.map(serde_json::from_str).transpose()?.unwrap_or_default();
+        let opened = streams
+            .iter()
+            .enumerate()
+            .map(|(at, stream)| read_stream(&Arguments(&stream), pins.get(at).copied()));
+        let opened = opened.collect::<Result<Vec<_>>>()?;
+        let (given, mut wanted) = (Arguments(&options), DatasetOptions::default());
+        wanted.epoch_size = given.get("epoch_size")?;
+        wanted.seed = given.get("shuffle_seed")?;
+        wanted.cache_limit = given.get("cache_limit")?;
+        wanted.predownload = given.get("predownload")?;
+        wanted.allow_unsafe_types = given.flag("allow_unsafe_types")?;
+        wanted.cancel = blocking::on_signal();
+        let dataset = blocking::call(options.py(), || mds_reader::Dataset::open(opened, wanted))?;
+        Ok(Self {
+            dataset,
+            arguments: (streams.unbind(), options.unbind()),
+            recent: Mutex::default(),
+        })
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> Result<Bound<'py, PyTuple>> {
+        let Self { dataset, arguments: (streams, options), .. } = this.get();
+        Ok((this.get_type(), (streams, options, serde_json::to_string(&dataset.pins())?))
+            .into_pyobject(this.py())?)
+    }
+
+    fn shard_sizes(&self) -> Vec<u32> {
+        self.dataset.mix().shard_sizes().into()
+    }
+
+    /// Each stream's shards, samples, samples in an epoch, and proportion.
+    fn shares(&self) -> Vec<(usize, u64, u64, f64)> {
+        let shares = self.dataset.mix().shares().iter();
+        shares
+            .map(|share| (share.shards.len(), share.samples, share.choose, share.proportion))
+            .collect()
+    }
+
+    fn get<'py>(&self, py: Python<'py>, id: i128) -> Result<Bound<'py, PyDict>> {
+        let id = u64::try_from(id).map_err(|_| {
+            PyIndexError::new_err(format!(
+                "Invalid sample index {id}: there are {} samples",
+                self.dataset.num_samples()
+            ))
+        })?;
+        let offered =
+            self.recent().offered.take_if(|sample| sample.id() == id).filter(Sample::is_readable);
+        let sample = match offered.or_else(|| self.dataset.get_if_ready(id)) {
+            Some(sample) => sample,
+            None => blocking::call(py, || self.dataset.get(id))?,
+        };
+        self.decoder(py, &sample)?.decode(py, &sample)
+    }
+
+    /// A worker's samples, or with `ids_only` their ids, each ready for `get`.
+    fn samples(
+        this: &Bound<'_, Self>,
+        job: &Job,
+        start: &Start,
+        worker: (u64, u64),
+        ids_only: bool,
+    ) -> Result<Samples> {
+        let dataset = &this.get().dataset;
+        let samples = blocking::call(this.py(), || {
+            dataset.samples(&job.0, &start.0, Worker::new(worker.0, worker.1)?)
+        })?;
+        Ok(Samples::new(this.clone().unbind(), samples, ids_only))
+    }
+
+    fn prepare_shard(&self, py: Python<'_>, shard: usize, blocking: bool) -> Result<()> {
+        blocking::call(py, || match !blocking && self.dataset.is_being_prepared(shard)? {
+            true => Ok(()),
+            false => self.dataset.prepare_shard(shard),
+        })
+    }
+
+    fn evict_shard(&self, py: Python<'_>, shard: usize) -> Result<()> {
+        blocking::call(py, || self.dataset.evict_shard(shard))
+    }
+
+    fn evict_coldest_shard(&self, py: Python<'_>) -> Result<()> {
+        blocking::call(py, || self.dataset.evict_coldest_shard())
+    }
+
+    fn cache_usage(&self, py: Python<'_>) -> u64 {
+        py.detach(|| self.dataset.cache_usage())
+    }
+}
+
+impl Dataset {
+    pub fn recent(&self) -> MutexGuard<'_, Recent> {
+        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn decoder(&self, py: Python<'_>, sample: &Sample) -> Result<Arc<Decoder>> {
+        {
+            let decoders = &mut self.recent().decoders;
+            if let Some(at) = decoders.iter().position(|decoder| decoder.suits(sample)) {
+                decoders.swap(0, at);
+                return Ok(decoders[0].clone());
+            }
+        }
+        // Making or dropping one can run Python code, so the mutex isn't held meanwhile.
+        let decoder = Arc::new(Decoder::new(py, sample)?);
+        let mut recent = self.recent();
+        recent.decoders.insert(0, decoder.clone());
+        let is_full = recent.decoders.len() > MAX_DECODERS;
+        let _oldest = recent.decoders.pop_if(|_| is_full);
+        drop(recent);
+        Ok(decoder)
+    }
+}
+
+fn read_stream(given: &Arguments<'_, '_>, pin: Option<IndexPin>) -> Result<Stream> {
+    let mut stream = Stream::local(given.get::<std::path::PathBuf>("local")?);
+    stream.remote = given
+        .get::<Option<String>>("remote")?
+        .map(|url| Store::open(&url, &Options::default()))
+        .transpose()?;
+    let weights = [
+        given.get::<Option<_>>("proportion")?.map(Weight::Proportion),
+        given.get::<Option<_>>("repeat")?.map(Weight::Repeat),
+        given.get::<Option<_>>("choose")?.map(Weight::Choose),
+    ];
+    stream.weight = weights.into_iter().flatten().next().unwrap_or_default();
+    stream.validate_hash = given.optional_choice("validate_hash")?;
+    stream.keep_zip = given.flag("keep_zip")?;
+    stream.refetches = given.get("download_retry")?;
+    stream.patience = given.seconds("download_timeout")?;
+    stream.pin = pin;
+    Ok(stream)
+}

@@ -1,0 +1,109 @@
+//! Samples become dictionaries. Rust reads the common encodings, and Python codecs the others.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use mds_format::{Column, Encoding, ShardSettings, Value};
+use mds_reader::Sample;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyString};
+
+use crate::arrays;
+use crate::error::{Result, name_place};
+
+static CODECS_VERSION: AtomicU64 = AtomicU64::new(0);
+
+/// Says that the registry of codecs has changed.
+#[pyfunction]
+pub fn forget_codecs() {
+    CODECS_VERSION.fetch_add(1, Ordering::Relaxed);
+}
+
+/// The method of the Python codec for a column, or `None` if Rust may do the work.
+pub fn python_codec(py: Python<'_>, column: &Column, method: &str) -> PyResult<Option<Py<PyAny>>> {
+    let codec = py
+        .import("mds_streaming.encodings")?
+        .call_method1("python_codec", (column.encoding_name(),))?;
+    (!codec.is_none()).then(|| codec.getattr(method).map(Bound::unbind)).transpose()
+}
+
+/// Reads one value of a built-in encoding that Rust handles.
+#[pyfunction]
+pub fn decode_value<'py>(
+    py: Python<'py>,
+    encoding: &str,
+    data: &[u8],
+) -> Result<Bound<'py, PyAny>> {
+    Ok(to_python(py, encoding.parse::<Encoding>()?.decode(data)?, data)?)
+}
+
+#[inline]
+fn to_python<'py>(py: Python<'py>, value: Value<'_>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    Ok(match value {
+        Value::Str(text) => PyString::new(py, text).into_any(),
+        Value::Int(number) => number.into_pyobject(py)?.into_any(),
+        Value::Scalar(number) => arrays::to_scalar(py, number)?,
+        Value::Array(array) => arrays::to_array(py, &array)?,
+        _ => PyBytes::new(py, bytes).into_any(),
+    })
+}
+
+/// Decodes the samples of shards that have the same settings.
+pub struct Decoder {
+    settings: Arc<ShardSettings>,
+    codecs_version: u64,
+    /// Each column's name, and its Python codec's `decode` if it has one.
+    columns: Vec<(Py<PyString>, Option<Py<PyAny>>)>,
+}
+
+impl Decoder {
+    pub fn new(py: Python<'_>, sample: &Sample) -> Result<Self> {
+        let codecs_version = CODECS_VERSION.load(Ordering::Relaxed);
+        let columns = sample.schema().columns().iter().map(|column| {
+            let codec = python_codec(py, column, "decode")
+                .map_err(|raised| blame(py, raised, sample, column))?;
+            Ok((PyString::intern(py, column.name()).unbind(), codec))
+        });
+        Ok(Self {
+            settings: sample.settings().clone(),
+            codecs_version,
+            columns: columns.collect::<Result<_>>()?,
+        })
+    }
+
+    #[inline]
+    pub fn suits(&self, sample: &Sample) -> bool {
+        Arc::ptr_eq(&self.settings, sample.settings())
+            && self.codecs_version == CODECS_VERSION.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn decode<'py>(&self, py: Python<'py>, sample: &Sample) -> Result<Bound<'py, PyDict>> {
+        let decoded = PyDict::new(py);
+        let columns = self.columns.iter().zip(self.settings.schema.columns());
+        for (((name, codec), column), bytes) in columns.zip(sample.fields()?) {
+            let checked = || column.decode(bytes).map_err(|cause| sample.blame(cause));
+            let value = match (codec, column.encoding()) {
+                (Some(codec), _) => codec
+                    .bind(py)
+                    .call1((PyBytes::new(py, bytes),))
+                    .map_err(|raised| blame(py, raised, sample, column))?,
+                // Python checks the text anyway, so Rust does only to explain a failure.
+                (None, Some(Encoding::Str)) => match PyString::from_bytes(py, bytes) {
+                    Ok(text) => text.into_any(),
+                    Err(raised) => return Err(checked().map_or_else(Into::into, |_| raised.into())),
+                },
+                (None, _) => to_python(py, checked()?, bytes)?,
+            };
+            decoded.set_item(name, value)?;
+        }
+        Ok(decoded)
+    }
+}
+
+/// Makes a codec's exception name the file, the sample and the column.
+#[cold]
+fn blame(py: Python<'_>, raised: PyErr, sample: &Sample, column: &Column) -> PyErr {
+    let place = sample.blame(mds_format::Error::Corrupt(format!("column {:?}", column.name())));
+    name_place(py, raised, place.to_string())
+}

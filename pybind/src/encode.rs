@@ -1,0 +1,109 @@
+//! Python values become bytes.
+
+use mds_format::{Encoding, Schema, Value};
+use numpy::{PyArrayDescrMethods, PyUntypedArray};
+use pyo3::exceptions::{PyAttributeError, PyKeyError};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyInt, PyString};
+
+use crate::arrays;
+use crate::decode::python_codec;
+use crate::error::{Result, name_place};
+
+/// Writes one value of a built-in encoding that Rust handles.
+#[pyfunction]
+pub fn encode_value<'py>(encoding: &str, value: &Bound<'py, PyAny>) -> Result<Bound<'py, PyBytes>> {
+    let mut bytes = Vec::new();
+    append(&encoding.parse()?, value, &mut bytes)?;
+    Ok(PyBytes::new(value.py(), &bytes))
+}
+
+#[inline]
+fn append(encoding: &Encoding, value: &Bound<'_, PyAny>, out: &mut Vec<u8>) -> Result<()> {
+    // The type that upstream raises for a value of the wrong type.
+    let expected = |kind| {
+        PyAttributeError::new_err(format!(
+            "data should be of type {kind}, but is of {}",
+            value.get_type()
+        ))
+    };
+    match encoding {
+        Encoding::Str => out.extend_from_slice(
+            value.cast::<PyString>().map_err(|_| expected("str"))?.to_str()?.as_bytes(),
+        ),
+        Encoding::Int => encoding.encode(
+            &Value::Int(value.cast::<PyInt>().map_err(|_| expected("int"))?.extract()?),
+            out,
+        )?,
+        // numpy decides what converts to a number, and how.
+        Encoding::Scalar(dtype) => {
+            let number = arrays::descriptor(value.py(), *dtype)?.typeobj().call1((value,))?;
+            append(&Encoding::Bytes, &number.call_method0(intern!(value.py(), "tobytes"))?, out)?;
+        }
+        Encoding::Array { .. } => {
+            let array = value.cast::<PyUntypedArray>().map_err(|_| expected("numpy.ndarray"))?;
+            arrays::with_array(array, |array| encoding.encode(&Value::Array(array), out))??;
+        }
+        _ => out
+            .extend_from_slice(value.cast::<PyBytes>().map_err(|_| expected("bytes"))?.as_bytes()),
+    }
+    Ok(())
+}
+
+/// Encodes the samples of one writer.
+pub struct Encoder {
+    schema: Schema,
+    /// Each column's name, and its Python codec's `encode` if it has one.
+    columns: Vec<(Py<PyString>, Option<Py<PyAny>>)>,
+}
+
+impl Encoder {
+    pub fn new(py: Python<'_>, schema: Schema) -> PyResult<Self> {
+        let columns = schema.columns().iter().map(|column| {
+            Ok((PyString::intern(py, column.name()).unbind(), python_codec(py, column, "encode")?))
+        });
+        Ok(Self { columns: columns.collect::<PyResult<_>>()?, schema })
+    }
+
+    #[inline]
+    pub fn encode(&self, sample: &Bound<'_, PyAny>, out: &mut Vec<u8>) -> Result<()> {
+        let py = sample.py();
+        self.schema.encode_with(out, |at, out| {
+            let (column, (name, codec)) = (&self.schema.columns()[at], &self.columns[at]);
+            let (value, start) = (sample.get_item(name)?, out.len());
+            let appended = match (value.cast::<PyBytes>(), codec, column.encoding()) {
+                (Err(_), Some(codec), _) => {
+                    codec.bind(py).call1((&value,)).map_err(Into::into).and_then(|encoded| {
+                        // A codec may give any kind of buffer, as it may upstream.
+                        let is_bytes = encoded.is_instance_of::<PyBytes>();
+                        append(
+                            &Encoding::Bytes,
+                            &if is_bytes {
+                                encoded
+                            } else {
+                                PyBytes::new(py, b"").call_method1("join", ([encoded],))?
+                            },
+                            out,
+                        )
+                    })
+                }
+                (Err(_), None, Some(encoding)) => append(encoding, &value, out),
+                _ => append(&Encoding::Bytes, &value, out),
+            };
+            appended.map_err(|error| {
+                name_place(py, error.into(), format!("column {:?}", column.name()))
+            })?;
+            match column.size().filter(|&size| size as usize != out.len() - start) {
+                None => Ok(()),
+                Some(size) => Err(PyKeyError::new_err(format!(
+                    "Unexpected data size: column {:?} ({}) takes {size} bytes, and got {}",
+                    column.name(),
+                    column.encoding_name(),
+                    out.len() - start
+                ))
+                .into()),
+            }
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! Where every Rust error becomes a Python exception, of the type that upstream raises.
+
+use mds_store::ErrorKind;
+use pyo3::exceptions::*;
+use pyo3::prelude::*;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+pub struct Error(PyErr);
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        error.0
+    }
+}
+
+impl From<PyErr> for Error {
+    fn from(error: PyErr) -> Self {
+        Self(error)
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self(PyValueError::new_err(error.to_string()))
+    }
+}
+
+impl From<mds_format::Error> for Error {
+    fn from(error: mds_format::Error) -> Self {
+        Self(PyValueError::new_err(error.to_string()))
+    }
+}
+
+impl From<mds_store::Error> for Error {
+    fn from(error: mds_store::Error) -> Self {
+        // What Python code raised, a signal handler included, comes back as itself.
+        if let Some(raised) = error.cause::<PyErr>() {
+            return Self(Python::attach(|py| raised.clone_ref(py)));
+        }
+        let message = error.to_string();
+        Self(match (error.cause().and_then(std::io::Error::raw_os_error), error.kind()) {
+            (Some(number), _) => PyOSError::new_err((number, message)),
+            (_, ErrorKind::NotFound) => PyFileNotFoundError::new_err(message),
+            (_, ErrorKind::Exists) => PyFileExistsError::new_err(message),
+            (_, ErrorKind::Denied) => PyPermissionError::new_err(message),
+            (_, ErrorKind::TimedOut) => PyTimeoutError::new_err(message),
+            (_, ErrorKind::Invalid) => PyValueError::new_err(message),
+            _ => PyOSError::new_err(message),
+        })
+    }
+}
+
+impl From<mds_reader::Error> for Error {
+    fn from(error: mds_reader::Error) -> Self {
+        use mds_reader::Error::*;
+        Self(match error {
+            Store(error) => return error.into(),
+            Damaged { file, cause: mds_format::Error::IndexSyntax(cause) } => {
+                json_decode_error(format!("Index file at {file} is empty or corrupted: {cause}"))
+            }
+            NoData(message) => PyRuntimeError::new_err(message),
+            OutOfRange(message) => PyIndexError::new_err(message),
+            other => PyValueError::new_err(other.to_string()),
+        })
+    }
+}
+
+impl From<mds_writer::Error> for Error {
+    fn from(error: mds_writer::Error) -> Self {
+        Self(match error {
+            mds_writer::Error::Store(error) => return error.into(),
+            mds_writer::Error::Closed(message) => PyRuntimeError::new_err(message),
+            other => PyValueError::new_err(other.to_string()),
+        })
+    }
+}
+
+fn json_decode_error(message: String) -> PyErr {
+    Python::attach(|py| {
+        let make = || {
+            let error = py.import("json")?.call_method1("JSONDecodeError", (&message, "", 0))?;
+            // Its constructor appends a position, which the message has already.
+            error.setattr("args", (&message,))?;
+            Ok(PyErr::from_value(error))
+        };
+        make().unwrap_or_else(|failure: PyErr| failure)
+    })
+}
+
+/// Adds a place to an exception's message, and keeps its type for whoever catches it.
+#[cold]
+pub fn name_place(py: Python<'_>, raised: PyErr, place: String) -> PyErr {
+    let exception = raised.value(py);
+    let first = exception.getattr("args").and_then(|args| args.extract::<(String,)>());
+    match first {
+        Ok((message,)) if exception.to_string() == message => {
+            drop(exception.setattr("args", (format!("{message} ({place})"),)))
+        }
+        // Its message is made of more than its arguments. Notes came with Python 3.11.
+        _ => drop(exception.call_method1("add_note", (place,))),
+    }
+    raised
+}

@@ -1,0 +1,64 @@
+//! Pieces of the format that Python's own codecs and argument checks need.
+
+use mds_format::{Encoding, RawImage};
+use mds_store::Location;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+use crate::error::Result;
+
+#[pyfunction]
+pub fn parse_bytes(text: &str) -> Result<u128> {
+    Ok(mds_format::parse_bytes(text)?)
+}
+
+#[pyfunction]
+pub fn parse_count(text: &str) -> Result<u128> {
+    Ok(mds_format::parse_count(text)?)
+}
+
+#[pyfunction]
+pub fn is_url(text: &str) -> bool {
+    Location::new(text).scheme().is_some()
+}
+
+/// The place of `name` below a URL or a path. A path becomes absolute.
+#[pyfunction]
+pub fn join_location(base: &str, name: &str) -> PyResult<String> {
+    let joined = Location::new(base).join(name);
+    Ok(match joined.scheme() {
+        Some(_) => joined.as_str().into(),
+        None => std::path::absolute(joined.as_str())?.display().to_string(),
+    })
+}
+
+/// Checks a built-in encoding's name, and gives its values' size if they all have one.
+#[pyfunction]
+pub fn encoded_size(encoding: &str) -> Result<Option<usize>> {
+    Ok(encoding.parse::<Encoding>()?.fixed_size())
+}
+
+#[pyfunction]
+pub fn pack_image(mode: &str, width: u32, height: u32, pixels: &[u8]) -> Result<Vec<u8>> {
+    let mut packed = Vec::new();
+    RawImage { width, height, mode, pixels }.encode(&mut packed)?;
+    Ok(packed)
+}
+
+#[pyfunction]
+pub fn unpack_image(data: &[u8]) -> Result<(&str, (u32, u32), &[u8])> {
+    let image = RawImage::decode(data)?;
+    Ok((image.mode, (image.width, image.height), image.pixels))
+}
+
+#[pyfunction]
+pub fn join_list(items: Vec<PyBackedBytes>, reserved: bool) -> Result<Vec<u8>> {
+    let mut joined = Vec::new();
+    mds_format::join_list(&items, reserved, &mut joined)?;
+    Ok(joined)
+}
+
+#[pyfunction]
+pub fn split_list(data: &[u8], reserved: bool) -> Result<Vec<&[u8]>> {
+    Ok(mds_format::split_list(data, reserved)?)
+}

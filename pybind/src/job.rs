@@ -1,0 +1,105 @@
+//! Settings, the rank's place, and what follows from them.
+
+use mds_reader::WorldHint;
+use mds_reader::order::{self, Worker, World};
+use pyo3::prelude::*;
+
+use crate::arguments::Arguments;
+use crate::blocking;
+use crate::dataset::Dataset;
+use crate::error::Result;
+
+/// A rank, the number of ranks, and the ranks on each node.
+type Place<T> = (T, T, T);
+
+/// This process's place, and notices for the user. `group` is a live process group's rank and size.
+#[pyfunction]
+pub fn detect_world(
+    arguments: &Bound<'_, PyAny>,
+    group: Option<(u64, u64)>,
+) -> Result<(Place<u64>, Vec<String>)> {
+    let given = Arguments(arguments);
+    let arguments = WorldHint {
+        rank: given.get("rank")?,
+        size: given.get("world_size")?,
+        ranks_per_node: given.get("ranks_per_node")?,
+    };
+    let (rank, size) = group.unzip();
+    let (world, notices) =
+        World::detect_with(arguments, WorldHint { rank, size, ranks_per_node: None })?;
+    Ok(((world.rank(), world.size(), world.ranks_per_node()), notices))
+}
+
+#[pyclass(frozen, module = "mds_streaming._native")]
+pub struct OrderSettings(order::OrderSettings);
+
+#[pymethods]
+impl OrderSettings {
+    /// Reads and checks the settings among a data set's attributes.
+    #[new]
+    fn new(attributes: &Bound<'_, PyAny>) -> Result<Self> {
+        let (given, mut settings) = (Arguments(attributes), order::OrderSettings::default());
+        settings.batch_size = given.get::<Option<_>>("batch_size")?.unwrap_or(1);
+        settings.shuffle = given.flag("shuffle")?;
+        settings.shuffle_algo = given.choice("shuffle_algo")?;
+        settings.shuffle_seed = given.get("shuffle_seed")?;
+        settings.shuffle_block_size = given.get("shuffle_block_size")?;
+        settings.num_canonical_nodes =
+            given.get::<Option<_>>("num_canonical_nodes")?.filter(|&nodes| nodes > 0);
+        settings.partition_algo = given.choice("partition_algo")?;
+        settings.batching_method = given.choice("batching_method")?;
+        settings.sampling_method = given.choice("sampling_method")?;
+        settings.sampling_granularity = given.get("sampling_granularity")?;
+        settings.replication = given.get::<Option<_>>("replication")?.unwrap_or(1);
+        settings.evaluation = given.flag("evaluation")?;
+        settings.check()?;
+        Ok(Self(settings))
+    }
+}
+
+/// Where one pass over the data starts.
+#[pyclass(frozen, module = "mds_streaming._native")]
+pub struct Start(pub order::Start);
+
+#[pymethods]
+impl Start {
+    #[getter]
+    fn epoch(&self) -> u64 {
+        self.0.epoch()
+    }
+}
+
+#[pyclass(frozen, module = "mds_streaming._native")]
+pub struct Job(pub order::Job);
+
+#[pymethods]
+impl Job {
+    #[new]
+    fn new(dataset: &Dataset, settings: &OrderSettings, world: Place<u64>) -> Result<Self> {
+        let world = World::new(world.0, world.1, world.2)?;
+        Ok(Self(order::Job::new(dataset.dataset.mix().clone(), settings.0.clone(), world)?))
+    }
+
+    fn samples_per_rank(&self) -> u64 {
+        self.0.samples_per_rank()
+    }
+
+    fn consumed_by_all(&self, start: &Start, own: u64) -> u64 {
+        self.0.consumed_by_all(&start.0, own)
+    }
+
+    /// The number of canonical nodes and the shuffle block size in effect.
+    fn shuffle_shape(&self, start: &Start) -> (u64, u64) {
+        self.0.shuffle_shape(&start.0)
+    }
+
+    /// The ids that each of the rank's workers reads.
+    fn ids(&self, py: Python<'_>, start: &Start, workers: u64) -> Result<Vec<Vec<u64>>> {
+        blocking::call(py, || {
+            let plan = self.0.plan(&start.0)?;
+            (0..workers)
+                .map(|worker| plan.ids(Worker::new(worker, workers)?).collect())
+                .collect::<mds_reader::Result<_>>()
+        })
+    }
+}

@@ -1,0 +1,107 @@
+use std::path::PathBuf;
+
+use mds_format::{Column, Schema};
+use mds_store::{Options, Store};
+use mds_writer::WriterOptions;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::arguments::Arguments;
+use crate::blocking;
+use crate::encode::Encoder;
+use crate::error::Result;
+
+/// The engine of `MDSWriter`.
+#[pyclass(module = "mds_streaming._native")]
+pub struct Writer {
+    writer: mds_writer::Writer,
+    encoder: Encoder,
+    sample: Vec<u8>,
+}
+
+#[pymethods]
+impl Writer {
+    /// `columns` holds each name, encoding and fixed size. `prepare` is called once the arguments
+    /// have passed their checks, before the folder is touched.
+    #[new]
+    fn new(
+        py: Python<'_>,
+        columns: Vec<(String, String, Option<u32>)>,
+        options: &Bound<'_, PyAny>,
+        prepare: &Bound<'_, PyAny>,
+    ) -> Result<Self> {
+        let columns =
+            columns.iter().map(|(name, encoding, size)| Column::with_size(name, encoding, *size));
+        let schema = Schema::from_columns(columns.collect())?;
+        let given = Arguments(options);
+        let mut options = WriterOptions::new("");
+        options.local = given.get("local")?;
+        options.remote = given
+            .get::<Option<String>>("remote")?
+            .map(|url| Store::open(&url, &Options::default()))
+            .transpose()?;
+        options.keep_local = given.flag("keep_local")?;
+        options.compression = given.optional_choice("compression")?;
+        options.hashes = given
+            .get::<Vec<String>>("hashes")?
+            .iter()
+            .map(|name| name.parse())
+            .collect::<mds_format::Result<_>>()?;
+        options.size_limit = given.get("size_limit")?;
+        options.max_workers = given.get("max_workers")?;
+        options.cancel = blocking::on_signal();
+        options.check()?;
+
+        let encoder = Encoder::new(py, schema.clone())?;
+        prepare.call0()?;
+        let writer = blocking::call(py, || mds_writer::Writer::create(schema, options))?;
+        Ok(Self { writer, encoder, sample: Vec::new() })
+    }
+
+    #[getter]
+    fn local(&self) -> PathBuf {
+        self.writer.local().into()
+    }
+
+    fn write(&mut self, sample: &Bound<'_, PyAny>) -> Result<()> {
+        self.sample.clear();
+        self.encoder.encode(sample, &mut self.sample)?;
+        write(sample.py(), &mut self.writer, &self.sample)
+    }
+
+    fn encode<'py>(&self, sample: &Bound<'py, PyAny>) -> Result<Bound<'py, PyBytes>> {
+        let mut encoded = Vec::new();
+        self.encoder.encode(sample, &mut encoded)?;
+        Ok(PyBytes::new(sample.py(), &encoded))
+    }
+
+    /// Writes a sample that a subclass encoded, once it is seen to fit the columns.
+    fn write_encoded(&mut self, py: Python<'_>, sample: &[u8]) -> Result<()> {
+        self.writer.settings().schema.fields(sample)?;
+        write(py, &mut self.writer, sample)
+    }
+
+    fn finish(&mut self, py: Python<'_>) -> Result<()> {
+        blocking::call(py, || self.writer.finish().map(drop))
+    }
+
+    fn abort(&mut self) {
+        self.writer.abort();
+    }
+
+    fn settings_json(&self) -> Vec<u8> {
+        self.writer.settings().to_json()
+    }
+
+    fn index_json(&self) -> Vec<u8> {
+        self.writer.index().to_json()
+    }
+}
+
+#[inline]
+fn write(py: Python<'_>, writer: &mut mds_writer::Writer, sample: &[u8]) -> Result<()> {
+    match writer.would_block(sample.len()) {
+        true => blocking::call(py, || writer.write_encoded(sample)),
+        false => Ok(writer.write_encoded(sample)?),
+    }
+}
