@@ -85,7 +85,9 @@ class Stream:
     def _describe(self) -> dict[str, Any]:
         """The stream, as Rust takes it."""
         # A stream may serve a second data set, and what the first one derived is not its weight.
-        weights: dict[str, Any] = {name: getattr(self, name, None) for name in ["proportion", "repeat", "choose"]}
+        weights: dict[str, Any] = {
+            name: getattr(self, name, None) for name in ["proportion", "repeat", "choose"]
+        }
         changed = {name: w for name, w in weights.items() if w != self._derived.get(name)}
         self._weight = changed or self._weight
         if len(self._weight) > 1:

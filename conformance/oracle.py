@@ -1,0 +1,151 @@
+"""Upstream, in a process of its own, answering calls from the tests.
+
+It leaks descriptors and shared memory, so each call runs in a fork, with a fresh TMPDIR.
+"""
+
+import atexit
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import traceback
+import warnings
+from itertools import islice
+
+
+class Refused(Exception):
+    """Upstream raised. The message is its traceback."""
+
+
+class Oracle:
+    """`oracle.write(...)` runs this module's `write` against upstream."""
+
+    def __init__(self):
+        # With these, numpy's argsort keeps short runs of ties in order, as ours does.
+        environment = {**os.environ, "NPY_DISABLE_CPU_FEATURES": "AVX512F AVX512_SKX AVX2"}
+        self._process = subprocess.Popen(
+            [sys.executable, __file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=environment,
+        )
+
+    def __getattr__(self, name):
+        def call(*args, **kwargs):
+            pickle.dump((name, args, kwargs), self._process.stdin)
+            self._process.stdin.flush()
+            has_raised, result = pickle.load(self._process.stdout)
+            if has_raised:
+                raise Refused(result)
+            return result
+
+        return call
+
+    def close(self):
+        self._process.communicate(timeout=30)
+
+
+def write(out, samples, **options):
+    with streaming.MDSWriter(out=str(out), **options) as writer:
+        for sample in samples:
+            writer.write(sample)
+
+
+def read(**options):
+    return list(streaming.StreamingDataset(batch_size=1, **options))
+
+
+def decompress(algorithm, data):
+    return streaming.base.compression.decompress(algorithm, data)
+
+
+def names():
+    base = streaming.base
+    return {
+        "encodings": base.format.mds.encodings.get_mds_encodings(),
+        "compressions": base.compression.get_compressions(),
+        "hashes": base.hashing.get_hashes(),
+    }
+
+
+def _open(streams, options):
+    streams = [streaming.Stream(**stream) for stream in streams]
+    return streaming.StreamingDataset(streams=streams, **options)
+
+
+def shares(streams, options):
+    return [(it.choose, it.proportion) for it in _open(streams, options).streams]
+
+
+def plan(streams, options, nodes, ranks_per_node, workers, epoch, state=None):
+    """The ids of each worker of each rank."""
+    # The constructor would apply the replication to this process's own world, of one rank.
+    dataset = _open(streams, {**options, "replication": None})
+    worlds = [
+        streaming.base.world.World(nodes, ranks_per_node, workers, rank * workers)
+        for rank in range(nodes * ranks_per_node)
+    ]
+    if options.get("replication"):
+        worlds = [world.replicate(options["replication"]) for world in worlds]
+    if state:
+        dataset.load_state_dict(state)
+    start = dataset._resume(worlds[0], 0 if state else epoch)
+    work = streaming.base.batching.generate_work(
+        dataset.batching_method, dataset, worlds[0], *start
+    )
+    return [
+        [ids[ids >= 0].tolist() for ids in work[world.node, world.rank_of_node]] for world in worlds
+    ]
+
+
+def train(streams, options, workers, state=None, batches=None, epochs=1):
+    """The ids that a real loader yields, and its state afterwards."""
+    dataset = _open(streams, options)
+    loader = streaming.StreamingDataLoader(
+        dataset, batch_size=options["batch_size"], num_workers=workers
+    )
+    if state:
+        loader.load_state_dict(state)
+    seen = [batch["id"].tolist() for _ in range(epochs) for batch in islice(loader, batches)]
+    return seen, loader.state_dict()
+
+
+def _answer(name, args, kwargs, replies):
+    # Upstream frees its shared memory at exit. The parent's handlers are not ours to run.
+    atexit._clear()
+    with tempfile.TemporaryDirectory() as tempfile.tempdir:
+        try:
+            reply = pickle.dumps((False, globals()[name](*args, **kwargs)))
+        except Exception:
+            reply = pickle.dumps((True, traceback.format_exc()))
+        atexit._run_exitfuncs()
+    replies.write(reply)
+    replies.flush()
+
+
+def _serve():
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    while sys.stdin.buffer.peek():
+        request = pickle.load(sys.stdin.buffer)
+        child = os.fork()
+        if child == 0:
+            _answer(*request, replies)
+            os._exit(0)
+        if os.waitpid(child, 0)[1]:
+            sys.exit("upstream crashed")
+
+
+if __name__ == "__main__":
+    from multiprocessing import resource_tracker
+
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    import streaming
+
+    assert streaming.__version__ == "0.13.0" and not hasattr(streaming, "_native")
+    # Or each fork would start a tracker of its own.
+    resource_tracker.ensure_running()
+    _serve()

@@ -1,0 +1,21 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import write_numbers
+
+
+@pytest.fixture
+def numbers(tmp_path):
+    """A folder with samples 0 to 99, in 8 shards."""
+    return write_numbers(tmp_path / "numbers")
+
+
+@pytest.fixture(scope="session")
+def libc_shim(tmp_path_factory):
+    """The environment that loads shim.c into a process."""
+    library = tmp_path_factory.mktemp("shim") / "shim.so"
+    source = Path(__file__).with_name("shim.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    return {"LD_PRELOAD": str(library)}

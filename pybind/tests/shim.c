@@ -1,0 +1,69 @@
+/* Preloaded into a process under test, to watch its calls or to play a poorer file system.
+ *
+ * SHIM_TRACE=path   appends the name of each sync and link call to that file
+ * SHIM_NO_LOCKS=1   every lock succeeds and locks nothing, as on some cluster file systems
+ * SHIM_NO_TMPFILE=1 files can't be made without a name, as on NFS
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+
+static void trace(const char *call) {
+    const char *path = getenv("SHIM_TRACE");
+    FILE *file = path ? fopen(path, "a") : NULL;
+    if (file) {
+        fprintf(file, "%s\n", call);
+        fclose(file);
+    }
+}
+
+int fsync(int fd) {
+    trace("fsync");
+    return REAL(fsync)(fd);
+}
+
+int fdatasync(int fd) {
+    trace("fdatasync");
+    return REAL(fdatasync)(fd);
+}
+
+int linkat(int from_dir, const char *from, int to_dir, const char *to, int flags) {
+    trace("linkat");
+    return REAL(linkat)(from_dir, from, to_dir, to, flags);
+}
+
+int flock(int fd, int operation) {
+    return getenv("SHIM_NO_LOCKS") ? 0 : REAL(flock)(fd, operation);
+}
+
+int fcntl(int fd, int command, ...) {
+    va_list rest;
+    va_start(rest, command);
+    void *argument = va_arg(rest, void *);
+    va_end(rest);
+    if (getenv("SHIM_NO_LOCKS") && (command == F_SETLK || command == F_GETLK)) {
+        ((struct flock *)argument)->l_type = F_UNLCK;
+        return 0;
+    }
+    return REAL(fcntl)(fd, command, argument);
+}
+
+int open64(const char *path, int flags, ...) {
+    va_list rest;
+    va_start(rest, flags);
+    int mode = va_arg(rest, int);
+    va_end(rest);
+    if (getenv("SHIM_NO_TMPFILE") && (flags & O_TMPFILE) == O_TMPFILE) {
+        errno = EOPNOTSUPP;
+        return -1;
+    }
+    return REAL(open64)(path, flags, mode);
+}

@@ -1,0 +1,90 @@
+"""What many tests need: small data sets, and real processes."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from mds_streaming import MDSWriter
+
+MDS = str(Path(sys.executable).with_name("mds"))
+COLUMNS = {"id": "int", "text": "str"}
+
+
+def sample(number):
+    return {"id": number, "text": f"sample {number:06}"}
+
+
+def write_numbers(out, count=100, first=0, size_limit=600, **options):
+    """A data set of `sample(first)` and on. The default limit gives shards of about 14 samples."""
+    with MDSWriter(out=out, columns=COLUMNS, size_limit=size_limit, **options) as writer:
+        for number in range(first, first + count):
+            writer.write(sample(number))
+    return str(out)
+
+
+def write_index(folder, shard_sizes):
+    """An index without shards, which is all that an order needs."""
+    settings = {"column_encodings": ["int"], "column_names": ["id"], "column_sizes": [8]}
+    settings |= {"compression": None, "format": "mds", "hashes": [], "size_limit": None}
+    shards = [
+        {
+            **settings,
+            "raw_data": {"basename": f"shard.{at:05}.mds", "bytes": 200 + 12 * size, "hashes": {}},
+            "samples": size,
+            "version": 2,
+            "zip_data": None,
+        }
+        for at, size in enumerate(shard_sizes)
+    ]
+    os.makedirs(folder)
+    Path(folder, "index.json").write_text(json.dumps({"shards": shards, "version": 2}))
+    return str(folder)
+
+
+def ids(samples):
+    """The ids in some samples, once each is seen to be whole."""
+    samples = list(samples)
+    assert samples == [sample(it["id"]) for it in samples]
+    return [it["id"] for it in samples]
+
+
+def batch_ids(loader):
+    return [number for batch in loader for number in batch["id"].tolist()]
+
+
+def files(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def start_python(code, *args, env=None, launcher=(), **options):
+    """Starts a process that can import this module."""
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **(env or {})}
+    command = [*launcher, sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+    return subprocess.Popen(command, env=environment, **options)
+
+
+def result_of(process):
+    """What a process printed as JSON, once it has succeeded."""
+    try:
+        out, errors = process.communicate(timeout=120)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return json.loads(out)
+
+
+#: Begins a script that does without torch, and so starts in a fraction of a second.
+WITHOUT_TORCH = """
+import json, os, sys
+sys.modules["torch"] = None
+from mds_streaming import MDSWriter, Stream, StreamingDataset
+from support import *
+"""
+
+
+def start_light(code, *args, **options):
+    return start_python(WITHOUT_TORCH + textwrap.dedent(code), *args, **options)
