@@ -259,7 +259,7 @@ def test_bad_arguments_are_refused(numbers, options, cause):
 def test_reading_needs_no_torch_and_maps_shards_unless_told_not_to(numbers, variables):
     code = """
         dataset = StreamingDataset(local=sys.argv[1], batch_size=1)
-        is_mapped = ["shard.000" in open("/proc/self/maps").read() for _ in dataset]
-        print(json.dumps([ids(dataset), any(is_mapped), "shard.000" in open("/proc/self/maps").read()]))
+        is_mapped = lambda: "shard.000" in open("/proc/self/maps").read()
+        print(json.dumps([ids(dataset), any([is_mapped() for _ in dataset]), is_mapped()]))
     """
     assert result_of(start_light(code, numbers, env=variables)) == [ALL, not variables, False]

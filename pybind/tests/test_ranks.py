@@ -59,8 +59,11 @@ def test_a_live_process_group_reaches_spawned_workers(numbers, tmp_path):
         from mds_streaming import StreamingDataset
         from support import batch_ids
         dataset = StreamingDataset(local=sys.argv[1], batch_size=5, shuffle=True, ranks_per_node=2)
-        dist.init_process_group("gloo", f"file://{sys.argv[2]}", rank=int(sys.argv[3]), world_size=2)
-        loaders = [DataLoader(dataset, 5, num_workers=1, multiprocessing_context=how) for how in ("fork", "spawn")]
+        dist.init_process_group("gloo", f"file://{sys.argv[2]}", None, 2, int(sys.argv[3]))
+        loaders = [
+            DataLoader(dataset, 5, num_workers=1, multiprocessing_context=method)
+            for method in ("fork", "spawn")
+        ]
         print(json.dumps([batch_ids(loader) for loader in loaders]))
         dist.barrier()
         dist.destroy_process_group()
@@ -79,7 +82,8 @@ def test_torchrun_ranks_share_a_cache_and_start_no_process_group(numbers, tmp_pa
         import json, os, sys, torch
         from mds_streaming import StreamingDataset
         dataset = StreamingDataset(remote=sys.argv[1], local="cache", batch_size=5, shuffle=True)
-        seen = [n for batch in torch.utils.data.DataLoader(dataset, 5, num_workers=2) for n in batch["id"].tolist()]
+        loader = torch.utils.data.DataLoader(dataset, 5, num_workers=2)
+        seen = [number for batch in loader for number in batch["id"].tolist()]
         assert not torch.distributed.is_initialized() and not torch.cuda.is_initialized()
         json.dump(seen, open(f"rank{os.environ['RANK']}.json", "w"))
     """

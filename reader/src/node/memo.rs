@@ -86,3 +86,31 @@ pub(crate) fn map_words(state: &StateFolder, name: &str) -> Option<Words> {
     let map = unsafe { Mmap::map(&file) }.ok()?;
     (!map.is_empty() && map.len() % 8 == 0).then(|| Box::new(Mapped(map)) as Words)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+    use super::*;
+
+    #[test]
+    fn a_result_is_built_once_and_goes_with_the_last_member() {
+        let (cancel, builds) = (Cancel::never(), AtomicU64::new(0));
+        let join = || {
+            SharedMemo(StateFolder::join(Key::of(("test", std::process::id())), &cancel).unwrap())
+        };
+        let recall = || {
+            let build = || Ok(vec![builds.fetch_add(1, Relaxed)]);
+            join().recall(Key(1), Lifetime::Epoch, u64::MAX, &cancel, &build).unwrap()[0]
+        };
+        let member = join();
+        assert_eq!(
+            std::thread::scope(|scope| [(); 8]
+                .map(|()| scope.spawn(recall))
+                .map(|it| it.join().unwrap())),
+            [0; 8]
+        );
+        drop(member);
+        assert_eq!(recall(), 1);
+    }
+}

@@ -106,7 +106,20 @@ impl RecordEncoder {
                     Refusal::Misfit => {
                         BadRecord::misfit(record, start, &columns[at], &slot.encoding)
                     }
-                    Refusal::Format(cause) => BadRecord(format!("column {key:?}: {cause}")),
+                    // Skipping doesn't look inside strings. A full parse says where the fault is.
+                    Refusal::Format(cause) => {
+                        match Jiter::new(record).with_allow_inf_nan().next_value() {
+                            Err(cause)
+                                if !matches!(
+                                    cause.error_type,
+                                    JiterErrorType::JsonError(JsonErrorType::NumberOutOfRange)
+                                ) =>
+                            {
+                                BadRecord::syntax(record, &cause)
+                            }
+                            _ => BadRecord(format!("column {key:?}: {cause}")),
+                        }
+                    }
                 },
             )
         })?;

@@ -1,0 +1,97 @@
+"""The data that the benchmarks read. Each workload is made once, and then kept."""
+
+import io
+import json
+import re
+import shutil
+import sysconfig
+from functools import cache
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+
+from mds_streaming import MDSWriter
+
+
+@cache
+def corpus() -> str:
+    """Real text that every machine has: the sources of Python's standard library."""
+    root = Path(sysconfig.get_path("stdlib"))
+    paths = sorted(path for path in root.rglob("*.py") if "site-packages" not in path.parts)
+    return "".join(path.read_text("utf-8", "replace") for path in paths)
+
+
+def windows(items, length, count):
+    """`count` stretches of `items`. Each pass over them is shifted, so that none repeats."""
+    starts = (at * length % (len(items) - length - 1) for at in range(count))
+    return (items[start : start + length] for start in starts)
+
+
+def text_samples():
+    return ({"id": at, "text": text} for at, text in enumerate(windows(corpus(), 1000, 400_000)))
+
+
+def token_samples():
+    """Words and punctuation as ids, so that they compress about as a tokenizer's would."""
+    vocabulary = {}
+    words = re.findall(r" ?\w+|\s+|.", corpus())
+    ids = [vocabulary.setdefault(word, len(vocabulary)) % 50_257 for word in words]
+    return ({"tokens": tokens} for tokens in windows(np.array(ids, np.int32), 2048, 100_000))
+
+
+def image_samples():
+    from PIL import Image
+
+    def jpeg(seed):
+        noise = np.random.default_rng(seed).integers(0, 256, (240, 320, 3), np.uint8)
+        file = io.BytesIO()
+        Image.fromarray(noise).resize((640, 480)).save(file, format="JPEG", quality=80)
+        return file.getvalue()
+
+    images = islice(cycle([jpeg(seed) for seed in range(100)]), 8000)
+    return ({"image": image, "label": at % 1000} for at, image in enumerate(images))
+
+
+WORKLOADS = {
+    "text": ({"id": "int", "text": "str"}, text_samples),
+    "tokens": ({"tokens": "ndarray:int32"}, token_samples),
+    "images": ({"image": "bytes", "label": "int"}, image_samples),
+}
+
+
+def dataset(root: Path, name: str, compression: str | None = None) -> Path:
+    folder = root / (f"{name}-{compression}" if compression else name)
+    if not (folder / "index.json").exists():
+        columns, samples = WORKLOADS[name]
+        with MDSWriter(out=folder, columns=columns, compression=compression, exist_ok=True) as out:
+            for sample in samples():
+                out.write(sample)
+    return folder
+
+
+def text_lines(root: Path) -> Path:
+    path = root / "text.jsonl"
+    if not path.exists():
+        with open(root / "partial", "w") as file:
+            file.writelines(json.dumps(sample) + "\n" for sample in text_samples())
+        (root / "partial").rename(path)
+    return path
+
+
+def linked_shards(root: Path, samples: int) -> Path:
+    """An index of about `samples`, in shards of 8,192 that are all links to one file."""
+    folder = root / f"linked-{samples:.0e}"
+    if (folder / "index.json").exists():
+        return folder
+    shutil.rmtree(folder, ignore_errors=True)
+    with MDSWriter(out=folder / "one", columns={"id": "int"}) as out:
+        for number in range(8192):
+            out.write({"id": number})
+    entry, entries = json.dumps(out.shards[0]), []
+    for number in range(-(-samples // 8192)):
+        name = f"shard.{number:05}.mds"
+        (folder / name).symlink_to("one/shard.00000.mds")
+        entries.append(entry.replace("shard.00000.mds", name))
+    (folder / "index.json").write_text(f'{{"shards": [{", ".join(entries)}], "version": 2}}')
+    return folder
