@@ -5,12 +5,13 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mds-streaming
 export CARGO_TARGET_DIR ?= $(CACHE)/target
 
 DEV := $(CACHE)/dev
+SERVERS := $(CACHE)/servers
 export PYO3_PYTHON := $(DEV)/bin/python
 
 # An environment is installed again when its list of packages changes, whichever clone asks.
 DEV_READY := $(DEV)/ready-$(firstword $(shell cksum requirements-dev.txt))
 
-.PHONY: demo test lint test-rust test-python bench develop format
+.PHONY: demo test lint test-rust test-python test-clouds bench develop format
 
 demo:
 	test -x $(CACHE)/demo/bin/pip || $(PYTHON) -m venv $(CACHE)/demo
@@ -31,7 +32,11 @@ test-rust:
 	cargo test --locked --workspace --exclude mds-python --all-features
 
 test-python: develop
-	$(DEV)/bin/pytest -q $(ARGS)
+	$(DEV)/bin/pytest -q -m "not clouds" $(ARGS)
+
+# Needs micromamba and npm.
+test-clouds: develop $(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob
+	PATH="$(SERVERS)/conda/bin:$(SERVERS)/node_modules/.bin:$$PATH" $(DEV)/bin/pytest -q -m clouds $(ARGS)
 
 bench: develop
 	cargo build --locked --release -p mds-cli -p mds-benches
@@ -50,3 +55,11 @@ $(DEV_READY):
 	$(DEV)/bin/pip install --quiet -r requirements-dev.txt
 	rm -f $(DEV)/ready-*
 	touch $@
+
+$(SERVERS)/conda/bin/minio:
+	micromamba create --quiet --yes --prefix $(SERVERS)/conda --override-channels -c conda-forge \
+		minio-server rclone
+
+$(SERVERS)/node_modules/.bin/azurite-blob:
+	npm install --prefix $(SERVERS) --no-audit --no-fund --no-update-notifier --loglevel error \
+		azurite@3.35.0

@@ -27,12 +27,15 @@ class Setup:
             return sys.executable
         folder = self.cache / "neprr"
         if not (folder / "ready").exists():
-            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+            subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
             pip = [folder / "bin/pip", "install", "--quiet", "--no-deps"]
             subprocess.run([*pip, "neprr-streaming==0.1.0"], check=True)
-            # Its own packages come first. torch and numpy are then found among ours.
+            # Links save installing torch a second time. It refuses to see upstream.
             (packages,) = folder.glob("lib/*/site-packages")
-            (packages / "shared.pth").write_text(sysconfig.get_path("purelib"))
+            for ours in Path(sysconfig.get_path("purelib")).iterdir():
+                link = packages / ours.name
+                if "streaming" not in ours.name and not link.exists():
+                    link.symlink_to(ours)
             (folder / "ready").touch()
         return str(folder / "bin/python")
 

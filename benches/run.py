@@ -1,12 +1,16 @@
 """Runs us beside our peers, and prints ratios. `make bench` calls this."""
 
 import argparse
+import sys
 from importlib import import_module
 from pathlib import Path
 
 from harness import Setup
 
-SUITES = ["read", "convert", "order"]
+# The servers of the tests.
+sys.path.append(str(Path(__file__).parents[1] / "pybind" / "tests"))
+
+SUITES = ["read", "convert", "order", "cache"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--cache", type=Path, required=True, help="where data and peers are kept")

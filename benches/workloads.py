@@ -79,6 +79,18 @@ def text_lines(root: Path) -> Path:
     return path
 
 
+def small_shards(root: Path) -> Path:
+    """60 shards of 100 samples."""
+    folder = root / "small-shards"
+    if not (folder / "index.json").exists():
+        columns = {"id": "int", "filler": "bytes"}
+        with MDSWriter(out=folder, columns=columns, size_limit=102_000, exist_ok=True) as out:
+            for number in range(6000):
+                out.write({"id": number, "filler": bytes(1000)})
+        assert [shard["samples"] for shard in out.shards] == [100] * 60
+    return folder
+
+
 def linked_shards(root: Path, samples: int) -> Path:
     """An index of about `samples`, in shards of 8,192 that are all links to one file."""
     folder = root / f"linked-{samples:.0e}"

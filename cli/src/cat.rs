@@ -2,19 +2,24 @@ use std::io::{self, BufWriter, Write};
 
 use mds_format::json;
 
+use crate::storage::{Opener, Storage};
+
 /// Print a data set's samples as JSON Lines, in stored order.
 ///
 /// Arrays become nested lists. Binary values (bytes, images, pickles) become Base64 text.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder that holds index.json.
+    /// The folder or URL that holds index.json.
     #[arg(value_name = "DIR")]
     dataset: String,
+
+    #[command(flatten)]
+    storage: Storage,
 }
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<()> {
-        let scan = crate::scan(&self.dataset)?;
+    pub fn run(self, opener: Opener) -> anyhow::Result<()> {
+        let scan = self.storage.scan(opener, &self.dataset)?;
         let (mut out, mut line) =
             (BufWriter::with_capacity(1 << 16, io::stdout().lock()), Vec::new());
         for sample in scan.samples() {

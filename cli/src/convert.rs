@@ -8,6 +8,7 @@ use mds_store::Location;
 use mds_writer::WriterOptions;
 use mds_writer::convert::{Conversion, Observer, Progress};
 
+use crate::storage::{Opener, Storage};
 use crate::terminal::{count, plain, write_columns};
 
 /// Convert JSON Lines into a data set.
@@ -22,7 +23,7 @@ pub struct Args {
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
 
-    /// The folder to write. It must be empty or absent.
+    /// The folder or URL to write. It must be empty or absent.
     #[arg(long, value_name = "DIR")]
     out: String,
 
@@ -45,14 +46,16 @@ pub struct Args {
     /// where a record lacks its key.
     #[arg(long = "column", value_name = "NAME=ENCODING", value_parser = parse_column)]
     columns: Vec<(String, String)>,
+
+    #[command(flatten)]
+    storage: Storage,
 }
 
 impl Args {
-    pub fn run(mut self) -> anyhow::Result<()> {
-        let out = Location::new(self.out);
-        let mut output = WriterOptions::new(
-            out.as_path().ok_or_else(|| anyhow::anyhow!("{out}: only folders can be written"))?,
-        );
+    pub fn run(mut self, opener: Opener) -> anyhow::Result<()> {
+        let (store, out) = (self.storage.open(opener, &self.out, true)?, Location::new(self.out));
+        let mut output =
+            out.as_path().map_or_else(|| WriterOptions::for_remote(store), WriterOptions::new);
         self.hashes.sort_by_key(|hash| hash.name());
         self.hashes.dedup_by_key(|hash| hash.name());
         (output.compression, output.hashes, output.size_limit) =

@@ -4,19 +4,23 @@ use std::io::{self, Write};
 use indicatif::{HumanBytes, HumanCount};
 use mds_format::ShardEntry;
 
+use crate::storage::{Opener, Storage};
 use crate::terminal::{count, plain, write_columns};
 
 /// Show a data set's size, columns and settings. Only its index is read.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder that holds index.json.
+    /// The folder or URL that holds index.json.
     #[arg(value_name = "DIR")]
     dataset: String,
+
+    #[command(flatten)]
+    storage: Storage,
 }
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<()> {
-        let scan = crate::scan(&self.dataset)?;
+    pub fn run(self, opener: Opener) -> anyhow::Result<()> {
+        let scan = self.storage.scan(opener, &self.dataset)?;
         let (index, mut out) = (scan.index(), io::stdout().lock());
         let total = |bytes: fn(&ShardEntry) -> u64| {
             HumanBytes(index.shards.iter().map(bytes).fold(0, u64::saturating_add))

@@ -3,14 +3,15 @@
 mod cat;
 mod convert;
 mod inspect;
+mod storage;
 mod terminal;
 
 use std::ffi::OsString;
 use std::io;
 
 use clap::Parser;
-use mds_reader::Scan;
-use mds_store::{Cancel, Options, Store};
+
+pub use crate::storage::Opener;
 
 /// Make and look at MDS data sets, the format of MosaicML Streaming.
 #[derive(Parser)]
@@ -24,11 +25,16 @@ enum Command {
 /// Runs a command line, program name first. Gives the exit code: 0, 1 for a failure, or 2 for
 /// wrong usage.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    run_with(arguments, |url, options, _| mds_store::Store::open(url, options))
+}
+
+/// Like [`run`], with more kinds of store.
+pub fn run_with(arguments: impl IntoIterator<Item = OsString>, opener: Opener) -> u8 {
     terminal::show_warnings();
     let result = match Command::try_parse_from(arguments) {
-        Ok(Command::Convert(args)) => args.run(),
-        Ok(Command::Inspect(args)) => args.run(),
-        Ok(Command::Cat(args)) => args.run(),
+        Ok(Command::Convert(args)) => args.run(opener),
+        Ok(Command::Inspect(args)) => args.run(opener),
+        Ok(Command::Cat(args)) => args.run(opener),
         Err(usage) => {
             let _ = usage.print();
             return usage.exit_code() as u8;
@@ -49,8 +55,4 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             1
         }
     }
-}
-
-fn scan(dataset: &str) -> anyhow::Result<Scan> {
-    Ok(Scan::open(Store::open(dataset, &Options::default())?, Cancel::never())?)
 }

@@ -40,6 +40,11 @@ impl<'py> Arguments<'_, 'py> {
         self.flag(name)?.then(|| self.choice(name)).transpose()
     }
 
+    /// A `Remote`, opened, or `None`.
+    pub fn store(&self, name: &str) -> Result<Option<mds_store::Store>> {
+        self.flag(name)?.then(|| crate::storage::open(&self.0.get_item(name)?)).transpose()
+    }
+
     /// A positive number of seconds. Infinity is taken as a year.
     pub fn seconds(&self, name: &str) -> Result<Duration> {
         match self.get::<f64>(name)? {

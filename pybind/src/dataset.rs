@@ -2,7 +2,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mds_reader::order::{Weight, Worker};
 use mds_reader::{DatasetOptions, IndexPin, Sample, Stream};
-use mds_store::{Options, Store};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
@@ -158,10 +157,7 @@ impl Dataset {
 
 fn read_stream(given: &Arguments<'_, '_>, pin: Option<IndexPin>) -> Result<Stream> {
     let mut stream = Stream::local(given.get::<std::path::PathBuf>("local")?);
-    stream.remote = given
-        .get::<Option<String>>("remote")?
-        .map(|url| Store::open(&url, &Options::default()))
-        .transpose()?;
+    stream.remote = given.store("remote")?;
     let weights = [
         given.get::<Option<_>>("proportion")?.map(Weight::Proportion),
         given.get::<Option<_>>("repeat")?.map(Weight::Repeat),

@@ -1,7 +1,6 @@
 //! Pieces of the format that Python's own codecs and argument checks need.
 
 use mds_format::{Encoding, RawImage};
-use mds_store::Location;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -15,21 +14,6 @@ pub fn parse_bytes(text: &str) -> Result<u128> {
 #[pyfunction]
 pub fn parse_count(text: &str) -> Result<u128> {
     Ok(mds_format::parse_count(text)?)
-}
-
-#[pyfunction]
-pub fn is_url(text: &str) -> bool {
-    Location::new(text).scheme().is_some()
-}
-
-/// The place of `name` below a URL or a path. A path becomes absolute.
-#[pyfunction]
-pub fn join_location(base: &str, name: &str) -> PyResult<String> {
-    let joined = Location::new(base).join(name);
-    Ok(match joined.scheme() {
-        Some(_) => joined.as_str().into(),
-        None => std::path::absolute(joined.as_str())?.display().to_string(),
-    })
 }
 
 /// Checks a built-in encoding's name, and gives its values' size if they all have one.

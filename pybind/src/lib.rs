@@ -3,14 +3,17 @@
 mod arguments;
 mod arrays;
 mod blocking;
+mod callback;
 mod dataset;
 mod decode;
 mod encode;
 mod error;
 mod format;
 mod job;
+mod location;
 mod record;
 mod samples;
+mod storage;
 mod writer;
 
 use pyo3::prelude::*;
@@ -22,23 +25,28 @@ mod native {
 
     #[pymodule_export]
     use crate::{
+        callback::refuse_callbacks,
         dataset::Dataset,
         decode::{decode_value, forget_codecs},
         encode::encode_value,
         format::{
-            encoded_size, is_url, join_list, join_location, pack_image, parse_bytes, parse_count,
-            split_list, unpack_image,
+            encoded_size, join_list, pack_image, parse_bytes, parse_count, split_list, unpack_image,
         },
         job::{Job, OrderSettings, Start, detect_world},
+        location::{
+            is_native, is_same_folder, join_location, scheme_of, scratch_root, split_hub_url,
+            split_location, without_secrets,
+        },
         record::RankRecord,
         samples::Samples,
+        storage::Store,
         writer::Writer,
     };
 
     /// Runs the `mds` command, and gives its exit code.
     #[pyfunction]
     fn run_command(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
-        py.detach(|| mds_cli::run(arguments))
+        py.detach(|| mds_cli::run_with(arguments, crate::storage::open_for_command))
     }
 
     #[pymodule_init]

@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 
 use mds_format::{Column, Schema};
-use mds_store::{Options, Store};
 use mds_writer::WriterOptions;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -36,10 +35,7 @@ impl Writer {
         let given = Arguments(options);
         let mut options = WriterOptions::new("");
         options.local = given.get("local")?;
-        options.remote = given
-            .get::<Option<String>>("remote")?
-            .map(|url| Store::open(&url, &Options::default()))
-            .transpose()?;
+        options.remote = given.store("remote")?;
         options.keep_local = given.flag("keep_local")?;
         options.compression = given.optional_choice("compression")?;
         options.hashes = given
@@ -87,6 +83,15 @@ impl Writer {
 
     fn abort(&mut self) {
         self.writer.abort();
+    }
+
+    /// The shards that are known to be stored.
+    fn stored_shards(&self) -> usize {
+        self.writer.index().shards.len()
+    }
+
+    fn stored_bytes(&self) -> u64 {
+        self.writer.index().shards.iter().map(|entry| entry.stored().bytes).sum()
     }
 
     fn settings_json(&self) -> Vec<u8> {

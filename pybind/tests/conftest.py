@@ -1,8 +1,11 @@
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from mds_streaming import StreamingDataset
+from servers.web import Server
 from support import write_numbers
 
 
@@ -10,6 +13,23 @@ from support import write_numbers
 def numbers(tmp_path):
     """A folder with samples 0 to 99, in 8 shards."""
     return write_numbers(tmp_path / "numbers")
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def served(tmp_path):
+    """A web server, whose `root` is yet to be filled."""
+    with Server(tmp_path / "served") as server:
+        yield server
+
+
+@pytest.fixture
+def open_served(served, cache):
+    return partial(StreamingDataset, remote=served.url, local=cache, batch_size=1)
 
 
 @pytest.fixture(scope="session")

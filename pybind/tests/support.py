@@ -5,11 +5,13 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 from mds_streaming import MDSWriter
 
 MDS = str(Path(sys.executable).with_name("mds"))
+ALL = list(range(100))
 COLUMNS = {"id": "int", "text": "str"}
 
 
@@ -59,12 +61,24 @@ def files(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
+def wait_until(is_true):
+    deadline = time.monotonic() + 30
+    while not is_true():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.002)
+
+
+#: Each leads a process group, which is killed when its test ends.
+STARTED = []
+
+
 def start_python(code, *args, env=None, launcher=(), **options):
     """Starts a process that can import this module."""
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **(env or {})}
     command = [*launcher, sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-    return subprocess.Popen(command, env=environment, **options)
+    STARTED.append(subprocess.Popen(command, env=environment, start_new_session=True, **options))
+    return STARTED[-1]
 
 
 def result_of(process):

@@ -12,9 +12,7 @@ import pytest
 
 from mds_streaming import MDSWriter, Stream, StreamingDataset
 from mds_streaming.encodings import Encoding, Str, _encodings
-from support import files, ids, result_of, sample, start_light, write_numbers
-
-ALL = list(range(100))
+from support import ALL, files, ids, result_of, sample, start_light, write_numbers
 
 
 def open_local(folder, **options):

@@ -49,6 +49,7 @@ pub use dataset::{Dataset, DatasetOptions};
 pub use error::{Error, Result};
 pub use launcher::WorldHint;
 pub use loader::Loader;
+pub use node::root as node_folder;
 pub use record::{Pass, RankRecord};
 pub use sample::Sample;
 pub use samples::Samples;

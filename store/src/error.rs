@@ -67,6 +67,11 @@ impl Error {
         Self { cause: Some(Box::new(cause)), ..self }
     }
 
+    /// The same error, with more at the end of its message.
+    pub fn adding(self, more: impl Display) -> Self {
+        Self { message: format!("{}{more}", self.message), ..self }
+    }
+
     /// The kind of failure.
     pub fn kind(&self) -> ErrorKind {
         self.kind

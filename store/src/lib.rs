@@ -16,15 +16,21 @@
 //! ```
 
 mod cancel;
+#[cfg(feature = "cloud")]
+mod cloud;
 mod error;
 mod folder;
 pub mod fork;
 mod location;
+mod options;
+mod retry;
 mod staged;
 mod store;
 
 pub use cancel::Cancel;
 pub use error::{Error, ErrorKind, Result};
 pub use location::Location;
+pub use options::{CredentialSource, Credentials, Lookup, Options, Provider};
+pub use retry::Attempts;
 pub use staged::{StagedFile, sync_folder};
-pub use store::{Backend, Download, Options, Store};
+pub use store::{Backend, Download, Store};

@@ -3,6 +3,10 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use percent_encoding::percent_decode_str;
+
+use crate::{Error, ErrorKind, Result};
+
 /// A folder, as a path or a URL. It is displayed without the secrets that a URL may hold.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Location(String);
@@ -57,6 +61,40 @@ impl Location {
         Self(format!("{base}{slash}{name}{query}"))
     }
 
+    /// The folder of a file, and the file's name there: what [`Self::join`] puts together.
+    pub fn split(&self) -> (Self, String) {
+        let (base, query) = self.split_query();
+        let (folder, name) = base.rfind('/').map_or(("./", base), |at| base.split_at(at + 1));
+        let name = match self.scheme() {
+            Some("http" | "https") => percent_decode_str(name).decode_utf8_lossy(),
+            _ => name.into(),
+        };
+        (Self(format!("{folder}{query}")), name.into())
+    }
+
+    /// The repository, revision and path in `hf://datasets/OWNER/NAME[@REVISION]/PATH`.
+    pub fn hub_parts(&self) -> Result<(&str, &str, &str)> {
+        let parts = || {
+            let rest = self.0.strip_prefix("hf://datasets/")?;
+            let end = rest.match_indices('/').nth(1).map_or(rest.len(), |(at, _)| at);
+            let (repository, path) = rest.split_at(end);
+            let (repository, revision) = repository.split_once('@').unwrap_or((repository, "main"));
+            let is_name = |text: &str| {
+                !text.is_empty()
+                    && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            };
+            let (owner, name) = repository.split_once('/')?;
+            (is_name(owner) && is_name(name)).then_some((
+                repository,
+                revision,
+                path.trim_matches('/'),
+            ))
+        };
+        parts().ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, "write it like hf://datasets/OWNER/NAME[@REVISION]/PATH")
+        })
+    }
+
     /// The text before a web address's `?`, and the rest.
     pub(crate) fn split_query(&self) -> (&str, &str) {
         let query = self.0.find('?').filter(|_| matches!(self.scheme(), Some("http" | "https")));
@@ -78,7 +116,10 @@ impl fmt::Display for Location {
             // A password may hold a slash, so a colon before the last `@` marks one too.
             let (login, rest) = rest.rsplit_once('@')?;
             let host_part = login.split('/').next()?;
-            (host_part == login || host_part.contains(':')).then_some((scheme, rest))
+            // In Azure's URLs, that place holds a container's name, and in Oracle's a bucket's.
+            let is_name =
+                matches!(scheme, "azure" | "azure-dl" | "oci") && !host_part.contains(':');
+            (host_part == login && !is_name || host_part.contains(':')).then_some((scheme, rest))
         });
         match login {
             Some((scheme, rest)) => write!(f, "{scheme}://***@{rest}{query}"),

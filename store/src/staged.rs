@@ -4,12 +4,16 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::TempPath;
 
 use crate::{Error, Result};
 
 const PARTIAL_PREFIX: &str = ".mds-partial-";
+
+/// Where locks can't tell, a partial file that hasn't grown for this long has no writer.
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
 /// A file that is being written. Dropping it, or the death of its process, discards it.
 ///
@@ -38,8 +42,7 @@ impl StagedFile {
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(folder_of(target));
         let (file, name) = named.map_err(|cause| Error::at_path(target, cause))?.into_parts();
-        // Tells `sweep` that the file has a living writer. Without locks, the worst case is that
-        // publishing fails.
+        // Tells `sweep` that the file has a living writer.
         let _ = file.try_lock_shared();
         Ok(Self { file, name: Some(name), target: target.to_owned() })
     }
@@ -81,14 +84,29 @@ impl StagedFile {
     /// Removes the partial files in `folder` whose writers are dead.
     pub fn sweep(folder: &Path) {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let is_live = |file: File| matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock));
             if entry.file_name().as_encoded_bytes().starts_with(PARTIAL_PREFIX.as_bytes())
-                && !File::options().write(true).open(entry.path()).is_ok_and(is_live)
+                && is_litter(&entry.path()).unwrap_or(false)
             {
                 let _ = fs::remove_file(entry.path());
             }
         }
     }
+}
+
+fn is_litter(path: &Path) -> io::Result<bool> {
+    let open = || File::options().read(true).write(true).open(path);
+    let is_locked = |file: &File| matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock));
+    let file = open()?;
+    if file.metadata()?.len() == 0 {
+        // Its writer may be about to lock it.
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    if is_locked(&file) {
+        return Ok(false);
+    }
+    // A free lock proves nothing if a second one is granted too.
+    let idle = file.metadata()?.modified()?.elapsed().unwrap_or_default();
+    Ok(is_locked(&open()?) || idle > ABANDONED_AFTER)
 }
 
 impl Write for StagedFile {

@@ -6,12 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::folder::Folder;
-use crate::{Cancel, Error, ErrorKind, Location, Result};
-
-/// How to reach a store.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct Options {}
+use crate::{Cancel, Error, ErrorKind, Location, Options, Result, StagedFile};
 
 /// A file on its way from a store.
 pub struct Download {
@@ -34,6 +29,16 @@ pub trait Backend: Send + Sync {
 
     /// The names of all files, at any depth, in any order.
     fn list(&self, cancel: &Cancel) -> Result<Vec<String>>;
+
+    /// Whether there is no file, which may be quicker to tell than listing all.
+    fn is_empty(&self, cancel: &Cancel) -> Result<bool> {
+        self.list(cancel).map(|names| names.is_empty())
+    }
+
+    /// Fails if it is plain already that no file can be stored. Changes nothing.
+    fn check_writable(&self, _cancel: &Cancel) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A folder of files, on this machine or elsewhere. It can be used on both sides of a fork.
@@ -45,16 +50,46 @@ pub struct Store {
 
 impl Store {
     /// The store at a path or URL. Nothing is contacted until the first operation.
-    pub fn open(url: &str, _options: &Options) -> Result<Self> {
+    ///
+    /// With the feature `cloud`, the schemes are `file`, `s3`, `gs`, `azure` and `azure-dl`, and
+    /// for reading `http`, `https` and `hf`.
+    pub fn open(url: &str, options: &Options) -> Result<Self> {
         let location = Location::new(url);
-        let Some(path) = location.as_path() else {
-            return Err(Error::new(
-                ErrorKind::Invalid,
-                format_args!("{location}: only folders can be used"),
+        let invalid = |cause| Error::new(ErrorKind::Invalid, format_args!("{location}: {cause}"));
+        if let Some(path) = location.as_path() {
+            if !options.settings.is_empty() {
+                return Err(invalid("a folder takes no storage options"));
+            }
+            return Ok(Self::with_backend(url, Folder::new(path)?));
+        }
+        #[cfg(feature = "cloud")]
+        if let Some(known) = location.scheme().and_then(crate::cloud::settings_of) {
+            return Ok(Self::with_backend(
+                url,
+                crate::cloud::Cloud::new(&location, known, options)?,
             ));
-        };
-        let backend = Arc::new(Folder::new(path)?);
-        Ok(Self { location, backend })
+        }
+        Err(invalid(match cfg!(feature = "cloud") {
+            true => {
+                "the scheme is none of file, s3, gs, azure, azure-dl, http, https and hf; others need the Python package"
+            }
+            false => "this build reads only folders: turn on the feature `cloud`",
+        }))
+    }
+
+    /// Whether [`Self::open`] knows this kind of path or URL.
+    pub fn supports(url: &str) -> bool {
+        let location = Location::new(url);
+        #[cfg(feature = "cloud")]
+        if location.scheme().and_then(crate::cloud::settings_of).is_some() {
+            return true;
+        }
+        location.as_path().is_some()
+    }
+
+    /// A store of your own kind. `url` names it in messages, and tells its cache from others.
+    pub fn with_backend(url: &str, backend: impl Backend + 'static) -> Self {
+        Self { location: Location::new(url), backend: Arc::new(backend) }
     }
 
     /// Where the store is.
@@ -74,6 +109,16 @@ impl Store {
         read.map(|_| bytes).map_err(|cause| Error::from_io(self.location.join(name), cause))
     }
 
+    /// Copies a file to `target`, where it appears whole or not at all.
+    pub fn download(&self, name: &str, target: &Path, cancel: &Cancel) -> Result<()> {
+        let mut body = self.get(name, None, cancel)?.body;
+        let mut staged = StagedFile::create(target)?;
+        std::io::copy(&mut body, &mut staged)
+            .map_err(|cause| Error::from_io(self.location.join(name), cause))?;
+        staged.sync()?;
+        staged.publish().map(drop)
+    }
+
     /// Stores a copy of `file`, which appears whole or not at all.
     pub fn put(&self, name: &str, file: &Path, cancel: &Cancel) -> Result<()> {
         self.backend.put(name, file, cancel)
@@ -89,6 +134,16 @@ impl Store {
         let mut names = self.backend.list(cancel)?;
         names.sort();
         Ok(names)
+    }
+
+    /// Whether there is no file.
+    pub fn is_empty(&self, cancel: &Cancel) -> Result<bool> {
+        self.backend.is_empty(cancel)
+    }
+
+    /// Fails if it is plain already that no file can be stored, such as for a missing bucket.
+    pub fn check_writable(&self, cancel: &Cancel) -> Result<()> {
+        self.backend.check_writable(cancel)
     }
 }
 

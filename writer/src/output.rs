@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use mds_format::{
     BuiltShard, FileInfo, HashAlgorithm, Hasher, INDEX_NAME, Index, ShardEntry, ShardSettings,
@@ -25,10 +25,14 @@ pub(crate) struct Output {
     published: Mutex<Vec<PathBuf>>,
     /// Held while removing an earlier index from the remote, which must precede every upload.
     remote_index_gone: Mutex<bool>,
+    /// Each upload holds this for reading.
+    uploads: RwLock<()>,
 }
 
 impl Output {
     pub fn create(options: &WriterOptions) -> Result<Self> {
+        options.local.iter().try_for_each(|local| Self::check_empty(local))?;
+        options.remote.iter().try_for_each(|remote| remote.check_writable(&options.cancel))?;
         let local = match (&options.local, &options.remote) {
             (Some(local), _) => {
                 std::path::absolute(local).map_err(|cause| Error::at_path(local, cause))?
@@ -42,7 +46,6 @@ impl Output {
                 return Err(Error::new(ErrorKind::Invalid, "neither `local` nor `remote` is set"));
             }
         };
-        Self::check_empty(&local)?;
         fs::create_dir_all(&local).map_err(|cause| Error::at_path(&local, cause))?;
         // "Uploading" a folder onto itself would end in deleting the only copy.
         let remote = options.remote.clone().filter(|remote| !remote.location().is_folder(&local));
@@ -54,6 +57,7 @@ impl Output {
             stopped: Arc::default(),
             published: Mutex::default(),
             remote_index_gone: Mutex::default(),
+            uploads: RwLock::default(),
         })
     }
 
@@ -111,6 +115,8 @@ impl Output {
             published.push(path.clone());
         }
         if let Some(remote) = &self.remote {
+            let _uploading = self.uploads.read();
+            cancel.check()?;
             self.remove_remote_index(remote, &cancel)?;
             remote.put(&name, &path, &cancel)?;
             if !self.keep_local {
@@ -168,6 +174,23 @@ impl Output {
         sync_folder(&self.local)?;
         StagedFile::write_durably(&path, &json)?;
         sync_folder(&self.local).inspect_err(|_| drop(fs::remove_file(&path)))
+    }
+
+    /// Abandons the shards in progress, and removes those that were stored, as far as it can.
+    #[cfg(feature = "convert")]
+    pub fn discard(&self, cancel: &Cancel) {
+        let published = self.stop();
+        published.iter().for_each(|path| drop(fs::remove_file(path)));
+        let Some(remote) = &self.remote else { return };
+        if !self.keep_local {
+            let _ = fs::remove_dir(&self.local);
+        }
+        // An upload that is under way could land after its deletion.
+        let _idle = self.uploads.write();
+        let mut names = published.iter().filter_map(|path| path.file_name()?.to_str());
+        if let Err(error) = names.try_for_each(|name| remote.delete(name, cancel)) {
+            log::warn!("shards may be left in {}: {error}", remote.location());
+        }
     }
 
     /// Abandons the shards in progress, and gives the files that were published.

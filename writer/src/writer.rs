@@ -131,11 +131,11 @@ impl Writer {
         }
     }
 
-    /// Gives up, and removes the shards that were written into the local folder.
+    /// Gives up, and removes the shards that were stored.
     #[cfg(feature = "convert")]
     pub(crate) fn discard(mut self) {
         self.abort();
-        self.output.stop().iter().for_each(|path| drop(std::fs::remove_file(path)));
+        self.output.discard(&self.cancel);
     }
 
     fn cut_shard(&mut self) -> Result<()> {

@@ -30,8 +30,8 @@ else:
 class StreamingDataset(Array, IterableDataset):
     """Samples from one or more streams, dealt out to ranks and workers in upstream's order.
 
-    Give either `streams`, or `remote` and `local`. The arguments from `split` to `keep_zip` are
-    described with `Stream`, and are the defaults of all streams.
+    Give either `streams`, or `remote` and `local`. The arguments from `split` to `keep_zip`, and
+    `storage_options`, are described with `Stream`, and are the defaults of all streams.
 
     Args:
         epoch_size: Samples in an epoch over all ranks, such as `"10m"`. Streams are sampled or
@@ -92,6 +92,7 @@ class StreamingDataset(Array, IterableDataset):
         replication: int | None = None,
         stream_name: str = "stream",
         stream_config: dict[str, Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
         evaluation: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
@@ -130,6 +131,7 @@ class StreamingDataset(Array, IterableDataset):
             "download_timeout": download_timeout,
             "validate_hash": validate_hash,
             "keep_zip": keep_zip,
+            "storage_options": storage_options,
         }
         if stream_name != "stream" or stream_config:
             raise NotImplementedError("`stream_name` and `stream_config` are not built yet")

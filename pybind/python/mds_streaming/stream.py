@@ -3,9 +3,11 @@
 import hashlib
 import os
 import tempfile
+from collections.abc import Mapping
 from typing import Any
 
 from mds_streaming import _native
+from mds_streaming.storage.download import remote_for_reading
 
 Path = str | os.PathLike[str]
 
@@ -27,6 +29,7 @@ class Stream:
         download_timeout: Seconds without progress after which a download has failed.
         validate_hash: A hash from the index that each shard must match.
         keep_zip: Whether compressed shards stay in the cache once decompressed.
+        storage_options: Settings for the remote's store, such as `endpoint_url` or `profile`.
     """
 
     proportion: float
@@ -46,6 +49,7 @@ class Stream:
         download_timeout: float | None = None,
         validate_hash: str | None = None,
         keep_zip: bool | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         weights = {"proportion": proportion, "repeat": repeat, "choose": choose}
         self._weight = {name: weight for name, weight in weights.items() if weight is not None}
@@ -67,6 +71,7 @@ class Stream:
         self.download_timeout = download_timeout
         self.validate_hash = validate_hash
         self.keep_zip = keep_zip
+        self.storage_options = storage_options
 
     def _get_temporary_directory(self) -> str:
         """Upstream's choice of folder, so that either library finds the other's cache."""
@@ -81,6 +86,8 @@ class Stream:
         for name in ["download_retry", "download_timeout", "validate_hash", "keep_zip"]:
             if getattr(self, name) is None:
                 setattr(self, name, default[name])
+        if self.storage_options is None and _native.scheme_of(self.remote or ""):
+            self.storage_options = default.get("storage_options")
 
     def _describe(self) -> dict[str, Any]:
         """The stream, as Rust takes it."""
@@ -93,9 +100,11 @@ class Stream:
         if len(self._weight) > 1:
             raise ValueError("At most one of `proportion`, `repeat`, and `choose` may be given")
         choose = self._weight.get("choose")
+        url = self.remote and _native.join_location(self.remote, self.split)
+        reach: tuple[Any, ...] = (self.download_retry, self.download_timeout, self.storage_options)
         return {
             "local": os.path.abspath(os.path.join(self.local, self.split)),
-            "remote": self.remote and _native.join_location(self.remote, self.split),
+            "remote": url and remote_for_reading(url, *reach),
             "proportion": self._weight.get("proportion"),
             "repeat": self._weight.get("repeat"),
             "choose": None if choose is None else int(choose),

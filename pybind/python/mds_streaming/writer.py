@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from mds_streaming import _native
 from mds_streaming.encodings import codec_for, get_mds_encodings
 from mds_streaming.sizes import bytes_to_int
+from mds_streaming.storage.upload import remote_for_writing, split_out
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -22,12 +24,13 @@ class MDSWriter:
 
     Args:
         columns: Each column's encoding, by name.
-        out: A folder, or a pair of a folder and a remote to which its files are copied.
+        out: A folder, a URL, or a pair of a folder and a remote to which its files are uploaded.
         keep_local: Whether files stay in the folder once they are at the remote.
         compression: `br`, `bz2`, `gz`, `snappy` or `zstd`, with a level as in `zstd:7`.
         hashes: The hashes to record for each file, sorted by name.
         size_limit: The most bytes in a shard before compression, such as `"64mb"`. With `None`,
             a shard ends only at the format's limit of 4 GiB.
+        storage_options: Settings for the remote's store, such as `endpoint_url` or `profile`.
         **kwargs: `max_workers`, the shards that are compressed and stored at once; `exist_ok`,
             to delete the folder's contents first; `retry` and `progress_bar`, for uploads.
     """
@@ -43,6 +46,7 @@ class MDSWriter:
         compression: str | None = None,
         hashes: Sequence[str] | None = None,
         size_limit: int | str | None = 1 << 26,
+        storage_options: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         unknown = sorted(set(kwargs) - {"exist_ok", "max_workers", "progress_bar", "retry"})
@@ -58,15 +62,19 @@ class MDSWriter:
         if self.hashes != sorted(self.hashes):
             raise ValueError(f"Hashes must be unique and in sorted order, but are {hashes}")
         self.size_limit = bytes_to_int(size_limit) if size_limit else None
-        local, self.remote = _split_out(out)
-        if self.remote and (kwargs.get("progress_bar") or "retry" in kwargs):
-            raise NotImplementedError("`progress_bar` and `retry` are not built yet for a remote")
+        local, self.remote = split_out(out)
+        if storage_options and not self.remote:
+            raise ValueError("`storage_options` are given, but `out` has no remote")
+        retries = kwargs.get("retry", 2)
+        remote = self.remote and remote_for_writing(self.remote, retries, storage_options)
+        self._shown_shards = 0 if remote and kwargs.get("progress_bar") else None
 
         def clear_folder() -> None:
             if kwargs.get("exist_ok") and local and os.path.exists(local):
                 shutil.rmtree(local)
 
-        options = {**vars(self), "local": local, "max_workers": kwargs.get("max_workers")}
+        places = {"local": local, "remote": remote}
+        options = {**vars(self), **places, "max_workers": kwargs.get("max_workers")}
         layout = zip(self.column_names, self.column_encodings, self.column_sizes, strict=True)
         self._writer = _native.Writer(list(layout), options, clear_folder)
         self.local = local or str(self._writer.local)
@@ -94,12 +102,21 @@ class MDSWriter:
             self._writer.write_encoded(self.encode_sample(sample))
         else:
             self._writer.write(sample)
+        if self._shown_shards is not None and self._shown_shards < self._writer.stored_shards():
+            self._show_progress(end="")
+
+    def _show_progress(self, end: str) -> None:
+        self._shown_shards, size = self._writer.stored_shards(), self._writer.stored_bytes()
+        line = f"\rUploaded {self._shown_shards:,} shards ({size / 1e6:,.1f} MB)"
+        print(line, end=end, file=sys.stderr, flush=True)
 
     def finish(self) -> None:
         """Waits until every shard is stored, and then writes the index."""
         if not self._is_finished:
             self._writer.finish()
             self._is_finished = True
+            if self._shown_shards is not None:
+                self._show_progress(end="\n")
 
     def __enter__(self) -> "Self":
         return self
@@ -127,13 +144,3 @@ def _size_of(name: str, encoding: str) -> int | None:
         raise TypeError(
             f"column {name!r} with encoding {encoding!r} is unsupported ({error}): use {known}"
         ) from None
-
-
-def _split_out(out: Path | Sequence[Path]) -> tuple[str | None, str | None]:
-    """The local folder and the remote, either of which may be absent."""
-    if isinstance(out, (str, os.PathLike)):
-        place = os.fspath(out)
-        return (None, place) if _native.is_url(place) else (place, None)
-    if len(out) != 2:
-        raise ValueError(f"Invalid `out` argument: give one place, or (local, remote), not {out}")
-    return os.fspath(out[0]), os.fspath(out[1]) if out[1] else None

@@ -49,15 +49,18 @@ impl Drop for Mapping {
 }
 
 impl OpenShard {
-    /// Maps `file`, which is or will be at `path`, and checks it against its entry.
-    pub fn map(file: &File, path: &Path, entry: &ShardEntry) -> Result<Self> {
+    /// Maps `file`, which is or will be at `path`, and checks it against its entry. One that
+    /// `is_cache` is locked against eviction.
+    pub fn map(file: &File, path: &Path, entry: &ShardEntry, is_cache: bool) -> Result<Self> {
         let at_path = |cause| mds_store::Error::at_path(path, cause);
         let len = file.metadata().map_err(at_path)?.len();
         entry.raw_data.check_len(len).map_err(|cause| Error::damaged(path.display(), cause))?;
         // The lock belongs to the open file, which the mapping keeps alive: it lasts exactly as
         // long as the disk space is in use. An evictor that got there first is about to unlink the
         // file, which doesn't harm a mapping.
-        let _ = file.try_lock_shared();
+        if is_cache {
+            let _ = file.try_lock_shared();
+        }
         let bytes = if is_mapping_off() {
             let mut bytes = vec![0; len as usize];
             file.read_exact_at(&mut bytes, 0).map_err(at_path)?;

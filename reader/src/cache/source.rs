@@ -124,7 +124,7 @@ impl Source {
     pub fn open_shard(&self, shard: usize, cancel: &Cancel) -> Result<OpenShard> {
         let (entry, path) = (&self.index.shards[shard], self.raw_path(shard));
         let file = File::open(&path).map_err(|cause| mds_store::Error::at_path(&path, cause))?;
-        let open = OpenShard::map(&file, &path, entry)?;
+        let open = OpenShard::map(&file, &path, entry, self.can_be_made(shard))?;
         let Some(hash) =
             self.stream.validate_hash.filter(|hash| entry.raw_data.hash(hash.name()).is_some())
         else {
@@ -214,8 +214,14 @@ impl Source {
             .map(|_| StagedFile::create(&self.folder.writable.join(&**basename)))
             .transpose()?;
         let body = remote.get(basename, Some(*bytes), cancel)?.body;
+        let place = remote.location().join(basename).to_string();
         let open =
-            self.store(shard, body, remote.location().join(basename).to_string(), kept, cancel)?;
+            self.store(shard, body, place.clone(), kept, cancel).map_err(|error| match error {
+                Error::Store(error) if !error.to_string().contains(&place) => {
+                    error.adding(format_args!(", while fetching {place}")).into()
+                }
+                other => other,
+            })?;
         self.is_remote_known.store(true, Ordering::Relaxed);
         Ok(open)
     }
@@ -235,10 +241,11 @@ impl Source {
         let copy = kept.as_mut().map(|kept| kept as &mut (dyn Write + Send));
         let hash = self.stream.validate_hash;
         Arrival { body, place: place.clone(), entry, hash, copy, cancel }.unpack(&mut staged)?;
-        let open = OpenShard::map(staged.file(), &path, entry).map_err(|error| match error {
-            Error::Damaged { cause, .. } => Error::damaged(place, cause),
-            other => other,
-        })?;
+        let open =
+            OpenShard::map(staged.file(), &path, entry, true).map_err(|error| match error {
+                Error::Damaged { cause, .. } => Error::damaged(place, cause),
+                other => other,
+            })?;
         // After a power cut, a file that has its name but not its bytes would give wrong samples.
         for file in kept.iter().chain([&staged]) {
             file.sync()?;
@@ -247,8 +254,13 @@ impl Source {
             let (name, stamp) = self.proof(shard, staged.file());
             self.folder.state.write(&name, &stamp);
         }
-        kept.map(StagedFile::publish).transpose()?;
-        staged.publish()?;
+        for file in kept.into_iter().chain([staged]) {
+            match file.publish() {
+                // Someone has cleared the folder. What is open can be read all the same.
+                Err(error) if error.kind() == ErrorKind::NotFound => log::debug!("{error}"),
+                published => drop(published?),
+            }
+        }
         Ok(open)
     }
 

@@ -23,7 +23,7 @@ use crate::key::Key;
 pub(crate) const BRIEF: Duration = Duration::from_secs(5);
 
 /// The user's folder on this node, unless it can't be made or isn't theirs alone.
-pub(crate) fn root() -> Option<&'static Path> {
+pub fn root() -> Option<&'static Path> {
     static ROOT: PerProcess<Option<PathBuf>> = PerProcess::new();
     let make = || {
         let user = nix::unistd::geteuid();

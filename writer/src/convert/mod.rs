@@ -68,10 +68,15 @@ impl Conversion {
         Self { inputs, columns: Vec::new(), output, threads: None }
     }
 
-    /// Converts. After a failure, the shards that it wrote into the local folder are removed.
+    /// Converts. After a failure, the shards that it stored are removed.
     pub fn run(&self, observer: &mut dyn Observer) -> Result<Index> {
         if let Some(local) = &self.output.local {
             Output::check_empty(local)?;
+        }
+        if let Some(remote) = &self.output.remote
+            && !remote.is_empty(&self.output.cancel)?
+        {
+            return Err(crate::output::not_empty(remote.location()).into());
         }
         let mut inputs = Inputs::open(&self.inputs)?;
         let (encoder, read_ahead) = infer::columns(&mut inputs, &self.columns)?;

@@ -1,0 +1,47 @@
+//! The flags that say how to reach a store.
+
+use std::time::Duration;
+
+use mds_reader::Scan;
+use mds_store::{Cancel, Options, Store};
+
+/// Opens a store, given its URL, its options, and whether it will be written.
+pub type Opener = fn(&str, &Options, bool) -> mds_store::Result<Store>;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Storage")]
+pub struct Storage {
+    /// A setting for a URL's store, such as endpoint_url=http://localhost:9000. Repeat for more.
+    ///
+    /// Others can see a command line, so give secrets in the cloud's usual variables instead.
+    #[arg(long = "storage-option", value_name = "NAME=VALUE")]
+    settings: Vec<String>,
+
+    /// How often a failed request is tried again.
+    #[arg(long, default_value_t = Options::default().retries, value_name = "N")]
+    retries: u32,
+
+    /// Seconds without progress after which a request has failed.
+    #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: u32,
+}
+
+impl Storage {
+    pub fn open(&self, opener: Opener, url: &str, is_written: bool) -> anyhow::Result<Store> {
+        let mut options = Options::default();
+        (options.retries, options.timeout) =
+            (self.retries, Duration::from_secs(self.timeout.into()));
+        for setting in &self.settings {
+            // Not left to clap, whose message would repeat what may be a secret.
+            let (name, value) = setting
+                .split_once('=')
+                .ok_or_else(|| anyhow::anyhow!("write each --storage-option like NAME=VALUE"))?;
+            options.settings.insert(name.into(), value.into());
+        }
+        Ok(opener(url, &options, is_written)?)
+    }
+
+    pub fn scan(&self, opener: Opener, dataset: &str) -> anyhow::Result<Scan> {
+        Ok(Scan::open(self.open(opener, dataset, false)?, Cancel::never())?)
+    }
+}

@@ -1,0 +1,155 @@
+"""The Python side of a store that Rust can't talk to by itself."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import time
+import traceback
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
+
+from mds_streaming import _native
+
+if TYPE_CHECKING:
+    from mds_streaming.storage.remote import Remote
+
+
+class Client(ABC):
+    """One connection to a folder, used by one thread at a time. Names are below that folder."""
+
+    @abstractmethod
+    def get(self, name: str, local: str) -> None:
+        """Copies a file to `local`, or raises `FileNotFoundError`."""
+
+    @abstractmethod
+    def put(self, name: str, local: str) -> None:
+        """Stores a copy of `local`."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Removes a file. If it isn't there, this may raise `FileNotFoundError`."""
+
+    @abstractmethod
+    def names(self) -> Iterable[str]:
+        """All files, at any depth. If there is no folder, this may raise `FileNotFoundError`."""
+
+    def translate(self, error: Exception) -> Exception:
+        """The built-in exception that one of an SDK's stands for, if any."""
+        return error
+
+    def close(self) -> None:  # noqa: B027
+        """Ends the connection."""
+
+
+class Hook:
+    """Rust calls these methods from many threads, and in forked workers too."""
+
+    def __init__(self, remote: "Remote", connect: Callable[[], Client]) -> None:
+        self._connect, self._secrets = connect, _secrets_of(remote)
+        self._idle: dict[int, list[Client]] = {}
+        weakref.finalize(self, _close_all, self._idle)
+
+    def get(self, name: str) -> int:
+        """A descriptor of the fetched file, which has no name by then."""
+        with scratch_folder() as folder, self._client() as client:
+            local = os.path.join(folder, os.path.basename(name))
+            client.get(name, local)
+            return os.open(local, os.O_RDONLY)
+
+    def put(self, name: str, local: str) -> None:
+        with self._client() as client:
+            client.put(name, local)
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError), self._client() as client:
+            client.delete(name)
+
+    def names(self) -> list[str]:
+        with suppress(FileNotFoundError), self._client() as client:
+            return list(client.names())
+        return []
+
+    def check(self) -> None:
+        with self._client():
+            pass
+
+    @contextmanager
+    def _client(self) -> Iterator[Client]:
+        idle, client = self._idle.setdefault(os.getpid(), []), None
+        try:
+            with suppress(IndexError):
+                client = idle.pop()
+            client = client or self._connect()
+            yield client
+        except Exception as raised:
+            error = client.translate(raised) if client else raised
+            # The connection may be what failed, so the next attempt makes another.
+            _close_all({os.getpid(): [client] if client else []})
+            told = "".join(traceback.format_exception(raised))
+            if any(secret in told for secret in self._secrets):
+                raise self._without_secrets(error) from None
+            if error is raised:
+                raise
+            raise error from raised
+        idle.append(client)
+
+    def _without_secrets(self, error: Exception) -> OSError:
+        message = f"{type(error).__name__}: {error}"
+        for secret in self._secrets:
+            message = message.replace(secret, "***")
+        return (FileNotFoundError if isinstance(error, FileNotFoundError) else OSError)(message)
+
+
+def _secrets_of(remote: "Remote") -> list[str]:
+    words = ("key", "pass", "secret", "token")
+    options = (remote.options or {}).items()
+    found = [value for name, value in options if any(word in name for word in words)]
+    with suppress(ValueError):
+        parts = urlsplit(remote.url)
+        found += [parts.password, unquote(parts.password or ""), parts.query]
+    return [secret for secret in found if secret and isinstance(secret, str)]
+
+
+#: Collecting a parent's client could close its connection under the parent.
+_INHERITED: list[Any] = []
+
+
+def _close_all(idle: dict[int, list[Client]]) -> None:
+    for client in idle.pop(os.getpid(), []):
+        with suppress(Exception):
+            client.close()
+    _INHERITED.extend(idle.values())
+
+
+@contextmanager
+def scratch_folder() -> Iterator[str]:
+    """A temporary folder. If this process is killed, the next to come by removes it."""
+    root = Path(_native.scratch_root() or tempfile.gettempdir())
+    for other in root.glob("mds-transfer-*"):
+        with suppress(OSError), _opened(other) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # An empty one may be so new that its maker hasn't locked it yet.
+            if os.listdir(other) or time.time() - other.stat().st_mtime > 60:
+                shutil.rmtree(other)
+    with (
+        tempfile.TemporaryDirectory(prefix="mds-transfer-", dir=root) as folder,
+        _opened(folder) as descriptor,
+    ):
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+        yield folder
+
+
+@contextmanager
+def _opened(folder: str | Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,108 @@
+//! Calling Python from any of Rust's threads.
+//!
+//! The code runs on a daemon thread of Python's own. So the caller can be cancelled while it
+//! waits, and an interpreter that exits never tears down a thread with Rust frames on its stack.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use crossbeam_channel::RecvTimeoutError;
+use mds_store::fork::PerProcess;
+use mds_store::{Cancel, Error, ErrorKind};
+use pyo3::exceptions::*;
+use pyo3::prelude::*;
+use pyo3::types::PyCFunction;
+
+#[derive(Default)]
+struct Gate {
+    is_closed: AtomicBool,
+    /// Threads that are waiting for the GIL, or hold it.
+    passing: AtomicUsize,
+}
+
+static GATE: PerProcess<Gate> = PerProcess::new();
+
+/// Called at exit, after which no thread of Rust's may ask for the GIL.
+#[pyfunction]
+pub fn refuse_callbacks(py: Python<'_>) {
+    let gate = GATE.get_or_default();
+    gate.is_closed.store(true, SeqCst);
+    while gate.passing.load(SeqCst) > 0 {
+        py.detach(|| std::thread::sleep(Duration::from_millis(1)));
+    }
+}
+
+/// A Python object whose methods can be called without the GIL.
+pub struct Callback {
+    target: Py<PyAny>,
+    start_thread: Py<PyAny>,
+    run: Py<PyAny>,
+}
+
+impl Callback {
+    pub fn new(target: Bound<'_, PyAny>) -> PyResult<Self> {
+        let py = target.py();
+        Ok(Self {
+            start_thread: py.import("_thread")?.getattr("start_new_thread")?.unbind(),
+            run: py.import("mds_streaming._background")?.getattr("run")?.unbind(),
+            target: target.unbind(),
+        })
+    }
+
+    /// Calls a method, and gives what `read` makes of its result. An exception names `place`.
+    pub fn call<T: Send + 'static>(
+        &self,
+        (method, arguments): (&str, &[Option<&str>]),
+        place: String,
+        cancel: &Cancel,
+        read: fn(Bound<'_, PyAny>) -> PyResult<T>,
+    ) -> mds_store::Result<T> {
+        let (done, answer) = crossbeam_channel::bounded(1);
+        let start = |py: Python<'_>| {
+            let place = place.clone();
+            let reply = PyCFunction::new_closure(py, None, None, move |given, _| {
+                let raised = given.get_item(1)?;
+                let result = match raised.is_none() {
+                    true => read(given.get_item(0)?),
+                    false => Err(PyErr::from_value(raised)),
+                };
+                let _ = done.send(result.map_err(|raised| to_error(given.py(), raised, &place)));
+                PyResult::Ok(())
+            })?;
+            self.start_thread
+                .call1(py, (&self.run, (&self.target, method, arguments, reply)))
+                .map(drop)
+        };
+        let gate = GATE.get_or_default();
+        gate.passing.fetch_add(1, SeqCst);
+        let started = (!gate.is_closed.load(SeqCst)).then(|| {
+            Python::try_attach(|py| start(py).map_err(|raised| to_error(py, raised, &place)))
+        });
+        gate.passing.fetch_sub(1, SeqCst);
+        let ended = || Error::new(ErrorKind::Invalid, format_args!("{place}: Python is exiting"));
+        started.flatten().ok_or_else(ended)??;
+        loop {
+            match answer.recv_timeout(Cancel::PATIENCE) {
+                Ok(result) => return result,
+                Err(RecvTimeoutError::Timeout) => cancel.check()?,
+                Err(RecvTimeoutError::Disconnected) => return Err(ended()),
+            }
+        }
+    }
+}
+
+fn to_error(py: Python<'_>, raised: PyErr, place: &str) -> Error {
+    let kind = match () {
+        _ if raised.is_instance_of::<PyFileNotFoundError>(py) => ErrorKind::NotFound,
+        _ if raised.is_instance_of::<PyPermissionError>(py) => ErrorKind::Denied,
+        _ if raised.is_instance_of::<PyImportError>(py)
+            || raised.is_instance_of::<PyNotImplementedError>(py)
+            || raised.is_instance_of::<PyTypeError>(py) =>
+        {
+            ErrorKind::Invalid
+        }
+        _ => ErrorKind::Other,
+    };
+    let message = format!("{place}: {raised}");
+    Error::new(kind, message).caused_by(crate::error::name_place(py, raised, place.into()))
+}

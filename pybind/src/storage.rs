@@ -1,0 +1,164 @@
+//! Stores, as Python describes them. Those that Rust can't talk to are served by a Python hook.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::os::fd::FromRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use mds_store::{
+    Attempts, Backend, Cancel, CredentialSource, Credentials, Download, Location, Lookup, Options,
+    Provider,
+};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+
+use crate::arguments::Arguments;
+use crate::blocking;
+use crate::callback::Callback;
+use crate::error::Result;
+
+/// Opens what a `Remote` describes.
+pub fn open(remote: &Bound<'_, PyAny>) -> Result<mds_store::Store> {
+    let fields = remote.getattr("__dict__")?;
+    let given = Arguments(&fields);
+    let (url, retries): (String, _) = (given.get("url")?, given.get("retries")?);
+    let hook = remote.call_method0("hook")?;
+    if !hook.is_none() {
+        let hooked = Hooked { hook: Callback::new(hook)?, location: Location::new(&url), retries };
+        return Ok(mds_store::Store::with_backend(&url, hooked));
+    }
+    // One for all stores, which then share their sessions.
+    static SDKS: PyOnceLock<Arc<dyn CredentialSource>> = PyOnceLock::new();
+    let sdks = SDKS.get_or_try_init(remote.py(), || {
+        let module = remote.py().import("mds_streaming.storage.credentials")?;
+        PyResult::Ok(Arc::new(Sdks(Callback::new(module.into_any())?)))
+    })?;
+    let mut options = Options::default();
+    (options.retries, options.timeout) = (retries, given.seconds("timeout")?);
+    options.settings = remote.call_method0("settings")?.extract()?;
+    options.credentials = Some(sdks.clone());
+    Ok(mds_store::Store::open(&url, &options)?)
+}
+
+/// Opens a store for the `mds` command, which so has all of the package's schemes.
+pub fn open_for_command(
+    url: &str,
+    options: &Options,
+    is_written: bool,
+) -> mds_store::Result<mds_store::Store> {
+    Python::attach(|py| {
+        let opened = || -> PyResult<_> {
+            let described = (
+                url,
+                options.retries,
+                options.timeout.as_secs_f64(),
+                &options.settings,
+                is_written,
+            );
+            Ok(open(
+                &py.import("mds_streaming.storage.remote")?.call_method1("Remote", described)?,
+            )?)
+        };
+        opened().map_err(|raised| {
+            mds_store::Error::new(mds_store::ErrorKind::Invalid, raised.value(py))
+        })
+    })
+}
+
+struct Sdks(Callback);
+
+impl CredentialSource for Sdks {
+    fn look_up(&self, provider: Provider, profile: Option<&str>) -> mds_store::Result<Lookup> {
+        let name = format!("{provider:?}");
+        self.0.call(("look_up", &[Some(&name), profile]), name.clone(), &Cancel::never(), |found| {
+            if let Ok(has_looked) = found.extract() {
+                return Ok(if has_looked { Lookup::Anonymous } else { Lookup::Unavailable });
+            }
+            let (key_id, secret, token, seconds) = found.extract()?;
+            let valid_for = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+            Ok(Lookup::Found(Credentials { key_id, secret, token, valid_for }))
+        })
+    }
+}
+
+struct Hooked {
+    hook: Callback,
+    location: Location,
+    retries: u32,
+}
+
+impl Hooked {
+    /// The first argument, if there is one, is a file's name.
+    fn call<T: Send + 'static>(
+        &self,
+        method: &str,
+        arguments: &[Option<&str>],
+        cancel: &Cancel,
+        read: fn(Bound<'_, PyAny>) -> PyResult<T>,
+    ) -> mds_store::Result<T> {
+        let place = self.location.join(arguments.first().copied().flatten().unwrap_or_default());
+        let attempt = || self.hook.call((method, arguments), place.to_string(), cancel, read);
+        Attempts::new(self.retries).run(cancel, attempt)
+    }
+}
+
+impl Backend for Hooked {
+    fn get(&self, name: &str, _: Option<u64>, cancel: &Cancel) -> mds_store::Result<Download> {
+        let file = self.call("get", &[Some(name)], cancel, |descriptor| {
+            // SAFETY: `Hook.get` has just opened this descriptor, and keeps no copy of it.
+            #[allow(unsafe_code)]
+            Ok(unsafe { File::from_raw_fd(descriptor.extract()?) })
+        })?;
+        Ok(Download { body: Box::new(BufReader::with_capacity(1 << 18, file)), version: None })
+    }
+
+    fn put(&self, name: &str, file: &Path, cancel: &Cancel) -> mds_store::Result<()> {
+        self.call("put", &[Some(name), Some(&file.to_string_lossy())], cancel, |_| Ok(()))
+    }
+
+    fn delete(&self, name: &str, cancel: &Cancel) -> mds_store::Result<()> {
+        self.call("delete", &[Some(name)], cancel, |_| Ok(()))
+    }
+
+    fn list(&self, cancel: &Cancel) -> mds_store::Result<Vec<String>> {
+        self.call("names", &[], cancel, |names| names.extract())
+    }
+
+    fn check_writable(&self, cancel: &Cancel) -> mds_store::Result<()> {
+        self.call("check", &[], cancel, |_| Ok(()))
+    }
+}
+
+/// Single files, for upstream's downloader and uploader classes.
+#[pyclass(frozen, module = "mds_streaming._native")]
+pub struct Store(mds_store::Store);
+
+#[pymethods]
+impl Store {
+    #[new]
+    fn new(remote: &Bound<'_, PyAny>) -> Result<Self> {
+        open(remote).map(Self)
+    }
+
+    fn download(&self, py: Python<'_>, name: &str, local: PathBuf) -> Result<()> {
+        blocking::call(py, || self.0.download(name, &local, &blocking::on_signal()))
+    }
+
+    fn upload(&self, py: Python<'_>, name: &str, local: PathBuf) -> Result<()> {
+        blocking::call(py, || self.0.put(name, &local, &blocking::on_signal()))
+    }
+
+    fn delete(&self, py: Python<'_>, name: &str) -> Result<()> {
+        blocking::call(py, || self.0.delete(name, &blocking::on_signal()))
+    }
+
+    fn names(&self, py: Python<'_>) -> Result<Vec<String>> {
+        blocking::call(py, || self.0.list(&blocking::on_signal()))
+    }
+
+    fn check_writable(&self, py: Python<'_>) -> Result<()> {
+        blocking::call(py, || self.0.check_writable(&blocking::on_signal()))
+    }
+}

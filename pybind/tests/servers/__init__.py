@@ -1,0 +1,39 @@
+"""Servers for tests and benchmarks. All of them listen on loopback alone."""
+
+_PREFIXES = ("AWS_", "AZURE_", "DATABRICKS_", "GCE_", "GCS_", "GOOGLE_", "HF_", "IDENTITY_", "OCI_")
+_NAMES = ("HUGGING_FACE_HUB_TOKEN", "MSI_ENDPOINT", "S3_CANNED_ACL", "SSH_AUTH_SOCK")
+
+#: Nothing listens here.
+NOWHERE = "127.0.0.1:1"
+
+
+def keep_to_loopback(variables, empty_folder):
+    """Hides the machine's credentials, and points every cloud client at a closed local port."""
+    for name in list(variables):
+        if name in _NAMES or name.startswith(_PREFIXES) or name.lower().endswith("_proxy"):
+            del variables[name]
+    endpoints = [
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT",
+        "AWS_ENDPOINT_URL",
+        "AZURE_AUTHORITY_HOST",
+        "AZURE_POD_IDENTITY_AUTHORITY_HOST",
+        "AZURE_STORAGE_ENDPOINT",
+        "DATABRICKS_HOST",
+        "HF_ENDPOINT",
+        "S3_ENDPOINT_URL",
+        "STORAGE_EMULATOR_HOST",
+    ]
+    files = [
+        "AWS_CONFIG_FILE",
+        "AWS_SHARED_CREDENTIALS_FILE",
+        "AZURE_CONFIG_DIR",
+        "CLOUDSDK_CONFIG",
+        "DATABRICKS_CONFIG_FILE",
+        "HF_HOME",
+    ]
+    variables.update(dict.fromkeys(endpoints, f"http://{NOWHERE}"))
+    variables.update(dict.fromkeys(["GCE_METADATA_HOST", "GCE_METADATA_IP"], NOWHERE))
+    variables.update({name: f"{empty_folder}/{name}" for name in files})
+    switches = ["AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK"]
+    switches += ["HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_XET"]
+    variables.update(dict.fromkeys(switches, "true"))

@@ -1,0 +1,107 @@
+//! Azure Blob Storage. Data Lake accounts answer to the same API.
+
+use std::sync::Arc;
+
+use object_store::StaticCredentialProvider;
+use object_store::azure::{AzureAccessKey, AzureCredential, MicrosoftAzureBuilder, split_sas};
+use reqwest::redirect::Policy;
+
+use super::client::{Client, no_retries};
+use super::credentials::{self, Signer};
+use super::failure::{Attempt, Failure};
+use super::objects::Objects;
+use super::session::Session;
+
+pub const SETTINGS: &[&str] = &[
+    "account_key",
+    "account_name",
+    "anonymous",
+    "ca_bundle",
+    "endpoint_url",
+    "sas_token",
+    "token",
+];
+
+pub async fn connect(session: &Session, account: &str, container: &str) -> Attempt<Objects> {
+    let settings = &session.settings;
+    let endpoint = settings.endpoint(&["AZURE_STORAGE_ENDPOINT"], None)?;
+    let builder = MicrosoftAzureBuilder::new()
+        .with_account(account)
+        .with_container_name(container)
+        .with_endpoint(
+            endpoint.unwrap_or_else(|| format!("https://{account}.blob.core.windows.net")),
+        )
+        .with_retry(no_retries())
+        .with_http_connector(Client::new(settings, Policy::none())?);
+    let signer = match settings.flag("anonymous") {
+        Some(true) => None,
+        _ => find_signer(session, builder.clone()).await?,
+    };
+    let is_signed = signer.is_some();
+    let signer = signer.map_or_else(|| credentials::fixed("", "", None), Ok)?;
+    Ok(Objects::new(
+        builder.with_skip_signature(!is_signed).with_credentials(signer).build()?,
+        is_signed,
+    ))
+}
+
+async fn find_signer(
+    session: &Session,
+    builder: MicrosoftAzureBuilder,
+) -> Attempt<Option<Signer<AzureCredential>>> {
+    let settings = &session.settings;
+    if let Some(token) = settings.given("token") {
+        return credentials::fixed("", "", Some(token)).map(Some);
+    }
+    let variables = ["AZURE_ACCOUNT_ACCESS_KEY", "AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN"];
+    if let Some(secret) = settings.given("sas_token").or(settings.get("account_key", &variables)) {
+        // Azure's SDK takes either kind of secret in one place, and so do upstream's users.
+        let credential = match secret.contains("sig=") {
+            true => split_sas(secret).map(AzureCredential::SASToken),
+            false => {
+                AzureAccessKey::try_new(secret).map(AzureCredential::AccessKey).map_err(Into::into)
+            }
+        };
+        let credential = credential.map_err(|_| {
+            Failure::invalid("Azure's secret is neither a key in Base64 nor a SAS token")
+        })?;
+        return Ok(Some(Arc::new(StaticCredentialProvider::new(credential))));
+    }
+    if let Some(answer) = credentials::from_source(session.source.as_ref(), None).await? {
+        return Ok(answer);
+    }
+
+    let variable = |name| settings.variable(&[name]);
+    let identity = [
+        "AZURE_CLIENT_ID",
+        "AZURE_TENANT_ID",
+        "AZURE_CLIENT_SECRET",
+        "AZURE_FEDERATED_TOKEN_FILE",
+        "AZURE_AUTHORITY_HOST",
+    ];
+    let mut builder = builder;
+    for (name, value) in identity.into_iter().filter_map(|name| Some((name, variable(name)?))) {
+        builder = builder.with_config(name.to_ascii_lowercase().parse()?, value);
+    }
+    let signer = |builder: MicrosoftAzureBuilder, kind, name| {
+        Ok(credentials::named(name, builder.with_credential_type(kind).build()?.credentials()))
+    };
+    if variable("AZURE_CLIENT_SECRET").is_some() {
+        return signer(builder, "client_secret", "the service principal").map(Some);
+    }
+    if variable("AZURE_FEDERATED_TOKEN_FILE").is_some() {
+        return signer(builder, "workload_identity", "workload identity").map(Some);
+    }
+    if let Some(signer) =
+        credentials::if_working(signer(builder.clone(), "azure_cli", "the `az` command")?).await
+    {
+        return Ok(Some(signer));
+    }
+    let of_pod = variable("AZURE_POD_IDENTITY_AUTHORITY_HOST")
+        .map(|host| format!("{host}/metadata/identity/oauth2/token"));
+    if let Some(endpoint) = variable("IDENTITY_ENDPOINT").or(of_pod.as_deref()) {
+        builder = builder.with_msi_endpoint(endpoint);
+    }
+    let builder = builder.with_http_connector(Client::for_metadata(settings)?);
+    Ok(credentials::if_working(signer(builder, "managed_identity", "managed identity")?).await)
+}

@@ -1,0 +1,169 @@
+//! Stores across a network.
+//!
+//! A URL names a [`Place`] in a service. Each process opens its own [`Session`] with that service,
+//! and blocking calls wait for futures that run on threads of that process.
+
+mod aws;
+mod azure;
+mod client;
+mod credentials;
+mod download;
+mod failure;
+mod google;
+mod objects;
+mod place;
+mod runtime;
+mod session;
+mod settings;
+mod upload;
+mod web;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use self::download::Span;
+use self::failure::Failure;
+use self::place::Place;
+pub(crate) use self::place::settings_of;
+use self::session::{Session, Target};
+use self::settings::Settings;
+use crate::fork::PerProcess;
+use crate::{Backend, Cancel, Download, Error, ErrorKind, Location, Options, Result};
+
+pub(crate) struct Cloud {
+    location: Location,
+    options: Options,
+    settings: Settings,
+    /// Indexed by `WRITTEN` and `OTHER`. Only an Azure URL can be read in two ways.
+    places: Vec<Place>,
+    sessions: PerProcess<[OnceLock<Arc<Session>>; 2]>,
+    /// The place that is meant, once that is known.
+    chosen: AtomicU8,
+}
+
+const WRITTEN: u8 = 0;
+const OTHER: u8 = 1;
+const UNKNOWN: u8 = 2;
+
+impl Cloud {
+    pub fn new(location: &Location, known_settings: &[&str], options: &Options) -> Result<Self> {
+        let at_location =
+            |failure: Failure| Error::new(failure.kind, format_args!("{location}: {failure}"));
+        let settings = Settings::new(options, known_settings).map_err(at_location)?;
+        let (other, written) = Place::parse(location, &settings).map_err(at_location)?;
+        Ok(Self {
+            location: location.clone(),
+            options: options.clone(),
+            settings,
+            chosen: if other.is_some() { UNKNOWN } else { WRITTEN }.into(),
+            places: [written].into_iter().chain(other).collect(),
+            sessions: PerProcess::new(),
+        })
+    }
+
+    fn target(&self, which: u8, name: &str) -> Target {
+        let place = &self.places[usize::from(which)];
+        let session = self.sessions.get_or_default()[usize::from(which)].get_or_init(|| {
+            Session::shared(&place.service, &self.settings, self.options.credentials.as_ref())
+        });
+        Target {
+            session: session.clone(),
+            key: place.key(name),
+            location: self.location.join(name),
+            retries: self.options.retries,
+        }
+    }
+
+    fn choose(&self, which: u8) -> u8 {
+        self.chosen
+            .compare_exchange(UNKNOWN, which, Relaxed, Relaxed)
+            .map_or_else(|earlier| earlier, |_| which)
+    }
+
+    fn for_writing(&self, name: &str) -> Target {
+        self.target(self.choose(WRITTEN), name)
+    }
+
+    /// The index decides between two readings, so that every process reads all files from one.
+    fn for_reading(&self, name: &str, cancel: &Cancel) -> Result<Target> {
+        for (which, name) in [(OTHER, "index.json"), (WRITTEN, "index.json"), (OTHER, name)] {
+            if self.chosen.load(Relaxed) == UNKNOWN && self.holds(which, name, cancel)? {
+                self.choose(which);
+            }
+        }
+        Ok(self.target(self.chosen.load(Relaxed) % UNKNOWN, name))
+    }
+
+    fn holds(&self, which: u8, name: &str, cancel: &Cancel) -> Result<bool> {
+        let target = self.target(which, name);
+        runtime::wait(cancel, async move {
+            let key = &target.key;
+            let probe = target.request(|it| async move {
+                match it.get(key, Span::WHOLE).await {
+                    Err(failure)
+                        if matches!(failure.kind, ErrorKind::NotFound | ErrorKind::Denied) =>
+                    {
+                        Ok(false)
+                    }
+                    found => found.map(|_| true),
+                }
+            });
+            probe.await
+        })
+    }
+
+    fn list_some(&self, limit: usize, cancel: &Cancel) -> Result<Vec<String>> {
+        let target = self.for_writing("");
+        runtime::wait(cancel, async move {
+            let prefix = &target.key;
+            target.request(|it| async move { it.objects()?.list(prefix, limit).await }).await
+        })
+    }
+}
+
+impl Backend for Cloud {
+    fn get(&self, name: &str, size: Option<u64>, cancel: &Cancel) -> Result<Download> {
+        download::start(self.for_reading(name, cancel)?, size, cancel)
+    }
+
+    fn put(&self, name: &str, file: &Path, cancel: &Cancel) -> Result<()> {
+        runtime::wait(cancel, upload::put(self.for_writing(name), file.into()))
+    }
+
+    fn delete(&self, name: &str, cancel: &Cancel) -> Result<()> {
+        let target = self.for_writing(name);
+        runtime::wait(cancel, async move {
+            let key = &target.key;
+            target.request(|it| async move { it.objects()?.delete(key).await }).await
+        })
+    }
+
+    fn list(&self, cancel: &Cancel) -> Result<Vec<String>> {
+        self.list_some(usize::MAX, cancel)
+    }
+
+    fn is_empty(&self, cancel: &Cancel) -> Result<bool> {
+        self.list_some(1, cancel).map(|names| names.is_empty())
+    }
+
+    fn check_writable(&self, cancel: &Cancel) -> Result<()> {
+        let target = self.for_writing("");
+        runtime::wait(cancel, async move {
+            let prefix = &target.key;
+            let check = target.request(|it| async move {
+                match it.objects()?.list(prefix, 1).await {
+                    // Credentials that may only add files are common.
+                    Err(failure)
+                        if failure
+                            .has_code(&["AccessDenied", "AuthorizationPermissionMismatch"]) =>
+                    {
+                        Ok(())
+                    }
+                    listed => listed.map(drop),
+                }
+            });
+            check.await
+        })
+    }
+}

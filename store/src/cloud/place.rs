@@ -1,0 +1,167 @@
+//! What a URL names: a service, and a folder in it.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::failure::{Attempt, Failure};
+use super::settings::Settings;
+use super::{aws, azure, google, web};
+use crate::Location;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Service {
+    S3 { bucket: String },
+    Google { bucket: String },
+    Azure { account: String, container: String },
+    Web { is_hub: bool },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Place {
+    pub service: Service,
+    /// A prefix of keys, or on the web an address.
+    folder: Location,
+}
+
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+
+/// The settings that a scheme takes, if it is one of ours.
+pub fn settings_of(scheme: &str) -> Option<&'static [&'static str]> {
+    Some(match scheme {
+        "s3" => aws::SETTINGS,
+        "gs" => google::SETTINGS,
+        "azure" | "azure-dl" => azure::SETTINGS,
+        "http" | "https" => web::SETTINGS,
+        "hf" => web::HUB_SETTINGS,
+        _ => return None,
+    })
+}
+
+impl Place {
+    /// The place that is written to, and before it another that may be meant when reading.
+    pub fn parse(location: &Location, settings: &Settings) -> Attempt<(Option<Self>, Self)> {
+        let (scheme, rest) = location.as_str().split_once("://").unwrap_or_default();
+        let (host, path) = split(rest);
+        let place = match scheme {
+            "s3" => Self::new(Service::S3 { bucket: name(host, "bucket")? }, path),
+            "gs" => Self::new(Service::Google { bucket: name(host, "bucket")? }, path),
+            "azure" | "azure-dl" => return Self::in_azure(scheme, host, path, settings),
+            "hf" => Self::on_hub(location, settings)?,
+            _ => {
+                reqwest::Url::parse(location.as_str()).map_err(Failure::invalid)?;
+                Self { service: Service::Web { is_hub: false }, folder: location.clone() }
+            }
+        };
+        Ok((None, place))
+    }
+
+    fn new(service: Service, path: &str) -> Self {
+        Self { service, folder: Location::new(path.trim_matches('/')) }
+    }
+
+    /// Upstream writes `azure://container/path`, and reads `azure://anything/container/path`.
+    fn in_azure(
+        scheme: &str,
+        host: &str,
+        path: &str,
+        settings: &Settings,
+    ) -> Attempt<(Option<Self>, Self)> {
+        let account =
+            settings.get("account_name", &["AZURE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"]);
+        let place = |host: &str, (container, path)| {
+            let account = name(account.or(host.split('.').next()).unwrap_or_default(), "account")?;
+            Attempt::Ok(Self::new(
+                Service::Azure { account, container: name(container, "container")? },
+                path,
+            ))
+        };
+        if let Some((container, host)) = host.split_once('@') {
+            return Ok((None, place(host, (container, path))?));
+        }
+        if host.contains('.') || account.is_none() {
+            return Ok((None, place(host, split(path))?));
+        }
+        let first = split(path).0;
+        let could_be_container = (3..=63).contains(&first.len())
+            && first.split('-').all(|word| {
+                !word.is_empty() && word.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9'))
+            });
+        let as_read = (scheme == "azure" && could_be_container).then(|| place(host, split(path)));
+        Ok((as_read.transpose()?, place(host, (host, path))?))
+    }
+
+    fn on_hub(location: &Location, settings: &Settings) -> Attempt<Self> {
+        let (repository, revision, path) = location.hub_parts()?;
+        let endpoint = settings.endpoint(&["HF_ENDPOINT"], None)?;
+        let endpoint = endpoint.as_deref().unwrap_or("https://huggingface.co");
+        let path = utf8_percent_encode(path, ESCAPED);
+        let folder = format!("{endpoint}/datasets/{repository}/resolve/{revision}/{path}");
+        Ok(Self { service: Service::Web { is_hub: true }, folder: Location::new(folder) })
+    }
+
+    /// A file's key or address. For no name, what all keys in the folder start with.
+    pub fn key(&self, name: &str) -> String {
+        match (&self.service, self.folder.as_str()) {
+            (Service::Web { .. }, _) => {
+                self.folder.join(&utf8_percent_encode(name, ESCAPED).to_string()).as_str().into()
+            }
+            (_, "") => name.into(),
+            (_, folder) => format!("{folder}/{name}"),
+        }
+    }
+}
+
+fn split(path: &str) -> (&str, &str) {
+    path.split_once('/').unwrap_or((path, ""))
+}
+
+/// A name that goes into an address as it is.
+fn name(text: &str, what: &str) -> Attempt<String> {
+    match !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.$".contains(c))
+    {
+        true => Ok(text.into()),
+        false => Err(Failure::invalid(format_args!(
+            "the {what}'s name is missing, or has a character that it can't have"
+        ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Options;
+
+    fn read(url: &str, setting: (&str, &str)) -> Vec<String> {
+        let mut options = Options::default();
+        options.settings.insert(setting.0.into(), setting.1.into());
+        let settings = Settings::new(&options, &[setting.0]).unwrap();
+        let (first, last) = Place::parse(&Location::new(url), &settings).unwrap();
+        let describe = |place: Place| match &place.service {
+            Service::Azure { container, .. } => format!("{container}:{}", place.key("a b")),
+            _ => place.key("a b"),
+        };
+        first.into_iter().chain([last]).map(describe).collect()
+    }
+
+    #[test]
+    fn azure_has_both_of_upstreams_readings() {
+        let read = |url| read(url, ("account_name", "me"));
+        assert_eq!(read("azure://one/two/x/"), ["two:x/a b", "one:two/x/a b"]);
+        assert_eq!(read("azure://one/Not_One"), ["one:Not_One/a b"]);
+        assert_eq!(read("azure://me.blob.core.windows.net/two/x"), ["two:x/a b"]);
+        assert_eq!(read("azure-dl://one/two"), ["one:two/a b"]);
+        assert_eq!(read("azure-dl://one@me.dfs.core.windows.net"), ["one:a b"]);
+    }
+
+    #[test]
+    fn names_are_escaped_on_the_web_alone() {
+        let read = |url| read(url, ("endpoint_url", "http://hub/"));
+        assert_eq!(read("s3://bucket/100%?/"), ["100%?/a b"]);
+        assert_eq!(read("https://host/x%20y?sig=1"), ["https://host/x%20y/a%20b?sig=1"]);
+        assert_eq!(
+            read("hf://datasets/o/n@v1/x#"),
+            ["http://hub/datasets/o/n/resolve/v1/x%23/a%20b"]
+        );
+        assert_eq!(read("hf://datasets/o/n"), ["http://hub/datasets/o/n/resolve/main/a%20b"]);
+    }
+}

@@ -1,0 +1,185 @@
+//! One process's connection to one bucket or web server, shared by all stores that use it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use super::download::{Piece, Span};
+use super::failure::{Attempt, Failure};
+use super::objects::{EXPIRED, Objects};
+use super::place::Service;
+use super::settings::Settings;
+use super::web::Web;
+use super::{aws, azure, google};
+use crate::fork::PerProcess;
+use crate::{Attempts, CredentialSource, Error, ErrorKind, Location, Result};
+
+pub struct Session {
+    service: Service,
+    pub settings: Settings,
+    pub source: Option<Arc<dyn CredentialSource>>,
+    state: tokio::sync::Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    connection: Option<Arc<Connection>>,
+    region: Option<String>,
+}
+
+pub enum Connection {
+    Objects(Objects),
+    Web(Web),
+}
+
+impl Connection {
+    pub async fn get(&self, key: &str, span: Span) -> Attempt<Piece> {
+        match self {
+            Self::Objects(objects) => objects.get(key, span).await,
+            Self::Web(web) => web.get(key, span).await,
+        }
+    }
+
+    pub fn objects(&self) -> Attempt<&Objects> {
+        match self {
+            Self::Objects(objects) => Ok(objects),
+            Self::Web(_) => {
+                Err(Failure::invalid("files on the web can be read, but not written or listed"))
+            }
+        }
+    }
+}
+
+impl Session {
+    /// A mix of a thousand streams should look for credentials once, and share its sockets.
+    pub fn shared(
+        service: &Service,
+        settings: &Settings,
+        source: Option<&Arc<dyn CredentialSource>>,
+    ) -> Arc<Self> {
+        type Key = (Service, Settings, Option<usize>);
+        static ALL: PerProcess<Mutex<HashMap<Key, Weak<Session>>>> = PerProcess::new();
+        let key = (service.clone(), settings.clone(), source.map(|it| Arc::as_ptr(it).addr()));
+        let mut all = ALL.get_or_default().lock().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|_, session| session.strong_count() > 0);
+        all.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let (service, settings, source) = (service.clone(), settings.clone(), source.cloned());
+            let session = Arc::new(Self { service, settings, source, state: Default::default() });
+            all.insert(key, Arc::downgrade(&session));
+            session
+        })
+    }
+
+    async fn connection(&self) -> Attempt<(Arc<Connection>, Option<String>)> {
+        let mut state = self.state.lock().await;
+        let connection = match &state.connection {
+            Some(connection) => connection.clone(),
+            None => Arc::new(match &self.service {
+                Service::S3 { bucket } => {
+                    Connection::Objects(aws::connect(self, bucket, state.region.as_deref()).await?)
+                }
+                Service::Google { bucket } => {
+                    Connection::Objects(google::connect(self, bucket).await?)
+                }
+                Service::Azure { account, container } => {
+                    Connection::Objects(azure::connect(self, account, container).await?)
+                }
+                Service::Web { is_hub } => Connection::Web(Web::connect(&self.settings, *is_hub)?),
+            }),
+        };
+        Ok((state.connection.insert(connection).clone(), state.region.clone()))
+    }
+
+    /// Makes one attempt at a request, and follows S3 to the bucket's region.
+    pub async fn attempt<T, F: Future<Output = Attempt<T>>>(
+        &self,
+        request: impl Fn(Arc<Connection>) -> F,
+    ) -> Attempt<T> {
+        let mut may_follow = matches!(self.service, Service::S3 { .. });
+        loop {
+            let (connection, region) = self.connection().await?;
+            let mut failure = match request(connection.clone()).await {
+                Ok(value) => return Ok(value),
+                Err(failure) => failure,
+            };
+            let has_moved = may_follow
+                && failure.kind != ErrorKind::NotFound
+                && failure.region.is_some()
+                && failure.region != region;
+            // Keys may have been replaced on disk, or a metadata service may answer by now.
+            if has_moved || failure.kind == ErrorKind::Denied || failure.has_code(EXPIRED) {
+                let mut state = self.state.lock().await;
+                if state.connection.take_if(|it| Arc::ptr_eq(it, &connection)).is_some()
+                    && has_moved
+                {
+                    state.region = failure.region.clone();
+                }
+            }
+            if !has_moved {
+                failure.message.push_str(&self.advice(&failure, &connection));
+                return Err(failure);
+            }
+            may_follow = false;
+        }
+    }
+
+    fn advice(&self, failure: &Failure, connection: &Connection) -> String {
+        let is_signed = match connection {
+            Connection::Objects(objects) => objects.is_signed,
+            Connection::Web(web) => {
+                web.token.is_some() || self.service == Service::Web { is_hub: false }
+            }
+        };
+        match (failure.kind, &self.service) {
+            (ErrorKind::Denied, _) if !is_signed => " to a request without credentials".into(),
+            (ErrorKind::Denied, Service::S3 { .. }) if failure.has_code(&["AccessDenied"]) => {
+                format!(
+                    "; if the requester pays for this bucket, list it in {}",
+                    aws::REQUESTER_PAYS
+                )
+            }
+            _ => String::new(),
+        }
+    }
+}
+
+/// A file or folder in a session, and the budget for each request about it.
+pub struct Target {
+    pub session: Arc<Session>,
+    pub key: String,
+    pub location: Location,
+    pub retries: u32,
+}
+
+impl Target {
+    /// Makes a request until it succeeds, fails for good, or has used up the budget.
+    pub async fn request<T, F: Future<Output = Attempt<T>>>(
+        &self,
+        request: impl Fn(Arc<Connection>) -> F,
+    ) -> Result<T> {
+        self.request_within(&mut Attempts::new(self.retries), request).await
+    }
+
+    pub async fn request_within<T, F: Future<Output = Attempt<T>>>(
+        &self,
+        attempts: &mut Attempts,
+        request: impl Fn(Arc<Connection>) -> F,
+    ) -> Result<T> {
+        loop {
+            match self.session.attempt(&request).await {
+                Ok(value) => return Ok(value),
+                Err(failure) => self.pause_after(failure, attempts).await?,
+            }
+        }
+    }
+
+    pub async fn pause_after(&self, failure: Failure, attempts: &mut Attempts) -> Result<()> {
+        let error = self.error(failure);
+        log::debug!("{error}");
+        tokio::time::sleep(attempts.pause_after(error)?).await;
+        Ok(())
+    }
+
+    pub fn error(&self, failure: Failure) -> Error {
+        Error::new(failure.kind, format_args!("{}: {failure}", self.location))
+    }
+}
