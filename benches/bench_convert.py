@@ -6,6 +6,7 @@ import os
 import subprocess
 import tempfile
 import time
+from importlib import import_module
 from statistics import median
 
 from harness import load, memory_mb, table
@@ -27,6 +28,12 @@ def command(_, mds, lines, out):
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+
+
+def import_writer(library):
+    start = time.perf_counter()
+    assert import_module("mds_streaming" if library == "ours" else "streaming").MDSWriter
+    return time.perf_counter() - start
 
 
 def run(setup):
@@ -52,3 +59,9 @@ def run(setup):
     ]
     title = f"{__doc__} The input has {lines.stat().st_size / 1e6:.0f} MB."
     table(title, ["", "seconds", "ratio", "peak MB"], rows)
+
+    seconds = {
+        it: median(setup.measure(it, import_writer) for _ in range(3))
+        for it in ["upstream", "ours"]
+    }
+    table("Importing `MDSWriter`.", ["", "seconds"], [[k, f"{v:.2f}"] for k, v in seconds.items()])
