@@ -5,13 +5,23 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mds-streaming
 export CARGO_TARGET_DIR ?= $(CACHE)/target
 
 DEV := $(CACHE)/dev
+# Compiling torch afresh in each process would double the tests' time.
+export PYTHONPYCACHEPREFIX := $(CACHE)/pycache
+unexport PYTHONDONTWRITEBYTECODE
+
 SERVERS := $(CACHE)/servers
+# Packages that the tests run, but that can't be installed beside upstream 0.13.0.
+export MDS_TEST_PACKAGES := $(CACHE)/packages
+OLD_UPSTREAMS := $(addprefix $(MDS_TEST_PACKAGES)/streaming-,0.1.2 0.4.1 0.7.6)
 export PYO3_PYTHON := $(DEV)/bin/python
+
+# uv takes a fifth of pip's time for torch.
+INSTALL := $(DEV)/bin/uv pip install --quiet --native-tls --python $(DEV)
 
 # An environment is installed again when its list of packages changes, whichever clone asks.
 DEV_READY := $(DEV)/ready-$(firstword $(shell cksum requirements-dev.txt))
 
-.PHONY: demo test lint test-rust test-python test-clouds bench develop format
+.PHONY: demo test lint test-rust test-python test-clouds conformance bench develop format
 
 demo:
 	test -x $(CACHE)/demo/bin/pip || $(PYTHON) -m venv $(CACHE)/demo
@@ -19,7 +29,7 @@ demo:
 	PYO3_PYTHON=$(CACHE)/demo/bin/python $(CACHE)/demo/bin/pip install --quiet .
 	$(CACHE)/demo/bin/python examples/demo.py
 
-test: lint test-rust test-python
+test: lint test-rust test-python conformance
 
 lint: $(DEV_READY)
 	cargo fmt --all --check
@@ -31,8 +41,11 @@ lint: $(DEV_READY)
 test-rust:
 	cargo test --locked --workspace --exclude mds-python --all-features
 
-test-python: develop
+test-python: develop $(OLD_UPSTREAMS) $(MDS_TEST_PACKAGES)/composer
 	$(DEV)/bin/pytest -q -m "not clouds" $(ARGS)
+
+conformance: develop
+	$(DEV)/bin/python conformance/suite/run.py --cache $(CACHE)/upstream $(ARGS)
 
 # Needs micromamba and npm.
 test-clouds: develop $(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob
@@ -52,7 +65,8 @@ format: $(DEV_READY)
 
 $(DEV_READY):
 	test -x $(DEV)/bin/pip || $(PYTHON) -m venv $(DEV)
-	$(DEV)/bin/pip install --quiet -r requirements-dev.txt
+	$(DEV)/bin/pip install --quiet uv==0.13.15
+	$(INSTALL) -r requirements-dev.txt
 	rm -f $(DEV)/ready-*
 	touch $@
 
@@ -63,3 +77,15 @@ $(SERVERS)/conda/bin/minio:
 $(SERVERS)/node_modules/.bin/azurite-blob:
 	npm install --prefix $(SERVERS) --no-audit --no-fund --no-update-notifier --loglevel error \
 		azurite@3.35.0
+
+$(MDS_TEST_PACKAGES)/streaming-%: | $(DEV_READY)
+	$(INSTALL) --no-deps --target $@.partial mosaicml-streaming==$*
+	mv $@.partial $@
+
+# Composer asks for an older torch than upstream's, but runs on either.
+$(MDS_TEST_PACKAGES)/composer: | $(DEV_READY)
+	$(INSTALL) --target $@.partial coolname==2.2.0 importlib-metadata==8.9.0 mosaicml-cli==0.7.5 \
+		psutil py-cpuinfo tabulate==0.9.0
+	$(INSTALL) --no-deps --target $@.partial lightning-utilities mosaicml==0.32.1 pytorch-ranger \
+		torch-optimizer==0.3.0 torchmetrics==1.7.4
+	mv $@.partial $@

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from servers import keep_to_loopback
-from support import STARTED
+from support import STARTED, write_numbers
 
 LAUNCHER_PREFIXES = ("SLURM_", "OMPI_")
 LAUNCHER_NAMES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK", "GROUP_RANK")
@@ -33,3 +33,9 @@ def _end_processes():
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+@pytest.fixture
+def numbers(tmp_path):
+    """A folder with samples 0 to 99, in 8 shards."""
+    return write_numbers(tmp_path / "numbers")

@@ -13,6 +13,7 @@ import tempfile
 import traceback
 import warnings
 from itertools import islice
+from operator import attrgetter
 
 
 class Refused(Exception):
@@ -47,8 +48,24 @@ class Oracle:
         self._process.communicate(timeout=30)
 
 
-def write(out, samples, **options):
-    with streaming.MDSWriter(out=str(out), **options) as writer:
+def call(path, *args, **kwargs):
+    """Calls any function below `streaming`, such as `base.util.merge_index`."""
+    return attrgetter(path)(streaming)(*args, **kwargs)
+
+
+def items(path, **options):
+    """All that a data set of any class yields."""
+    return list(call(path, **options))
+
+
+def work(method, streams, options, shape, epoch, sample):
+    dataset, world = _open(streams, options), streaming.base.world.World(*shape, 0)
+    dataset._set_shuffle_block_size(world)
+    return streaming.base.batching.generate_work(method, dataset, world, epoch, sample)
+
+
+def write(out, samples, kind="MDSWriter", **options):
+    with getattr(streaming, kind)(out=str(out), **options) as writer:
         for sample in samples:
             writer.write(sample)
 

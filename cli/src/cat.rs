@@ -25,7 +25,7 @@ impl Args {
         for sample in scan.samples() {
             let sample = sample?;
             line.clear();
-            json::render_sample(sample.schema(), sample.as_bytes()?, &mut line)
+            json::render_sample(sample.schema(), sample.as_mds()?, &mut line)
                 .map_err(|cause| sample.blame(cause))?;
             line.push(b'\n');
             out.write_all(&line)?;

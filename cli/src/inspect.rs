@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use indicatif::{HumanBytes, HumanCount};
-use mds_format::ShardEntry;
+use mds_format::{Part, ShardEntry};
 
 use crate::storage::{Opener, Storage};
 use crate::terminal::{count, plain, write_columns};
@@ -22,13 +22,20 @@ impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let scan = self.storage.scan(opener, &self.dataset)?;
         let (index, mut out) = (scan.index(), io::stdout().lock());
-        let total = |bytes: fn(&ShardEntry) -> u64| {
-            HumanBytes(index.shards.iter().map(bytes).fold(0, u64::saturating_add))
+        let total = |bytes: fn(Part<'_>) -> u64| {
+            HumanBytes(
+                index
+                    .shards
+                    .iter()
+                    .flat_map(ShardEntry::parts)
+                    .map(bytes)
+                    .fold(0, u64::saturating_add),
+            )
         };
         writeln!(out, "samples      {}", HumanCount(index.samples()))?;
         writeln!(out, "shards       {}", HumanCount(index.shards.len() as u64))?;
-        writeln!(out, "raw size     {}", total(|entry| entry.raw_data.bytes))?;
-        writeln!(out, "stored size  {}", total(|entry| entry.stored().bytes))?;
+        writeln!(out, "raw size     {}", total(|part| part.raw.bytes))?;
+        writeln!(out, "stored size  {}", total(|part| part.stored().bytes))?;
 
         let mut groups = HashMap::new();
         for (number, entry) in index.shards.iter().enumerate() {
@@ -48,6 +55,7 @@ impl Args {
                     plain(&index.shards[*first].raw_data.basename)
                 )?;
             }
+            writeln!(out, "format       {}", settings.format.name())?;
             writeln!(
                 out,
                 "compression  {}",

@@ -3,11 +3,14 @@
 mod cat;
 mod convert;
 mod inspect;
+mod merge;
+mod run;
 mod storage;
 mod terminal;
 
 use std::ffi::OsString;
 use std::io;
+use std::path::Path;
 
 use clap::Parser;
 
@@ -20,21 +23,29 @@ enum Command {
     Convert(convert::Args),
     Inspect(inspect::Args),
     Cat(cat::Args),
+    Merge(merge::Args),
+    Run(run::Args),
 }
 
 /// Runs a command line, program name first. Gives the exit code: 0, 1 for a failure, or 2 for
 /// wrong usage.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    run_with(arguments, |url, options, _| mds_store::Store::open(url, options))
+    run_with(arguments, |url, options, _| mds_store::Store::open(url, options), None)
 }
 
-/// Like [`run`], with more kinds of store.
-pub fn run_with(arguments: impl IntoIterator<Item = OsString>, opener: Opener) -> u8 {
+/// Like [`run`], for the Python package: with its kinds of store, and its folder.
+pub fn run_with(
+    arguments: impl IntoIterator<Item = OsString>,
+    opener: Opener,
+    package: Option<&Path>,
+) -> u8 {
     terminal::show_warnings();
     let result = match Command::try_parse_from(arguments) {
         Ok(Command::Convert(args)) => args.run(opener),
         Ok(Command::Inspect(args)) => args.run(opener),
         Ok(Command::Cat(args)) => args.run(opener),
+        Ok(Command::Merge(args)) => args.run(opener),
+        Ok(Command::Run(args)) => args.run(package),
         Err(usage) => {
             let _ = usage.print();
             return usage.exit_code() as u8;

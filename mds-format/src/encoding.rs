@@ -155,7 +155,7 @@ impl Encoding {
 }
 
 #[inline]
-fn text(bytes: &[u8]) -> Result<&str> {
+pub(crate) fn text(bytes: &[u8]) -> Result<&str> {
     simdutf8::compat::from_utf8(bytes).map_err(|cause| corrupt!("the text is not UTF-8: {cause}"))
 }
 

@@ -33,14 +33,16 @@ pub mod json;
 mod schema;
 mod shard;
 mod size;
+mod text;
 mod value;
 
 pub use compression::{Codec, Compression};
 pub use encoding::{Encoding, ImageFormat};
 pub use error::{Error, Result};
 pub use hash::{HashAlgorithm, Hasher};
-pub use index::{FileInfo, INDEX_NAME, Index, ShardEntry, ShardSettings};
+pub use index::{FileInfo, INDEX_NAME, Index, Part, ShardEntry, ShardSettings};
 pub use schema::{Column, Fields, Schema};
 pub use shard::{BuiltShard, MAX_SHARD_BYTES, Shard, ShardBuilder};
 pub use size::{parse_bytes, parse_count};
+pub use text::Format;
 pub use value::{Array, DType, Element, RawImage, Scalar, Value, join_list, split_list};

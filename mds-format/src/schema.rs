@@ -1,7 +1,7 @@
 //! The columns of a shard, and how they lie in a sample.
 
 use crate::error::{corrupt, invalid};
-use crate::{Encoding, Error, Result, Value};
+use crate::{DType, Encoding, Error, Result, Value};
 
 /// One column: its name, its encoding, and its size if every value has the same.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -28,6 +28,17 @@ impl Column {
             encoding: encoding.parse().ok(),
             size: size.filter(|&size| size > 0),
         }
+    }
+
+    /// A column of a text format, whose encodings are `str`, `int` and `float`.
+    pub fn in_text(name: &str, encoding: &str) -> Self {
+        let (known, size) = match encoding {
+            "str" => (Some(Encoding::Str), None),
+            "int" => (Some(Encoding::Int), Some(8)),
+            "float" => (Some(Encoding::Scalar(DType::F64)), Some(8)),
+            _ => (None, None),
+        };
+        Self { encoding: known, ..Self::with_size(name, encoding, size) }
     }
 
     /// The column's name.

@@ -1,4 +1,5 @@
-//! A shard file: a count, offsets, the settings as JSON, then the samples.
+//! A shard file: a count, offsets, the settings as JSON, then the samples. A text format
+//! has the first three in a file of their own.
 
 use crate::error::{corrupt, invalid};
 use crate::{Result, ShardEntry, ShardSettings};
@@ -10,38 +11,54 @@ pub const MAX_SHARD_BYTES: u64 = u32::MAX as u64;
 #[derive(Debug)]
 pub struct Shard<B> {
     bytes: B,
+    /// The count and the offsets, where they are not in `bytes`.
+    meta: Option<Vec<u8>>,
     samples: usize,
 }
 
 impl<B: AsRef<[u8]>> Shard<B> {
     /// Checks that the offsets rise, and that they end where the bytes do.
     pub fn new(bytes: B) -> Result<Self> {
+        Self::with_meta(bytes, None)
+    }
+
+    fn with_meta(bytes: B, meta: Option<Vec<u8>>) -> Result<Self> {
         let data = bytes.as_ref();
-        let (words, _) = data.as_chunks();
+        let table = meta.as_deref().unwrap_or(data);
+        let (words, _) = table.as_chunks();
         let samples = words.first().map_or(0, |&count| u32::from_le_bytes(count) as usize);
         let offsets = words.get(1..samples + 2).ok_or_else(|| {
-            corrupt!("its {} bytes can't hold the offsets of {samples} samples", data.len())
+            corrupt!("its {} bytes can't hold the offsets of {samples} samples", table.len())
         })?;
-        let mut previous = 4 * (samples + 2);
-        for (sample, &offset) in offsets.iter().enumerate() {
-            let offset = u32::from_le_bytes(offset) as usize;
-            if offset < previous {
-                return Err(corrupt!(
-                    "offset {sample} runs backwards, from {previous} to {offset}"
-                ));
-            }
-            previous = offset;
+        let start = if meta.is_some() { 0 } else { 4 * (samples + 2) };
+        let offset = |word: &[u8; 4]| u32::from_le_bytes(*word);
+        let pairs = || offsets.iter().map(offset).zip(offsets[1..].iter().map(offset));
+        // Without an early exit, so that it is vectorised: every worker checks every shard.
+        if (offset(&offsets[0]) as usize) < start
+            || pairs().fold(false, |any, (from, to)| any | (to < from))
+        {
+            let froms = [start].into_iter().chain(pairs().map(|(from, _)| from as usize));
+            let mut steps = froms.zip(offsets.iter().map(|word| offset(word) as usize)).enumerate();
+            let (sample, (from, to)) = steps.find(|(_, (from, to))| to < from).unwrap_or_default();
+            return Err(corrupt!("offset {sample} runs backwards, from {from} to {to}"));
         }
-        if previous != data.len() {
-            return Err(corrupt!("its samples end at byte {previous}, but it has {}", data.len()));
+        let end = offset(&offsets[samples]) as usize;
+        if end != data.len() {
+            return Err(corrupt!("its samples end at byte {end}, but it has {}", data.len()));
         }
-        Ok(Self { bytes, samples })
+        Ok(Self { bytes, meta, samples })
     }
 
     /// Like [`Self::new`], and checks that the shard is the one that the index describes.
-    pub fn for_entry(bytes: B, entry: &ShardEntry) -> Result<Self> {
+    /// `meta` holds a text format's `.meta` file.
+    pub fn for_entry(bytes: B, meta: Option<Vec<u8>>, entry: &ShardEntry) -> Result<Self> {
         entry.raw_data.check_len(bytes.as_ref().len() as u64)?;
-        let shard = Self::new(bytes)?;
+        if let Some(part) = entry.meta() {
+            part.raw
+                .check_len(meta.as_ref().map_or(0, Vec::len) as u64)
+                .map_err(|cause| cause.at(&part.raw.basename))?;
+        }
+        let shard = Self::with_meta(bytes, meta)?;
         if shard.samples != entry.samples as usize {
             let (found, listed) = (shard.samples, entry.samples);
             return Err(corrupt!("it holds {found} samples, but the index says {listed}"));
@@ -66,7 +83,7 @@ impl<B: AsRef<[u8]>> Shard<B> {
             return None;
         }
         let data = self.bytes.as_ref();
-        let (words, _) = data.as_chunks();
+        let (words, _) = self.meta.as_deref().unwrap_or(data).as_chunks();
         let offset = |at: usize| words.get(at).map(|&word| u32::from_le_bytes(word) as usize);
         data.get(offset(index + 1)?..offset(index + 2)?)
     }
@@ -81,6 +98,8 @@ impl<B: AsRef<[u8]>> Shard<B> {
 #[derive(Debug)]
 pub struct ShardBuilder {
     settings_json: Vec<u8>,
+    /// What starts the data file, in a text format.
+    text_header: Option<Vec<u8>>,
     size_limit: u64,
     ends: Vec<u32>,
     body: Vec<u8>,
@@ -91,8 +110,10 @@ pub struct ShardBuilder {
 pub struct BuiltShard {
     /// The number of samples.
     pub samples: u32,
-    /// The count, the offsets and the settings.
+    /// The count, the offsets and the settings; or what precedes a text format's first line.
     pub header: Vec<u8>,
+    /// A text format's `.meta` file.
+    pub meta: Option<Vec<u8>>,
     /// The samples.
     pub body: Vec<u8>,
 }
@@ -100,9 +121,18 @@ pub struct BuiltShard {
 impl ShardBuilder {
     /// An empty shard with these settings.
     pub fn new(settings: &ShardSettings) -> Self {
+        let text_header =
+            settings.format.newline().map(|_| settings.format.header(&settings.schema));
+        // A text format's limit is for its samples alone.
+        let uncounted = text_header.as_ref().map_or(0, Vec::len) as u64;
         Self {
             settings_json: settings.to_json(),
-            size_limit: settings.size_limit.unwrap_or(u64::MAX).min(MAX_SHARD_BYTES),
+            text_header,
+            size_limit: settings
+                .size_limit
+                .unwrap_or(u64::MAX)
+                .saturating_add(uncounted)
+                .min(MAX_SHARD_BYTES),
             ends: Vec::new(),
             body: Vec::new(),
         }
@@ -148,11 +178,15 @@ impl ShardBuilder {
         let mut header: Vec<u8> = words.flat_map(u32::to_le_bytes).collect();
         header.extend_from_slice(&self.settings_json);
         spare.clear();
-        BuiltShard { samples, header, body: std::mem::replace(&mut self.body, spare) }
+        let (header, meta) = match self.text_header.clone() {
+            Some(text_header) => (text_header, Some(header)),
+            None => (header, None),
+        };
+        BuiltShard { samples, header, meta, body: std::mem::replace(&mut self.body, spare) }
     }
 
     fn header_len(&self, samples: usize) -> usize {
-        4 * (samples + 2) + self.settings_json.len()
+        self.text_header.as_ref().map_or(4 * (samples + 2) + self.settings_json.len(), Vec::len)
     }
 
     fn len_with(&self, sample_len: usize) -> u64 {

@@ -75,7 +75,7 @@ fn each_fault_in_an_index_is_named() {
 #[test]
 fn every_truncation_is_refused() {
     let (shard, json) = (shard_bytes(3), index().to_json());
-    assert!(Shard::for_entry(&shard, &index().shards[0]).is_ok());
+    assert!(Shard::for_entry(&shard, None, &index().shards[0]).is_ok());
     for len in 0..shard.len() {
         assert!(Shard::new(&shard[..len]).is_err(), "{len}");
     }
@@ -98,7 +98,7 @@ fn each_fault_in_a_shard_is_named() {
 
     let mut entry = index().shards.remove(0);
     entry.samples = 2;
-    let message = Shard::for_entry(shard_bytes(3), &entry).unwrap_err().to_string();
+    let message = Shard::for_entry(shard_bytes(3), None, &entry).unwrap_err().to_string();
     assert!(message.contains("holds 3 samples, but the index says 2"));
 }
 
@@ -217,4 +217,16 @@ proptest! {
             prop_assert!(json::respell(&shown, &mut Vec::new()).is_ok() && !shown.contains(&b'\n'));
         }
     }
+}
+
+#[test]
+fn without_a_size_limit_a_shard_ends_before_4_gib() {
+    let mut settings = ShardSettings::new(schema());
+    settings.size_limit = None;
+    let mut builder = ShardBuilder::new(&settings);
+    builder.push(&[0; 1000]).unwrap();
+    let nearly_all = u32::MAX as usize - 1000;
+    assert!(builder.has_room_for(nearly_all - 1000) && !builder.has_room_for(nearly_all));
+    assert!(builder.check_storable(nearly_all).is_ok());
+    assert!(builder.check_storable(u32::MAX as usize).is_err());
 }

@@ -4,7 +4,7 @@ use mds_reader::order::{Weight, Worker};
 use mds_reader::{DatasetOptions, IndexPin, Sample, Stream};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::{PyList, PyTuple};
 
 use crate::arguments::Arguments;
 use crate::blocking;
@@ -68,6 +68,11 @@ impl Dataset {
             .into_pyobject(this.py())?)
     }
 
+    /// Each stream's index, as JSON.
+    fn indexes(&self) -> Vec<Vec<u8>> {
+        self.dataset.indexes().map(mds_format::Index::to_json).collect()
+    }
+
     fn shard_sizes(&self) -> Vec<u32> {
         self.dataset.mix().shard_sizes().into()
     }
@@ -80,20 +85,15 @@ impl Dataset {
             .collect()
     }
 
-    fn get<'py>(&self, py: Python<'py>, id: i128) -> Result<Bound<'py, PyDict>> {
-        let id = u64::try_from(id).map_err(|_| {
-            PyIndexError::new_err(format!(
-                "Invalid sample index {id}: there are {} samples",
-                self.dataset.num_samples()
-            ))
-        })?;
-        let offered =
-            self.recent().offered.take_if(|sample| sample.id() == id).filter(Sample::is_readable);
-        let sample = match offered.or_else(|| self.dataset.get_if_ready(id)) {
-            Some(sample) => sample,
-            None => blocking::call(py, || self.dataset.get(id))?,
-        };
+    fn get<'py>(&self, py: Python<'py>, id: i128) -> Result<Bound<'py, PyAny>> {
+        let sample = self.sample(py, id)?;
         self.decoder(py, &sample)?.decode(py, &sample)
+    }
+
+    /// Like `get`, but `read` makes the sample, from a file that is kept from eviction meanwhile.
+    fn read_with<'py>(&self, id: i128, read: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
+        let _held = self.sample(read.py(), id)?;
+        Ok(read.call0()?)
     }
 
     /// A worker's samples, or with `ids_only` their ids, each ready for `get`.
@@ -132,6 +132,22 @@ impl Dataset {
 }
 
 impl Dataset {
+    #[inline]
+    fn sample(&self, py: Python<'_>, id: i128) -> Result<Sample> {
+        let id = u64::try_from(id).map_err(|_| {
+            PyIndexError::new_err(format!(
+                "Invalid sample index {id}: there are {} samples",
+                self.dataset.num_samples()
+            ))
+        })?;
+        let offered =
+            self.recent().offered.take_if(|sample| sample.id() == id).filter(Sample::is_readable);
+        Ok(match offered.or_else(|| self.dataset.get_if_ready(id)) {
+            Some(sample) => sample,
+            None => blocking::call(py, || self.dataset.get(id))?,
+        })
+    }
+
     pub fn recent(&self) -> MutexGuard<'_, Recent> {
         self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -145,7 +161,7 @@ impl Dataset {
             }
         }
         // Making or dropping one can run Python code, so the mutex isn't held meanwhile.
-        let decoder = Arc::new(Decoder::new(py, sample)?);
+        let decoder = Arc::new(Decoder::new(py, sample.settings(), &|cause| sample.blame(cause))?);
         let mut recent = self.recent();
         recent.decoders.insert(0, decoder.clone());
         let is_full = recent.decoders.len() > MAX_DECODERS;
@@ -169,5 +185,9 @@ fn read_stream(given: &Arguments<'_, '_>, pin: Option<IndexPin>) -> Result<Strea
     stream.refetches = given.get("download_retry")?;
     stream.patience = given.seconds("download_timeout")?;
     stream.pin = pin;
+    stream.index = given
+        .get::<Option<String>>("index")?
+        .map(|json| mds_format::Index::from_json(json.as_bytes()))
+        .transpose()?;
     Ok(stream)
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use mds_format::{Column, Encoding, ShardSettings, Value};
+use mds_format::{Column, Encoding, Format, ShardSettings, Value};
 use mds_reader::Sample;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
 use crate::arrays;
@@ -48,6 +49,9 @@ fn to_python<'py>(py: Python<'py>, value: Value<'_>, bytes: &[u8]) -> PyResult<B
     })
 }
 
+/// Turns what is wrong with a sample into an error that names it.
+type Blame<'a> = &'a dyn Fn(mds_format::Error) -> mds_reader::Error;
+
 /// Decodes the samples of shards that have the same settings.
 pub struct Decoder {
     settings: Arc<ShardSettings>,
@@ -57,37 +61,61 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(py: Python<'_>, sample: &Sample) -> Result<Self> {
+    pub fn new(py: Python<'_>, settings: &Arc<ShardSettings>, blame: Blame<'_>) -> Result<Self> {
         let codecs_version = CODECS_VERSION.load(Ordering::Relaxed);
-        let columns = sample.schema().columns().iter().map(|column| {
-            let codec = python_codec(py, column, "decode")
-                .map_err(|raised| blame(py, raised, sample, column))?;
+        let codec = |column: &Column| match settings.format {
+            Format::Mds => python_codec(py, column, "decode"),
+            Format::Json { .. } => Ok(None),
+            _ => Ok(Some(
+                py.import("mds_streaming.xsv_encodings")?
+                    .call_method1("codec_for", (column.encoding_name(),))?
+                    .getattr("decode")?
+                    .unbind(),
+            )),
+        };
+        let columns = settings.schema.columns().iter().map(|column| {
+            let codec = codec(column).map_err(|raised| name_column(py, raised, blame, column))?;
             Ok((PyString::intern(py, column.name()).unbind(), codec))
         });
         Ok(Self {
-            settings: sample.settings().clone(),
+            settings: settings.clone(),
             codecs_version,
             columns: columns.collect::<Result<_>>()?,
         })
     }
 
     #[inline]
-    pub fn suits(&self, sample: &Sample) -> bool {
-        Arc::ptr_eq(&self.settings, sample.settings())
-            && self.codecs_version == CODECS_VERSION.load(Ordering::Relaxed)
+    pub fn is_current(&self) -> bool {
+        self.codecs_version == CODECS_VERSION.load(Ordering::Relaxed)
     }
 
     #[inline]
-    pub fn decode<'py>(&self, py: Python<'py>, sample: &Sample) -> Result<Bound<'py, PyDict>> {
-        let decoded = PyDict::new(py);
-        let columns = self.columns.iter().zip(self.settings.schema.columns());
-        for (((name, codec), column), bytes) in columns.zip(sample.fields()?) {
-            let checked = || column.decode(bytes).map_err(|cause| sample.blame(cause));
+    pub fn suits(&self, sample: &Sample) -> bool {
+        Arc::ptr_eq(&self.settings, sample.settings()) && self.is_current()
+    }
+
+    #[inline]
+    pub fn decode<'py>(&self, py: Python<'py>, sample: &Sample) -> Result<Bound<'py, PyAny>> {
+        self.decode_bytes(py, sample.as_bytes()?, &|cause| sample.blame(cause))
+    }
+
+    #[inline]
+    pub fn decode_bytes<'py>(
+        &self,
+        py: Python<'py>,
+        sample: &[u8],
+        blame: Blame<'_>,
+    ) -> Result<Bound<'py, PyAny>> {
+        let Format::Mds = self.settings.format else { return self.decode_line(py, sample, blame) };
+        let (decoded, schema) = (PyDict::new(py), &self.settings.schema);
+        let columns = self.columns.iter().zip(schema.columns());
+        for (((name, codec), column), bytes) in columns.zip(schema.fields(sample).map_err(blame)?) {
+            let checked = || column.decode(bytes).map_err(blame);
             let value = match (codec, column.encoding()) {
                 (Some(codec), _) => codec
                     .bind(py)
                     .call1((PyBytes::new(py, bytes),))
-                    .map_err(|raised| blame(py, raised, sample, column))?,
+                    .map_err(|raised| name_column(py, raised, blame, column))?,
                 // Python checks the text anyway, so Rust does only to explain a failure.
                 (None, Some(Encoding::Str)) => match PyString::from_bytes(py, bytes) {
                     Ok(text) => text.into_any(),
@@ -97,13 +125,39 @@ impl Decoder {
             };
             decoded.set_item(name, value)?;
         }
-        Ok(decoded)
+        Ok(decoded.into_any())
+    }
+
+    /// Python parses the values, since its integers have any size.
+    fn decode_line<'py>(
+        &self,
+        py: Python<'py>,
+        sample: &[u8],
+        blame: Blame<'_>,
+    ) -> Result<Bound<'py, PyAny>> {
+        let ShardSettings { format, schema, .. } = &*self.settings;
+        if let Format::Json { .. } = format {
+            static LOADS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+            let parsed =
+                LOADS.import(py, "json", "loads")?.call1((format.line(sample).map_err(blame)?,));
+            let place = || blame(mds_format::Error::Corrupt("its line".into())).to_string();
+            return Ok(parsed.map_err(|raised| name_place(py, raised, place()))?);
+        }
+        let (decoded, columns) = (PyDict::new(py), self.columns.iter().zip(schema.columns()));
+        for (((name, codec), column), cell) in
+            columns.zip(format.cells(schema, sample).map_err(blame)?)
+        {
+            let value = codec.as_ref().map(|codec| codec.call1(py, (cell,))).transpose();
+            decoded
+                .set_item(name, value.map_err(|raised| name_column(py, raised, blame, column))?)?;
+        }
+        Ok(decoded.into_any())
     }
 }
 
 /// Makes a codec's exception name the file, the sample and the column.
 #[cold]
-fn blame(py: Python<'_>, raised: PyErr, sample: &Sample, column: &Column) -> PyErr {
-    let place = sample.blame(mds_format::Error::Corrupt(format!("column {:?}", column.name())));
+fn name_column(py: Python<'_>, raised: PyErr, blame: Blame<'_>, column: &Column) -> PyErr {
+    let place = blame(mds_format::Error::Corrupt(format!("column {:?}", column.name())));
     name_place(py, raised, place.to_string())
 }

@@ -1,6 +1,6 @@
 //! Where every Rust error becomes a Python exception, of the type that upstream raises.
 
-use mds_store::ErrorKind;
+use mds_store::{ErrorKind, Refusal};
 use pyo3::exceptions::*;
 use pyo3::prelude::*;
 
@@ -39,6 +39,9 @@ impl From<mds_store::Error> for Error {
             return Self(Python::attach(|py| raised.clone_ref(py)));
         }
         let message = error.to_string();
+        if let Some(raised) = error.cause().and_then(|refusal| as_boto_error(refusal, &message)) {
+            return Self(raised);
+        }
         Self(match (error.cause().and_then(std::io::Error::raw_os_error), error.kind()) {
             (Some(number), _) => PyOSError::new_err((number, message)),
             (_, ErrorKind::NotFound) => PyFileNotFoundError::new_err(message),
@@ -74,6 +77,19 @@ impl From<mds_writer::Error> for Error {
             other => PyValueError::new_err(other.to_string()),
         })
     }
+}
+
+/// A program that catches botocore's errors, as it must under upstream, has imported them.
+fn as_boto_error(refusal: &Refusal, message: &str) -> Option<PyErr> {
+    Python::attach(|py| {
+        let modules = py.import("sys").and_then(|sys| sys.getattr("modules")).ok()?;
+        modules.get_item("botocore.exceptions").ok().filter(|_| refusal.is_s3)?;
+        let module = py.import("mds_streaming.storage.boto_errors").ok()?;
+        module
+            .call_method1("make", (message, refusal.status, &refusal.code))
+            .ok()
+            .map(PyErr::from_value)
+    })
 }
 
 fn json_decode_error(message: String) -> PyErr {

@@ -1,7 +1,8 @@
 //! Settings, the rank's place, and what follows from them.
 
 use mds_reader::WorldHint;
-use mds_reader::order::{self, Worker, World};
+use mds_reader::order::{self, Mix, Weight, Worker, World};
+use numpy::PyArray1;
 use pyo3::prelude::*;
 
 use crate::arguments::Arguments;
@@ -28,6 +29,26 @@ pub fn detect_world(
     let (world, notices) =
         World::detect_with(arguments, WorldHint { rank, size, ranks_per_node: None })?;
     Ok(((world.rank(), world.size(), world.ranks_per_node()), notices))
+}
+
+/// A place in the world in which each `replication` consecutive ranks count as one.
+#[pyfunction]
+pub fn replicate_world(world: Place<u64>, replication: i64) -> Result<Place<u64>> {
+    let world = World::new(world.0, world.1, world.2)?.replicate(replication.max(0) as u64)?;
+    Ok((world.rank(), world.size(), world.ranks_per_node()))
+}
+
+#[pyfunction]
+pub fn samples_per_shard(
+    py: Python<'_>,
+    sizes: Vec<u32>,
+    choose: u64,
+    granularity: u64,
+    seed: u128,
+) -> Result<Vec<u64>> {
+    blocking::call(py, || {
+        order::samples_per_shard(&sizes, choose, granularity, seed, &blocking::on_signal())
+    })
 }
 
 #[pyclass(frozen, module = "mds_streaming._native")]
@@ -78,6 +99,41 @@ impl Job {
     fn new(dataset: &Dataset, settings: &OrderSettings, world: Place<u64>) -> Result<Self> {
         let world = World::new(world.0, world.1, world.2)?;
         Ok(Self(order::Job::new(dataset.dataset.mix().clone(), settings.0.clone(), world)?))
+    }
+
+    /// A job over one stream that has shards of these sizes, and no files.
+    #[staticmethod]
+    fn of_shards(sizes: Vec<u32>, settings: &OrderSettings, world: Place<u64>) -> Result<Self> {
+        let (mix, world) = (
+            Mix::new(&[(sizes, Weight::Natural)], None, 0)?,
+            World::new(world.0, world.1, world.2)?,
+        );
+        Ok(Self(order::Job::new(mix.into(), settings.0.clone(), world)?))
+    }
+
+    /// Where a checkpoint, given as JSON, resumes.
+    fn resume_point(&self, checkpoint: &str) -> Result<Start> {
+        Ok(Start(self.0.resume_point(&serde_json::from_str(checkpoint)?)?))
+    }
+
+    /// The id in each slot of each of the rank's batches, or -1; and notices for the user.
+    fn slots<'py>(
+        &self,
+        py: Python<'py>,
+        start: &Start,
+    ) -> Result<(Bound<'py, PyArray1<i64>>, Vec<String>)> {
+        let plan = blocking::call(py, || self.0.plan(&start.0))?;
+        let slots = blocking::call(py, || plan.slots(&blocking::on_signal()))?;
+        Ok((
+            PyArray1::from_iter(py, slots.into_iter().map(|id| id.map_or(-1, |id| id as i64))),
+            plan.notices().into(),
+        ))
+    }
+
+    /// The ids of the whole epoch as it is shuffled.
+    fn sequence<'py>(&self, py: Python<'py>, start: &Start) -> Result<Bound<'py, PyArray1<i64>>> {
+        let ids = blocking::call(py, || self.0.plan(&start.0)?.sequence(&blocking::on_signal()))?;
+        Ok(PyArray1::from_iter(py, ids.into_iter().map(|id| id as i64)))
     }
 
     fn samples_per_rank(&self) -> u64 {

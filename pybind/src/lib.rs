@@ -4,6 +4,7 @@ mod arguments;
 mod arrays;
 mod blocking;
 mod callback;
+mod codecs;
 mod dataset;
 mod decode;
 mod encode;
@@ -11,8 +12,10 @@ mod error;
 mod format;
 mod job;
 mod location;
+mod merge;
 mod record;
 mod samples;
+mod shard;
 mod storage;
 mod writer;
 
@@ -26,27 +29,36 @@ mod native {
     #[pymodule_export]
     use crate::{
         callback::refuse_callbacks,
+        codecs::{
+            compress, compression_extension, compression_levels, decompress, hash_names, hex_digest,
+        },
         dataset::Dataset,
         decode::{decode_value, forget_codecs},
         encode::encode_value,
         format::{
             encoded_size, join_list, pack_image, parse_bytes, parse_count, split_list, unpack_image,
         },
-        job::{Job, OrderSettings, Start, detect_world},
+        job::{Job, OrderSettings, Start, detect_world, replicate_world, samples_per_shard},
         location::{
             is_native, is_same_folder, join_location, scheme_of, scratch_root, split_hub_url,
             split_location, without_secrets,
         },
+        merge::{MergedIndex, find_parts},
         record::RankRecord,
         samples::Samples,
-        storage::Store,
+        shard::{SampleDecoder, Shard},
+        storage::{Store, write_whole},
         writer::Writer,
     };
 
     /// Runs the `mds` command, and gives its exit code.
     #[pyfunction]
-    fn run_command(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
-        py.detach(|| mds_cli::run_with(arguments, crate::storage::open_for_command))
+    fn run_command(
+        py: Python<'_>,
+        arguments: Vec<std::ffi::OsString>,
+        package: std::path::PathBuf,
+    ) -> u8 {
+        py.detach(|| mds_cli::run_with(arguments, crate::storage::open_for_command, Some(&package)))
     }
 
     #[pymodule_init]

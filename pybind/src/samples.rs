@@ -54,6 +54,6 @@ impl Samples {
             Some(decoder) if decoder.suits(&sample) => decoder,
             _ => self.decoder.insert(dataset.decoder(py, &sample)?),
         };
-        Ok(Some(decoder.decode(py, &sample)?.into_any()))
+        Ok(Some(decoder.decode(py, &sample)?))
     }
 }

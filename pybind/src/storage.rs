@@ -131,6 +131,12 @@ impl Backend for Hooked {
     }
 }
 
+/// Writes a file that appears whole or not at all.
+#[pyfunction]
+pub fn write_whole(py: Python<'_>, path: PathBuf, data: &[u8]) -> Result<()> {
+    blocking::call(py, || mds_store::StagedFile::write_durably(&path, data))
+}
+
 /// Single files, for upstream's downloader and uploader classes.
 #[pyclass(frozen, module = "mds_streaming._native")]
 pub struct Store(mds_store::Store);

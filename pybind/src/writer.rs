@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use mds_format::{Column, Schema};
+use mds_format::{Column, Format, Schema, ShardSettings};
 use mds_writer::WriterOptions;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -29,11 +29,18 @@ impl Writer {
         options: &Bound<'_, PyAny>,
         prepare: &Bound<'_, PyAny>,
     ) -> Result<Self> {
-        let columns =
-            columns.iter().map(|(name, encoding, size)| Column::with_size(name, encoding, *size));
+        let (given, mut options) = (Arguments(options), WriterOptions::new(""));
+        options.format = Format::new(
+            &given.get::<String>("format")?,
+            given.get("newline")?,
+            given.get("separator")?,
+        )?;
+        let is_mds = options.format == Format::Mds;
+        let columns = columns.iter().map(|(name, encoding, size)| match is_mds {
+            true => Column::with_size(name, encoding, *size),
+            false => Column::in_text(name, encoding),
+        });
         let schema = Schema::from_columns(columns.collect())?;
-        let given = Arguments(options);
-        let mut options = WriterOptions::new("");
         options.local = given.get("local")?;
         options.remote = given.store("remote")?;
         options.keep_local = given.flag("keep_local")?;
@@ -48,7 +55,8 @@ impl Writer {
         options.cancel = blocking::on_signal();
         options.check()?;
 
-        let encoder = Encoder::new(py, schema.clone())?;
+        // Python makes a text format's lines by itself.
+        let encoder = Encoder::new(py, if is_mds { schema.clone() } else { Schema::new([])? })?;
         prepare.call0()?;
         let writer = blocking::call(py, || mds_writer::Writer::create(schema, options))?;
         Ok(Self { writer, encoder, sample: Vec::new() })
@@ -73,8 +81,17 @@ impl Writer {
 
     /// Writes a sample that a subclass encoded, once it is seen to fit the columns.
     fn write_encoded(&mut self, py: Python<'_>, sample: &[u8]) -> Result<()> {
-        self.writer.settings().schema.fields(sample)?;
+        let ShardSettings { format, schema, .. } = &**self.writer.settings();
+        match format {
+            Format::Mds => schema.fields(sample).map(drop),
+            Format::Json { .. } => format.line(sample).map(drop),
+            _ => format.cells(schema, sample).map(drop),
+        }?;
         write(py, &mut self.writer, sample)
+    }
+
+    fn end_shard(&mut self, py: Python<'_>) -> Result<()> {
+        blocking::call(py, || self.writer.end_shard())
     }
 
     fn finish(&mut self, py: Python<'_>) -> Result<()> {
@@ -91,7 +108,13 @@ impl Writer {
     }
 
     fn stored_bytes(&self) -> u64 {
-        self.writer.index().shards.iter().map(|entry| entry.stored().bytes).sum()
+        self.writer
+            .index()
+            .shards
+            .iter()
+            .flat_map(|entry| entry.parts())
+            .map(|part| part.stored().bytes)
+            .sum()
     }
 
     fn settings_json(&self) -> Vec<u8> {

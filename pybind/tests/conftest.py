@@ -6,13 +6,6 @@ import pytest
 
 from mds_streaming import StreamingDataset
 from servers.web import Server
-from support import write_numbers
-
-
-@pytest.fixture
-def numbers(tmp_path):
-    """A folder with samples 0 to 99, in 8 shards."""
-    return write_numbers(tmp_path / "numbers")
 
 
 @pytest.fixture

@@ -102,3 +102,18 @@ from support import *
 
 def start_light(code, *args, **options):
     return start_python(WITHOUT_TORCH + textwrap.dedent(code), *args, **options)
+
+
+def installed(name):
+    """The folder of a package that `make test` keeps out of the main environment."""
+    return os.path.join(os.environ["MDS_TEST_PACKAGES"], name)
+
+
+def save_tokenizer(folder):
+    """A tokenizer of a few words, which `AutoTokenizer` can load from that folder."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    words = Tokenizer(models.WordLevel({"?": 0, "a": 1, "b": 2, "end": 3}, "?"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    PreTrainedTokenizerFast(tokenizer_object=words, eos_token="end").save_pretrained(folder)

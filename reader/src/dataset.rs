@@ -112,13 +112,13 @@ impl Dataset {
     /// One sample, by its id. Its shard is fetched if need be.
     pub fn get(&self, id: u64) -> Result<Sample> {
         let at = self.locate(id)?;
-        Ok(Sample { shard: self.open_shard(at.shard())?, index: at.index(), id })
+        Ok(Sample::new(self.open_shard(at.shard())?, at.index(), id))
     }
 
     /// Like [`Self::get`], but only if that needs no waiting, because the shard is open.
     pub fn get_if_ready(&self, id: u64) -> Option<Sample> {
         let at = self.0.mix.locate(id)?;
-        Some(Sample { shard: self.open_set().get(at.shard())?.clone(), index: at.index(), id })
+        Some(Sample::new(self.open_set().get(at.shard())?.clone(), at.index(), id))
     }
 
     /// Makes sure that a shard is on disk, whole and decompressed.

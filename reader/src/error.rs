@@ -34,6 +34,11 @@ impl Error {
         Self::Damaged { file: file.to_string(), cause }
     }
 
+    /// Whether a file is missing or damaged, which making it again would mend.
+    pub(crate) fn is_curable(&self) -> bool {
+        self.is_store(mds_store::ErrorKind::NotFound) || matches!(self, Self::Damaged { .. })
+    }
+
     pub(crate) fn is_store(&self, kind: mds_store::ErrorKind) -> bool {
         matches!(self, Self::Store(error) if error.kind() == kind)
     }

@@ -43,6 +43,7 @@ mod record;
 mod sample;
 mod samples;
 mod scan;
+mod shard_file;
 mod stream;
 
 pub use dataset::{Dataset, DatasetOptions};
@@ -54,4 +55,5 @@ pub use record::{Pass, RankRecord};
 pub use sample::Sample;
 pub use samples::Samples;
 pub use scan::Scan;
+pub use shard_file::ShardFile;
 pub use stream::{IndexPin, Stream};

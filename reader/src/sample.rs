@@ -1,7 +1,7 @@
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use mds_format::{Fields, Schema, ShardSettings, Value};
+use mds_format::{Fields, Format, Schema, ShardSettings, Value};
 
 use crate::cache::OpenShard;
 use crate::error::invalid;
@@ -11,12 +11,19 @@ use crate::{Error, Result};
 /// lives: copy what you want to keep, so that the cache can let the shard go.
 #[derive(Clone)]
 pub struct Sample {
-    pub(crate) shard: Arc<OpenShard>,
-    pub(crate) index: usize,
-    pub(crate) id: u64,
+    shard: Arc<OpenShard>,
+    index: usize,
+    id: u64,
+    /// A text format's line, once it has been parsed.
+    parsed: OnceLock<Vec<u8>>,
 }
 
 impl Sample {
+    #[inline]
+    pub(crate) fn new(shard: Arc<OpenShard>, index: usize, id: u64) -> Self {
+        Self { shard, index, id, parsed: OnceLock::new() }
+    }
+
     /// Its number among all samples of all streams, in stored order.
     #[inline]
     pub fn id(&self) -> u64 {
@@ -52,15 +59,32 @@ impl Sample {
         })
     }
 
+    /// The sample as MDS holds it, whatever its shard's format.
+    #[inline]
+    pub fn as_mds(&self) -> Result<&[u8]> {
+        let format = &self.shard.settings.format;
+        if let Format::Mds = format {
+            return self.as_bytes();
+        }
+        if self.parsed.get().is_none() {
+            let _ = self.parsed.set(
+                format
+                    .to_mds(self.schema(), self.as_bytes()?)
+                    .map_err(|cause| self.blame(cause))?,
+            );
+        }
+        Ok(self.parsed.wait())
+    }
+
     /// The bytes of each column, in the schema's order.
     #[inline]
     pub fn fields(&self) -> Result<Fields<'_, '_>> {
-        self.schema().fields(self.as_bytes()?).map_err(|cause| self.blame(cause))
+        self.schema().fields(self.as_mds()?).map_err(|cause| self.blame(cause))
     }
 
     /// All values, in the schema's order.
     pub fn values(&self) -> Result<Vec<Value<'_>>> {
-        self.schema().decode(self.as_bytes()?).map_err(|cause| self.blame(cause))
+        self.schema().decode(self.as_mds()?).map_err(|cause| self.blame(cause))
     }
 
     /// One column's value. The others are not decoded.

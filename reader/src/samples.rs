@@ -199,7 +199,7 @@ impl Reader {
     #[inline]
     fn hand_out(&mut self, due: Due, shard: Arc<crate::cache::OpenShard>) -> Sample {
         self.next_due += 1;
-        Sample { shard, index: due.sample.index(), id: self.dataset.0.mix.id_of(due.sample) }
+        Sample::new(shard, due.sample.index(), self.dataset.0.mix.id_of(due.sample))
     }
 
     fn next(&mut self) -> Result<Option<Sample>> {

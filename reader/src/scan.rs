@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use mds_format::{INDEX_NAME, Index};
+use mds_format::{INDEX_NAME, Index, Part, ShardEntry};
 use mds_store::{Cancel, ErrorKind, Store};
 
 use crate::cache::OpenShard;
@@ -45,30 +45,45 @@ impl Scan {
             };
             let samples = shard.into_iter().flat_map(move |shard| {
                 (0..shard.shard.len()).map(move |index| {
-                    Ok(Sample { shard: shard.clone(), index, id: first_id + index as u64 })
+                    Ok(Sample::new(shard.clone(), index, first_id + index as u64))
                 })
             });
             samples.chain(error)
         })
     }
 
-    fn read(&self, entry: &mds_format::ShardEntry) -> Result<OpenShard> {
-        let get = |file: &mds_format::FileInfo| {
-            self.store.get(&file.basename, Some(file.bytes), &self.cancel)
+    fn read(&self, entry: &ShardEntry) -> Result<OpenShard> {
+        let meta = entry.meta().map(|part| self.read_part(entry, part)).transpose()?;
+        let (bytes, place) = self.read_part(entry, entry.data())?;
+        OpenShard::from_vec(bytes, meta.map(|(bytes, _)| bytes), Path::new(&place), entry)
+    }
+
+    /// A file's raw bytes, and where they came from.
+    fn read_part(&self, entry: &ShardEntry, part: Part<'_>) -> Result<(Vec<u8>, String)> {
+        let get = |part: Part<'_>| {
+            self.store.get(&part.stored().basename, Some(part.stored().bytes), &self.cancel)
         };
-        let place =
-            |file: &mds_format::FileInfo| self.store.location().join(&file.basename).to_string();
-        let body = match get(entry.stored()) {
+        let raw = Part { zip: None, ..part };
+        let (part, download) = match get(part) {
             // A cache holds the decompressed files alone.
-            Err(error) if error.kind() == ErrorKind::NotFound && entry.zip_data.is_some() => {
-                let body = get(&entry.raw_data).map_err(|_| error)?.body;
-                return OpenShard::copy(body, Path::new(&place(&entry.raw_data)), entry);
+            Err(error) if error.kind() == ErrorKind::NotFound && part.zip.is_some() => {
+                (raw, get(raw).map_err(|_| error)?)
             }
-            download => download?.body,
+            download => (part, download?),
         };
-        let (place, mut bytes) = (place(entry.stored()), Vec::new());
-        Arrival { body, place: place.clone(), entry, hash: None, copy: None, cancel: &self.cancel }
-            .unpack(&mut bytes)?;
-        OpenShard::from_vec(bytes, Path::new(&place), entry)
+        let (place, mut bytes) =
+            (self.store.location().join(&part.stored().basename).to_string(), Vec::new());
+        let compression = part.zip.and(entry.settings.compression);
+        Arrival {
+            body: download.body,
+            place: place.clone(),
+            part,
+            compression,
+            hash: None,
+            copy: None,
+            cancel: &self.cancel,
+        }
+        .unpack(&mut bytes)?;
+        Ok((bytes, place))
     }
 }

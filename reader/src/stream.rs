@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use mds_format::HashAlgorithm;
+use mds_format::{HashAlgorithm, Index};
 use mds_store::Store;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,8 @@ pub struct Stream {
     pub patience: Duration,
     /// Makes a worker that opens the stream anew see just what its parent saw.
     pub pin: Option<IndexPin>,
+    /// The shards to read, in place of those in `index.json`, which is then not looked at.
+    pub index: Option<Index>,
 }
 
 /// Identifies the index that a stream was opened with, which may have grown since.
@@ -49,6 +51,7 @@ impl Stream {
             refetches: 2,
             patience: Duration::from_secs(60),
             pin: None,
+            index: None,
         }
     }
 

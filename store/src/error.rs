@@ -25,6 +25,19 @@ pub enum ErrorKind {
     Other,
 }
 
+/// How a server said no. It is the [cause](Error::cause) of such an error.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("status {status}")]
+#[non_exhaustive]
+pub struct Refusal {
+    /// The HTTP status.
+    pub status: u16,
+    /// The service's own name for the fault, such as `NoSuchKey`.
+    pub code: Option<String>,
+    /// Whether the service speaks S3's protocol.
+    pub is_s3: bool,
+}
+
 /// A failure, with its place and cause in the message.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]

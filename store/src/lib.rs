@@ -28,7 +28,7 @@ mod staged;
 mod store;
 
 pub use cancel::Cancel;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Refusal, Result};
 pub use location::Location;
 pub use options::{CredentialSource, Credentials, Lookup, Options, Provider};
 pub use retry::Attempts;

@@ -1,7 +1,7 @@
 //! One face for every kind of storage.
 
 use std::fmt;
-use std::io::{BufRead, Read};
+use std::io::{BufRead, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -122,6 +122,14 @@ impl Store {
     /// Stores a copy of `file`, which appears whole or not at all.
     pub fn put(&self, name: &str, file: &Path, cancel: &Cancel) -> Result<()> {
         self.backend.put(name, file, cancel)
+    }
+
+    /// Stores a small file from memory.
+    pub fn write(&self, name: &str, bytes: &[u8], cancel: &Cancel) -> Result<()> {
+        let at_temp = |cause| Error::at_path(&std::env::temp_dir(), cause);
+        let mut file = tempfile::NamedTempFile::new().map_err(at_temp)?;
+        file.write_all(bytes).map_err(at_temp)?;
+        self.put(name, file.path(), cancel)
     }
 
     /// Removes a file, if it is there.

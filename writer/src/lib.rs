@@ -19,6 +19,7 @@
 #[cfg(feature = "convert")]
 pub mod convert;
 mod error;
+pub mod merge;
 mod options;
 mod output;
 mod writer;

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use mds_format::{Compression, HashAlgorithm, MAX_SHARD_BYTES, Schema, ShardSettings};
+use mds_format::{Compression, Format, HashAlgorithm, MAX_SHARD_BYTES, Schema, ShardSettings};
 use mds_store::{Cancel, Store};
 
 use crate::Result;
@@ -16,6 +16,8 @@ pub struct WriterOptions {
     pub remote: Option<Store>,
     /// Whether files stay in `local` after their upload.
     pub keep_local: bool,
+    /// MDS, unless set. A text format takes its lines through [`write_encoded`](crate::Writer::write_encoded).
+    pub format: Format,
     /// How to compress each shard.
     pub compression: Option<Compression>,
     /// The hashes to record in the index.
@@ -44,6 +46,7 @@ impl WriterOptions {
             local: None,
             remote: None,
             keep_local: false,
+            format: Format::Mds,
             compression: None,
             hashes: Vec::new(),
             size_limit: Some(1 << 26),
@@ -66,6 +69,7 @@ impl WriterOptions {
     pub(crate) fn settings(&self, schema: Schema) -> Result<ShardSettings> {
         self.check()?;
         let mut settings = ShardSettings::new(schema);
+        settings.format = self.format.clone();
         settings.compression = self.compression;
         settings.size_limit = self.size_limit.filter(|&limit| limit > 0);
         settings.hashes = self.hashes.iter().map(|hash| hash.name().to_owned()).collect();

@@ -79,11 +79,29 @@ impl Output {
     ) -> Result<ShardEntry> {
         let stopped = self.stopped.clone();
         let cancel = Cancel::when(move || stopped.load(Ordering::Relaxed));
-        let parts = [&shard.header[..], &shard.body];
-        let raw_name = format!("shard.{number:05}.mds");
+        let name = format!("shard.{number:05}.{}", settings.format.name());
+        let (raw, zip) =
+            self.store_file(&name, &[&shard.header, &shard.body], &settings, &cancel)?;
+        let meta = shard
+            .meta
+            .as_ref()
+            .map(|meta| self.store_file(&format!("{name}.meta"), &[meta], &settings, &cancel));
+        let mut entry = ShardEntry::new(settings, shard.samples, raw, zip);
+        entry.meta = meta.transpose()?.map(Box::new);
+        Ok(entry)
+    }
+
+    /// Stores the concatenation of `parts`, and describes it raw and compressed.
+    fn store_file(
+        &self,
+        raw_name: &str,
+        parts: &[&[u8]],
+        settings: &ShardSettings,
+        cancel: &Cancel,
+    ) -> Result<(FileInfo, Option<FileInfo>)> {
         let name = match settings.compression {
             Some(compression) => format!("{raw_name}.{}", compression.codec().extension()),
-            None => raw_name.clone(),
+            None => raw_name.into(),
         };
         let path = self.local.join(&name);
         let at_path = |cause| Error::at_path(&path, cause);
@@ -93,15 +111,15 @@ impl Output {
             None => {
                 let write =
                     |out: &mut dyn Write| parts.iter().try_for_each(|part| out.write_all(part));
-                (self.describe(&name, &mut staged, &cancel, write).map_err(at_path)?, None)
+                (self.describe(&name, &mut staged, cancel, write).map_err(at_path)?, None)
             }
             Some(compression) => {
                 let hash =
                     |out: &mut dyn Write| parts.iter().try_for_each(|part| out.write_all(part));
-                let raw = self.describe(&raw_name, io::sink(), &cancel, hash).map_err(at_path)?;
-                let zip = self.describe(&name, &mut staged, &cancel, |out| {
+                let raw = self.describe(raw_name, io::sink(), cancel, hash).map_err(at_path)?;
+                let zip = self.describe(&name, &mut staged, cancel, |out| {
                     let mut buffered = BufWriter::with_capacity(1 << 18, out);
-                    compression.compress(&parts, &mut buffered)?;
+                    compression.compress(parts, &mut buffered)?;
                     buffered.flush()
                 });
                 (raw, Some(zip.map_err(at_path)?))
@@ -117,13 +135,13 @@ impl Output {
         if let Some(remote) = &self.remote {
             let _uploading = self.uploads.read();
             cancel.check()?;
-            self.remove_remote_index(remote, &cancel)?;
-            remote.put(&name, &path, &cancel)?;
+            self.remove_remote_index(remote, cancel)?;
+            remote.put(&name, &path, cancel)?;
             if !self.keep_local {
                 fs::remove_file(&path).map_err(at_path)?;
             }
         }
-        Ok(ShardEntry::new(settings, shard.samples, raw, zip))
+        Ok((raw, zip))
     }
 
     /// Measures and hashes what `write` sends to `out`.
@@ -160,10 +178,7 @@ impl Output {
     pub fn commit(&self, index: &Index, cancel: &Cancel) -> Result<()> {
         let json = index.to_json();
         if let Some(remote) = &self.remote {
-            let at_temp = |cause| Error::at_path(&std::env::temp_dir(), cause);
-            let mut file = tempfile::NamedTempFile::new().map_err(at_temp)?;
-            file.write_all(&json).map_err(at_temp)?;
-            remote.put(INDEX_NAME, file.path(), cancel)?;
+            remote.write(INDEX_NAME, &json, cancel)?;
         }
         if !self.keep_local {
             // Fails if someone else has put a file there, which is then theirs to keep.

@@ -66,6 +66,11 @@ impl Writer {
 
     /// Adds a sample, given a value for each column, by name and in any order.
     pub fn write(&mut self, values: &[(&str, Value<'_>)]) -> Result<()> {
+        if self.settings.format.newline().is_some() {
+            return Err(Error::Input(
+                "a text format takes whole lines: use `write_encoded`".into(),
+            ));
+        }
         let schema = &self.settings.schema;
         let mut sample = std::mem::take(&mut self.sample);
         sample.clear();
@@ -108,13 +113,16 @@ impl Writer {
         Ok(self.builder.push(sample)?)
     }
 
+    /// Ends the current shard early, unless it is empty.
+    pub fn end_shard(&mut self) -> Result<()> {
+        self.check_open()?;
+        if self.builder.is_empty() { Ok(()) } else { self.or_close(Self::cut_shard) }
+    }
+
     /// Stores the last shard, waits for all of them, and publishes the index.
     pub fn finish(&mut self) -> Result<&Index> {
-        self.check_open()?;
+        self.end_shard()?;
         self.or_close(|writer| {
-            if !writer.builder.is_empty() {
-                writer.cut_shard()?;
-            }
             while !writer.in_progress.is_empty() {
                 writer.collect_oldest()?;
             }

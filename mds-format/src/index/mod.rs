@@ -6,7 +6,7 @@ mod write;
 use std::sync::Arc;
 
 use crate::error::corrupt;
-use crate::{Compression, Result, Schema};
+use crate::{Compression, Format, Result, Schema};
 
 /// The index's file name.
 pub const INDEX_NAME: &str = "index.json";
@@ -40,6 +40,29 @@ pub struct ShardEntry {
     pub raw_data: FileInfo,
     /// Its compressed form. There is one exactly when the settings name a compression.
     pub zip_data: Option<FileInfo>,
+    /// A text format's `.meta` file, and its compressed form.
+    pub meta: Option<Box<(FileInfo, Option<FileInfo>)>>,
+}
+
+/// One of a shard's files, in both its forms.
+#[derive(Debug, Clone, Copy)]
+pub struct Part<'a> {
+    /// The file as it is read.
+    pub raw: &'a FileInfo,
+    /// Its compressed form.
+    pub zip: Option<&'a FileInfo>,
+}
+
+impl<'a> Part<'a> {
+    /// The form that the writer stored: the compressed one, if there is one.
+    pub fn stored(self) -> &'a FileInfo {
+        self.zip.unwrap_or(self.raw)
+    }
+
+    /// Both forms, the raw one first.
+    pub fn files(self) -> impl Iterator<Item = &'a FileInfo> {
+        [self.raw].into_iter().chain(self.zip)
+    }
 }
 
 impl ShardEntry {
@@ -50,12 +73,43 @@ impl ShardEntry {
         raw_data: FileInfo,
         zip_data: Option<FileInfo>,
     ) -> Self {
-        Self { settings, samples, raw_data, zip_data }
+        Self { settings, samples, raw_data, zip_data, meta: None }
     }
 
     /// The file that the writer stored: the compressed one, if there is one.
     pub fn stored(&self) -> &FileInfo {
-        self.zip_data.as_ref().unwrap_or(&self.raw_data)
+        self.data().stored()
+    }
+
+    /// The file with the samples.
+    pub fn data(&self) -> Part<'_> {
+        Part { raw: &self.raw_data, zip: self.zip_data.as_ref() }
+    }
+
+    /// The file with their offsets, in a text format.
+    pub fn meta(&self) -> Option<Part<'_>> {
+        self.meta.as_deref().map(|(raw, zip)| Part { raw, zip: zip.as_ref() })
+    }
+
+    /// All its files, the one with the samples first.
+    pub fn parts(&self) -> impl Iterator<Item = Part<'_>> {
+        [self.data()].into_iter().chain(self.meta())
+    }
+
+    /// The entry for an index that has this one's folder at `folder` below its own.
+    pub fn moved_into(mut self, folder: &str) -> Result<Self> {
+        let meta =
+            self.meta.iter_mut().flat_map(|meta| [&mut meta.0].into_iter().chain(&mut meta.1));
+        for file in [&mut self.raw_data]
+            .into_iter()
+            .chain(&mut self.zip_data)
+            .chain(meta)
+            .filter(|_| !folder.is_empty())
+        {
+            file.basename = format!("{folder}/{}", file.basename).into();
+            read::check_name(&file.basename)?;
+        }
+        Ok(self)
     }
 }
 
@@ -63,6 +117,8 @@ impl ShardEntry {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ShardSettings {
+    /// How the samples are stored.
+    pub format: Format,
     /// The columns.
     pub schema: Schema,
     /// How the stored file is compressed.
@@ -74,9 +130,15 @@ pub struct ShardSettings {
 }
 
 impl ShardSettings {
-    /// The defaults: no compression, no hashes, and shards of 64 MiB.
+    /// The defaults: MDS, no compression, no hashes, and shards of 64 MiB.
     pub fn new(schema: Schema) -> Self {
-        Self { schema, compression: None, hashes: Vec::new(), size_limit: Some(1 << 26) }
+        Self {
+            format: Format::Mds,
+            schema,
+            compression: None,
+            hashes: Vec::new(),
+            size_limit: Some(1 << 26),
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use super::{FileInfo, INDEX_NAME, Index, ShardEntry, ShardSettings, VERSION};
 use crate::error::corrupt;
-use crate::{Column, Error, MAX_SHARD_BYTES, Result, Schema, parse_bytes};
+use crate::{Column, Error, Format, MAX_SHARD_BYTES, Result, Schema, parse_bytes};
 
 impl Index {
     /// Parses and checks the contents of `index.json`.
@@ -30,6 +30,15 @@ impl Index {
         })?;
         check_version(file.version)?;
         Ok(Self { shards: file.shards.0 })
+    }
+}
+
+impl ShardEntry {
+    /// Parses and checks one entry of an index.
+    pub fn from_json(json: &[u8]) -> Result<Self> {
+        let entry: RawEntry<'_> =
+            serde_json::from_slice(json).map_err(|cause| corrupt!("{cause}"))?;
+        entry.check(&mut HashMap::new())
     }
 }
 
@@ -77,6 +86,8 @@ struct RawEntry<'a> {
     samples: u64,
     raw_data: RawFile,
     zip_data: Option<RawFile>,
+    raw_meta: Option<RawFile>,
+    zip_meta: Option<RawFile>,
     #[serde(borrow)]
     format: Option<&'a RawValue>,
     column_names: Option<&'a RawValue>,
@@ -85,9 +96,12 @@ struct RawEntry<'a> {
     compression: Option<&'a RawValue>,
     hashes: Option<&'a RawValue>,
     size_limit: Option<&'a RawValue>,
+    columns: Option<&'a RawValue>,
+    newline: Option<&'a RawValue>,
+    separator: Option<&'a RawValue>,
 }
 
-type SettingsText<'a> = [&'a str; 7];
+type SettingsText<'a> = [&'a str; 10];
 
 impl<'a> RawEntry<'a> {
     fn check(
@@ -103,6 +117,9 @@ impl<'a> RawEntry<'a> {
             self.compression,
             self.hashes,
             self.size_limit,
+            self.columns,
+            self.newline,
+            self.separator,
         ]
         .map(|raw| raw.map_or("null", RawValue::get));
         let settings = match known.get(&text) {
@@ -110,22 +127,33 @@ impl<'a> RawEntry<'a> {
             None => known.entry(text).or_insert(Arc::new(parse_settings(text)?)).clone(),
         };
 
-        let raw_data = self.raw_data.check()?;
-        let zip_data = self.zip_data.map(RawFile::check).transpose()?;
-        if zip_data.is_some() != settings.compression.is_some() {
-            return Err(corrupt!("`compression` and `zip_data` must both be given, or neither"));
+        let check_part = |raw: RawFile, zip: Option<RawFile>| {
+            let (raw, zip) = (raw.check()?, zip.map(RawFile::check).transpose()?);
+            if zip.is_some() != settings.compression.is_some() {
+                return Err(corrupt!(
+                    "`compression` and `zip_data` must both be given, or neither"
+                ));
+            }
+            if zip.as_ref().is_some_and(|zip| zip.basename == raw.basename) {
+                return Err(corrupt!("its raw and compressed files have the same name"));
+            }
+            if raw.bytes > MAX_SHARD_BYTES {
+                return Err(corrupt!("it claims {} bytes, but a shard is under 4 GiB", raw.bytes));
+            }
+            Ok((raw, zip))
+        };
+        let (raw_data, zip_data) = check_part(self.raw_data, self.zip_data)?;
+        let meta =
+            self.raw_meta.map(|raw| check_part(raw, self.zip_meta).map(Box::new)).transpose()?;
+        if meta.is_some() != settings.format.newline().is_some() {
+            return Err(corrupt!("the text formats need `raw_meta`, and no other has it"));
         }
-        if zip_data.as_ref().is_some_and(|zip| zip.basename == raw_data.basename) {
-            return Err(corrupt!("its raw and compressed files have the same name"));
-        }
-        let (samples, bytes) = (self.samples, raw_data.bytes);
-        if bytes > MAX_SHARD_BYTES {
-            return Err(corrupt!("it claims {bytes} bytes, but a shard is under 4 GiB"));
-        }
+        let (samples, bytes) =
+            (self.samples, meta.as_ref().map_or(&raw_data, |meta| &meta.0).bytes);
         if samples.saturating_add(2) > bytes / 4 {
             return Err(corrupt!("it claims {samples} samples, which {bytes} bytes can't hold"));
         }
-        Ok(ShardEntry { settings, samples: samples as u32, raw_data, zip_data })
+        Ok(ShardEntry { settings, samples: samples as u32, raw_data, zip_data, meta })
     }
 }
 
@@ -143,22 +171,45 @@ fn parse_settings(text: SettingsText<'_>) -> Result<ShardSettings> {
         })
     }
 
-    let [format, names, encodings, sizes, compression, hashes, size_limit] = text;
-    let format: String = field("format", format)?;
-    if format != "mds" {
-        return Err(corrupt!("Unsupported data format: {format:?}"));
-    }
-    let names: Vec<String> = field("column_names", names)?;
-    let encodings: Vec<String> = field("column_encodings", encodings)?;
-    let sizes: Vec<Option<u32>> = field("column_sizes", sizes)?;
+    let [
+        format,
+        names,
+        encodings,
+        sizes,
+        compression,
+        hashes,
+        size_limit,
+        columns,
+        newline,
+        separator,
+    ] = text;
+    let format = Format::new(
+        &field::<String>("format", format)?,
+        field("newline", newline)?,
+        field("separator", separator)?,
+    )?;
+    let (names, encodings): (Vec<String>, Vec<String>) = match format {
+        Format::Json { .. } => {
+            field::<BTreeMap<String, String>>("columns", columns)?.into_iter().unzip()
+        }
+        _ => (field("column_names", names)?, field("column_encodings", encodings)?),
+    };
+    let sizes: Vec<Option<u32>> = match format {
+        Format::Mds => field("column_sizes", sizes)?,
+        _ => vec![None; names.len()],
+    };
     if names.len() != encodings.len() || names.len() != sizes.len() {
         return Err(corrupt!("its lists of column names, encodings and sizes differ in length"));
     }
     let columns = names.iter().zip(&encodings).zip(sizes);
-    let columns = columns.map(|((name, encoding), size)| Column::with_size(name, encoding, size));
+    let columns = columns.map(|((name, encoding), size)| match format {
+        Format::Mds => Column::with_size(name, encoding, size),
+        _ => Column::in_text(name, encoding),
+    });
     let compression: Option<String> = field("compression", compression)?;
     Ok(ShardSettings {
         schema: Schema::in_stored_order(columns.collect())?,
+        format,
         compression: compression.filter(|name| !name.is_empty()).map(|n| n.parse()).transpose()?,
         hashes: field::<Option<_>>("hashes", hashes)?.unwrap_or_default(),
         size_limit: match field("size_limit", size_limit)? {
@@ -180,15 +231,22 @@ struct RawFile {
 
 impl RawFile {
     fn check(self) -> Result<FileInfo> {
-        let (name, path) = (&*self.basename, Path::new(&*self.basename));
-        if !path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(corrupt!("the file name {name:?} leaves the data set's folder"));
-        }
-        let last = name.rsplit('/').next().unwrap_or(name);
-        if matches!(last, "" | "." | INDEX_NAME) || name.contains(char::is_control) {
-            return Err(corrupt!("{name:?} can't be the name of a shard"));
-        }
+        check_name(&self.basename)?;
         let hashes = self.hashes.into_iter().collect();
         Ok(FileInfo { basename: self.basename, bytes: self.bytes, hashes })
     }
+}
+
+pub(super) fn check_name(name: &str) -> Result<()> {
+    if !Path::new(name)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    {
+        return Err(corrupt!("the file name {name:?} leaves the data set's folder"));
+    }
+    let last = name.rsplit('/').next().unwrap_or(name);
+    if matches!(last, "" | "." | INDEX_NAME) || name.contains(char::is_control) {
+        return Err(corrupt!("{name:?} can't be the name of a shard"));
+    }
+    Ok(())
 }

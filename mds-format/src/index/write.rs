@@ -1,9 +1,11 @@
 //! Writing the index and a shard's settings, with keys sorted, as Python's `json` would.
 
+use std::collections::BTreeMap;
+
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::{FileInfo, Index, ShardEntry, ShardSettings, VERSION};
-use crate::{Column, json};
+use crate::{Column, Format, json};
 
 impl Index {
     /// The contents of `index.json`.
@@ -40,23 +42,35 @@ impl Serialize for Described<'_> {
         let &Self(settings, entry) = self;
         let columns = || settings.schema.columns().iter();
         let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry(
-            "column_encodings",
-            &Vec::from_iter(columns().map(Column::encoding_name)),
-        )?;
-        map.serialize_entry("column_names", &Vec::from_iter(columns().map(Column::name)))?;
-        map.serialize_entry("column_sizes", &Vec::from_iter(columns().map(Column::size)))?;
+        let (format, meta) = (&settings.format, entry.and_then(ShardEntry::meta));
+        let (names, encodings) =
+            (columns().map(Column::name), columns().map(Column::encoding_name));
+        if let Format::Json { .. } = format {
+            map.serialize_entry("columns", &BTreeMap::from_iter(names.zip(encodings)))?;
+        } else {
+            map.serialize_entry("column_encodings", &Vec::from_iter(encodings))?;
+            map.serialize_entry("column_names", &Vec::from_iter(names))?;
+        }
+        if let Format::Mds = format {
+            map.serialize_entry("column_sizes", &Vec::from_iter(columns().map(Column::size)))?;
+        }
         map.serialize_entry("compression", &settings.compression.map(|used| used.to_string()))?;
-        map.serialize_entry("format", "mds")?;
+        map.serialize_entry("format", format.name())?;
         map.serialize_entry("hashes", &settings.hashes)?;
+        format.newline().map_or(Ok(()), |newline| map.serialize_entry("newline", newline))?;
         if let Some(entry) = entry {
             map.serialize_entry("raw_data", &File(&entry.raw_data))?;
+            meta.map_or(Ok(()), |meta| map.serialize_entry("raw_meta", &File(meta.raw)))?;
             map.serialize_entry("samples", &entry.samples)?;
+        }
+        if let Format::Separated { name: "xsv", separator, .. } = format {
+            map.serialize_entry("separator", separator)?;
         }
         map.serialize_entry("size_limit", &settings.size_limit)?;
         map.serialize_entry("version", &VERSION)?;
         if let Some(entry) = entry {
             map.serialize_entry("zip_data", &entry.zip_data.as_ref().map(File))?;
+            meta.map_or(Ok(()), |meta| map.serialize_entry("zip_meta", &meta.zip.map(File)))?;
         }
         map.end()
     }
@@ -70,7 +84,7 @@ impl Serialize for File<'_> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("basename", &self.0.basename)?;
         map.serialize_entry("bytes", &self.0.bytes)?;
-        map.serialize_entry("hashes", &std::collections::BTreeMap::from_iter(hashes))?;
+        map.serialize_entry("hashes", &BTreeMap::from_iter(hashes))?;
         map.end()
     }
 }

@@ -1,5 +1,6 @@
 """The `mds` command, as the wheel installs it."""
 
+import os
 import signal
 import sys
 
@@ -9,7 +10,7 @@ from mds_streaming._native import run_command
 def main() -> None:
     # Python's own handler would only run once the command had finished.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    sys.exit(run_command(sys.argv))
+    sys.exit(run_command(sys.argv, os.path.dirname(os.path.abspath(__file__))))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def worker_place() -> tuple[int, int] | None:
     return None if info is None else (info.id, info.num_workers)
 
 
-def _process_group() -> tuple[int, int] | None:
+def process_group() -> tuple[int, int] | None:
     """The rank and size of a live process group. None is ever started for this."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and getattr(distributed, "is_initialized", bool)():
@@ -49,7 +49,7 @@ class Rank:
     def world(self) -> tuple[tuple[int, int, int], list[str]]:
         """The rank, the world's size and the ranks per node, as of now; and any notices."""
         # A spawned worker has no process group, so it goes by what its parent saw.
-        group = _process_group() or (self._group if worker_place() else None)
+        group = process_group() or (self._group if worker_place() else None)
         return _native.detect_world(self._arguments, group)
 
     def shared(self) -> _native.RankRecord:
@@ -81,7 +81,7 @@ class Rank:
 
     def _before_child(self) -> None:
         self._snapshot = self.shared().snapshot()
-        self._group = _process_group() or self._group
+        self._group = process_group() or self._group
         thread = threading.get_ident()
         self._children_by_thread[thread] = self._children_by_thread.get(thread, 0) + 1
 

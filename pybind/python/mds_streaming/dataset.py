@@ -12,10 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mds_streaming import _native
+from mds_streaming._overrides import refuse_overrides
 from mds_streaming._rank import Rank, worker_place
 from mds_streaming.array import Array
+from mds_streaming.shards import READERS, Reader, readers_of
 from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
-from mds_streaming.stream import Path, Stream
+from mds_streaming.spanner import Spanner
+from mds_streaming.stream import Path, Stream, stream_class
 
 if TYPE_CHECKING:
     import torch
@@ -25,6 +28,26 @@ elif find_spec("torch"):
     from torch.utils.data import IterableDataset
 else:
     IterableDataset = object
+
+
+_DERIVED_ATTRIBUTES = ["num_canonical_nodes", "shuffle_block_size"]
+
+
+class _Derived:
+    """A setting that, if it was left open, reads as its default once the order has begun."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, dataset: "StreamingDataset", value: int | None) -> None:
+        vars(dataset)[self._name] = value
+
+    def __get__(self, dataset: "StreamingDataset | None", owner: type) -> int | None:
+        given: int | None = None if dataset is None else vars(dataset).get(self._name)
+        if given or dataset is None or not vars(dataset).get("_has_begun"):
+            return given
+        shape = dataset._job().shuffle_shape(dataset._rank.shared().base())
+        return shape[_DERIVED_ATTRIBUTES.index(self._name)]
 
 
 class StreamingDataset(Array, IterableDataset):
@@ -63,6 +86,9 @@ class StreamingDataset(Array, IterableDataset):
         world_size: The number of such processes.
         ranks_per_node: How many of them are on each node.
     """
+
+    num_canonical_nodes = _Derived()
+    shuffle_block_size = _Derived()
 
     def __init__(
         self,
@@ -114,7 +140,8 @@ class StreamingDataset(Array, IterableDataset):
         self.batching_method = batching_method
         self.allow_unsafe_types = allow_unsafe_types
         self.replication = replication
-        self._evaluation = evaluation
+        self.initial_physical_nodes: int | None = None
+        self._evaluation, self._has_begun = evaluation, False
         self._order_settings()
         if predownload is not None and batch_size is not None and predownload < batch_size:
             warnings.warn(
@@ -131,15 +158,16 @@ class StreamingDataset(Array, IterableDataset):
             "download_timeout": download_timeout,
             "validate_hash": validate_hash,
             "keep_zip": keep_zip,
-            "storage_options": storage_options,
         }
-        if stream_name != "stream" or stream_config:
-            raise NotImplementedError("`stream_name` and `stream_config` are not built yet")
-        self.streams = streams or [Stream(**defaults)]
+        if streams and (stream_name != "stream" or stream_config):
+            raise ValueError("`stream_name` and `stream_config` don't apply to given `streams`")
+        self.streams = streams or [stream_class(stream_name)(**defaults | (stream_config or {}))]
         for stream in self.streams:
-            stream.apply_default(defaults)
-            _refuse_overrides(stream, ["get_shards", "prepare_shard", "_download_file"])
-        _refuse_overrides(self, ["resample_streams", "_get_work"])
+            stream.apply_default({**defaults, "storage_options": storage_options})
+        refuse_overrides(self, ["resample_streams", "_get_work"])
+        self._own_shards = [stream._own_shards(allow_unsafe_types) for stream in self.streams]
+        kinds = {type(shard) for shards in self._own_shards for shard in shards or []}
+        self._has_own_readers = not kinds.issubset(READERS.values())
 
         options = {
             "epoch_size": number_abbrev_to_int(epoch_size) if epoch_size else None,
@@ -148,7 +176,10 @@ class StreamingDataset(Array, IterableDataset):
             "predownload": predownload,
             "allow_unsafe_types": allow_unsafe_types,
         }
-        self._native = _native.Dataset([stream._describe() for stream in self.streams], options)
+        described = [
+            it._describe(own) for it, own in zip(self.streams, self._own_shards, strict=True)
+        ]
+        self._native = _native.Dataset(described, options)
         self._rank = Rank(
             {"rank": rank, "world_size": world_size, "ranks_per_node": ranks_per_node}
         )
@@ -166,6 +197,18 @@ class StreamingDataset(Array, IterableDataset):
         self.num_shards = int(self.shards_per_stream.sum())
         self.num_samples = int(self.samples_per_stream.sum())
         self.epoch_size = sum(share[2] for share in shares)
+
+    @cached_property
+    def shards(self) -> list[Reader]:
+        """A reader for each shard of each stream."""
+        sources = zip(self.streams, self._own_shards, self._native.indexes(), strict=True)
+        lists = (own or readers_of(index, it.local, it.split) for it, own, index in sources)
+        return [shard for shards in lists for shard in shards]
+
+    @cached_property
+    def spanner(self) -> Spanner:
+        """Finds a sample's shard."""
+        return Spanner(self.samples_per_shard)
 
     @cached_property
     def samples_per_shard(self) -> NDArray[np.int64]:
@@ -187,6 +230,11 @@ class StreamingDataset(Array, IterableDataset):
         """The samples that the streams have, which is the range of ids."""
         return self.num_samples
 
+    @property
+    def length(self) -> int:
+        """The same as `len`."""
+        return self._job().samples_per_rank()
+
     def __len__(self) -> int:
         """This rank's share of an epoch."""
         return self._job().samples_per_rank()
@@ -196,6 +244,9 @@ class StreamingDataset(Array, IterableDataset):
 
         `retry` is upstream's guard against a shard's eviction in mid-read, which can't happen here.
         """
+        if self._has_own_readers:
+            shard, index = self.spanner[sample_id]
+            return self._native.read_with(sample_id, lambda: self.shards[shard][index])
         return self._native.get(sample_id)
 
     def __iter__(self) -> Iterator[Any]:
@@ -212,6 +263,7 @@ class StreamingDataset(Array, IterableDataset):
         job, worker = _native.Job(self._native, self._order_settings(), world), worker_place()
         methods = (self.__getitem__, self.get_item)
         is_plain = [getattr(method, "__func__", None) for method in methods] == _PLAIN_METHODS
+        is_plain, self._has_begun = is_plain and not self._has_own_readers, True
         samples = self._native.samples(job, find_start(), worker or (0, 1), ids_only=not is_plain)
         if worker is None or worker[0] == 0:
             for notice in notices + samples.notices():
@@ -253,6 +305,7 @@ class StreamingDataset(Array, IterableDataset):
         """
         if num_samples < 0:
             raise ValueError(f"`num_samples` must be non-negative, but is {num_samples}")
+        self._has_begun = True
         saved = self._rank.shared().checkpoint(self._job(), num_samples, bool(from_beginning))
         state: dict[str, Any] = json.loads(saved)
         return state
@@ -265,6 +318,7 @@ class StreamingDataset(Array, IterableDataset):
         self.shuffle_seed = operator.index(obj["shuffle_seed"])
         if obj["epoch"] >= 0 and obj.get("num_canonical_nodes"):
             self.num_canonical_nodes = operator.index(obj["num_canonical_nodes"])
+            self.initial_physical_nodes = obj.get("initial_physical_nodes")
 
     @property
     def cache_usage(self) -> int:
@@ -286,10 +340,14 @@ class StreamingDataset(Array, IterableDataset):
         """Removes the cached shard that was opened longest ago."""
         self._native.evict_coldest_shard()
 
-    def _order_settings(self) -> _native.OrderSettings:
+    def _order_attributes(self) -> dict[str, Any]:
         # Read at each use, since programs set these attributes after construction.
+        given = {name: vars(self)[name] for name in _DERIVED_ATTRIBUTES}
         settings = {name: getattr(self, name) for name in _ORDER_ATTRIBUTES}
-        return _native.OrderSettings({**settings, "evaluation": self._evaluation})
+        return {**settings, **given, "evaluation": self._evaluation}
+
+    def _order_settings(self) -> _native.OrderSettings:
+        return _native.OrderSettings(self._order_attributes())
 
     def _job(self) -> _native.Job:
         return _native.Job(self._native, self._order_settings(), self._rank.world()[0])
@@ -303,14 +361,12 @@ _PLAIN_METHODS = [Array.__getitem__, StreamingDataset.get_item]
 _ORDER_ATTRIBUTES = [
     "batch_size",
     "batching_method",
-    "num_canonical_nodes",
     "partition_algo",
     "replication",
     "sampling_granularity",
     "sampling_method",
     "shuffle",
     "shuffle_algo",
-    "shuffle_block_size",
     "shuffle_seed",
 ]
 _STATE_KEYS = [
@@ -325,10 +381,3 @@ _STATE_KEYS = [
 
 def _offsets(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.array(sizes.cumsum() - sizes, np.int64)
-
-
-def _refuse_overrides(instance: object, hooks: list[str]) -> None:
-    """Upstream calls these methods and Rust doesn't, so an override would silently do nothing."""
-    for hook in hooks:
-        if hasattr(instance, hook):
-            raise NotImplementedError(f"overriding `{hook}` is not supported: {type(instance)}")

@@ -252,8 +252,12 @@ class JSON(Encoding):
     def decode(self, data: bytes) -> Any:
         return json.loads(data.decode())
 
+    def _is_valid(self, original: Any, converted: str | bytes) -> None:
+        """For a subclass with a serialiser of its own: raises unless its text can be read back."""
+        json.loads(converted)
 
-class _Registry(UserDict[str, Any]):
+
+class Registry(UserDict[str, Any]):
     """Tells Rust of every change, so that no fast path skips a user's codec."""
 
     def __setitem__(self, name: str, codec: Any) -> None:
@@ -264,7 +268,7 @@ class _Registry(UserDict[str, Any]):
         super().__delitem__(name)
         _native.forget_codecs()
 
-    def __ior__(self, other: Any) -> "_Registry":  # type: ignore[misc,override]
+    def __ior__(self, other: Any) -> "Registry":  # type: ignore[misc,override]
         self.update(other)
         return self
 
@@ -278,7 +282,7 @@ _NATIVE: dict[str, type[Encoding]] = {
 }
 
 #: The class of each encoding, by name. Add to it, or replace a built-in one.
-_encodings = _Registry(
+_encodings = Registry(
     {
         **_NATIVE,
         "str_int": StrInt,
@@ -310,6 +314,26 @@ def is_mds_encoding(encoding: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def is_mds_encoding_safe(encoding: str) -> bool:
+    """Whether reading a value can't run code."""
+    return encoding != "pkl"
+
+
+def get_mds_encoded_size(encoding: str) -> int | None:
+    """The bytes in each value, where all have one size."""
+    return codec_for(encoding).size
+
+
+def mds_encode(encoding: str, obj: Any) -> bytes:
+    """A value's bytes. Bytes are taken to be encoded already."""
+    return obj if isinstance(obj, bytes) else codec_for(encoding).encode(obj)
+
+
+def mds_decode(encoding: str, data: bytes) -> Any:
+    """The value that `mds_encode` turned into these bytes."""
+    return codec_for(encoding).decode(data)
 
 
 def codec_for(encoding: str) -> Encoding:

@@ -1,13 +1,23 @@
 """One source of samples."""
 
 import hashlib
+import json
 import os
+import shutil
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from mds_streaming import _native
-from mds_streaming.storage.download import remote_for_reading
+from mds_streaming._overrides import is_overridden, refuse_overrides
+from mds_streaming.compression import decompress
+from mds_streaming.registry import TypedRegistry, create_registry
+from mds_streaming.shards import Reader, get_index_basename, readers_of
+from mds_streaming.storage.download import ReadOnlyClient, remote_for_reading
+from mds_streaming.storage.remote import DEFAULT_TIMEOUT, Remote
+from mds_streaming.world import World
 
 Path = str | os.PathLike[str]
 
@@ -17,6 +27,9 @@ class Stream:
 
     At most one of `proportion`, `repeat` and `choose` may be given. Opening a data set fills in
     all three. Options that are left as `None` come from the data set.
+
+    A subclass may override `get_shards`, to choose the shards or give readers of its own, and
+    `_download_file` or `prepare_shard`, to fetch them in its own way.
 
     Args:
         remote: Where the data is. Without it, `local` holds the data itself.
@@ -89,7 +102,65 @@ class Stream:
         if self.storage_options is None and _native.scheme_of(self.remote or ""):
             self.storage_options = default.get("storage_options")
 
-    def _describe(self) -> dict[str, Any]:
+    def get_shards(self, world: World | None, allow_unsafe_types: bool) -> list[Reader]:
+        """A reader for each shard in the index, which is fetched if need be."""
+        index = self._open_alone(allow_unsafe_types).indexes()[0]
+        return readers_of(index, self.local, self.split)
+
+    def get_index_size(self) -> int:
+        """The bytes of the index on disk."""
+        return os.path.getsize(self._path(get_index_basename()))
+
+    def prepare_shard(self, shard: Reader) -> int:
+        """Puts a shard's uncompressed files into the cache, and gives the bytes that this added."""
+        missing = [
+            pair for pair in shard.file_pairs if not os.path.exists(self._path(pair[0].basename))
+        ]
+        for raw, zip in missing:
+            stored = self._download_file((zip or raw).basename)
+            if zip:
+                with open(stored, "rb") as file:
+                    data = decompress(shard.compression, file.read())
+                _native.write_whole(self._path(raw.basename), data)
+                if self.remote and not _native.is_same_folder(self.remote, self.local):
+                    os.remove(stored)
+        return sum(raw.bytes for raw, _ in missing)
+
+    def _download_file(self, from_basename: str, to_basename: str | None = None) -> str:
+        """Copies one of the remote's files into the cache, and gives its path."""
+        path, remote = self._path(to_basename or from_basename), self._remote()
+        if not os.path.exists(path):
+            if remote is None:
+                raise FileNotFoundError(f"No `remote` provided, and there is no {path}")
+            _native.Store(remote).download(from_basename, path)
+        return path
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self.local, self.split, name)
+
+    def _remote(self) -> Remote | None:
+        if not self.remote:
+            return None
+        url = _native.join_location(self.remote, self.split)
+        timeout = self.download_timeout or DEFAULT_TIMEOUT
+        return remote_for_reading(url, self._retries(), timeout, self.storage_options)
+
+    def _retries(self) -> int:
+        return 2 if self.download_retry is None else self.download_retry
+
+    def _open_alone(self, allow_unsafe_types: bool) -> _native.Dataset:
+        unweighted = dict.fromkeys(["proportion", "repeat", "choose"])
+        options = dict.fromkeys(["epoch_size", "cache_limit", "predownload"])
+        given = {**options, "shuffle_seed": 0, "allow_unsafe_types": allow_unsafe_types}
+        return _native.Dataset([self._describe(None) | unweighted], given)
+
+    def _own_shards(self, allow_unsafe_types: bool) -> list[Reader] | None:
+        """The readers that a subclass chooses or prepares, if it does either."""
+        refuse_overrides(self, ["_decompress_shard_part", "_prepare_shard_part", "set_up_local"])
+        is_own = any(is_overridden(self, Stream, it) for it in ["get_shards", "prepare_shard"])
+        return self.get_shards(World.detect(), allow_unsafe_types) if is_own else None
+
+    def _describe(self, shards: list[Reader] | None) -> dict[str, Any]:
         """The stream, as Rust takes it."""
         # A stream may serve a second data set, and what the first one derived is not its weight.
         weights: dict[str, Any] = {
@@ -100,20 +171,73 @@ class Stream:
         if len(self._weight) > 1:
             raise ValueError("At most one of `proportion`, `repeat`, and `choose` may be given")
         choose = self._weight.get("choose")
-        url = self.remote and _native.join_location(self.remote, self.split)
-        reach: tuple[Any, ...] = (self.download_retry, self.download_timeout, self.storage_options)
+        remote, entries = self._through_overrides(shards)
         return {
-            "local": os.path.abspath(os.path.join(self.local, self.split)),
-            "remote": url and remote_for_reading(url, *reach),
+            "local": os.path.abspath(self._path("")),
+            "remote": remote,
+            "index": None
+            if shards is None
+            else json.dumps({"shards": entries, "version": 2}, default=int),
             "proportion": self._weight.get("proportion"),
             "repeat": self._weight.get("repeat"),
             "choose": None if choose is None else int(choose),
-            "download_retry": self.download_retry,
-            "download_timeout": self.download_timeout,
+            "download_retry": self._retries(),
+            "download_timeout": self.download_timeout or DEFAULT_TIMEOUT,
             "validate_hash": self.validate_hash,
             "keep_zip": self.keep_zip,
         }
 
+    def _through_overrides(self, shards: list[Reader] | None) -> tuple[Remote | None, list[Any]]:
+        """The remote and the index's entries, such that Rust's fetches call the overrides."""
+        remote, entries = self._remote(), [shard.to_json() for shard in shards or []]
+        prepared = shards if is_overridden(self, Stream, "prepare_shard") else None
+        if not (prepared or is_overridden(self, Stream, "_download_file")):
+            return remote, entries
+        if remote is None or _native.is_same_folder(remote.url, self._path("")):
+            raise NotImplementedError(
+                f"{type(self)} fetches in its own way, so it needs a `remote`"
+            )
+        if prepared:
+            # Decompressing is then the subclass's job.
+            unzipped = dict.fromkeys(["compression", "zip_data", "zip_meta"])
+            entries = [entry | unzipped for entry in entries]
+        by_name = {raw.basename: shard for shard in prepared or [] for raw, _ in shard.file_pairs}
+        return replace(remote, custom=partial(_ThroughStream, self, by_name)), entries
+
     def _take_share(self, samples: int, choose: int, proportion: float) -> None:
         self._derived = {"proportion": proportion, "repeat": choose / samples, "choose": choose}
         vars(self).update(self._derived)
+
+
+class _ThroughStream(ReadOnlyClient):
+    def __init__(self, stream: Stream, prepared: Mapping[str, Reader], _: Remote) -> None:
+        self._stream, self._prepared = stream, prepared
+
+    def get(self, name: str, local: str) -> None:
+        if name in self._prepared:
+            self._stream.prepare_shard(self._prepared[name])
+            path = self._stream._path(name)
+        else:
+            path = self._stream._download_file(name, local)
+        # Out of the cache again, to come back once Rust has checked it.
+        if not (os.path.exists(local) and os.path.samefile(path, local)):
+            shutil.move(path, local)
+
+
+#: Classes for `StreamingDataset`'s `stream_name`.
+streams_registry: TypedRegistry[type[Stream]] = create_registry(
+    "streaming", "streams_registry", generic_type=type[Stream], entry_points=True
+)
+
+# Upstream shares this registry if it is in the process, and must keep its own class.
+if "stream" not in streams_registry:
+    streams_registry.register("stream", func=Stream)
+
+
+def stream_class(name: str) -> type[Stream]:
+    """The registered class of this name."""
+    if name != "stream":
+        found: type[Stream] = streams_registry.get(name)
+        return found
+    found = streams_registry.get(name) if name in streams_registry else Stream
+    return found if isinstance(found, type) and issubclass(found, Stream) else Stream

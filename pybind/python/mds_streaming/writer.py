@@ -4,22 +4,22 @@ import json
 import os
 import shutil
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from mds_streaming import _native
+from mds_streaming._overrides import refuse_overrides
 from mds_streaming.encodings import codec_for, get_mds_encodings
 from mds_streaming.sizes import bytes_to_int
-from mds_streaming.storage.upload import remote_for_writing, split_out
+from mds_streaming.storage.upload import Out, remote_for_writing, split_out
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-Path = str | os.PathLike[str]
 
-
-class MDSWriter:
+class Writer(ABC):
     """Writes samples into shards, and then an index. After any failure there is no index.
 
     Args:
@@ -35,13 +35,13 @@ class MDSWriter:
             to delete the folder's contents first; `retry` and `progress_bar`, for uploads.
     """
 
-    format = "mds"
+    format: str
 
     def __init__(
         self,
         *,
         columns: Mapping[str, str],
-        out: Path | tuple[Path, Path],
+        out: Out,
         keep_local: bool = False,
         compression: str | None = None,
         hashes: Sequence[str] | None = None,
@@ -55,7 +55,7 @@ class MDSWriter:
         self.columns = columns
         self.column_names = sorted(columns)
         self.column_encodings = [columns[name] for name in self.column_names]
-        self.column_sizes = [_size_of(name, columns[name]) for name in self.column_names]
+        self.column_sizes = [self._check_column(name, columns[name]) for name in self.column_names]
         self.keep_local = keep_local
         self.compression = compression or None
         self.hashes = list(hashes or [])
@@ -68,18 +68,28 @@ class MDSWriter:
         retries = kwargs.get("retry", 2)
         remote = self.remote and remote_for_writing(self.remote, retries, storage_options)
         self._shown_shards = 0 if remote and kwargs.get("progress_bar") else None
+        refuse_overrides(self, ["encode_joint_shard", "encode_split_shard", "_write_index"])
 
         def clear_folder() -> None:
             if kwargs.get("exist_ok") and local and os.path.exists(local):
                 shutil.rmtree(local)
 
+        lines = {name: getattr(self, name, None) for name in ["format", "newline", "separator"]}
         places = {"local": local, "remote": remote}
-        options = {**vars(self), **places, "max_workers": kwargs.get("max_workers")}
+        options = {**vars(self), **lines, **places, "max_workers": kwargs.get("max_workers")}
         layout = zip(self.column_names, self.column_encodings, self.column_sizes, strict=True)
         self._writer = _native.Writer(list(layout), options, clear_folder)
         self.local = local or str(self._writer.local)
-        self._encodes_itself = type(self).encode_sample is not _ENCODE_SAMPLE
+        self._encodes_itself = type(self).encode_sample is not _ENCODE_MDS
         self._is_finished = False
+
+    @abstractmethod
+    def _check_column(self, name: str, encoding: str) -> int | None:
+        """The size of the column's values, if they all have one."""
+
+    @abstractmethod
+    def encode_sample(self, sample: Mapping[str, Any]) -> bytes:
+        """A sample's bytes. A subclass may override this."""
 
     @property
     def shards(self) -> list[dict[str, Any]]:
@@ -92,10 +102,6 @@ class MDSWriter:
         config: dict[str, Any] = json.loads(self._writer.settings_json())
         return config
 
-    def encode_sample(self, sample: Mapping[str, Any]) -> bytes:
-        """A sample's bytes. A subclass may override this."""
-        return self._writer.encode(sample)
-
     def write(self, sample: Mapping[str, Any]) -> None:
         """Adds a sample. If one of its values is refused, the writer can go on without it."""
         if self._encodes_itself:
@@ -104,6 +110,13 @@ class MDSWriter:
             self._writer.write(sample)
         if self._shown_shards is not None and self._shown_shards < self._writer.stored_shards():
             self._show_progress(end="")
+
+    def flush_shard(self) -> None:
+        """Ends the current shard early, unless it is empty."""
+        self._writer.end_shard()
+
+    def _reset_cache(self) -> None:  # noqa: B027
+        """Programs call this after `flush_shard`, which here has done it all."""
 
     def _show_progress(self, end: str) -> None:
         self._shown_shards, size = self._writer.stored_shards(), self._writer.stored_bytes()
@@ -133,14 +146,22 @@ class MDSWriter:
             self._writer.abort()
 
 
-_ENCODE_SAMPLE = MDSWriter.encode_sample
+class MDSWriter(Writer):
+    """Writes the binary format, which is the one to choose. `Writer` describes the arguments."""
+
+    format = "mds"
+
+    def _check_column(self, name: str, encoding: str) -> int | None:
+        try:
+            return codec_for(encoding).size
+        except ValueError as error:
+            known = ", ".join(sorted(get_mds_encodings()))
+            raise TypeError(
+                f"column {name!r} with encoding {encoding!r} is unsupported ({error}): use {known}"
+            ) from None
+
+    def encode_sample(self, sample: Mapping[str, Any]) -> bytes:
+        return self._writer.encode(sample)
 
 
-def _size_of(name: str, encoding: str) -> int | None:
-    try:
-        return codec_for(encoding).size
-    except ValueError as error:
-        known = ", ".join(sorted(get_mds_encodings()))
-        raise TypeError(
-            f"column {name!r} with encoding {encoding!r} is unsupported ({error}): use {known}"
-        ) from None
+_ENCODE_MDS = MDSWriter.encode_sample

@@ -40,7 +40,11 @@ impl Budget {
             .filter(|(source, shard)| source.can_be_made(*shard));
         let both_forms = made.map(|(source, shard)| {
             let entry = source.entry(shard);
-            entry.raw_data.bytes.saturating_add(entry.zip_data.as_ref().map_or(0, |zip| zip.bytes))
+            entry
+                .parts()
+                .flat_map(|part| part.files())
+                .map(|file| file.bytes)
+                .fold(0, u64::saturating_add)
         });
         let (largest, total) = both_forms.fold((0, 0u64), |(largest, total), bytes| {
             (bytes.max(largest), total.saturating_add(bytes))

@@ -50,10 +50,18 @@ pub(super) fn load(
         let changed = || invalid!("{} has changed since the data set was opened", path.display());
         loaded.index = pinned(loaded.index, pin).ok_or_else(changed)?;
     }
-    if loaded.index.samples() == 0 {
-        return Err(Error::NoData(format!("Stream contains no samples: {}", path.display())));
+    Ok(Loaded { is_remote_known: loaded.is_remote_known, ..given(loaded.index, folder)? })
+}
+
+/// Takes an index as it is, unless it is empty.
+pub(super) fn given(index: Index, folder: &Folder) -> Result<Loaded> {
+    if index.samples() == 0 {
+        return Err(Error::NoData(format!(
+            "Stream contains no samples: {}",
+            folder.find(INDEX_NAME).display()
+        )));
     }
-    Ok(loaded)
+    Ok(Loaded { index, is_remote_known: false })
 }
 
 pub(super) fn digest(shards: &[ShardEntry]) -> u64 {

@@ -1,7 +1,6 @@
 //! A shard in memory, mapped or copied.
 
 use std::fs::File;
-use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -49,9 +48,33 @@ impl Drop for Mapping {
 }
 
 impl OpenShard {
+    /// Opens a shard whose files are where `find` says. Also gives the file with its samples.
+    pub fn open(
+        entry: &ShardEntry,
+        find: impl Fn(&str) -> PathBuf,
+        is_cache: bool,
+    ) -> Result<(Self, File)> {
+        let open = |name: &str| {
+            let path = find(name);
+            File::open(&path)
+                .map_err(|cause| mds_store::Error::at_path(&path, cause))
+                .map(|file| (file, path))
+        };
+        let (file, path) = open(&entry.raw_data.basename)?;
+        let meta = entry.meta().map(|part| open(&part.raw.basename)).transpose()?;
+        let meta = meta.map(|(file, path)| read_whole(&file, &path)).transpose()?;
+        Ok((Self::map(&file, meta, &path, entry, is_cache)?, file))
+    }
+
     /// Maps `file`, which is or will be at `path`, and checks it against its entry. One that
     /// `is_cache` is locked against eviction.
-    pub fn map(file: &File, path: &Path, entry: &ShardEntry, is_cache: bool) -> Result<Self> {
+    pub fn map(
+        file: &File,
+        meta: Option<Vec<u8>>,
+        path: &Path,
+        entry: &ShardEntry,
+        is_cache: bool,
+    ) -> Result<Self> {
         let at_path = |cause| mds_store::Error::at_path(path, cause);
         let len = file.metadata().map_err(at_path)?.len();
         entry.raw_data.check_len(len).map_err(|cause| Error::damaged(path.display(), cause))?;
@@ -62,9 +85,7 @@ impl OpenShard {
             let _ = file.try_lock_shared();
         }
         let bytes = if is_mapping_off() {
-            let mut bytes = vec![0; len as usize];
-            file.read_exact_at(&mut bytes, 0).map_err(at_path)?;
-            Bytes::Copied(bytes)
+            Bytes::Copied(read_whole(file, path)?)
         } else {
             // SAFETY: shards are replaced or unlinked, and never written in place. If another
             // program truncates one, reading it raises SIGBUS; `MDS_NO_MMAP` is for such places.
@@ -74,23 +95,20 @@ impl OpenShard {
             let _ = map.advise(memmap2::Advice::DontFork);
             Bytes::Mapped(Mapping(Some(map), Process::current()))
         };
-        Self::check(bytes, path, entry)
+        Self::check(bytes, meta, path, entry)
     }
 
-    /// Reads a whole shard into memory.
-    pub fn copy(source: impl Read, path: &Path, entry: &ShardEntry) -> Result<Self> {
-        let mut bytes = Vec::new();
-        let read = source.take(entry.raw_data.bytes + 1).read_to_end(&mut bytes);
-        read.map_err(|cause| mds_store::Error::at_path(path, cause))?;
-        Self::from_vec(bytes, path, entry)
+    pub fn from_vec(
+        bytes: Vec<u8>,
+        meta: Option<Vec<u8>>,
+        path: &Path,
+        entry: &ShardEntry,
+    ) -> Result<Self> {
+        Self::check(Bytes::Copied(bytes), meta, path, entry)
     }
 
-    pub fn from_vec(bytes: Vec<u8>, path: &Path, entry: &ShardEntry) -> Result<Self> {
-        Self::check(Bytes::Copied(bytes), path, entry)
-    }
-
-    fn check(bytes: Bytes, path: &Path, entry: &ShardEntry) -> Result<Self> {
-        let shard = Shard::for_entry(bytes, entry)
+    fn check(bytes: Bytes, meta: Option<Vec<u8>>, path: &Path, entry: &ShardEntry) -> Result<Self> {
+        let shard = Shard::for_entry(bytes, meta, entry)
             .map_err(|cause| Error::damaged(path.display(), cause))?;
         Ok(Self {
             shard,
@@ -109,6 +127,14 @@ impl OpenShard {
     pub fn is_ours(&self) -> bool {
         self.process.is_current()
     }
+}
+
+pub(super) fn read_whole(file: &File, path: &Path) -> Result<Vec<u8>> {
+    let read = || {
+        let mut bytes = vec![0; file.metadata()?.len() as usize];
+        file.read_exact_at(&mut bytes, 0).map(|()| bytes)
+    };
+    Ok(read().map_err(|cause| mds_store::Error::at_path(path, cause))?)
 }
 
 /// Whether the user has asked for shards to be read into memory instead.

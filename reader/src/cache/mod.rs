@@ -7,6 +7,7 @@
 mod budget;
 mod folder;
 mod index;
+mod make;
 mod mapped;
 mod open_set;
 mod prefetch;
@@ -105,20 +106,16 @@ impl Cache {
         cancel: &Cancel,
     ) -> Result<OpenShard> {
         let ((source, number), asked_at) = (self.locate(shard), Instant::now());
-        let is_curable = |error: &Error| {
-            source.can_be_made(number)
-                && (error.is_store(ErrorKind::NotFound) || matches!(error, Error::Damaged { .. }))
-        };
         let mut lock = None;
         let open = loop {
             let error = match source.open_shard(number, cancel) {
                 Ok(open) => break open,
-                Err(error) if is_curable(&error) => error,
+                Err(error) if source.can_be_made(number) && error.is_curable() => error,
                 Err(error) => return Err(error),
             };
             let is_missing = error.is_store(ErrorKind::NotFound);
             if lock.is_none() {
-                let has_arrived = || is_missing && source.raw_path(number).exists();
+                let has_arrived = || is_missing && source.is_present(number);
                 lock = Lock::wait_unless(
                     source.lock_key(number),
                     source.stream.patience,

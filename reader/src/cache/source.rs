@@ -1,23 +1,22 @@
-//! One stream's shards on disk: opening, making and listing them.
+//! One stream's shards on disk: opening and listing them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
-use std::io::{BufReader, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use mds_format::{FileInfo, INDEX_NAME, Index, ShardEntry};
 use mds_store::fork::PerProcess;
-use mds_store::{Cancel, ErrorKind, StagedFile};
+use mds_store::{Cancel, StagedFile};
 
 use super::folder::Folder;
 use super::mapped::OpenShard;
-use super::unpack::{Arrival, check_hash};
+use super::unpack::check_hash;
 use crate::error::invalid;
 use crate::key::Key;
 use crate::node::Lock;
-use crate::{Error, IndexPin, Result, Stream};
+use crate::{IndexPin, Result, Stream};
 
 pub(crate) struct Source {
     pub stream: Stream,
@@ -25,9 +24,16 @@ pub(crate) struct Source {
     pub(super) folder: Folder,
     /// Whether the remote has been seen to hold this data. Until then, the cache may be the only copy.
     is_remote_known: AtomicBool,
-    /// Each file's shard, and whether it is the compressed one.
-    names: PerProcess<HashMap<Box<str>, (usize, bool)>>,
+    names: PerProcess<HashMap<Box<str>, Listed>>,
     subfolders: BTreeSet<Box<str>>,
+}
+
+/// What the index says of one file.
+#[derive(Clone, Copy)]
+struct Listed {
+    shard: usize,
+    bytes: u64,
+    is_zip: bool,
 }
 
 impl Source {
@@ -37,7 +43,10 @@ impl Source {
         if let Some(remote) = &stream.remote {
             folder.make_writable(Key::of(remote.location().to_string()))?;
         }
-        let loaded = super::index::load(&folder, stream.remote.as_ref(), stream.pin, cancel)?;
+        let loaded = match stream.index.take() {
+            Some(index) => super::index::given(index, &folder)?,
+            None => super::index::load(&folder, stream.remote.as_ref(), stream.pin, cancel)?,
+        };
         let index = loaded.index;
         if stream.remote.is_none() && index.shards.iter().any(|entry| entry.zip_data.is_some()) {
             let written =
@@ -55,7 +64,7 @@ impl Source {
                 folder.local.join(&*entry.stored().basename).display()
             ));
         }
-        let files = index.shards.iter().flat_map(|entry| [&entry.raw_data, entry.stored()]);
+        let files = index.shards.iter().flat_map(ShardEntry::parts).flat_map(|part| part.files());
         let subfolders: BTreeSet<&str> = files
             .map(|file| &file.basename[..file.basename.rfind('/').map_or(0, |at| at + 1)])
             .collect();
@@ -85,8 +94,7 @@ impl Source {
     }
 
     pub fn pin(&self) -> IndexPin {
-        let (shards, is_remote_known) =
-            (&self.index.shards, self.is_remote_known.load(Ordering::Relaxed));
+        let (shards, is_remote_known) = (&self.index.shards, self.is_remote_known());
         IndexPin { shards: shards.len(), digest: super::index::digest(shards), is_remote_known }
     }
 
@@ -105,26 +113,33 @@ impl Source {
     }
 
     pub fn is_present(&self, shard: usize) -> bool {
-        self.raw_path(shard)
-            .metadata()
-            .is_ok_and(|stat| stat.len() == self.index.shards[shard].raw_data.bytes)
+        self.entry(shard).parts().all(|part| self.is_whole(part.raw))
+    }
+
+    fn is_whole(&self, file: &FileInfo) -> bool {
+        self.folder.find(&file.basename).metadata().is_ok_and(|stat| stat.len() == file.bytes)
+    }
+
+    /// Whether a shard's compressed files are here.
+    fn has_zip(&self, shard: usize) -> bool {
+        self.entry(shard).parts().all(|part| part.zip.is_some_and(|zip| self.is_whole(zip)))
     }
 
     /// The bytes that making a shard adds to the cache.
     pub fn bytes_to_make(&self, shard: usize) -> u64 {
-        let entry = &self.index.shards[shard];
-        let kept = entry
-            .zip_data
-            .as_ref()
-            .filter(|_| self.stream.keep_zip && self.stream.remote.is_some());
-        entry.raw_data.bytes + kept.map_or(0, |zip| zip.bytes)
+        let forms = if self.stream.keep_zip && self.stream.remote.is_some() { 2 } else { 1 };
+        self.entry(shard)
+            .parts()
+            .flat_map(|part| part.files().take(forms))
+            .map(|file| file.bytes)
+            .sum()
     }
 
     /// Opens a shard that is on disk.
     pub fn open_shard(&self, shard: usize, cancel: &Cancel) -> Result<OpenShard> {
-        let (entry, path) = (&self.index.shards[shard], self.raw_path(shard));
-        let file = File::open(&path).map_err(|cause| mds_store::Error::at_path(&path, cause))?;
-        let open = OpenShard::map(&file, &path, entry, self.can_be_made(shard))?;
+        let entry = self.entry(shard);
+        let (open, file) =
+            OpenShard::open(entry, |name| self.folder.find(name), self.can_be_made(shard))?;
         let Some(hash) =
             self.stream.validate_hash.filter(|hash| entry.raw_data.hash(hash.name()).is_some())
         else {
@@ -144,7 +159,7 @@ impl Source {
                 cancel.check()?;
                 hasher.update(piece);
             }
-            check_hash(&entry.raw_data, hash, hasher, &path.display().to_string())?;
+            check_hash(&entry.raw_data, hash, hasher, &open.path.display().to_string())?;
             self.folder.state.write(&name, &stamp);
         }
         Ok(open)
@@ -163,119 +178,30 @@ impl Source {
         )
     }
 
-    /// Makes a shard from its compressed file, if that is here, or else from the remote.
-    pub fn make(&self, shard: usize, cancel: &Cancel) -> Result<OpenShard> {
-        let entry = &self.index.shards[shard];
-        if let Some(zip) = &entry.zip_data {
-            let path = self.folder.find(&zip.basename);
-            let made = File::open(&path)
-                .map_err(|cause| mds_store::Error::at_path(&path, cause).into())
-                .and_then(|file| {
-                    let body = Box::new(BufReader::with_capacity(1 << 18, file));
-                    self.store(shard, body, path.display().to_string(), None, cancel)
-                });
-            let is_unusable = |error: &Error| {
-                error.is_store(ErrorKind::NotFound) || matches!(error, Error::Damaged { .. })
-            };
-            if self.stream.remote.is_none() || !made.as_ref().is_err_and(is_unusable) {
-                if made.is_ok()
-                    && !self.stream.keep_zip
-                    && self.is_remote_known.load(Ordering::Relaxed)
-                {
-                    let _ = fs::remove_file(self.folder.writable.join(&*zip.basename));
-                }
-                return made;
-            }
-        }
-        let mut tries = 1;
-        loop {
-            match self.fetch(shard, cancel) {
-                Err(Error::Damaged { file, cause }) if tries <= self.stream.refetches => {
-                    log::warn!("{file} arrived damaged, and is fetched again: {cause}");
-                    tries += 1;
-                }
-                Err(Error::Damaged { file, cause }) if tries > 1 => {
-                    return Err(Error::Damaged {
-                        file,
-                        cause: cause.at(format_args!("after {tries} attempts")),
-                    });
-                }
-                result => return result,
-            }
-        }
-    }
-
-    fn fetch(&self, shard: usize, cancel: &Cancel) -> Result<OpenShard> {
-        let entry = &self.index.shards[shard];
-        let Some(remote) = &self.stream.remote else { return self.open_shard(shard, cancel) };
-        let FileInfo { basename, bytes, .. } = entry.stored();
-        let kept = entry.zip_data.as_ref().filter(|_| self.stream.keep_zip);
-        let kept = kept
-            .map(|_| StagedFile::create(&self.folder.writable.join(&**basename)))
-            .transpose()?;
-        let body = remote.get(basename, Some(*bytes), cancel)?.body;
-        let place = remote.location().join(basename).to_string();
-        let open =
-            self.store(shard, body, place.clone(), kept, cancel).map_err(|error| match error {
-                Error::Store(error) if !error.to_string().contains(&place) => {
-                    error.adding(format_args!(", while fetching {place}")).into()
-                }
-                other => other,
-            })?;
-        self.is_remote_known.store(true, Ordering::Relaxed);
-        Ok(open)
-    }
-
-    /// Unpacks a stored file, checks the result, and only then gives it its name.
-    fn store(
-        &self,
-        shard: usize,
-        body: Box<dyn std::io::BufRead + Send>,
-        place: String,
-        mut kept: Option<StagedFile>,
-        cancel: &Cancel,
-    ) -> Result<OpenShard> {
-        let entry = &self.index.shards[shard];
-        let path = self.folder.writable.join(&*entry.raw_data.basename);
-        let mut staged = StagedFile::create(&path)?;
-        let copy = kept.as_mut().map(|kept| kept as &mut (dyn Write + Send));
-        let hash = self.stream.validate_hash;
-        Arrival { body, place: place.clone(), entry, hash, copy, cancel }.unpack(&mut staged)?;
-        let open =
-            OpenShard::map(staged.file(), &path, entry, true).map_err(|error| match error {
-                Error::Damaged { cause, .. } => Error::damaged(place, cause),
-                other => other,
-            })?;
-        // After a power cut, a file that has its name but not its bytes would give wrong samples.
-        for file in kept.iter().chain([&staged]) {
-            file.sync()?;
-        }
-        if hash.is_some() {
-            let (name, stamp) = self.proof(shard, staged.file());
+    /// Leaves word that a file which was just made has passed its hash.
+    pub(super) fn note_hashed(&self, shard: usize, file: &File) {
+        if self.stream.validate_hash.is_some() {
+            let (name, stamp) = self.proof(shard, file);
             self.folder.state.write(&name, &stamp);
         }
-        for file in kept.into_iter().chain([staged]) {
-            match file.publish() {
-                // Someone has cleared the folder. What is open can be read all the same.
-                Err(error) if error.kind() == ErrorKind::NotFound => log::debug!("{error}"),
-                published => drop(published?),
-            }
-        }
-        Ok(open)
+    }
+
+    pub(super) fn is_remote_known(&self) -> bool {
+        self.is_remote_known.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_remote_known(&self) {
+        self.is_remote_known.store(true, Ordering::Relaxed);
     }
 
     /// Finds out whether the remote is there after all, so that this stream's shards may be evicted.
     pub fn check_remote(&self, shard: usize, cancel: &Cancel) -> Result<()> {
         if let Some(remote) = &self.stream.remote
-            && !self.is_remote_known.load(Ordering::Relaxed)
-            && !self
-                .entry(shard)
-                .zip_data
-                .as_ref()
-                .is_some_and(|zip| self.folder.find(&zip.basename).exists())
+            && !self.is_remote_known()
+            && !self.has_zip(shard)
         {
             remote.get(&self.entry(shard).stored().basename, None, cancel)?;
-            self.is_remote_known.store(true, Ordering::Relaxed);
+            self.note_remote_known();
         }
         Ok(())
     }
@@ -286,23 +212,9 @@ impl Source {
 
     /// The files of a shard that are cache: those that can be made again.
     pub fn evictable_files(&self, shard: usize) -> Vec<PathBuf> {
-        let entry = self.entry(shard);
-        let files = match &entry.zip_data {
-            zip if self.is_remote_known.load(Ordering::Relaxed) => {
-                vec![Some(&entry.raw_data), zip.as_ref()]
-            }
-            Some(zip)
-                if self
-                    .folder
-                    .find(&zip.basename)
-                    .metadata()
-                    .is_ok_and(|stat| stat.len() == zip.bytes) =>
-            {
-                vec![Some(&entry.raw_data)]
-            }
-            _ => Vec::new(),
-        };
-        files.into_iter().flatten().map(|file| self.folder.writable.join(&*file.basename)).collect()
+        let forms = if self.is_remote_known() { 2 } else { usize::from(self.has_zip(shard)) };
+        let files = self.entry(shard).parts().flat_map(|part| part.files().take(forms));
+        files.map(|file| self.folder.writable.join(&*file.basename)).collect()
     }
 
     /// The cached index's size. A stream without a remote has only the user's own.
@@ -319,37 +231,36 @@ impl Source {
             let made =
                 self.index.shards.iter().enumerate().filter(|(shard, _)| self.can_be_made(*shard));
             let files = made.flat_map(|(shard, entry)| {
-                let zip = entry.zip_data.as_ref().map(|zip| (zip.basename.clone(), (shard, true)));
-                [(entry.raw_data.basename.clone(), (shard, false))].into_iter().chain(zip)
+                let forms = entry.parts().flat_map(|part| part.files().zip([false, true]));
+                forms.map(move |(file, is_zip)| {
+                    (file.basename.clone(), Listed { shard, bytes: file.bytes, is_zip })
+                })
             });
             files.collect()
         });
-        let mut present: HashMap<usize, [bool; 2]> = HashMap::new();
+        // The bytes of each shard's raw files, and of its compressed ones.
+        let mut present: HashMap<usize, [u64; 2]> = HashMap::new();
         for subfolder in self.subfolders.iter().filter(|_| !names.is_empty()) {
             for file in fs::read_dir(self.folder.writable.join(Path::new(&**subfolder)))
                 .into_iter()
                 .flatten()
                 .flatten()
             {
-                if let Some(&(shard, is_zip)) =
+                if let Some(&Listed { shard, bytes, is_zip }) =
                     names.get(&*format!("{subfolder}{}", file.file_name().display()))
                 {
-                    present.entry(shard).or_default()[usize::from(is_zip)] = true;
+                    present.entry(shard).or_default()[usize::from(is_zip)] += bytes;
                 }
             }
         }
-        let bytes = |shard: usize, [has_raw, has_zip]: [bool; 2]| {
-            let entry = self.entry(shard);
-            let raw = if has_raw { entry.raw_data.bytes } else { 0 };
-            match self.stream.remote {
-                Some(_) => raw + if has_zip { entry.stored().bytes } else { 0 },
-                None if has_zip || self.folder.writable != self.folder.local => raw,
-                None => 0,
-            }
+        let bytes = |[raw, zip]: [u64; 2]| match self.stream.remote {
+            Some(_) => raw + zip,
+            None if zip > 0 || self.folder.writable != self.folder.local => raw,
+            None => 0,
         };
         present
             .into_iter()
-            .map(|(shard, files)| (shard, bytes(shard, files)))
+            .map(|(shard, files)| (shard, bytes(files)))
             .filter(|&(_, bytes)| bytes > 0)
             .collect()
     }

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Read, Write};
 
-use mds_format::{FileInfo, HashAlgorithm, Hasher, ShardEntry};
+use mds_format::{Compression, FileInfo, HashAlgorithm, Hasher, Part};
 use mds_store::Cancel;
 
 use crate::{Error, Result};
@@ -12,7 +12,8 @@ pub(crate) struct Arrival<'a> {
     pub body: Box<dyn BufRead + Send>,
     /// Where it comes from, for messages.
     pub place: String,
-    pub entry: &'a ShardEntry,
+    pub part: Part<'a>,
+    pub compression: Option<Compression>,
     pub hash: Option<HashAlgorithm>,
     /// Gets a copy of the stored bytes.
     pub copy: Option<&'a mut (dyn Write + Send)>,
@@ -22,8 +23,8 @@ pub(crate) struct Arrival<'a> {
 impl Arrival<'_> {
     /// Writes the uncompressed shard to `out`, and never more bytes than the index says.
     pub fn unpack(self, out: &mut dyn Write) -> Result<()> {
-        let Self { body, place, entry, hash, copy, cancel } = self;
-        let stored = entry.stored();
+        let Self { body, place, part, compression, hash, copy, cancel } = self;
+        let stored = part.stored();
         let hasher = hash.map(HashAlgorithm::hasher);
         let mut checked = Checked {
             body,
@@ -37,19 +38,18 @@ impl Arrival<'_> {
             failure: None,
         };
 
-        let written = match entry.settings.compression {
-            None => pour(&mut checked, out, entry.raw_data.bytes, cancel),
-            Some(compression) => compression
-                .codec()
-                .decoder(&mut checked, entry.raw_data.bytes)
-                .and_then(|decoder| {
+        let written = match compression {
+            None => pour(&mut checked, out, part.raw.bytes, cancel),
+            Some(compression) => {
+                compression.codec().decoder(&mut checked, part.raw.bytes).and_then(|decoder| {
                     pour(
                         &mut io::BufReader::with_capacity(1 << 18, decoder),
                         out,
-                        entry.raw_data.bytes,
+                        part.raw.bytes,
                         cancel,
                     )
-                }),
+                })
+            }
         };
         // A decoder may stop short of the file's end, which still has to be counted and hashed.
         let written =
@@ -65,10 +65,7 @@ impl Arrival<'_> {
                 damaged(mds_format::Error::Corrupt(format!("it can't be decompressed: {cause}")))
             }
         })?;
-        entry
-            .raw_data
-            .check_len(written)
-            .map_err(|cause| damaged(cause.at("once decompressed")))?;
+        part.raw.check_len(written).map_err(|cause| damaged(cause.at("once decompressed")))?;
         match hash.zip(checked.hasher) {
             Some((hash, hasher)) => check_hash(stored, hash, hasher, &place),
             None => Ok(()),

@@ -38,13 +38,16 @@ impl Job {
         let epoch = self.epoch(start);
         let parts =
             self.fingerprint(start).into_iter().map(|(name, value)| format!("{name}={value}"));
+        let sample_in_epoch = start.sample_in_epoch.saturating_add(samples);
         Checkpoint {
             epoch: start.epoch as i64,
-            sample_in_epoch: start.sample_in_epoch.saturating_add(samples),
+            sample_in_epoch,
             num_canonical_nodes: Some(epoch.canonical_nodes),
             shuffle_seed: epoch.settings.shuffle_seed,
             initial_physical_nodes: Some(epoch.initial_nodes.unwrap_or(self.world.nodes)),
-            fingerprint: Some(parts.collect::<Vec<_>>().join(" ")),
+            // A position that was only taken on trust isn't vouched for.
+            fingerprint: (samples > 0 || start.fingerprint.is_some())
+                .then(|| parts.collect::<Vec<_>>().join(" ")),
         }
     }
 

@@ -37,6 +37,7 @@ pub use mix::{Mix, Share, Weight};
 pub use plan::Plan;
 pub(crate) use plan::{Due, Walk};
 pub use progress::{Progress, Start};
+pub use sampling::samples_per_shard;
 pub use schedule::Use;
 pub use settings::{BatchingMethod, OrderSettings, PartitionAlgo, SamplingMethod, ShuffleAlgo};
 pub use world::{Worker, World};

@@ -64,6 +64,40 @@ impl Plan {
         self.layout.steps
     }
 
+    /// The id in each slot of each of the rank's batches, as one array. A short batch has gaps.
+    pub fn slots(self: &Arc<Self>, cancel: &Cancel) -> Result<Vec<Option<u64>>> {
+        let (mut walk, mut slots) = (Walk::new(self.clone(), Worker::ONLY), Vec::new());
+        while walk.step < self.layout.steps {
+            cancel.check()?;
+            let batch = walk.locate_batch();
+            for slot in 0..self.layout.batch {
+                let sample = walk.sample_in(self, batch, slot, Context { memo: None, cancel })?;
+                slots.push(sample.map(|sample| self.mix.id_of(sample)));
+            }
+            walk.step += 1;
+        }
+        Ok(slots)
+    }
+
+    /// The ids of the whole epoch as it is shuffled, before it is dealt out. With a batching
+    /// method other than `random`, each stream's follow the last one's.
+    pub fn sequence(&self, cancel: &Cancel) -> Result<Vec<u64>> {
+        let mut ids = Vec::new();
+        for sequence in &self.sequences {
+            let first = ids.len();
+            while ((ids.len() - first) as u64) < sequence.len() {
+                let position = (ids.len() - first) as u64;
+                let window = sequence.window_at(position, Context { memo: None, cancel })?;
+                ids.extend(
+                    (position..)
+                        .map_while(|at| window.get(at))
+                        .map(|sample| self.mix.id_of(sample)),
+                );
+            }
+        }
+        Ok(ids)
+    }
+
     /// The ids of a worker's samples, in order.
     pub fn ids(self: &Arc<Self>, worker: Worker) -> impl Iterator<Item = Result<u64>> + use<> {
         let (mix, mut walk) = (self.mix.clone(), Walk::new(self.clone(), worker));
@@ -146,26 +180,37 @@ impl Walk {
         while out.len() < Self::STRETCH && self.step < plan.layout.steps {
             let batch = self.locate_batch();
             for slot in 0..plan.layout.batch {
-                let Some((grid, spot)) = batch
-                    .and_then(|(grid, number)| plan.layout.spot(grid, number, plan.rank, slot))
-                else {
-                    continue;
-                };
-                let window = &mut self.windows[grid][spot.row];
-                let sample = loop {
-                    if let Some(sample) =
-                        window.as_ref().and_then(|window| window.get(spot.position))
-                    {
-                        break sample;
-                    }
-                    *window = None;
-                    *window = Some(plan.sequences[grid].window_at(spot.position, context)?);
-                };
-                out.push(Due { sample, step: self.step });
+                if let Some(sample) = self.sample_in(&plan, batch, slot, context)? {
+                    out.push(Due { sample, step: self.step });
+                }
             }
             self.step += self.workers;
         }
         Ok(())
+    }
+
+    /// The sample in one slot of a batch, unless the slot is empty.
+    #[inline]
+    fn sample_in(
+        &mut self,
+        plan: &Plan,
+        batch: Option<(usize, u64)>,
+        slot: u64,
+        context: Context<'_>,
+    ) -> Result<Option<SampleRef>> {
+        let Some((grid, spot)) =
+            batch.and_then(|(grid, number)| plan.layout.spot(grid, number, plan.rank, slot))
+        else {
+            return Ok(None);
+        };
+        let window = &mut self.windows[grid][spot.row];
+        loop {
+            if let Some(sample) = window.as_ref().and_then(|window| window.get(spot.position)) {
+                return Ok(Some(sample));
+            }
+            *window = None;
+            *window = Some(plan.sequences[grid].window_at(spot.position, context)?);
+        }
     }
 
     /// The grid of the current step's batch, and its number among that grid's batches.

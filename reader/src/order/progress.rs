@@ -118,6 +118,7 @@ impl Progress {
         let mut checkpoint = job.checkpoint(start, samples);
         if from_beginning {
             checkpoint.sample_in_epoch = samples;
+            checkpoint.fingerprint.take_if(|_| samples == 0);
         }
         if self.latest.is_none() && self.next_is == Origin::Counted {
             checkpoint.epoch = -1;

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use mds_store::Cancel;
+
 use super::memo::{Context, Lifetime, Words};
 use super::mix::{Mix, SampleRef};
 use super::packed::Packing;
@@ -103,8 +105,20 @@ impl Unit {
     }
 }
 
-/// How many of a stream's `choose` samples come from each of its shards.
-///
+/// How many of `choose` samples come from each of a stream's shards, which have these sizes.
+pub fn samples_per_shard(
+    sizes: &[u32],
+    choose: u64,
+    granularity: u64,
+    seed: u128,
+    cancel: &Cancel,
+) -> Result<Vec<u64>> {
+    if granularity == 0 || sizes.iter().all(|&size| size == 0) {
+        return Err(invalid!("sampling needs a positive `granularity`, and shards with samples"));
+    }
+    choose_per_shard(sizes, choose, granularity, seed, Context { memo: None, cancel })
+}
+
 /// What whole passes leave over is cut into picks of `granularity` samples, which are shuffled.
 /// That is the one list as long as the stream, so it holds shard numbers alone, tightly packed.
 fn choose_per_shard(

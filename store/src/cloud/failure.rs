@@ -16,6 +16,7 @@ pub type Attempt<T> = Result<T, Failure>;
 pub struct Failure {
     pub kind: ErrorKind,
     pub message: String,
+    pub status: Option<u16>,
     /// The service's own name for the fault, such as `SlowDown`.
     pub code: Option<String>,
     /// Where S3 says that the bucket is.
@@ -24,7 +25,7 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), code: None, region: None }
+        Self { kind, message: message.to_string(), status: None, code: None, region: None }
     }
 
     pub fn invalid(message: impl Display) -> Self {
@@ -52,7 +53,13 @@ impl Failure {
         let code = field("x-ms-error-code", "Code");
         let named = code.as_ref().map(|code| format!(" ({code})")).unwrap_or_default();
         let message = format!("the server answered {status}{named}");
-        Self { kind, message, code, region: field("x-amz-bucket-region", "Region") }
+        Self {
+            kind,
+            message,
+            status: Some(status.as_u16()),
+            code,
+            region: field("x-amz-bucket-region", "Region"),
+        }
     }
 
     pub fn has_code(&self, codes: &[&str]) -> bool {

@@ -11,7 +11,7 @@ use super::settings::Settings;
 use super::web::Web;
 use super::{aws, azure, google};
 use crate::fork::PerProcess;
-use crate::{Attempts, CredentialSource, Error, ErrorKind, Location, Result};
+use crate::{Attempts, CredentialSource, Error, ErrorKind, Location, Refusal, Result};
 
 pub struct Session {
     service: Service,
@@ -180,6 +180,11 @@ impl Target {
     }
 
     pub fn error(&self, failure: Failure) -> Error {
-        Error::new(failure.kind, format_args!("{}: {failure}", self.location))
+        let error = Error::new(failure.kind, format_args!("{}: {failure}", self.location));
+        let is_s3 = matches!(self.session.service, Service::S3 { .. } | Service::Google { .. });
+        match failure.status {
+            Some(status) => error.caused_by(Refusal { status, code: failure.code, is_s3 }),
+            None => error,
+        }
     }
 }

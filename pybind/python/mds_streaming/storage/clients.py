@@ -10,7 +10,6 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
@@ -283,10 +282,12 @@ class Fsspec(Client):
 
 
 def fsspec_knows(scheme: str) -> bool:
-    if not find_spec("fsspec"):
+    """Whether fsspec is installed, and a file system for the scheme."""
+    try:
+        import_module("fsspec").get_filesystem_class(scheme)
+    except (ImportError, ValueError):
         return False
-    fsspec = import_module("fsspec")
-    return scheme in fsspec.available_protocols() or scheme in fsspec.registry
+    return True
 
 
 def for_fsspec(url: str) -> type[Fsspec]:

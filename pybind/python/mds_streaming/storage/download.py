@@ -144,13 +144,8 @@ def remote_for_reading(
     return Remote(url, retries, timeout, options, custom=custom)
 
 
-class _ThroughDownloader(Client):
-    def __init__(self, cls: type[CloudDownloader], remote: Remote) -> None:
-        self._downloader, self._remote = cls(**remote.options or {}), remote
-
-    def get(self, name: str, local: str) -> None:
-        url = posixpath.join(self._remote.url, name)
-        self._downloader.download(url, local, self._remote.timeout)
+class ReadOnlyClient(Client):
+    """A client that has only `get`."""
 
     def put(self, name: str, local: str) -> None:
         raise TypeError("a downloader can only read")
@@ -160,6 +155,15 @@ class _ThroughDownloader(Client):
 
     def names(self) -> Iterable[str]:
         raise TypeError("a downloader can't list files")
+
+
+class _ThroughDownloader(ReadOnlyClient):
+    def __init__(self, cls: type[CloudDownloader], remote: Remote) -> None:
+        self._downloader, self._remote = cls(**remote.options or {}), remote
+
+    def get(self, name: str, local: str) -> None:
+        url = posixpath.join(self._remote.url, name)
+        self._downloader.download(url, local, self._remote.timeout)
 
     def close(self) -> None:
         self._downloader.clean_up()

@@ -84,7 +84,10 @@ class CloudUploader:
         exist_ok: bool = False,
     ) -> Any:
         """An uploader of the class that suits `out`."""
-        return _required_class(split_out(out)[1])(out, keep_local, progress_bar, retry, exist_ok)
+        remote = split_out(out)[1]
+        if isinstance(out, (list, tuple)) and out[1] is None:
+            raise ValueError("Invalid Cloud provider prefix: the pair in `out` has no remote")
+        return _required_class(remote)(out, keep_local, progress_bar, retry, exist_ok)
 
     def upload_file(self, filename: str) -> None:
         """Copies one file of `local`, and then calls `clear_local`."""

@@ -122,6 +122,10 @@ impl Sequence {
         Ok(Self { spans, shuffle, key, is_shuffled: algo.is_some() })
     }
 
+    pub fn len(&self) -> u64 {
+        self.spans.samples()
+    }
+
     /// The window that holds `position`.
     pub fn window_at(&self, position: u64, context: Context<'_>) -> Result<Window> {
         let mut number = self.shuffle.window_near(&self.spans, position);

@@ -1,0 +1,1 @@
+"""What upstream's test files import as `tests.common`."""

@@ -1,0 +1,5 @@
+"""Upstream's `streaming.base.array`."""
+
+from mds_streaming.array import Array
+
+__all__ = ["Array"]

@@ -1,0 +1,29 @@
+"""Upstream's `streaming.base.compression`."""
+
+from mds_streaming.compression import (
+    Brotli,
+    Bzip2,
+    Compression,
+    Gzip,
+    Snappy,
+    Zstandard,
+    compress,
+    decompress,
+    get_compression_extension,
+    get_compressions,
+    is_compression,
+)
+
+__all__ = [
+    "Brotli",
+    "Bzip2",
+    "Compression",
+    "Gzip",
+    "Snappy",
+    "Zstandard",
+    "compress",
+    "decompress",
+    "get_compression_extension",
+    "get_compressions",
+    "is_compression",
+]

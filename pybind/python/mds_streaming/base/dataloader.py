@@ -1,0 +1,5 @@
+"""Upstream's `streaming.base.dataloader`."""
+
+from mds_streaming.dataloader import StreamingDataLoader
+
+__all__ = ["StreamingDataLoader"]

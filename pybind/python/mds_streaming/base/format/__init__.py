@@ -1,0 +1,35 @@
+"""Upstream's `streaming.base.format`."""
+
+from mds_streaming import _lazy
+from mds_streaming.shards import (
+    CSVReader,
+    FileInfo,
+    JSONReader,
+    MDSReader,
+    Reader,
+    TSVReader,
+    XSVReader,
+    get_index_basename,
+    reader_from_json,
+)
+from mds_streaming.text_writers import CSVWriter, JSONWriter, TSVWriter, XSVWriter
+from mds_streaming.writer import MDSWriter
+
+__all__ = [
+    "CSVReader",
+    "CSVWriter",
+    "FileInfo",
+    "JSONReader",
+    "JSONWriter",
+    "MDSReader",
+    "MDSWriter",
+    "Reader",
+    "TSVReader",
+    "TSVWriter",
+    "XSVReader",
+    "XSVWriter",
+    "get_index_basename",
+    "reader_from_json",
+]
+
+__getattr__ = _lazy.loader(__name__)

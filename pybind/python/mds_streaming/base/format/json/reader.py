@@ -1,0 +1,5 @@
+"""Upstream's `streaming.base.format.json.reader`."""
+
+from mds_streaming.shards import JSONReader
+
+__all__ = ["JSONReader"]

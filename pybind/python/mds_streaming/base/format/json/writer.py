@@ -1,0 +1,5 @@
+"""Upstream's `streaming.base.format.json.writer`."""
+
+from mds_streaming.text_writers import JSONWriter
+
+__all__ = ["JSONWriter"]

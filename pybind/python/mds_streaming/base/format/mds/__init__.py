@@ -1,0 +1,9 @@
+"""Upstream's `streaming.base.format.mds`."""
+
+from mds_streaming import _lazy
+from mds_streaming.shards import MDSReader
+from mds_streaming.writer import MDSWriter
+
+__all__ = ["MDSReader", "MDSWriter"]
+
+__getattr__ = _lazy.loader(__name__)

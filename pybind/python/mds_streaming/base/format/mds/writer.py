@@ -1,0 +1,5 @@
+"""Upstream's `streaming.base.format.mds.writer`."""
+
+from mds_streaming.writer import MDSWriter
+
+__all__ = ["MDSWriter"]

@@ -1,0 +1,5 @@
+"""Upstream's `streaming.base.format.xsv.writer`."""
+
+from mds_streaming.text_writers import CSVWriter, TSVWriter, XSVWriter
+
+__all__ = ["CSVWriter", "TSVWriter", "XSVWriter"]

@@ -1,0 +1,5 @@
+"""Upstream's `streaming.base.local`."""
+
+from mds_streaming.local import LocalDataset
+
+__all__ = ["LocalDataset"]

@@ -1,0 +1,5 @@
+"""Upstream's `streaming.base.sampling`."""
+
+from mds_streaming.order import get_sampling
+
+__all__ = ["get_sampling"]

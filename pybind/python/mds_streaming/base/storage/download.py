@@ -1,0 +1,3 @@
+"""Upstream's `streaming.base.storage.download`."""
+
+from mds_streaming.storage.download import *  # noqa: F403

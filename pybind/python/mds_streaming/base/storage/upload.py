@@ -1,0 +1,3 @@
+"""Upstream's `streaming.base.storage.upload`."""
+
+from mds_streaming.storage.upload import *  # noqa: F403

@@ -1,0 +1,28 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use mds_format::ShardEntry;
+
+use crate::cache::OpenShard;
+use crate::{Error, Result, Sample};
+
+/// One uncompressed shard on disk, read without a data set or a cache.
+pub struct ShardFile(Arc<OpenShard>);
+
+impl ShardFile {
+    /// Opens and checks the shard that `entry` describes, below the index's `folder`.
+    pub fn open(folder: &Path, entry: &ShardEntry) -> Result<Self> {
+        OpenShard::open(entry, |name| folder.join(name), false).map(|(open, _)| Self(open.into()))
+    }
+
+    /// One sample. Its id is its number in this shard.
+    pub fn get(&self, index: usize) -> Result<Sample> {
+        match index < self.0.shard.len() {
+            true => Ok(Sample::new(self.0.clone(), index, index as u64)),
+            false => Err(Error::OutOfRange(format!(
+                "Relative sample index {index} is not present in {}",
+                self.0.path.display()
+            ))),
+        }
+    }
+}

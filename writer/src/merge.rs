@@ -1,0 +1,136 @@
+//! Joining data sets that lie below one folder, by writing an index of all their shards. No shard
+//! is read or moved.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use mds_format::{INDEX_NAME, Index};
+use mds_store::{Cancel, Store};
+
+use crate::{Error, Result};
+
+/// Fetching an index is mostly waiting.
+const THREADS: usize = 16;
+
+/// One of the data sets to join.
+#[derive(Debug, Clone)]
+pub struct Part {
+    /// Where its index is.
+    pub store: Store,
+    /// Its index's name there.
+    pub name: String,
+    /// The folder of its shards, below that of the joined index.
+    pub folder: String,
+}
+
+/// The data sets among the `names` in a store, at any depth below its own folder.
+pub fn find_parts(store: &Store, names: &[String]) -> Vec<Part> {
+    let in_folders = || names.iter().filter_map(|name| name.rsplit_once('/'));
+    let folders: BTreeSet<_> =
+        in_folders().filter(|(_, file)| *file == INDEX_NAME).map(|(folder, _)| folder).collect();
+    let is_covered = |folder: &str| {
+        folders.contains(folder)
+            || folder.match_indices('/').any(|(at, _)| folders.contains(&folder[..at]))
+    };
+    let unfinished =
+        in_folders().filter(|(folder, file)| file.starts_with("shard.") && !is_covered(folder));
+    for folder in BTreeSet::from_iter(unfinished.map(|(folder, _)| folder)) {
+        log::warn!("{} has shards but no index, so it is left out", store.location().join(folder));
+    }
+    let indexes = names
+        .iter()
+        .filter_map(|name| Some((name, name.strip_suffix(INDEX_NAME)?.strip_suffix('/')?)));
+    indexes
+        .map(|(name, folder)| Part {
+            store: store.clone(),
+            name: name.clone(),
+            folder: folder.into(),
+        })
+        .collect()
+}
+
+/// The parts' shards, in order. One that two parts list, as after an earlier merge, comes once.
+pub fn join(parts: &[Part], cancel: &Cancel) -> Result<Index> {
+    let place = |part: &Part| part.store.location().join(&part.name);
+    let mut by_folder = HashMap::new();
+    for part in parts {
+        if let Some(other) = by_folder.insert(&part.folder, part) {
+            return Err(Error::Input(format!(
+                "{} and {} would both have their shards in {:?}: put them below the merged index",
+                place(other),
+                place(part),
+                part.folder
+            )));
+        }
+    }
+    let (mut joined, mut seen) = (Index::default(), HashMap::new());
+    for (part, json) in parts.iter().zip(read_all(parts, cancel)?) {
+        let shards = Index::from_json(&json).map_err(|cause| cause.at(place(part)))?.shards;
+        let mut own = HashSet::new();
+        for entry in shards {
+            let entry = entry.moved_into(&part.folder).map_err(|cause| cause.at(place(part)))?;
+            let name = entry.raw_data.basename.clone();
+            // A part that lists a shard twice means to.
+            let earlier = seen
+                .get(&name)
+                .filter(|_| !own.contains(&name))
+                .map(|&at: &usize| &joined.shards[at]);
+            match earlier {
+                Some(earlier) if *earlier == entry => {}
+                Some(_) => {
+                    return Err(Error::Input(format!(
+                        "{} describes {name} otherwise than another index does: delete the stale one",
+                        place(part)
+                    )));
+                }
+                None => {
+                    seen.insert(name.clone(), joined.shards.len());
+                    own.insert(name);
+                    joined.shards.push(entry);
+                }
+            }
+        }
+    }
+    Ok(joined)
+}
+
+fn read_all(parts: &[Part], cancel: &Cancel) -> Result<Vec<Vec<u8>>> {
+    let (next, has_failed) = (AtomicUsize::new(0), Arc::new(AtomicBool::new(false)));
+    let (done, results) = crossbeam_channel::unbounded();
+    let stop = has_failed.clone();
+    let stop = Cancel::when(move || stop.load(Relaxed));
+    std::thread::scope(|scope| {
+        for done in std::iter::repeat_n(done, THREADS.min(parts.len())) {
+            let (next, stop) = (&next, &stop);
+            scope.spawn(move || {
+                let turns = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+                let mut mine = turns
+                    .map_while(|at| Some((at, parts.get(at).filter(|_| stop.check().is_ok())?)));
+                mine.try_for_each(|(at, part)| {
+                    done.send((at, part.store.read(&part.name, stop))).ok()
+                })
+            });
+        }
+        let collect = || {
+            let mut all = vec![Vec::new(); parts.len()];
+            loop {
+                cancel.check()?;
+                match results.recv_timeout(Cancel::PATIENCE) {
+                    Ok((at, json)) => all[at] = json?,
+                    Err(waited) if waited.is_disconnected() => return Ok(all),
+                    Err(_) => {}
+                }
+            }
+        };
+        collect().inspect_err(|_| has_failed.store(true, Relaxed))
+    })
+}
+
+/// Stores a joined index, in place of any that is there.
+pub fn publish(index: &Index, store: &Store, cancel: &Cancel) -> Result<()> {
+    // Upstream's merged index has its keys in this order, unlike its others.
+    let entries: Vec<_> = index.shards.iter().map(|entry| entry.to_json()).collect();
+    let json = [br#"{"version": 2, "shards": ["#, &*entries.join(&b", "[..]), b"]}"].concat();
+    Ok(store.write(INDEX_NAME, &json, cancel)?)
+}
