@@ -39,10 +39,11 @@ lint: $(DEV_READY)
 	$(DEV)/bin/mypy --cache-dir $(CACHE)/mypy
 
 test-rust:
-	cargo test --locked --workspace --exclude mds-python --all-features
+	cargo test --locked --workspace --exclude mds-python --exclude mds-benches --all-features
+	$(CARGO_TARGET_DIR)/debug/examples/train
 
 test-python: develop $(OLD_UPSTREAMS) $(MDS_TEST_PACKAGES)/composer
-	$(DEV)/bin/pytest -q -m "not clouds" $(ARGS)
+	$(DEV)/bin/pytest -q -n 2 -m "not clouds" $(ARGS)
 
 conformance: develop
 	$(DEV)/bin/python conformance/suite/run.py --cache $(CACHE)/upstream $(ARGS)

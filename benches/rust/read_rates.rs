@@ -28,7 +28,17 @@ fn main() -> anyhow::Result<()> {
         stored.iter().for_each(|bytes| drop(black_box(bytes.to_vec())));
         Ok(())
     })?;
-    println!(r#"{{"reader": {}, "bare": {}}}"#, samples / reader, samples / bare);
+    let mut batch = Vec::new();
+    let bare_batches = median_seconds(|| {
+        for samples in stored.chunks(32) {
+            batch.clear();
+            samples.iter().for_each(|bytes| batch.extend_from_slice(bytes));
+            black_box(&batch);
+        }
+        Ok(())
+    })?;
+    let [reader, bare, bare_batches] = [reader, bare, bare_batches].map(|time| samples / time);
+    println!(r#"{{"reader": {reader}, "bare": {bare}, "bare_batches": {bare_batches}}}"#);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 
 use mds_format::{Array, DType, Scalar};
-use numpy::npyffi::{NpyTypes, PY_ARRAY_API, get_type_object, npy_intp};
+use numpy::npyffi::{NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, get_type_object, npy_intp};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -19,12 +19,56 @@ pub fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDe
 
 /// A writable array with a copy of the elements, which so outlives its shard.
 pub fn to_array<'py>(py: Python<'py>, array: &Array<'_>) -> PyResult<Bound<'py, PyAny>> {
-    let (descriptor, shape, bytes) =
-        (descriptor(py, array.dtype())?.clone(), array.shape(), array.as_bytes());
-    // SAFETY: `usize` and `npy_intp` have one size, numpy only reads the shape, and it refuses any
-    // that is too large. It takes over the reference to the descriptor. An `Array`'s bytes are
-    // exactly as many as its type and shape need, which is what numpy allocates.
+    let bytes = array.as_bytes();
+    // SAFETY: an `Array`'s bytes are exactly as many as its type and shape need, which is what
+    // numpy allocates.
     #[allow(unsafe_code)]
+    unsafe {
+        let new = new_array(py, array.dtype(), array.shape(), null_mut())?;
+        std::ptr::copy_nonoverlapping(
+            bytes.as_ptr(),
+            (*new.as_array_ptr()).fields.data.cast(),
+            bytes.len(),
+        );
+        Ok(new.into_any())
+    }
+}
+
+/// A writable array over memory that `owner` keeps.
+///
+/// # Safety
+///
+/// `data` must be aligned, hold as many elements as `shape` says, and be numpy's alone for as long
+/// as `owner` lives.
+#[allow(unsafe_code)]
+pub unsafe fn over_memory<'py>(
+    dtype: DType,
+    shape: &[usize],
+    data: *mut u8,
+    owner: Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let py = owner.py();
+    // SAFETY: as the caller promises. numpy takes over the reference to the owner.
+    unsafe {
+        let new = new_array(py, dtype, shape, data)?;
+        match PY_ARRAY_API.PyArray_SetBaseObject(py, new.as_array_ptr(), owner.into_ptr()) {
+            0 => Ok(new.into_any()),
+            _ => Err(PyErr::fetch(py)),
+        }
+    }
+}
+
+/// An array over `data`, or over memory of its own if that is null.
+#[allow(unsafe_code)]
+unsafe fn new_array<'py>(
+    py: Python<'py>,
+    dtype: DType,
+    shape: &[usize],
+    data: *mut u8,
+) -> PyResult<Bound<'py, PyUntypedArray>> {
+    let descriptor = descriptor(py, dtype)?.clone();
+    // SAFETY: `usize` and `npy_intp` have one size, numpy only reads the shape, and it refuses any
+    // that is too large. It takes over the reference to the descriptor.
     unsafe {
         let new = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
@@ -33,17 +77,11 @@ pub fn to_array<'py>(py: Python<'py>, array: &Array<'_>) -> PyResult<Bound<'py, 
             shape.len() as _,
             shape.as_ptr().cast::<npy_intp>().cast_mut(),
             null_mut(),
-            null_mut(),
-            0,
+            data.cast(),
+            if data.is_null() { 0 } else { NPY_ARRAY_WRITEABLE },
             null_mut(),
         );
-        let new = Bound::from_owned_ptr_or_err(py, new)?.cast_into_unchecked::<PyUntypedArray>();
-        std::ptr::copy_nonoverlapping(
-            bytes.as_ptr(),
-            (*new.as_array_ptr()).fields.data.cast(),
-            bytes.len(),
-        );
-        Ok(new.into_any())
+        Ok(Bound::from_owned_ptr_or_err(py, new)?.cast_into_unchecked())
     }
 }
 

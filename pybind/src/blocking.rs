@@ -37,6 +37,11 @@ pub fn call<T: Send, E: Send + Into<Error>>(
     result.map_err(Into::into)
 }
 
+/// Whether warnings are waiting for the next [`call`].
+pub fn has_warnings() -> bool {
+    !Warnings::queue().is_empty()
+}
+
 /// Stops a [`call`] when a signal handler raises, as Ctrl-C's does.
 pub fn on_signal() -> Cancel {
     Cancel::with_check(|| {

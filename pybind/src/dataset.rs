@@ -1,5 +1,6 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use mds_format::Schema;
 use mds_reader::order::{Weight, Worker};
 use mds_reader::{DatasetOptions, IndexPin, Sample, Stream};
 use pyo3::exceptions::PyIndexError;
@@ -7,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
 use crate::arguments::Arguments;
+use crate::batches::Batches;
 use crate::blocking;
 use crate::decode::Decoder;
 use crate::error::Result;
@@ -51,6 +53,7 @@ impl Dataset {
         wanted.epoch_size = given.get("epoch_size")?;
         wanted.seed = given.get("shuffle_seed")?;
         wanted.cache_limit = given.get("cache_limit")?;
+        wanted.columns = given.get("columns")?;
         wanted.predownload = given.get("predownload")?;
         wanted.allow_unsafe_types = given.flag("allow_unsafe_types")?;
         wanted.cancel = blocking::on_signal();
@@ -104,11 +107,29 @@ impl Dataset {
         worker: (u64, u64),
         ids_only: bool,
     ) -> Result<Samples> {
-        let dataset = &this.get().dataset;
-        let samples = blocking::call(this.py(), || {
-            dataset.samples(&job.0, &start.0, Worker::new(worker.0, worker.1)?)
-        })?;
+        let samples = this.get().begin(this.py(), job, start, worker)?;
         Ok(Samples::new(this.clone().unbind(), samples, ids_only))
+    }
+
+    /// A worker's batches, and notices for the user.
+    fn batches(
+        this: &Bound<'_, Self>,
+        job: &Job,
+        start: &Start,
+        worker: (u64, u64),
+        options: &Bound<'_, PyAny>,
+    ) -> Result<(Batches, Vec<String>)> {
+        let samples = this.get().begin(this.py(), job, start, worker)?;
+        let notices = samples.notices().into();
+        Ok((Batches::new(this.clone().unbind(), samples, options)?, notices))
+    }
+
+    /// The format, and each column's name and encoding, of each kind of shard.
+    fn layouts(&self) -> Vec<(&str, Vec<(&str, &str)>)> {
+        let columns = |schema| {
+            Vec::from_iter(Schema::columns(schema).iter().map(|it| (it.name(), it.encoding_name())))
+        };
+        self.dataset.shard_settings().map(|it| (it.format.name(), columns(&it.schema))).collect()
     }
 
     fn prepare_shard(&self, py: Python<'_>, shard: usize, blocking: bool) -> Result<()> {
@@ -132,6 +153,18 @@ impl Dataset {
 }
 
 impl Dataset {
+    fn begin(
+        &self,
+        py: Python<'_>,
+        job: &Job,
+        start: &Start,
+        worker: (u64, u64),
+    ) -> Result<mds_reader::Samples> {
+        blocking::call(py, || {
+            self.dataset.samples(&job.0, &start.0, Worker::new(worker.0, worker.1)?)
+        })
+    }
+
     #[inline]
     fn sample(&self, py: Python<'_>, id: i128) -> Result<Sample> {
         let id = u64::try_from(id).map_err(|_| {
@@ -161,7 +194,10 @@ impl Dataset {
             }
         }
         // Making or dropping one can run Python code, so the mutex isn't held meanwhile.
-        let decoder = Arc::new(Decoder::new(py, sample.settings(), &|cause| sample.blame(cause))?);
+        let decoder =
+            Arc::new(Decoder::new(py, sample.settings(), self.dataset.columns(), &|cause| {
+                sample.blame(cause)
+            })?);
         let mut recent = self.recent();
         recent.decoders.insert(0, decoder.clone());
         let is_full = recent.decoders.len() > MAX_DECODERS;

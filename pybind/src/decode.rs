@@ -56,12 +56,23 @@ type Blame<'a> = &'a dyn Fn(mds_format::Error) -> mds_reader::Error;
 pub struct Decoder {
     settings: Arc<ShardSettings>,
     codecs_version: u64,
-    /// Each column's name, and its Python codec's `decode` if it has one.
-    columns: Vec<(Py<PyString>, Option<Py<PyAny>>)>,
+    /// For each column, how to read it, unless it was not chosen.
+    columns: Vec<Option<Reading>>,
+}
+
+struct Reading {
+    name: Py<PyString>,
+    /// The `decode` of its Python codec, if it has one.
+    codec: Option<Py<PyAny>>,
 }
 
 impl Decoder {
-    pub fn new(py: Python<'_>, settings: &Arc<ShardSettings>, blame: Blame<'_>) -> Result<Self> {
+    pub fn new(
+        py: Python<'_>,
+        settings: &Arc<ShardSettings>,
+        chosen: Option<&[String]>,
+        blame: Blame<'_>,
+    ) -> Result<Self> {
         let codecs_version = CODECS_VERSION.load(Ordering::Relaxed);
         let codec = |column: &Column| match settings.format {
             Format::Mds => python_codec(py, column, "decode"),
@@ -74,8 +85,11 @@ impl Decoder {
             )),
         };
         let columns = settings.schema.columns().iter().map(|column| {
+            if chosen.is_some_and(|names| !names.iter().any(|name| name == column.name())) {
+                return Ok(None);
+            }
             let codec = codec(column).map_err(|raised| name_column(py, raised, blame, column))?;
-            Ok((PyString::intern(py, column.name()).unbind(), codec))
+            Ok(Some(Reading { name: PyString::intern(py, column.name()).unbind(), codec }))
         });
         Ok(Self {
             settings: settings.clone(),
@@ -109,23 +123,27 @@ impl Decoder {
         let Format::Mds = self.settings.format else { return self.decode_line(py, sample, blame) };
         let (decoded, schema) = (PyDict::new(py), &self.settings.schema);
         let columns = self.columns.iter().zip(schema.columns());
-        for (((name, codec), column), bytes) in columns.zip(schema.fields(sample).map_err(blame)?) {
-            let checked = || column.decode(bytes).map_err(blame);
-            let value = match (codec, column.encoding()) {
-                (Some(codec), _) => codec
-                    .bind(py)
-                    .call1((PyBytes::new(py, bytes),))
-                    .map_err(|raised| name_column(py, raised, blame, column))?,
-                // Python checks the text anyway, so Rust does only to explain a failure.
-                (None, Some(Encoding::Str)) => match PyString::from_bytes(py, bytes) {
-                    Ok(text) => text.into_any(),
-                    Err(raised) => return Err(checked().map_or_else(Into::into, |_| raised.into())),
-                },
-                (None, _) => to_python(py, checked()?, bytes)?,
-            };
-            decoded.set_item(name, value)?;
+        for ((reading, column), bytes) in columns.zip(schema.fields(sample).map_err(blame)?) {
+            if let Some(reading) = reading {
+                decoded.set_item(&reading.name, reading.value(py, column, bytes, blame)?)?;
+            }
         }
         Ok(decoded.into_any())
+    }
+
+    /// One column's value, for a batch's list.
+    pub fn decode_column<'py>(
+        &self,
+        py: Python<'py>,
+        sample: &Sample,
+        name: &str,
+    ) -> Result<Bound<'py, PyAny>> {
+        let reading = self.settings.schema.position(name).and_then(|at| self.columns[at].as_ref());
+        let (Format::Mds, Some(reading)) = (&self.settings.format, reading) else {
+            return Ok(self.decode(py, sample)?.get_item(name)?);
+        };
+        let (column, bytes) = sample.field(name)?;
+        reading.value(py, column, bytes, &|cause| sample.blame(cause))
     }
 
     /// Python parses the values, since its integers have any size.
@@ -141,17 +159,49 @@ impl Decoder {
             let parsed =
                 LOADS.import(py, "json", "loads")?.call1((format.line(sample).map_err(blame)?,));
             let place = || blame(mds_format::Error::Corrupt("its line".into())).to_string();
-            return Ok(parsed.map_err(|raised| name_place(py, raised, place()))?);
+            let parsed = parsed.map_err(|raised| name_place(py, raised, place()))?;
+            let mut left_out =
+                self.columns.iter().zip(schema.columns()).filter(|(it, _)| it.is_none());
+            left_out.try_for_each(|(_, column)| parsed.del_item(column.name()))?;
+            return Ok(parsed);
         }
         let (decoded, columns) = (PyDict::new(py), self.columns.iter().zip(schema.columns()));
-        for (((name, codec), column), cell) in
-            columns.zip(format.cells(schema, sample).map_err(blame)?)
-        {
-            let value = codec.as_ref().map(|codec| codec.call1(py, (cell,))).transpose();
-            decoded
-                .set_item(name, value.map_err(|raised| name_column(py, raised, blame, column))?)?;
+        for ((reading, column), cell) in columns.zip(format.cells(schema, sample).map_err(blame)?) {
+            if let Some(Reading { name, codec: Some(codec) }) = reading {
+                decoded.set_item(
+                    name,
+                    codec
+                        .call1(py, (cell,))
+                        .map_err(|raised| name_column(py, raised, blame, column))?,
+                )?;
+            }
         }
         Ok(decoded.into_any())
+    }
+}
+
+impl Reading {
+    #[inline]
+    fn value<'py>(
+        &self,
+        py: Python<'py>,
+        column: &Column,
+        bytes: &[u8],
+        blame: Blame<'_>,
+    ) -> Result<Bound<'py, PyAny>> {
+        let checked = || column.decode(bytes).map_err(blame);
+        Ok(match (&self.codec, column.encoding()) {
+            (Some(codec), _) => codec
+                .bind(py)
+                .call1((PyBytes::new(py, bytes),))
+                .map_err(|raised| name_column(py, raised, blame, column))?,
+            // Python checks the text anyway, so Rust does only to explain a failure.
+            (None, Some(Encoding::Str)) => match PyString::from_bytes(py, bytes) {
+                Ok(text) => text.into_any(),
+                Err(raised) => return Err(checked().map_or_else(Into::into, |_| raised.into())),
+            },
+            (None, _) => to_python(py, checked()?, bytes)?,
+        })
     }
 }
 

@@ -62,7 +62,7 @@ impl From<mds_reader::Error> for Error {
             Damaged { file, cause: mds_format::Error::IndexSyntax(cause) } => {
                 json_decode_error(format!("Index file at {file} is empty or corrupted: {cause}"))
             }
-            NoData(message) => PyRuntimeError::new_err(message),
+            NoData(message) | Gpu(message) => PyRuntimeError::new_err(message),
             OutOfRange(message) => PyIndexError::new_err(message),
             other => PyValueError::new_err(other.to_string()),
         })

@@ -2,11 +2,13 @@
 
 mod arguments;
 mod arrays;
+mod batches;
 mod blocking;
 mod callback;
 mod codecs;
 mod dataset;
 mod decode;
+mod dlpack;
 mod encode;
 mod error;
 mod format;
@@ -28,12 +30,14 @@ mod native {
 
     #[pymodule_export]
     use crate::{
+        batches::Batches,
         callback::refuse_callbacks,
         codecs::{
             compress, compression_extension, compression_levels, decompress, hash_names, hex_digest,
         },
         dataset::Dataset,
         decode::{decode_value, forget_codecs},
+        dlpack::DeviceArray,
         encode::encode_value,
         format::{
             encoded_size, join_list, pack_image, parse_bytes, parse_count, split_list, unpack_image,

@@ -32,7 +32,8 @@ impl Shard {
 
     fn decoder(&self, py: Python<'_>) -> Result<SampleDecoder> {
         let place = self.folder.join(&*self.entry.raw_data.basename).display().to_string();
-        let decoder = Decoder::new(py, &self.entry.settings, &|cause| damaged(&place, cause))?;
+        let decoder =
+            Decoder::new(py, &self.entry.settings, None, &|cause| damaged(&place, cause))?;
         Ok(SampleDecoder { decoder, place })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use mds_format::{Encoding, Index, ShardEntry};
+use mds_format::{Encoding, Index, ShardEntry, ShardSettings};
 use mds_store::Cancel;
 use mds_store::fork::PerProcess;
 
@@ -27,6 +27,8 @@ pub struct DatasetOptions {
     pub cache_limit: Option<u64>,
     /// How many samples ahead of each reader to fetch. Unless set, that follows the measured rates.
     pub predownload: Option<u64>,
+    /// The columns to read, which every shard must have. Batches and Python leave the others alone.
+    pub columns: Option<Vec<String>>,
     /// Whether to accept `pkl` columns, which run code when Python reads them.
     pub allow_unsafe_types: bool,
     /// Stops any call on this data set, or on its iterators, that waits or works for long.
@@ -40,6 +42,7 @@ impl Default for DatasetOptions {
             seed: OrderSettings::default().shuffle_seed,
             cache_limit: None,
             predownload: None,
+            columns: None,
             allow_unsafe_types: false,
             cancel: Cancel::never(),
         }
@@ -63,9 +66,7 @@ impl Dataset {
     /// Reads the streams' indexes, fetching them first where there is a remote.
     pub fn open(streams: Vec<Stream>, options: DatasetOptions) -> Result<Self> {
         let cache = Cache::open(streams, options.cache_limit, &options.cancel)?;
-        if !options.allow_unsafe_types {
-            refuse_unsafe_types(&cache)?;
-        }
+        check_columns(&cache, &options)?;
         let sizes = cache.sources.iter().map(|source| {
             (source.index.shards.iter().map(|entry| entry.samples).collect(), source.stream.weight)
         });
@@ -94,6 +95,16 @@ impl Dataset {
     /// Each stream's index.
     pub fn indexes(&self) -> impl Iterator<Item = &Index> {
         self.0.cache.sources.iter().map(|source| &source.index)
+    }
+
+    /// The settings that the shards have, each at least once, and mostly no more.
+    pub fn shard_settings(&self) -> impl Iterator<Item = &Arc<ShardSettings>> {
+        self.indexes().flat_map(distinct_settings)
+    }
+
+    /// The columns that were chosen when it was opened, if any were.
+    pub fn columns(&self) -> Option<&[String]> {
+        self.0.options.columns.as_deref()
     }
 
     /// For each stream, what makes another process open it just as it is here.
@@ -184,22 +195,34 @@ impl Dataset {
     }
 }
 
-fn refuse_unsafe_types(cache: &Cache) -> Result<()> {
+/// The different settings among a stream's shards.
+fn distinct_settings(index: &Index) -> impl Iterator<Item = &Arc<ShardSettings>> {
+    let mut seen = HashSet::new();
+    index.shards.iter().map(|entry| &entry.settings).filter(move |it| seen.insert(Arc::as_ptr(it)))
+}
+
+fn check_columns(cache: &Cache, options: &DatasetOptions) -> Result<()> {
+    let is_chosen =
+        |name: &str| options.columns.as_ref().is_none_or(|all| all.iter().any(|it| it == name));
     for source in &cache.sources {
-        let mut seen = HashSet::new();
-        let settings = source
-            .index
-            .shards
-            .iter()
-            .map(|entry| &entry.settings)
-            .filter(|it| seen.insert(Arc::as_ptr(it)));
-        let mut columns = settings.flat_map(|settings| settings.schema.columns());
-        if let Some(column) = columns.find(|column| column.encoding() == Some(&Encoding::Pickle)) {
-            return Err(invalid!(
-                "Column {:?} of {} contains an unsafe type, pkl, which can run any code. If you trust the data, set `allow_unsafe_types=True`",
-                column.name(),
-                source.stream.local.display()
-            ));
+        let place = source.stream.local.display();
+        for schema in distinct_settings(&source.index).map(|settings| &settings.schema) {
+            if let Some(name) =
+                options.columns.iter().flatten().find(|it| schema.position(it).is_none())
+            {
+                let names = Vec::from_iter(schema.columns().iter().map(|column| column.name()));
+                return Err(invalid!("{place} has no column {name:?}, but {names:?}"));
+            }
+            let mut read = schema
+                .columns()
+                .iter()
+                .filter(|it| !options.allow_unsafe_types && is_chosen(it.name()));
+            if let Some(column) = read.find(|column| column.encoding() == Some(&Encoding::Pickle)) {
+                return Err(invalid!(
+                    "Column {:?} of {place} contains an unsafe type, pkl, which can run any code. If you trust the data, set `allow_unsafe_types=True`",
+                    column.name()
+                ));
+            }
         }
     }
     Ok(())

@@ -24,6 +24,9 @@ pub enum Error {
     /// There is no sample or shard with this number.
     #[error("{0}")]
     OutOfRange(String),
+    /// There is no GPU, or its driver refused something.
+    #[error("{0}")]
+    Gpu(String),
     /// A file could not be read, fetched or written.
     #[error(transparent)]
     Store(#[from] mds_store::Error),

@@ -29,11 +29,18 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Every call blocks, and warnings go to the [`log`] crate.
+//! [`Samples::batches`] gathers whole batches ahead on other threads, and with the feature `cuda`,
+//! `Samples::device_batches` also uploads them. `examples/train.rs` trains a model with them.
+//!
+//! Every call blocks, and warnings go to the [`log`] crate. The network has threads of its own, so
+//! any call is safe inside a tokio application; use `spawn_blocking` to keep its workers free.
 
+mod batch;
 mod cache;
 mod dataset;
 mod error;
+#[cfg(feature = "cuda")]
+pub mod gpu;
 mod key;
 mod launcher;
 mod loader;
@@ -46,6 +53,7 @@ mod scan;
 mod shard_file;
 mod stream;
 
+pub use batch::{Batch, BatchOptions, Batches, HostArray, Padding, Ragged};
 pub use dataset::{Dataset, DatasetOptions};
 pub use error::{Error, Result};
 pub use launcher::WorldHint;

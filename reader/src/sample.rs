@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use mds_format::{Fields, Format, Schema, ShardSettings, Value};
+use mds_format::{Column, Fields, Format, Schema, ShardSettings, Value};
 
 use crate::cache::OpenShard;
 use crate::error::invalid;
@@ -89,11 +89,17 @@ impl Sample {
 
     /// One column's value. The others are not decoded.
     pub fn get(&self, column: &str) -> Result<Value<'_>> {
-        let mut fields = self.schema().columns().iter().zip(self.fields()?);
-        let (column, bytes) = fields
-            .find(|(candidate, _)| candidate.name() == column)
-            .ok_or_else(|| invalid!("{} has no column {column:?}", self.shard.path.display()))?;
+        let (column, bytes) = self.field(column)?;
         column.decode(bytes).map_err(|cause| self.blame(cause))
+    }
+
+    /// One column, and its value's bytes.
+    #[inline]
+    pub fn field(&self, name: &str) -> Result<(&Column, &[u8])> {
+        let mut fields = self.schema().columns().iter().zip(self.fields()?);
+        fields
+            .find(|(column, _)| column.name() == name)
+            .ok_or_else(|| invalid!("{} has no column {name:?}", self.shard.path.display()))
     }
 
     /// An error for a value that couldn't be decoded, which names the file and the sample.

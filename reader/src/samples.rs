@@ -11,14 +11,15 @@ use crate::cache::{OpenSet, Pace, Prefetcher, Presence, Timetable};
 use crate::error::invalid;
 use crate::order::memo::Context;
 use crate::order::{Checkpoint, Due, Job, Plan, Start, Use, Walk, Worker};
-use crate::{Dataset, Result, Sample};
+use crate::{Dataset, DatasetOptions, Result, Sample};
 
 /// A worker's samples for one epoch, in order. After an error there are no more.
 pub struct Samples {
-    job: Job,
-    start: Start,
+    pub(crate) job: Job,
+    pub(crate) start: Start,
+    pub(crate) options: DatasetOptions,
     notices: Vec<String>,
-    taken: u64,
+    pub(crate) taken: u64,
     process: Process,
     reader: Option<Box<Reader>>,
 }
@@ -59,6 +60,7 @@ impl Dataset {
         Ok(Samples {
             job: job.clone(),
             start: start.clone(),
+            options: self.0.options.clone(),
             notices,
             taken: 0,
             process: Process::current(),

@@ -80,8 +80,7 @@ fn an_epoch_of_a_hundred_billion_samples_needs_no_array_of_them() {
 fn a_checkpoint_reads_upstreams_json_and_writes_pythons() {
     let theirs = r#"{"epoch":2,"sample_in_epoch":64,"num_canonical_nodes":4,"shuffle_seed":17,"initial_physical_nodes":2}"#;
     let job = Job::new(mix(), OrderSettings::default(), World::ALONE).unwrap();
-    let mut again =
-        job.checkpoint(&job.resume_point(&serde_json::from_str(theirs).unwrap()).unwrap(), 0);
-    assert!(again.fingerprint.take().unwrap().starts_with("data=16000/"));
-    assert_eq!(serde_json::to_string(&again).unwrap(), theirs);
+    let start = job.resume_point(&serde_json::from_str(theirs).unwrap()).unwrap();
+    assert_eq!(serde_json::to_string(&job.checkpoint(&start, 0)).unwrap(), theirs);
+    assert!(job.checkpoint(&start, 8).fingerprint.unwrap().starts_with("data=16000/"));
 }

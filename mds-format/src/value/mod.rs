@@ -1,6 +1,7 @@
 //! One column of one sample.
 
 pub(crate) mod array;
+mod cast;
 mod dtype;
 mod image;
 

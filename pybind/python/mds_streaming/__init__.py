@@ -7,6 +7,7 @@ from mds_streaming._native import __version__
 
 if TYPE_CHECKING:
     from mds_streaming import multimodal, text, vision
+    from mds_streaming.batches import Pad
     from mds_streaming.dataloader import StreamingDataLoader
     from mds_streaming.dataset import StreamingDataset
     from mds_streaming.local import LocalDataset
@@ -19,6 +20,7 @@ __all__ = [
     "JSONWriter",
     "LocalDataset",
     "MDSWriter",
+    "Pad",
     "Stream",
     "StreamingDataLoader",
     "StreamingDataset",

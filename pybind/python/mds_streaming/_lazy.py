@@ -29,6 +29,7 @@ CLASSES = {
     "JSONWriter": "text_writers",
     "LocalDataset": "local",
     "MDSWriter": "writer",
+    "Pad": "batches",
     "Stream": "stream",
     "StreamingDataLoader": "dataloader",
     "StreamingDataset": "dataset",

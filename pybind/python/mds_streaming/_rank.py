@@ -8,7 +8,8 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import DupFd
 from typing import Any
@@ -78,6 +79,15 @@ class Rank:
         start = self._record.join(crew, self._passes)
         self._passes += 1
         return lambda: start
+
+    @contextmanager
+    def trial_pass(self) -> Iterator[_native.Start]:
+        """Opens a pass now. A rank whose options are then refused keeps its epoch and its state."""
+        if worker_place():
+            yield self.open_pass()()
+        else:
+            yield self.own().next()
+            self.own().begin()
 
     def _before_child(self) -> None:
         self._snapshot = self.shared().snapshot()

@@ -1,12 +1,18 @@
 """A DataLoader that can say where it is."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 from mds_streaming.dataset import StreamingDataset
+from mds_streaming.encodings import replaced_encodings
+
+#: The encodings of which `default_collate` makes just what `batches` does.
+_COLLATED_ALIKE = re.compile(r"bytes|str|int|(?!uint64)(ndarray:)?(u?int|float)\d+(:.+)?")
 
 
 class _CountingCollator:
@@ -20,9 +26,13 @@ class _CountingCollator:
 
 
 class StreamingDataLoader(DataLoader[Any]):
-    """torch's `DataLoader`, counting the samples that it yields so that a run can be resumed."""
+    """torch's `DataLoader`, counting the samples that it yields so that a run can be resumed.
+
+    Where `StreamingDataset.batches` gives the very same batches, it is used, and no worker starts.
+    """
 
     num_samples_yielded = 0
+    _has_drawn_seed = False
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         self.num_samples_yielded = 0
@@ -34,6 +44,8 @@ class StreamingDataLoader(DataLoader[Any]):
         is_batched = self.batch_sampler is not None
         yields_samples = getattr(type(self.dataset), "__iter__", None) is StreamingDataset.__iter__
         has_own_count = type(self)._get_batch_size is not StreamingDataLoader._get_batch_size
+        if yields_samples and not has_own_count and self._can_gather():
+            return self._gathered_batches()
         if has_own_count or not (is_batched or yields_samples):
             return ((self._get_batch_size(batch), batch) for batch in super().__iter__())
         # The iterator keeps the collator that it is made with, so the attribute can go back.
@@ -43,6 +55,34 @@ class StreamingDataLoader(DataLoader[Any]):
             return super().__iter__()
         finally:
             self.collate_fn = collate
+
+    def _can_gather(self) -> bool:
+        dataset = self.dataset
+        if not isinstance(dataset, StreamingDataset) or not dataset._reads_plainly():
+            return False
+        is_custom = type(self)._get_iterator is not DataLoader._get_iterator or self.worker_init_fn
+        if is_custom or self.collate_fn is not default_collate or self.pin_memory:
+            return False
+        first, *others = dataset._native.layouts()
+        read = [it for name, it in first[1] if dataset._columns is None or name in dataset._columns]
+        return (
+            self.batch_size == dataset.batch_size
+            and first[0] == "mds"
+            and all(other == first for other in others)
+            and all(map(_COLLATED_ALIKE.fullmatch, read))
+            and not replaced_encodings()
+        )
+
+    def _gathered_batches(self) -> Iterator[tuple[int, Any]]:
+        # torch draws its workers' seed here, which moves the generator that dropout uses too.
+        if not (self.persistent_workers and self._has_drawn_seed):
+            torch.empty((), dtype=torch.int64).random_(generator=self.generator)
+            self._has_drawn_seed = True
+        assert isinstance(self.dataset, StreamingDataset)
+        batches, before = self.dataset.batches(tensors="torch", drop_last=self.drop_last), 0
+        for batch in batches:
+            yield batches.num_samples_yielded - before, batch
+            before = batches.num_samples_yielded
 
     def _get_batch_size(self, batch: Any) -> int:
         """The samples in a batch that the data set made itself. A subclass's count always wins."""

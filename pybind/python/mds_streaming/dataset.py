@@ -15,6 +15,8 @@ from mds_streaming import _native
 from mds_streaming._overrides import refuse_overrides
 from mds_streaming._rank import Rank, worker_place
 from mds_streaming.array import Array
+from mds_streaming.batches import Batches, Pad, converter, dtype_names, gpu_number
+from mds_streaming.encodings import replaced_encodings
 from mds_streaming.shards import READERS, Reader, readers_of
 from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
 from mds_streaming.spanner import Spanner
@@ -79,6 +81,7 @@ class StreamingDataset(Array, IterableDataset):
         replication: How many consecutive ranks get the same samples.
         stream_name: The registered class of the stream for `remote` and `local`.
         stream_config: More arguments for that class.
+        columns: The columns to read. The others are not touched.
         evaluation: Gives every sample exactly once over all ranks, with no padding. Ranks' counts
             may then differ by one.
         rank: This process's place among those that share the data. Without it and the next two,
@@ -119,6 +122,7 @@ class StreamingDataset(Array, IterableDataset):
         stream_name: str = "stream",
         stream_config: dict[str, Any] | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        columns: Sequence[str] | None = None,
         evaluation: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
@@ -141,6 +145,7 @@ class StreamingDataset(Array, IterableDataset):
         self.allow_unsafe_types = allow_unsafe_types
         self.replication = replication
         self.initial_physical_nodes: int | None = None
+        self._columns = columns
         self._evaluation, self._has_begun = evaluation, False
         self._order_settings()
         if predownload is not None and batch_size is not None and predownload < batch_size:
@@ -174,6 +179,7 @@ class StreamingDataset(Array, IterableDataset):
             "shuffle_seed": shuffle_seed,
             "cache_limit": self.cache_limit,
             "predownload": predownload,
+            "columns": columns,
             "allow_unsafe_types": allow_unsafe_types,
         }
         described = [
@@ -253,21 +259,75 @@ class StreamingDataset(Array, IterableDataset):
         """This worker's samples for the next epoch, each through `__getitem__` and `get_item`."""
         return self._read_pass(self._rank.open_pass())
 
-    def _read_pass(self, find_start: Callable[[], _native.Start]) -> Iterator[Any]:
+    def batches(
+        self,
+        *,
+        columns: Sequence[str] | None = None,
+        pad: Mapping[str, Pad] | None = None,
+        flat: Sequence[str] = (),
+        dtypes: Mapping[str, Any] | None = None,
+        tensors: str | None = None,
+        device: Any = None,
+        drop_last: bool = False,
+        prefetch: int = 8,
+        threads: int = 2,
+        pinned_buffers: int = 2,
+    ) -> Batches:
+        """The next epoch, in the order of iteration, gathered ahead in batches of `batch_size`.
+
+        A batch maps each column of numbers or arrays to one array, and any other to a list.
+
+        Args:
+            columns: The columns to read. The others are not touched.
+            pad: How to pad each column whose arrays vary in length.
+            flat: Columns whose arrays are joined end to end instead. `NAME_offsets` then has
+                their starts, and the last one's end.
+            dtypes: The type for an array, by its name. A number that doesn't fit is an error.
+            tensors: `numpy` (the default) or `torch`. On a GPU, `torch` (the default) or `dlpack`.
+            device: A GPU, such as `cuda:0`.
+            drop_last: Whether to leave out a last batch that is short.
+            prefetch: How many batches are gathered ahead.
+            threads: How many threads gather.
+            pinned_buffers: For a GPU, how many page-locked buffers take turns.
+        """
+        if not self._reads_plainly() or type(self).__iter__ is not StreamingDataset.__iter__:
+            raise TypeError(
+                f"`batches` would skip how {type(self).__name__} reads a sample: use a "
+                "DataLoader, or change whole batches of a plain StreamingDataset"
+            )
+        if set(flat) & set(pad or {}):
+            raise ValueError("a column can be padded or flat, but not both")
+        gpu = gpu_number(device)
+        convert = converter(tensors, gpu is not None)
+        padding = {name: vars(how) for name, how in (pad or {}).items()}
+        options: dict[str, Any] = {"columns": columns, "pad": padding, "flat": flat}
+        options |= {"dtypes": dtype_names(dtypes)}
+        options |= {"drop_last": drop_last, "listed_encodings": replaced_encodings(), "gpu": gpu}
+        options |= {"prefetch": prefetch, "threads": threads, "pinned_buffers": pinned_buffers}
+        job, notices = self._begin()
+        with self._rank.trial_pass() as start:
+            native, more = self._native.batches(job, start, worker_place() or (0, 1), options)
+        _tell(notices + more)
+        return Batches(self, native, convert)
+
+    def _reads_plainly(self) -> bool:
+        """Whether a sample is just what Rust makes of it."""
+        methods = [getattr(it, "__func__", None) for it in (self.__getitem__, self.get_item)]
+        return methods == _PLAIN_METHODS and not self._has_own_readers
+
+    def _begin(self) -> tuple[_native.Job, list[str]]:
         if self.batch_size is None:
             raise ValueError(
                 "Please pass `batch_size` to StreamingDataset, the same as to the DataLoader: "
                 "the order depends on it"
             )
-        world, notices = self._rank.world()
-        job, worker = _native.Job(self._native, self._order_settings(), world), worker_place()
-        methods = (self.__getitem__, self.get_item)
-        is_plain = [getattr(method, "__func__", None) for method in methods] == _PLAIN_METHODS
-        is_plain, self._has_begun = is_plain and not self._has_own_readers, True
+        (world, notices), self._has_begun = self._rank.world(), True
+        return _native.Job(self._native, self._order_settings(), world), notices
+
+    def _read_pass(self, find_start: Callable[[], _native.Start]) -> Iterator[Any]:
+        (job, notices), is_plain, worker = self._begin(), self._reads_plainly(), worker_place()
         samples = self._native.samples(job, find_start(), worker or (0, 1), ids_only=not is_plain)
-        if worker is None or worker[0] == 0:
-            for notice in notices + samples.notices():
-                warnings.warn(notice, stacklevel=2)
+        _tell(notices + samples.notices())
         if is_plain:
             yield from samples
         else:
@@ -377,6 +437,12 @@ _STATE_KEYS = [
     "sample_in_epoch",
     "shuffle_seed",
 ]
+
+
+def _tell(notices: list[str]) -> None:
+    """Warns once for a rank, however many workers it has."""
+    for notice in notices if (worker_place() or (0, 1))[0] == 0 else []:
+        warnings.warn(notice, stacklevel=3)
 
 
 def _offsets(sizes: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -350,3 +350,8 @@ def python_codec(encoding: str) -> Encoding | None:
     """The codec that Rust must call for an encoding, or `None` if it can do the work itself."""
     codec = codec_for(encoding)
     return None if type(codec) is _NATIVE.get(encoding.partition(":")[0]) else codec
+
+
+def replaced_encodings() -> list[str]:
+    """The names that Rust knows, but that a user has given to a codec of their own."""
+    return [name for name, codec in _NATIVE.items() if _encodings.get(name) is not codec]

@@ -150,7 +150,7 @@ class Stream:
 
     def _open_alone(self, allow_unsafe_types: bool) -> _native.Dataset:
         unweighted = dict.fromkeys(["proportion", "repeat", "choose"])
-        options = dict.fromkeys(["epoch_size", "cache_limit", "predownload"])
+        options = dict.fromkeys(["epoch_size", "cache_limit", "columns", "predownload"])
         given = {**options, "shuffle_seed": 0, "allow_unsafe_types": allow_unsafe_types}
         return _native.Dataset([self._describe(None) | unweighted], given)
 

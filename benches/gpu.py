@@ -1,0 +1,140 @@
+"""Checks and measures uploads on a real GPU. It needs only the wheel and torch.
+
+It exits with 1 if any byte is wrong. With `--device cpu`, only the checks run.
+"""
+
+import argparse
+import tempfile
+import time
+from itertools import islice
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from mds_streaming import MDSWriter, Pad, StreamingDataset
+
+LENGTH, BATCH, STEP_SECONDS = 2048, 32, 0.010
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--device", default="cuda:0")
+parser.add_argument("--samples", type=int, default=100_000)
+options = parser.parse_args()
+device = torch.device(options.device)
+is_gpu = device.type == "cuda"
+
+
+def write(folder):
+    draws = np.random.default_rng(0)
+    columns = {"tokens": "ndarray:int32", "ragged": "ndarray:uint16"}
+    with MDSWriter(out=folder, columns=columns) as writer:
+        for _ in range(options.samples):
+            tokens = draws.integers(0, 1 << 31, LENGTH, np.int32)
+            writer.write({"tokens": tokens, "ragged": tokens[: draws.integers(1, 99)].astype("u2")})
+
+
+def open_dataset(folder, **more):
+    return StreamingDataset(local=folder, shuffle=True, **{"batch_size": BATCH, **more})
+
+
+def synchronize():
+    if is_gpu:
+        torch.cuda.synchronize(device)
+
+
+def busy(seconds):
+    """Queues about that much work on the current stream."""
+    if is_gpu and seconds:
+        torch.cuda._sleep(int(seconds * cycles_per_second))
+
+
+def wrong_batches(folder, seconds, tensors, is_kept):
+    """The consumer never waits for the GPU, and reads each batch after `seconds` of other work."""
+    shaped = {"pad": {"ragged": Pad()}, "dtypes": {"ragged": "int64"}}
+    steps = 400 if seconds else None
+    batches = islice(open_dataset(folder).batches(device=device, tensors=tensors, **shaped), steps)
+    copies = []
+    for batch in list(batches) if is_kept else batches:
+        arrays = {name: torch.from_dlpack(array) for name, array in batch.items()}
+        busy(seconds)
+        copies.append({name: array.clone() for name, array in arrays.items()})
+    synchronize()
+    expected = islice(open_dataset(folder).batches(tensors="torch", **shaped), steps)
+    pairs = zip(copies, expected, strict=True)
+    return sum(any(not torch.equal(got[k].cpu(), want[k]) for k in want) for got, want in pairs)
+
+
+def check(folder):
+    kinds = ["torch", "dlpack"] if is_gpu else ["torch"]
+    streams = [None, torch.cuda.Stream(device)] if is_gpu else [None]
+    for tensors, stream in ((kind, stream) for kind in kinds for stream in streams):
+        for seconds, is_kept in [(0, False), (0, True), (0.003, False)]:
+            with torch.cuda.stream(stream):
+                wrong = wrong_batches(folder, seconds, tensors, is_kept)
+            if wrong:
+                case = f"{tensors=}, {stream=}, {seconds=}, {is_kept=}"
+                raise SystemExit(f"{wrong} batches are wrong with {case}")
+    print("Every byte of every batch is right, under fast and slow consumers.")
+
+
+def gigabytes_per_second(batches):
+    start, total = time.perf_counter(), 0
+    for tokens in batches:
+        total += tokens.nbytes
+    synchronize()
+    return total / (time.perf_counter() - start) / 1e9
+
+
+def seconds_for_steps(batches):
+    """200 steps, each of which ends in a wait, as a trainer's does when it logs its loss."""
+    batches = iter(batches)
+    next(batches)
+    synchronize()
+    start = time.perf_counter()
+    for tokens in islice(batches, 200):
+        busy(STEP_SECONDS)
+        tokens[0, 0].item()
+    return time.perf_counter() - start
+
+
+def measure(folder, size):
+    def tokens(**more):
+        dataset = open_dataset(folder, batch_size=size, columns=["tokens"])
+        return (batch["tokens"] for batch in dataset.batches(**more))
+
+    def loader():
+        dataset = open_dataset(folder, batch_size=size, columns=["tokens"])
+        batches = DataLoader(dataset, size, num_workers=4, pin_memory=True)
+        return (batch["tokens"].to(device, non_blocking=True) for batch in batches)
+
+    pinned = torch.zeros((size, LENGTH), dtype=torch.int32).pin_memory()
+    there, count = pinned.to(device), options.samples // size
+    rates = {
+        "gathering alone": gigabytes_per_second(tokens()),
+        "a bare pinned copy": gigabytes_per_second(there.copy_(pinned, True) for _ in range(count)),
+        "DataLoader, 4 workers": gigabytes_per_second(loader()),
+        "batches(device=...)": gigabytes_per_second(tokens(device=device)),
+    }
+    ceiling = min(rates["gathering alone"], rates["a bare pinned copy"])
+    print(f"\nBatches of {size}, on {torch.cuda.get_device_name(device)}")
+    for name, rate in rates.items():
+        print(f"{name:24}{rate:7.2f} GB/s {rate / ceiling:7.0%} of the lower of the first two")
+    unfed = seconds_for_steps(there for _ in range(201))
+    for name, source in [("DataLoader", loader()), ("batches", tokens(device=device))]:
+        print(
+            f"{name:24}{seconds_for_steps(source) / unfed - 1:7.2%} of a 10 ms step spent waiting"
+        )
+
+
+with tempfile.TemporaryDirectory() as folder:
+    if is_gpu:
+        torch.cuda.set_device(device)
+        for _ in range(2):
+            start = time.perf_counter()
+            torch.cuda._sleep(10**8)
+            synchronize()
+            cycles_per_second = 10**8 / (time.perf_counter() - start)
+    write(folder)
+    check(folder)
+    for size in [BATCH, 256] if is_gpu else []:
+        measure(folder, size)

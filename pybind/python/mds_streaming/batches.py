@@ -1,0 +1,104 @@
+"""Batches that Rust gathers, with no Python for each sample and no worker processes."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mds_streaming import _native
+
+if TYPE_CHECKING:
+    from mds_streaming.dataset import StreamingDataset
+
+
+@dataclass(frozen=True)
+class Pad:
+    """Pads a column's arrays at their ends, to the longest in the batch.
+
+    Args:
+        value: What to pad with.
+        max_length: Longer arrays are cut to this.
+        multiple_of: The length is rounded up to a multiple of this. Make it `max_length`, and all
+            batches have one shape.
+        mask: The name of an array with 1 for values and 0 for padding, or `None` for none.
+    """
+
+    value: float = 0
+    max_length: int | None = None
+    multiple_of: int = 1
+    mask: str | None = "attention_mask"
+
+
+class Batches(Iterator[dict[str, Any]]):
+    """One epoch's batches. See `StreamingDataset.batches`."""
+
+    def __init__(
+        self,
+        dataset: "StreamingDataset",
+        native: _native.Batches,
+        convert: Callable[[Any], Any] | None,
+    ) -> None:
+        self._dataset, self._convert = dataset, convert
+        self._native: Iterator[tuple[int, dict[str, Any]]] = native
+        self.num_samples_yielded = 0
+
+    def __next__(self) -> dict[str, Any]:
+        try:
+            samples, batch = next(self._native)
+            if self._convert:
+                for name, value in batch.items():
+                    batch[name] = value if type(value) is list else self._convert(value)
+        except BaseException:
+            # Going on would skip the batch that failed.
+            self.close()
+            raise
+        self.num_samples_yielded += samples
+        return batch
+
+    def close(self) -> None:
+        """Stops the gathering. Dropping the iterator does too."""
+        self._native = iter(())
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the batches yielded so far, for the data set's `load_state_dict`."""
+        consumed = self._dataset._consumed_by_all(self.num_samples_yielded)
+        return self._dataset.state_dict(consumed, False)
+
+
+def dtype_names(dtypes: Mapping[str, Any] | None) -> dict[str, str]:
+    """numpy's and torch's types, by their names."""
+    named = {name: str(dtype).removeprefix("torch.") for name, dtype in (dtypes or {}).items()}
+    return {
+        name: np.dtype(dtype).name if isinstance(dtype, type) else named[name]
+        for name, dtype in (dtypes or {}).items()
+    }
+
+
+def gpu_number(device: Any) -> int | None:
+    """The number in `cuda:1`, torch's current one for `cuda`, and `None` for the CPU."""
+    match = re.fullmatch(r"cpu|(cuda)(?::(\d+))?", str(device or "cpu"))
+    if not match:
+        raise ValueError(f"`device` must be like 'cpu' or 'cuda:0', but is {device!r}")
+    if not match[1] or match[2]:
+        return int(match[2]) if match[2] else None
+    try:
+        cuda = import_module("torch").cuda
+    except ImportError:
+        return 0
+    return int(cuda.current_device()) if cuda.is_available() else 0
+
+
+def converter(tensors: str | None, is_on_gpu: bool) -> Callable[[Any], Any] | None:
+    """What turns one of Rust's arrays into the kind that was asked for."""
+    kinds = ["torch", "dlpack"] if is_on_gpu else ["numpy", "torch"]
+    if tensors not in (None, *kinds):
+        raise ValueError(f"on this device, `tensors` must be one of {kinds}, but is {tensors!r}")
+    if (tensors or kinds[0]) != "torch":
+        return None
+    torch = import_module("torch")
+    # The clone is a fast copy within the GPU, into memory of torch's own. So it follows torch's
+    # rules on any stream, and ours is done with as soon as that copy is.
+    return (lambda array: torch.from_dlpack(array).clone()) if is_on_gpu else torch.from_numpy

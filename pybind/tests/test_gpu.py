@@ -1,0 +1,128 @@
+"""The real upload path, on a double of the driver whose copies are asynchronous and slow."""
+
+import ctypes.util
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mds_streaming import MDSWriter, StreamingDataset
+from support import result_of, start_light
+
+ROOT = Path(__file__).parents[2]
+
+#: Takes each array by DLPack, queues a read of it, and lets go of it without waiting.
+CONSUMER = """
+    import ctypes, gc, time
+    import numpy as np
+    from ctypes import POINTER, byref, c_int, c_int64, c_size_t, c_uint8, c_void_p, py_object
+    from mds_streaming import Pad
+
+    class Tensor(ctypes.Structure):
+        _fields_ = [("data", c_void_p), ("device", c_int * 2), ("axes", c_int)]
+        _fields_ += [("type", c_uint8 * 4)]
+        _fields_ += [("shape", POINTER(c_int64)), ("unused", c_void_p * 3)]
+        _fields_ += [("deleter", ctypes.CFUNCTYPE(None, c_void_p))]
+
+    driver, python, context = ctypes.CDLL("libcuda.so"), ctypes.pythonapi, c_void_p()
+    python.PyCapsule_GetPointer.restype, USED = POINTER(Tensor), b"used_dltensor"
+    count = lambda name: c_int.in_dll(driver, f"double_{name}").value
+
+    def read(array):
+        capsule = py_object(array.__dlpack__(stream=1))
+        pointer = python.PyCapsule_GetPointer(capsule, b"dltensor")
+        python.PyCapsule_SetName(capsule, USED)
+        it = pointer.contents
+        dtype = ["int", "uint", "float"][it.type[0]] + str(it.type[1])
+        host = np.zeros(it.shape[: it.axes], dtype)
+        assert (list(it.device), host.shape, dtype) == ([2, 0], array.shape, array.dtype)
+        driver.cuCtxGetCurrent(byref(context))
+        assert context.value is None, "the thread's context was changed"
+        driver.cuCtxSetCurrent(c_void_p(1))
+        places = c_void_p(host.ctypes.data), c_void_p(it.data)
+        driver.cuMemcpyDtoHAsync_v2(*places, c_size_t(host.nbytes), None)
+        driver.cuCtxSetCurrent(None)
+        it.deleter(pointer)
+        return host
+
+    options = {"pad": {"tokens": Pad()}, "dtypes": {"tokens": "int64"}}
+    open_dataset = lambda: StreamingDataset(local=sys.argv[1], batch_size=4)
+    on_gpu = {"device": "cuda:0", "tensors": "dlpack", **eval(sys.argv[3])}
+    batches = open_dataset().batches(**options, **on_gpu)
+    if sys.argv[2] == "keep":
+        batches = list(batches)
+    seen = [{k: v if k == "text" else read(v) for k, v in batch.items()} for batch in batches]
+    del batches
+    gc.collect()
+    driver.cuCtxSetCurrent(c_void_p(1))
+    driver.cuCtxSynchronize()
+    same = lambda a, b: a.keys() == b.keys() and all(np.array_equal(a[k], b[k]) for k in a)
+    wrong = sum(not same(*it) for it in zip(seen, open_dataset().batches(**options), strict=True))
+    wait_until(lambda: count("device_allocations") == count("device_frees"))
+    print(json.dumps([len(seen), wrong, count("pinned_allocations"), count("device_allocations")]))
+"""
+
+SLOW_COPIES, SLOW_CONSUMER = {"DOUBLE_UPLOAD_US": "1000"}, {"DOUBLE_READ_US": "1000"}
+
+
+@pytest.fixture(scope="module")
+def consume(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("gpu")
+    build = ["cc", "-shared", "-fPIC", "-pthread", "-o", folder / "libcuda.so"]
+    subprocess.run([*build, ROOT / "reader/tests/cuda_double.c"], check=True)
+    columns = {"tokens": "ndarray:uint16", "weight": "float32", "text": "str"}
+    with MDSWriter(out=folder / "data", columns=columns) as writer:
+        # Ever longer, so that the buffers must grow.
+        for n in range(400):
+            writer.write({"tokens": np.full(100 + n, n, np.uint16), "weight": n, "text": str(n)})
+
+    def run(variables, how="drop", code=CONSUMER, **options):
+        environment = {"LD_LIBRARY_PATH": str(folder), **variables}
+        return result_of(start_light(code, folder / "data", how, options, env=environment))
+
+    return run
+
+
+@pytest.mark.parametrize("speeds", [{}, SLOW_COPIES, SLOW_CONSUMER])
+@pytest.mark.parametrize("how", ["drop", "keep"])
+def test_every_batch_is_right_and_all_memory_is_freed(consume, speeds, how):
+    batches, wrong, pinned, _ = consume(speeds, how)
+    assert (batches, wrong) == (100, 0) and 2 < pinned <= 12
+
+
+def test_memory_is_used_again_and_there_can_be_more_buffers(consume):
+    _, wrong, pinned, allocations = consume(SLOW_COPIES, pinned_buffers=8, prefetch=2)
+    assert wrong == 0 and pinned > 12 and allocations < 150
+
+
+@pytest.mark.parametrize(
+    ("wait", "speeds"),
+    [("pinned", SLOW_COPIES), ("arrival", SLOW_COPIES), ("readers", SLOW_CONSUMER)],
+)
+def test_without_any_one_wait_batches_go_wrong(consume, wait, speeds):
+    assert consume({**speeds, "DOUBLE_IGNORE": wait})[1] > 0
+
+
+def test_a_gpu_that_is_not_there_is_named_and_costs_no_epoch(consume):
+    code = """
+        dataset = StreamingDataset(local=sys.argv[1], batch_size=4)
+        try:
+            dataset.batches(device="cuda:3", tensors="dlpack")
+        except RuntimeError as error:
+            print(json.dumps([str(error), dataset.next_epoch]))
+    """
+    message = "GPU 3 can't be used: the CUDA driver answered CUDA_ERROR_INVALID_DEVICE"
+    assert consume({}, code=code) == [message, 0]
+
+
+@pytest.mark.skipif(ctypes.util.find_library("cuda"), reason="there is a driver")
+def test_without_a_driver_a_gpu_is_a_clear_error(numbers):
+    with pytest.raises(RuntimeError, match=r"driver \(libcuda.so\) is not installed"):
+        StreamingDataset(local=numbers, batch_size=1).batches(device="cuda")
+
+
+def test_the_script_for_a_real_gpu_checks_batches():
+    script = [sys.executable, ROOT / "benches/gpu.py", "--device", "cpu", "--samples", "256"]
+    assert "Every byte of every batch is right" in subprocess.check_output(script, text=True)

@@ -1,0 +1,112 @@
+//! Arrays in ordinary memory, which is used again once they are dropped.
+
+use crossbeam_channel::{Receiver, Sender};
+use mds_format::{DType, Element};
+use mds_store::fork::Process;
+
+use super::{ArrayPlan, Sink};
+use crate::Result;
+use crate::error::invalid;
+
+/// One array of a batch, in row-major order. It owns its memory.
+pub struct HostArray {
+    dtype: DType,
+    shape: Vec<usize>,
+    len: usize,
+    /// Aligned for every type, and perhaps longer than the array.
+    words: Vec<u64>,
+    spares: Sender<Vec<u64>>,
+    process: Process,
+}
+
+impl HostArray {
+    /// The elements' type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The elements. `T` must be the array's own type.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        check_type::<T>(self.dtype)?;
+        Ok(&bytemuck::cast_slice(&self.words)[..self.len / size_of::<T>()])
+    }
+
+    /// The elements' bytes.
+    pub fn as_bytes_mut(&mut self) -> &mut [u8] {
+        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.len]
+    }
+}
+
+pub(crate) fn check_type<T: Element>(dtype: DType) -> Result<()> {
+    match T::DTYPE == dtype {
+        true => Ok(()),
+        false => Err(invalid!("the array holds {dtype}, not {}", T::DTYPE)),
+    }
+}
+
+impl Drop for HostArray {
+    fn drop(&mut self) {
+        if !self.process.is_current() {
+            // Dropping a channel's last sender takes its lock, which a thread of the parent may hold.
+            return std::mem::forget(self.spares.clone());
+        }
+        if self.len >= POOLED_BYTES {
+            let _ = self.spares.try_send(std::mem::take(&mut self.words));
+        }
+    }
+}
+
+/// The allocator is quick with less. With more, fresh pages cost more than filling them does.
+const POOLED_BYTES: usize = 1 << 15;
+
+pub(super) struct HostSink(Sender<Vec<u64>>, Receiver<Vec<u64>>);
+
+impl HostSink {
+    pub fn new(spares: usize) -> Self {
+        let (sender, receiver) = crossbeam_channel::bounded(spares);
+        Self(sender, receiver)
+    }
+
+    fn words(&self, count: usize) -> Result<Vec<u64>> {
+        let suits = |spare: &Vec<u64>| (count..=2 * count).contains(&spare.len());
+        let spares =
+            self.1.try_iter().take(if count * 8 >= POOLED_BYTES { self.1.len() } else { 0 });
+        for spare in spares {
+            match suits(&spare) {
+                true => return Ok(spare),
+                // It may be another column's.
+                false if !self.0.is_full() && self.1.len() < 32 => drop(self.0.try_send(spare)),
+                false => {}
+            }
+        }
+        bytemuck::try_zeroed_vec(count).map_err(|()| {
+            invalid!("there is no memory for an array of {} bytes", count.saturating_mul(8))
+        })
+    }
+}
+
+impl Sink for HostSink {
+    type Array = HostArray;
+
+    fn place(&self, plans: &[ArrayPlan<'_>]) -> Result<Vec<HostArray>> {
+        let place = |plan: &ArrayPlan<'_>| {
+            let (len, process) = (plan.byte_len(), Process::current());
+            let words = self.words(len.div_ceil(8))?;
+            let mut array = HostArray {
+                dtype: plan.dtype,
+                shape: plan.shape.clone(),
+                len,
+                words,
+                spares: self.0.clone(),
+                process,
+            };
+            plan.fill(array.as_bytes_mut()).map(|()| array)
+        };
+        plans.iter().map(place).collect()
+    }
+}

@@ -1,0 +1,236 @@
+//! Batches, gathered ahead by threads and handed out in order.
+
+mod host;
+mod layout;
+mod options;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use mds_format::Value;
+use mds_store::Cancel;
+use mds_store::fork::Process;
+
+pub use self::host::HostArray;
+use self::host::HostSink;
+#[cfg(feature = "cuda")]
+pub(crate) use self::host::check_type;
+pub(crate) use self::layout::ArrayPlan;
+pub use self::options::{BatchOptions, Padding, Ragged};
+use crate::error::invalid;
+use crate::order::{Checkpoint, Job, Start};
+use crate::{Result, Sample, Samples};
+
+/// Where a batch's arrays go.
+pub(crate) trait Sink: Send + Sync + 'static {
+    type Array: Send + 'static;
+
+    fn place(&self, plans: &[ArrayPlan<'_>]) -> Result<Vec<Self::Array>>;
+}
+
+/// Some samples, by column. Numbers and arrays are joined into one array each, and all else is a list.
+pub struct Batch<A = HostArray> {
+    ids: Vec<u64>,
+    arrays: Vec<(String, A)>,
+    lists: Vec<String>,
+    samples: Vec<Sample>,
+}
+
+impl<A> Batch<A> {
+    /// The id of each sample.
+    pub fn ids(&self) -> &[u64] {
+        &self.ids
+    }
+
+    /// A column of numbers or arrays, with an axis for the samples first; or a mask, or offsets.
+    pub fn array(&self, name: &str) -> Result<&A> {
+        let found = self.arrays.iter().find(|(it, _)| it == name).map(|(_, array)| array);
+        found.ok_or_else(|| invalid!("the batch has no array {name:?}"))
+    }
+
+    /// Takes the arrays out, each with its name, for keeping.
+    pub fn take_arrays(&mut self) -> Vec<(String, A)> {
+        std::mem::take(&mut self.arrays)
+    }
+
+    /// The names of the columns that are lists.
+    pub fn list_names(&self) -> &[String] {
+        &self.lists
+    }
+
+    /// A column of text, bytes or the like. Its values are read from the shards, which stay open
+    /// for as long as the batch lives.
+    pub fn list(&self, name: &str) -> Result<Vec<Value<'_>>> {
+        if !self.lists.iter().any(|it| it == name) {
+            return Err(invalid!("the batch has no list {name:?}"));
+        }
+        self.samples.iter().map(|sample| sample.get(name)).collect()
+    }
+
+    /// The samples that the lists are read from. Without a list, there are none.
+    pub fn listed_samples(&self) -> &[Sample] {
+        &self.samples
+    }
+}
+
+/// `None` marks the epoch's end, so that a thread's death can't pass for it.
+type Gathered<A> = Result<Option<Batch<A>>>;
+
+/// The rest of an epoch, in batches. After an error there are no more.
+pub struct Batches<A = HostArray> {
+    /// A batch's place in the queue is taken with its samples, and filled once it is gathered.
+    queue: Option<Receiver<Receiver<Gathered<A>>>>,
+    awaited: Option<Receiver<Gathered<A>>>,
+    job: Job,
+    start: Start,
+    received: u64,
+    cancel: Cancel,
+    process: Process,
+}
+
+impl Samples {
+    /// The samples that are left, in batches of the order's `batch_size`.
+    pub fn batches(self, options: &BatchOptions) -> Result<Batches> {
+        options.check()?;
+        self.gather_into(options, HostSink::new(4 * options.prefetch + 8))
+    }
+
+    pub(crate) fn gather_into<S: Sink>(
+        self,
+        options: &BatchOptions,
+        sink: S,
+    ) -> Result<Batches<S::Array>> {
+        options.check()?;
+        let mut options = options.clone();
+        if let Some(all) = &self.options.columns
+            && let Some(name) = options.columns.iter().flatten().find(|name| !all.contains(name))
+        {
+            return Err(invalid!("the data set was opened without the column {name:?}"));
+        }
+        options.columns = options.columns.or_else(|| self.options.columns.clone());
+        let (sender, queue) = bounded(options.prefetch);
+        let batches = Batches {
+            queue: Some(queue),
+            awaited: None,
+            job: self.job.clone(),
+            start: self.start.clone(),
+            received: self.taken,
+            cancel: self.options.cancel.clone(),
+            process: Process::current(),
+        };
+        let (threads, size) = (options.threads, self.job.settings.batch_size as usize);
+        let gatherer =
+            Arc::new(Gatherer { source: Mutex::new(Some((self, sender))), size, options, sink });
+        for gatherer in std::iter::repeat_n(gatherer, threads) {
+            let thread = std::thread::Builder::new().name("mds-gather".into());
+            thread
+                .spawn(move || while gatherer.gather_next().is_some() {})
+                .map_err(|cause| mds_store::Error::from_io("starting a thread", cause))?;
+        }
+        Ok(batches)
+    }
+}
+
+type Source<A> = (Samples, Sender<Receiver<Gathered<A>>>);
+
+struct Gatherer<S: Sink> {
+    source: Mutex<Option<Source<S::Array>>>,
+    size: usize,
+    options: BatchOptions,
+    sink: S,
+}
+
+impl<S: Sink> Gatherer<S> {
+    fn gather_next(&self) -> Option<()> {
+        let (done, place) = bounded(1);
+        let samples = {
+            let mut source = self.source.lock().unwrap_or_else(PoisonError::into_inner);
+            // Taken out meanwhile, so that a panic ends the queue, and leaves no gap in it.
+            let (mut samples, queue) = source.take()?;
+            queue.send(place).ok()?;
+            let taken: Result<Vec<_>> = samples.by_ref().take(self.size).collect();
+            let fewest = if self.options.drop_last { self.size } else { 1 };
+            let taken = taken.map(|taken| (taken.len() >= fewest).then_some(taken));
+            *source = matches!(taken, Ok(Some(_))).then_some((samples, queue));
+            taken
+        };
+        done.send(samples.and_then(|samples| samples.map(|it| self.gather(it)).transpose())).ok()
+    }
+
+    fn gather(&self, mut samples: Vec<Sample>) -> Result<Batch<S::Array>> {
+        let (plans, lists) = layout::plan(&samples, &self.options)?;
+        let placed = self.sink.place(&plans)?;
+        let arrays = plans.into_iter().map(|plan| plan.name).zip(placed).collect();
+        let ids = samples.iter().map(Sample::id).collect();
+        if lists.is_empty() {
+            samples.clear();
+        }
+        Ok(Batch { ids, arrays, lists, samples })
+    }
+}
+
+impl<A> Batches<A> {
+    /// The position after the batches that were handed out, whatever has been gathered ahead.
+    pub fn checkpoint(&self) -> Checkpoint {
+        self.job.checkpoint(&self.start, self.job.consumed_by_all(&self.start, self.received))
+    }
+
+    /// Whether `next` would return without waiting.
+    pub fn is_ready(&mut self) -> bool {
+        if self.awaited.is_none() && self.process.is_current() {
+            self.awaited = self.queue.as_ref().and_then(|queue| queue.try_recv().ok());
+        }
+        self.awaited.as_ref().is_some_and(|place| !place.is_empty())
+    }
+
+    fn receive<T>(&self, channel: &Receiver<T>) -> Result<T> {
+        if !self.process.is_current() {
+            return Err(invalid!(
+                "an iterator can't go on in a process that was forked after it began"
+            ));
+        }
+        loop {
+            match channel.recv_timeout(Cancel::PATIENCE) {
+                Ok(value) => return Ok(value),
+                Err(RecvTimeoutError::Timeout) => self.cancel.check()?,
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(invalid!("a gathering thread panicked"));
+                }
+            }
+        }
+    }
+
+    fn close(&mut self) {
+        let channels = (self.queue.take(), self.awaited.take());
+        // Their threads stayed with the parent.
+        if !self.process.is_current() {
+            std::mem::forget(channels);
+        }
+    }
+}
+
+impl<A> Iterator for Batches<A> {
+    type Item = Result<Batch<A>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let queue = self.queue.as_ref()?;
+        let gathered = match &self.awaited {
+            Some(place) => self.receive(place),
+            None => self.receive(queue).and_then(|place| self.receive(&place)),
+        };
+        let batch = gathered.and_then(|gathered| gathered).transpose();
+        match &batch {
+            Some(Ok(batch)) => {
+                (self.awaited, self.received) = (None, self.received + batch.ids.len() as u64)
+            }
+            _ => self.close(),
+        }
+        batch
+    }
+}
+
+impl<A> Drop for Batches<A> {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
