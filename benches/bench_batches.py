@@ -24,7 +24,7 @@ def rate(library, folder, how, workers):
 def run(setup):
     import workloads
 
-    folder = workloads.dataset(setup.data, "tokens")
+    folder = workloads.forget_pages(workloads.dataset(setup.data, "tokens"))
     rust = json.loads(subprocess.check_output([setup.bin / "read-rates", folder]))
     rates = {
         "a bare Rust loop, on one core": max(rust["bare"], rust["bare_batches"]),

@@ -43,7 +43,7 @@ def run(setup):
 
     rows = []
     for name in workloads.WORKLOADS:
-        folder = workloads.dataset(setup.data, name)
+        folder = workloads.forget_pages(workloads.dataset(setup.data, name))
         # This comes first, and so brings the shards into the page cache.
         rust = json.loads(subprocess.check_output([setup.bin / "read-rates", folder]))
         iteration, by_index = setup.measure("upstream", measure, folder)

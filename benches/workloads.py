@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import shutil
 import sysconfig
@@ -67,6 +68,14 @@ def dataset(root: Path, name: str, compression: str | None = None) -> Path:
         with MDSWriter(out=folder, columns=columns, compression=compression, exist_ok=True) as out:
             for sample in samples():
                 out.write(sample)
+    return folder
+
+
+def forget_pages(folder: Path) -> Path:
+    """Takes a data set out of the page cache, where the size of its pages is down to chance."""
+    for path in folder.iterdir():
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     return folder
 
 

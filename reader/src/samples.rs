@@ -7,10 +7,10 @@ use std::time::Instant;
 use mds_store::Cancel;
 use mds_store::fork::Process;
 
-use crate::cache::{OpenSet, Pace, Prefetcher, Presence, Timetable};
+use crate::cache::{OpenSet, Pace, Prefetcher, Presence, Timetable, memory};
 use crate::error::invalid;
 use crate::order::memo::Context;
-use crate::order::{Checkpoint, Due, Job, Plan, Start, Use, Walk, Worker};
+use crate::order::{Checkpoint, Due, Job, Plan, Start, Use, Walk, Worker, working_set};
 use crate::{Dataset, DatasetOptions, Result, Sample};
 
 /// A worker's samples for one epoch, in order. After an error there are no more.
@@ -30,6 +30,9 @@ struct Reader {
     due: Vec<Due>,
     next_due: usize,
     open: OpenSet,
+    /// Whether a page that is read stays until all its samples are used. Otherwise large pages
+    /// would be read again and again, for a sample each.
+    fits_memory: bool,
     /// The step after which each shard is closed, latest first.
     closings: Vec<(u64, usize)>,
     /// The step at which there is more to do than to hand out a sample.
@@ -142,6 +145,10 @@ impl Reader {
             .as_ref()
             .map(|budget| Arc::new(Presence::new(&budget.state, &timetable, 0)));
 
+        let size = |shard| cache.entry(shard).raw_data.bytes;
+        let fits_memory =
+            working_set(timetable.uses.iter(), cache.len(), size) < memory::size() / 2;
+
         let is_abandoned = Arc::new(AtomicBool::new(false));
         let next_epoch = NextEpoch {
             dataset: dataset.clone(),
@@ -178,6 +185,7 @@ impl Reader {
             due: Vec::new(),
             next_due: 0,
             open: OpenSet::new(cache, u64::MAX),
+            fits_memory,
             closings,
             next_event: 0,
             presence,
@@ -233,6 +241,9 @@ impl Reader {
             None => {
                 let asked_at = Instant::now();
                 let shard = self.open.open(cache, due.sample.shard(), cancel)?;
+                if self.fits_memory {
+                    shard.use_huge_pages();
+                }
                 self.prefetcher
                     .iter()
                     .for_each(|prefetcher| prefetcher.note_wait(asked_at.elapsed()));
@@ -249,7 +260,11 @@ impl Reader {
             // Left while it is still open, since only then can't it have been evicted.
             if self.open.get(shard).is_some() {
                 cache.leave(shard, cancel);
-                self.open.close(shard);
+                // Under a limit, the room is wanted at once.
+                match cache.budget {
+                    Some(_) => drop(self.open.close(shard)),
+                    None => self.open.close_soon(shard),
+                }
             }
         }
         if cache.budget.as_ref().is_some_and(|budget| budget.is_exceeded()) {

@@ -158,6 +158,9 @@ impl<S: Sink> Gatherer<S> {
     }
 
     fn gather(&self, mut samples: Vec<Sample>) -> Result<Batch<S::Array>> {
+        // In a loop this tight, the cache misses of all samples overlap.
+        let starts: Vec<_> = samples.iter().flat_map(Sample::as_bytes).collect();
+        std::hint::black_box(starts.iter().flat_map(|it| it.first()).fold(0, |all, it| all ^ it));
         let (plans, lists) = layout::plan(&samples, &self.options)?;
         let placed = self.sink.place(&plans)?;
         let arrays = plans.into_iter().map(|plan| plan.name).zip(placed).collect();

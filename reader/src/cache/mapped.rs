@@ -118,6 +118,14 @@ impl OpenShard {
         })
     }
 
+    /// Has the kernel read and map the file 2 MiB at a time, which pays if all of it is used.
+    pub fn use_huge_pages(&self) {
+        #[cfg(target_os = "linux")]
+        if let Bytes::Mapped(Mapping(Some(map), _)) = self.shard.bytes() {
+            let _ = map.advise(memmap2::Advice::HugePage);
+        }
+    }
+
     pub fn bytes(&self) -> &[u8] {
         self.shard.bytes().as_ref()
     }

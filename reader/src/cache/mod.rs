@@ -9,6 +9,7 @@ mod folder;
 mod index;
 mod make;
 mod mapped;
+pub(crate) mod memory;
 mod open_set;
 mod prefetch;
 mod readers;

@@ -15,6 +15,9 @@ const MAX_OPEN: usize = 8192;
 /// The most bytes to hold where shards are copied into memory instead of mapped.
 const MAX_COPIED_BYTES: u64 = 8 << 30;
 
+/// From this size on, starting a thread takes less time than unmapping.
+const SLOW_TO_UNMAP: usize = 8 << 20;
+
 pub(crate) struct OpenSet {
     by_shard: Vec<Option<Arc<OpenShard>>>,
     /// Oldest first.
@@ -54,12 +57,19 @@ impl OpenSet {
         self.by_shard[shard] = Some(open);
     }
 
-    /// Tells whether the shard was open.
-    pub fn close(&mut self, shard: usize) -> bool {
-        let Some(open) = self.by_shard[shard].take() else { return false };
+    /// Lets go of a shard. Its mapping ends with what is returned, unless a sample still has it.
+    pub fn close(&mut self, shard: usize) -> Option<Arc<OpenShard>> {
+        let open = self.by_shard[shard].take()?;
         self.bytes -= open.bytes().len() as u64;
         self.opened.iter().position(|&other| other == shard).map(|at| self.opened.remove(at));
-        true
+        Some(open)
+    }
+
+    /// Like [`Self::close`], without the milliseconds that unmapping takes.
+    pub fn close_soon(&mut self, shard: usize) {
+        if let Some(open) = self.close(shard).filter(|it| it.bytes().len() >= SLOW_TO_UNMAP) {
+            let _ = std::thread::Builder::new().name("mds-unmap".into()).spawn(|| drop(open));
+        }
     }
 
     pub fn close_all(&mut self) {

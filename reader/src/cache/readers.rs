@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::key::Key;
 use crate::node::{Lock, StateFolder, map_words};
-use crate::order::Use;
 use crate::order::memo::Words;
+use crate::order::{Use, working_set};
 
 /// A few words in the state folder that count only while their writer lives and holds them.
 pub(super) struct Claim {
@@ -169,21 +169,6 @@ impl Readers {
     /// The most bytes that are in use at one step.
     pub fn working_set(&self, shards: usize, size: impl Fn(usize) -> u64) -> u64 {
         let uses = self.0.iter().flat_map(Group::uses).filter(|it| (it.shard as usize) < shards);
-        let mut changes: Vec<_> = uses
-            .flat_map(|it| [(it.first, true, it.shard), (it.last + 1, false, it.shard)])
-            .collect();
-        changes.sort_unstable();
-        let (mut users, mut bytes, mut most) = (vec![0u32; shards], 0, 0);
-        for (_, begins, shard) in changes {
-            let users = &mut users[shard as usize];
-            *users = if begins { *users + 1 } else { *users - 1 };
-            match (begins, *users) {
-                (true, 1) => bytes += size(shard as usize),
-                (false, 0) => bytes -= size(shard as usize),
-                _ => {}
-            }
-            most = most.max(bytes);
-        }
-        most
+        working_set(uses, shards, size)
     }
 }

@@ -120,3 +120,26 @@ impl Layout {
 fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
+
+/// The most bytes that are in use at one step, given the number of shards and each one's size.
+pub(crate) fn working_set<'a>(
+    uses: impl Iterator<Item = &'a Use>,
+    shards: usize,
+    size: impl Fn(usize) -> u64,
+) -> u64 {
+    let mut changes: Vec<_> =
+        uses.flat_map(|it| [(it.first, true, it.shard), (it.last + 1, false, it.shard)]).collect();
+    changes.sort_unstable();
+    let (mut users, mut bytes, mut most) = (vec![0u32; shards], 0u64, 0);
+    for (_, begins, shard) in changes {
+        let users = &mut users[shard as usize];
+        *users = if begins { *users + 1 } else { *users - 1 };
+        match (begins, *users) {
+            (true, 1) => bytes = bytes.saturating_add(size(shard as usize)),
+            (false, 0) => bytes = bytes.saturating_sub(size(shard as usize)),
+            _ => {}
+        }
+        most = most.max(bytes);
+    }
+    most
+}
