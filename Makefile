@@ -38,11 +38,13 @@ lint: $(DEV_READY)
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/mypy --cache-dir $(CACHE)/mypy
 
+# Parquet and tokens are tested through the wheel, which saves building their crates twice.
 test-rust:
-	cargo test --locked --workspace --exclude mds-python --exclude mds-benches --all-features
+	cargo test --locked --workspace --exclude mds-python --exclude mds-benches \
+		--no-default-features --features mds-reader/cuda
 	$(CARGO_TARGET_DIR)/debug/examples/train
 
-test-python: develop $(OLD_UPSTREAMS) $(MDS_TEST_PACKAGES)/composer
+test-python: develop $(OLD_UPSTREAMS) $(MDS_TEST_PACKAGES)/composer $(MDS_TEST_PACKAGES)/hub
 	$(DEV)/bin/pytest -q -n 2 -m "not clouds" $(ARGS)
 
 conformance: develop
@@ -52,7 +54,7 @@ conformance: develop
 test-clouds: develop $(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob
 	PATH="$(SERVERS)/conda/bin:$(SERVERS)/node_modules/.bin:$$PATH" $(DEV)/bin/pytest -q -m clouds $(ARGS)
 
-bench: develop
+bench: develop $(MDS_TEST_PACKAGES)/hub
 	cargo build --locked --release -p mds-cli -p mds-benches
 	$(DEV)/bin/python benches/run.py --cache $(CACHE) --bin $(CARGO_TARGET_DIR)/release $(ARGS)
 
@@ -89,4 +91,12 @@ $(MDS_TEST_PACKAGES)/composer: | $(DEV_READY)
 		psutil py-cpuinfo tabulate==0.9.0
 	$(INSTALL) --no-deps --target $@.partial lightning-utilities mosaicml==0.32.1 pytorch-ranger \
 		torch-optimizer==0.3.0 torchmetrics==1.7.4
+	mv $@.partial $@
+
+# Two tokenizers from the Hugging Face Hub, fetched here so that the tests can stay on loopback.
+$(MDS_TEST_PACKAGES)/hub: | $(DEV_READY)
+	for model in openai-community/gpt2 google-bert/bert-base-uncased; do \
+		HF_HUB_DISABLE_TELEMETRY=1 $(DEV)/bin/hf download --quiet --cache-dir $@.partial \
+			$$model tokenizer.json || exit; \
+	done
 	mv $@.partial $@

@@ -1,8 +1,9 @@
-"""JSON Lines to uncompressed MDS, onto tmpfs."""
+"""Raw corpora to MDS, onto tmpfs."""
 
 import filecmp
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -12,22 +13,40 @@ from statistics import median
 from harness import load, memory_mb, table
 
 
-def python_loop(library, lines, out):
+def python_loop(library, path, out):
+    import pyarrow.parquet
+
     writer = load(library).MDSWriter(out=out, columns={"id": "int", "text": "str"})
     start = time.perf_counter()
-    with writer, open(lines, "rb") as file:
-        for line in file:
-            writer.write(json.loads(line))
+    with writer, open(path, "rb") as file:
+        if path.endswith(".parquet"):
+            batches = pyarrow.parquet.ParquetFile(file).iter_batches(4096)
+            samples = (sample for batch in batches for sample in batch.to_pylist())
+        else:
+            samples = map(json.loads, file)
+        for sample in samples:
+            writer.write(sample)
     return time.perf_counter() - start, memory_mb("VmHWM")
 
 
-def command(_, mds, lines, out):
+def command(_, *arguments):
     """Runs in a small process, since a child's peak memory starts at its parent's."""
     start = time.perf_counter()
-    child = subprocess.Popen([mds, "convert", lines, "--out", out], stdout=subprocess.DEVNULL)
+    child = subprocess.Popen(arguments, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+
+
+def encode_only(_, tokenizer, path, _out):
+    from tokenizers import Tokenizer
+
+    with open(path) as file:
+        texts = [json.loads(line)["text"] for line in file]
+    encode, start = Tokenizer.from_file(tokenizer).encode_batch_fast, time.perf_counter()
+    for at in range(0, len(texts), 500):
+        encode(texts[at : at + 500])
+    return time.perf_counter() - start, memory_mb("VmHWM")
 
 
 def import_writer(library):
@@ -38,27 +57,50 @@ def import_writer(library):
 
 def run(setup):
     import workloads
+    from support import hub_tokenizer
 
-    lines, expected = workloads.text_lines(setup.data), workloads.dataset(setup.data, "text")
-    names = os.listdir(expected)
+    def timed(repeats, library, function, *args, like=None):
+        results = []
+        for _ in range(repeats):
+            with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+                results.append(setup.measure(library, function, *args, f"{folder}/out"))
+                names = os.listdir(like) if like else []
+                assert all(filecmp.cmp(f"{folder}/out/{it}", like / it, False) for it in names)
+        return median(seconds for seconds, _ in results), max(mb for _, mb in results)
 
-    def timed(library, function, *args):
-        with tempfile.TemporaryDirectory(dir="/dev/shm") as out:
-            result = setup.measure(library, function, *args, lines, out)
-            assert filecmp.cmpfiles(out, expected, names, shallow=False)[0] == names
-        return result
+    def convert(*args, repeats=7, like=None):
+        mds = [setup.bin / "mds", "convert", *args, "--out"]
+        return timed(repeats, "ours", command, *mds, like=like)
 
-    runs = {
-        "a Python loop over upstream's writer": [timed("upstream", python_loop) for _ in range(3)],
-        "`mds convert`": [timed("ours", command, setup.bin / "mds") for _ in range(5)],
-    }
-    seconds = [median(time for time, _ in results) for results in runs.values()]
+    def add(work, peer, theirs, ours):
+        seconds = [f"{it[0]:.2f}" for it in (theirs, ours)]
+        rows.append([work, peer, *seconds, f"{theirs[0] / ours[0]:.2f}x", f"{ours[1]:.0f}"])
+
+    lines, parquet = workloads.text_lines(setup.data), workloads.text_parquet(setup.data)
+    expected, rows = workloads.dataset(setup.data, "text"), []
+    for name, path in [("JSON Lines", lines), ("Parquet", parquet)]:
+        theirs = timed(3, "upstream", python_loop, path, like=expected)
+        add(name, "a loop over upstream's writer", theirs, convert(path, like=expected))
+    if shutil.which("zstd"):
+        theirs = timed(7, "ours", command, "zstd", "-q", "-T2", lines, "-o")
+        add("JSON Lines, to zstd", "`zstd -T2`", theirs, convert(lines, "--compression", "zstd"))
+    documents = workloads.documents(setup.data)
+    for model, end in [
+        ("openai-community/gpt2", "<|endoftext|>"),
+        ("google-bert/bert-base-uncased", ""),
+    ]:
+        flags = ["--tokenizer", hub_tokenizer(model), "--concat-tokens", "2048", "--eos-text", end]
+        theirs = timed(3, "ours", encode_only, flags[1], documents)
+        name = f"24 MB to tokens, {model.split('/')[1]}"
+        add(name, "`tokenizers`, encoding only", theirs, convert(documents, *flags))
+    title = f"{__doc__} The JSON Lines have {lines.stat().st_size / 1e6:.0f} MB."
+    table(title, ["", "peer", "its seconds", "ours", "ratio", "our peak MB"], rows)
+
     rows = [
-        [name, f"{time:.2f}", f"{seconds[0] / time:.1f}x", f"{max(mb for _, mb in results):.0f}"]
-        for (name, results), time in zip(runs.items(), seconds, strict=True)
+        [name, *(f"{convert(*[path] * times, repeats=1)[1]:.0f}" for times in [1, 10])]
+        for name, path in [("JSON Lines", lines), ("Parquet", parquet)]
     ]
-    title = f"{__doc__} The input has {lines.stat().st_size / 1e6:.0f} MB."
-    table(title, ["", "seconds", "ratio", "peak MB"], rows)
+    table("Peak MB as the input grows.", ["", "once", "ten times"], rows)
 
     seconds = {
         it: median(setup.measure(it, import_writer) for _ in range(3))

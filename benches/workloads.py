@@ -88,6 +88,26 @@ def text_lines(root: Path) -> Path:
     return path
 
 
+def text_parquet(root: Path) -> Path:
+    """As pyarrow saves it by default: with Snappy, in one row group."""
+    import pyarrow.parquet
+
+    path = root / "text.parquet"
+    if not path.exists():
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist([*text_samples()]), root / "partial")
+        (root / "partial").rename(path)
+    return path
+
+
+def documents(root: Path) -> Path:
+    """24 MB of text, in 6,000 documents."""
+    path = root / "documents.jsonl"
+    path.write_text(
+        "".join(json.dumps({"text": it}) + "\n" for it in windows(corpus(), 4000, 6000))
+    )
+    return path
+
+
 def small_shards(root: Path) -> Path:
     """60 shards of 100 samples."""
     folder = root / "small-shards"

@@ -1,16 +1,14 @@
 """Joining data sets under one index."""
 
-import json
 import shutil
 import subprocess
-import sys
 
 import pytest
 
 from backends import on_backends
 from mds_streaming import CSVWriter, StreamingDataset
 from mds_streaming.base.util import merge_index
-from support import MDS, files, ids, result_of, start_python, write_numbers
+from support import MDS, files, ids, write_numbers
 
 
 def read(folder):
@@ -84,43 +82,3 @@ def test_a_remote_is_merged_and_only_copies_are_deleted(backend, tmp_path):
         remote=backend.url, local=tmp_path / "cache", batch_size=1, **options
     )
     assert ids(dataset) == list(range(40))
-
-
-SPARK = """
-    import json, sys
-    from decimal import Decimal
-    from pyspark.sql import SparkSession
-    from mds_streaming import StreamingDataset
-    from mds_streaming.base.converters import dataframe_to_mds
-
-    def doubled(frame, factor):
-        return ({"id": int(number) * factor} for number in frame["id"])
-
-    def convert(name, frame, options, **more):
-        options["out"] = f"{sys.argv[1]}/{name}"
-        _, remote = dataframe_to_mds(frame, mds_kwargs=options, **more)
-        cache = {"remote": remote or None, "local": f"{sys.argv[2]}/{name}"}
-        return sorted(repr(sorted(it.items())) for it in StreamingDataset(batch_size=1, **cache))
-
-    builder = SparkSession.builder.master("local[2]")
-    spark = builder.config("spark.ui.enabled", "false").getOrCreate()
-    rows = [(n, f"é{n}", Decimal("1.50"), [n, 2], bytearray([n]), n / 2) for n in range(2)]
-    schema = "id long, name string, price decimal(5,2), ids array<int>, raw binary, half float"
-    frame = spark.createDataFrame(rows, schema).repartition(3)
-    own = {"udf_iterable": doubled, "udf_kwargs": {"factor": 2}}
-    columns = {"columns": {"id": "int"}}
-    print(json.dumps([convert("all", frame, {}), convert("own", frame, columns, **own)]))
-"""
-
-
-@pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java")
-def test_spark_writes_to_a_remote(s3_on_moto, tmp_path):
-    variables = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    variables["SPARK_LOCAL_HOSTNAME"] = "localhost"
-    inferred, own = result_of(start_python(SPARK, s3_on_moto.url, tmp_path, env=variables))
-    assert inferred[1] == (
-        "[('half', np.float32(0.5)), ('id', np.int64(1)), ('ids', array([1, 2], dtype=int32)), "
-        "('name', 'é1'), ('price', Decimal('1.50')), ('raw', b'\\x01')]"
-    )
-    assert own == ["[('id', 0)]", "[('id', 2)]"]
-    assert json.loads(s3_on_moto.contents()["all/index.json"])["shards"][0]["compression"] == "zstd"

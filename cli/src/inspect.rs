@@ -3,9 +3,10 @@ use std::io::{self, Write};
 
 use indicatif::{HumanBytes, HumanCount};
 use mds_format::{Part, ShardEntry};
+use serde_json::json;
 
 use crate::storage::{Opener, Storage};
-use crate::terminal::{count, plain, write_columns};
+use crate::terminal::{columns_json, count, plain, print_json, write_columns};
 
 /// Show a data set's size, columns and settings. Only its index is read.
 #[derive(clap::Args)]
@@ -13,6 +14,10 @@ pub struct Args {
     /// The folder or URL that holds index.json.
     #[arg(value_name = "DIR")]
     dataset: String,
+
+    /// Print the result as JSON.
+    #[arg(long)]
+    json: bool,
 
     #[command(flatten)]
     storage: Storage,
@@ -23,26 +28,39 @@ impl Args {
         let scan = self.storage.scan(opener, &self.dataset)?;
         let (index, mut out) = (scan.index(), io::stdout().lock());
         let total = |bytes: fn(Part<'_>) -> u64| {
-            HumanBytes(
-                index
-                    .shards
-                    .iter()
-                    .flat_map(ShardEntry::parts)
-                    .map(bytes)
-                    .fold(0, u64::saturating_add),
-            )
+            index.shards.iter().flat_map(ShardEntry::parts).map(bytes).fold(0, u64::saturating_add)
         };
-        writeln!(out, "samples      {}", HumanCount(index.samples()))?;
-        writeln!(out, "shards       {}", HumanCount(index.shards.len() as u64))?;
-        writeln!(out, "raw size     {}", total(|part| part.raw.bytes))?;
-        writeln!(out, "stored size  {}", total(|part| part.stored().bytes))?;
-
+        let (raw, stored) = (total(|part| part.raw.bytes), total(|part| part.stored().bytes));
         let mut groups = HashMap::new();
         for (number, entry) in index.shards.iter().enumerate() {
             groups.entry(&entry.settings).or_insert((number, 0)).1 += 1;
         }
         let mut groups = Vec::from_iter(groups);
         groups.sort_by_key(|(_, (first, _))| *first);
+        if self.json {
+            let layouts = groups.iter().map(|(settings, (_, shards))| {
+                json!({
+                    "shards": shards,
+                    "format": settings.format.name(),
+                    "compression": settings.compression.map(|it| it.to_string()),
+                    "hashes": settings.hashes,
+                    "size_limit": settings.size_limit,
+                    "columns": columns_json(&settings.schema),
+                })
+            });
+            return Ok(print_json(&json!({
+                "samples": index.samples(),
+                "shards": index.shards.len(),
+                "raw_bytes": raw,
+                "stored_bytes": stored,
+                "layouts": Vec::from_iter(layouts),
+            }))?);
+        }
+
+        writeln!(out, "samples      {}", HumanCount(index.samples()))?;
+        writeln!(out, "shards       {}", HumanCount(index.shards.len() as u64))?;
+        writeln!(out, "raw size     {}", HumanBytes(raw))?;
+        writeln!(out, "stored size  {}", HumanBytes(stored))?;
         let or_none = |text: Option<String>| {
             plain(text.filter(|text| !text.is_empty()).as_deref().unwrap_or("none"))
         };

@@ -1,12 +1,14 @@
 //! The `mds` command, as a library so that the Python package can install it too.
 
 mod cat;
+mod completions;
 mod convert;
 mod inspect;
 mod merge;
 mod run;
 mod storage;
 mod terminal;
+mod verify;
 
 use std::ffi::OsString;
 use std::io;
@@ -20,11 +22,13 @@ pub use crate::storage::Opener;
 #[derive(Parser)]
 #[command(name = "mds", bin_name = "mds", version)]
 enum Command {
-    Convert(convert::Args),
+    Convert(Box<convert::Args>),
     Inspect(inspect::Args),
     Cat(cat::Args),
+    Verify(verify::Args),
     Merge(merge::Args),
     Run(run::Args),
+    Completions(completions::Args),
 }
 
 /// Runs a command line, program name first. Gives the exit code: 0, 1 for a failure, or 2 for
@@ -44,6 +48,8 @@ pub fn run_with(
         Ok(Command::Convert(args)) => args.run(opener),
         Ok(Command::Inspect(args)) => args.run(opener),
         Ok(Command::Cat(args)) => args.run(opener),
+        Ok(Command::Verify(args)) => args.run(opener),
+        Ok(Command::Completions(args)) => args.run(),
         Ok(Command::Merge(args)) => args.run(opener),
         Ok(Command::Run(args)) => args.run(package),
         Err(usage) => {

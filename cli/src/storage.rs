@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mds_reader::Scan;
-use mds_store::{Cancel, Options, Store};
+use mds_store::{Cancel, Error, ErrorKind, Options, Store};
 
 /// Opens a store, given its URL, its options, and whether it will be written.
 pub type Opener = fn(&str, &Options, bool) -> mds_store::Result<Store>;
@@ -27,18 +27,22 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub fn open(&self, opener: Opener, url: &str, is_written: bool) -> anyhow::Result<Store> {
+    pub fn with_settings(&self, settings: Vec<String>) -> Self {
+        Self { settings, ..*self }
+    }
+
+    pub fn open(&self, opener: Opener, url: &str, is_written: bool) -> mds_store::Result<Store> {
         let mut options = Options::default();
         (options.retries, options.timeout) =
             (self.retries, Duration::from_secs(self.timeout.into()));
         for setting in &self.settings {
             // Not left to clap, whose message would repeat what may be a secret.
-            let (name, value) = setting
-                .split_once('=')
-                .ok_or_else(|| anyhow::anyhow!("write each --storage-option like NAME=VALUE"))?;
+            let (name, value) = setting.split_once('=').ok_or_else(|| {
+                Error::new(ErrorKind::Invalid, "write each storage option like NAME=VALUE")
+            })?;
             options.settings.insert(name.into(), value.into());
         }
-        Ok(opener(url, &options, is_written)?)
+        opener(url, &options, is_written)
     }
 
     pub fn scan(&self, opener: Opener, dataset: &str) -> anyhow::Result<Scan> {

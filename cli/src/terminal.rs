@@ -3,13 +3,14 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use mds_format::Schema;
+use indicatif::{ProgressBar, ProgressStyle};
+use mds_format::{Schema, json};
 
 /// The text with its control characters spelled out.
 pub fn plain(text: impl Display) -> String {
     let mut shown = String::new();
     for c in text.to_string().chars() {
-        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if json::acts_on_terminal(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown
 }
@@ -51,4 +52,29 @@ pub fn write_columns(schema: &Schema, out: &mut impl Write) -> io::Result<()> {
 /// A count and its noun, such as `1,200 samples`.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+/// Each column's encoding, by its name.
+pub fn columns_json(schema: &Schema) -> serde_json::Value {
+    schema.columns().iter().map(|it| (it.name(), it.encoding_name())).collect()
+}
+
+/// Prints one line of JSON, in ASCII.
+pub fn print_json(value: &serde_json::Value) -> io::Result<()> {
+    let mut line = Vec::new();
+    json::respell(value.to_string().as_bytes(), &mut line).map_err(io::Error::other)?;
+    line.push(b'\n');
+    io::stdout().write_all(&line)
+}
+
+/// A bar with the rate and the time left. It draws itself on standard error, if that is a terminal.
+pub fn bytes_bar(total: Option<u64>) -> ProgressBar {
+    let (bar, template) = match total {
+        Some(total) => (
+            ProgressBar::new(total),
+            "{wide_bar} {percent:>3}%  {bytes_per_sec}  {eta} left  {msg}",
+        ),
+        None => (ProgressBar::new_spinner(), "{spinner} {bytes}  {bytes_per_sec}  {msg}"),
+    };
+    bar.with_style(ProgressStyle::with_template(template).expect("the templates are valid"))
 }

@@ -106,6 +106,9 @@ fn files_as_people_save_them_give_the_same_samples() {
         clean.trim_end().into(),
         clean.replace('\n', "\r\n \t\r\n").into(),
         format!("\u{feff}{first}\u{feff}{second}").into(),
+        format!("[{}]", clean.trim_end().replace('\n', ",")).into(),
+        format!("[\n{}\n]\n", clean.trim_end().replace('\n', ",\n").replace(", ", ",\n ")).into(),
+        clean.replace('{', "{\n").into(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
         [compress("gz:1", first), compress("gz:1", second)].concat(),
@@ -171,8 +174,10 @@ fn bad_input_is_refused_with_its_cause() {
     for (input, flags, cause) in [
         (&b""[..], "", "holds no records"),
         (b"{\"a\": 1}\n{\"a\": 1", "", "line 2: not valid JSON"),
-        (b"{\n\"a\": 1\n}", "", "spread over several lines"),
-        (b"[{\"a\": 1}]", "", "this is a JSON array"),
+        (b"{\"a\":\n1}", "", "spread over several lines"),
+        (b"[{\"a\": 1}, 2]", "", "line 1, record 2: each record must be one JSON object"),
+        (b"[{\"a\": 1},\n{\"a\": 2}", "", "line 2: the array has no `]`"),
+        (b"[{\"a\": 1},\n{\"a\": \"}]", "", "has no end"),
         (b"a,b\n1,2", "", "but this is a,b"),
         (b"{\"a\": 1}\r{\"a\": 2}", "", "not in CR alone"),
         (b"{\"a\": \"caf\xe9\"}", "", "byte 11 is not UTF-8"),
@@ -181,10 +186,10 @@ fn bad_input_is_refused_with_its_cause() {
         (b"{\"a\": 1, \"a\": 2}", "", "appears twice"),
         (b"{\"a\": 256}", "--column a=uint8", "Pass --column a=int"),
         (b"{\"a\": 1e39}", "--column a=float32", "Pass --column a=float64"),
-        (b"{\"a\": 1}", "--column a=png", "JSON has no values"),
+        (b"{\"a\": 1}", "--column a=png", "is png, which can't hold 1"),
         (b"{\"a\": 1}", "--column a=int --column a=str", "two columns named"),
         (b"{\"a\": 1}", "missing.jsonl", "missing.jsonl: No such file"),
-        (b"PAR1....", "", "a Parquet file"),
+        (b"PK\x03\x04....", "", "a ZIP archive"),
         (deep.as_bytes(), "", "nested more than 200"),
         (cut_short, "", "cut short"),
     ] {
@@ -197,7 +202,7 @@ fn bad_input_is_refused_with_its_cause() {
 fn an_endless_line_is_refused() {
     let folder = Folder::with("");
     let mut child = folder
-        .command("convert /dev/stdin --out out")
+        .command("convert - --format json --out out")
         .stdin(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
@@ -222,6 +227,12 @@ fn wrong_usage_has_its_own_exit_code() {
         "--size-limit 0",
         "--column a",
         "--column a=text",
+        "--part 2/2",
+        "--part 0/2 --append",
+        "--no-wrap",
+        "--eos-text x",
+        "--delimiter ab",
+        "--format xml",
     ] {
         assert_eq!(
             Folder::with("").mds(&format!("convert in.jsonl --out out {flags}")).unwrap_err().0,
@@ -271,4 +282,13 @@ fn a_closed_pipe_is_no_error() {
     child.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
+}
+
+#[test]
+fn a_shell_completes_the_flags() {
+    let script = "completions bash > script; source script; COMP_WORDS=(mds convert --tokenize); COMP_CWORD=2; _mds mds --tokenize convert; echo $COMPREPLY";
+    let mut shell = Command::new("bash");
+    let folder = Folder::with("");
+    shell.args(["-c", &format!("'{}' {script}", env!("CARGO_BIN_EXE_mds"))]).current_dir(folder.0.path());
+    assert_eq!(shell.output().unwrap().stdout, b"--tokenizer\n");
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod arrays;
+mod arrow;
 mod batches;
 mod blocking;
 mod callback;
@@ -17,6 +18,7 @@ mod location;
 mod merge;
 mod record;
 mod samples;
+mod scan;
 mod shard;
 mod storage;
 mod writer;
@@ -30,6 +32,7 @@ mod native {
 
     #[pymodule_export]
     use crate::{
+        arrow::infer_columns,
         batches::Batches,
         callback::refuse_callbacks,
         codecs::{
@@ -50,6 +53,7 @@ mod native {
         merge::{MergedIndex, find_parts},
         record::RankRecord,
         samples::Samples,
+        scan::read_shard,
         shard::{SampleDecoder, Shard},
         storage::{Store, write_whole},
         writer::Writer,

@@ -148,6 +148,10 @@ impl Store {
         open(remote).map(Self)
     }
 
+    fn read(&self, py: Python<'_>, name: &str) -> Result<Vec<u8>> {
+        blocking::call(py, || self.0.read(name, &blocking::on_signal()))
+    }
+
     fn download(&self, py: Python<'_>, name: &str, local: PathBuf) -> Result<()> {
         blocking::call(py, || self.0.download(name, &local, &blocking::on_signal()))
     }

@@ -73,6 +73,13 @@ impl Writer {
         write(sample.py(), &mut self.writer, &self.sample)
     }
 
+    fn write_arrow(&mut self, data: &Bound<'_, PyAny>) -> Result<()> {
+        crate::arrow::batches(data)?.try_for_each(|batch| {
+            let batch = batch?;
+            blocking::call(data.py(), || self.writer.write_batch(&batch))
+        })
+    }
+
     fn encode<'py>(&self, sample: &Bound<'py, PyAny>) -> Result<Bound<'py, PyBytes>> {
         let mut encoded = Vec::new();
         self.encoder.encode(sample, &mut encoded)?;

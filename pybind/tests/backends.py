@@ -42,7 +42,7 @@ def on_disk(url, folder, **options):
         return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
     def add(name, data):
-        folder.mkdir(parents=True, exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
 
     return Backend(url, contents, add, options)

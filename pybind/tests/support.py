@@ -109,6 +109,12 @@ def installed(name):
     return os.path.join(os.environ["MDS_TEST_PACKAGES"], name)
 
 
+def hub_tokenizer(model):
+    """The path of a tokenizer.json that `make test` has fetched."""
+    (path,) = Path(installed("hub"), f"models--{model.replace('/', '--')}").glob("snap*/*/*.json")
+    return str(path)
+
+
 def save_tokenizer(folder):
     """A tokenizer of a few words, which `AutoTokenizer` can load from that folder."""
     from tokenizers import Tokenizer, models, pre_tokenizers

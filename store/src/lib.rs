@@ -33,4 +33,4 @@ pub use location::Location;
 pub use options::{CredentialSource, Credentials, Lookup, Options, Provider};
 pub use retry::Attempts;
 pub use staged::{StagedFile, sync_folder};
-pub use store::{Backend, Download, Store};
+pub use store::{Backend, Download, Stat, Store};

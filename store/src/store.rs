@@ -16,6 +16,15 @@ pub struct Download {
     pub version: Option<String>,
 }
 
+/// What a store can tell of a file without fetching it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Stat {
+    /// Its bytes.
+    pub size: Option<u64>,
+    /// Changes whenever the file does.
+    pub version: Option<String>,
+}
+
 /// A kind of storage. Names are paths below its folder, with `/` between their parts.
 pub trait Backend: Send + Sync {
     /// Starts to fetch a file. `size` is what it is expected to have, where that is known.
@@ -29,6 +38,16 @@ pub trait Backend: Send + Sync {
 
     /// The names of all files, at any depth, in any order.
     fn list(&self, cancel: &Cancel) -> Result<Vec<String>>;
+
+    /// Like [`Self::list`], with what comes along for free.
+    fn list_stats(&self, cancel: &Cancel) -> Result<Vec<(String, Stat)>> {
+        Ok(self.list(cancel)?.into_iter().map(|name| (name, Stat::default())).collect())
+    }
+
+    /// Looks a file up. A store that can't tells nothing, whether the file is there or not.
+    fn stat(&self, _name: &str, _cancel: &Cancel) -> Result<Stat> {
+        Ok(Stat::default())
+    }
 
     /// Whether there is no file, which may be quicker to tell than listing all.
     fn is_empty(&self, cancel: &Cancel) -> Result<bool> {
@@ -142,6 +161,18 @@ impl Store {
         let mut names = self.backend.list(cancel)?;
         names.sort();
         Ok(names)
+    }
+
+    /// Like [`Self::list`], with each file's size and version where the store tells them.
+    pub fn list_stats(&self, cancel: &Cancel) -> Result<Vec<(String, Stat)>> {
+        let mut files = self.backend.list_stats(cancel)?;
+        files.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(files)
+    }
+
+    /// A file's size and version, where the store tells them.
+    pub fn stat(&self, name: &str, cancel: &Cancel) -> Result<Stat> {
+        self.backend.stat(name, cancel)
     }
 
     /// Whether there is no file.

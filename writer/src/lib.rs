@@ -14,7 +14,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The feature `convert` adds [`convert`], which turns JSON Lines into a data set.
+//! The feature `convert` adds the module `convert`, which turns raw corpora into data sets. With
+//! `arrow` it also reads Parquet and Arrow, and with `tokenize` it tokenises.
 
 #[cfg(feature = "convert")]
 pub mod convert;
@@ -22,8 +23,10 @@ mod error;
 pub mod merge;
 mod options;
 mod output;
+mod part;
 mod writer;
 
 pub use error::{Error, Result};
 pub use options::WriterOptions;
+pub use part::Part;
 pub use writer::Writer;

@@ -1,7 +1,7 @@
 //! Joining data sets that lie below one folder, by writing an index of all their shards. No shard
 //! is read or moved.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -64,6 +64,7 @@ pub fn join(parts: &[Part], cancel: &Cancel) -> Result<Index> {
             )));
         }
     }
+    check_none_missing(parts)?;
     let (mut joined, mut seen) = (Index::default(), HashMap::new());
     for (part, json) in parts.iter().zip(read_all(parts, cancel)?) {
         let shards = Index::from_json(&json).map_err(|cause| cause.at(place(part)))?.shards;
@@ -93,6 +94,36 @@ pub fn join(parts: &[Part], cancel: &Cancel) -> Result<Index> {
         }
     }
     Ok(joined)
+}
+
+/// The jobs of one conversion must all have finished, and no others may lie beside them.
+fn check_none_missing(parts: &[Part]) -> Result<()> {
+    let mut jobs = BTreeMap::<_, BTreeSet<_>>::new();
+    for part in parts {
+        let (parent, name) = part.folder.split_at(part.folder.rfind('/').map_or(0, |at| at + 1));
+        crate::Part::of_folder(name).map(|job| jobs.entry(parent).or_default().insert(job));
+    }
+    for (parent, found) in jobs {
+        let Some((first, last)) = found.first().zip(found.last()) else { continue };
+        if first.count != last.count {
+            let (first, last) = (first.folder(), last.folder());
+            return Err(Error::Input(format!(
+                "{parent}{first} and {parent}{last} are of different runs: delete one run's parts"
+            )));
+        }
+        if let Some(job) = (0..first.count)
+            .map(|index| crate::Part { index, ..*first })
+            .find(|it| !found.contains(it))
+        {
+            return Err(Error::Input(format!(
+                "{} of {} parts have no index, such as {parent}{}: finish them first",
+                job.count as usize - found.len(),
+                job.count,
+                job.folder()
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn read_all(parts: &[Part], cancel: &Cancel) -> Result<Vec<Vec<u8>>> {

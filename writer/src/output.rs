@@ -30,8 +30,13 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub fn create(options: &WriterOptions) -> Result<Self> {
-        options.local.iter().try_for_each(|local| Self::check_empty(local))?;
+    /// With `is_shared`, the destination may hold files, and an index there stays until the commit.
+    pub fn create(options: &WriterOptions, is_shared: bool) -> Result<Self> {
+        options
+            .local
+            .iter()
+            .filter(|_| !is_shared)
+            .try_for_each(|local| Self::check_empty(local))?;
         options.remote.iter().try_for_each(|remote| remote.check_writable(&options.cancel))?;
         let local = match (&options.local, &options.remote) {
             (Some(local), _) => {
@@ -56,7 +61,7 @@ impl Output {
             hashes: options.hashes.clone(),
             stopped: Arc::default(),
             published: Mutex::default(),
-            remote_index_gone: Mutex::default(),
+            remote_index_gone: is_shared.into(),
             uploads: RwLock::default(),
         })
     }

@@ -23,7 +23,11 @@ pub struct Writer {
     builder: ShardBuilder,
     sample: Vec<u8>,
     index: Index,
+    is_continued: bool,
+    next_number: usize,
     in_progress: VecDeque<Receiver<Stored>>,
+    /// A stored shard's memory.
+    spare: Vec<u8>,
     /// The process whose threads are storing the shards in progress.
     process: Process,
     workers: usize,
@@ -34,14 +38,28 @@ pub struct Writer {
 impl Writer {
     /// Starts a data set with these columns.
     pub fn create(schema: Schema, options: WriterOptions) -> Result<Self> {
+        Self::after(None, schema, options)
+    }
+
+    /// Given the shards that are stored already and the next one's number, goes on after them.
+    pub(crate) fn after(
+        earlier: Option<(Index, usize)>,
+        schema: Schema,
+        options: WriterOptions,
+    ) -> Result<Self> {
         let settings = Arc::new(options.settings(schema)?);
+        let output = Arc::new(Output::create(&options, earlier.is_some())?);
+        let (index, next_number) = earlier.unwrap_or_default();
         Ok(Self {
-            output: Arc::new(Output::create(&options)?),
+            output,
             builder: ShardBuilder::new(&settings),
             settings,
             sample: Vec::new(),
-            index: Index::default(),
+            is_continued: !index.shards.is_empty(),
+            index,
+            next_number,
             in_progress: VecDeque::new(),
+            spare: Vec::new(),
             process: Process::current(),
             workers: options.workers(),
             cancel: options.cancel,
@@ -98,16 +116,16 @@ impl Writer {
 
     /// Whether writing an encoded sample of this many bytes would end a shard, and so may wait.
     pub fn would_block(&self, sample_len: usize) -> bool {
-        !self.builder.has_room_for(sample_len)
+        // If the very first sample is over the limit, an empty shard is cut, as upstream does.
+        !(self.builder.has_room_for(sample_len) || self.is_continued && self.builder.is_empty())
     }
 
     /// Adds a sample that [`Schema::encode`] made.
     #[inline]
     pub fn write_encoded(&mut self, sample: &[u8]) -> Result<()> {
         self.check_open()?;
-        if !self.builder.has_room_for(sample.len()) {
+        if self.would_block(sample.len()) {
             self.builder.check_storable(sample.len())?;
-            // If the very first sample is over the limit, this cuts an empty shard, as upstream does.
             self.or_close(Self::cut_shard)?;
         }
         Ok(self.builder.push(sample)?)
@@ -146,19 +164,33 @@ impl Writer {
         self.output.discard(&self.cancel);
     }
 
-    fn cut_shard(&mut self) -> Result<()> {
-        // Collecting what is ready frees its memory, and tells of a failure early.
-        let mut spare = Vec::new();
-        while self.in_progress.len() >= self.workers
-            || self
-                .in_progress
-                .front()
-                .is_some_and(|oldest| !self.process.is_current() || !oldest.is_empty())
+    /// The shards that have been ended, whether or not they are stored yet.
+    #[cfg(feature = "convert")]
+    pub(crate) fn ended_shards(&self) -> usize {
+        self.index.shards.len() + self.in_progress.len()
+    }
+
+    /// Takes the shards that are stored into the index. That frees their memory, and tells of a
+    /// failure early.
+    pub(crate) fn collect_ready(&mut self) -> Result<()> {
+        while self
+            .in_progress
+            .front()
+            .is_some_and(|oldest| !self.process.is_current() || !oldest.is_empty())
         {
-            spare = self.collect_oldest()?;
+            self.collect_oldest()?;
         }
-        let shard = self.builder.take(spare);
-        let number = self.index.shards.len() + self.in_progress.len();
+        Ok(())
+    }
+
+    fn cut_shard(&mut self) -> Result<()> {
+        self.collect_ready()?;
+        while self.in_progress.len() >= self.workers {
+            self.collect_oldest()?;
+        }
+        let (shard, number) =
+            (self.builder.take(std::mem::take(&mut self.spare)), self.next_number);
+        self.next_number += 1;
         let (output, settings) = (self.output.clone(), self.settings.clone());
         let (done, stored) = crossbeam_channel::bounded(1);
         std::thread::Builder::new()
@@ -173,12 +205,12 @@ impl Writer {
         Ok(())
     }
 
-    fn collect_oldest(&mut self) -> Result<Vec<u8>> {
+    fn collect_oldest(&mut self) -> Result<()> {
         let lost = |why| Error::from(mds_store::Error::new(ErrorKind::Other, why));
         if !self.process.is_current() {
             return Err(lost("a writer with shards in progress can't be used after a fork"));
         }
-        let Some(oldest) = self.in_progress.pop_front() else { return Ok(Vec::new()) };
+        let Some(oldest) = self.in_progress.pop_front() else { return Ok(()) };
         let (entry, body) = loop {
             match oldest.recv_timeout(Cancel::PATIENCE) {
                 Ok(stored) => break stored?,
@@ -189,7 +221,8 @@ impl Writer {
             }
         };
         self.index.shards.push(entry);
-        Ok(body)
+        self.spare = body;
+        Ok(())
     }
 
     #[inline]
@@ -211,6 +244,7 @@ impl Writer {
     fn close(&mut self, reason: String) {
         self.closed_because = Some(reason);
         self.builder.take(Vec::new());
+        self.spare = Vec::new();
         let in_progress = std::mem::take(&mut self.in_progress);
         if self.process.is_current() {
             self.output.stop();

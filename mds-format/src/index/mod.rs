@@ -6,7 +6,7 @@ mod write;
 use std::sync::Arc;
 
 use crate::error::corrupt;
-use crate::{Compression, Format, Result, Schema};
+use crate::{Compression, Format, HashAlgorithm, Hasher, Result, Schema};
 
 /// The index's file name.
 pub const INDEX_NAME: &str = "index.json";
@@ -157,6 +157,18 @@ impl FileInfo {
     /// The digest that the index records for this algorithm.
     pub fn hash(&self, algorithm: &str) -> Option<&str> {
         self.hashes.iter().find(|(name, _)| **name == *algorithm).map(|(_, digest)| &**digest)
+    }
+
+    /// Checks the hash of a file's real bytes against the recorded one.
+    pub fn check_hash(&self, algorithm: HashAlgorithm, hasher: Hasher) -> Result<()> {
+        let (name, found) = (algorithm.name(), hasher.finish());
+        let listed = self.hash(name).unwrap_or_default();
+        match found.eq_ignore_ascii_case(listed) {
+            true => Ok(()),
+            false => Err(corrupt!(
+                "Checksum failure: its {name} is {found}, but the index says {listed:?}"
+            )),
+        }
     }
 
     /// Checks a file's real size against the recorded one.

@@ -7,4 +7,4 @@ mod spell;
 pub use render::{render_sample, render_value};
 pub use respell::{MAX_DEPTH, respell};
 pub(crate) use spell::to_vec;
-pub use spell::{write_float, write_float_repr, write_readable_str};
+pub use spell::{acts_on_terminal, write_float, write_float_repr, write_readable_str};

@@ -12,9 +12,12 @@ pub(crate) fn write_str(text: &str, out: &mut Vec<u8>) {
 /// Appends a JSON string that keeps other scripts readable, but holds nothing that a terminal
 /// or a line splitter would act on.
 pub fn write_readable_str(text: &str, out: &mut Vec<u8>) {
-    write_quoted(text, out, |c| {
-        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    });
+    write_quoted(text, out, acts_on_terminal);
+}
+
+/// Whether a character is a control code, breaks a line, or reorders the text around it.
+pub fn acts_on_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn write_quoted(text: &str, out: &mut Vec<u8>, must_escape: impl Fn(char) -> bool) {

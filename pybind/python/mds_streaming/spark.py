@@ -1,19 +1,20 @@
 """Writing a Spark DataFrame as a data set, one part for each partition."""
 
+import math
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from mds_streaming.merge import merge_index as merge
-from mds_streaming.shards import get_index_basename
+from mds_streaming._attempts import Attempts
 from mds_streaming.storage.upload import CloudUploader, split_out
 from mds_streaming.util import get_import_exception_message
 from mds_streaming.writer import MDSWriter
 
 try:
     import pandas
+    import pyarrow
     from pyspark import TaskContext
     from pyspark.sql import DataFrame, types
 except ImportError as error:
@@ -83,6 +84,8 @@ def _check_column(name: str, data_type: types.DataType, encoding: str) -> None:
     elif encoding in ("jpeg", "pil", "pkl", "png"):
         if not isinstance(data_type, types.BinaryType):
             raise ValueError(f"Non-binary col {name} cannot encode as {encoding}")
+    elif encoding in ("int8", "int16", "int") and isinstance(data_type, types.IntegralType):
+        return
     elif unshaped not in SPARK_TO_MDS.values():
         raise ValueError(f"{encoding} is not supported by dataframe_to_mds")
     elif unshaped != _encoding_for(data_type):
@@ -121,31 +124,51 @@ def dataframe_to_mds(
     given, remote = split_out(options.pop("out"))
     # This makes the folder, or a temporary one, and refuses one that isn't empty.
     local = CloudUploader((given, "") if given else remote or "").local
-    to_samples = partial(udf_iterable, **udf_kwargs or {}) if udf_iterable else _rows
-    write = partial(_write_part, local, remote, options, to_samples)
-    folders = [row.folder for row in dataframe.mapInPandas(write, "folder string").collect()]
+    attempts = Attempts(local, remote, options.get("storage_options"), r"\d+")
+    if udf_iterable:
+        write = partial(
+            _write_samples, local, remote, options, partial(udf_iterable, **udf_kwargs or {})
+        )
+        parts = dataframe.mapInPandas(write, "folder string")
+    else:
+        parts = dataframe.mapInArrow(partial(_write_rows, local, remote, options), "folder string")
+    folders = [row.folder for row in parts.collect()]
+    attempts.keep_only(folders)
     if merge_index:
-        indexes = [posixpath.join(remote or local, it, get_index_basename()) for it in folders]
-        keep_local, storage = options.get("keep_local", True), options.get("storage_options")
-        merge(indexes, (local, remote or ""), keep_local, storage_options=storage)
+        attempts.merge(folders, options.get("keep_local", True))
     return local, remote or ""
 
 
-def _rows(frame: pandas.DataFrame) -> Any:
-    return frame.to_dict("records")
+def _open_part(local: str, remote: str | None, options: dict[str, Any]) -> tuple[str, MDSWriter]:
+    folder = str(TaskContext.get().taskAttemptId())  # type: ignore[union-attr]
+    out = (os.path.join(local, folder), posixpath.join(remote, folder) if remote else "")
+    return folder, MDSWriter(out=out, **options)
 
 
-def _write_part(
+def _write_rows(
+    local: str, remote: str | None, options: dict[str, Any], batches: Iterable[pyarrow.RecordBatch]
+) -> Iterator[pyarrow.RecordBatch]:
+    folder, writer = _open_part(local, remote, options)
+    floats = [name for name, encoding in writer.columns.items() if encoding.startswith("float")]
+    with writer:
+        for batch in batches:
+            # Upstream goes through pandas, where a null float is NaN.
+            filled = {name: batch[name].fill_null(math.nan) for name in floats}
+            writer.write_arrow(
+                pyarrow.record_batch({it: batch[it] for it in writer.columns} | filled)
+            )
+    yield pyarrow.record_batch({"folder": [folder]})
+
+
+def _write_samples(
     local: str,
     remote: str | None,
     options: dict[str, Any],
     to_samples: Callable[[pandas.DataFrame], Iterable[Mapping[str, Any]]],
     frames: Iterable[pandas.DataFrame],
 ) -> Iterator[pandas.DataFrame]:
-    # Each attempt has a folder of its own, and only one that succeeded is merged.
-    folder = str(TaskContext.get().taskAttemptId())  # type: ignore[union-attr]
-    out = (os.path.join(local, folder), posixpath.join(remote, folder) if remote else "")
-    with MDSWriter(out=out, **options) as writer:
+    folder, writer = _open_part(local, remote, options)
+    with writer:
         for frame in frames:
             for sample in to_samples(frame):
                 writer.write(sample)

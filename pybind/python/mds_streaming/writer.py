@@ -5,13 +5,14 @@ import os
 import shutil
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import import_module
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from mds_streaming import _native
 from mds_streaming._overrides import refuse_overrides
-from mds_streaming.encodings import codec_for, get_mds_encodings
+from mds_streaming.encodings import codec_for, get_mds_encodings, replaced_encodings
 from mds_streaming.sizes import bytes_to_int
 from mds_streaming.storage.upload import Out, remote_for_writing, split_out
 
@@ -104,11 +105,28 @@ class Writer(ABC):
 
     def write(self, sample: Mapping[str, Any]) -> None:
         """Adds a sample. If one of its values is refused, the writer can go on without it."""
+        if type(sample) is not dict and hasattr(sample, "num_rows") and hasattr(sample, "schema"):
+            return self.write_arrow(sample)
         if self._encodes_itself:
             self._writer.write_encoded(self.encode_sample(sample))
         else:
             self._writer.write(sample)
-        if self._shown_shards is not None and self._shown_shards < self._writer.stored_shards():
+        if self._shown_shards is not None:
+            self._show_progress(end="")
+
+    def write_arrow(self, data: Any) -> None:
+        """Adds a sample for each row of an Arrow batch, table or reader, from any library.
+
+        Rust encodes the rows, unless a codec of Python's or an overridden method needs them.
+        """
+        families = {encoding.split(":")[0] for encoding in self.column_encodings}
+        is_native = families <= _FROM_ARROW and families.isdisjoint(replaced_encodings())
+        if is_native and not self._encodes_itself and type(self).write is Writer.write:
+            self._writer.write_arrow(data)
+        else:
+            for sample in _rows_of(data, self.columns):
+                self.write(sample)
+        if self._shown_shards is not None:
             self._show_progress(end="")
 
     def flush_shard(self) -> None:
@@ -119,6 +137,8 @@ class Writer(ABC):
         """Programs call this after `flush_shard`, which here has done it all."""
 
     def _show_progress(self, end: str) -> None:
+        if self._shown_shards == self._writer.stored_shards() and not end:
+            return
         self._shown_shards, size = self._writer.stored_shards(), self._writer.stored_bytes()
         line = f"\rUploaded {self._shown_shards:,} shards ({size / 1e6:,.1f} MB)"
         print(line, end=end, file=sys.stderr, flush=True)
@@ -151,6 +171,11 @@ class MDSWriter(Writer):
 
     format = "mds"
 
+    @staticmethod
+    def columns_for(data: Any) -> dict[str, str]:
+        """The encodings that keep an Arrow batch's or table's values, as `mds convert` has them."""
+        return dict(_native.infer_columns(data))
+
     def _check_column(self, name: str, encoding: str) -> int | None:
         try:
             return codec_for(encoding).size
@@ -165,3 +190,26 @@ class MDSWriter(Writer):
 
 
 _ENCODE_MDS = MDSWriter.encode_sample
+_FROM_ARROW = {
+    *(
+        "bytes",
+        "str",
+        "int",
+        "json",
+        "ndarray",
+        "jpeg",
+        "png",
+        "str_decimal",
+        "str_float",
+        "str_int",
+    ),
+    *(f"{kind}{bits}" for kind in ["uint", "int", "float"] for bits in [8, 16, 32, 64]),
+}
+
+
+def _rows_of(data: Any, columns: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    arrays = {name: it.split(":")[1:2] for name, it in columns.items() if it.startswith("ndarray")}
+    numpy = import_module("numpy")
+    for batch in import_module("pyarrow").RecordBatchReader.from_stream(data):
+        for row in batch.to_pylist():
+            yield row | {name: numpy.array(row[name], *dtype) for name, dtype in arrays.items()}

@@ -12,7 +12,6 @@ use mds_store::{Cancel, StagedFile};
 
 use super::folder::Folder;
 use super::mapped::OpenShard;
-use super::unpack::check_hash;
 use crate::error::invalid;
 use crate::key::Key;
 use crate::node::Lock;
@@ -159,7 +158,10 @@ impl Source {
                 cancel.check()?;
                 hasher.update(piece);
             }
-            check_hash(&entry.raw_data, hash, hasher, &open.path.display().to_string())?;
+            entry
+                .raw_data
+                .check_hash(hash, hasher)
+                .map_err(|cause| crate::Error::damaged(open.path.display(), cause))?;
             self.folder.state.write(&name, &stamp);
         }
         Ok(open)

@@ -67,28 +67,10 @@ impl Arrival<'_> {
         })?;
         part.raw.check_len(written).map_err(|cause| damaged(cause.at("once decompressed")))?;
         match hash.zip(checked.hasher) {
-            Some((hash, hasher)) => check_hash(stored, hash, hasher, &place),
+            Some((hash, hasher)) => stored.check_hash(hash, hasher).map_err(damaged),
             None => Ok(()),
         }
     }
-}
-
-/// Compares a finished hash with the index's.
-pub(crate) fn check_hash(
-    file: &FileInfo,
-    hash: HashAlgorithm,
-    hasher: Hasher,
-    place: &str,
-) -> Result<()> {
-    let (found, listed) = (hasher.finish(), file.hash(hash.name()).unwrap_or_default());
-    if !found.eq_ignore_ascii_case(listed) {
-        let cause = format!(
-            "Checksum failure: its {} is {found}, but the index says {listed:?}",
-            hash.name()
-        );
-        return Err(Error::damaged(place, mds_format::Error::Corrupt(cause)));
-    }
-    Ok(())
 }
 
 /// Copies at most `limit` bytes. Gives the count, or one more than `limit` if the source has more.

@@ -29,7 +29,7 @@ pub(crate) use self::place::settings_of;
 use self::session::{Session, Target};
 use self::settings::Settings;
 use crate::fork::PerProcess;
-use crate::{Backend, Cancel, Download, Error, ErrorKind, Location, Options, Result};
+use crate::{Backend, Cancel, Download, Error, ErrorKind, Location, Options, Result, Stat};
 
 pub(crate) struct Cloud {
     location: Location,
@@ -113,7 +113,7 @@ impl Cloud {
         })
     }
 
-    fn list_some(&self, limit: usize, cancel: &Cancel) -> Result<Vec<String>> {
+    fn list_some(&self, limit: usize, cancel: &Cancel) -> Result<Vec<(String, Stat)>> {
         let target = self.for_writing("");
         runtime::wait(cancel, async move {
             let prefix = &target.key;
@@ -140,7 +140,21 @@ impl Backend for Cloud {
     }
 
     fn list(&self, cancel: &Cancel) -> Result<Vec<String>> {
+        Ok(self.list_stats(cancel)?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    fn list_stats(&self, cancel: &Cancel) -> Result<Vec<(String, Stat)>> {
         self.list_some(usize::MAX, cancel)
+    }
+
+    /// A signed address is good for one method, so this starts a download and drops it.
+    fn stat(&self, name: &str, cancel: &Cancel) -> Result<Stat> {
+        let target = self.for_reading(name, cancel)?;
+        runtime::wait(cancel, async move {
+            let key = &target.key;
+            let piece = target.request(|it| async move { it.get(key, Span::WHOLE).await }).await?;
+            Ok(Stat { size: piece.total, version: piece.stamp })
+        })
     }
 
     fn is_empty(&self, cancel: &Cancel) -> Result<bool> {

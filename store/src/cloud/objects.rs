@@ -10,7 +10,7 @@ use object_store::{GetOptions, GetRange, ObjectStore, ObjectStoreExt};
 
 use super::download::{Piece, Span};
 use super::failure::{Attempt, Failure};
-use crate::ErrorKind;
+use crate::{ErrorKind, Stat};
 
 pub trait Bucket: ObjectStore + MultipartStore {}
 
@@ -74,9 +74,11 @@ impl Objects {
     }
 
     /// At most `limit` of the names below `prefix`, which is empty or ends in a slash.
-    pub async fn list(&self, prefix: &str, limit: usize) -> Attempt<Vec<String>> {
+    pub async fn list(&self, prefix: &str, limit: usize) -> Attempt<Vec<(String, Stat)>> {
         let found = self.bucket.list(Some(&path(prefix)?)).try_filter_map(|object| {
-            std::future::ready(Ok(object.location.as_ref().strip_prefix(prefix).map(String::from)))
+            let stat = Stat { size: Some(object.size), version: object.e_tag };
+            let name = object.location.as_ref().strip_prefix(prefix);
+            std::future::ready(Ok(name.map(|name| (name.into(), stat))))
         });
         Ok(found.take(limit).try_collect().await?)
     }

@@ -91,11 +91,16 @@ impl Place {
     }
 
     fn on_hub(location: &Location, settings: &Settings) -> Attempt<Self> {
-        let (repository, revision, path) = location.hub_parts()?;
         let endpoint = settings.endpoint(&["HF_ENDPOINT"], None)?;
         let endpoint = endpoint.as_deref().unwrap_or("https://huggingface.co");
-        let path = utf8_percent_encode(path, ESCAPED);
-        let folder = format!("{endpoint}/datasets/{repository}/resolve/{revision}/{path}");
+        let folder = if let Some(model) = location.as_str().strip_prefix("hf://models/") {
+            let (model, revision) = model.split_once('@').unwrap_or((model, "main"));
+            format!("{endpoint}/{}/resolve/{revision}", utf8_percent_encode(model, ESCAPED))
+        } else {
+            let (repository, revision, path) = location.hub_parts()?;
+            let path = utf8_percent_encode(path, ESCAPED);
+            format!("{endpoint}/datasets/{repository}/resolve/{revision}/{path}")
+        };
         Ok(Self { service: Service::Web { is_hub: true }, folder: Location::new(folder) })
     }
 

@@ -1,41 +1,47 @@
-//! Turns JSON Lines into a data set, on all cores and in bounded memory.
+//! Turns raw corpora into data sets, on all cores and in bounded memory.
 //!
-//! Threads take chunks of whole lines in turn and encode them; the caller's thread writes the
-//! results in input order.
+//! Threads cut the input into chunks of whole records, others encode those, and the caller's thread
+//! writes the results in input order.
 
+mod bad_record;
+#[cfg(feature = "arrow")]
+mod batch;
+mod field;
 mod infer;
 mod input;
+mod journal;
+mod keys;
 mod number;
+mod options;
+mod pipeline;
+mod reading;
 mod record;
-mod utf16;
+mod rejects;
+mod sink;
+mod source;
+mod tokens;
 mod value;
 
-use std::collections::VecDeque;
-use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crossbeam_channel::{Receiver, Sender, bounded};
-use mds_format::{Index, Schema};
+use mds_format::{Column, Format, Index, Schema};
+use mds_store::Cancel;
 
-pub use self::input::MAX_RECORD_BYTES;
-use self::input::{Chunk, Inputs};
-use self::record::{BadRecord, Encoded, RecordEncoder};
-use crate::output::Output;
-use crate::{Error, Result, Writer, WriterOptions};
-
-/// What to convert.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Conversion {
-    /// Files of JSON Lines, plain or compressed with gzip or zstd. Samples keep their order.
-    pub inputs: Vec<PathBuf>,
-    /// Names and encodings of columns that are not to be inferred.
-    pub columns: Vec<(String, String)>,
-    /// Where and how to write.
-    pub output: WriterOptions,
-    /// Threads that parse. All cores, unless set. The output is the same for any number.
-    pub threads: Option<usize>,
-}
+#[cfg(feature = "arrow")]
+pub use self::batch::infer_schema;
+use self::infer::Inference;
+pub use self::input::InputFormat;
+use self::journal::{Identity, Journal};
+use self::keys::Keys;
+pub use self::options::{Conversion, Opener, ReadOptions, Tokenizing};
+use self::pipeline::Pipeline;
+use self::reading::{Input, Reading, Share, guarded};
+use self::record::RecordEncoder;
+use self::sink::Sink;
+pub use self::source::MAX_RECORD_BYTES;
+use self::tokens::{TOKENS, Tokenizer};
+use crate::{Error, Result};
 
 /// Hears how a conversion is going.
 pub trait Observer {
@@ -54,120 +60,168 @@ impl Observer for () {}
 pub struct Progress {
     /// Samples written.
     pub samples: u64,
+    /// Records rejected.
+    pub rejected: u64,
     /// Bytes read from the input files, before decompression.
     pub bytes_read: u64,
-    /// The input files' size, unless one of them is a pipe.
+    /// The input files' size, unless one of them doesn't tell it.
     pub bytes_total: Option<u64>,
 }
 
-type Job = Result<(Chunk, Encoded)>;
+/// What a conversion has done.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Report {
+    /// The data set's index.
+    pub index: Index,
+    /// How many of its shards were there before, and were appended to.
+    pub earlier_shards: usize,
+    /// How many of the new ones an earlier try had stored.
+    pub resumed_shards: usize,
+    /// Records that went to the file of rejects.
+    pub rejected: u64,
+    /// Tokens at the end that were too few for a sample.
+    pub tokens_left: u64,
+}
+
+/// Stops the reading threads when a run ends, however it does.
+#[derive(Default)]
+struct Stop(Arc<AtomicBool>);
+
+impl Drop for Stop {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
 
 impl Conversion {
-    /// A conversion that infers every column.
-    pub fn new(inputs: Vec<PathBuf>, output: WriterOptions) -> Self {
-        Self { inputs, columns: Vec::new(), output, threads: None }
-    }
+    /// Converts. After bad input, the shards that it stored are removed. After a fault of the disk
+    /// or the network they stay, for [`Self::resume`].
+    pub fn run(&self, observer: &mut dyn Observer) -> Result<Report> {
+        self.check()?;
+        let (units, stop) = (input::units(self)?, Stop::default());
+        let journal = Journal::open(self)?;
+        let tokenizer = self
+            .tokenizing
+            .as_ref()
+            .map(|it| Tokenizer::load(it, self).map(Arc::new))
+            .transpose()?;
+        let identity = Identity::new(self, &units, tokenizer.as_ref().map(|it| it.version));
+        let resumed = journal.resume(&identity)?;
 
-    /// Converts. After a failure, the shards that it stored are removed.
-    pub fn run(&self, observer: &mut dyn Observer) -> Result<Index> {
-        if let Some(local) = &self.output.local {
-            Output::check_empty(local)?;
+        let appended = journal.base.shards.last().map(|it| &*it.settings);
+        if appended.is_some_and(|it| it.format != Format::Mds) {
+            return Err(Error::Input(
+                "only a data set in the format mds can be appended to".into(),
+            ));
         }
-        if let Some(remote) = &self.output.remote
-            && !remote.is_empty(&self.output.cancel)?
+        let (given, keys) = self.given_columns(appended.map(|it| &it.schema))?;
+        let (is_stopped, cancel) = (stop.0.clone(), self.output.cancel.clone());
+        let stopped = Cancel::when(move || is_stopped.load(Relaxed));
+        let cancel = Cancel::with_check(move || stopped.check().and_then(|()| cancel.check()));
+        let input = Arc::new(Input { units, options: self.read.clone(), keys, cancel });
+
+        // Every part and every try looks at the same first records, and so has the same columns.
+        let (mut reading, mut taken) = (Reading::new(input.clone()), Vec::new());
+        let mut inference = Inference::new(&input.keys, self.rejects.is_some());
+        while inference.wants_more()
+            && let Some(chunk) = reading.next().transpose()?
         {
-            return Err(crate::output::not_empty(remote.location()).into());
+            guarded(|| chunk.records.place(0).to_string(), || inference.look_at(&*chunk.records))?;
+            taken.extend(Some(chunk).filter(|it| it.records.len() > 0));
         }
-        let mut inputs = Inputs::open(&self.inputs)?;
-        let (encoder, read_ahead) = infer::columns(&mut inputs, &self.columns)?;
+        let encoder = RecordEncoder::new(inference.columns(given)?, &input.keys, tokenizer)?;
+        if let Some(earlier) = appended.filter(|it| it.schema != *encoder.schema()) {
+            let list = |schema: &Schema| {
+                Vec::from_iter(
+                    schema
+                        .columns()
+                        .iter()
+                        .map(|it| format!("{}={}", it.name(), it.encoding_name())),
+                )
+            };
+            let (ours, theirs) = (list(encoder.schema()), list(&earlier.schema));
+            return Err(Error::Input(format!(
+                "the input has the columns {ours:?}, but the data set {theirs:?}"
+            )));
+        }
         observer.schema(encoder.schema());
 
-        let mut writer = Writer::create(encoder.schema().clone(), self.output.clone())?;
-        let bytes_total = inputs.total_bytes();
-        let source = Mutex::new(Source { read_ahead, inputs });
-        let threads = self.threads.unwrap_or_else(crate::options::cores).max(1);
-        let written = std::thread::scope(|scope| {
-            // Each chunk's place in the queue is taken when it is read, and filled when it is encoded.
-            let (queue, in_order) = bounded(2 * threads);
-            let (recycle, spares) = bounded(4 * threads);
-            for _ in 0..threads {
-                let (source, encoder, queue, spares) =
-                    (&source, encoder.clone(), queue.clone(), spares.clone());
-                scope.spawn(move || encode_chunks(source, encoder, &queue, &spares));
-            }
-            drop(queue);
-            self.write_in_order(in_order, &recycle, &mut writer, bytes_total, observer)
-        });
-        written.and_then(|()| writer.finish().cloned()).inspect_err(|_| writer.discard())
-    }
+        let share = Share::new(input.units.len(), self.part);
+        let (first_unit, sizes) =
+            (share.units.start, input.units[share.units.clone()].iter().map(|it| it.size()));
+        let mut progress = Progress { bytes_total: sizes.clone().sum(), ..Progress::default() };
+        let starts = Vec::from_iter(
+            sizes.scan(0, |sum, size| Some(std::mem::replace(sum, *sum + size.unwrap_or(0)))),
+        );
+        reading.narrow(taken, share, resumed.1.chunk);
 
-    fn write_in_order(
-        &self,
-        in_order: Receiver<Receiver<Job>>,
-        recycle: &Sender<(Chunk, Encoded)>,
-        writer: &mut Writer,
-        bytes_total: Option<u64>,
-        observer: &mut dyn Observer,
-    ) -> Result<()> {
-        let mut progress = Progress { bytes_total, ..Progress::default() };
-        let mut keys_seen = vec![false; writer.settings().schema.columns().len()];
-        for job in in_order {
-            self.output.cancel.check()?;
-            let (chunk, encoded) =
-                job.recv().map_err(|_| Error::Closed("a parsing thread panicked".into()))??;
-            encoded.samples().try_for_each(|sample| writer.write_encoded(sample))?;
-            keys_seen.iter_mut().zip(&encoded.keys_seen).for_each(|(any, here)| *any |= here);
-            progress.samples += encoded.len() as u64;
-            progress.bytes_read = chunk.bytes_read;
-            observer.progress(progress);
-            let _ = recycle.try_send((chunk, encoded));
-        }
-        let columns = writer.settings().schema.columns().iter().zip(keys_seen);
-        for (column, _) in columns.filter(|(_, seen)| !seen) {
-            log::warn!(
-                "no record has the key {:?}, so that column is null throughout",
-                column.name()
-            );
-        }
-        Ok(())
-    }
-}
-
-struct Source {
-    /// The chunks that inference looked at. They are kept, since a pipe can't be read twice.
-    read_ahead: VecDeque<Chunk>,
-    inputs: Inputs,
-}
-
-fn encode_chunks(
-    source: &Mutex<Source>,
-    mut encoder: RecordEncoder,
-    queue: &Sender<Receiver<Job>>,
-    spares: &Receiver<(Chunk, Encoded)>,
-) {
-    loop {
-        let (spare, mut encoded) = spares.try_recv().unwrap_or_default();
-        let (done, job) = bounded(1);
-        let chunk = {
-            let mut source = source.lock().unwrap_or_else(PoisonError::into_inner);
-            let next = match source.read_ahead.pop_front() {
-                Some(chunk) => Ok(Some(chunk)),
-                None => source.inputs.next_chunk(spare),
-            };
-            match next.transpose() {
-                Some(chunk) if queue.send(job).is_ok() => chunk,
-                _ => return,
-            }
+        let mut sink = Sink::new(self, encoder.schema(), journal, identity, resumed)?;
+        let pipeline = Pipeline {
+            encoder: &encoder,
+            threads: self.threads.unwrap_or_else(crate::options::cores).max(1),
+            skips_bad_records: self.rejects.is_some(),
+            stop: &|| stop.0.store(true, Relaxed),
         };
-        let _ = done.send(chunk.and_then(|chunk| {
-            encoder.encode_chunk(&chunk, &mut encoded)?;
-            Ok((chunk, encoded))
-        }));
+        let written = pipeline.run(reading, |done| {
+            self.output.cancel.check()?;
+            if let Some(done) = done {
+                sink.write(done)?;
+                (progress.samples, progress.rejected) = sink.counts();
+                progress.bytes_read = starts[done.position.0 - first_unit] + done.bytes_read;
+                observer.progress(progress);
+            }
+            sink.note_stored_shards()
+        });
+        sink.finish(written)
     }
-}
 
-impl BadRecord {
-    fn at(self, chunk: &Chunk, line: u64) -> Error {
-        Error::Input(format!("{}, line {line}: {}", chunk.path.display(), self.0))
+    fn check(&self) -> Result<()> {
+        self.output.check()?;
+        let real = |path: &std::path::Path| {
+            path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into())
+        };
+        let is_inside = |(rejects, out): (&std::path::PathBuf, &std::path::PathBuf)| {
+            real(rejects).starts_with(real(out))
+        };
+        let is_packed = self.tokenizing.as_ref().is_some_and(|it| it.concat_tokens.is_some());
+        let cause = if self.output.local.is_none() && self.output.remote.is_none() {
+            "neither `local` nor `remote` is set"
+        } else if self.rejects.as_ref().zip(self.output.local.as_ref()).is_some_and(is_inside) {
+            "the file of rejects must lie outside the data set"
+        } else if is_packed && (self.select.is_some() || !self.columns.is_empty()) {
+            "packed samples have tokens alone, so --select and --column don't apply"
+        } else if self.append && self.part.is_some() {
+            "a part can't be appended: convert into another folder, and merge"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Input(cause.into()))
+    }
+
+    /// The columns that aren't inferred: the user's, the text, and those that are appended to.
+    fn given_columns(&self, appended: Option<&Schema>) -> Result<(Vec<Column>, Keys)> {
+        let text = self.tokenizing.as_ref().map(|it| (it.text_column.clone(), "str".into()));
+        let named =
+            self.columns.iter().chain(&text).map(|(name, encoding)| Column::new(name, encoding));
+        let mut given = named.collect::<Result<Vec<_>, _>>()?;
+        for column in appended.iter().flat_map(|it| it.columns()) {
+            if !(text.is_some() && column.name() == TOKENS
+                || given.iter().any(|it| it.name() == column.name()))
+            {
+                given.push(column.clone());
+            }
+        }
+        let names = given.iter().map(|it| it.name().to_owned()).collect();
+        let mut keys =
+            Keys { selected: self.select.clone(), renamed: self.rename.clone(), given: names };
+        if let Some(tokenizing) = &self.tokenizing {
+            let text = keys.key_of(&tokenizing.text_column).to_owned();
+            keys.selected = keys
+                .selected
+                .or(tokenizing.concat_tokens.map(|_| Vec::new()))
+                .map(|it| [it, vec![text]].concat());
+        }
+        Ok((given, keys))
     }
 }

@@ -6,7 +6,7 @@ use mds_format::{Array, DType, Encoding, Value, json};
 use super::number::Number;
 
 /// Why a value was not encoded.
-pub(super) enum Refusal {
+pub enum Refusal {
     Syntax(JiterError),
     /// The value is fine, but not for this encoding.
     Misfit,
@@ -19,18 +19,9 @@ impl From<JiterError> for Refusal {
     }
 }
 
-/// Whether JSON has values for an encoding.
-pub(super) fn is_reachable(encoding: &Encoding) -> bool {
-    use Encoding::*;
-    matches!(
-        encoding,
-        Bytes | Str | Int | Scalar(_) | Array { .. } | StrInt | StrFloat | StrDecimal | Json
-    )
-}
-
 /// Appends the parser's next value.
 #[inline]
-pub(super) fn encode(
+pub fn encode(
     parser: &mut Jiter<'_>,
     encoding: &Encoding,
     out: &mut Vec<u8>,
@@ -75,7 +66,7 @@ pub(super) fn encode(
 }
 
 /// Passes over the next value, and gives its text.
-pub(super) fn skip<'a>(parser: &mut Jiter<'a>, peek: Peek) -> Result<&'a [u8], JiterError> {
+pub fn skip<'a>(parser: &mut Jiter<'a>, peek: Peek) -> Result<&'a [u8], JiterError> {
     let start = parser.current_index();
     parser.known_skip(peek)?;
     Ok(parser.slice_to_current(start))
@@ -145,7 +136,7 @@ impl NestedLists {
 
 /// What a column has to hold, as far as has been seen.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub enum Kind {
     Text,
     Number(Holds),
     List(Holds),
@@ -154,7 +145,7 @@ pub(super) enum Kind {
 
 /// Which of the two inferred number types keep some numbers as they are.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Holds {
+pub struct Holds {
     int64: bool,
     float64: bool,
 }
@@ -197,7 +188,7 @@ impl Kind {
         let holds =
             |dtype: DType| Holds { int64: !dtype.is_float() && dtype != DType::U64, float64: true };
         match encoding {
-            Encoding::Str | Encoding::Bytes => Self::Text,
+            Encoding::Str => Self::Text,
             Encoding::Int => Self::Number(holds(DType::I64)),
             Encoding::Scalar(dtype) => Self::Number(holds(*dtype)),
             Encoding::Array { dtype: Some(dtype), .. } => Self::List(holds(*dtype)),

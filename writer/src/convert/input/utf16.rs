@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read};
 
-pub(super) struct Utf16Reader<R> {
+pub struct Utf16Reader<R> {
     source: R,
     to_unit: fn([u8; 2]) -> u16,
     /// A leading surrogate, whose partner is in the next block.

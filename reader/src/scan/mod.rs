@@ -1,11 +1,14 @@
 //! Reading a data set straight through, without a cache.
 
+mod verify;
+
 use std::path::Path;
 use std::sync::Arc;
 
 use mds_format::{INDEX_NAME, Index, Part, ShardEntry};
 use mds_store::{Cancel, ErrorKind, Store};
 
+use self::verify::Hashes;
 use crate::cache::OpenShard;
 use crate::cache::unpack::Arrival;
 use crate::{Error, Result, Sample};
@@ -25,7 +28,12 @@ impl Scan {
         let json = store.read(INDEX_NAME, &cancel)?;
         let index = Index::from_json(&json)
             .map_err(|cause| Error::damaged(store.location().join(INDEX_NAME), cause))?;
-        Ok(Self { store, index, cancel })
+        Ok(Self::with_index(store, index, cancel))
+    }
+
+    /// Reads only the shards that `index` lists, such as some of the store's own.
+    pub fn with_index(store: Store, index: Index, cancel: Cancel) -> Self {
+        Self { store, index, cancel }
     }
 
     /// The index.
@@ -39,27 +47,24 @@ impl Scan {
         self.index.shards.iter().flat_map(move |entry| {
             let first_id = next_id;
             next_id += u64::from(entry.samples);
-            let (shard, error) = match self.read(entry) {
-                Ok(shard) => (Some(Arc::new(shard)), None),
-                Err(error) => (None, Some(Err(error))),
-            };
-            let samples = shard.into_iter().flat_map(move |shard| {
-                (0..shard.shard.len()).map(move |index| {
-                    Ok(Sample::new(shard.clone(), index, first_id + index as u64))
-                })
-            });
-            samples.chain(error)
+            samples_of(self.read(entry, false), first_id)
         })
     }
 
-    fn read(&self, entry: &ShardEntry) -> Result<OpenShard> {
-        let meta = entry.meta().map(|part| self.read_part(entry, part)).transpose()?;
-        let (bytes, place) = self.read_part(entry, entry.data())?;
+    fn read(&self, entry: &ShardEntry, checks_hashes: bool) -> Result<OpenShard> {
+        let meta =
+            entry.meta().map(|part| self.read_part(entry, part, checks_hashes)).transpose()?;
+        let (bytes, place) = self.read_part(entry, entry.data(), checks_hashes)?;
         OpenShard::from_vec(bytes, meta.map(|(bytes, _)| bytes), Path::new(&place), entry)
     }
 
     /// A file's raw bytes, and where they came from.
-    fn read_part(&self, entry: &ShardEntry, part: Part<'_>) -> Result<(Vec<u8>, String)> {
+    fn read_part(
+        &self,
+        entry: &ShardEntry,
+        part: Part<'_>,
+        checks_hashes: bool,
+    ) -> Result<(Vec<u8>, String)> {
         let get = |part: Part<'_>| {
             self.store.get(&part.stored().basename, Some(part.stored().bytes), &self.cancel)
         };
@@ -74,16 +79,28 @@ impl Scan {
         let (place, mut bytes) =
             (self.store.location().join(&part.stored().basename).to_string(), Vec::new());
         let compression = part.zip.and(entry.settings.compression);
-        Arrival {
-            body: download.body,
-            place: place.clone(),
-            part,
-            compression,
-            hash: None,
-            copy: None,
-            cancel: &self.cancel,
+        let mut zip =
+            part.zip.filter(|_| checks_hashes).map(|it| Hashes::of(it, &place)).transpose()?;
+        let (body, copy, cancel) = (download.body, zip.as_mut().map(|it| it as _), &self.cancel);
+        Arrival { body, place: place.clone(), part, compression, hash: None, copy, cancel }
+            .unpack(&mut bytes)?;
+        if checks_hashes {
+            let mut raw = Hashes::of(part.raw, &place)?;
+            raw.update(&bytes);
+            zip.into_iter().chain([raw]).try_for_each(|it| it.check(&place))?;
         }
-        .unpack(&mut bytes)?;
         Ok((bytes, place))
     }
+}
+
+fn samples_of(shard: Result<OpenShard>, first_id: u64) -> impl Iterator<Item = Result<Sample>> {
+    let (shard, error) = match shard {
+        Ok(shard) => (Some(Arc::new(shard)), None),
+        Err(error) => (None, Some(Err(error))),
+    };
+    let samples = shard.into_iter().flat_map(move |shard| {
+        (0..shard.shard.len())
+            .map(move |index| Ok(Sample::new(shard.clone(), index, first_id + index as u64)))
+    });
+    samples.chain(error)
 }

@@ -1,0 +1,143 @@
+mod display;
+mod flags;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use mds_store::Location;
+use mds_writer::convert::Conversion;
+use mds_writer::{Part, WriterOptions};
+
+use self::display::Display;
+use crate::storage::{Opener, Storage};
+
+/// Convert a raw corpus into a data set.
+///
+/// Reads JSON, Parquet, Arrow, CSV, text, WebDataset, folders of images, audio or video, and MDS.
+/// Each key becomes a column, whose encoding is inferred from the first 10,000 records. A record
+/// that doesn't fit stops the run, and the message names the flag that would make it fit.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files, folders, quoted patterns such as 'data/*.jsonl', URLs of any of these, or - for
+    /// standard input. Files may be compressed with gzip, zstd, bzip2 or xz.
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+
+    /// The folder or URL to write. It must be empty or absent, unless resumed or appended to.
+    #[arg(long, value_name = "DIR")]
+    out: String,
+
+    /// What to do with a record that is broken, or doesn't fit its columns.
+    #[arg(long, default_value = "stop")]
+    on_error: OnError,
+
+    /// The file for skipped records. [default: DIR.rejects.jsonl]
+    #[arg(long, value_name = "FILE", requires = "on_error")]
+    rejects: Option<PathBuf>,
+
+    /// Go on from the last whole shard of a run that was cut off, if there is one.
+    #[arg(long)]
+    resume: bool,
+
+    /// Add to the data set in DIR.
+    #[arg(long, conflicts_with = "part")]
+    append: bool,
+
+    /// Convert share I of N, counted from 0, into a folder below DIR. Then run `mds merge DIR`.
+    #[arg(long, value_name = "I/N")]
+    part: Option<Part>,
+
+    /// Threads that parse and tokenise. The output is the same for any number. [default: all cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+
+    /// Print the result as JSON.
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    reading: flags::Reading,
+
+    #[command(flatten)]
+    tokens: flags::Tokens,
+
+    #[command(flatten)]
+    shards: flags::Shards,
+
+    #[command(flatten)]
+    storage: Storage,
+
+    /// Like --storage-option, for the inputs alone.
+    #[arg(long = "input-option", value_name = "NAME=VALUE", help_heading = "Storage")]
+    input_settings: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum OnError {
+    /// Stop, and name the record's place.
+    Stop,
+    /// Put it in the file of rejects, and go on.
+    Skip,
+}
+
+impl Args {
+    pub fn run(self, opener: Opener) -> anyhow::Result<()> {
+        let root = Location::new(self.out);
+        let out = self.part.map_or(root.clone(), |part| root.join(&part.folder()));
+        let has_url =
+            self.inputs.iter().any(|it| Location::new(it.to_string_lossy()).as_path().is_none());
+        let plain = self.storage.with_settings(Vec::new());
+        let for_output = if has_url && out.as_path().is_some() { &plain } else { &self.storage };
+        let store = for_output.open(opener, out.as_str(), true)?;
+        let mut output =
+            out.as_path().map_or_else(|| WriterOptions::for_remote(store), WriterOptions::new);
+        // Where there is nothing to append to, the conversion says so.
+        let appended = self.append.then(|| for_output.scan(opener, out.as_str()).ok()).flatten();
+        self.shards.apply(
+            &mut output,
+            appended.as_ref().and_then(|it| it.index().shards.last()).map(|it| &*it.settings),
+        )?;
+
+        let mut conversion = Conversion::new(self.inputs, output);
+        self.reading.apply(&mut conversion);
+        conversion.tokenizing = self.tokens.options();
+        (conversion.resume, conversion.append) = (self.resume, self.append);
+        (conversion.part, conversion.threads) = (self.part, self.threads.map(usize::from));
+        if self.on_error == OnError::Skip {
+            conversion.rejects =
+                Some(self.rejects.map_or_else(|| rejects_beside(&root, self.part), Ok)?);
+        }
+        let (storage, own, scheme) = (
+            self.storage,
+            self.input_settings,
+            out.scheme().filter(|_| out.as_path().is_none()).map(String::from),
+        );
+        conversion.opener = Arc::new(move |url| {
+            // Another kind of store wouldn't know the output's settings.
+            let is_shared = own.is_empty()
+                && scheme.as_deref().is_none_or(|it| Location::new(url).scheme() == Some(it));
+            if is_shared {
+                storage.open(opener, url, false)
+            } else {
+                storage.with_settings(own.clone()).open(opener, url, false)
+            }
+        });
+
+        let mut display = Display::new(self.json);
+        let report = conversion.run(&mut display);
+        display.clear();
+        Ok(display.finish(&report?, &out, conversion.rejects.as_deref())?)
+    }
+}
+
+/// Beside a folder, and for a URL in the working directory.
+fn rejects_beside(out: &Location, part: Option<Part>) -> std::io::Result<PathBuf> {
+    let folder = match out.as_path() {
+        Some(path) if path.file_name().is_some() => path.components().collect(),
+        Some(path) => path.canonicalize()?,
+        None => Path::new(&out.to_string()).file_name().unwrap_or_default().into(),
+    };
+    let mut name = PathBuf::into_os_string(folder);
+    name.push(part.map_or(".rejects.jsonl".into(), |it| format!(".{}.rejects.jsonl", it.folder())));
+    Ok(name.into())
+}

@@ -1,0 +1,57 @@
+"""The installed `mds` command, run in a folder."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+
+import pytest
+
+from support import MDS
+
+
+class Command:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def put(self, name, data):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        return name
+
+    def run(self, line, input=b"", **variables):
+        options = {"cwd": self.folder, "env": os.environ | variables, "capture_output": True}
+        done = subprocess.run([MDS, *shlex.split(line)], input=input, timeout=100, **options)
+        self.printed, self.told = done.stdout.decode(), done.stderr.decode()
+        return done.returncode
+
+    def __call__(self, line, **options):
+        assert self.run(line, **options) == 0, self.told
+        return self.printed
+
+    def rows(self, folder="out"):
+        told, rows = self.told, [json.loads(it) for it in self(f"cat {folder}").splitlines()]
+        self.told = told
+        return rows
+
+    def convert(self, line, **options):
+        """The samples of a fresh conversion into `out`."""
+        shutil.rmtree(self.folder / "out", ignore_errors=True)
+        self.report = json.loads(self(f"convert {line} --out out --json", **options))
+        return self.rows()
+
+    def refusal(self, line, **options):
+        """The message of a conversion that fails, and leaves nothing behind."""
+        assert self.run(f"convert {line} --out refused", **options) == 1, self.told
+        assert not list((self.folder / "refused").glob("*")) and "panicked" not in self.told
+        return self.told
+
+
+@pytest.fixture
+def mds(tmp_path):
+    return Command(tmp_path)
+
+
+def lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)

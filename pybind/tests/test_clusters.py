@@ -1,0 +1,117 @@
+"""Real Spark and Ray on this machine, with tasks that fail after they have written."""
+
+import json
+import shutil
+import sys
+import tempfile
+
+import pytest
+
+from servers import NOWHERE
+from support import result_of, start_python
+
+SPARK = """
+    import json, sys
+    from decimal import Decimal
+    from pyspark import TaskContext
+    from pyspark.sql import SparkSession
+    from mds_streaming import StreamingDataset, spark as module
+    from mds_streaming.base.converters import dataframe_to_mds
+
+    def doubled(frame, factor):
+        return ({"id": int(number) * factor} for number in frame["id"])
+
+    def fail_once(*args, write=module._write_rows):
+        folders = list(write(*args))
+        assert TaskContext.get().attemptNumber() > 0
+        yield from folders
+
+    def convert(name, frame, options, **more):
+        options["out"] = f"{sys.argv[1]}/{name}"
+        _, remote = dataframe_to_mds(frame, mds_kwargs=options, **more)
+        cache = {"remote": remote or None, "local": f"{sys.argv[2]}/{name}"}
+        return sorted(repr(sorted(it.items())) for it in StreamingDataset(batch_size=1, **cache))
+
+    builder = SparkSession.builder.master("local[2, 2]")
+    spark = builder.config("spark.ui.enabled", "false").getOrCreate()
+    rows = [(n, f"é{n}", Decimal("1.50"), [n, 2], bytearray([n]), n / 2 or None) for n in range(2)]
+    schema = "id long, name string, price decimal(5,2), ids array<int>, raw binary, half float"
+    frame = spark.createDataFrame(rows, schema).repartition(3)
+    own = {"udf_iterable": doubled, "udf_kwargs": {"factor": 2}}
+    found = [convert("all", frame, {}), convert("own", frame, {"columns": {"id": "int"}}, **own)]
+    module._write_rows = fail_once
+    signed = spark.range(9, numPartitions=2).selectExpr("cast(-id as short) as id")
+    print(json.dumps([*found, convert("retried", signed, {"columns": {"id": "int"}})]))
+"""
+
+
+@pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java")
+def test_spark_writes_each_row_once(s3_on_moto, tmp_path):
+    variables = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    variables["SPARK_LOCAL_HOSTNAME"] = "localhost"
+    inferred, own, retried = result_of(start_python(SPARK, s3_on_moto.url, tmp_path, env=variables))
+    assert "np.float32(nan)" in inferred[1] and inferred[0] == (
+        "[('half', np.float32(0.5)), ('id', np.int64(1)), ('ids', array([1, 2], dtype=int32)), "
+        "('name', 'é1'), ('price', Decimal('1.50')), ('raw', b'\\x01')]"
+    )
+    assert own == ["[('id', 0)]", "[('id', 2)]"]
+    assert retried == sorted(f"[('id', {-n})]" for n in range(9))
+    stored = s3_on_moto.contents()
+    assert json.loads(stored["all/index.json"])["shards"][0]["compression"] == "zstd"
+    assert len([name for name in stored if name.startswith("retried/")]) == 5
+
+
+RAY = """
+    import json, os, sys
+    import numpy as np, ray
+    from mds_streaming.ray import MDSDatasink, MDSDatasource
+
+    class DyingOnce(MDSDatasink):
+        def write(self, blocks, ctx):
+            folder = super().write(blocks, ctx)
+            if ctx.task_idx == 1 and not os.path.exists(f"{home}/died"):
+                os.mkdir(f"{home}/died")
+                os._exit(1)
+            return folder
+
+    def row(it):
+        n = it["id"]
+        return {"id": -n, "odd": None if n % 2 else n, "grid": np.full((2, 3), n, np.uint8)}
+
+    home, scratch = os.environ["HOME"], {"_temp_dir": sys.argv[1], "object_store_memory": 10**8}
+    ray.init(num_cpus=2, include_dashboard=False, log_to_driver=False, **scratch)
+    assert ray.nodes()[0]["NodeManagerAddress"] == "127.0.0.1"
+    ray.data.DataContext.get_current().execution_options.preserve_order = True
+    rows = ray.data.range(30, override_num_blocks=3).map(row)
+    rows.write_datasink(DyingOnce(f"{home}/out", size_limit=500))
+    read = ray.data.read_datasource(MDSDatasource(f"{home}/out"), override_num_blocks=2).take_all()
+    with open(f"{home}/read", "w") as file:
+        json.dump([it | {"grid": it["grid"].tolist()} for it in read], file)
+    try:
+        rows.write_datasink(MDSDatasink(f"{home}/out"))
+    except FileExistsError:
+        os.mkdir(f"{home}/refused")
+"""
+
+
+def test_ray_writes_and_reads_each_row_once(mds):
+    # Without this file Ray asks the clouds' metadata addresses where it is, even with reports off.
+    mds.put("ray_bootstrap_config.yaml", "{}")
+    variables = {
+        "HOME": str(mds.folder),
+        "http_proxy": f"http://{NOWHERE}",
+        "no_proxy": "127.0.0.1",
+    }
+    variables |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    variables |= {"RAY_DATA_DISABLE_PROGRESS_BARS": "1"}
+    # The path of a socket must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
+        process = start_python(RAY, scratch, env=variables)
+        _, errors = process.communicate(timeout=200)
+    assert process.returncode == 0 and (mds.folder / "refused").exists(), errors
+    rows = [{"id": -n, "odd": None if n % 2 else n, "grid": [[n] * 3] * 2} for n in range(30)]
+    assert (mds.folder / "died").exists() and json.loads((mds.folder / "read").read_text()) == rows
+    assert json.loads(mds("inspect out --json"))["layouts"][0]["columns"]["grid"] == "ndarray:uint8"
+    assert json.loads(mds("cat out").splitlines()[-1]) == rows[-1]
+    mds("merge out")
+    assert mds.rows() == rows

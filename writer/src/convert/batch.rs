@@ -1,0 +1,55 @@
+//! Arrow batches that a program has in memory.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use mds_format::Schema;
+
+use super::infer::Inference;
+use super::keys::Keys;
+use super::record::{Encoded, RecordEncoder};
+use super::source::Records;
+use super::source::arrow::{Rows, Table};
+use crate::{Error, Result, Writer};
+
+fn rows(batch: &RecordBatch, keys: &Keys) -> Result<Rows> {
+    let table = Table::new(batch, keys, "the batch".into(), 0, &[])?;
+    Ok(Rows(Arc::new(table), 0..batch.num_rows()))
+}
+
+/// The columns that keep the values of these batches, as a conversion would choose them.
+pub fn infer_schema(batches: &[RecordBatch]) -> Result<Schema> {
+    let keys = Keys::default();
+    let mut inference = Inference::new(&keys, false);
+    batches.iter().try_for_each(|batch| inference.look_at(&rows(batch, &keys)?))?;
+    Ok(Schema::from_columns(inference.columns(Vec::new())?)?)
+}
+
+impl Writer {
+    /// Adds a sample for each row. Columns that the writer doesn't have are ignored. If a row is
+    /// refused, none is added.
+    pub fn write_batch(&mut self, batch: &RecordBatch) -> Result<()> {
+        if self.settings().format.newline().is_some() {
+            return Err(Error::Input("only the format mds takes Arrow batches".into()));
+        }
+        let columns = self.settings().schema.columns().to_vec();
+        let names = Vec::from_iter(columns.iter().map(|it| it.name().to_owned()));
+        let keys = Keys { selected: Some(names), ..Keys::default() };
+        let (rows, mut encoded) = (rows(batch, &keys)?, Encoded::default());
+        let mut encoder = RecordEncoder::new(columns, &keys, None)?;
+        for at in 0..rows.len() {
+            encoder.encode(&rows, at, &mut encoded).map_err(|bad| {
+                let cure = bad
+                    .cure
+                    .map(|(name, encoding)| format!(" {name:?}: {encoding:?} in `columns`"));
+                Error::Input(format!(
+                    "{}: {}{}",
+                    rows.place(at),
+                    bad.cause,
+                    cure.unwrap_or_default()
+                ))
+            })?;
+        }
+        encoded.samples().try_for_each(|sample| self.write_encoded(sample))
+    }
+}
