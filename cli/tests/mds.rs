@@ -289,6 +289,8 @@ fn a_shell_completes_the_flags() {
     let script = "completions bash > script; source script; COMP_WORDS=(mds convert --tokenize); COMP_CWORD=2; _mds mds --tokenize convert; echo $COMPREPLY";
     let mut shell = Command::new("bash");
     let folder = Folder::with("");
-    shell.args(["-c", &format!("'{}' {script}", env!("CARGO_BIN_EXE_mds"))]).current_dir(folder.0.path());
+    shell
+        .args(["-c", &format!("'{}' {script}", env!("CARGO_BIN_EXE_mds"))])
+        .current_dir(folder.0.path());
     assert_eq!(shell.output().unwrap().stdout, b"--tokenizer\n");
 }

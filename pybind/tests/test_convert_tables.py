@@ -104,7 +104,7 @@ def test_what_is_ambiguous_names_a_flag_that_works(mds, text, cause, flags, firs
         ("a,b\n1,\n,2\n", "", [{"a": 1, "b": None}, {"a": None, "b": 2}]),
         ("a,b\n1,NA\n2,3\n", "", [{"a": 1, "b": "NA"}, {"a": 2, "b": "3"}]),
         (",a\n0,x\n", "", [{"a": "x", "column_1": 0}]),
-        ('a, b\n1, "x, y"\n', "", [{"a": 1, "b": "x, y"}]),
+        ('a, b\n1, "x,y"\n', "", [{"a": 1, "b": "x,y"}]),
         ('a,b\n5" disk,"x\r\ny"\n', "", [{"a": '5" disk', "b": "x\r\ny"}]),
         ('text\n"x, y"\n""\nz', "", [{"text": "x, y"}, {"text": ""}, {"text": "z"}]),
         ('a,b\n007,"[1, 2]"\n', "--column a=int --column b=ndarray:uint8", [{"a": 7, "b": [1, 2]}]),
@@ -126,3 +126,10 @@ def test_cells_keep_their_values(mds, text, flags, rows):
 )
 def test_a_broken_table_is_refused_with_its_cause(mds, data, cause):
     assert cause in mds.refusal(mds.put("in.csv", data))
+
+
+def test_a_cell_that_makes_numbers_text_is_named(mds):
+    assert mds.convert(mds.put("in.csv", "a\n1\n2\n(3)\n")) == [
+        {"a": it} for it in ["1", "2", "(3)"]
+    ]
+    assert 'column "a" is mostly numbers, but is kept as text because of "(3)"' in mds.told

@@ -79,14 +79,20 @@ impl Output {
     pub fn store_shard(
         &self,
         number: usize,
-        shard: &BuiltShard,
+        shard: &mut BuiltShard,
         settings: Arc<ShardSettings>,
     ) -> Result<ShardEntry> {
         let stopped = self.stopped.clone();
         let cancel = Cancel::when(move || stopped.load(Ordering::Relaxed));
         let name = format!("shard.{number:05}.{}", settings.format.name());
-        let (raw, zip) =
-            self.store_file(&name, &[&shard.header, &shard.body], &settings, &cancel)?;
+        let parts: &[&[u8]] = if settings.compression.is_some() {
+            // Codecs are quicker with one piece, and this takes no memory.
+            shard.body.splice(..0, shard.header.drain(..));
+            &[&shard.body]
+        } else {
+            &[&shard.header, &shard.body]
+        };
+        let (raw, zip) = self.store_file(&name, parts, &settings, &cancel)?;
         let meta = shard
             .meta
             .as_ref()

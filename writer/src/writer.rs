@@ -188,7 +188,7 @@ impl Writer {
         while self.in_progress.len() >= self.workers {
             self.collect_oldest()?;
         }
-        let (shard, number) =
+        let (mut shard, number) =
             (self.builder.take(std::mem::take(&mut self.spare)), self.next_number);
         self.next_number += 1;
         let (output, settings) = (self.output.clone(), self.settings.clone());
@@ -196,7 +196,7 @@ impl Writer {
         std::thread::Builder::new()
             .name("mds-shard".into())
             .spawn(move || {
-                let entry = output.store_shard(number, &shard, settings);
+                let entry = output.store_shard(number, &mut shard, settings);
                 let _ = done.send(entry.map(|entry| (entry, shard.body)));
             })
             .map_err(|cause| mds_store::Error::from_io("starting a thread", cause))?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mds_format::Column;
 
-use super::bad_record::{BadRecord, flag};
+use super::bad_record::{BadRecord, excerpt, flag};
 use super::field::{Field, JSON, as_number, json_text, with_point};
 use super::keys::Keys;
 use super::source::{Records, Scratch};
@@ -38,7 +38,10 @@ enum Seen {
 struct Cells {
     numbers: Option<Kind>,
     has_blank: bool,
-    has_text: bool,
+    /// The first cell that is no number.
+    text: Option<String>,
+    /// How many more cells are numbers than text.
+    numbers_lead: i32,
     /// A cell like `1,5`.
     with_comma: Option<String>,
 }
@@ -137,8 +140,12 @@ impl Seen {
                     |has_comma| as_number(with_point(text, has_comma).as_bytes()).map(Kind::of);
                 let (numbers, has_blank) = (kind(has_comma), text.trim().is_empty());
                 let with_comma = (numbers.is_none() && kind(true).is_some()).then(|| text.into());
-                let has_text = numbers.is_none() && !has_blank && with_comma.is_none();
-                Self::Cells(Cells { numbers, has_blank, has_text, with_comma })
+                let is_text = numbers.is_none() && !has_blank && with_comma.is_none();
+                let (text, numbers_lead) = (
+                    is_text.then(|| excerpt(text.as_bytes())),
+                    i32::from(numbers.is_some()) - i32::from(is_text),
+                );
+                Self::Cells(Cells { numbers, has_blank, text, numbers_lead, with_comma })
             }
         })
     }
@@ -150,7 +157,8 @@ impl Seen {
             (Self::Cells(known), Self::Cells(new)) => {
                 known.numbers = known.numbers.into_iter().chain(new.numbers).reduce(Kind::and);
                 known.has_blank |= new.has_blank;
-                known.has_text |= new.has_text;
+                known.text = known.text.take().or(new.text);
+                known.numbers_lead += new.numbers_lead;
                 known.with_comma = known.with_comma.take().or(new.with_comma);
             }
             (_, other) => *self = Self::Json(self.kind().and(other.kind())),
@@ -163,9 +171,10 @@ impl Seen {
             Self::Json(kind) => *kind,
             Self::Cells(Cells {
                 numbers: Some(numbers),
-                has_text: false,
+                text: None,
                 with_comma: None,
                 has_blank,
+                ..
             }) => {
                 if *has_blank {
                     Kind::Other
@@ -178,11 +187,17 @@ impl Seen {
     }
 
     fn column(&self, name: &str) -> Result<Column> {
+        if let Self::Cells(Cells { text: Some(cell), numbers_lead: 1.., .. }) = self {
+            let flag = flag(name, "str");
+            log::warn!(
+                "column {name:?} is mostly numbers, but is kept as text because of {cell:?}. To say so, pass {flag}"
+            );
+        }
         match self {
             Self::Typed(column) => {
                 Ok(Column::with_size(name, column.encoding_name(), column.size()))
             }
-            Self::Cells(Cells { with_comma: Some(cell), has_text: false, .. }) => {
+            Self::Cells(Cells { with_comma: Some(cell), text: None, .. }) => {
                 Err(Error::Input(format!(
                     "column {name:?} has cells like {cell:?}. If that is a decimal comma, pass --decimal-comma, and to keep them as text, {}",
                     flag(name, "str")

@@ -62,10 +62,16 @@ impl Table {
         if keys.is_kept(&key) {
             let column = Column::new(&key, &value::encoding_for(array.data_type()))?;
             self.with_nulls.extend((array.logical_null_count() > 0).then_some(key));
-            self.bytes += array
-                .to_data()
-                .get_slice_memory_size()
-                .unwrap_or_else(|_| array.get_buffer_memory_size());
+            self.bytes += match array.data_type() {
+                DataType::Utf8View => array.as_string_view().lengths().map(|it| it as usize).sum(),
+                DataType::BinaryView => {
+                    array.as_binary_view().lengths().map(|it| it as usize).sum()
+                }
+                _ => array
+                    .to_data()
+                    .get_slice_memory_size()
+                    .unwrap_or_else(|_| array.get_buffer_memory_size()),
+            };
             self.columns.push((column, array));
         }
         Ok(())

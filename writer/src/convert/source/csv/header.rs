@@ -99,7 +99,10 @@ impl Reading {
             .or_else(|| rows(dialect).next())
         {
             let is_spaced = |row: Range<usize>| {
-                text[row].split(|&it| it == delimiter).skip(1).all(|it| it.starts_with(b" "))
+                let unquoted = text[row].split(|&it| it == b'"').step_by(2);
+                unquoted
+                    .flat_map(|part| part.split(|&it| it == delimiter).skip(1))
+                    .all(|it| it.starts_with(b" "))
             };
             dialect.has_crlf = text[first.end..].starts_with(b"\r\n");
             dialect.is_spaced = text[first.clone()].contains(&delimiter)

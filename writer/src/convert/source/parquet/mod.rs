@@ -4,6 +4,7 @@ mod pages;
 
 use std::sync::Arc;
 
+use arrow_schema::{DataType, Field, FieldRef};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader};
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::errors::ParquetError;
@@ -35,8 +36,12 @@ pub fn read(reader: &mut Reader<'_>, input: &InputFile, body: Body) -> Result<()
     let roots = (0..fields.len())
         .filter(|&it| is_read(fields[it].name()) || !fields.iter().any(|it| is_read(it.name())));
     let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
-    let levels = parquet_to_arrow_field_levels(footer.parquet_schema(), mask, Some(fields))
-        .map_err(failed)?;
+    let levels = parquet_to_arrow_field_levels(
+        footer.parquet_schema(),
+        mask,
+        Some(&fields.iter().map(as_view).collect()),
+    )
+    .map_err(failed)?;
 
     let rows = metadata.file_metadata().num_rows().max(1);
     let bytes =
@@ -60,6 +65,15 @@ pub fn read(reader: &mut Reader<'_>, input: &InputFile, body: Body) -> Result<()
         listed if listed == read => Ok(()),
         listed => Err(failed(ParquetError::General(format!("it has {read} of its {listed} rows")))),
     }
+}
+
+/// A view leaves its values in their pages, which saves a copy.
+fn as_view(field: &FieldRef) -> Field {
+    Field::clone(field).with_data_type(match field.data_type() {
+        DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
+        DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
+        other => other.clone(),
+    })
 }
 
 /// What the footer's statistics tell. They count an empty list as null, which suits arrays.
