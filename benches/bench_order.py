@@ -59,7 +59,7 @@ def node(library, folder):
     def worker(dataset, number):
         before, start = pss(), time.process_time()
         job, first = dataset._job(), dataset._rank.shared().next()
-        ids = dataset._native.samples(job, first, (number, WORKERS), ids_only=True)
+        ids = dataset._native.samples(job, first, (number, WORKERS), 0, ids_only=True)
         next(ids)
         to_first, total, grown = time.process_time() - start, 0, []
         for _ in range(20):

@@ -120,17 +120,17 @@ def small_shards(root: Path) -> Path:
     return folder
 
 
-def linked_shards(root: Path, samples: int) -> Path:
-    """An index of about `samples`, in shards of 8,192 that are all links to one file."""
-    folder = root / f"linked-{samples:.0e}"
+def linked_shards(root: Path, samples: int, each: int = 8192) -> Path:
+    """An index of about `samples`, in shards of `each` that are all links to one file."""
+    folder = root / f"linked-{samples:.0e}-{each}"
     if (folder / "index.json").exists():
         return folder
     shutil.rmtree(folder, ignore_errors=True)
     with MDSWriter(out=folder / "one", columns={"id": "int"}) as out:
-        for number in range(8192):
+        for number in range(each):
             out.write({"id": number})
     entry, entries = json.dumps(out.shards[0]), []
-    for number in range(-(-samples // 8192)):
+    for number in range(-(-samples // each)):
         name = f"shard.{number:05}.mds"
         (folder / name).symlink_to("one/shard.00000.mds")
         entries.append(entry.replace("shard.00000.mds", name))

@@ -1,8 +1,9 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mds_format::Schema;
-use mds_reader::order::{Weight, Worker};
+use mds_reader::order::{Split, Subset, Weight, Worker};
 use mds_reader::{DatasetOptions, IndexPin, Sample, Stream};
+use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
@@ -54,6 +55,7 @@ impl Dataset {
         wanted.seed = given.get("shuffle_seed")?;
         wanted.cache_limit = given.get("cache_limit")?;
         wanted.columns = given.get("columns")?;
+        wanted.subset = given.get::<Option<_>>("subset")?.map(read_subset).transpose()?;
         wanted.predownload = given.get("predownload")?;
         wanted.allow_unsafe_types = given.flag("allow_unsafe_types")?;
         wanted.cancel = blocking::on_signal();
@@ -77,7 +79,11 @@ impl Dataset {
     }
 
     fn shard_sizes(&self) -> Vec<u32> {
-        self.dataset.mix().shard_sizes().into()
+        self.dataset.indexes().flat_map(|index| &index.shards).map(|it| it.samples).collect()
+    }
+
+    fn original_id(&self, id: u64) -> Result<u64> {
+        Ok(self.dataset.original_id(id)?)
     }
 
     /// Each stream's shards, samples, samples in an epoch, and proportion.
@@ -105,9 +111,10 @@ impl Dataset {
         job: &Job,
         start: &Start,
         worker: (u64, u64),
+        skipped: u64,
         ids_only: bool,
     ) -> Result<Samples> {
-        let samples = this.get().begin(this.py(), job, start, worker)?;
+        let samples = this.get().begin(this.py(), job, start, worker, skipped)?;
         Ok(Samples::new(this.clone().unbind(), samples, ids_only))
     }
 
@@ -119,7 +126,7 @@ impl Dataset {
         worker: (u64, u64),
         options: &Bound<'_, PyAny>,
     ) -> Result<(Batches, Vec<String>)> {
-        let samples = this.get().begin(this.py(), job, start, worker)?;
+        let samples = this.get().begin(this.py(), job, start, worker, 0)?;
         let notices = samples.notices().into();
         Ok((Batches::new(this.clone().unbind(), samples, options)?, notices))
     }
@@ -159,9 +166,10 @@ impl Dataset {
         job: &Job,
         start: &Start,
         worker: (u64, u64),
+        skipped: u64,
     ) -> Result<mds_reader::Samples> {
         blocking::call(py, || {
-            self.dataset.samples(&job.0, &start.0, Worker::new(worker.0, worker.1)?)
+            self.dataset.samples_after(&job.0, &start.0, Worker::new(worker.0, worker.1)?, skipped)
         })
     }
 
@@ -205,6 +213,17 @@ impl Dataset {
         drop(recent);
         Ok(decoder)
     }
+}
+
+fn read_subset((kind, value): (String, Bound<'_, PyAny>)) -> PyResult<Subset> {
+    let split = || value.extract().map(|(held_out, seed)| Split { held_out, seed });
+    Ok(match &*kind {
+        "range" => value.extract().map(|(start, end)| Subset::Range(start..end))?,
+        "ids" => Subset::Ids(value.cast::<PyArray1<u64>>()?.to_vec()?),
+        "mask" => Subset::Mask(value.cast::<PyArray1<bool>>()?.to_vec()?),
+        "train" => Subset::Train(split()?),
+        _ => Subset::Validation(split()?),
+    })
 }
 
 fn read_stream(given: &Arguments<'_, '_>, pin: Option<IndexPin>) -> Result<Stream> {

@@ -79,7 +79,8 @@ impl OrderSettings {
 }
 
 /// Where one pass over the data starts.
-#[pyclass(frozen, module = "mds_streaming._native")]
+#[pyclass(frozen, eq, module = "mds_streaming._native")]
+#[derive(PartialEq)]
 pub struct Start(pub order::Start);
 
 #[pymethods]
@@ -87,6 +88,11 @@ impl Start {
     #[getter]
     fn epoch(&self) -> u64 {
         self.0.epoch()
+    }
+
+    /// The beginning of its epoch.
+    fn rewound(&self) -> Self {
+        Self(self.0.moved_to(self.0.epoch()))
     }
 }
 
@@ -138,6 +144,23 @@ impl Job {
 
     fn samples_per_rank(&self) -> u64 {
         self.0.samples_per_rank()
+    }
+
+    fn batches(&self, start: &Start, drop_last: bool) -> Result<u64> {
+        Ok(self.0.batches(&start.0, drop_last)?)
+    }
+
+    fn is_even(&self, start: &Start, drop_last: bool) -> Result<bool> {
+        Ok(self.0.is_even(&start.0, drop_last)?)
+    }
+
+    /// The nodes and the ranks on each, with replicas counted once; and the batch size.
+    fn shape(&self) -> (u64, u64, u64) {
+        (self.0.world().nodes(), self.0.world().ranks_per_node(), self.0.settings().batch_size)
+    }
+
+    fn checkpoint(&self, start: &Start, samples: u64) -> Result<String> {
+        Ok(serde_json::to_string(&self.0.checkpoint(&start.0, samples))?)
     }
 
     fn consumed_by_all(&self, start: &Start, own: u64) -> u64 {

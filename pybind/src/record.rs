@@ -43,8 +43,10 @@ impl RankRecord {
         Ok(Start(self.0.update(Progress::begin)?))
     }
 
-    fn join(&self, crew: u64, number: u64) -> Result<Start> {
-        Ok(Start(self.0.join(Pass { crew, number })?))
+    /// `resumed` is a snapshot, from which the pass starts.
+    fn join(&self, crew: u64, number: u64, resumed: Option<&str>) -> Result<Start> {
+        let resumed = resumed.map(serde_json::from_str).transpose()?;
+        Ok(Start(self.0.join_at(Pass { crew, number }, resumed)?))
     }
 
     fn next(&self) -> Result<Start> {

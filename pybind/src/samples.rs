@@ -28,6 +28,10 @@ impl Samples {
         self.samples.notices().into()
     }
 
+    fn taken(&self) -> u64 {
+        self.samples.taken()
+    }
+
     fn __iter__(this: Py<Self>) -> Py<Self> {
         this
     }

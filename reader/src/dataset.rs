@@ -11,7 +11,7 @@ use crate::cache::{Cache, OpenSet, OpenShard};
 use crate::error::invalid;
 use crate::key::Key;
 use crate::node::{SharedMemo, StateFolder};
-use crate::order::{Mix, OrderSettings, SampleRef};
+use crate::order::{Mix, OrderSettings, SampleRef, Subset};
 use crate::{Error, IndexPin, Result, Sample, Stream};
 
 /// How to open a data set.
@@ -29,6 +29,8 @@ pub struct DatasetOptions {
     pub predownload: Option<u64>,
     /// The columns to read, which every shard must have. Batches and Python leave the others alone.
     pub columns: Option<Vec<String>>,
+    /// The samples to read. Ids then count these alone, and other shards are never fetched.
+    pub subset: Option<Subset>,
     /// Whether to accept `pkl` columns, which run code when Python reads them.
     pub allow_unsafe_types: bool,
     /// Stops any call on this data set, or on its iterators, that waits or works for long.
@@ -43,6 +45,7 @@ impl Default for DatasetOptions {
             cache_limit: None,
             predownload: None,
             columns: None,
+            subset: None,
             allow_unsafe_types: false,
             cancel: Cancel::never(),
         }
@@ -64,13 +67,17 @@ pub(crate) struct Inner {
 
 impl Dataset {
     /// Reads the streams' indexes, fetching them first where there is a remote.
-    pub fn open(streams: Vec<Stream>, options: DatasetOptions) -> Result<Self> {
+    pub fn open(streams: Vec<Stream>, mut options: DatasetOptions) -> Result<Self> {
         let cache = Cache::open(streams, options.cache_limit, &options.cancel)?;
         check_columns(&cache, &options)?;
         let sizes = cache.sources.iter().map(|source| {
             (source.index.shards.iter().map(|entry| entry.samples).collect(), source.stream.weight)
         });
-        let mix = Mix::new(&Vec::from_iter(sizes), options.epoch_size, options.seed)?;
+        let (sizes, epoch_size, seed) = (Vec::from_iter(sizes), options.epoch_size, options.seed);
+        let mix = match options.subset.take() {
+            Some(subset) => Mix::of_subset(&sizes, subset, epoch_size, seed)?,
+            None => Mix::new(&sizes, epoch_size, seed)?,
+        };
         let memo =
             SharedMemo(StateFolder::join(Key::of(("order", mix.shard_sizes())), &options.cancel)?);
         Ok(Self(Arc::new(Inner {
@@ -123,13 +130,13 @@ impl Dataset {
     /// One sample, by its id. Its shard is fetched if need be.
     pub fn get(&self, id: u64) -> Result<Sample> {
         let at = self.locate(id)?;
-        Ok(Sample::new(self.open_shard(at.shard())?, at.index(), id))
+        Ok(Sample::new(self.open_shard(at.shard())?, self.0.mix.stored_index(at), id))
     }
 
     /// Like [`Self::get`], but only if that needs no waiting, because the shard is open.
     pub fn get_if_ready(&self, id: u64) -> Option<Sample> {
         let at = self.0.mix.locate(id)?;
-        Some(Sample::new(self.open_set().get(at.shard())?.clone(), at.index(), id))
+        Some(Sample::new(self.open_set().get(at.shard())?.clone(), self.0.mix.stored_index(at), id))
     }
 
     /// Makes sure that a shard is on disk, whole and decompressed.
@@ -163,6 +170,11 @@ impl Dataset {
     /// The bytes on disk that count against the cache limit.
     pub fn cache_usage(&self) -> u64 {
         self.0.cache.usage()
+    }
+
+    /// The id that a sample would have without the subset.
+    pub fn original_id(&self, id: u64) -> Result<u64> {
+        self.locate(id).map(|_| self.0.mix.original_id(id).unwrap_or(id))
     }
 
     fn locate(&self, id: u64) -> Result<SampleRef> {

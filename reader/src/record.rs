@@ -72,6 +72,11 @@ impl RankRecord {
 
     /// Where a worker's pass starts. The first worker to arrive opens it, and the others join.
     pub fn join(&self, pass: Pass) -> Result<Start> {
+        self.join_at(pass, None)
+    }
+
+    /// Like [`Self::join`], but a pass that isn't open yet starts from `resumed`, if that is given.
+    pub fn join_at(&self, pass: Pass, resumed: Option<Progress>) -> Result<Start> {
         self.locked(|Contents { progress, passes }| {
             // The crew's earliest pass on record that isn't before this one. It is a later one
             // only for a worker that loops over the data by itself, and has fallen far behind.
@@ -84,6 +89,7 @@ impl RankRecord {
                     start.moved_to(start.epoch().saturating_sub(known.number - pass.number))
                 }
                 None => {
+                    resumed.into_iter().for_each(|resumed| *progress = resumed);
                     let start = progress.begin();
                     passes.push_front((pass, start.clone()));
                     passes.truncate(PASSES_KEPT);

@@ -53,19 +53,34 @@ impl Dataset {
     ///
     /// [`Loader`](crate::Loader) is simpler, where a rank has only one reader.
     pub fn samples(&self, job: &Job, start: &Start, worker: Worker) -> Result<Samples> {
+        self.samples_after(job, start, worker, 0)
+    }
+
+    /// Like [`Self::samples`], without the first `skipped`, which are neither fetched nor read.
+    pub fn samples_after(
+        &self,
+        job: &Job,
+        start: &Start,
+        worker: Worker,
+        skipped: u64,
+    ) -> Result<Samples> {
         if !Arc::ptr_eq(&job.mix, &self.0.mix) {
             return Err(invalid!("the job was made for another data set"));
         }
         let mut notices = Vec::from_iter(job.check_fingerprint(start)?);
         let plan = job.plan_with(start, self.context(&self.0.options.cancel))?;
         notices.extend_from_slice(plan.notices());
-        let reader = Some(Box::new(Reader::new(self, job, start, plan, worker)));
+        let mut reader =
+            Reader::new(self, job, start, plan, worker, skipped / job.settings.batch_size);
+        reader.walk.fill(&mut reader.due, self.context(&self.0.options.cancel))?;
+        reader.next_due = reader.due.len().min((skipped % job.settings.batch_size) as usize);
+        let reader = Some(Box::new(reader));
         Ok(Samples {
             job: job.clone(),
             start: start.clone(),
             options: self.0.options.clone(),
             notices,
-            taken: 0,
+            taken: skipped,
             process: Process::current(),
             reader,
         })
@@ -80,6 +95,11 @@ impl Samples {
     /// What a user should be told about this epoch, such as that samples are repeated.
     pub fn notices(&self) -> &[String] {
         &self.notices
+    }
+
+    /// How many samples have been handed out, or skipped.
+    pub fn taken(&self) -> u64 {
+        self.taken
     }
 
     /// The position after the samples taken so far, for a rank's only reader. All ranks are taken
@@ -133,7 +153,16 @@ impl Drop for Samples {
 }
 
 impl Reader {
-    fn new(dataset: &Dataset, job: &Job, start: &Start, plan: Arc<Plan>, worker: Worker) -> Self {
+    fn new(
+        dataset: &Dataset,
+        job: &Job,
+        start: &Start,
+        plan: Arc<Plan>,
+        worker: Worker,
+        skipped_batches: u64,
+    ) -> Self {
+        let mut walk = Walk::new(plan.clone(), worker);
+        let step = walk.skip(skipped_batches);
         let (cache, batch_size) = (&dataset.0.cache, job.settings.batch_size);
         let timetable =
             Timetable { uses: plan.uses(), samples_per_step: batch_size * job.ranks_on_node };
@@ -143,7 +172,7 @@ impl Reader {
         let presence = cache
             .budget
             .as_ref()
-            .map(|budget| Arc::new(Presence::new(&budget.state, &timetable, 0)));
+            .map(|budget| Arc::new(Presence::new(&budget.state, &timetable, step)));
 
         let size = |shard| cache.entry(shard).raw_data.bytes;
         let fits_memory =
@@ -180,8 +209,8 @@ impl Reader {
         };
         Self {
             dataset: dataset.clone(),
-            prefetcher: Prefetcher::start(cache, &timetable.uses, 0, pace),
-            walk: Walk::new(plan, worker),
+            prefetcher: Prefetcher::start(cache, &timetable.uses, step, pace),
+            walk,
             due: Vec::new(),
             next_due: 0,
             open: OpenSet::new(cache, u64::MAX),
@@ -209,7 +238,8 @@ impl Reader {
     #[inline]
     fn hand_out(&mut self, due: Due, shard: Arc<crate::cache::OpenShard>) -> Sample {
         self.next_due += 1;
-        Sample::new(shard, due.sample.index(), self.dataset.0.mix.id_of(due.sample))
+        let mix = &self.dataset.0.mix;
+        Sample::new(shard, mix.stored_index(due.sample), mix.id_of(due.sample))
     }
 
     fn next(&mut self) -> Result<Option<Sample>> {

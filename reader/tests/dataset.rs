@@ -106,3 +106,20 @@ fn an_iterator_ends_at_its_first_error() {
         matches!(&results[readable..], [Err(Error::Damaged { file, .. })] if file.ends_with("shard.00001.mds"))
     );
 }
+
+#[test]
+fn a_subset_is_chosen_before_the_order() {
+    use mds_reader::order::{Mix, Split, Subset, Weight};
+
+    let streams = [(vec![1000, 0, 64, 2000], Weight::Natural)];
+    let originals = |subset| {
+        let mix = Mix::of_subset(&streams, subset, None, 0).unwrap();
+        Vec::from_iter((0..).map_while(|id| mix.original_id(id)))
+    };
+    let split = Split { held_out: 0.25, seed: 1 };
+    let (train, held_out) = (originals(Subset::Train(split)), originals(Subset::Validation(split)));
+    assert_eq!((train.len(), held_out.len()), (2298, 766));
+    assert_eq!(originals(Subset::Mask((0..3064).map(|id| !held_out.contains(&id)).collect())), train);
+    assert_eq!(originals(Subset::Ids(train.clone())), train);
+    assert_eq!(originals(Subset::Range(999..1002)), [999, 1000, 1001]);
+}

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mds_streaming.dataset import StreamingDataset
     from mds_streaming.local import LocalDataset
     from mds_streaming.stream import Stream
+    from mds_streaming.subset import Split
     from mds_streaming.text_writers import CSVWriter, JSONWriter, TSVWriter, XSVWriter
     from mds_streaming.writer import MDSWriter
 
@@ -21,6 +22,7 @@ __all__ = [
     "LocalDataset",
     "MDSWriter",
     "Pad",
+    "Split",
     "Stream",
     "StreamingDataLoader",
     "StreamingDataset",

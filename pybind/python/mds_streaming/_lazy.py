@@ -30,6 +30,7 @@ CLASSES = {
     "LocalDataset": "local",
     "MDSWriter": "writer",
     "Pad": "batches",
+    "Split": "subset",
     "Stream": "stream",
     "StreamingDataLoader": "dataloader",
     "StreamingDataset": "dataset",

@@ -7,14 +7,17 @@ both the shared record and a snapshot of it, and chooses on first use.
 import os
 import sys
 import threading
+import uuid
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import DupFd
 from typing import Any
 
 from mds_streaming import _native
+from mds_streaming._cursor import Cursor
+from mds_streaming._cursor import load as load_cursor
 
 
 def worker_place() -> tuple[int, int] | None:
@@ -45,6 +48,10 @@ class Rank:
         self._children_by_thread: dict[int, int] = {}
         self._birth = (0, 0)
         self._passes = 0
+        self._cursor: Cursor | None = None
+        # A loaded cursor: the record's snapshot at its pass's start, and the samples taken since.
+        self._resumed: tuple[str, int] | None = None
+        self._resumed_by = 0
         _ALL.add(self)
 
     def world(self) -> tuple[tuple[int, int, int], list[str]]:
@@ -63,31 +70,62 @@ class Rank:
             self._record, self._owner = _native.RankRecord(self._snapshot), os.getpid()
         return self._record
 
-    def open_pass(self) -> Callable[[], _native.Start]:
-        """Announces a pass over the data, and gives a function that says where it starts.
+    def open_pass(self) -> Cursor:
+        """Announces a pass over the data.
 
         The epoch advances at the first sample, as it does upstream. Workers don't wait for that:
         whether one that is stopped early gets so far is chance, and ranks must agree.
         """
-        place = worker_place()
-        if place is None or self._owner == os.getpid():
-            return lambda: self.own().begin()
-        # A DataLoader starts its workers in order and from one thread, so this is the same for
-        # all of them, and for no others. Their seed wouldn't do, since it can repeat.
-        thread, child_number = self._birth
-        crew = hash((thread, child_number - place[0])) % (1 << 64)
-        start = self._record.join(crew, self._passes)
-        self._passes += 1
-        return lambda: start
+        if self._resumed_by != os.getpid():
+            self._refuse_cursor("A DataLoader's worker")
+        (resumed, skipped), self._resumed = self._resumed or (None, 0), None
+        if (place := worker_place()) and self._owner != os.getpid():
+            # A DataLoader starts its workers in order and from one thread, so this is the same
+            # for all of them, and for no others. Their seed wouldn't do, since it can repeat.
+            thread, child_number = self._birth
+            crew = hash((thread, child_number - place[0])) % (1 << 64)
+            start = self._record.join(crew, self._passes, resumed)
+            self._passes += 1
+        else:
+            start = self.own().join(uuid.uuid4().int >> 64, 0, resumed) if resumed else None
+        self._cursor = Cursor(start, skipped)
+        return self._cursor
+
+    def save_cursor(self, job: Callable[[], _native.Job]) -> dict[str, Any]:
+        """This process's place in its latest pass."""
+        cursor, place = self._cursor, worker_place()
+        if cursor is None or not (place or cursor.start in (None, self.own().base())):
+            raise TypeError(
+                "`state_dict` needs `num_samples` and `from_beginning`, unless this process is "
+                "iterating the data set. Or call the `state_dict` of a StreamingDataLoader"
+            )
+        return cursor.save(job, self.shared().next(), place or (0, 1))
+
+    def load_cursor(self, saved: Mapping[str, Any], job: _native.Job) -> None:
+        """Makes this process's next pass go on from `save_cursor`'s result."""
+        checkpoint, taken = load_cursor(saved, job, worker_place() or (0, 1))
+        record = _native.RankRecord()
+        record.load(job, checkpoint)
+        self._resumed, self._resumed_by = (record.snapshot(), taken), os.getpid()
+
+    def load(self, job: _native.Job, checkpoint: str) -> None:
+        self.own().load(job, checkpoint)
+        self._cursor = self._resumed = None
 
     @contextmanager
     def trial_pass(self) -> Iterator[_native.Start]:
         """Opens a pass now. A rank whose options are then refused keeps its epoch and its state."""
+        self._refuse_cursor("`batches`")
         if worker_place():
-            yield self.open_pass()()
+            yield self.open_pass().start or self.own().begin()
         else:
             yield self.own().next()
             self.own().begin()
+        self._cursor = None
+
+    def _refuse_cursor(self, user: str) -> None:
+        if self._resumed:
+            raise ValueError(f"{user} can't go on from a cursor: only plain iteration can")
 
     def _before_child(self) -> None:
         self._snapshot = self.shared().snapshot()
@@ -101,6 +139,7 @@ class Rank:
     def __reduce__(self) -> tuple[Any, ...]:
         if get_spawning_popen() is None:
             return Rank, (self._arguments, self.shared().snapshot())
+        self._refuse_cursor("A DataLoader's worker")
         self._before_child()
         descriptor = DupFd(self._record.fileno())
         inherited = (self._snapshot, self._group, self._latest_birth(), descriptor)
@@ -127,7 +166,7 @@ def _before_fork() -> None:
 
 def _in_forked_child() -> None:
     for rank in list(_ALL):
-        rank._birth, rank._passes = rank._latest_birth(), 0
+        rank._birth, rank._passes, rank._cursor = rank._latest_birth(), 0, None
 
 
 _ALL: weakref.WeakSet[Rank] = weakref.WeakSet()

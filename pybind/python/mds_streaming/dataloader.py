@@ -34,6 +34,24 @@ class StreamingDataLoader(DataLoader[Any]):
     num_samples_yielded = 0
     _has_drawn_seed = False
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if isinstance(self.dataset, StreamingDataset):
+            # That is where Lightning tells the epoch, which it alone knows after some resumes.
+            self.sampler.set_epoch = self.dataset.set_epoch  # type: ignore[union-attr]
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, padding included, since trainers stop at this number."""
+        dataset = self.dataset
+        is_known = getattr(type(dataset), "__iter__", None) is StreamingDataset.__iter__
+        if not (is_known and isinstance(dataset, StreamingDataset)) or (
+            type(dataset).__len__ is not StreamingDataset.__len__
+            or not self.batch_size
+            or self.batch_size != dataset.batch_size
+        ):
+            return super().__len__()
+        return dataset._job().batches(dataset._rank.shared().next().rewound(), self.drop_last)
+
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         self.num_samples_yielded = 0
         for samples, batch in self._counted_batches():

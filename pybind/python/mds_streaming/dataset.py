@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mds_streaming import _native
+from mds_streaming._accelerate import refuse_loss
+from mds_streaming._cursor import TAG, Cursor
 from mds_streaming._overrides import refuse_overrides
 from mds_streaming._rank import Rank, worker_place
 from mds_streaming.array import Array
@@ -21,6 +23,7 @@ from mds_streaming.shards import READERS, Reader, readers_of
 from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
 from mds_streaming.spanner import Spanner
 from mds_streaming.stream import Path, Stream, stream_class
+from mds_streaming.subset import Subset, SubsetSpanner, describe
 
 if TYPE_CHECKING:
     import torch
@@ -82,6 +85,8 @@ class StreamingDataset(Array, IterableDataset):
         stream_name: The registered class of the stream for `remote` and `local`.
         stream_config: More arguments for that class.
         columns: The columns to read. The others are not touched.
+        subset: The samples to read, by their ids through all streams: a `range`, a list of ids, a
+            mask, or a `Split`. The data set then behaves as if it had only those.
         evaluation: Gives every sample exactly once over all ranks, with no padding. Ranks' counts
             may then differ by one.
         rank: This process's place among those that share the data. Without it and the next two,
@@ -123,6 +128,7 @@ class StreamingDataset(Array, IterableDataset):
         stream_config: dict[str, Any] | None = None,
         storage_options: Mapping[str, Any] | None = None,
         columns: Sequence[str] | None = None,
+        subset: Subset | None = None,
         evaluation: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
@@ -145,7 +151,7 @@ class StreamingDataset(Array, IterableDataset):
         self.allow_unsafe_types = allow_unsafe_types
         self.replication = replication
         self.initial_physical_nodes: int | None = None
-        self._columns = columns
+        self._columns, self._has_subset = columns, subset is not None
         self._evaluation, self._has_begun = evaluation, False
         self._order_settings()
         if predownload is not None and batch_size is not None and predownload < batch_size:
@@ -180,6 +186,7 @@ class StreamingDataset(Array, IterableDataset):
             "cache_limit": self.cache_limit,
             "predownload": predownload,
             "columns": columns,
+            "subset": describe(subset),
             "allow_unsafe_types": allow_unsafe_types,
         }
         described = [
@@ -214,7 +221,8 @@ class StreamingDataset(Array, IterableDataset):
     @cached_property
     def spanner(self) -> Spanner:
         """Finds a sample's shard."""
-        return Spanner(self.samples_per_shard)
+        sizes = self.samples_per_shard
+        return SubsetSpanner(sizes, self._native) if self._has_subset else Spanner(sizes)
 
     @cached_property
     def samples_per_shard(self) -> NDArray[np.int64]:
@@ -255,8 +263,13 @@ class StreamingDataset(Array, IterableDataset):
             return self._native.read_with(sample_id, lambda: self.shards[shard][index])
         return self._native.get(sample_id)
 
+    def original_id(self, sample_id: int) -> int:
+        """The id that a sample would have without `subset`."""
+        return self._native.original_id(sample_id)
+
     def __iter__(self) -> Iterator[Any]:
         """This worker's samples for the next epoch, each through `__getitem__` and `get_item`."""
+        self._refuse_loss()
         return self._read_pass(self._rank.open_pass())
 
     def batches(
@@ -324,16 +337,27 @@ class StreamingDataset(Array, IterableDataset):
         (world, notices), self._has_begun = self._rank.world(), True
         return _native.Job(self._native, self._order_settings(), world), notices
 
-    def _read_pass(self, find_start: Callable[[], _native.Start]) -> Iterator[Any]:
+    def _read_pass(self, cursor: Cursor) -> Iterator[Any]:
         (job, notices), is_plain, worker = self._begin(), self._reads_plainly(), worker_place()
-        samples = self._native.samples(job, find_start(), worker or (0, 1), ids_only=not is_plain)
+        cursor.start = start = cursor.start or self._rank.own().begin()
+        samples = self._native.samples(job, start, worker or (0, 1), cursor.skipped, not is_plain)
         _tell(notices + samples.notices())
-        if is_plain:
-            yield from samples
-        else:
-            get = self.__getitem__
-            for sample_id in samples:
-                yield get(sample_id)
+        try:
+            cursor.samples, get = samples, self.__getitem__
+            if is_plain:
+                yield from samples
+            else:
+                for sample_id in samples:
+                    yield get(sample_id)
+        finally:
+            cursor.end()
+
+    def _refuse_loss(self) -> None:
+        refuse_loss(self._job, lambda: self._rank.shared().next().rewound())
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._refuse_loss()
+        return vars(self)
 
     @property
     def next_epoch(self) -> int:
@@ -352,17 +376,28 @@ class StreamingDataset(Array, IterableDataset):
         """
         if epoch < 0:
             raise ValueError(f"`epoch` must be non-negative, but is {epoch}")
+        self._refuse_loss()
         notice = self._rank.own().set_epoch(self._job(), epoch)
         if notice:
             warnings.warn(notice, stacklevel=2)
 
-    def state_dict(self, num_samples: int, from_beginning: bool) -> dict[str, Any]:
+    def state_dict(
+        self, num_samples: int | None = None, from_beginning: bool | None = None
+    ) -> dict[str, Any]:
         """The position after `num_samples`, which upstream can load too.
+
+        With no arguments, as torchdata calls it, it gives this process's place in its own pass.
 
         Args:
             num_samples: What all ranks together have consumed, with replicas counted once.
             from_beginning: Whether that counts from the epoch's start, or from where it resumed.
         """
+        if num_samples is None and from_beginning is None:
+            return self._rank.save_cursor(self._job)
+        if num_samples is None or from_beginning is None:
+            raise TypeError(
+                "`state_dict` takes both `num_samples` and `from_beginning`, or neither"
+            )
         if num_samples < 0:
             raise ValueError(f"`num_samples` must be non-negative, but is {num_samples}")
         self._has_begun = True
@@ -372,9 +407,11 @@ class StreamingDataset(Array, IterableDataset):
 
     def load_state_dict(self, obj: Mapping[str, Any]) -> None:
         """Makes the next iteration go on from a state of ours or of upstream's, or raises."""
+        if TAG in obj:
+            return self._rank.load_cursor(obj, self._job())
         # A trainer's checkpoint may hand numbers back as numpy's or torch's.
         known = {key: obj[key] for key in _STATE_KEYS if key in obj}
-        self._rank.own().load(self._job(), json.dumps(known, default=operator.index))
+        self._rank.load(self._job(), json.dumps(known, default=operator.index))
         self.shuffle_seed = operator.index(obj["shuffle_seed"])
         if obj["epoch"] >= 0 and obj.get("num_canonical_nodes"):
             self.num_canonical_nodes = operator.index(obj["num_canonical_nodes"])

@@ -150,7 +150,7 @@ class Stream:
 
     def _open_alone(self, allow_unsafe_types: bool) -> _native.Dataset:
         unweighted = dict.fromkeys(["proportion", "repeat", "choose"])
-        options = dict.fromkeys(["epoch_size", "cache_limit", "columns", "predownload"])
+        options = dict.fromkeys(["epoch_size", "cache_limit", "columns", "predownload", "subset"])
         given = {**options, "shuffle_seed": 0, "allow_unsafe_types": allow_unsafe_types}
         return _native.Dataset([self._describe(None) | unweighted], given)
 
@@ -205,7 +205,8 @@ class Stream:
         return replace(remote, custom=partial(_ThroughStream, self, by_name)), entries
 
     def _take_share(self, samples: int, choose: int, proportion: float) -> None:
-        self._derived = {"proportion": proportion, "repeat": choose / samples, "choose": choose}
+        repeat = choose / samples if samples else 1.0
+        self._derived = {"proportion": proportion, "repeat": repeat, "choose": choose}
         vars(self).update(self._derived)
 
 

@@ -175,6 +175,20 @@ impl Layout {
         self.count_starts[self.counts.len()]
     }
 
+    /// A rank's batches, of which only the last can be short or empty.
+    pub fn batches_of(&self, rank: u64, drop_last: bool) -> u64 {
+        let Some(last) = self.steps.checked_sub(1) else { return 0 };
+        let number = self.batch_number(rank, last);
+        let mut is_filled = (0..self.batch).map(|slot| self.spot(0, number, rank, slot).is_some());
+        let counts = match self.method {
+            BatchingMethod::Random if drop_last => is_filled.all(|it| it),
+            BatchingMethod::Random => is_filled.any(|it| it),
+            BatchingMethod::DevicePerStream => number < self.total_count(),
+            _ => true,
+        };
+        last + u64::from(counts)
+    }
+
     /// With the per-stream methods, which of the shuffled batches a rank gets at `step`.
     pub fn batch_number(&self, rank: u64, step: u64) -> u64 {
         match self.method {

@@ -130,7 +130,7 @@ impl Job {
             }
             algo => algo.to_string(),
         };
-        let is_sampled = streams().any(|share| share.choose % share.samples != 0);
+        let is_sampled = streams().any(|share| !share.choose.is_multiple_of(share.samples));
         let sampling = format!("{}/{}", settings.sampling_method, settings.sampling_granularity);
         let batching = if settings.evaluation {
             "evaluation".into()
@@ -146,6 +146,7 @@ impl Job {
             ("shuffle", shuffle),
             ("batching", batching),
         ];
+        parts.extend(mix.subset_digest().map(|digest| ("subset", format!("{digest:016x}"))));
         let has_turns = matches!(
             settings.batching_method,
             BatchingMethod::PerStream | BatchingMethod::DevicePerStream

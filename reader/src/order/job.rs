@@ -73,6 +73,23 @@ impl Job {
         self.mix.epoch_size().saturating_sub(ahead).div_ceil(self.world.size())
     }
 
+    /// The settings, as they were given.
+    pub fn settings(&self) -> &OrderSettings {
+        &self.settings
+    }
+
+    /// Exactly how many batches the rank gets from `start` on. With `drop_last`, the whole ones.
+    pub fn batches(&self, start: &Start, drop_last: bool) -> Result<u64> {
+        Ok(self.layout(start)?.batches_of(self.world.rank, drop_last))
+    }
+
+    /// Whether all ranks get equally many batches.
+    pub fn is_even(&self, start: &Start, drop_last: bool) -> Result<bool> {
+        let layout = self.layout(start)?;
+        Ok((1..self.world.size())
+            .all(|rank| layout.batches_of(rank, drop_last) == layout.batches_of(0, drop_last)))
+    }
+
     /// Works out an epoch's order, sharing nothing with other processes.
     pub fn plan(&self, start: &Start) -> Result<Arc<Plan>> {
         self.plan_with(start, Context { memo: None, cancel: &Cancel::never() })

@@ -27,6 +27,7 @@ mod sampling;
 mod schedule;
 mod settings;
 mod shuffle;
+mod subset;
 mod world;
 
 pub use checkpoint::Checkpoint;
@@ -41,4 +42,5 @@ pub use sampling::samples_per_shard;
 pub use schedule::Use;
 pub(crate) use schedule::working_set;
 pub use settings::{BatchingMethod, OrderSettings, PartitionAlgo, SamplingMethod, ShuffleAlgo};
+pub use subset::{Split, Subset};
 pub use world::{Worker, World};

@@ -173,6 +173,15 @@ impl Walk {
         }
     }
 
+    /// Passes over some of the worker's batches, and tells the step that it has come to.
+    pub fn skip(&mut self, batches: u64) -> u64 {
+        self.step = self
+            .step
+            .saturating_add(batches.saturating_mul(self.workers))
+            .min(self.plan.layout.steps);
+        self.step
+    }
+
     /// Replaces `out` with the worker's next batches. It is left empty only at the epoch's end.
     pub fn fill(&mut self, out: &mut Vec<Due>, context: Context<'_>) -> Result<()> {
         out.clear();

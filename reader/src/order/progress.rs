@@ -34,7 +34,7 @@ impl Start {
     }
 
     /// The beginning of another epoch of the same run.
-    pub(crate) fn moved_to(&self, epoch: u64) -> Self {
+    pub fn moved_to(&self, epoch: u64) -> Self {
         Self { run: self.run, ..Self::of_epoch(epoch) }
     }
 }

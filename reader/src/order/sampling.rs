@@ -40,7 +40,7 @@ impl Selection {
         context: Context<'_>,
     ) -> Result<Self> {
         let mut units = Vec::new();
-        for share in &mix.shares[streams] {
+        for share in mix.shares[streams].iter().filter(|share| share.samples > 0) {
             let sizes = &mix.shard_sizes[share.shards.clone()];
             let granularity = epoch.settings.sampling_granularity;
             let counts =

@@ -1,0 +1,154 @@
+"""Real trainers on two gloo ranks. The scripts in trainers/ have the checks."""
+
+import inspect
+import itertools
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from mds_streaming import Stream, StreamingDataLoader, StreamingDataset
+from support import (
+    ALL,
+    STARTED,
+    batch_ids,
+    hub_tokenizer,
+    ids,
+    result_of,
+    start_light,
+    start_python,
+    write_numbers,
+)
+
+HERE = Path(__file__).parent
+EXAMPLES = HERE.parents[1] / "examples"
+
+
+def launch(script, *arguments, torchrun=True):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
+    variables = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, *(launcher if torchrun else []), script, *arguments]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True}
+    STARTED.append(subprocess.Popen(command, env=os.environ | variables, text=True, **options))
+    printed, _ = STARTED[-1].communicate(timeout=280)
+    assert STARTED[-1].returncode == 0, printed[-9000:]
+    return printed
+
+
+@pytest.mark.parametrize("trainer", ["torch", "huggingface", "lightning"])
+def test_each_sample_comes_once_and_a_resume_ends_with_the_same_weights(tmp_path, trainer):
+    data, script = write_numbers(tmp_path / "data", 101), HERE / f"trainers/under_{trainer}.py"
+    launch(script, data, tmp_path, torchrun=trainer != "lightning")
+    assert len(list(tmp_path.glob("passed-*"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "flags"),
+    [
+        ("gpt", "openai-community/gpt2", "--concat-tokens 32 --eos-text '<|endoftext|>'"),
+        ("bert", "google-bert/bert-base-uncased", "--token-type uint16"),
+    ],
+)
+def test_the_examples_learn(mds, name, model, flags):
+    mds.put("corpus.txt", inspect.getsource(subprocess))
+    mds(
+        f"convert corpus.txt --format lines --out tokens --tokenizer {hub_tokenizer(model)} {flags}"
+    )
+    folders = [mds.folder / "tokens", mds.folder / "checkpoints"]
+    printed = launch(EXAMPLES / f"train_{name}.py", *folders, torchrun=name == "gpt")
+    # A model that guesses has a loss above 10.
+    assert float(re.search(r"(training|validation) loss (\S+)", printed)[2]) < 9
+
+
+@pytest.mark.parametrize("method", ["random", "stratified", "per_stream", "device_per_stream"])
+@pytest.mark.filterwarnings("ignore")
+def test_a_loaders_len_is_exact_and_the_same_on_all_ranks(tmp_path, method):
+    folders = [write_numbers(tmp_path / str(size), size) for size in [67, 38]]
+    for ranks, canonical, drop_last in itertools.product([1, 3], [1, 7, 32], [False, True]):
+        options = {"num_canonical_nodes": canonical, "batching_method": method, "batch_size": 4}
+        options |= {"world_size": ranks, "ranks_per_node": ranks}
+        counts = set()
+        for rank in range(ranks):
+            dataset = StreamingDataset(
+                streams=[Stream(local=it) for it in folders], rank=rank, **options
+            )
+            loader = StreamingDataLoader(dataset, 4, drop_last=drop_last)
+            counts |= {len(loader)}
+            assert len(loader) == sum(1 for _ in loader)
+        assert len(counts) == 1 or method == "device_per_stream"
+
+
+def test_accelerate_alone_is_right_or_refused(numbers):
+    script = """
+        import json, sys
+        from accelerate import Accelerator
+        from torch.utils.data import DataLoader
+        from mds_streaming import StreamingDataset
+        from support import batch_ids
+
+        def epoch(**options):
+            dataset = StreamingDataset(local=sys.argv[1], batch_size=4, columns=["id"], **options)
+            return batch_ids(Accelerator(cpu=True).prepare(DataLoader(dataset, 4)))
+        try:
+            epoch(num_canonical_nodes=64)
+        except RuntimeError as error:
+            print(json.dumps([epoch(), str(error)]))
+    """
+    read, message = result_of(start_python(script, numbers))
+    assert read == ALL and "counts 25 batches in an epoch that has 32" in message
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "snapshot_every_n_steps": 3}])
+def test_torchdata_resumes_from_every_step_with_any_batch_size(numbers, options):
+    def make():
+        dataset = StreamingDataset(local=numbers, batch_size=8, shuffle=True)
+        return StatefulDataLoader(dataset, 13, **options)
+
+    loader, first, states = make(), [], []
+    states.append(loader.state_dict())
+    for batch in loader:
+        first.append(batch["id"].tolist())
+        states.append(loader.state_dict())
+    second = batch_ids(loader)
+    for step, state in enumerate(states):
+        loader = make()
+        loader.load_state_dict(state)
+        assert [it["id"].tolist() for it in loader] == first[step:] and batch_ids(loader) == second
+
+
+def test_a_cursor_applies_or_raises(numbers):
+    def make(**options):
+        return StreamingDataset(**{"local": numbers, "batch_size": 4, **options})
+
+    dataset = make()
+    with pytest.raises(TypeError, match="needs `num_samples`"):
+        dataset.state_dict()
+    assert ids(itertools.islice(dataset, 5)) == ALL[:5]
+    cursor = dataset.state_dict()
+    list(DataLoader(dataset, 4, num_workers=1))
+    with pytest.raises(TypeError, match="needs `num_samples`"):
+        dataset.state_dict()
+    for options, cause in [({"batch_size": 2}, "batches of 4"), ({"shuffle": True}, "same order")]:
+        with pytest.raises(ValueError, match=cause):
+            make(**options).load_state_dict(cursor)
+    dataset.load_state_dict(cursor)
+    for refused in [dataset.batches, lambda: list(DataLoader(dataset, 4, num_workers=1))]:
+        with pytest.raises(ValueError, match="can't go on from a cursor"):
+            refused()
+    assert ids(dataset) == ALL[5:]
+
+
+def test_iteration_and_batches_need_no_torch(numbers):
+    script = """
+        dataset = StreamingDataset(local=sys.argv[1], batch_size=8)
+        print(json.dumps([ids(dataset), batch_ids(dataset.batches())]))
+    """
+    assert result_of(start_light(script, numbers)) == [ALL, ALL]
