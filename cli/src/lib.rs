@@ -3,8 +3,10 @@
 mod cat;
 mod completions;
 mod convert;
+mod doctor;
 mod inspect;
 mod merge;
+mod plan;
 mod run;
 mod storage;
 mod terminal;
@@ -27,6 +29,8 @@ enum Command {
     Cat(cat::Args),
     Verify(verify::Args),
     Merge(merge::Args),
+    Plan(Box<plan::Args>),
+    Doctor(doctor::Args),
     Run(run::Args),
     Completions(completions::Args),
 }
@@ -51,6 +55,8 @@ pub fn run_with(
         Ok(Command::Verify(args)) => args.run(opener),
         Ok(Command::Completions(args)) => args.run(),
         Ok(Command::Merge(args)) => args.run(opener),
+        Ok(Command::Plan(args)) => args.run(opener),
+        Ok(Command::Doctor(args)) => args.run(opener),
         Ok(Command::Run(args)) => args.run(package),
         Err(usage) => {
             let _ = usage.print();

@@ -54,6 +54,18 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
 }
 
+/// A time in the unit that suits it.
+pub fn seconds(seconds: f64) -> String {
+    match seconds {
+        0.0 => "0 s".into(),
+        ..0.001 => format!("{:.0} µs", seconds * 1e6),
+        ..1.0 => format!("{:.1} ms", seconds * 1e3),
+        ..600.0 => format!("{seconds:.1} s"),
+        ..36_000.0 => format!("{:.0} min", seconds / 60.0),
+        _ => format!("{:.0} h", seconds / 3600.0),
+    }
+}
+
 /// Each column's encoding, by its name.
 pub fn columns_json(schema: &Schema) -> serde_json::Value {
     schema.columns().iter().map(|it| (it.name(), it.encoding_name())).collect()
@@ -69,12 +81,29 @@ pub fn print_json(value: &serde_json::Value) -> io::Result<()> {
 
 /// A bar with the rate and the time left. It draws itself on standard error, if that is a terminal.
 pub fn bytes_bar(total: Option<u64>) -> ProgressBar {
-    let (bar, template) = match total {
-        Some(total) => (
+    match total {
+        Some(total) => styled(
             ProgressBar::new(total),
             "{wide_bar} {percent:>3}%  {bytes_per_sec}  {eta} left  {msg}",
         ),
-        None => (ProgressBar::new_spinner(), "{spinner} {bytes}  {bytes_per_sec}  {msg}"),
-    };
+        None => styled(ProgressBar::new_spinner(), "{spinner} {bytes}  {bytes_per_sec}  {msg}"),
+    }
+}
+
+/// A bar for work that comes in few, large steps.
+pub fn steps_bar(total: u64) -> ProgressBar {
+    ticking(styled(ProgressBar::new(total), "{wide_bar} {percent:>3}%  {elapsed}"))
+}
+
+pub fn spinner() -> ProgressBar {
+    ticking(styled(ProgressBar::new_spinner(), "{spinner} {elapsed}  {msg}"))
+}
+
+fn ticking(bar: ProgressBar) -> ProgressBar {
+    bar.enable_steady_tick(std::time::Duration::from_millis(200));
+    bar
+}
+
+fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
     bar.with_style(ProgressStyle::with_template(template).expect("the templates are valid"))
 }

@@ -67,7 +67,7 @@ fn next<'py, A: Send>(
     batches: &mut mds_reader::Batches<A>,
     to_python: impl Fn(A) -> PyResult<Bound<'py, PyAny>>,
 ) -> Result<Option<(usize, Bound<'py, PyDict>)>> {
-    let batch: Option<Batch<A>> = match batches.is_ready() && !blocking::has_warnings() {
+    let batch: Option<Batch<A>> = match batches.is_ready() && !crate::logs::are_waiting() {
         true => batches.next().transpose()?,
         false => blocking::call(py, || batches.next().transpose())?,
     };

@@ -6,7 +6,7 @@ use mds_reader::{DatasetOptions, IndexPin, Sample, Stream};
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
+use pyo3::types::{PyDict, PyList, PyTuple};
 
 use crate::arguments::Arguments;
 use crate::batches::Batches;
@@ -14,6 +14,7 @@ use crate::blocking;
 use crate::decode::Decoder;
 use crate::error::Result;
 use crate::job::{Job, Start};
+use crate::record::RankRecord;
 use crate::samples::Samples;
 
 /// The engine of `StreamingDataset`.
@@ -54,6 +55,11 @@ impl Dataset {
         wanted.epoch_size = given.get("epoch_size")?;
         wanted.seed = given.get("shuffle_seed")?;
         wanted.cache_limit = given.get("cache_limit")?;
+        wanted.compressed_cache = given.flag("compressed_cache")?;
+        wanted.shared_cache = given.get("shared_cache")?;
+        wanted.shared_cache_limit = given.get("shared_cache_limit")?;
+        wanted.parallel_fetches =
+            given.get::<Option<_>>("parallel_fetches")?.unwrap_or(wanted.parallel_fetches);
         wanted.columns = given.get("columns")?;
         wanted.subset = given.get::<Option<_>>("subset")?.map(read_subset).transpose()?;
         wanted.predownload = given.get("predownload")?;
@@ -152,6 +158,25 @@ impl Dataset {
 
     fn evict_coldest_shard(&self, py: Python<'_>) -> Result<()> {
         blocking::call(py, || self.dataset.evict_coldest_shard())
+    }
+
+    fn count_in(&self, record: &RankRecord) -> Result<()> {
+        Ok(self.dataset.count_in(&record.0)?)
+    }
+
+    fn stats<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
+        let (stats, figures) = (self.dataset.stats(), PyDict::new(py));
+        stats.figures().iter().try_for_each(|it| match it.is_count {
+            true => figures.set_item(it.name, it.value as u64),
+            false => figures.set_item(it.name, it.value),
+        })?;
+        crate::logs::pass_on(py)?;
+        Ok(figures)
+    }
+
+    fn prometheus(&self, labels: Vec<(String, String)>) -> Result<String> {
+        let labels = Vec::from_iter(labels.iter().map(|(name, value)| (&**name, &**value)));
+        Ok(self.dataset.stats().to_prometheus(&labels)?)
     }
 
     fn cache_usage(&self, py: Python<'_>) -> u64 {

@@ -15,6 +15,7 @@ mod error;
 mod format;
 mod job;
 mod location;
+mod logs;
 mod merge;
 mod record;
 mod samples;

@@ -10,7 +10,7 @@ use crate::job::{Job, Start};
 
 /// A rank's progress through the epochs, shared with its workers.
 #[pyclass(frozen, module = "mds_streaming._native")]
-pub struct RankRecord(mds_reader::RankRecord);
+pub struct RankRecord(pub mds_reader::RankRecord);
 
 #[pymethods]
 impl RankRecord {

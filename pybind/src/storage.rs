@@ -5,11 +5,11 @@ use std::io::BufReader;
 use std::os::fd::FromRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mds_store::{
-    Attempts, Backend, Cancel, CredentialSource, Credentials, Download, Location, Lookup, Options,
-    Provider,
+    Attempts, Backend, Cancel, CredentialSource, Credentials, Download, Location, Lookup, Observer,
+    Options, Provider,
 };
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -102,16 +102,40 @@ impl Hooked {
         let attempt = || self.hook.call((method, arguments), place.to_string(), cancel, read);
         Attempts::new(self.retries).run(cancel, attempt)
     }
-}
 
-impl Backend for Hooked {
-    fn get(&self, name: &str, _: Option<u64>, cancel: &Cancel) -> mds_store::Result<Download> {
-        let file = self.call("get", &[Some(name)], cancel, |descriptor| {
+    fn get_once(&self, name: &str, cancel: &Cancel) -> mds_store::Result<Download> {
+        let place = self.location.join(name).to_string();
+        let file = self.hook.call(("get", &[Some(name)]), place, cancel, |descriptor| {
             // SAFETY: `Hook.get` has just opened this descriptor, and keeps no copy of it.
             #[allow(unsafe_code)]
             Ok(unsafe { File::from_raw_fd(descriptor.extract()?) })
         })?;
         Ok(Download { body: Box::new(BufReader::with_capacity(1 << 18, file)), version: None })
+    }
+}
+
+impl Backend for Hooked {
+    fn get(&self, name: &str, _: Option<u64>, cancel: &Cancel) -> mds_store::Result<Download> {
+        Attempts::new(self.retries).run(cancel, || self.get_once(name, cancel))
+    }
+
+    /// A hook answers only once it has the whole file.
+    fn get_observed(
+        &self,
+        name: &str,
+        _: Option<u64>,
+        observer: Arc<dyn Observer>,
+        cancel: &Cancel,
+    ) -> mds_store::Result<Download> {
+        let mut is_first = true;
+        Attempts::new(self.retries).run(cancel, || {
+            if !std::mem::take(&mut is_first) {
+                observer.retried();
+            }
+            let (began, download) = (Instant::now(), self.get_once(name, cancel));
+            observer.requested(began.elapsed());
+            download
+        })
     }
 
     fn put(&self, name: &str, file: &Path, cancel: &Cancel) -> mds_store::Result<()> {

@@ -1,18 +1,20 @@
 //! Streams, opened together.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mds_format::{Encoding, Index, ShardEntry, ShardSettings};
 use mds_store::Cancel;
 use mds_store::fork::PerProcess;
 
-use crate::cache::{Cache, OpenSet, OpenShard};
+use crate::cache::{Cache, DEFAULT_FETCHES, OpenSet, OpenShard};
 use crate::error::invalid;
 use crate::key::Key;
 use crate::node::{SharedMemo, StateFolder};
 use crate::order::{Mix, OrderSettings, SampleRef, Subset};
-use crate::{Error, IndexPin, Result, Sample, Stream};
+use crate::stats::{Counter, Marks};
+use crate::{Error, IndexPin, RankRecord, Result, Sample, Stats, Stream};
 
 /// How to open a data set.
 #[derive(Debug, Clone)]
@@ -25,6 +27,16 @@ pub struct DatasetOptions {
     pub seed: u64,
     /// The most bytes that the caches of all streams may take together.
     pub cache_limit: Option<u64>,
+    /// Whether a shard that must go loses its raw form first, and keeps its compressed one.
+    pub compressed_cache: bool,
+    /// A folder that all nodes see. Each shard is then fetched from the remote once, for them all.
+    pub shared_cache: Option<PathBuf>,
+    /// The most bytes in that folder.
+    pub shared_cache_limit: Option<u64>,
+    /// How many shards a node fetches at once, from 1 to 256. Each reader fetches at least one.
+    pub parallel_fetches: u64,
+    /// Whether iteration counts samples and times page faults, for [`Dataset::stats`].
+    pub counts_samples: bool,
     /// How many samples ahead of each reader to fetch. Unless set, that follows the measured rates.
     pub predownload: Option<u64>,
     /// The columns to read, which every shard must have. Batches and Python leave the others alone.
@@ -43,6 +55,11 @@ impl Default for DatasetOptions {
             epoch_size: None,
             seed: OrderSettings::default().shuffle_seed,
             cache_limit: None,
+            compressed_cache: false,
+            shared_cache: None,
+            shared_cache_limit: None,
+            parallel_fetches: DEFAULT_FETCHES,
+            counts_samples: true,
             predownload: None,
             columns: None,
             subset: None,
@@ -63,12 +80,19 @@ pub(crate) struct Inner {
     pub options: DatasetOptions,
     /// The shards that [`Dataset::get`] keeps open.
     open: PerProcess<Mutex<OpenSet>>,
+    marks: PerProcess<Mutex<Marks>>,
 }
 
 impl Dataset {
     /// Reads the streams' indexes, fetching them first where there is a remote.
     pub fn open(streams: Vec<Stream>, mut options: DatasetOptions) -> Result<Self> {
-        let cache = Cache::open(streams, options.cache_limit, &options.cancel)?;
+        if !(1..=256).contains(&options.parallel_fetches) {
+            return Err(invalid!("`parallel_fetches` must be from 1 to 256"));
+        }
+        if options.shared_cache_limit.is_some() && options.shared_cache.is_none() {
+            return Err(invalid!("`shared_cache_limit` is given, but no `shared_cache`"));
+        }
+        let cache = Cache::open(streams, &options)?;
         check_columns(&cache, &options)?;
         let sizes = cache.sources.iter().map(|source| {
             (source.index.shards.iter().map(|entry| entry.samples).collect(), source.stream.weight)
@@ -86,6 +110,7 @@ impl Dataset {
             memo,
             options,
             open: PerProcess::new(),
+            marks: PerProcess::new(),
         })))
     }
 
@@ -130,13 +155,33 @@ impl Dataset {
     /// One sample, by its id. Its shard is fetched if need be.
     pub fn get(&self, id: u64) -> Result<Sample> {
         let at = self.locate(id)?;
-        Ok(Sample::new(self.open_shard(at.shard())?, self.0.mix.stored_index(at), id))
+        self.0.cache.meter.begin();
+        Ok(self.hand_out(self.open_shard(at.shard())?, at, id))
     }
 
     /// Like [`Self::get`], but only if that needs no waiting, because the shard is open.
     pub fn get_if_ready(&self, id: u64) -> Option<Sample> {
         let at = self.0.mix.locate(id)?;
-        Some(Sample::new(self.open_set().get(at.shard())?.clone(), self.0.mix.stored_index(at), id))
+        Some(self.hand_out(self.open_set().get(at.shard())?.clone(), at, id))
+    }
+
+    fn hand_out(&self, shard: Arc<OpenShard>, at: SampleRef, id: u64) -> Sample {
+        let (sample, meter) =
+            (Sample::new(shard, self.0.mix.stored_index(at), id), &self.0.cache.meter);
+        meter.add(Counter::Samples, 1);
+        meter.add(Counter::Bytes, sample.stored_len() as u64);
+        sample
+    }
+
+    /// What reading has cost so far, in this process and in those forked from it.
+    pub fn stats(&self) -> Stats {
+        let marks = self.0.marks.get_or_default();
+        self.0.cache.meter.read(&mut marks.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// From now on, keeps the [`Self::stats`] in a rank's record, together with all that have it.
+    pub fn count_in(&self, record: &RankRecord) -> Result<()> {
+        self.0.cache.meter.move_to(&record.0).map_err(crate::record::failed)
     }
 
     /// Makes sure that a shard is on disk, whole and decompressed.

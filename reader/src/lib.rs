@@ -37,8 +37,10 @@
 
 mod batch;
 mod cache;
+pub mod checkup;
 mod dataset;
 mod error;
+pub mod forecast;
 #[cfg(feature = "cuda")]
 pub mod gpu;
 mod key;
@@ -46,11 +48,13 @@ mod launcher;
 mod loader;
 mod node;
 pub mod order;
+mod parallel;
 mod record;
 mod sample;
 mod samples;
 mod scan;
 mod shard_file;
+mod stats;
 mod stream;
 
 pub use batch::{Batch, BatchOptions, Batches, HostArray, Padding, Ragged};
@@ -64,4 +68,5 @@ pub use sample::Sample;
 pub use samples::Samples;
 pub use scan::Scan;
 pub use shard_file::ShardFile;
+pub use stats::{Figure, Stats};
 pub use stream::{IndexPin, Stream};

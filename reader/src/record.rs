@@ -17,10 +17,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::order::{Progress, Start};
+use crate::stats::Page;
 
-/// A rank's [`Progress`], which its workers can see and advance.
+/// A rank's [`Progress`], which its workers can see and advance, and room for its counters.
 #[derive(Debug)]
-pub struct RankRecord(File);
+pub struct RankRecord(pub(crate) File);
 
 /// Names one pass over the data, alike in all the workers that share it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,14 +44,8 @@ const PASSES_KEPT: usize = 16;
 impl RankRecord {
     /// A record of its own, which starts at `progress`.
     pub fn new(progress: Progress) -> Result<Self> {
-        #[cfg(target_os = "linux")]
-        let file =
-            nix::sys::memfd::memfd_create("mds-rank", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)
-                .map(File::from)
-                .or_else(|_| tempfile::tempfile());
-        #[cfg(not(target_os = "linux"))]
-        let file = tempfile::tempfile();
-        let record = Self(file.map_err(failed)?);
+        let record = Self(unnamed_file().map_err(failed)?);
+        record.0.set_len(Page::LEN).map_err(failed)?;
         record.update(|own| *own = progress)?;
         Ok(record)
     }
@@ -110,8 +105,9 @@ impl RankRecord {
     }
 
     fn rewrite<T>(&self, change: impl FnOnce(&mut Contents) -> T) -> Result<T> {
-        let mut old = vec![0; self.0.metadata().map_err(failed)?.len() as usize];
-        self.0.read_exact_at(&mut old, 0).map_err(failed)?;
+        let mut old =
+            vec![0; self.0.metadata().map_err(failed)?.len().saturating_sub(Page::LEN) as usize];
+        self.0.read_exact_at(&mut old, Page::LEN).map_err(failed)?;
         let mut contents = if old.is_empty() {
             Contents::default()
         } else {
@@ -122,7 +118,7 @@ impl RankRecord {
         let mut new = serde_json::to_vec(&contents).map_err(failed)?;
         new.resize(new.len().max(old.len()), b' ');
         if new != old {
-            self.0.write_all_at(&new, 0).map_err(failed)?;
+            self.0.write_all_at(&new, Page::LEN).map_err(failed)?;
         }
         Ok(result)
     }
@@ -144,8 +140,18 @@ impl RankRecord {
     }
 }
 
-fn failed(cause: impl Into<std::io::Error>) -> crate::Error {
-    mds_store::Error::from_io("the rank's record of its epoch", cause.into()).into()
+pub(crate) fn unnamed_file() -> std::io::Result<File> {
+    #[cfg(target_os = "linux")]
+    if let Ok(file) =
+        nix::sys::memfd::memfd_create("mds-rank", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)
+    {
+        return Ok(file.into());
+    }
+    tempfile::tempfile()
+}
+
+pub(crate) fn failed(cause: impl Into<std::io::Error>) -> crate::Error {
+    mds_store::Error::from_io("the rank's record", cause.into()).into()
 }
 
 #[cfg(test)]

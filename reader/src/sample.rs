@@ -59,6 +59,11 @@ impl Sample {
         })
     }
 
+    #[inline]
+    pub(crate) fn stored_len(&self) -> usize {
+        self.shard.shard.sample(self.index).map_or(0, <[u8]>::len)
+    }
+
     /// The sample as MDS holds it, whatever its shard's format.
     #[inline]
     pub fn as_mds(&self) -> Result<&[u8]> {

@@ -119,7 +119,10 @@ fn a_subset_is_chosen_before_the_order() {
     let split = Split { held_out: 0.25, seed: 1 };
     let (train, held_out) = (originals(Subset::Train(split)), originals(Subset::Validation(split)));
     assert_eq!((train.len(), held_out.len()), (2298, 766));
-    assert_eq!(originals(Subset::Mask((0..3064).map(|id| !held_out.contains(&id)).collect())), train);
+    assert_eq!(
+        originals(Subset::Mask((0..3064).map(|id| !held_out.contains(&id)).collect())),
+        train
+    );
     assert_eq!(originals(Subset::Ids(train.clone())), train);
     assert_eq!(originals(Subset::Range(999..1002)), [999, 1000, 1001]);
 }

@@ -45,6 +45,10 @@ impl Backend for Folder {
         Ok(Download { body: Box::new(BufReader::with_capacity(1 << 18, file)), version })
     }
 
+    fn version(&self, name: &str, cancel: &Cancel) -> Result<Option<String>> {
+        self.get(name, None, cancel).map(|download| download.version)
+    }
+
     fn put(&self, name: &str, file: &Path, cancel: &Cancel) -> Result<()> {
         let target = self.0.join(name);
         let mut source = File::open(file).map_err(|cause| Error::at_path(file, cause))?;

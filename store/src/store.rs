@@ -4,9 +4,10 @@ use std::fmt;
 use std::io::{BufRead, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::folder::Folder;
-use crate::{Cancel, Error, ErrorKind, Location, Options, Result, StagedFile};
+use crate::{Cancel, Error, ErrorKind, Location, Observer, Options, Result, StagedFile};
 
 /// A file on its way from a store.
 pub struct Download {
@@ -29,6 +30,24 @@ pub struct Stat {
 pub trait Backend: Send + Sync {
     /// Starts to fetch a file. `size` is what it is expected to have, where that is known.
     fn get(&self, name: &str, size: Option<u64>, cancel: &Cancel) -> Result<Download>;
+
+    /// Like [`Self::get`], and tells of each request. Unless a store knows better, that is one.
+    fn get_observed(
+        &self,
+        name: &str,
+        size: Option<u64>,
+        observer: Arc<dyn Observer>,
+        cancel: &Cancel,
+    ) -> Result<Download> {
+        let (began, download) = (Instant::now(), self.get(name, size, cancel));
+        observer.requested(began.elapsed());
+        download
+    }
+
+    /// What changes whenever a file that isn't empty does, at the least cost.
+    fn version(&self, name: &str, cancel: &Cancel) -> Result<Option<String>> {
+        self.stat(name, cancel).map(|stat| stat.version)
+    }
 
     /// Stores a copy of `file`, which appears whole or not at all.
     fn put(&self, name: &str, file: &Path, cancel: &Cancel) -> Result<()>;
@@ -119,6 +138,23 @@ impl Store {
     /// Starts to fetch a file. With its `size`, a large one can come over several connections.
     pub fn get(&self, name: &str, size: Option<u64>, cancel: &Cancel) -> Result<Download> {
         self.backend.get(name, size, cancel)
+    }
+
+    /// Like [`Self::get`], and tells `observer` of each request.
+    pub fn get_observed(
+        &self,
+        name: &str,
+        size: Option<u64>,
+        observer: Arc<dyn Observer>,
+        cancel: &Cancel,
+    ) -> Result<Download> {
+        self.backend.get_observed(name, size, observer, cancel)
+    }
+
+    /// What changes whenever a file that isn't empty does, where the store can tell. It costs one
+    /// byte at most.
+    pub fn version(&self, name: &str, cancel: &Cancel) -> Result<Option<String>> {
+        self.backend.version(name, cancel)
     }
 
     /// Fetches a whole file into memory.

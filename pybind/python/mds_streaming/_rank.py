@@ -60,6 +60,11 @@ class Rank:
         group = process_group() or (self._group if worker_place() else None)
         return _native.detect_world(self._arguments, group)
 
+    @property
+    def inherited(self) -> _native.RankRecord:
+        """The record as it is, in a process that can't tell yet whether it is a worker."""
+        return self._record
+
     def shared(self) -> _native.RankRecord:
         """The record to read: in a worker, its parent's."""
         return self._record if worker_place() else self.own()

@@ -2,6 +2,7 @@
 
 import json
 import operator
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -84,6 +85,11 @@ class StreamingDataset(Array, IterableDataset):
         replication: How many consecutive ranks get the same samples.
         stream_name: The registered class of the stream for `remote` and `local`.
         stream_config: More arguments for that class.
+        compressed_cache: Whether a shard that `cache_limit` pushes out keeps its compressed form,
+            so that using it again needs no download.
+        shared_cache: A folder that all nodes see. Each shard is then fetched once, for them all.
+        shared_cache_limit: The most bytes in that folder.
+        parallel_fetches: How many shards a node fetches at once. Without it, six.
         columns: The columns to read. The others are not touched.
         subset: The samples to read, by their ids through all streams: a `range`, a list of ids, a
             mask, or a `Split`. The data set then behaves as if it had only those.
@@ -127,6 +133,10 @@ class StreamingDataset(Array, IterableDataset):
         stream_name: str = "stream",
         stream_config: dict[str, Any] | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        compressed_cache: bool = False,
+        shared_cache: Path | None = None,
+        shared_cache_limit: int | str | None = None,
+        parallel_fetches: int | None = None,
         columns: Sequence[str] | None = None,
         subset: Subset | None = None,
         evaluation: bool = False,
@@ -184,6 +194,10 @@ class StreamingDataset(Array, IterableDataset):
             "epoch_size": number_abbrev_to_int(epoch_size) if epoch_size else None,
             "shuffle_seed": shuffle_seed,
             "cache_limit": self.cache_limit,
+            "compressed_cache": compressed_cache,
+            "shared_cache": os.path.abspath(shared_cache) if shared_cache else None,
+            "shared_cache_limit": bytes_to_int(shared_cache_limit) if shared_cache_limit else None,
+            "parallel_fetches": parallel_fetches,
             "predownload": predownload,
             "columns": columns,
             "subset": describe(subset),
@@ -196,6 +210,7 @@ class StreamingDataset(Array, IterableDataset):
         self._rank = Rank(
             {"rank": rank, "world_size": world_size, "ranks_per_node": ranks_per_node}
         )
+        self._counting()
         self._describe_shares()
 
     def _describe_shares(self) -> None:
@@ -335,7 +350,7 @@ class StreamingDataset(Array, IterableDataset):
                 "the order depends on it"
             )
         (world, notices), self._has_begun = self._rank.world(), True
-        return _native.Job(self._native, self._order_settings(), world), notices
+        return _native.Job(self._counting(), self._order_settings(), world), notices
 
     def _read_pass(self, cursor: Cursor) -> Iterator[Any]:
         (job, notices), is_plain, worker = self._begin(), self._reads_plainly(), worker_place()
@@ -358,6 +373,22 @@ class StreamingDataset(Array, IterableDataset):
     def __getstate__(self) -> dict[str, Any]:
         self._refuse_loss()
         return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._native.count_in(self._rank.inherited)
+
+    def stats(self) -> dict[str, float]:
+        """What reading has cost so far, summed over this rank's workers, by name."""
+        return self._counting().stats()
+
+    def prometheus(self, **labels: object) -> str:
+        """The same figures in Prometheus's text format, with these labels on every line."""
+        return self._counting().prometheus([(name, str(it)) for name, it in labels.items()])
+
+    def _counting(self) -> _native.Dataset:
+        self._native.count_in(self._rank.shared())
+        return self._native
 
     @property
     def next_epoch(self) -> int:

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -150,8 +151,8 @@ class Stream:
 
     def _open_alone(self, allow_unsafe_types: bool) -> _native.Dataset:
         unweighted = dict.fromkeys(["proportion", "repeat", "choose"])
-        options = dict.fromkeys(["epoch_size", "cache_limit", "columns", "predownload", "subset"])
-        given = {**options, "shuffle_seed": 0, "allow_unsafe_types": allow_unsafe_types}
+        given: defaultdict[str, Any] = defaultdict(type(None))
+        given |= {"shuffle_seed": 0, "allow_unsafe_types": allow_unsafe_types}
         return _native.Dataset([self._describe(None) | unweighted], given)
 
     def _own_shards(self, allow_unsafe_types: bool) -> list[Reader] | None:

@@ -19,6 +19,7 @@ pub(crate) use self::layout::ArrayPlan;
 pub use self::options::{BatchOptions, Padding, Ragged};
 use crate::error::invalid;
 use crate::order::{Checkpoint, Job, Start};
+use crate::stats::{Counter, Meter};
 use crate::{Result, Sample, Samples};
 
 /// Where a batch's arrays go.
@@ -85,6 +86,7 @@ pub struct Batches<A = HostArray> {
     start: Start,
     received: u64,
     cancel: Cancel,
+    meter: Arc<Meter>,
     process: Process,
 }
 
@@ -116,6 +118,7 @@ impl Samples {
             start: self.start.clone(),
             received: self.taken,
             cancel: self.options.cancel.clone(),
+            meter: self.meter.clone(),
             process: Process::current(),
         };
         let (threads, size) = (options.threads, self.job.settings.batch_size as usize);
@@ -158,9 +161,6 @@ impl<S: Sink> Gatherer<S> {
     }
 
     fn gather(&self, mut samples: Vec<Sample>) -> Result<Batch<S::Array>> {
-        // In a loop this tight, the cache misses of all samples overlap.
-        let starts: Vec<_> = samples.iter().flat_map(Sample::as_bytes).collect();
-        std::hint::black_box(starts.iter().flat_map(|it| it.first()).fold(0, |all, it| all ^ it));
         let (plans, lists) = layout::plan(&samples, &self.options)?;
         let placed = self.sink.place(&plans)?;
         let arrays = plans.into_iter().map(|plan| plan.name).zip(placed).collect();
@@ -192,8 +192,11 @@ impl<A> Batches<A> {
                 "an iterator can't go on in a process that was forked after it began"
             ));
         }
+        if let Ok(value) = channel.try_recv() {
+            return Ok(value);
+        }
         loop {
-            match channel.recv_timeout(Cancel::PATIENCE) {
+            match self.meter.time(Counter::WaitBatch, || channel.recv_timeout(Cancel::PATIENCE)) {
                 Ok(value) => return Ok(value),
                 Err(RecvTimeoutError::Timeout) => self.cancel.check()?,
                 Err(RecvTimeoutError::Disconnected) => {
@@ -217,6 +220,7 @@ impl<A> Iterator for Batches<A> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let queue = self.queue.as_ref()?;
+        self.meter.set_batches_ready(queue.len());
         let gathered = match &self.awaited {
             Some(place) => self.receive(place),
             None => self.receive(queue).and_then(|place| self.receive(&place)),

@@ -1,15 +1,14 @@
 //! Keeping the cache within its limit, across all processes that share it.
 
-use std::cmp::Reverse;
-use std::fs::{self, File, FileTimes, TryLockError};
-use std::path::Path;
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use mds_store::Cancel;
 
 use super::Cache;
+use super::policy::{self, Need};
 use super::readers::{Claim, Readers};
+use super::shelf::OnDisk;
 use crate::Result;
 use crate::error::invalid;
 use crate::key::Key;
@@ -18,55 +17,59 @@ use crate::node::{BRIEF, Lock, StateFolder};
 pub(crate) struct Budget {
     pub limit: u64,
     pub state: Arc<StateFolder>,
-}
-
-/// How urgent a request for room is.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Need {
-    /// A reader is waiting. Any shard that isn't open may go, and failing that the limit is exceeded.
-    Now,
-    /// The shard is needed this many samples from now. Only shards needed well after it may go.
-    Ahead(u64),
+    /// The bytes of the largest shard, in both forms.
+    pub largest: u64,
+    /// Whether shards lose their raw form first.
+    pub keeps_zips: bool,
 }
 
 /// Exists while open shards hold the cache above its limit.
 const EXCEEDED: &str = "exceeded";
 
+/// Refuses a limit that can't hold the indexes, or a few of the largest shard.
+pub(crate) fn check_limit(limit: u64, indexes: u64, largest: u64) -> Result<()> {
+    if limit <= indexes {
+        return Err(invalid!(
+            "Minimum cache usage ({indexes} bytes, for the index) is larger than the cache limit ({limit} bytes): raise `cache_limit`"
+        ));
+    }
+    if limit / 4 < largest {
+        return Err(invalid!(
+            "Cache limit ({limit} bytes) is too low. Increase the `cache_limit` to at least four times the largest shard, which takes {largest} bytes"
+        ));
+    }
+    Ok(())
+}
+
 impl Budget {
     /// A budget, unless all the data fits the limit.
-    pub(super) fn new(cache: &Cache, limit: u64, cancel: &Cancel) -> Result<Option<Self>> {
-        let made = (0..cache.len())
-            .map(|shard| cache.locate(shard))
-            .filter(|(source, shard)| source.can_be_made(*shard));
-        let both_forms = made.map(|(source, shard)| {
-            let entry = source.entry(shard);
-            entry
-                .parts()
-                .flat_map(|part| part.files())
-                .map(|file| file.bytes)
-                .fold(0, u64::saturating_add)
-        });
-        let (largest, total) = both_forms.fold((0, 0u64), |(largest, total), bytes| {
-            (bytes.max(largest), total.saturating_add(bytes))
-        });
+    pub(super) fn new(
+        cache: &Cache,
+        limit: u64,
+        wants_zips: bool,
+        cancel: &Cancel,
+    ) -> Result<Option<Self>> {
+        let made = (0..cache.len()).filter(|&shard| cache.footprint(shard).raw > 0);
+        let sizes = Vec::from_iter(made.map(|shard| super::forms_of(cache.entry(shard))));
         let indexes = cache.index_bytes();
-        if limit <= indexes {
-            return Err(invalid!(
-                "Minimum cache usage ({indexes} bytes, for the index) is larger than the cache limit ({limit} bytes): raise `cache_limit`"
-            ));
-        }
-        if limit / 4 < largest {
-            return Err(invalid!(
-                "Cache limit ({limit} bytes) is too low. Increase the `cache_limit` to at least four times the largest shard, which takes {largest} bytes"
-            ));
-        }
-        if indexes.saturating_add(total) <= limit {
+        let largest = sizes.iter().map(|it| it.total()).max().unwrap_or(0);
+        check_limit(limit, indexes, largest)?;
+        let fits = |bytes: fn(&policy::Forms) -> u64| {
+            sizes.iter().map(bytes).fold(indexes, u64::saturating_add) <= limit
+        };
+        if fits(|it| it.total()) {
             return Ok(None);
+        }
+        if wants_zips && sizes.iter().all(|it| it.zip == 0) {
+            log::warn!("`compressed_cache` does nothing, since no shard is compressed");
         }
         let folders: Vec<_> = cache.sources.iter().map(|source| &source.folder.local).collect();
         Ok(Some(Self {
             limit,
             state: StateFolder::join(Key::of(("budget", folders)), cancel)?.into(),
+            largest,
+            // Where all raw forms fit, compressed ones would only push them out.
+            keeps_zips: wants_zips && !fits(|it| it.raw),
         }))
     }
 
@@ -74,57 +77,40 @@ impl Budget {
         self.state.read(EXCEEDED).is_some()
     }
 
-    /// Among shards that no reader has plans for, the one opened longest ago goes first.
-    pub(super) fn note_use(&self, path: &Path) {
-        let _ = File::open(path)
-            .and_then(|file| file.set_times(FileTimes::new().set_accessed(SystemTime::now())));
-    }
-
-    /// Makes room for `bytes`, which then count as used until the claim is dropped.
+    /// Makes room for a shard, whose bytes then count as used until the claim is dropped. Without
+    /// one, this only evicts down to the limit.
     pub(super) fn admit(
         &self,
         cache: &Cache,
-        bytes: u64,
+        shard: Option<usize>,
         need: Need,
         cancel: &Cancel,
     ) -> Result<Option<Claim>> {
         let _lock = Lock::wait(self.state.lock_key("admit"), BRIEF, cancel)?;
-        // Claims are read before files, so a shard that arrives meanwhile counts twice, not never.
-        let arriving: u64 =
-            Claim::all::<1>(&self.state, "arriving").iter().map(|[bytes]| bytes).sum();
-        let cached = cache.cached();
-        let used =
-            cache.index_bytes() + arriving + cached.iter().map(|(_, bytes)| bytes).sum::<u64>();
-        let mut excess = (used + bytes).saturating_sub(self.limit);
+        // Claims are read before files, so a shard that arrives meanwhile is seen in one of them.
+        let mut arriving = HashMap::<_, _>::from_iter(
+            Claim::all(&self.state, "arriving").into_iter().map(|[shard, bytes]| (shard as usize, bytes)),
+        );
+        let bytes = shard.map(|it| cache.locate(it)).map_or(0, |(it, at)| it.bytes_once_made(at));
+        arriving.extend(shard.map(|shard| (shard, bytes)));
+        let (cached, mut used) = (cache.cached(), cache.index_bytes());
+        for (shard, held) in &cached {
+            used += held.total();
+            arriving.entry(*shard).and_modify(|it| *it = it.saturating_sub(held.total()));
+        }
+        let arriving = arriving.into_values().fold(0, u64::saturating_add);
+        let mut excess = used.saturating_add(arriving).saturating_sub(self.limit);
 
         if excess > 0 {
             let readers = Readers::look(&self.state);
-            let (mut victims, mut is_thrashing) = (Vec::new(), false);
-            for (shard, size, distance) in in_order_of_eviction(cache, &readers, cached, need) {
-                let (source, number) = cache.locate(shard);
-                let files = source.evictable_files(number);
-                // A mapped file can be unlinked, but its space would stay in use.
-                let raw = files.first().and_then(|raw| File::open(raw).ok());
-                if files.is_empty()
-                    || raw
-                        .is_some_and(|raw| matches!(raw.try_lock(), Err(TryLockError::WouldBlock)))
-                {
-                    continue;
-                }
-                victims.push(files);
-                is_thrashing |= distance == 0;
-                excess = excess.saturating_sub(size);
-                if excess == 0 {
-                    break;
-                }
-            }
+            let shelf = OnDisk::new(cache, &readers, cached, (shard, arriving), self);
+            let choice = policy::choose(&shelf, excess, need, self.keeps_zips);
+            excess = choice.excess;
             if excess > 0 && need != Need::Now {
                 return Ok(None);
             }
-            for files in victims {
-                remove_unless_open(&files);
-            }
-            if bytes > 0 && (is_thrashing || excess > 0) {
+            choice.victims.into_iter().for_each(|(shard, loss)| shelf.remove(shard, loss));
+            if bytes > 0 && (choice.is_thrashing || excess > 0) {
                 self.warn_of_thrashing(cache, &readers);
             }
         }
@@ -133,58 +119,19 @@ impl Budget {
         } else {
             self.state.remove(EXCEEDED);
         }
-        Ok((bytes > 0).then(|| Claim::stake(&self.state, "arriving", &[bytes])))
+        Ok(shard.map(|shard| Claim::stake(&self.state, "arriving", &[shard as u64, bytes])))
     }
 
     fn warn_of_thrashing(&self, cache: &Cache, readers: &Readers) {
         if self.state.read("warned").is_some() {
             return;
         }
-        let size = |shard: usize| {
-            let (source, number) = cache.locate(shard);
-            if source.can_be_made(number) { source.bytes_to_make(number) } else { 0 }
-        };
-        let needed = cache.index_bytes() + readers.working_set(cache.len(), size);
+        let needed = cache.working_set(readers).saturating_add(cache.index_bytes());
         if needed > self.limit && self.state.write("warned", b"") {
             log::warn!(
                 "`cache_limit` is {} bytes, but the shards that are in use at one time take up to {needed}, so some are fetched again and again: raise it to that, or lower `shuffle_block_size`",
                 self.limit
             );
         }
-    }
-}
-
-/// The shards that may make way, each with its size and the distance to its next use.
-fn in_order_of_eviction(
-    cache: &Cache,
-    readers: &Readers,
-    cached: Vec<(usize, u64)>,
-    need: Need,
-) -> Vec<(usize, u64, u64)> {
-    let may_go = |distance: u64| match need {
-        Need::Now => true,
-        // Fetching early at the cost of a shard that is needed soon after gains no time, and adds a fetch.
-        Need::Ahead(ahead) => distance > ahead.saturating_mul(3),
-    };
-    let mut shards: Vec<_> =
-        cached.into_iter().map(|(shard, size)| (shard, size, readers.distance(shard))).collect();
-    shards.retain(|&(_, _, distance)| may_go(distance));
-    shards.sort_by_cached_key(|&(shard, _, distance)| {
-        let (source, number) = cache.locate(shard);
-        let is_tied = distance == 0 || distance == u64::MAX;
-        (Reverse(distance), is_tied.then(|| last_use(&source.raw_path(number))), shard)
-    });
-    shards
-}
-
-pub(super) fn last_use(path: &Path) -> Option<SystemTime> {
-    path.metadata().and_then(|stat| stat.accessed()).ok()
-}
-
-/// Removes a shard's files, the raw one first, unless a reader has opened it since it was chosen.
-fn remove_unless_open(files: &[std::path::PathBuf]) {
-    let raw = files.first().and_then(|raw| File::open(raw).ok());
-    if !raw.as_ref().is_some_and(|raw| matches!(raw.try_lock(), Err(TryLockError::WouldBlock))) {
-        files.iter().for_each(|path| drop(fs::remove_file(path)));
     }
 }

@@ -87,12 +87,7 @@ impl OpenShard {
         let bytes = if is_mapping_off() {
             Bytes::Copied(read_whole(file, path)?)
         } else {
-            // SAFETY: shards are replaced or unlinked, and never written in place. If another
-            // program truncates one, reading it raises SIGBUS; `MDS_NO_MMAP` is for such places.
-            #[allow(unsafe_code)]
-            let map = unsafe { Mmap::map(file) }.map_err(at_path)?;
-            #[cfg(target_os = "linux")]
-            let _ = map.advise(memmap2::Advice::DontFork);
+            let map = map_shard(file).map_err(at_path)?;
             Bytes::Mapped(Mapping(Some(map), Process::current()))
         };
         Self::check(bytes, meta, path, entry)
@@ -126,6 +121,16 @@ impl OpenShard {
         }
     }
 
+    /// Has the kernel start to read one sample, and no more than its pages.
+    pub fn ask_for(&self, sample: usize) {
+        if let (Bytes::Mapped(Mapping(Some(map), _)), Some(bytes)) =
+            (self.shard.bytes(), self.shard.sample(sample))
+        {
+            let offset = bytes.as_ptr().addr() - map.as_ptr().addr();
+            let _ = map.advise_range(memmap2::Advice::WillNeed, offset, bytes.len());
+        }
+    }
+
     pub fn bytes(&self) -> &[u8] {
         self.shard.bytes().as_ref()
     }
@@ -135,6 +140,40 @@ impl OpenShard {
     pub fn is_ours(&self) -> bool {
         self.process.is_current()
     }
+}
+
+fn map_shard(file: &File) -> std::io::Result<Mmap> {
+    // SAFETY: shards are replaced or unlinked, and never written in place. If another program
+    // truncates one, reading it raises SIGBUS; `MDS_NO_MMAP` is for such places.
+    #[allow(unsafe_code)]
+    let map = unsafe { Mmap::map(file) }?;
+    #[cfg(target_os = "linux")]
+    let _ = map.advise(memmap2::Advice::DontFork);
+    Ok(map)
+}
+
+/// Brings a file into the page cache from start to end, in huge pages where the kernel has them.
+pub(super) fn load_pages(path: &Path) {
+    let map = File::open(path).ok().filter(|_| !is_mapping_off()).map(|file| map_shard(&file));
+    let Some(Ok(map)) = map else { return };
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let _ = map.advise(memmap2::Advice::HugePage);
+        // Asking for one page reads the huge one around it, and costs little if it is there.
+        let mut starts = (0..map.len()).step_by(HUGE_PAGE);
+        if starts.all(|at| map.advise_range(memmap2::Advice::PopulateRead, at, 1).is_ok()) {
+            return;
+        }
+    }
+    let _ = map.advise(memmap2::Advice::WillNeed);
+}
+
+/// Takes a file out of the page cache, but for what is mapped.
+pub(crate) fn forget_pages(file: &File) {
+    #[cfg(target_os = "linux")]
+    let _ =
+        nix::fcntl::posix_fadvise(file, 0, 0, nix::fcntl::PosixFadviseAdvice::POSIX_FADV_DONTNEED);
 }
 
 pub(super) fn read_whole(file: &File, path: &Path) -> Result<Vec<u8>> {

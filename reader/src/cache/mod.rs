@@ -11,27 +11,45 @@ mod make;
 mod mapped;
 pub(crate) mod memory;
 mod open_set;
+pub(crate) mod policy;
 mod prefetch;
+mod read_ahead;
 mod readers;
+mod shared;
+mod shelf;
 mod source;
 pub(crate) mod unpack;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use mds_format::ShardEntry;
 use mds_store::fork::PerProcess;
 use mds_store::{Cancel, ErrorKind};
 
-use self::budget::{Budget, Need};
-pub(crate) use self::mapped::OpenShard;
+use self::budget::Budget;
+pub(crate) use self::budget::check_limit;
+pub(crate) use self::mapped::{OpenShard, forget_pages};
 pub(crate) use self::open_set::OpenSet;
-pub(crate) use self::prefetch::{Pace, Prefetcher};
+use self::policy::{Forms, Loss, Need};
+pub(crate) use self::prefetch::{DEFAULT_FETCHES, Pace, Prefetcher, due_by_rates};
+pub(crate) use self::read_ahead::ReadAhead;
+use self::readers::Readers;
 pub(crate) use self::readers::{Presence, Timetable};
+use self::shared::SharedCache;
 pub(crate) use self::source::Source;
 use crate::node::Lock;
-use crate::{Error, Result, Stream};
+use crate::stats::{Counter, Meter};
+use crate::{DatasetOptions, Error, Result, Stream, record};
+
+/// The bytes of a shard's files.
+pub(crate) fn forms_of(entry: &ShardEntry) -> Forms {
+    entry.parts().fold(Forms::default(), |all, part| Forms {
+        raw: all.raw.saturating_add(part.raw.bytes),
+        zip: all.zip.saturating_add(part.zip.map_or(0, |zip| zip.bytes)),
+    })
+}
 
 /// The shards of all streams, numbered through.
 pub(crate) struct Cache {
@@ -40,6 +58,8 @@ pub(crate) struct Cache {
     first_shards: Vec<usize>,
     /// Only where there is a limit, and the data doesn't fit it.
     pub budget: Option<Budget>,
+    shared: Option<SharedCache>,
+    pub meter: Arc<Meter>,
     notes: PerProcess<Mutex<Notes>>,
 }
 
@@ -59,7 +79,8 @@ enum Prefetched {
 }
 
 impl Cache {
-    pub fn open(streams: Vec<Stream>, limit: Option<u64>, cancel: &Cancel) -> Result<Self> {
+    pub fn open(streams: Vec<Stream>, options: &DatasetOptions) -> Result<Self> {
+        let cancel = &options.cancel;
         let sources = streams
             .into_iter()
             .map(|stream| Source::open(stream, cancel))
@@ -68,8 +89,23 @@ impl Cache {
         for source in &sources {
             first_shards.push(first_shards[first_shards.len() - 1] + source.index.shards.len());
         }
-        let mut cache = Self { sources, first_shards, budget: None, notes: PerProcess::new() };
-        cache.budget = limit.map(|limit| Budget::new(&cache, limit, cancel)).transpose()?.flatten();
+        let shared = options.shared_cache.as_ref();
+        let shared =
+            shared.map(|it| SharedCache::open(it, options.shared_cache_limit)).transpose()?;
+        let meter =
+            record::unnamed_file().and_then(|it| Meter::over(&it)).map_err(record::failed)?.into();
+        let mut cache =
+            Self { sources, first_shards, budget: None, shared, meter, notes: PerProcess::new() };
+        if let Some(limit) = options.cache_limit {
+            cache.budget = Budget::new(&cache, limit, options.compressed_cache, cancel)?;
+        }
+        let keeps_zips = cache.budget.as_ref().is_some_and(|budget| budget.keeps_zips);
+        cache.sources.iter_mut().for_each(|source| source.stream.keep_zip |= keeps_zips);
+        if let Some((shared, source)) = cache.shared.as_ref().zip(cache.sources.first())
+            && !source.folder.state.mark("swept-shared")
+        {
+            shared.sweep();
+        }
         cache.trim(cancel)?;
         Ok(cache)
     }
@@ -87,6 +123,16 @@ impl Cache {
     pub fn entry(&self, shard: usize) -> &ShardEntry {
         let (source, number) = self.locate(shard);
         source.entry(number)
+    }
+
+    fn footprint(&self, shard: usize) -> Forms {
+        let (source, number) = self.locate(shard);
+        source.footprint(number)
+    }
+
+    /// The most bytes that the node's readers have in use at one time.
+    fn working_set(&self, readers: &Readers) -> u64 {
+        readers.working_set(self.len(), |shard| self.footprint(shard).raw)
     }
 
     pub fn is_being_made(&self, shard: usize) -> bool {
@@ -107,13 +153,14 @@ impl Cache {
         cancel: &Cancel,
     ) -> Result<OpenShard> {
         let ((source, number), asked_at) = (self.locate(shard), Instant::now());
-        let mut lock = None;
+        let (mut lock, wait, mut cause) = (None, self.meter.start_waiting(), None);
         let open = loop {
             let error = match source.open_shard(number, cancel) {
                 Ok(open) => break open,
                 Err(error) if source.can_be_made(number) && error.is_curable() => error,
                 Err(error) => return Err(error),
             };
+            cause = Some(Counter::WaitOtherRank);
             let is_missing = error.is_store(ErrorKind::NotFound);
             if lock.is_none() {
                 let has_arrived = || is_missing && source.is_present(number);
@@ -130,6 +177,7 @@ impl Cache {
             {
                 return Err(failure);
             }
+            cause = Some(Counter::WaitDisk);
             let made = self.make_now(shard, close_others, cancel);
             match made {
                 // The compressed file is gone too, so the damage is what the user needs to hear of.
@@ -146,8 +194,13 @@ impl Cache {
             break made?;
         };
         drop(lock);
+        self.meter.add(if cause.is_some() { Counter::Misses } else { Counter::Hits }, 1);
+        match cause {
+            Some(rest) => wait.end(rest),
+            None => wait.blame(Counter::WaitDisk),
+        }
         if let Some(budget) = &self.budget {
-            budget.note_use(&open.path);
+            shelf::note_use(&open.path);
             if budget.is_exceeded() {
                 close_others();
                 self.trim(cancel)?;
@@ -164,15 +217,14 @@ impl Cache {
     ) -> Result<OpenShard> {
         let (source, number) = self.locate(shard);
         self.notes().evicted.remove(&shard);
-        let Some(budget) = &self.budget else { return source.make(number, cancel) };
+        let Some(budget) = &self.budget else { return self.make(shard, cancel) };
         source.check_remote(number, cancel)?;
-        let bytes = source.bytes_to_make(number);
-        let mut room = budget.admit(self, bytes, Need::Ahead(0), cancel)?;
+        let mut room = budget.admit(self, Some(shard), Need::Ahead(0), cancel)?;
         if room.is_none() {
             close_others();
-            room = budget.admit(self, bytes, Need::Now, cancel)?;
+            room = budget.admit(self, Some(shard), Need::Now, cancel)?;
         }
-        let made = source.make(number, cancel);
+        let made = self.make(shard, cancel);
         drop(room);
         made
     }
@@ -192,17 +244,12 @@ impl Cache {
             let mut _room = None;
             if let Some(budget) = &self.budget {
                 source.check_remote(number, cancel)?;
-                _room = budget.admit(
-                    self,
-                    source.bytes_to_make(number),
-                    Need::Ahead(distance),
-                    cancel,
-                )?;
+                _room = budget.admit(self, Some(shard), Need::Ahead(distance), cancel)?;
                 if _room.is_none() {
                     return Ok(Prefetched::NoRoom);
                 }
             }
-            source.make(number, cancel).map(|_| Prefetched::Fetched)
+            self.make(shard, cancel).map(|_| Prefetched::Fetched)
         };
         make().unwrap_or_else(|error: Error| {
             if !error.is_store(ErrorKind::Cancelled) {
@@ -229,14 +276,16 @@ impl Cache {
 
     /// Evicts down to the limit, as far as shards that are being read allow.
     pub fn trim(&self, cancel: &Cancel) -> Result<()> {
-        self.budget.iter().try_for_each(|budget| budget.admit(self, 0, Need::Now, cancel).map(drop))
+        self.budget
+            .iter()
+            .try_for_each(|budget| budget.admit(self, None, Need::Now, cancel).map(drop))
     }
 
     /// Removes a shard's files, if they can be made again. Readers that have it open go on.
     pub fn evict(&self, shard: usize) -> Result<()> {
         let (source, number) = self.locate(shard);
         self.notes().evicted.insert(shard);
-        source.evictable_files(number).into_iter().try_for_each(|path| {
+        source.evictable_files(number, Loss::All).into_iter().try_for_each(|path| {
             match std::fs::remove_file(&path) {
                 Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
                     Err(mds_store::Error::at_path(&path, cause).into())
@@ -247,7 +296,7 @@ impl Cache {
     }
 
     /// Each cached shard, with its bytes.
-    fn cached(&self) -> Vec<(usize, u64)> {
+    fn cached(&self) -> Vec<(usize, Forms)> {
         let streams = self.sources.iter().zip(&self.first_shards);
         streams
             .flat_map(|(source, first)| {
@@ -259,11 +308,11 @@ impl Cache {
     /// The evictable shard that was opened longest ago.
     pub fn coldest(&self) -> Option<usize> {
         let shards = self.cached().into_iter().map(|(shard, _)| (shard, self.locate(shard)));
-        let evictable =
-            shards.filter(|(_, (source, number))| !source.evictable_files(*number).is_empty());
+        let evictable = shards
+            .filter(|(_, (source, number))| !source.evictable_files(*number, Loss::All).is_empty());
         evictable
             .min_by_key(|(shard, (source, number))| {
-                (budget::last_use(&source.raw_path(*number)), *shard)
+                (shelf::last_use(&source.raw_path(*number)), *shard)
             })
             .map(|(shard, _)| shard)
     }
@@ -274,6 +323,6 @@ impl Cache {
 
     /// The bytes that count against a limit.
     pub fn usage(&self) -> u64 {
-        self.index_bytes() + self.cached().iter().map(|(_, bytes)| bytes).sum::<u64>()
+        self.index_bytes() + self.cached().iter().map(|(_, bytes)| bytes.total()).sum::<u64>()
     }
 }

@@ -17,10 +17,12 @@ pub(crate) struct Pace {
     pub samples_per_step: u64,
     /// The readers on the node, which share the work of fetching.
     pub readers: u64,
+    /// Shards that they fetch at once, together.
+    pub fetches: u64,
 }
 
 /// Shards that a node fetches at once, unless it has more readers than that.
-const NODE_FETCHES: u64 = 6;
+pub(crate) const DEFAULT_FETCHES: u64 = 6;
 
 /// Even a slow reader has this many shards ready beyond those in use.
 const MIN_SHARDS_AHEAD: usize = 2;
@@ -65,7 +67,7 @@ impl Prefetcher {
         };
         let mut uses: Vec<Use> = uses.iter().filter(can_be_made).copied().collect();
         uses.sort_unstable_by_key(|it| (it.first, it.last));
-        let threads = NODE_FETCHES.div_ceil(pace.readers).min(uses.len() as u64);
+        let threads = pace.fetches.div_ceil(pace.readers).min(uses.len() as u64);
         let state = State {
             next: 0,
             deferred: BTreeSet::new(),
@@ -192,8 +194,12 @@ impl Shared {
         if elapsed > Duration::from_secs(10) {
             (state.steps_per_second, state.mark) = (recent, (step, Instant::now()));
         }
-        let by_rates =
-            first.saturating_sub((SAFETY * rate * state.fetch_time.as_secs_f64()) as u64);
-        by_rates.min(at.checked_sub(MIN_SHARDS_AHEAD).map_or(0, |earlier| self.uses[earlier].first))
+        due_by_rates(&self.uses, at, rate * state.fetch_time.as_secs_f64())
     }
+}
+
+/// The step from which to fetch one of some uses in order of need, if a fetch lasts so many steps.
+pub(crate) fn due_by_rates(uses: &[Use], at: usize, steps_per_fetch: f64) -> u64 {
+    let by_rates = uses[at].first.saturating_sub((SAFETY * steps_per_fetch) as u64);
+    by_rates.min(at.checked_sub(MIN_SHARDS_AHEAD).map_or(0, |earlier| uses[earlier].first))
 }

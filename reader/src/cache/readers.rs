@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::key::Key;
 use crate::node::{Lock, StateFolder, map_words};
 use crate::order::memo::Words;
-use crate::order::{Use, working_set};
+use crate::order::{Use, next_use, working_set};
 
 /// A few words in the state folder that count only while their writer lives and holds them.
 pub(super) struct Claim {
@@ -156,14 +156,19 @@ impl Readers {
     /// Samples until any reader needs a shard: 0 while it is in use, `u64::MAX` if none plans to.
     pub fn distance(&self, shard: usize) -> u64 {
         let distances = self.0.iter().filter_map(|group| {
-            let uses = group.uses();
-            let next = uses.get(
-                uses.partition_point(|it| (it.shard, it.last) < (shard as u64, group.slowest)),
-            )?;
-            (next.shard == shard as u64)
-                .then(|| next.first.saturating_sub(group.fastest).saturating_mul(group.words[0]))
+            let next = next_use(group.uses(), shard, group.slowest)?;
+            Some(next.first.saturating_sub(group.fastest).saturating_mul(group.words[0]))
         });
         distances.min().unwrap_or(u64::MAX)
+    }
+
+    /// Whether each shard is in any reader's timetable.
+    pub fn planned(&self, shards: usize) -> Vec<bool> {
+        let mut is_planned = vec![false; shards];
+        for it in self.0.iter().flat_map(Group::uses).filter(|it| (it.shard as usize) < shards) {
+            is_planned[it.shard as usize] = true;
+        }
+        is_planned
     }
 
     /// The most bytes that are in use at one step.

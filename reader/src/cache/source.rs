@@ -12,6 +12,7 @@ use mds_store::{Cancel, StagedFile};
 
 use super::folder::Folder;
 use super::mapped::OpenShard;
+use super::policy::{Forms, Loss};
 use crate::error::invalid;
 use crate::key::Key;
 use crate::node::Lock;
@@ -124,14 +125,20 @@ impl Source {
         self.entry(shard).parts().all(|part| part.zip.is_some_and(|zip| self.is_whole(zip)))
     }
 
-    /// The bytes that making a shard adds to the cache.
-    pub fn bytes_to_make(&self, shard: usize) -> u64 {
-        let forms = if self.stream.keep_zip && self.stream.remote.is_some() { 2 } else { 1 };
-        self.entry(shard)
-            .parts()
-            .flat_map(|part| part.files().take(forms))
-            .map(|file| file.bytes)
-            .sum()
+    /// The bytes of a shard's forms that count as cache while they are here.
+    pub fn footprint(&self, shard: usize) -> Forms {
+        let Forms { raw, zip } = super::forms_of(self.entry(shard));
+        let counts = |bytes, is_cache| if is_cache { bytes } else { 0 };
+        Forms {
+            raw: counts(raw, self.can_be_made(shard)),
+            zip: counts(zip, self.stream.remote.is_some()),
+        }
+    }
+
+    /// The bytes that a shard takes in the cache, once it has been made.
+    pub fn bytes_once_made(&self, shard: usize) -> u64 {
+        let bytes = self.footprint(shard);
+        if self.stream.keep_zip || self.has_zip(shard) { bytes.total() } else { bytes.raw }
     }
 
     /// Opens a shard that is on disk.
@@ -212,11 +219,23 @@ impl Source {
         &self.index.shards[shard]
     }
 
-    /// The files of a shard that are cache: those that can be made again.
-    pub fn evictable_files(&self, shard: usize) -> Vec<PathBuf> {
-        let forms = if self.is_remote_known() { 2 } else { usize::from(self.has_zip(shard)) };
+    /// The files of a shard that it loses. Only those that can be made again are among them.
+    pub fn evictable_files(&self, shard: usize, loss: Loss) -> Vec<PathBuf> {
+        let forms = match (self.is_remote_known(), loss) {
+            (true, Loss::All) => 2,
+            (true, Loss::Raw) => 1,
+            (false, _) => usize::from(self.has_zip(shard)),
+        };
         let files = self.entry(shard).parts().flat_map(|part| part.files().take(forms));
         files.map(|file| self.folder.writable.join(&*file.basename)).collect()
+    }
+
+    /// As much of a shard's cached bytes as can be made again.
+    pub fn evictable(&self, shard: usize, cached: Forms) -> Forms {
+        match self.is_remote_known() {
+            true => cached,
+            false => Forms { raw: if self.has_zip(shard) { cached.raw } else { 0 }, zip: 0 },
+        }
     }
 
     /// The cached index's size. A stream without a remote has only the user's own.
@@ -228,7 +247,7 @@ impl Source {
 
     /// The bytes of each shard that count as cache. The folder itself is the ledger, so neither a
     /// killed process nor a deleted file can put the count wrong.
-    pub fn cached(&self) -> HashMap<usize, u64> {
+    pub fn cached(&self) -> HashMap<usize, Forms> {
         let names = self.names.get_or_init(|| {
             let made =
                 self.index.shards.iter().enumerate().filter(|(shard, _)| self.can_be_made(*shard));
@@ -256,14 +275,14 @@ impl Source {
             }
         }
         let bytes = |[raw, zip]: [u64; 2]| match self.stream.remote {
-            Some(_) => raw + zip,
-            None if zip > 0 || self.folder.writable != self.folder.local => raw,
-            None => 0,
+            Some(_) => Forms { raw, zip },
+            None if zip > 0 || self.folder.writable != self.folder.local => Forms { raw, zip: 0 },
+            None => Forms::default(),
         };
         present
             .into_iter()
             .map(|(shard, files)| (shard, bytes(files)))
-            .filter(|&(_, bytes)| bytes > 0)
+            .filter(|&(_, bytes)| bytes.total() > 0)
             .collect()
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, Read, Write};
 use mds_format::{Compression, FileInfo, HashAlgorithm, Hasher, Part};
 use mds_store::Cancel;
 
+use crate::stats::{Counter, Laps, Meter};
 use crate::{Error, Result};
 
 /// One shard's stored file, on its way in.
@@ -15,15 +16,20 @@ pub(crate) struct Arrival<'a> {
     pub part: Part<'a>,
     pub compression: Option<Compression>,
     pub hash: Option<HashAlgorithm>,
-    /// Gets a copy of the stored bytes.
-    pub copy: Option<&'a mut (dyn Write + Send)>,
+    /// Each gets a copy of the stored bytes, with what its time counts as.
+    pub copies: Vec<Copy<'a>>,
+    /// Where the time is counted, and what waiting for `body` counts as.
+    pub timing: Option<(&'a Meter, Counter)>,
     pub cancel: &'a Cancel,
 }
+
+pub(crate) type Copy<'a> = (&'a mut (dyn Write + Send), Counter);
 
 impl Arrival<'_> {
     /// Writes the uncompressed shard to `out`, and never more bytes than the index says.
     pub fn unpack(self, out: &mut dyn Write) -> Result<()> {
-        let Self { body, place, part, compression, hash, copy, cancel } = self;
+        let Self { body, place, part, compression, hash, copies, timing, cancel } = self;
+        let laps = &Laps::new(timing.map(|(meter, _)| meter));
         let stored = part.stored();
         let hasher = hash.map(HashAlgorithm::hasher);
         let mut checked = Checked {
@@ -31,7 +37,9 @@ impl Arrival<'_> {
             place: &place,
             stored,
             hasher,
-            copy,
+            copies,
+            laps,
+            source: timing.map_or(Counter::Download, |(_, source)| source),
             cancel,
             seen: 0,
             unread: 0,
@@ -39,13 +47,14 @@ impl Arrival<'_> {
         };
 
         let written = match compression {
-            None => pour(&mut checked, out, part.raw.bytes, cancel),
+            None => pour(&mut checked, out, part.raw.bytes, laps, cancel),
             Some(compression) => {
                 compression.codec().decoder(&mut checked, part.raw.bytes).and_then(|decoder| {
                     pour(
                         &mut io::BufReader::with_capacity(1 << 18, decoder),
                         out,
                         part.raw.bytes,
+                        laps,
                         cancel,
                     )
                 })
@@ -78,6 +87,7 @@ fn pour(
     source: &mut impl BufRead,
     out: &mut dyn Write,
     limit: u64,
+    laps: &Laps<'_>,
     cancel: &Cancel,
 ) -> io::Result<u64> {
     let mut written = 0;
@@ -91,7 +101,9 @@ fn pour(
         if written + len as u64 > limit {
             return Ok(limit + 1);
         }
+        laps.lap(Counter::Decompress);
         out.write_all(bytes)?;
+        laps.lap(Counter::Disk);
         source.consume(len);
         written += len as u64;
     }
@@ -103,7 +115,9 @@ struct Checked<'a, 'b> {
     place: &'b str,
     stored: &'a FileInfo,
     hasher: Option<Hasher>,
-    copy: Option<&'a mut (dyn Write + Send)>,
+    copies: Vec<Copy<'a>>,
+    laps: &'b Laps<'a>,
+    source: Counter,
     cancel: &'a Cancel,
     seen: u64,
     /// Bytes in the body's buffer that have been seen, but not consumed.
@@ -115,14 +129,22 @@ impl Checked<'_, '_> {
     fn see_more(&mut self) -> Result<()> {
         self.cancel.check()?;
         let at_place = |cause| mds_store::Error::from_io(self.place, cause);
-        let bytes = self.body.fill_buf().map_err(at_place)?;
+        self.laps.lap(Counter::Decompress);
+        let bytes = self.body.fill_buf();
+        self.laps.lap(self.source);
+        let bytes = bytes.map_err(at_place)?;
         self.unread = bytes.len();
         self.seen += bytes.len() as u64;
         if bytes.is_empty() || self.seen > self.stored.bytes {
             self.stored.check_len(self.seen).map_err(|cause| Error::damaged(self.place, cause))?;
         }
         self.hasher.iter_mut().for_each(|hasher| hasher.update(bytes));
-        Ok(self.copy.as_mut().map_or(Ok(()), |copy| copy.write_all(bytes)).map_err(at_place)?)
+        for (copy, work) in &mut self.copies {
+            self.laps.lap(Counter::Decompress);
+            copy.write_all(bytes).map_err(at_place)?;
+            self.laps.lap(*work);
+        }
+        Ok(())
     }
 }
 

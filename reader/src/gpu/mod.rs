@@ -18,6 +18,7 @@ pub use self::array::DeviceArray;
 use self::array::Pool;
 use self::pinned::Pinned;
 use crate::batch::{ArrayPlan, Sink};
+use crate::stats::{Counter, Meter};
 use crate::{BatchOptions, Batches, Error, Result, Samples};
 
 /// The GPU with this number, in the context that torch and other libraries share.
@@ -72,7 +73,8 @@ impl Samples {
         let (done, buffers) = crossbeam_channel::unbounded();
         (0..options.pinned_buffers.min(1024)).for_each(|_| drop(done.send(None)));
         let pool = Arc::new(Pool::new(gpu.new_stream().map_err(failed)?));
-        self.gather_into(options, DeviceSink { pool, buffers, done })
+        let meter = self.meter.clone();
+        self.gather_into(options, DeviceSink { pool, buffers, done, meter })
     }
 }
 
@@ -81,6 +83,7 @@ struct DeviceSink {
     /// They take turns, and each is made on first use.
     buffers: Receiver<Option<Pinned>>,
     done: Sender<Option<Pinned>>,
+    meter: Arc<Meter>,
 }
 
 /// Where each array starts in a pinned buffer.
@@ -115,7 +118,8 @@ impl DeviceSink {
                 buffer.insert(Pinned::new(stream.context(), needed + needed / 2).map_err(failed)?)
             }
         };
-        let (mut rest, mut memories) = (buffer.wait().map_err(failed)?, Vec::new());
+        let rest = self.meter.time(Counter::WaitGpu, || buffer.wait());
+        let (mut rest, mut memories) = (rest.map_err(failed)?, Vec::new());
         for plan in plans {
             let (own, later) = rest.split_at_mut(room(plan));
             let own = &mut own[..plan.byte_len()];

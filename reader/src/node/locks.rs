@@ -51,7 +51,7 @@ fn request(kind: impl Into<i32>, byte: i64) -> libc::flock {
 
 /// Sets a POSIX lock on one byte of a file, and tells whether that is allowed. Where the file
 /// system has no locks, it always is.
-fn set(file: Option<&File>, kind: impl Into<i32>, byte: i64) -> bool {
+pub(super) fn set(file: Option<&File>, kind: impl Into<i32>, byte: i64) -> bool {
     let result = file.map(|file| fcntl(file, FcntlArg::F_SETLK(&request(kind, byte))));
     !matches!(result, Some(Err(Errno::EACCES | Errno::EAGAIN)))
 }

@@ -3,6 +3,7 @@
 //! All of it can be made again, and none of it decides which sample is read. Where it can't be had,
 //! or locks do nothing, work is done twice or the cache overfills, and that is all.
 
+mod file_lock;
 mod locks;
 mod memo;
 
@@ -14,6 +15,7 @@ use std::time::Duration;
 use mds_store::fork::PerProcess;
 use mds_store::{Cancel, StagedFile};
 
+pub(crate) use self::file_lock::FileLock;
 pub(crate) use self::locks::Lock;
 pub(crate) use self::memo::{SharedMemo, map_words};
 use crate::Result;
@@ -85,6 +87,13 @@ impl StateFolder {
         self.path(name).is_some_and(|path| write_whole(&path, bytes))
     }
 
+    /// Leaves a mark, and tells whether it was there before.
+    pub fn mark(&self, name: &str) -> bool {
+        let Some(path) = self.path(name) else { return false };
+        make_folder_for(&path);
+        fs::File::create_new(path).is_err_and(|it| it.kind() == std::io::ErrorKind::AlreadyExists)
+    }
+
     pub fn remove(&self, name: &str) {
         let _ = self.path(name).map(fs::remove_file);
     }
@@ -95,11 +104,15 @@ impl StateFolder {
     }
 }
 
-pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> bool {
-    use std::io::Write;
-    // Something that cleans temporary files may have removed the root, which must stay private.
+/// Something that cleans temporary files may have removed the root, which must stay private.
+fn make_folder_for(path: &Path) {
     let _ =
         path.parent().map(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder));
+}
+
+pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> bool {
+    use std::io::Write;
+    make_folder_for(path);
     StagedFile::create(path)
         .is_ok_and(|mut staged| staged.write_all(bytes).is_ok() && staged.publish().is_ok())
 }

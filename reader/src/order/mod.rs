@@ -40,7 +40,7 @@ pub(crate) use plan::{Due, Walk};
 pub use progress::{Progress, Start};
 pub use sampling::samples_per_shard;
 pub use schedule::Use;
-pub(crate) use schedule::working_set;
+pub(crate) use schedule::{next_use, working_set};
 pub use settings::{BatchingMethod, OrderSettings, PartitionAlgo, SamplingMethod, ShuffleAlgo};
 pub use subset::{Split, Subset};
 pub use world::{Worker, World};

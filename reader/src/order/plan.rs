@@ -1,5 +1,7 @@
 //! One rank's epoch, and a worker's walk through it.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use mds_store::Cancel;
@@ -79,6 +81,24 @@ impl Plan {
         Ok(slots)
     }
 
+    /// The shards in some ranks' batches at one step. Only for a single stream.
+    pub(crate) fn shards_in_batch(
+        self: &Arc<Self>,
+        ranks: Range<u64>,
+        step: u64,
+    ) -> Result<BTreeSet<usize>> {
+        let (mut walk, mut shards) = (Walk::new(self.clone(), Worker::ONLY), BTreeSet::new());
+        let context = Context { memo: None, cancel: &Cancel::never() };
+        for rank in ranks.filter(|_| step < self.steps()) {
+            (walk.rank, walk.step) = (rank, step);
+            let batch = walk.locate_batch();
+            for slot in 0..self.layout.batch {
+                shards.extend(walk.sample_in(self, batch, slot, context)?.map(SampleRef::shard));
+            }
+        }
+        Ok(shards)
+    }
+
     /// The ids of the whole epoch as it is shuffled, before it is dealt out. With a batching
     /// method other than `random`, each stream's follow the last one's.
     pub fn sequence(&self, cancel: &Cancel) -> Result<Vec<u64>> {
@@ -146,6 +166,7 @@ pub(crate) struct Due {
 /// A worker's place in a plan.
 pub(crate) struct Walk {
     plan: Arc<Plan>,
+    rank: u64,
     step: u64,
     workers: u64,
     /// The current window of each row of each grid.
@@ -164,6 +185,7 @@ impl Walk {
         let windows = grids.iter().map(|grid| (0..grid.rows).map(|_| None).collect()).collect();
         let turns_per_stream = vec![0; grids.len()];
         Self {
+            rank: plan.rank,
             plan,
             step: worker.index,
             workers: worker.count,
@@ -208,7 +230,7 @@ impl Walk {
         context: Context<'_>,
     ) -> Result<Option<SampleRef>> {
         let Some((grid, spot)) =
-            batch.and_then(|(grid, number)| plan.layout.spot(grid, number, plan.rank, slot))
+            batch.and_then(|(grid, number)| plan.layout.spot(grid, number, self.rank, slot))
         else {
             return Ok(None);
         };
@@ -225,7 +247,7 @@ impl Walk {
     /// The grid of the current step's batch, and its number among that grid's batches.
     fn locate_batch(&mut self) -> Option<(usize, u64)> {
         let layout = &self.plan.layout;
-        let number = layout.batch_number(self.plan.rank, self.step);
+        let number = layout.batch_number(self.rank, self.step);
         if layout.method == BatchingMethod::DevicePerStream && number >= layout.total_count() {
             return None;
         }

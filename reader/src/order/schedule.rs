@@ -22,12 +22,34 @@ pub struct Use {
     pub last: u64,
 }
 
+impl Use {
+    /// Stretches this use to the end of a later one. Always true, for use in `dedup_by`.
+    pub(crate) fn absorb(&mut self, later: &Self) -> bool {
+        self.last = self.last.max(later.last);
+        true
+    }
+}
+
+/// Among sorted uses, a shard's first that hasn't ended by `step`.
+pub(crate) fn next_use(uses: &[Use], shard: usize, step: u64) -> Option<&Use> {
+    let next = uses.get(uses.partition_point(|it| (it.shard, it.last) < (shard as u64, step)))?;
+    (next.shard == shard as u64).then_some(next)
+}
+
 impl Plan {
     /// The rank's uses of shards, sorted by shard and then by time. A shard's uses don't overlap.
     pub fn uses(&self) -> Vec<Use> {
+        self.uses_of(self.rank..self.rank + 1)
+    }
+
+    /// The same, of several ranks together.
+    pub(crate) fn uses_of(&self, ranks: Range<u64>) -> Vec<Use> {
         let (layout, mut uses) = (&self.layout, Vec::new());
         for (stream, (sequence, grid)) in self.sequences.iter().zip(&layout.grids).enumerate() {
-            let is_used = layout.rows_used(stream, self.rank);
+            let mut is_used = vec![false; grid.rows as usize];
+            for own in ranks.clone().map(|rank| layout.rows_used(stream, rank)) {
+                is_used.iter_mut().zip(own).for_each(|(any, own)| *any |= own);
+            }
             for (shard, reach) in sequence.reaches() {
                 let places = grid.canonical_spans(reach).filter(|(row, _)| is_used[*row as usize]);
                 let places = places
@@ -39,11 +61,7 @@ impl Plan {
         }
         uses.sort_unstable();
         uses.dedup_by(|next, kept| {
-            let overlaps = next.shard == kept.shard && next.first <= kept.last + 1;
-            if overlaps {
-                kept.last = kept.last.max(next.last);
-            }
-            overlaps
+            next.shard == kept.shard && next.first <= kept.last + 1 && kept.absorb(next)
         });
         uses.shrink_to_fit();
         uses

@@ -11,6 +11,7 @@ use mds_store::{Cancel, ErrorKind, Store};
 use self::verify::Hashes;
 use crate::cache::OpenShard;
 use crate::cache::unpack::Arrival;
+use crate::stats::Counter;
 use crate::{Error, Result, Sample};
 
 /// A data set read in stored order, a shard at a time, in memory. Nothing is written anywhere, so
@@ -81,9 +82,19 @@ impl Scan {
         let compression = part.zip.and(entry.settings.compression);
         let mut zip =
             part.zip.filter(|_| checks_hashes).map(|it| Hashes::of(it, &place)).transpose()?;
-        let (body, copy, cancel) = (download.body, zip.as_mut().map(|it| it as _), &self.cancel);
-        Arrival { body, place: place.clone(), part, compression, hash: None, copy, cancel }
-            .unpack(&mut bytes)?;
+        let copies = Vec::from_iter(zip.as_mut().map(|it| (it as _, Counter::Decompress)));
+        let (body, cancel) = (download.body, &self.cancel);
+        Arrival {
+            body,
+            place: place.clone(),
+            part,
+            compression,
+            hash: None,
+            copies,
+            timing: None,
+            cancel,
+        }
+        .unpack(&mut bytes)?;
         if checks_hashes {
             let mut raw = Hashes::of(part.raw, &place)?;
             raw.update(&bytes);

@@ -22,6 +22,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use futures_util::StreamExt;
+
 use self::download::Span;
 use self::failure::Failure;
 use self::place::Place;
@@ -29,7 +31,9 @@ pub(crate) use self::place::settings_of;
 use self::session::{Session, Target};
 use self::settings::Settings;
 use crate::fork::PerProcess;
-use crate::{Backend, Cancel, Download, Error, ErrorKind, Location, Options, Result, Stat};
+use crate::{
+    Backend, Cancel, Download, Error, ErrorKind, Location, Observer, Options, Result, Stat,
+};
 
 pub(crate) struct Cloud {
     location: Location,
@@ -72,6 +76,7 @@ impl Cloud {
             key: place.key(name),
             location: self.location.join(name),
             retries: self.options.retries,
+            observer: None,
         }
     }
 
@@ -113,6 +118,18 @@ impl Cloud {
         })
     }
 
+    /// A signed address is good for one method, so this starts a download and drops it.
+    fn look_at(&self, name: &str, span: Span, cancel: &Cancel) -> Result<Stat> {
+        let target = self.for_reading(name, cancel)?;
+        runtime::wait(cancel, async move {
+            let key = &target.key;
+            let mut piece = target.request(|it| async move { it.get(key, span).await }).await?;
+            // A body that is read to its end leaves the connection fit for use.
+            while piece.is_ranged && matches!(piece.body.next().await, Some(Ok(_))) {}
+            Ok(Stat { size: piece.total, version: piece.stamp })
+        })
+    }
+
     fn list_some(&self, limit: usize, cancel: &Cancel) -> Result<Vec<(String, Stat)>> {
         let target = self.for_writing("");
         runtime::wait(cancel, async move {
@@ -125,6 +142,21 @@ impl Cloud {
 impl Backend for Cloud {
     fn get(&self, name: &str, size: Option<u64>, cancel: &Cancel) -> Result<Download> {
         download::start(self.for_reading(name, cancel)?, size, cancel)
+    }
+
+    fn get_observed(
+        &self,
+        name: &str,
+        size: Option<u64>,
+        observer: Arc<dyn Observer>,
+        cancel: &Cancel,
+    ) -> Result<Download> {
+        let target = Target { observer: Some(observer), ..self.for_reading(name, cancel)? };
+        download::start(target, size, cancel)
+    }
+
+    fn version(&self, name: &str, cancel: &Cancel) -> Result<Option<String>> {
+        self.look_at(name, Span { start: 0, end: Some(1) }, cancel).map(|stat| stat.version)
     }
 
     fn put(&self, name: &str, file: &Path, cancel: &Cancel) -> Result<()> {
@@ -147,14 +179,8 @@ impl Backend for Cloud {
         self.list_some(usize::MAX, cancel)
     }
 
-    /// A signed address is good for one method, so this starts a download and drops it.
     fn stat(&self, name: &str, cancel: &Cancel) -> Result<Stat> {
-        let target = self.for_reading(name, cancel)?;
-        runtime::wait(cancel, async move {
-            let key = &target.key;
-            let piece = target.request(|it| async move { it.get(key, Span::WHOLE).await }).await?;
-            Ok(Stat { size: piece.total, version: piece.stamp })
-        })
+        self.look_at(name, Span::WHOLE, cancel)
     }
 
     fn is_empty(&self, cancel: &Cancel) -> Result<bool> {

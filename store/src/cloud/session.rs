@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Instant;
 
 use super::download::{Piece, Span};
 use super::failure::{Attempt, Failure};
@@ -11,7 +12,7 @@ use super::settings::Settings;
 use super::web::Web;
 use super::{aws, azure, google};
 use crate::fork::PerProcess;
-use crate::{Attempts, CredentialSource, Error, ErrorKind, Location, Refusal, Result};
+use crate::{Attempts, CredentialSource, Error, ErrorKind, Location, Observer, Refusal, Result};
 
 pub struct Session {
     service: Service,
@@ -148,6 +149,7 @@ pub struct Target {
     pub key: String,
     pub location: Location,
     pub retries: u32,
+    pub observer: Option<Arc<dyn Observer>>,
 }
 
 impl Target {
@@ -165,7 +167,9 @@ impl Target {
         request: impl Fn(Arc<Connection>) -> F,
     ) -> Result<T> {
         loop {
-            match self.session.attempt(&request).await {
+            let (began, answer) = (Instant::now(), self.session.attempt(&request).await);
+            self.observer.iter().for_each(|it| it.requested(began.elapsed()));
+            match answer {
                 Ok(value) => return Ok(value),
                 Err(failure) => self.pause_after(failure, attempts).await?,
             }
@@ -175,7 +179,9 @@ impl Target {
     pub async fn pause_after(&self, failure: Failure, attempts: &mut Attempts) -> Result<()> {
         let error = self.error(failure);
         log::debug!("{error}");
-        tokio::time::sleep(attempts.pause_after(error)?).await;
+        let pause = attempts.pause_after(error)?;
+        self.observer.iter().for_each(|it| it.retried());
+        tokio::time::sleep(pause).await;
         Ok(())
     }
 

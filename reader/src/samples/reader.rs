@@ -1,34 +1,29 @@
-//! One worker's pass over the data.
+//! The hot loop, and what it sets going: fetching, reading ahead and closing.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
-use mds_store::Cancel;
-use mds_store::fork::Process;
+use super::next_epoch::{NextEpoch, SMALL_EPOCH};
+use crate::cache::{OpenSet, OpenShard, Pace, Prefetcher, Presence, ReadAhead, Timetable, memory};
+use crate::order::{Due, Job, Plan, Start, Walk, Worker, working_set};
+use crate::stats::{Counter, Tally};
+use crate::{Dataset, Result, Sample};
 
-use crate::cache::{OpenSet, Pace, Prefetcher, Presence, Timetable, memory};
-use crate::error::invalid;
-use crate::order::memo::Context;
-use crate::order::{Checkpoint, Due, Job, Plan, Start, Use, Walk, Worker, working_set};
-use crate::{Dataset, DatasetOptions, Result, Sample};
+/// Samples are touched this many at a time, or fewer once they have so many bytes.
+const TOUCHED_AT_ONCE: (usize, usize) = (64, 1 << 20);
 
-/// A worker's samples for one epoch, in order. After an error there are no more.
-pub struct Samples {
-    pub(crate) job: Job,
-    pub(crate) start: Start,
-    pub(crate) options: DatasetOptions,
-    notices: Vec<String>,
-    pub(crate) taken: u64,
-    process: Process,
-    reader: Option<Box<Reader>>,
-}
+const PAGE: usize = 4096;
 
-struct Reader {
+pub(super) struct Reader {
     dataset: Dataset,
     walk: Walk,
     due: Vec<Due>,
     next_due: usize,
+    /// The first of `due` whose pages have not been touched.
+    next_untouched: usize,
+    tally: Option<Tally>,
+    read_ahead: Option<ReadAhead>,
     open: OpenSet,
     /// Whether a page that is read stays until all its samples are used. Otherwise large pages
     /// would be read again and again, for a sample each.
@@ -45,124 +40,18 @@ struct Reader {
     is_abandoned: Option<Arc<AtomicBool>>,
 }
 
-/// Below this many samples, an epoch's order takes about a millisecond.
-const SMALL_EPOCH: u64 = 1 << 20;
-
-impl Dataset {
-    /// The samples that one worker of a rank reads, from `start` to the end of that epoch.
-    ///
-    /// [`Loader`](crate::Loader) is simpler, where a rank has only one reader.
-    pub fn samples(&self, job: &Job, start: &Start, worker: Worker) -> Result<Samples> {
-        self.samples_after(job, start, worker, 0)
-    }
-
-    /// Like [`Self::samples`], without the first `skipped`, which are neither fetched nor read.
-    pub fn samples_after(
-        &self,
-        job: &Job,
-        start: &Start,
-        worker: Worker,
-        skipped: u64,
-    ) -> Result<Samples> {
-        if !Arc::ptr_eq(&job.mix, &self.0.mix) {
-            return Err(invalid!("the job was made for another data set"));
-        }
-        let mut notices = Vec::from_iter(job.check_fingerprint(start)?);
-        let plan = job.plan_with(start, self.context(&self.0.options.cancel))?;
-        notices.extend_from_slice(plan.notices());
-        let mut reader =
-            Reader::new(self, job, start, plan, worker, skipped / job.settings.batch_size);
-        reader.walk.fill(&mut reader.due, self.context(&self.0.options.cancel))?;
-        reader.next_due = reader.due.len().min((skipped % job.settings.batch_size) as usize);
-        let reader = Some(Box::new(reader));
-        Ok(Samples {
-            job: job.clone(),
-            start: start.clone(),
-            options: self.0.options.clone(),
-            notices,
-            taken: skipped,
-            process: Process::current(),
-            reader,
-        })
-    }
-
-    fn context<'a>(&'a self, cancel: &'a Cancel) -> Context<'a> {
-        Context { memo: Some(&self.0.memo), cancel }
-    }
-}
-
-impl Samples {
-    /// What a user should be told about this epoch, such as that samples are repeated.
-    pub fn notices(&self) -> &[String] {
-        &self.notices
-    }
-
-    /// How many samples have been handed out, or skipped.
-    pub fn taken(&self) -> u64 {
-        self.taken
-    }
-
-    /// The position after the samples taken so far, for a rank's only reader. All ranks are taken
-    /// to have had as many.
-    pub fn checkpoint(&self) -> Checkpoint {
-        self.job.checkpoint(&self.start, self.job.consumed_by_all(&self.start, self.taken))
-    }
-
-    /// The next sample, if it can be had at once: with no lock, and no system call. Otherwise, and
-    /// at the end, call `next`.
-    #[inline]
-    pub fn next_if_ready(&mut self) -> Option<Sample> {
-        let sample = self.reader.as_mut().filter(|_| self.process.is_current())?.next_if_ready()?;
-        self.taken += 1;
-        Some(sample)
-    }
-
-    #[cold]
-    fn next_slowly(&mut self) -> Option<Result<Sample>> {
-        let mut reader = self.reader.take()?;
-        if !self.process.is_current() {
-            std::mem::forget(reader);
-            return Some(Err(invalid!(
-                "an iterator can't go on in a process that was forked after it began"
-            )));
-        }
-        let sample = reader.next().transpose()?;
-        if sample.is_ok() {
-            (self.reader, self.taken) = (Some(reader), self.taken + 1);
-        }
-        Some(sample)
-    }
-}
-
-impl Iterator for Samples {
-    type Item = Result<Sample>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Result<Sample>> {
-        self.next_if_ready().map(Ok).or_else(|| self.next_slowly())
-    }
-}
-
-impl Drop for Samples {
-    fn drop(&mut self) {
-        // Its threads and their locks stayed with the parent.
-        if !self.process.is_current() {
-            std::mem::forget(self.reader.take());
-        }
-    }
-}
-
 impl Reader {
-    fn new(
+    /// A reader that has passed over `skipped` samples.
+    pub fn start(
         dataset: &Dataset,
         job: &Job,
         start: &Start,
         plan: Arc<Plan>,
         worker: Worker,
-        skipped_batches: u64,
-    ) -> Self {
+        skipped: u64,
+    ) -> Result<Self> {
         let mut walk = Walk::new(plan.clone(), worker);
-        let step = walk.skip(skipped_batches);
+        let step = walk.skip(skipped / job.settings.batch_size);
         let (cache, batch_size) = (&dataset.0.cache, job.settings.batch_size);
         let timetable =
             Timetable { uses: plan.uses(), samples_per_step: batch_size * job.ranks_on_node };
@@ -206,13 +95,19 @@ impl Reader {
                 .map(|samples| samples.div_ceil(batch_size).saturating_mul(worker.count)),
             samples_per_step: timetable.samples_per_step,
             readers: job.ranks_on_node * worker.count,
+            fetches: dataset.0.options.parallel_fetches,
         };
-        Self {
+        let mut reader = Self {
             dataset: dataset.clone(),
             prefetcher: Prefetcher::start(cache, &timetable.uses, step, pace),
             walk,
             due: Vec::new(),
             next_due: 0,
+            next_untouched: 0,
+            tally: dataset.0.options.counts_samples.then(|| cache.meter.tally()),
+            read_ahead: fits_memory
+                .then(|| ReadAhead::start(cache, &timetable.uses, step))
+                .flatten(),
             open: OpenSet::new(cache, u64::MAX),
             fits_memory,
             closings,
@@ -220,11 +115,61 @@ impl Reader {
             presence,
             next_epoch,
             is_abandoned: Some(is_abandoned),
+        };
+        reader.read_ahead.iter_mut().for_each(|it| it.reach(step));
+        reader.refill()?;
+        reader.next_due = reader.due.len().min((skipped % batch_size) as usize);
+        Ok(reader)
+    }
+
+    fn refill(&mut self) -> Result<()> {
+        (self.next_due, self.next_untouched) = (0, 0);
+        let (meter, context) =
+            (&self.dataset.0.cache.meter, self.dataset.context(&self.dataset.0.options.cancel));
+        meter.time(Counter::WaitOrder, || self.walk.fill(&mut self.due, context))?;
+        self.ask_for_pages(|_| true);
+        Ok(())
+    }
+
+    /// Where whole shards can't stay in memory, has the kernel read just the coming samples.
+    fn ask_for_pages(&self, is_wanted: impl Fn(usize) -> bool) {
+        if !self.fits_memory {
+            let coming = self.due[self.next_due..].iter().filter(|it| is_wanted(it.sample.shard()));
+            self.each_open(coming).for_each(|(shard, index)| shard.ask_for(index));
         }
     }
 
+    fn each_open<'a>(
+        &'a self,
+        due: impl Iterator<Item = &'a Due>,
+    ) -> impl Iterator<Item = (&'a OpenShard, usize)> {
+        due.filter_map(|it| {
+            Some((&**self.open.get(it.sample.shard())?, self.dataset.0.mix.stored_index(it.sample)))
+        })
+    }
+
+    /// Reads a byte of each page of the next few samples. In a loop this tight their cache misses
+    /// overlap, and any wait for the disk falls here, where it can be timed.
+    fn touch_pages(&mut self) {
+        let (began, (most, most_bytes)) =
+            (self.tally.is_some().then(Instant::now), TOUCHED_AT_ONCE);
+        let (mut count, mut bytes, mut samples) = (0, 0, [&[][..]; TOUCHED_AT_ONCE.0]);
+        for (due, sample) in self.due[self.next_due..].iter().zip(&mut samples).take(most) {
+            let found = self.each_open([due].into_iter()).next();
+            *sample = found.and_then(|(open, index)| open.shard.sample(index)).unwrap_or_default();
+            (count, bytes) = (count + 1, bytes + sample.len());
+            if bytes > most_bytes {
+                break;
+            }
+        }
+        let touched = samples.iter().flat_map(|it| it.iter().step_by(PAGE).chain(it.last()));
+        std::hint::black_box(touched.fold(0, |all, it| all ^ it));
+        self.next_untouched = self.next_due + count;
+        began.inspect(|it| self.dataset.0.cache.meter.add_time(Counter::WaitDisk, it.elapsed()));
+    }
+
     #[inline]
-    fn next_if_ready(&mut self) -> Option<Sample> {
+    pub fn next_if_ready(&mut self) -> Option<Sample> {
         let due = *self.due.get(self.next_due)?;
         if due.step >= self.next_event
             || self.prefetcher.as_ref().is_some_and(|it| it.reach(due.step))
@@ -236,18 +181,24 @@ impl Reader {
     }
 
     #[inline]
-    fn hand_out(&mut self, due: Due, shard: Arc<crate::cache::OpenShard>) -> Sample {
+    fn hand_out(&mut self, due: Due, shard: Arc<OpenShard>) -> Sample {
+        if self.next_due >= self.next_untouched {
+            self.touch_pages();
+        }
         self.next_due += 1;
         let mix = &self.dataset.0.mix;
-        Sample::new(shard, mix.stored_index(due.sample), mix.id_of(due.sample))
+        let sample = Sample::new(shard, mix.stored_index(due.sample), mix.id_of(due.sample));
+        if let Some(tally) = &mut self.tally {
+            tally.count(sample.stored_len());
+        }
+        sample
     }
 
-    fn next(&mut self) -> Result<Option<Sample>> {
+    pub fn next(&mut self) -> Result<Option<Sample>> {
         let dataset = self.dataset.clone();
         let (cache, cancel) = (&dataset.0.cache, &dataset.0.options.cancel);
         if self.next_due == self.due.len() {
-            self.next_due = 0;
-            self.walk.fill(&mut self.due, dataset.context(cancel))?;
+            self.refill()?;
         }
         let Some(&due) = self.due.get(self.next_due) else {
             self.closings = self.open.shards().into_iter().map(|shard| (0, shard)).collect();
@@ -261,6 +212,7 @@ impl Reader {
         let is_open = self.open.get(due.sample.shard()).is_some();
         if wants_waking || has_event || !is_open {
             self.presence.iter().for_each(|presence| presence.move_to(due.step));
+            self.read_ahead.iter_mut().for_each(|it| it.reach(due.step));
             if has_event {
                 self.close_before(due.step)?;
             }
@@ -274,6 +226,8 @@ impl Reader {
                 if self.fits_memory {
                     shard.use_huge_pages();
                 }
+                self.ask_for_pages(|other| other == due.sample.shard());
+                self.next_untouched = 0;
                 self.prefetcher
                     .iter()
                     .for_each(|prefetcher| prefetcher.note_wait(asked_at.elapsed()));
@@ -318,39 +272,5 @@ impl Reader {
 impl Drop for Reader {
     fn drop(&mut self) {
         self.is_abandoned.iter().for_each(|flag| flag.store(true, Relaxed));
-    }
-}
-
-/// The next epoch's order, worked out ahead of time and left in the node's memo.
-struct NextEpoch {
-    dataset: Dataset,
-    job: Job,
-    start: Start,
-    worker: Worker,
-    /// Where shards are evicted: who is to follow it, after which uses, and after how many steps.
-    evictors: Option<(Arc<Presence>, Vec<Use>, u64)>,
-    is_abandoned: Arc<AtomicBool>,
-}
-
-impl NextEpoch {
-    fn prepare(self) -> Result<()> {
-        let is_abandoned = self.is_abandoned.clone();
-        let cancel = Cancel::when(move || is_abandoned.load(Relaxed));
-        let context = self.dataset.context(&cancel);
-        let plan = self.job.plan_with(&self.start, context)?;
-        if let Some((presence, mut uses, steps)) = self.evictors {
-            uses.extend(plan.uses().into_iter().map(|it| Use {
-                first: it.first + steps,
-                last: it.last + steps,
-                ..it
-            }));
-            uses.sort_unstable();
-            let samples_per_step = self.job.settings.batch_size * self.job.ranks_on_node;
-            presence.follow(&Timetable { uses, samples_per_step });
-        }
-        if self.job.mix.epoch_size() >= SMALL_EPOCH {
-            Walk::new(plan, self.worker).fill(&mut Vec::new(), context)?;
-        }
-        Ok(())
     }
 }

@@ -1,0 +1,120 @@
+//! A forecast as one page, which loads nothing and runs no script.
+
+use indicatif::{DecimalBytes, HumanCount};
+use mds_reader::forecast::Moment;
+
+use super::chart::{Axis, Chart, escape};
+use super::report::{Report, fetched};
+use crate::terminal::seconds;
+
+/// More bars than this can't be told apart.
+const MAX_BARS: usize = 200;
+
+pub fn render(report: &Report<'_>) -> String {
+    let rows = report.rows().into_iter();
+    let rows = rows.map(|(label, text)| format!("<tr><th>{label}<td>{}\n", escape(text)));
+    let advice = report.advice().into_iter().map(|it| format!("<p>{}</p>", escape(it)));
+    let charts = [fetches, limits, cache, stalls, spans].map(|chart| chart(report)).concat();
+    let (name, style) = (escape(&report.name), include_str!("page.css"));
+    let (rows, advice) = (String::from_iter(rows), String::from_iter(advice));
+    format!(
+        "<!doctype html><html lang=en><meta charset=utf-8>\n\
+         <meta name=viewport content='width=device-width'>\n\
+         <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         <title>Plan for {name}</title><style>{style}</style>\n\
+         <h1>Plan for {name}</h1><table>{rows}</table>{advice}<main>{charts}</main></html>\n"
+    )
+}
+
+fn bytes_axis(name: &'static str, end: u64) -> Axis {
+    let label = |it: f64| DecimalBytes(it as u64).to_string().replace(".00", "");
+    Axis { name, end: end as f64 * 1.05, label }
+}
+
+fn count_axis(name: &'static str, end: u64) -> Axis {
+    let label =
+        |it: f64| if it.fract() == 0.0 { HumanCount(it as u64).to_string() } else { String::new() };
+    Axis { name, end: end as f64, label }
+}
+
+fn all_steps(report: &Report<'_>) -> Axis {
+    count_axis("step", report.forecast.steps * report.scenario.epochs)
+}
+
+fn fetches(report: &Report<'_>) -> String {
+    let nodes = &report.forecast.nodes;
+    let most = nodes.iter().map(fetched).max().unwrap_or(0);
+    let mut chart = Chart::new(count_axis("node", nodes.len() as u64), bytes_axis("", most));
+    let stride = nodes.len().div_ceil(MAX_BARS);
+    for (at, node) in nodes.iter().enumerate().step_by(stride) {
+        let (all, once) = (fetched(node), node.needed.min(fetched(node)));
+        let (left, right) = (at as f64 + 0.1 * stride as f64, at as f64 + 0.9 * stride as f64);
+        let hint = format!("node {at}: {}", DecimalBytes(all));
+        chart.bar("blue", (left, 0.0), (right, once as f64), &hint);
+        chart.bar("orange", (left, once as f64), (right, all as f64), &hint);
+    }
+    chart.key("blue", "for the first time");
+    chart.key("orange", "again");
+    chart.render("Fetched by each node")
+}
+
+fn limits(report: &Report<'_>) -> String {
+    let points = &report.forecast.fetched_by_limit;
+    let (limit, most) = points.iter().fold((0, 0), |all, it| (all.0.max(it.0), all.1.max(it.1)));
+    let mut chart = Chart::new(bytes_axis("cache_limit", limit), bytes_axis("", most));
+    let beyond = points.last().map(|&(limit, bytes)| (limit as f64 * 1.05, bytes as f64));
+    chart.line(
+        "blue",
+        points.iter().map(|&(limit, bytes)| (limit as f64, bytes as f64)).chain(beyond),
+    );
+    chart.key("blue", "from the least limit that suits the shuffle");
+    chart.render("Fetched by node 0, under other limits")
+}
+
+fn cache(report: &Report<'_>) -> String {
+    let (number, node) = report.slowest();
+    let most = node.course.iter().map(|it| it.cached.max(it.in_use)).max().unwrap_or(0);
+    let limit = report.scenario.cache_limit.filter(|&limit| limit / 4 < most);
+    let end = all_steps(report).end;
+    let mut chart = Chart::new(all_steps(report), bytes_axis("", most.max(limit.unwrap_or(0))));
+    let series = |bytes: fn(&Moment) -> u64| {
+        node.course.iter().map(move |it| (it.step as f64, bytes(it) as f64))
+    };
+    if let Some(limit) = limit {
+        chart.line("grey", [(0.0, limit as f64), (end, limit as f64)]);
+        chart.key("grey", "the limit");
+    }
+    chart.line("blue", series(|it| it.cached));
+    chart.key("blue", "cached");
+    chart.line("orange", series(|it| it.in_use));
+    chart.key("orange", "in use");
+    chart.render(&format!("The cache of node {number}"))
+}
+
+fn stalls(report: &Report<'_>) -> String {
+    let (number, node) = report.slowest();
+    let up = Axis { name: "", end: node.stall_seconds * 1.05, label: seconds };
+    let mut chart = Chart::new(all_steps(report), up);
+    let course = node.course.iter().map(|it| (it.step as f64, it.stall_seconds));
+    chart.line("orange", [(0.0, 0.0)].into_iter().chain(course));
+    chart.key("orange", "in all, after the first batch");
+    chart.render(&format!("Stalls of node {number}"))
+}
+
+fn spans(report: &Report<'_>) -> String {
+    let mut uses = report.forecast.uses.clone();
+    uses.sort_by_key(|it| (it.first, it.last));
+    let up = count_axis("shards, in order of need", uses.len() as u64);
+    let (mut chart, stride) = (
+        Chart::new(count_axis("step", report.forecast.steps), up),
+        uses.len().div_ceil(MAX_BARS).max(1),
+    );
+    for (at, it) in uses.iter().enumerate().step_by(stride) {
+        let name = &report.index.shards[it.shard as usize].raw_data.basename;
+        let top = (at as f64 + 0.85 * stride as f64).min(uses.len() as f64);
+        let hint = format!("{name}: steps {} to {}", it.first, it.last);
+        chart.bar("blue", (it.first as f64, at as f64), ((it.last + 1) as f64, top), hint);
+    }
+    chart.key("blue", "a shard in use; those above one another are mixed");
+    chart.render("How node 0 mixes shards in the first epoch")
+}

@@ -1,0 +1,157 @@
+//! A forecast in words, and as JSON.
+
+use indicatif::{HumanBytes, HumanCount};
+use mds_format::Index;
+use mds_reader::forecast::{Forecast, NodeForecast, Scenario};
+use serde_json::json;
+
+use crate::terminal::{count, seconds};
+
+pub struct Report<'a> {
+    pub name: String,
+    pub index: &'a Index,
+    pub scenario: Scenario,
+    pub forecast: Forecast,
+}
+
+pub fn fetched(node: &NodeForecast) -> u64 {
+    node.fetched.iter().copied().fold(0, u64::saturating_add)
+}
+
+impl Report<'_> {
+    /// Ranks wait for one another, so the node that stalls most stalls all.
+    pub fn slowest(&self) -> (usize, &NodeForecast) {
+        let nodes = self.forecast.nodes.iter().enumerate().rev();
+        nodes
+            .max_by(|a, b| a.1.stall_seconds.total_cmp(&b.1.stall_seconds))
+            .expect("a job has a node")
+    }
+
+    fn training_seconds(&self) -> f64 {
+        (self.forecast.steps * self.scenario.epochs) as f64 * self.scenario.step_time.as_secs_f64()
+    }
+
+    /// Each figure, after its label.
+    pub fn rows(&self) -> Vec<(&'static str, String)> {
+        let Self { name, index, scenario, forecast } = self;
+        let range = |bytes: &dyn Fn(&NodeForecast) -> u64| {
+            let all = || forecast.nodes.iter().map(bytes);
+            match [all().min(), all().max()].map(|it| HumanBytes(it.unwrap_or(0)).to_string()) {
+                [least, most] if least == most => most,
+                [least, most] => format!("{least} to {most}"),
+            }
+        };
+        let (limits, mixing, stall) =
+            (forecast.least_limit, forecast.mixing, self.slowest().1.stall_seconds);
+        let (samples, shards) =
+            (count(index.samples(), "sample"), count(index.shards.len() as u64, "shard"));
+        let mut rows = vec![
+            ("data set", format!("{name}: {samples} in {shards}")),
+            (
+                "job",
+                format!(
+                    "{} of {}, {} of {}",
+                    count(scenario.nodes, "node"),
+                    count(scenario.ranks_per_node, "rank"),
+                    count(scenario.epochs, "epoch"),
+                    count(forecast.steps, "step"),
+                ),
+            ),
+            ("fetched by each node", range(&fetched)),
+            ("  of that, repeated", range(&|it| fetched(it).saturating_sub(it.needed))),
+            (
+                "least cache_limit",
+                format!("{} for no repeated fetch in an epoch", limit(limits.in_an_epoch)),
+            ),
+        ];
+        if limits.in_all_epochs > limits.in_an_epoch {
+            rows.push(("", format!("{} for none at all", limit(limits.in_all_epochs))));
+        }
+        if limits.compressed < limits.in_all_epochs {
+            rows.push((
+                "",
+                format!("{} for none at all, with compressed_cache", limit(limits.compressed)),
+            ));
+        }
+        rows.extend([
+            ("first batch after", seconds(forecast.first_batch_seconds)),
+            (
+                "stalls",
+                format!(
+                    "{}, beside {} of training",
+                    seconds(stall),
+                    seconds(self.training_seconds())
+                ),
+            ),
+            (
+                "mixing",
+                format!(
+                    "a node's batch of {} draws on {:.1} shards; shuffled perfectly, on {:.1}",
+                    HumanCount(mixing.batch),
+                    mixing.shards_in_batch,
+                    mixing.shards_in_perfect_batch
+                ),
+            ),
+            (
+                "",
+                format!(
+                    "all nodes together have {:.1} shards in use at a time",
+                    mixing.shards_in_use
+                ),
+            ),
+        ]);
+        rows
+    }
+
+    pub fn advice(&self) -> Vec<String> {
+        let (mut advice, forecast) = (Vec::new(), &self.forecast);
+        if forecast.nodes.iter().any(|it| it.is_thrashing) {
+            advice.push(format!(
+                "The shards in use at one time don't fit the cache, so they are fetched again and again, and these figures are rough. Raise cache_limit to {}, or lower shuffle_block_size.",
+                limit(forecast.least_limit.in_an_epoch)
+            ));
+        } else if self.slowest().1.stall_seconds > 0.05 * self.training_seconds() {
+            advice.push("Training waits for the network. Compression, a larger cache or more bandwidth would help; so would a smaller shuffle_block_size, if the waits come at each epoch's start.".into());
+        }
+        advice
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        let Forecast { steps, nodes, least_limit, first_batch_seconds, mixing, .. } =
+            &self.forecast;
+        let nodes = nodes.iter().map(|it| {
+            json!({
+                "fetched_bytes": fetched(it),
+                "fetched_bytes_by_epoch": it.fetched,
+                "repeated_bytes": fetched(it).saturating_sub(it.needed),
+                "stall_seconds": it.stall_seconds,
+                "thrashes": it.is_thrashing,
+            })
+        });
+        json!({
+            "steps_per_epoch": steps,
+            "nodes": Vec::from_iter(nodes),
+            "least_cache_limit": {
+                "in_an_epoch": least_limit.in_an_epoch,
+                "in_all_epochs": least_limit.in_all_epochs,
+                "with_compressed_cache": least_limit.compressed,
+            },
+            "first_batch_seconds": first_batch_seconds,
+            "stall_seconds": self.slowest().1.stall_seconds,
+            "mixing": {
+                "samples_in_node_batch": mixing.batch,
+                "shards_in_node_batch": mixing.shards_in_batch,
+                "shards_in_perfect_batch": mixing.shards_in_perfect_batch,
+                "shards_in_use": mixing.shards_in_use,
+            },
+        })
+    }
+}
+
+/// A size as `cache_limit` takes it, rounded up.
+fn limit(bytes: u64) -> String {
+    let units =
+        [("tb", 40), ("gb", 30), ("mb", 20)].into_iter().find(|(_, bits)| bytes >> bits > 0);
+    let (unit, bits) = units.unwrap_or(("kb", 10));
+    format!("{}{unit}", (bytes as f64 / (1u64 << bits) as f64 * 100.0).ceil() / 100.0)
+}

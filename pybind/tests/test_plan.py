@@ -1,0 +1,151 @@
+"""`mds plan`, against real runs."""
+
+import json
+import os
+import pty
+import subprocess
+from html.parser import HTMLParser
+
+import pytest
+from test_node import start_node
+
+from mds_streaming import StreamingDataset
+from support import MDS, ids, result_of, write_index, write_numbers
+
+
+def flags(options):
+    given = [(f"--{name.replace('_', '-')}", value) for name, value in options.items() if value]
+    return " ".join(name if value is True else f"{name} {value}" for name, value in given)
+
+
+def plan(mds, dataset, **options):
+    return json.loads(mds(f"plan {dataset} --json {flags(options)}"))
+
+
+@pytest.fixture
+def shards(served):
+    """80 shards of about 100 samples."""
+    write_numbers(served.root, 8000, size_limit=3100, compression="zstd")
+
+
+BLOCK = {"shuffle": True, "shuffle_block_size": 600}
+AS_HERE = {"step_time": 0.0001, "latency": 0.005}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"cache_limit": "100kb"},
+        {**BLOCK, "cache_limit": "100kb"},
+        {**BLOCK, "cache_limit": "200kb", "shuffle_algo": "py1br"},
+        {**BLOCK, "cache_limit": "200kb", "shuffle_algo": "py1s", "num_canonical_nodes": 4},
+        {**BLOCK, "cache_limit": "160kb", "compressed_cache": True},
+        {**BLOCK, "cache_limit": "100kb", "compressed_cache": True},
+    ],
+    ids=flags,
+)
+def test_the_bytes_are_those_of_a_real_run(mds, served, cache, shards, options):
+    job = {"ranks": 2, "workers": 2, "batch_size": 5, "epochs": 3, **AS_HERE}
+    (node,) = plan(mds, served.url, **job, **options)["nodes"]
+    assert not served.shard_gets() and not node["thrashes"]
+    assert len(result_of(start_node(served, cache, 2, 2, 3, **{"shuffle": False, **options})))
+    assert node["fetched_bytes"] == pytest.approx(served.shard_bytes(), rel=0.05)
+
+
+@pytest.mark.parametrize("canonical", [1, 4, 8])
+def test_each_node_has_its_own_figure(mds, served, tmp_path, shards, canonical):
+    options = {**BLOCK, "batch_size": 5, "num_canonical_nodes": canonical, "cache_limit": "80kb"}
+    for rank, node in enumerate(plan(mds, served.url, nodes=4, **AS_HERE, **options)["nodes"]):
+        place = {"rank": rank, "world_size": 4, "ranks_per_node": 1}
+        local = tmp_path / str(rank)
+        dataset = StreamingDataset(remote=served.url, local=local, **place, **options)
+        assert len(ids(dataset) + ids(dataset)) == 4000
+        assert node["fetched_bytes"] == pytest.approx(served.shard_bytes(), rel=0.05)
+        served.sent.clear()
+
+
+@pytest.mark.parametrize(
+    ("name", "epochs"), [("in_an_epoch", 1), ("in_all_epochs", 2), ("with_compressed_cache", 2)]
+)
+def test_the_least_limit_is_enough_and_not_much_more(mds, served, tmp_path, shards, name, epochs):
+    options = {**BLOCK, "batch_size": 5}
+    least = plan(mds, served.url, epochs=epochs, **options)["least_cache_limit"][name]
+
+    def repeats(limit):
+        places = {"remote": served.url, "local": tmp_path / str(limit), "cache_limit": limit}
+        dataset = StreamingDataset(**places, compressed_cache="compressed" in name, **options)
+        assert len([it for _ in range(epochs) for it in dataset]) == epochs * 8000
+        return dataset.stats()["repeated_fetches"]
+
+    assert repeats(least) == 0 < repeats(int(least * 0.8))
+
+
+def test_stalls_follow_from_the_bandwidth(mds, tmp_path):
+    data = write_index(tmp_path / "data", [1000] * 100)
+    job = {"batch_size": 100, "epochs": 1, "latency": "0", "step_time": 0.01}
+    fast, slow = (plan(mds, data, bandwidth=it, **job) for it in ["1gb", 12_200])
+    assert fast["stall_seconds"] == 0
+    # Each shard takes a second to fetch and a tenth to use, and the first wait is no stall.
+    assert slow["first_batch_seconds"] == pytest.approx(1, abs=0.5)
+    assert slow["stall_seconds"] == pytest.approx(99 * 0.9)
+    assert "waits for the network" in mds(f"plan {data} --bandwidth 12200 {flags(job)}")
+
+
+def test_mixing_is_that_of_the_real_batches(mds, served, shards):
+    options = {"batch_size": 50, **BLOCK}
+    dataset = StreamingDataset(local=served.root, **options)
+    counts = [len({dataset.spanner[it][0] for it in batch["id"]}) for batch in dataset.batches()]
+    told = plan(mds, served.root, **options)["mixing"]
+    assert told["shards_in_node_batch"] == pytest.approx(sum(counts) / len(counts), rel=0.15)
+    assert told["shards_in_node_batch"] < told["shards_in_perfect_batch"] < 50
+    assert plan(mds, served.root, batch_size=1)["mixing"]["shards_in_node_batch"] == 1
+
+
+def test_a_cache_that_is_too_small_is_named(mds, served, shards):
+    told = mds(f"plan {served.root} --batch-size 5 --shuffle --cache-limit 60kb")
+    assert "fetched again and again" in told and "Raise cache_limit to" in told
+
+
+@pytest.mark.parametrize(
+    ("wrong", "cause"),
+    [
+        ("--nodes 0", "world_size"),
+        ("--nodes 99999999999 --ranks 99999999999", "world_size"),
+        ("--nodes 3 --num-canonical-nodes 2", "multiple"),
+        ("--epochs 101", "1 to 100"),
+        ("--cache-limit 1kb", "cache_limit"),
+        ("--step-time 0", "above 0"),
+        ("--step-time nan", "step-time"),
+        ("--bandwidth fast", "bandwidth"),
+        ("--shuffle-block-size 5", "--shuffle"),
+        ("--html /dev/null/plan.html", "/dev/null"),
+    ],
+)
+def test_wrong_settings_are_refused(mds, numbers, wrong, cause):
+    assert mds.run(f"plan {numbers} --batch-size 2 {wrong}") in (1, 2)
+    assert cause in mds.told and "panicked" not in mds.told
+
+
+def test_the_page_stands_alone_and_keeps_names_as_text(mds, tmp_path):
+    odd = "<img src=x onerror='alert(1)'>&amp;\""
+    data = write_index(tmp_path / odd, [1000] * 30)
+    index = tmp_path / odd / "index.json"
+    index.write_text(index.read_text().replace("shard.00007", json.dumps(odd)[1:-1]))
+    subprocess.run([MDS, "plan", data, "--batch-size=8", "--html", tmp_path / "page"], check=True)
+
+    tags, texts, page = [], [], HTMLParser()
+    page.handle_starttag, page.handle_data = lambda *tag: tags.append(tag), texts.append
+    page.feed((tmp_path / "page").read_text())
+    names = [name for name, _ in tags]
+    assert names.count("svg") == 5 and not {"img", "script", "link"} & set(names)
+    assert not {"src", "href"} & {name for _, attributes in tags for name, _ in attributes}
+    assert f"Plan for {data}" in texts and any(it.startswith(f"{odd}.mds: steps") for it in texts)
+    assert "NaN" not in str(tags)
+
+
+def test_a_terminal_shows_progress(tmp_path):
+    data, (ours, theirs) = write_index(tmp_path / "data", [10_000] * 3000), pty.openpty()
+    command = [MDS, "plan", data, "--batch-size=8", "--shuffle"]
+    subprocess.run(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}, check=True)
+    assert b"%" in os.read(ours, 9999)

@@ -1,0 +1,163 @@
+//! The shared cache: stored files in a folder that all nodes see.
+//!
+//! It outlives jobs, so a file is named after its content: a hash from the index, or else the
+//! remote's version of it. Nothing in it is ever stale, and whatever goes wrong with it, the remote
+//! serves instead.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use mds_format::{FileInfo, HashAlgorithm};
+use mds_store::{Cancel, StagedFile, Store};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::policy::{self, Forms, Held, Need, Shelf};
+use super::shelf::{last_use, note_use};
+use crate::Result;
+use crate::node::FileLock;
+
+const EXTENSION: &str = "mds-shared";
+
+pub(crate) struct SharedCache {
+    folder: PathBuf,
+    limit: Option<u64>,
+    has_warned: AtomicBool,
+}
+
+/// One file's place in the shared cache.
+pub(super) struct Slot<'a> {
+    cache: &'a SharedCache,
+    pub path: PathBuf,
+    bytes: u64,
+    /// The hash that names it, which a new copy must match.
+    pub hash: Option<HashAlgorithm>,
+    /// Or else the version that does.
+    version: Option<String>,
+}
+
+impl SharedCache {
+    pub fn open(folder: &Path, limit: Option<u64>) -> Result<Self> {
+        let at_folder = |cause| mds_store::Error::at_path(folder, cause);
+        fs::create_dir_all(folder).map_err(at_folder)?;
+        let folder = folder.canonicalize().map_err(at_folder)?;
+        Ok(Self { folder, limit, has_warned: false.into() })
+    }
+
+    /// Clears what killed processes left behind.
+    pub fn sweep(&self) {
+        StagedFile::sweep(&self.folder);
+    }
+
+    /// A file's place, if there is a way to tell it from a later file of its name.
+    pub(super) fn slot(
+        &self,
+        remote: &Store,
+        file: &FileInfo,
+        cancel: &Cancel,
+    ) -> Result<Option<Slot<'_>>> {
+        let hash = file.hashes.iter().find_map(|(name, _)| name.parse::<HashAlgorithm>().ok());
+        let version = if hash.is_none() { remote.version(&file.basename, cancel)? } else { None };
+        let place = remote.location().join(&file.basename);
+        let Some(content) = hash.and_then(|it| file.hash(it.name())).or(version.as_deref()) else {
+            self.warn(format_args!(
+                "{place} has no hash and no version, so a copy of it could go stale unseen"
+            ));
+            return Ok(None);
+        };
+        // Spelled out, since the name must be the same in every release.
+        let name = xxh3_128(format!("{place}\n{}\n{content}", file.bytes).as_bytes());
+        let path = self.folder.join(format!("{name:032x}.{EXTENSION}"));
+        Ok(Some(Slot { cache: self, path, bytes: file.bytes, hash, version }))
+    }
+
+    fn warn(&self, cause: impl std::fmt::Display) {
+        let level =
+            if self.has_warned.swap(true, Relaxed) { log::Level::Debug } else { log::Level::Warn };
+        log::log!(level, "the shared cache {} is passed by: {cause}", self.folder.display());
+    }
+
+    /// Other nodes' plans aren't known, so the policy goes by last use.
+    fn make_room(&self, bytes: u64) {
+        let Some(limit) = self.limit else { return };
+        let paths = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|it| it.path());
+        let ours = paths.filter(|path| path.extension().is_some_and(|it| it == EXTENSION));
+        let mut files = Vec::from_iter(ours.filter_map(|it| Some((it.metadata().ok()?.len(), it))));
+        let used: u64 = files.iter().map(|(bytes, _)| bytes).sum();
+        if let Some(excess) = (used + bytes).checked_sub(limit) {
+            files
+                .sort_by_cached_key(|(_, path)| policy::precedence(u64::MAX, || last_use(path), 0));
+            for &at in policy::choose(&Files(&files), excess, Need::Now, false).victims.keys() {
+                let _ = fs::remove_file(&files[at].1);
+            }
+        }
+    }
+}
+
+struct Files<'a>(&'a [(u64, PathBuf)]);
+
+impl Shelf for Files<'_> {
+    fn in_order(&self) -> impl Iterator<Item = Held> {
+        let held =
+            |(shard, &(zip, _))| Held { shard, bytes: Forms { raw: 0, zip }, distance: u64::MAX };
+        self.0.iter().enumerate().map(held)
+    }
+
+    fn is_pinned(&self, _: usize) -> bool {
+        false
+    }
+}
+
+impl Slot<'_> {
+    pub fn open(&self) -> Option<File> {
+        File::open(&self.path).ok().inspect(|_| note_use(&self.path))
+    }
+
+    /// Waits until the file is there, or it is this node's turn to fetch it, or patience runs out.
+    pub fn await_turn(&self, patience: Duration, cancel: &Cancel) -> Result<Option<FileLock>> {
+        FileLock::wait_unless(self.path.with_extension("lock"), patience, cancel, || {
+            self.path.exists()
+        })
+    }
+
+    /// Starts a copy of a download that has this version.
+    pub fn fill(&self, version: Option<&str>) -> Option<Filling<'_>> {
+        let has_changed = self.version.as_deref().zip(version).is_some_and(|(a, b)| a != b);
+        if has_changed || self.cache.limit.is_some_and(|limit| limit < self.bytes) {
+            return None;
+        }
+        self.cache.make_room(self.bytes);
+        let staged = StagedFile::create(&self.path).inspect_err(|error| self.cache.warn(error));
+        Some(Filling { cache: self.cache, staged: Some(staged.ok()?) })
+    }
+}
+
+/// A copy on its way into the shared cache. If it fails, the download goes on without it.
+pub(super) struct Filling<'a> {
+    cache: &'a SharedCache,
+    staged: Option<StagedFile>,
+}
+
+impl Filling<'_> {
+    pub fn publish(self) {
+        if let Some(Err(error)) = self.staged.map(|it| it.sync().and_then(|()| it.publish())) {
+            self.cache.warn(error);
+        }
+    }
+}
+
+impl Write for Filling<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Some(Err(error)) = self.staged.as_mut().map(|it| it.write_all(bytes)) {
+            self.cache.warn(error);
+            self.staged = None;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,53 @@
+//! What is counted.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unit {
+    Count,
+    Nanoseconds,
+}
+
+macro_rules! counters {
+    ($($variant:ident $name:literal $unit:ident $about:literal,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum Counter { $($variant,)* }
+
+        /// Each counter, with its name, its unit and what it means.
+        pub(super) const COUNTERS: &[(Counter, &str, Unit, &str)] =
+            &[$((Counter::$variant, $name, Unit::$unit, $about),)*];
+    };
+}
+
+counters! {
+    Samples "samples" Count "Samples read",
+    Bytes "sample_bytes" Count "Bytes of those samples",
+    WaitOrder "wait_order_seconds" Nanoseconds "Readers waited for the shuffle",
+    WaitDownload "wait_download_seconds" Nanoseconds "Readers waited for the remote",
+    WaitShared "wait_shared_cache_seconds" Nanoseconds "Readers waited for the shared cache",
+    WaitDecompress "wait_decompress_seconds" Nanoseconds "Readers waited for decompression and hashes",
+    WaitDisk "wait_disk_seconds" Nanoseconds "Readers waited for the disk or the page cache",
+    WaitOtherRank "wait_other_rank_seconds" Nanoseconds "Readers waited for another rank's fetch",
+    WaitBatch "batch_wait_seconds" Nanoseconds "The trainer waited for a native batch",
+    WaitGpu "gpu_copy_wait_seconds" Nanoseconds "Gathering waited for a copy to the GPU",
+    Download "download_seconds" Nanoseconds "Fetching threads spent on the remote",
+    Shared "shared_cache_seconds" Nanoseconds "Fetching threads spent on the shared cache",
+    Decompress "decompress_seconds" Nanoseconds "Fetching threads spent decompressing and hashing",
+    Disk "disk_seconds" Nanoseconds "Fetching threads spent on the disk",
+    Requests "requests" Count "Requests for shards, or for ranges of them",
+    Retries "retries" Count "Requests that were made again",
+    Fetches "fetches" Count "Files fetched from the remote",
+    FetchedBytes "fetched_bytes" Count "Bytes of those files",
+    Refetches "repeated_fetches" Count "Fetches of a file that this node had fetched before",
+    Hits "cache_hits" Count "Shards that were ready when a reader came to them",
+    Misses "cache_misses" Count "Shards that a reader had to wait for",
+    CompressedHits "compressed_cache_hits" Count "Files made from a compressed one on this node",
+    SharedHits "shared_cache_hits" Count "Files taken from the shared cache",
+    Evictions "evictions" Count "Shards that lost a form to make room",
+}
+
+/// Each kind of fetching work, and the wait that it causes.
+pub(super) const CAUSES: [(Counter, Counter); 4] = [
+    (Counter::Download, Counter::WaitDownload),
+    (Counter::Shared, Counter::WaitShared),
+    (Counter::Decompress, Counter::WaitDecompress),
+    (Counter::Disk, Counter::WaitDisk),
+];
