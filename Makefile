@@ -16,12 +16,13 @@ OLD_UPSTREAMS := $(addprefix $(MDS_TEST_PACKAGES)/streaming-,0.1.2 0.4.1 0.7.6)
 export PYO3_PYTHON := $(DEV)/bin/python
 
 # uv takes a fifth of pip's time for torch.
-INSTALL := $(DEV)/bin/uv pip install --quiet --native-tls --python $(DEV)
+INSTALL := $(DEV)/bin/uv pip install --quiet --system-certs --python $(DEV)
 
 # An environment is installed again when its list of packages changes, whichever clone asks.
 DEV_READY := $(DEV)/ready-$(firstword $(shell cksum requirements-dev.txt))
 
-.PHONY: demo test lint test-rust test-python test-clouds conformance bench develop format
+.PHONY: demo test lint test-rust test-python test-clouds test-dependencies conformance soak fuzz \
+	release bench develop format
 
 demo:
 	test -x $(CACHE)/demo/bin/pip || $(PYTHON) -m venv $(CACHE)/demo
@@ -34,6 +35,7 @@ test: lint test-rust test-python conformance
 lint: $(DEV_READY)
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --workspace --all-features --no-deps --lib
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/mypy --cache-dir $(CACHE)/mypy
@@ -54,7 +56,21 @@ conformance: develop
 test-clouds: develop $(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob
 	PATH="$(SERVERS)/conda/bin:$(SERVERS)/node_modules/.bin:$$PATH" $(DEV)/bin/pytest -q -m clouds $(ARGS)
 
-bench: develop $(MDS_TEST_PACKAGES)/hub
+# Needs micromamba.
+test-dependencies: $(CACHE)/checkers/bin/cargo-deny
+	$(CACHE)/checkers/bin/cargo-deny --locked check licenses sources
+	$(CACHE)/checkers/bin/cargo-machete
+
+soak: develop
+	$(DEV)/bin/python pybind/tests/soak.py $(or $(ARGS),200)
+
+fuzz:
+	fuzz/run $(CACHE)/fuzz $(or $(ARGS),600)
+
+release: $(DEV_READY)
+	PYTHON=$(PYTHON) .ci/release $(DEV)/bin/maturin
+
+bench: develop $(MDS_TEST_PACKAGES)/hub $(MDS_TEST_PACKAGES)/peers
 	cargo build --locked --release -p mds-cli -p mds-benches
 	$(DEV)/bin/python benches/run.py --cache $(CACHE) --bin $(CARGO_TARGET_DIR)/release $(ARGS)
 
@@ -72,6 +88,10 @@ $(DEV_READY):
 	$(INSTALL) -r requirements-dev.txt
 	rm -f $(DEV)/ready-*
 	touch $@
+
+$(CACHE)/checkers/bin/cargo-deny:
+	micromamba create --quiet --yes --prefix $(CACHE)/checkers --override-channels -c conda-forge \
+		cargo-deny=0.19.0 cargo-machete=0.9.1
 
 $(SERVERS)/conda/bin/minio:
 	micromamba create --quiet --yes --prefix $(SERVERS)/conda --override-channels -c conda-forge \
@@ -91,6 +111,11 @@ $(MDS_TEST_PACKAGES)/composer: | $(DEV_READY)
 		psutil py-cpuinfo tabulate==0.9.0
 	$(INSTALL) --no-deps --target $@.partial lightning-utilities mosaicml==0.32.1 pytorch-ranger \
 		torch-optimizer==0.3.0 torchmetrics==1.7.4
+	mv $@.partial $@
+
+$(MDS_TEST_PACKAGES)/peers: benches/requirements-peers.txt | $(DEV_READY)
+	rm -rf $@
+	$(INSTALL) --no-deps --target $@.partial -r $<
 	mv $@.partial $@
 
 # Two tokenizers from the Hugging Face Hub, fetched here so that the tests can stay on loopback.

@@ -79,6 +79,16 @@ def forget_pages(folder: Path) -> Path:
     return folder
 
 
+def read_through(folder):
+    """Reads each file from start to end, as `cat` would."""
+    buffer = bytearray(1 << 20)
+    for path in sorted(it for it in Path(folder).rglob("*") if it.is_file()):
+        with open(path, "rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+    return folder
+
+
 def text_lines(root: Path) -> Path:
     path = root / "text.jsonl"
     if not path.exists():

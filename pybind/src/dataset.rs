@@ -4,7 +4,7 @@ use mds_format::Schema;
 use mds_reader::order::{Split, Subset, Weight, Worker};
 use mds_reader::{DatasetOptions, IndexPin, Sample, Stream};
 use numpy::{PyArray1, PyArrayMethods};
-use pyo3::exceptions::PyIndexError;
+use pyo3::exceptions::{PyIndexError, PyOverflowError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 
@@ -100,14 +100,18 @@ impl Dataset {
             .collect()
     }
 
-    fn get<'py>(&self, py: Python<'py>, id: i128) -> Result<Bound<'py, PyAny>> {
-        let sample = self.sample(py, id)?;
+    fn get<'py>(&self, id: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
+        let (py, sample) = (id.py(), self.sample(id)?);
         self.decoder(py, &sample)?.decode(py, &sample)
     }
 
     /// Like `get`, but `read` makes the sample, from a file that is kept from eviction meanwhile.
-    fn read_with<'py>(&self, id: i128, read: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
-        let _held = self.sample(read.py(), id)?;
+    fn read_with<'py>(
+        &self,
+        id: &Bound<'py, PyAny>,
+        read: &Bound<'py, PyAny>,
+    ) -> Result<Bound<'py, PyAny>> {
+        let _held = self.sample(id)?;
         Ok(read.call0()?)
     }
 
@@ -199,12 +203,16 @@ impl Dataset {
     }
 
     #[inline]
-    fn sample(&self, py: Python<'_>, id: i128) -> Result<Sample> {
-        let id = u64::try_from(id).map_err(|_| {
-            PyIndexError::new_err(format!(
-                "Invalid sample index {id}: there are {} samples",
-                self.dataset.num_samples()
-            ))
+    fn sample(&self, id: &Bound<'_, PyAny>) -> Result<Sample> {
+        let py = id.py();
+        let id: u64 = id.extract().map_err(|raised: PyErr| {
+            match raised.is_instance_of::<PyOverflowError>(py) {
+                true => PyIndexError::new_err(format!(
+                    "Invalid sample index {id}: there are {} samples",
+                    self.dataset.num_samples()
+                )),
+                false => raised,
+            }
         })?;
         let offered =
             self.recent().offered.take_if(|sample| sample.id() == id).filter(Sample::is_readable);

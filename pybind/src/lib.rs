@@ -1,5 +1,8 @@
 //! `mds_streaming._native`: the Rust core, as Python sees it.
 
+#[cfg(panic = "abort")]
+compile_error!("a panic must unwind, so that Python gets it as an exception");
+
 mod arguments;
 mod arrays;
 mod arrow;

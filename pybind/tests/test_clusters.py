@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 
-from servers import NOWHERE
+from servers import clusters_on_loopback
 from support import result_of, start_python
 
 SPARK = """
@@ -47,8 +47,7 @@ SPARK = """
 
 @pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java")
 def test_spark_writes_each_row_once(s3_on_moto, tmp_path):
-    variables = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    variables["SPARK_LOCAL_HOSTNAME"] = "localhost"
+    variables = clusters_on_loopback(tmp_path)
     inferred, own, retried = result_of(start_python(SPARK, s3_on_moto.url, tmp_path, env=variables))
     assert "np.float32(nan)" in inferred[1] and inferred[0] == (
         "[('half', np.float32(0.5)), ('id', np.int64(1)), ('ids', array([1, 2], dtype=int32)), "
@@ -95,15 +94,7 @@ RAY = """
 
 
 def test_ray_writes_and_reads_each_row_once(mds):
-    # Without this file Ray asks the clouds' metadata addresses where it is, even with reports off.
-    mds.put("ray_bootstrap_config.yaml", "{}")
-    variables = {
-        "HOME": str(mds.folder),
-        "http_proxy": f"http://{NOWHERE}",
-        "no_proxy": "127.0.0.1",
-    }
-    variables |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    variables |= {"RAY_DATA_DISABLE_PROGRESS_BARS": "1"}
+    variables = clusters_on_loopback(mds.folder)
     # The path of a socket must be short.
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
         process = start_python(RAY, scratch, env=variables)

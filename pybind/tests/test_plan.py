@@ -7,10 +7,10 @@ import subprocess
 from html.parser import HTMLParser
 
 import pytest
-from test_node import start_node
 
 from mds_streaming import StreamingDataset
 from support import MDS, ids, result_of, write_index, write_numbers
+from test_node import start_node
 
 
 def flags(options):

@@ -27,7 +27,9 @@ def longest_wait(stats):
 def test_figures_are_summed_over_workers(open_served, served, context):
     write_numbers(served.root)
     dataset = open_served(batch_size=5)
-    loader = DataLoader(dataset, 5, num_workers=2 if context else 0, multiprocessing_context=context)
+    loader = DataLoader(
+        dataset, 5, num_workers=2 if context else 0, multiprocessing_context=context
+    )
     before = dataset.stats()
     assert not any(before.values())
     assert sorted(batch_ids(loader)) == ALL and dataset[3]["id"] == 3

@@ -6,10 +6,10 @@ import os
 import time
 
 import pytest
-from test_node import READ_ALL, start_node
 
 from mds_streaming import StreamingDataset
 from support import ALL, files, ids, result_of, start_light, wait_until, write_numbers
+from test_node import READ_ALL, start_node
 
 SHUFFLE = {"shuffle": True, "shuffle_block_size": 300}
 
@@ -27,7 +27,9 @@ def zipped(served):
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 2)])
 def test_with_the_compressed_cache_later_epochs_fetch_nothing(served, cache, zipped, shape):
-    node = start_node(served, cache, *shape, 3, cache_limit=zipped, compressed_cache=True, **SHUFFLE)
+    node = start_node(
+        served, cache, *shape, 3, cache_limit=zipped, compressed_cache=True, **SHUFFLE
+    )
     assert result_of(node) == sorted([*range(4000)] * 3)
     assert set(served.shard_gets().values()) == {1}
     assert bytes_of(cache) <= zipped

@@ -70,3 +70,7 @@ pub use scan::Scan;
 pub use shard_file::ShardFile;
 pub use stats::{Figure, Stats};
 pub use stream::{IndexPin, Stream};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/batches.md")]
+struct BatchesPage;

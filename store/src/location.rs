@@ -110,6 +110,13 @@ fn real_path(path: &Path) -> PathBuf {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (base, query) = self.split_query();
+        // Then the `?` may as well be part of a password, and nothing is sure to be no secret.
+        if let Some((scheme, rest)) = base.split_once("://")
+            && query.contains('@')
+            && rest.split('/').next().is_some_and(|host| host.contains(':'))
+        {
+            return write!(f, "{scheme}://***");
+        }
         let query = if query.is_empty() { "" } else { "?***" };
         let login = self.scheme().and_then(|_| {
             let (scheme, rest) = base.split_once("://")?;
@@ -157,6 +164,7 @@ mod tests {
         for (text, shown) in [
             ("https://me:pw@host/data?sig=abc", "https://***@host/data/x?***"),
             ("sftp://me:p/w@host/data", "sftp://***@host/data/x"),
+            ("https://me:p?w@host/data", "https://***"),
             ("hf://datasets/org/name@main/", "hf://datasets/org/name@main/x"),
             ("/data/what?", "/data/what?/x"),
         ] {

@@ -84,6 +84,7 @@ class Rank:
         if self._resumed_by != os.getpid():
             self._refuse_cursor("A DataLoader's worker")
         (resumed, skipped), self._resumed = self._resumed or (None, 0), None
+        start: _native.Start | None
         if (place := worker_place()) and self._owner != os.getpid():
             # A DataLoader starts its workers in order and from one thread, so this is the same
             # for all of them, and for no others. Their seed wouldn't do, since it can repeat.

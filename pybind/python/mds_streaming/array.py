@@ -21,6 +21,9 @@ class Array:
         raise NotImplementedError
 
     def __getitem__(self, at: Index) -> Any:
+        # This is called for every sample, so the usual case comes first.
+        if type(at) is int and at >= 0:
+            return self.get_item(at)
         if isinstance(at, (int, np.integer)):
             return self.get_item(at if at >= 0 or at < -self.size else at + self.size)  # type: ignore[arg-type]
         if isinstance(at, slice):

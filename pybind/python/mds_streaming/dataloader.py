@@ -38,7 +38,7 @@ class StreamingDataLoader(DataLoader[Any]):
         super().__init__(*args, **kwargs)
         if isinstance(self.dataset, StreamingDataset):
             # That is where Lightning tells the epoch, which it alone knows after some resumes.
-            self.sampler.set_epoch = self.dataset.set_epoch  # type: ignore[union-attr]
+            self.sampler.set_epoch = self.dataset.set_epoch  # type: ignore[attr-defined]
 
     def __len__(self) -> int:
         """The batches in a whole epoch, padding included, since trainers stop at this number."""

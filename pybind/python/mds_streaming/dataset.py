@@ -1,30 +1,24 @@
 """Reading data sets for training."""
 
-import json
-import operator
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from mds_streaming import _native
-from mds_streaming._accelerate import refuse_loss
-from mds_streaming._cursor import TAG, Cursor
+from mds_streaming._cursor import Cursor
 from mds_streaming._overrides import refuse_overrides
+from mds_streaming._position import Position
 from mds_streaming._rank import Rank, worker_place
+from mds_streaming._shard_table import ShardTable
 from mds_streaming.array import Array
 from mds_streaming.batches import Batches, Pad, converter, dtype_names, gpu_number
 from mds_streaming.encodings import replaced_encodings
-from mds_streaming.shards import READERS, Reader, readers_of
+from mds_streaming.shards import READERS
 from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
-from mds_streaming.spanner import Spanner
 from mds_streaming.stream import Path, Stream, stream_class
-from mds_streaming.subset import Subset, SubsetSpanner, describe
+from mds_streaming.subset import Subset, describe
 
 if TYPE_CHECKING:
     import torch
@@ -36,27 +30,7 @@ else:
     IterableDataset = object
 
 
-_DERIVED_ATTRIBUTES = ["num_canonical_nodes", "shuffle_block_size"]
-
-
-class _Derived:
-    """A setting that, if it was left open, reads as its default once the order has begun."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __set__(self, dataset: "StreamingDataset", value: int | None) -> None:
-        vars(dataset)[self._name] = value
-
-    def __get__(self, dataset: "StreamingDataset | None", owner: type) -> int | None:
-        given: int | None = None if dataset is None else vars(dataset).get(self._name)
-        if given or dataset is None or not vars(dataset).get("_has_begun"):
-            return given
-        shape = dataset._job().shuffle_shape(dataset._rank.shared().base())
-        return shape[_DERIVED_ATTRIBUTES.index(self._name)]
-
-
-class StreamingDataset(Array, IterableDataset):
+class StreamingDataset(ShardTable, Position, Array, IterableDataset):
     """Samples from one or more streams, dealt out to ranks and workers in upstream's order.
 
     Give either `streams`, or `remote` and `local`. The arguments from `split` to `keep_zip`, and
@@ -100,9 +74,6 @@ class StreamingDataset(Array, IterableDataset):
         world_size: The number of such processes.
         ranks_per_node: How many of them are on each node.
     """
-
-    num_canonical_nodes = _Derived()
-    shuffle_block_size = _Derived()
 
     def __init__(
         self,
@@ -160,7 +131,7 @@ class StreamingDataset(Array, IterableDataset):
         self.batching_method = batching_method
         self.allow_unsafe_types = allow_unsafe_types
         self.replication = replication
-        self.initial_physical_nodes: int | None = None
+        self.initial_physical_nodes = None
         self._columns, self._has_subset = columns, subset is not None
         self._evaluation, self._has_begun = evaluation, False
         self._order_settings()
@@ -212,47 +183,6 @@ class StreamingDataset(Array, IterableDataset):
         )
         self._counting()
         self._describe_shares()
-
-    def _describe_shares(self) -> None:
-        shares = self._native.shares()
-        for stream, (_, *share) in zip(self.streams, shares, strict=True):
-            stream._take_share(*share)  # type: ignore[arg-type]
-        self.shards_per_stream = np.array([share[0] for share in shares], np.int64)
-        self.samples_per_stream = np.array([share[1] for share in shares], np.int64)
-        self.shard_offset_per_stream = _offsets(self.shards_per_stream)
-        self.sample_offset_per_stream = _offsets(self.samples_per_stream)
-        self.num_streams = len(shares)
-        self.num_shards = int(self.shards_per_stream.sum())
-        self.num_samples = int(self.samples_per_stream.sum())
-        self.epoch_size = sum(share[2] for share in shares)
-
-    @cached_property
-    def shards(self) -> list[Reader]:
-        """A reader for each shard of each stream."""
-        sources = zip(self.streams, self._own_shards, self._native.indexes(), strict=True)
-        lists = (own or readers_of(index, it.local, it.split) for it, own, index in sources)
-        return [shard for shards in lists for shard in shards]
-
-    @cached_property
-    def spanner(self) -> Spanner:
-        """Finds a sample's shard."""
-        sizes = self.samples_per_shard
-        return SubsetSpanner(sizes, self._native) if self._has_subset else Spanner(sizes)
-
-    @cached_property
-    def samples_per_shard(self) -> NDArray[np.int64]:
-        """The samples in each shard."""
-        return np.array(self._native.shard_sizes(), np.int64)
-
-    @cached_property
-    def sample_offset_per_shard(self) -> NDArray[np.int64]:
-        """The id of each shard's first sample."""
-        return _offsets(self.samples_per_shard)
-
-    @cached_property
-    def stream_per_shard(self) -> NDArray[np.int64]:
-        """The stream of each shard."""
-        return np.repeat(np.arange(self.num_streams), self.shards_per_stream)
 
     @property
     def size(self) -> int:
@@ -367,9 +297,6 @@ class StreamingDataset(Array, IterableDataset):
         finally:
             cursor.end()
 
-    def _refuse_loss(self) -> None:
-        refuse_loss(self._job, lambda: self._rank.shared().next().rewound())
-
     def __getstate__(self) -> dict[str, Any]:
         self._refuse_loss()
         return vars(self)
@@ -378,140 +305,11 @@ class StreamingDataset(Array, IterableDataset):
         vars(self).update(state)
         self._native.count_in(self._rank.inherited)
 
-    def stats(self) -> dict[str, float]:
-        """What reading has cost so far, summed over this rank's workers, by name."""
-        return self._counting().stats()
-
-    def prometheus(self, **labels: object) -> str:
-        """The same figures in Prometheus's text format, with these labels on every line."""
-        return self._counting().prometheus([(name, str(it)) for name, it in labels.items()])
-
-    def _counting(self) -> _native.Dataset:
-        self._native.count_in(self._rank.shared())
-        return self._native
-
-    @property
-    def next_epoch(self) -> int:
-        """The epoch that the next iteration reads."""
-        return self._rank.shared().next().epoch
-
-    @next_epoch.setter
-    def next_epoch(self, epoch: int) -> None:
-        StreamingDataset.set_epoch(self, epoch)
-
-    def set_epoch(self, epoch: int) -> None:
-        """Makes the next iteration read this epoch, in workers that are already running too.
-
-        Without calls to this, epochs count up from 0. A loaded state that hasn't been used yet
-        still applies, unless it has no whole batch left and `epoch` is the one after its own.
-        """
-        if epoch < 0:
-            raise ValueError(f"`epoch` must be non-negative, but is {epoch}")
-        self._refuse_loss()
-        notice = self._rank.own().set_epoch(self._job(), epoch)
-        if notice:
-            warnings.warn(notice, stacklevel=2)
-
-    def state_dict(
-        self, num_samples: int | None = None, from_beginning: bool | None = None
-    ) -> dict[str, Any]:
-        """The position after `num_samples`, which upstream can load too.
-
-        With no arguments, as torchdata calls it, it gives this process's place in its own pass.
-
-        Args:
-            num_samples: What all ranks together have consumed, with replicas counted once.
-            from_beginning: Whether that counts from the epoch's start, or from where it resumed.
-        """
-        if num_samples is None and from_beginning is None:
-            return self._rank.save_cursor(self._job)
-        if num_samples is None or from_beginning is None:
-            raise TypeError(
-                "`state_dict` takes both `num_samples` and `from_beginning`, or neither"
-            )
-        if num_samples < 0:
-            raise ValueError(f"`num_samples` must be non-negative, but is {num_samples}")
-        self._has_begun = True
-        saved = self._rank.shared().checkpoint(self._job(), num_samples, bool(from_beginning))
-        state: dict[str, Any] = json.loads(saved)
-        return state
-
-    def load_state_dict(self, obj: Mapping[str, Any]) -> None:
-        """Makes the next iteration go on from a state of ours or of upstream's, or raises."""
-        if TAG in obj:
-            return self._rank.load_cursor(obj, self._job())
-        # A trainer's checkpoint may hand numbers back as numpy's or torch's.
-        known = {key: obj[key] for key in _STATE_KEYS if key in obj}
-        self._rank.load(self._job(), json.dumps(known, default=operator.index))
-        self.shuffle_seed = operator.index(obj["shuffle_seed"])
-        if obj["epoch"] >= 0 and obj.get("num_canonical_nodes"):
-            self.num_canonical_nodes = operator.index(obj["num_canonical_nodes"])
-            self.initial_physical_nodes = obj.get("initial_physical_nodes")
-
-    @property
-    def cache_usage(self) -> int:
-        """The bytes on disk that count against `cache_limit`."""
-        return self._native.cache_usage()
-
-    def prepare_shard(self, shard_id: int, blocking: bool = True) -> None:
-        """Makes sure that a shard is on disk, whole and decompressed.
-
-        Without `blocking`, this returns at once if another process is already fetching it.
-        """
-        self._native.prepare_shard(shard_id, blocking)
-
-    def evict_shard(self, shard_id: int) -> None:
-        """Removes a shard from the cache. Files that can't be made again are left alone."""
-        self._native.evict_shard(shard_id)
-
-    def evict_coldest_shard(self) -> None:
-        """Removes the cached shard that was opened longest ago."""
-        self._native.evict_coldest_shard()
-
-    def _order_attributes(self) -> dict[str, Any]:
-        # Read at each use, since programs set these attributes after construction.
-        given = {name: vars(self)[name] for name in _DERIVED_ATTRIBUTES}
-        settings = {name: getattr(self, name) for name in _ORDER_ATTRIBUTES}
-        return {**settings, **given, "evaluation": self._evaluation}
-
-    def _order_settings(self) -> _native.OrderSettings:
-        return _native.OrderSettings(self._order_attributes())
-
-    def _job(self) -> _native.Job:
-        return _native.Job(self._native, self._order_settings(), self._rank.world()[0])
-
-    def _consumed_by_all(self, own: int) -> int:
-        """What all ranks have consumed of the latest pass, once this one has had `own` samples."""
-        return self._job().consumed_by_all(self._rank.shared().base(), own)
-
 
 _PLAIN_METHODS = [Array.__getitem__, StreamingDataset.get_item]
-_ORDER_ATTRIBUTES = [
-    "batch_size",
-    "batching_method",
-    "partition_algo",
-    "replication",
-    "sampling_granularity",
-    "sampling_method",
-    "shuffle",
-    "shuffle_algo",
-    "shuffle_seed",
-]
-_STATE_KEYS = [
-    "epoch",
-    "fingerprint",
-    "initial_physical_nodes",
-    "num_canonical_nodes",
-    "sample_in_epoch",
-    "shuffle_seed",
-]
 
 
 def _tell(notices: list[str]) -> None:
     """Warns once for a rank, however many workers it has."""
     for notice in notices if (worker_place() or (0, 1))[0] == 0 else []:
         warnings.warn(notice, stacklevel=3)
-
-
-def _offsets(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
-    return np.array(sizes.cumsum() - sizes, np.int64)

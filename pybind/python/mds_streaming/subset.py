@@ -35,8 +35,10 @@ Subset = Split | range | Sequence[int] | Sequence[bool] | NDArray[Any]
 
 def describe(subset: Subset | None) -> tuple[str, Any] | None:
     """A subset's kind and value, as Rust takes them."""
-    if subset is None or isinstance(subset, Split):
-        return subset and (subset.side, (subset.validation, subset.seed))
+    if subset is None:
+        return None
+    if isinstance(subset, Split):
+        return subset.side, (subset.validation, subset.seed)
     if isinstance(subset, range) and subset.step == 1 and min(subset.start, subset.stop) >= 0:
         return "range", (subset.start, subset.stop)
     values = np.asarray(subset)

@@ -89,7 +89,9 @@ impl Budget {
         let _lock = Lock::wait(self.state.lock_key("admit"), BRIEF, cancel)?;
         // Claims are read before files, so a shard that arrives meanwhile is seen in one of them.
         let mut arriving = HashMap::<_, _>::from_iter(
-            Claim::all(&self.state, "arriving").into_iter().map(|[shard, bytes]| (shard as usize, bytes)),
+            Claim::all(&self.state, "arriving")
+                .into_iter()
+                .map(|[shard, bytes]| (shard as usize, bytes)),
         );
         let bytes = shard.map(|it| cache.locate(it)).map_or(0, |(it, at)| it.bytes_once_made(at));
         arriving.extend(shard.map(|shard| (shard, bytes)));

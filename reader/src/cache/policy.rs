@@ -179,7 +179,13 @@ mod tests {
         }
 
         fn balance(&self) -> Balance {
-            Balance { room: 48, zips: if self.0 { 10 } else { 99 }, working_set: 30, raw: 50, largest: 12 }
+            Balance {
+                room: 48,
+                zips: if self.0 { 10 } else { 99 },
+                working_set: 30,
+                raw: 50,
+                largest: 12,
+            }
         }
     }
 

@@ -172,11 +172,14 @@ impl Forecast {
         progress: impl Fn(u64, u64) + Sync,
     ) -> Result<Self> {
         let job = scenario.job(index)?;
-        let (sizes, index_bytes) = (Vec::from_iter(index.shards.iter().map(forms_of)), index.to_json().len() as u64);
+        let (sizes, index_bytes) =
+            (Vec::from_iter(index.shards.iter().map(forms_of)), index.to_json().len() as u64);
         let largest = sizes.iter().map(|it| it.total()).max().unwrap_or(0);
         scenario.cache_limit.map(|it| check_limit(it, index_bytes, largest)).transpose()?;
         if sizes.iter().map(|it| it.total()).fold(0, u64::saturating_add) > MAX_BYTES {
-            return Err(invalid!("the index claims more than 2**56 bytes, which is the most for a forecast"));
+            return Err(invalid!(
+                "the index claims more than 2**56 bytes, which is the most for a forecast"
+            ));
         }
         let (done, nodes) = (AtomicU64::new(0), scenario.nodes);
         // The orders take about as long as all nodes do.
@@ -295,7 +298,8 @@ impl Setup<'_> {
         let in_all_epochs = working_set(whole.values(), self.sizes.len(), raw);
         let compressed = in_use + shards().map(|it| self.stored_bytes(it)).sum::<u64>();
         // Threads race for room, so the last two shards' worth can't be counted on.
-        let limit = |bytes: u64| (bytes + self.index_bytes + 2 * self.largest).max(4 * self.largest);
+        let limit =
+            |bytes: u64| (bytes + self.index_bytes + 2 * self.largest).max(4 * self.largest);
         let limits = Limits {
             in_an_epoch: limit(in_an_epoch),
             in_all_epochs: limit(in_all_epochs),

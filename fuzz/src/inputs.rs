@@ -1,0 +1,72 @@
+//! The inputs of a conversion, whose format and dialect are sniffed.
+
+use mds_format::{Compression, json};
+use mds_reader::Scan;
+use mds_store::{Cancel, Options, Store};
+use mds_writer::WriterOptions;
+use mds_writer::convert::Conversion;
+
+const NAMES: [&str; 6] = ["in", "in.json", "in.csv", "in.tsv", "in.txt", "in.tar"];
+
+/// A byte that picks the file's name, and its contents.
+pub fn convert(data: &[u8]) {
+    let Some((&name, contents)) = data.split_first() else { return };
+    // In memory, where syncing takes no time.
+    let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    let (input, out) =
+        (folder.path().join(NAMES[usize::from(name) % NAMES.len()]), folder.path().join("out"));
+    std::fs::write(&input, contents).unwrap();
+    let mut conversion = Conversion::new(vec![input], WriterOptions::new(&out));
+    conversion.threads = Some(1);
+    match conversion.run(&mut ()) {
+        Ok(report) => {
+            let store = Store::open(out.to_str().unwrap(), &Options::default()).unwrap();
+            let scan = Scan::open(store, Cancel::never()).unwrap();
+            let shown = scan.samples().map(Result::unwrap).map(|it| {
+                json::render_sample(it.schema(), it.as_bytes().unwrap(), &mut Vec::new()).unwrap();
+            });
+            assert_eq!(shown.count() as u64, report.index.samples());
+        }
+        Err(error) => {
+            // The fuzzer sees a panic by itself, and would learn to put these words into its input.
+            assert!(cfg!(fuzzing) || !error.to_string().contains("its reader failed"), "{error}");
+            assert!(!out.join("index.json").exists());
+        }
+    }
+}
+
+pub fn files() -> Vec<Vec<u8>> {
+    let lines = b"{\"a\": 1, \"b\": [1.5, 2], \"c\": {\"d\": null}}\n{\"a\": 2, \"b\": [], \"c\": \"\\u00e9\"}\n";
+    let utf16 = "\u{feff}a\tb\r\n1\t\u{e9}\r\n".encode_utf16().flat_map(u16::to_le_bytes);
+    let mut zipped = Vec::new();
+    "gz".parse::<Compression>().unwrap().compress(&[lines], &mut zipped).unwrap();
+    let files: [(u8, &[u8]); 9] = [
+        (0, lines),
+        (0, &zipped),
+        (1, b"\xef\xbb\xbf[{\"a\": \"x]\"},\n {\"a\": \"y\"}]"),
+        (2, b"a,b,c\n1,\"x \"\"y\"\"\n z\",2.5\n-3,,1e9\n"),
+        (2, b"sep=;\nTitle\n\na;b\n1,5;true\n"),
+        (3, &Vec::from_iter(utf16)),
+        (4, b"some\r\ntext"),
+        (
+            5,
+            &[
+                member("a.txt", b"hi"),
+                member("a.cls", b"3"),
+                member("b.json", b"{}"),
+                vec![0; 1024],
+            ]
+            .concat(),
+        ),
+        (0, &[member("a.txt", b"hi"), vec![0; 1024]].concat()),
+    ];
+    files.map(|(name, contents)| [&[name], contents].concat()).into()
+}
+
+fn member(name: &str, contents: &[u8]) -> Vec<u8> {
+    let mut header = tar::Header::new_ustar();
+    header.set_path(name).unwrap();
+    header.set_size(contents.len() as u64);
+    header.set_cksum();
+    [header.as_bytes(), contents, &vec![0; 512 - contents.len()]].concat()
+}

@@ -1,0 +1,26 @@
+//! What must hold of our parsers on any input, beyond not panicking. The fuzzer and the seeded
+//! tests run the same checks.
+
+mod format;
+mod inputs;
+mod names;
+
+/// One parser.
+pub struct Target {
+    /// What `make fuzz` calls it.
+    pub name: &'static str,
+    /// Panics if the parser is wrong about these bytes.
+    pub check: fn(&[u8]),
+    /// Good inputs, to start from.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+/// All of them.
+pub const TARGETS: [Target; 6] = [
+    Target { name: "index", check: format::index, seeds: format::indexes },
+    Target { name: "shard", check: format::shard, seeds: format::shards },
+    Target { name: "encodings", check: format::value, seeds: format::values },
+    Target { name: "sizes", check: names::size, seeds: names::sizes },
+    Target { name: "urls", check: names::url, seeds: names::urls },
+    Target { name: "inputs", check: inputs::convert, seeds: inputs::files },
+];

@@ -1,0 +1,183 @@
+"""Ranks and workers read over a faulty server with a tight cache, and are killed and resumed.
+
+usage: soak.py RESUMES [SEED]
+
+Every batch is compared with an undisturbed reader's. Rank 0 loses workers but lives throughout, so
+that a leak has somewhere to show.
+"""
+
+import json
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+import warnings
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from mds_streaming import StreamingDataLoader, StreamingDataset
+from servers import keep_to_loopback
+from servers.web import Server
+from support import ids, write_numbers
+
+RANKS, BATCH, SAMPLES, CACHE_LIMIT = 3, 10, 3000, 50_000
+FAULTS = [503, "reset", "stall", "garble", "flip", "half, then close", "half, then reset"]
+FORK = multiprocessing.get_context("fork")
+
+
+def open_loader(rank, workers, **places):
+    order = {"batch_size": BATCH, "shuffle": True, "shuffle_block_size": 400}
+    world = {"rank": rank, "world_size": RANKS, "ranks_per_node": RANKS}
+    dataset = StreamingDataset(**places, **order, **world)
+    return StreamingDataLoader(dataset, BATCH, num_workers=workers, collate_fn=ids)
+
+
+def steps(loader):
+    for _ in count():
+        for batch in loader:
+            yield batch, loader.state_dict()
+
+
+def serve_rank(rank, orders, places):
+    os.setpgid(0, 0)
+    batches = iter([])
+    while True:
+        order, *given = orders.recv()
+        if order == "resume":
+            state, workers, options = given
+            del batches
+            loader = open_loader(rank, workers, **places, **options)
+            if state:
+                loader.load_state_dict(state)
+            batches = steps(loader)
+        elif order == "step":
+            orders.send(next(batches))
+        elif order == "lose a worker":
+            # torch raises once it notices.
+            with suppress(RuntimeError):
+                for worker in multiprocessing.active_children()[:1]:
+                    worker.kill()
+                    list(batches)
+            orders.send(None)
+
+
+class Rank:
+    def __init__(self, number, places):
+        self.orders, theirs = FORK.Pipe()
+        self.process = FORK.Process(target=serve_rank, args=(number, theirs, places))
+        self.process.start()
+        os.setpgid(self.process.pid, self.process.pid)
+        theirs.close()
+
+    def answer(self):
+        assert self.orders.poll(100), "a rank hangs"
+        return self.orders.recv()
+
+    def kill(self):
+        os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.join()
+
+
+def footprint(process, scratch):
+    """The survivor's memory, descriptors, threads and mappings, and all bytes on disk."""
+    own = Path(f"/proc/{process}")
+    status = dict(line.split(":") for line in (own / "status").read_text().splitlines())
+    disk = 0
+    for folder, _, names in [*os.walk(scratch / "cache"), *os.walk(scratch / "state")]:
+        for name in names:
+            with suppress(FileNotFoundError):
+                disk += os.path.getsize(os.path.join(folder, name))
+    return {
+        "memory_kb": int(status["RssAnon"].split()[0]),
+        "descriptors": len(os.listdir(own / "fd")),
+        "threads": int(status["Threads"]),
+        "mappings": len((own / "maps").read_text().splitlines()),
+        "disk_bytes": disk,
+    }
+
+
+def soak(resumes, dice, scratch, url):
+    places = {"remote": url, "local": scratch / "cache", "cache_limit": CACHE_LIMIT}
+    places |= {"validate_hash": "xxh64", "download_retry": 20, "download_timeout": 0.3}
+    expected = [steps(open_loader(it, 0, local=scratch / "data")) for it in range(RANKS)]
+    ranks, state, trained, readings = [Rank(it, places) for it in range(RANKS)], None, [], []
+    try:
+        for number in range(resumes + 1):
+            options = {"compressed_cache": dice.random() < 0.3}
+            options["shared_cache"] = scratch / "shared" if dice.random() < 0.2 else None
+            for rank in ranks:
+                rank.orders.send(("resume", state, number % 3, options))
+            for _ in range(dice.randint(1, 40)):
+                for rank in ranks:
+                    rank.orders.send(["step"])
+                for rank, reference in zip(ranks, expected, strict=True):
+                    batch, state = rank.answer()
+                    assert (batch, state) == next(reference)
+                    trained += batch
+            if number % 3 == 0:
+                readings.append(footprint(ranks[0].process.pid, scratch))
+            disturb(ranks, dice, places)
+    finally:
+        for rank in ranks:
+            rank.kill()
+    for start in range(0, len(trained) - SAMPLES + 1, SAMPLES):
+        assert sorted(trained[start : start + SAMPLES]) == [*range(SAMPLES)]
+    return len(trained), readings
+
+
+def disturb(ranks, dice, places):
+    """Kills something in the middle of a step, which then never counts."""
+    for rank in ranks:
+        rank.orders.send(["step"])
+    time.sleep(dice.random() / 100)
+    victims = dice.sample(range(1, RANKS), dice.randrange(RANKS))
+    for number in victims:
+        ranks[number].kill()
+    for number, rank in enumerate(ranks):
+        if number in victims:
+            ranks[number] = Rank(number, places)
+        else:
+            rank.answer()
+    if not victims:
+        rank = dice.choice(ranks)
+        rank.orders.send(["lose a worker"])
+        rank.answer()
+
+
+def growth(readings):
+    """The least of each figure in the second quarter and in the last, since work only adds."""
+    quarter = max(1, len(readings) // 4)
+    parts = readings[quarter : 2 * quarter], readings[-quarter:]
+    return {name: [min(it[name] for it in part) for part in parts] for name in readings[0]}
+
+
+#: How much of each may come and go by chance.
+SLACK = {"memory_kb": 4000, "descriptors": 8, "threads": 4, "mappings": 60, "disk_bytes": 20_000}
+
+
+def main(resumes, seed=0):
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch, faults = Path(folder), random.Random(seed)
+        os.environ["MDS_STATE_DIR"] = str(scratch / "state")
+        keep_to_loopback(os.environ, scratch / "nothing")
+        options = {"size_limit": 2100, "compression": "zstd", "hashes": ["xxh64"]}
+        server = Server(write_numbers(scratch / "data", SAMPLES, **options), delay=0.002)
+        server.fault = lambda it: (
+            it.name != "index.json" and faults.random() < 0.04 and faults.choice(FAULTS)
+        )
+        serving = FORK.Process(target=server.serve_forever, daemon=True)
+        serving.start()
+        samples, readings = soak(resumes, random.Random(seed), scratch, server.url)
+    figures = growth(readings)
+    print(json.dumps({"resumes": resumes, "samples": samples, **figures}))
+    grown = [name for name, (early, late) in figures.items() if late > early + SLACK[name]]
+    assert not grown, f"these grew: {grown}"
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
