@@ -20,12 +20,14 @@ pub struct Axis {
     pub name: &'static str,
     pub end: f64,
     pub label: fn(f64) -> String,
+    /// Ticks are round numbers of this.
+    pub unit: f64,
 }
 
 impl Axis {
     /// A few round values, each with its label.
     fn ticks(&self) -> Vec<(f64, String)> {
-        let power = 10f64.powf((self.end / 5.0).log10().floor());
+        let power = self.unit * 10f64.powf((self.end / self.unit / 5.0).log10().floor());
         let steps = [1.0, 2.0, 5.0, 10.0].map(|it| it * power);
         let step = steps.into_iter().find(|step| self.end / step <= 5.0).unwrap_or(self.end);
         let values = (0..=5).map(|at| f64::from(at) * step).filter(|it| *it <= self.end);

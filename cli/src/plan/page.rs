@@ -1,6 +1,6 @@
 //! A forecast as one page, which loads nothing and runs no script.
 
-use indicatif::{DecimalBytes, HumanCount};
+use indicatif::{HumanBytes, HumanCount};
 use mds_reader::forecast::Moment;
 
 use super::chart::{Axis, Chart, escape};
@@ -27,14 +27,14 @@ pub fn render(report: &Report<'_>) -> String {
 }
 
 fn bytes_axis(name: &'static str, end: u64) -> Axis {
-    let label = |it: f64| DecimalBytes(it as u64).to_string().replace(".00", "");
-    Axis { name, end: end as f64 * 1.05, label }
+    let label = |it: f64| HumanBytes(it as u64).to_string().replace(".00", "");
+    Axis { name, end: end as f64 * 1.05, label, unit: 1024f64.powi(end.max(1).ilog(1024) as i32) }
 }
 
 fn count_axis(name: &'static str, end: u64) -> Axis {
     let label =
         |it: f64| if it.fract() == 0.0 { HumanCount(it as u64).to_string() } else { String::new() };
-    Axis { name, end: end as f64, label }
+    Axis { name, end: end as f64, label, unit: 1.0 }
 }
 
 fn all_steps(report: &Report<'_>) -> Axis {
@@ -49,7 +49,7 @@ fn fetches(report: &Report<'_>) -> String {
     for (at, node) in nodes.iter().enumerate().step_by(stride) {
         let (all, once) = (fetched(node), node.needed.min(fetched(node)));
         let (left, right) = (at as f64 + 0.1 * stride as f64, at as f64 + 0.9 * stride as f64);
-        let hint = format!("node {at}: {}", DecimalBytes(all));
+        let hint = format!("node {at}: {}", HumanBytes(all));
         chart.bar("blue", (left, 0.0), (right, once as f64), &hint);
         chart.bar("orange", (left, once as f64), (right, all as f64), &hint);
     }
@@ -93,7 +93,7 @@ fn cache(report: &Report<'_>) -> String {
 
 fn stalls(report: &Report<'_>) -> String {
     let (number, node) = report.slowest();
-    let up = Axis { name: "", end: node.stall_seconds * 1.05, label: seconds };
+    let up = Axis { name: "", end: node.stall_seconds * 1.05, label: seconds, unit: 1.0 };
     let mut chart = Chart::new(all_steps(report), up);
     let course = node.course.iter().map(|it| (it.step as f64, it.stall_seconds));
     chart.line("orange", [(0.0, 0.0)].into_iter().chain(course));

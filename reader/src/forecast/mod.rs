@@ -110,7 +110,7 @@ pub struct NodeForecast {
 pub struct Moment {
     /// Counted through all epochs.
     pub step: u64,
-    /// The bytes in the cache.
+    /// The bytes in the cache, the index included.
     pub cached: u64,
     /// The bytes of the shards in use.
     pub in_use: u64,

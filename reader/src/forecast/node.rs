@@ -160,8 +160,10 @@ impl<'a> Simulation<'a> {
         let all_steps = scenario.epochs * self.setup.plans[0].steps();
         let is_due = |last: &Moment| step == all_steps || step - last.step >= all_steps / MOMENTS;
         if self.result.course.last().is_none_or(is_due) {
-            let (cached, stall_seconds) =
-                (self.cache.used.min(self.room), self.result.stall_seconds);
+            let (cached, stall_seconds) = (
+                self.cache.used.min(self.room) + self.setup.index_bytes,
+                self.result.stall_seconds,
+            );
             self.result.course.push(Moment { step, cached, in_use: raw, stall_seconds });
         }
     }
