@@ -44,9 +44,12 @@ impl RankRecord {
     }
 
     /// `resumed` is a snapshot, from which the pass starts.
-    fn join(&self, crew: u64, number: u64, resumed: Option<&str>) -> Result<Start> {
+    fn join(&self, py: Python<'_>, crew: u64, number: u64, resumed: Option<&str>) -> Result<Start> {
         let resumed = resumed.map(serde_json::from_str).transpose()?;
-        Ok(Start(self.0.join_at(Pass { crew, number }, resumed)?))
+        crate::logs::follow_level(py)?;
+        let start = self.0.join_at(Pass { crew, number }, resumed)?;
+        crate::logs::pass_on(py)?;
+        Ok(Start(start))
     }
 
     fn next(&self) -> Result<Start> {

@@ -6,14 +6,17 @@ import logging
 import multiprocessing
 import pickle
 import random
+import subprocess
 import threading
+import time
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from torch.utils.data import DataLoader
 
 from mds_streaming import MDSWriter, StreamingDataset
-from support import ALL, batch_ids, ids, start_light, wait_until, write_numbers
+from support import ALL, batch_ids, ids, wait_until, write_numbers
+from workloads import forget_pages
 
 #: A sample has a size, an id and 13 characters.
 SAMPLE_BYTES = 4 + 8 + 13
@@ -143,26 +146,24 @@ def test_rusts_logs_follow_the_loggers_level(open_served, served, caplog, level)
     assert told == [fetched] * (level == logging.DEBUG)
 
 
-def test_shards_are_read_ahead_into_memory(tmp_path):
-    with MDSWriter(out=tmp_path, columns={"x": "bytes"}, size_limit="4mb") as writer:
-        for _ in range(300):
-            writer.write({"x": bytes(50_000)})
-    code = """
-        import subprocess
-        shards = sorted(Path(sys.argv[1]).glob("shard*"))
-        def resident():
-            told = subprocess.check_output(["fincore", "-bno", "RES", *shards])
-            return [int(it) >= path.stat().st_size for it, path in zip(told.split(), shards)]
-        for path in shards:
-            os.posix_fadvise(os.open(path, os.O_RDONLY), 0, 0, os.POSIX_FADV_DONTNEED)
-        if any(resident()):
-            sys.exit(77)
-        samples = iter(StreamingDataset(local=sys.argv[1], batch_size=1))
-        next(samples)
-        wait_until(lambda: all(resident()))
-    """
-    process = start_light(code, tmp_path)
-    _, errors = process.communicate()
-    if process.returncode == 77:
+@pytest.mark.parametrize("options", [{}, {"columns": ["id"]}, {"subset": [0, 300, 600]}], ids=str)
+def test_shards_are_read_ahead_where_most_of_them_is_wanted(tmp_path, options):
+    with MDSWriter(out=tmp_path, columns={"id": "int", "x": "bytes"}, size_limit="32mb") as writer:
+        for number in range(700):
+            writer.write({"id": number, "x": bytes(100_000)})
+    shards = sorted(tmp_path.glob("shard*"))
+
+    def resident():
+        told = subprocess.check_output(["fincore", "-bno", "RES", *shards]).split()
+        return [int(it) >= path.stat().st_size for it, path in zip(told, shards, strict=True)]
+
+    forget_pages(tmp_path)
+    if any(resident()):
         pytest.skip("this file system is in memory")
-    assert process.returncode == 0, errors
+    samples = iter(StreamingDataset(local=tmp_path, batch_size=1, **options))
+    assert next(samples)["id"] == 0
+    if options:
+        time.sleep(0.5)
+        assert not any(resident())
+    else:
+        wait_until(lambda: all(resident()))

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import pickle
 import time
 
 import pytest
@@ -66,6 +67,11 @@ def test_the_compressed_cache_says_when_it_does_nothing(open_served, served, cap
     assert "no shard is compressed" in caplog.text
 
 
+def shared_files(tmp_path):
+    """Without their checksums."""
+    return sorted(data[:-16] for data in files(tmp_path / "shared").values())
+
+
 def four_nodes(served, tmp_path, env):
     """They have one canonical node between them, so each needs every shard."""
     options = {"shared_cache": str(tmp_path / "shared"), "num_canonical_nodes": 1, **SHUFFLE}
@@ -84,7 +90,7 @@ def four_nodes(served, tmp_path, env):
         len(files(served.root))
     }
     stored = [data for name, data in files(served.root).items() if name != "index.json"]
-    assert sorted(files(tmp_path / "shared").values()) == sorted(stored)
+    assert shared_files(tmp_path) == sorted(stored)
 
 
 @pytest.mark.parametrize("options", [{"hashes": ["xxh64"], "compression": "zstd"}, {}])
@@ -135,14 +141,23 @@ def test_a_file_that_could_go_stale_is_not_shared(served, new_node, tmp_path, ca
     assert caplog.text.count("no hash and no version") == 1
 
 
-def test_a_damaged_copy_is_replaced(served, new_node, tmp_path, caplog):
-    write_numbers(served.root, compression="gz", hashes=["sha1"])
+@pytest.mark.parametrize("options", [{"compression": "gz", "hashes": ["sha1"]}, {}])
+def test_a_damaged_copy_is_replaced(served, new_node, tmp_path, caplog, options):
+    write_numbers(served.root, **options)
     assert ids(new_node()) == ALL
     whole = files(tmp_path / "shared")
-    for at, path in enumerate((tmp_path / "shared").iterdir()):
-        path.write_bytes(whole[path.name][:-1] if at % 2 else bytes(len(whole[path.name])))
+    for at, (name, data) in enumerate(whole.items()):
+        flipped = data[:-17] + bytes([data[-17] ^ 1]) + data[-16:]
+        (tmp_path / "shared" / name).write_bytes([data[:-1], bytes(len(data)), flipped][at % 3])
     assert ids(new_node()) == ALL
     assert files(tmp_path / "shared") == whole and "fetched anew" in caplog.text
+
+
+def test_files_are_told_apart_whatever_messages_hide_of_their_address(served, new_node):
+    write_numbers(served.root)
+    for path in served.root.iterdir():
+        os.utime(path, (0, 0))
+    assert ids(new_node(remote=f"{served.url}/?user=a@b")) == ALL
 
 
 def test_a_wrong_download_is_not_shared(served, new_node):
@@ -158,6 +173,7 @@ def test_reading_goes_on_without_the_shared_folder(served, new_node, tmp_path, c
     (tmp_path / "shared").write_text("in the way")
     assert ids(dataset) == ALL
     assert [it.levelno for it in caplog.records] == [logging.WARNING]
+    assert ids(pickle.loads(pickle.dumps(dataset))) == ALL
     with pytest.raises(OSError, match="shared"):
         new_node()
 
@@ -178,8 +194,8 @@ def test_the_shared_limit_evicts_what_was_used_longest_ago(served, new_node, tmp
     (tmp_path / "shared").mkdir()
     (tmp_path / "shared/notes.txt").write_text("")
     for number in [0, 20, 40, 0, 60]:
-        assert new_node(shared_cache_limit=1900)[number]["id"] == number
+        assert new_node(shared_cache_limit=1950)[number]["id"] == number
         time.sleep(0.02)
     stored = files(served.root)
     kept = [b"", *(stored[f"shard.{at:05}.mds"] for at in [0, 2, 4])]
-    assert sorted(files(tmp_path / "shared").values()) == sorted(kept)
+    assert shared_files(tmp_path) == sorted(kept)

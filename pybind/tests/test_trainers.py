@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from mds_streaming import Stream, StreamingDataLoader, StreamingDataset
+from mds_streaming.huggingface import _check_even
 from support import (
     ALL,
     STARTED,
@@ -122,6 +123,60 @@ def test_torchdata_resumes_from_every_step_with_any_batch_size(numbers, options)
         loader = make()
         loader.load_state_dict(state)
         assert [it["id"].tolist() for it in loader] == first[step:] and batch_ids(loader) == second
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_torchdata_resumes_a_subclass_that_holds_samples_back_or_raises(numbers, workers):
+    class Pairs(StreamingDataset):
+        held = None
+
+        def __iter__(self):
+            for sample in super().__iter__():
+                earlier, self.held = self.held, sample["id"]
+                yield from [] if earlier is None else [(earlier, self.held)]
+
+    class Saving(Pairs):
+        def state_dict(self):
+            return {"cursor": super().state_dict(), "held": self.held}
+
+        def load_state_dict(self, obj):
+            super().load_state_dict(obj["cursor"])
+            self.held = obj["held"]
+
+    def make(kind):
+        return StatefulDataLoader(kind(local=numbers, batch_size=1), None, num_workers=workers)
+
+    with pytest.raises(TypeError, match="holds back"):
+        make(Pairs).state_dict()
+    for stop in [0, 7]:
+        loader, resumed = make(Saving), make(Saving)
+        pairs = list(itertools.islice(loader, stop))
+        resumed.load_state_dict(loader.state_dict())
+        assert pairs + list(resumed) == [[it, it + 1] for it in range(99)]
+
+
+def test_a_cursor_that_overrules_an_epoch_says_so(numbers, caplog):
+    dataset = StreamingDataset(local=numbers, batch_size=4)
+    assert ids(dataset) == ALL
+    dataset.load_state_dict(dataset.state_dict())
+    dataset.set_epoch(1)
+    assert not ids(dataset) and "epoch 1 was asked for" in caplog.text
+
+
+def test_a_resume_that_leaves_ranks_uneven_is_told_of(numbers):
+    def make(rank, nodes):
+        place = {"rank": rank, "world_size": nodes, "ranks_per_node": 1}
+        return StreamingDataset(local=numbers, batch_size=12 // nodes, subset=range(98), **place)
+
+    counts = []
+    for rank in range(3):
+        dataset = make(rank, 3)
+        dataset.load_state_dict(make(0, 2).state_dict(12, True) | {"epoch": 0})
+        with pytest.raises(ValueError, match="unequal numbers"):
+            _check_even(dataset, drop_last=False)
+        with pytest.warns(UserWarning, match="no part in an epoch's last batch"):
+            counts.append(len(list(dataset.batches())))
+    assert counts == [8, 8, 7]
 
 
 def test_a_cursor_applies_or_raises(numbers):

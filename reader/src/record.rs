@@ -84,7 +84,9 @@ impl RankRecord {
                     start.moved_to(start.epoch().saturating_sub(known.number - pass.number))
                 }
                 None => {
-                    resumed.into_iter().for_each(|resumed| *progress = resumed);
+                    if let Some(notice) = resumed.and_then(|it| progress.take_over(it)) {
+                        log::warn!("{notice}");
+                    }
                     let start = progress.begin();
                     passes.push_front((pass, start.clone()));
                     passes.truncate(PASSES_KEPT);

@@ -95,6 +95,11 @@ class Position:
             from_beginning: Whether that counts from the epoch's start, or from where it resumed.
         """
         if num_samples is None and from_beginning is None:
+            if self._may_hold_samples() and type(self).state_dict is Position.state_dict:
+                raise TypeError(
+                    f"{type(self).__name__} overrides `__iter__`, so a resume would lose any "
+                    "samples that it holds back: override `state_dict` and `load_state_dict` too"
+                )
             return self._rank.save_cursor(self._job)
         if num_samples is None or from_beginning is None:
             raise TypeError(
@@ -118,6 +123,10 @@ class Position:
         if obj["epoch"] >= 0 and obj.get("num_canonical_nodes"):
             self.num_canonical_nodes = operator.index(obj["num_canonical_nodes"])
             self.initial_physical_nodes = obj.get("initial_physical_nodes")
+
+    def _may_hold_samples(self) -> bool:
+        """Whether a subclass has an `__iter__` of its own."""
+        raise NotImplementedError
 
     def _refuse_loss(self) -> None:
         refuse_loss(self._job, lambda: self._rank.shared().next().rewound())

@@ -100,6 +100,9 @@ class Rank:
     def save_cursor(self, job: Callable[[], _native.Job]) -> dict[str, Any]:
         """This process's place in its latest pass."""
         cursor, place = self._cursor, worker_place()
+        if cursor is None and place:
+            # A subclass's `__iter__` may be a generator that hasn't started.
+            cursor = Cursor(None)
         if cursor is None or not (place or cursor.start in (None, self.own().base())):
             raise TypeError(
                 "`state_dict` needs `num_samples` and `from_beginning`, unless this process is "

@@ -248,7 +248,7 @@ class StreamingDataset(ShardTable, Position, Array, IterableDataset):
             threads: How many threads gather.
             pinned_buffers: For a GPU, how many page-locked buffers take turns.
         """
-        if not self._reads_plainly() or type(self).__iter__ is not StreamingDataset.__iter__:
+        if not self._reads_plainly() or self._may_hold_samples():
             raise TypeError(
                 f"`batches` would skip how {type(self).__name__} reads a sample: use a "
                 "DataLoader, or change whole batches of a plain StreamingDataset"
@@ -272,6 +272,9 @@ class StreamingDataset(ShardTable, Position, Array, IterableDataset):
         """Whether a sample is just what Rust makes of it."""
         methods = [getattr(it, "__func__", None) for it in (self.__getitem__, self.get_item)]
         return methods == _PLAIN_METHODS and not self._has_own_readers
+
+    def _may_hold_samples(self) -> bool:
+        return type(self).__iter__ is not StreamingDataset.__iter__
 
     def _begin(self) -> tuple[_native.Job, list[str]]:
         if self.batch_size is None:

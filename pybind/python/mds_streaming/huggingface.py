@@ -58,7 +58,9 @@ class StreamingTrainerMixin(_Base):
         return _Outer(self._streaming, None, collate_fn=_as_it_is, generator=torch.Generator())
 
     def _check(self, dataset: StreamingDataset) -> None:
-        dataset.batch_size = dataset.batch_size or self._train_batch_size
+        # Trainer's size can change, such as when it looks for one that fits the memory.
+        if dataset.batch_size in (None, vars(dataset).get("_trainers_batch_size")):
+            dataset.batch_size = vars(dataset)["_trainers_batch_size"] = self._train_batch_size
         job = dataset._job()
         nodes, ranks_per_node, batch_size = job.shape()
         if batch_size != self._train_batch_size:
@@ -73,18 +75,19 @@ class StreamingTrainerMixin(_Base):
                 f"the data set is shared among {nodes * ranks_per_node} ranks, but Trainer has "
                 f"{ranks} data-parallel ones: set its `replication`, or its `rank` and `world_size`"
             )
-        if not job.is_even(dataset._rank.shared().next(), self.args.dataloader_drop_last):
-            raise ValueError(
-                "ranks would get unequal numbers of batches, and wait for each other for ever: "
-                "train without `evaluation` and `device_per_stream`"
-            )
+        _check_even(dataset, self.args.dataloader_drop_last)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader[Any]:
         dataset = self.eval_dataset if eval_dataset is None else eval_dataset
         named = self.eval_dataset[dataset] if isinstance(dataset, str) else dataset  # type: ignore[index]
-        if isinstance(named, StreamingDataset):
-            return self.get_test_dataloader(named)
-        return super().get_eval_dataloader(eval_dataset)
+        if not isinstance(named, StreamingDataset):
+            return super().get_eval_dataloader(eval_dataset)
+        # accelerate keeps every loader, so a new one each time would leave its workers behind.
+        loaders: dict[StreamingDataset, DataLoader[Any]]
+        loaders = vars(self).setdefault("_streaming_eval_loaders", {})
+        if named not in loaders:
+            loaders[named] = self.get_test_dataloader(named)
+        return loaders[named]
 
     def get_test_dataloader(self, test_dataset: Any) -> DataLoader[Any]:
         is_ours = isinstance(test_dataset, StreamingDataset)
@@ -128,6 +131,7 @@ class _Batches(IterableDataset[Any]):
         dataset = self.dataset
         if saved:
             dataset.load_state_dict(saved)
+            _check_even(dataset, self.loader.drop_last)
         epoch, steps = divmod(step, max(1, -(-len(self.loader) // accumulation)))
         self._placeholders = steps * accumulation
         dataset.set_epoch(epoch)
@@ -180,6 +184,16 @@ class _ById(Dataset[Any]):
 
     def __getitem__(self, at: int) -> Any:
         return self._dataset[self._ids[at]]
+
+
+def _check_even(dataset: StreamingDataset, drop_last: bool) -> None:
+    start = dataset._rank.shared().next()
+    if not all(dataset._job().is_even(it, drop_last) for it in [start, start.rewound()]):
+        raise ValueError(
+            "ranks would get unequal numbers of batches, and wait for each other for ever: train "
+            "without `evaluation` and `device_per_stream`, and resume on a number of nodes that "
+            "divides `num_canonical_nodes`, or is a multiple of it"
+        )
 
 
 def _as_it_is(batch: Any) -> Any:

@@ -76,6 +76,11 @@ def check_trainer():
     check_unbroken(train(Own, Logged(num_canonical_nodes=64))[0], 8, 27)
     predicted = trainer_of(Own, None, label_names=[]).predict(Logged()).predictions
     assert sorted(predicted[-1].tolist()) == list(range(SAMPLES))
+    trainer, dataset = trainer_of(Own, None), Logged(batch_size=None)
+    assert trainer.get_eval_dataloader(dataset) is trainer.get_eval_dataloader(dataset)
+    for size in [8, 4]:
+        trainer_of(Own, dataset, per_device_train_batch_size=size).get_train_dataloader()
+        assert dataset.batch_size == size
     for dataset, cause in [
         (Logged(batch_size=3), "leave out"),
         (Logged(world_size=1), "data-parallel"),

@@ -98,7 +98,7 @@ impl Samples {
     }
 
     pub(crate) fn gather_into<S: Sink>(
-        self,
+        mut self,
         options: &BatchOptions,
         sink: S,
     ) -> Result<Batches<S::Array>> {
@@ -110,6 +110,9 @@ impl Samples {
             return Err(invalid!("the data set was opened without the column {name:?}"));
         }
         options.columns = options.columns.or_else(|| self.options.columns.clone());
+        if options.columns.is_some() {
+            self.narrow();
+        }
         let (sender, queue) = bounded(options.prefetch);
         let batches = Batches {
             queue: Some(queue),

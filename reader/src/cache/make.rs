@@ -1,7 +1,7 @@
 //! Making a shard's files: from compressed ones that are here, the shared cache, or the remote.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use mds_format::{HashAlgorithm, Part};
@@ -174,7 +174,7 @@ impl<T> Making<'_, T> {
         self.publish(checked)
     }
 
-    fn origin(&self, file: File, path: &Path, work: Counter) -> Origin {
+    fn origin(&self, file: impl Read + Send + 'static, path: &Path, work: Counter) -> Origin {
         let body = Box::new(BufReader::with_capacity(1 << 18, file));
         Origin {
             body,

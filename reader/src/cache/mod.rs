@@ -15,6 +15,7 @@ pub(crate) mod policy;
 mod prefetch;
 mod read_ahead;
 mod readers;
+mod sealed;
 mod shared;
 mod shelf;
 mod source;
@@ -89,9 +90,11 @@ impl Cache {
         for source in &sources {
             first_shards.push(first_shards[first_shards.len() - 1] + source.index.shards.len());
         }
+        let is_reopened = sources.iter().any(|source| source.stream.pin.is_some());
         let shared = options.shared_cache.as_ref();
-        let shared =
-            shared.map(|it| SharedCache::open(it, options.shared_cache_limit)).transpose()?;
+        let shared = shared
+            .map(|it| SharedCache::open(it, options.shared_cache_limit, is_reopened))
+            .transpose()?;
         let meter =
             record::unnamed_file().and_then(|it| Meter::over(&it)).map_err(record::failed)?.into();
         let mut cache =

@@ -7,7 +7,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use mds_format::{FileInfo, HashAlgorithm};
@@ -15,7 +15,8 @@ use mds_store::{Cancel, StagedFile, Store};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::policy::{self, Forms, Held, Need, Shelf};
-use super::shelf::{last_use, note_use};
+use super::sealed::{SEAL_LEN, Sealing, Unsealing};
+use super::shelf::note_use;
 use crate::Result;
 use crate::node::FileLock;
 
@@ -24,6 +25,8 @@ const EXTENSION: &str = "mds-shared";
 pub(crate) struct SharedCache {
     folder: PathBuf,
     limit: Option<u64>,
+    /// The bytes that this process may add before it looks at the folder again.
+    credit: AtomicU64,
     has_warned: AtomicBool,
 }
 
@@ -39,11 +42,13 @@ pub(super) struct Slot<'a> {
 }
 
 impl SharedCache {
-    pub fn open(folder: &Path, limit: Option<u64>) -> Result<Self> {
-        let at_folder = |cause| mds_store::Error::at_path(folder, cause);
-        fs::create_dir_all(folder).map_err(at_folder)?;
-        let folder = folder.canonicalize().map_err(at_folder)?;
-        Ok(Self { folder, limit, has_warned: false.into() })
+    /// A worker that opens the data set again `is_lenient`: the folder may be away for a while.
+    pub fn open(folder: &Path, limit: Option<u64>, is_lenient: bool) -> Result<Self> {
+        let made =
+            fs::create_dir_all(folder).or_else(|it| if is_lenient { Ok(()) } else { Err(it) });
+        let absolute = made.and_then(|()| std::path::absolute(folder));
+        let folder = absolute.map_err(|cause| mds_store::Error::at_path(folder, cause))?;
+        Ok(Self { folder, limit, credit: 0.into(), has_warned: false.into() })
     }
 
     /// Clears what killed processes left behind.
@@ -67,8 +72,11 @@ impl SharedCache {
             ));
             return Ok(None);
         };
+        // A version means something only at its very address. A hash holds whoever signs that.
+        let address = if hash.is_some() { place.to_string() } else { place.as_str().into() };
         // Spelled out, since the name must be the same in every release.
-        let name = xxh3_128(format!("{place}\n{}\n{content}", file.bytes).as_bytes());
+        let FileInfo { basename, bytes, .. } = file;
+        let name = xxh3_128(format!("{address}\n{basename}\n{bytes}\n{content}").as_bytes());
         let path = self.folder.join(format!("{name:032x}.{EXTENSION}"));
         Ok(Some(Slot { cache: self, path, bytes: file.bytes, hash, version }))
     }
@@ -82,27 +90,30 @@ impl SharedCache {
     /// Other nodes' plans aren't known, so the policy goes by last use.
     fn make_room(&self, bytes: u64) {
         let Some(limit) = self.limit else { return };
+        if self.credit.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(bytes)).is_ok() {
+            return;
+        }
+        // Listing a cluster's file system is slow, so room is made for many files at once.
+        let credit = limit / 256;
+        self.credit.store(credit, Relaxed);
         let paths = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|it| it.path());
         let ours = paths.filter(|path| path.extension().is_some_and(|it| it == EXTENSION));
-        let mut files = Vec::from_iter(ours.filter_map(|it| Some((it.metadata().ok()?.len(), it))));
-        let used: u64 = files.iter().map(|(bytes, _)| bytes).sum();
-        if let Some(excess) = (used + bytes).checked_sub(limit) {
-            files
-                .sort_by_cached_key(|(_, path)| policy::precedence(u64::MAX, || last_use(path), 0));
-            for &at in policy::choose(&Files(&files), excess, Need::Now, false).victims.keys() {
-                let _ = fs::remove_file(&files[at].1);
-            }
+        let mut files = Vec::from_iter(ours.filter_map(|it| Some((it.metadata().ok()?, it))));
+        files.sort_by_key(|(stat, _)| policy::precedence(u64::MAX, || stat.accessed().ok(), 0));
+        let used: u64 = files.iter().map(|(stat, _)| stat.len()).sum();
+        let excess = (used + bytes + credit).saturating_sub(limit);
+        for &at in policy::choose(&Files(&files), excess, Need::Now, false).victims.keys() {
+            let _ = fs::remove_file(&files[at].1);
         }
     }
 }
 
-struct Files<'a>(&'a [(u64, PathBuf)]);
+struct Files<'a>(&'a [(fs::Metadata, PathBuf)]);
 
 impl Shelf for Files<'_> {
     fn in_order(&self) -> impl Iterator<Item = Held> {
-        let held =
-            |(shard, &(zip, _))| Held { shard, bytes: Forms { raw: 0, zip }, distance: u64::MAX };
-        self.0.iter().enumerate().map(held)
+        let sizes = self.0.iter().map(|(stat, _)| Forms { raw: 0, zip: stat.len() });
+        sizes.enumerate().map(|(shard, bytes)| Held { shard, bytes, distance: u64::MAX })
     }
 
     fn is_pinned(&self, _: usize) -> bool {
@@ -111,8 +122,9 @@ impl Shelf for Files<'_> {
 }
 
 impl Slot<'_> {
-    pub fn open(&self) -> Option<File> {
-        File::open(&self.path).ok().inspect(|_| note_use(&self.path))
+    pub fn open(&self) -> Option<Unsealing<File>> {
+        note_use(&self.path);
+        File::open(&self.path).ok().map(|file| Unsealing::new(file, self.bytes))
     }
 
     /// Waits until the file is there, or it is this node's turn to fetch it, or patience runs out.
@@ -128,21 +140,25 @@ impl Slot<'_> {
         if has_changed || self.cache.limit.is_some_and(|limit| limit < self.bytes) {
             return None;
         }
-        self.cache.make_room(self.bytes);
+        self.cache.make_room(self.bytes + SEAL_LEN);
         let staged = StagedFile::create(&self.path).inspect_err(|error| self.cache.warn(error));
-        Some(Filling { cache: self.cache, staged: Some(staged.ok()?) })
+        Some(Filling { cache: self.cache, staged: Some(Sealing::new(staged.ok()?)) })
     }
 }
 
 /// A copy on its way into the shared cache. If it fails, the download goes on without it.
 pub(super) struct Filling<'a> {
     cache: &'a SharedCache,
-    staged: Option<StagedFile>,
+    staged: Option<Sealing<StagedFile>>,
 }
 
 impl Filling<'_> {
     pub fn publish(self) {
-        if let Some(Err(error)) = self.staged.map(|it| it.sync().and_then(|()| it.publish())) {
+        let publish = |staged: Sealing<StagedFile>| -> io::Result<File> {
+            let staged = staged.finish()?;
+            Ok(staged.sync().and_then(|()| staged.publish())?)
+        };
+        if let Some(Err(error)) = self.staged.map(publish) {
             self.cache.warn(error);
         }
     }
@@ -150,7 +166,7 @@ impl Filling<'_> {
 
 impl Write for Filling<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if let Some(Err(error)) = self.staged.as_mut().map(|it| it.write_all(bytes)) {
+        if let Some(Err(error)) = self.staged.as_mut().map(|it| it.append(bytes)) {
             self.cache.warn(error);
             self.staged = None;
         }

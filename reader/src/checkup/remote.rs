@@ -38,7 +38,12 @@ pub(super) fn fetch_specimen(
     if is_whole {
         file.check_len(bytes.len() as u64).map_err(|cause| crate::Error::damaged(&place, cause))?;
     }
-    let silence = || format!("{place} sent nothing in {:.1} s", time.as_secs_f64());
+    let silence = || {
+        format!(
+            "the remote is the slowest stage: {place} sent nothing in {:.1} s",
+            time.as_secs_f64()
+        )
+    };
     let latency = latency.ok_or_else(|| mds_store::Error::new(ErrorKind::TimedOut, silence()))?;
     let rate = bytes.len() as f64 / began.elapsed().as_secs_f64();
     Ok(Specimen { place, bytes, is_whole, latency, rate })
@@ -53,11 +58,12 @@ pub(super) fn latency(
     let (cancel, mut times) = (until(Instant::now() + time), Vec::new());
     for entry in shards.iter().cycle().take(9) {
         let began = Instant::now();
-        match store.version(&entry.stored().basename, &cancel).and_then(|_| cancel.check()) {
-            Err(error) if error.kind() == ErrorKind::Cancelled => break,
-            answer => answer?,
+        match store.version(&entry.stored().basename, &cancel) {
+            Ok(Some(_)) if cancel.check().is_ok() => times.push(began.elapsed()),
+            Err(error) if error.kind() != ErrorKind::Cancelled => return Err(error.into()),
+            // A store without versions answers without asking anyone.
+            _ => break,
         }
-        times.push(began.elapsed());
     }
     times.sort();
     Ok(times.get(times.len() / 2).copied())

@@ -295,7 +295,11 @@ impl Setup<'_> {
             }
         }
         let shards = || whole.keys().map(|&shard| shard as usize);
-        let in_all_epochs = working_set(whole.values(), self.sizes.len(), raw);
+        // Eviction looks one epoch ahead, so beyond that any shard may be the wrong one to lose.
+        let in_all_epochs = match self.scenario.epochs {
+            ..=2 => working_set(whole.values(), self.sizes.len(), raw),
+            _ => shards().map(raw).sum(),
+        };
         let compressed = in_use + shards().map(|it| self.stored_bytes(it)).sum::<u64>();
         // Threads race for room, so the last two shards' worth can't be counted on.
         let limit =

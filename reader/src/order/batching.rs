@@ -81,6 +81,9 @@ impl Layout {
         };
         self.steps = grid.per_rank().div_ceil(self.grid_batch);
         self.grids.push(grid);
+        if self.grid_batch != self.batch && !self.is_even(false) {
+            notices.push("on this number of nodes, some ranks have no part in an epoch's last batch, so they must not wait for each other after it".into());
+        }
         Ok(())
     }
 
@@ -173,6 +176,12 @@ impl Layout {
 
     pub fn total_count(&self) -> u64 {
         self.count_starts[self.counts.len()]
+    }
+
+    /// Whether all ranks get equally many batches.
+    pub fn is_even(&self, drop_last: bool) -> bool {
+        let first = self.batches_of(0, drop_last);
+        (1..self.nodes * self.ranks_per_node).all(|rank| self.batches_of(rank, drop_last) == first)
     }
 
     /// A rank's batches, of which only the last can be short or empty.

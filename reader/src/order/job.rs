@@ -85,9 +85,7 @@ impl Job {
 
     /// Whether all ranks get equally many batches.
     pub fn is_even(&self, start: &Start, drop_last: bool) -> Result<bool> {
-        let layout = self.layout(start)?;
-        Ok((1..self.world.size())
-            .all(|rank| layout.batches_of(rank, drop_last) == layout.batches_of(0, drop_last)))
+        Ok(self.layout(start)?.is_even(drop_last))
     }
 
     /// Works out an epoch's order, sharing nothing with other processes.

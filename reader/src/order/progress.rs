@@ -75,6 +75,14 @@ impl Progress {
         Ok(())
     }
 
+    /// Goes on from another's next pass. If that overrules [`Self::set_epoch`], this gives a notice.
+    pub(crate) fn take_over(&mut self, resumed: Self) -> Option<String> {
+        let (old, epoch) = (std::mem::replace(self, resumed), self.next.epoch);
+        (old.next_is == Origin::Set && old.next.epoch != epoch).then(|| {
+            format!("epoch {} was asked for, but the loaded state applies first: the rest of epoch {epoch}", old.next.epoch)
+        })
+    }
+
     /// Makes the next pass epoch `epoch`.
     ///
     /// A loaded checkpoint that hasn't been used yet still applies, unless `epoch` is the one

@@ -1,6 +1,7 @@
 //! One worker's pass over the data.
 
 mod next_epoch;
+mod paging;
 mod reader;
 
 use std::sync::Arc;
@@ -93,6 +94,11 @@ impl Samples {
         let sample = self.reader.as_mut().filter(|_| self.process.is_current())?.next_if_ready()?;
         self.taken += 1;
         Some(sample)
+    }
+
+    /// From now on, only some columns are read.
+    pub(crate) fn narrow(&mut self) {
+        self.reader.iter_mut().for_each(|reader| reader.narrow());
     }
 
     #[cold]

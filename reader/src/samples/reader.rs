@@ -5,15 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use super::next_epoch::{NextEpoch, SMALL_EPOCH};
-use crate::cache::{OpenSet, OpenShard, Pace, Prefetcher, Presence, ReadAhead, Timetable, memory};
-use crate::order::{Due, Job, Plan, Start, Walk, Worker, working_set};
+use super::paging::Paging;
+use crate::cache::{OpenSet, OpenShard, Pace, Prefetcher, Presence, Timetable};
+use crate::order::{Due, Job, Plan, Start, Walk, Worker};
 use crate::stats::{Counter, Tally};
 use crate::{Dataset, Result, Sample};
-
-/// Samples are touched this many at a time, or fewer once they have so many bytes.
-const TOUCHED_AT_ONCE: (usize, usize) = (64, 1 << 20);
-
-const PAGE: usize = 4096;
 
 pub(super) struct Reader {
     dataset: Dataset,
@@ -23,11 +19,8 @@ pub(super) struct Reader {
     /// The first of `due` whose pages have not been touched.
     next_untouched: usize,
     tally: Option<Tally>,
-    read_ahead: Option<ReadAhead>,
+    paging: Paging,
     open: OpenSet,
-    /// Whether a page that is read stays until all its samples are used. Otherwise large pages
-    /// would be read again and again, for a sample each.
-    fits_memory: bool,
     /// The step after which each shard is closed, latest first.
     closings: Vec<(u64, usize)>,
     /// The step at which there is more to do than to hand out a sample.
@@ -62,10 +55,6 @@ impl Reader {
             .budget
             .as_ref()
             .map(|budget| Arc::new(Presence::new(&budget.state, &timetable, step)));
-
-        let size = |shard| cache.entry(shard).raw_data.bytes;
-        let fits_memory =
-            working_set(timetable.uses.iter(), cache.len(), size) < memory::size() / 2;
 
         let is_abandoned = Arc::new(AtomicBool::new(false));
         let next_epoch = NextEpoch {
@@ -105,18 +94,14 @@ impl Reader {
             next_due: 0,
             next_untouched: 0,
             tally: dataset.0.options.counts_samples.then(|| cache.meter.tally()),
-            read_ahead: fits_memory
-                .then(|| ReadAhead::start(cache, &timetable.uses, step))
-                .flatten(),
+            paging: Paging::choose(dataset, &timetable.uses, step),
             open: OpenSet::new(cache, u64::MAX),
-            fits_memory,
             closings,
             next_event: 0,
             presence,
             next_epoch,
             is_abandoned: Some(is_abandoned),
         };
-        reader.read_ahead.iter_mut().for_each(|it| it.reach(step));
         reader.refill()?;
         reader.next_due = reader.due.len().min((skipped % batch_size) as usize);
         Ok(reader)
@@ -127,44 +112,27 @@ impl Reader {
         let (meter, context) =
             (&self.dataset.0.cache.meter, self.dataset.context(&self.dataset.0.options.cancel));
         meter.time(Counter::WaitOrder, || self.walk.fill(&mut self.due, context))?;
-        self.ask_for_pages(|_| true);
+        self.paging.announce(self.coming().flatten());
         Ok(())
     }
 
-    /// Where whole shards can't stay in memory, has the kernel read just the coming samples.
-    fn ask_for_pages(&self, is_wanted: impl Fn(usize) -> bool) {
-        if !self.fits_memory {
-            let coming = self.due[self.next_due..].iter().filter(|it| is_wanted(it.sample.shard()));
-            self.each_open(coming).for_each(|(shard, index)| shard.ask_for(index));
-        }
+    /// From now on, only some columns are read.
+    pub fn narrow(&mut self) {
+        self.paging.narrow(&self.dataset.0.cache);
     }
 
-    fn each_open<'a>(
-        &'a self,
-        due: impl Iterator<Item = &'a Due>,
-    ) -> impl Iterator<Item = (&'a OpenShard, usize)> {
-        due.filter_map(|it| {
+    /// Where each of the samples that are due is, if its shard is open.
+    fn coming(&self) -> impl Iterator<Item = Option<(&OpenShard, usize)>> {
+        self.due[self.next_due..].iter().map(|it| {
             Some((&**self.open.get(it.sample.shard())?, self.dataset.0.mix.stored_index(it.sample)))
         })
     }
 
-    /// Reads a byte of each page of the next few samples. In a loop this tight their cache misses
-    /// overlap, and any wait for the disk falls here, where it can be timed.
     fn touch_pages(&mut self) {
-        let (began, (most, most_bytes)) =
-            (self.tally.is_some().then(Instant::now), TOUCHED_AT_ONCE);
-        let (mut count, mut bytes, mut samples) = (0, 0, [&[][..]; TOUCHED_AT_ONCE.0]);
-        for (due, sample) in self.due[self.next_due..].iter().zip(&mut samples).take(most) {
-            let found = self.each_open([due].into_iter()).next();
-            *sample = found.and_then(|(open, index)| open.shard.sample(index)).unwrap_or_default();
-            (count, bytes) = (count + 1, bytes + sample.len());
-            if bytes > most_bytes {
-                break;
-            }
-        }
-        let touched = samples.iter().flat_map(|it| it.iter().step_by(PAGE).chain(it.last()));
-        std::hint::black_box(touched.fold(0, |all, it| all ^ it));
-        self.next_untouched = self.next_due + count;
+        let began = self.tally.is_some().then(Instant::now);
+        let bytes = self.coming().map(|it| it.and_then(|(open, index)| open.shard.sample(index)));
+        self.next_untouched =
+            self.next_due + self.paging.touch(bytes.map(Option::unwrap_or_default));
         began.inspect(|it| self.dataset.0.cache.meter.add_time(Counter::WaitDisk, it.elapsed()));
     }
 
@@ -212,7 +180,7 @@ impl Reader {
         let is_open = self.open.get(due.sample.shard()).is_some();
         if wants_waking || has_event || !is_open {
             self.presence.iter().for_each(|presence| presence.move_to(due.step));
-            self.read_ahead.iter_mut().for_each(|it| it.reach(due.step));
+            self.paging.reach(due.step);
             if has_event {
                 self.close_before(due.step)?;
             }
@@ -223,10 +191,9 @@ impl Reader {
             None => {
                 let asked_at = Instant::now();
                 let shard = self.open.open(cache, due.sample.shard(), cancel)?;
-                if self.fits_memory {
-                    shard.use_huge_pages();
-                }
-                self.ask_for_pages(|other| other == due.sample.shard());
+                self.paging.prepare(&shard);
+                self.paging
+                    .announce(self.coming().flatten().filter(|it| std::ptr::eq(it.0, &*shard)));
                 self.next_untouched = 0;
                 self.prefetcher
                     .iter()
