@@ -64,16 +64,21 @@ impl Column {
     /// Reads one of this column's values. An unknown encoding gives [`Value::Bytes`].
     #[inline]
     pub fn decode<'a>(&self, bytes: &'a [u8]) -> Result<Value<'a>> {
-        self.codec().decode(bytes).map_err(|cause| self.blame(cause))
+        let decoded = match &self.encoding {
+            Some(encoding) => encoding.decode(bytes),
+            // Not a codec of the user's, then, but an array with a type or shape that can't be.
+            None if self.encoding_name.starts_with("ndarray:") => {
+                self.encoding_name.parse::<Encoding>().and_then(|it| it.decode(bytes))
+            }
+            None => Ok(Value::Bytes(bytes)),
+        };
+        decoded.map_err(|cause| self.blame(cause))
     }
 
     /// Appends one of this column's values.
     pub fn encode(&self, value: &Value<'_>, out: &mut Vec<u8>) -> Result<()> {
-        self.codec().encode(value, out).map_err(|cause| self.blame(cause))
-    }
-
-    fn codec(&self) -> &Encoding {
-        self.encoding.as_ref().unwrap_or(&Encoding::Bytes)
+        let encoding = self.encoding.as_ref().unwrap_or(&Encoding::Bytes);
+        encoding.encode(value, out).map_err(|cause| self.blame(cause))
     }
 
     fn blame(&self, cause: Error) -> Error {

@@ -34,7 +34,7 @@ def furnish(folder, client, bucket):
     records = [{"id": it, "text": f"sample {it} " * 30} for it in range(200)]
     with MDSWriter(out=folder / "corpus", columns={"id": "int", "tokens": "ndarray:int32"}) as out:
         for number in range(512):
-            out.write({"id": number, "tokens": np.arange(1 + number % 9, dtype=np.int32)})
+            out.write({"id": number, "tokens": np.arange(9, dtype=np.int32)})
     table = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), table)
     lines = compress("zstd", "\n".join(map(json.dumps, records)).encode())

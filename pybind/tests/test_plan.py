@@ -29,7 +29,6 @@ def shards(served):
 
 
 BLOCK = {"shuffle": True, "shuffle_block_size": 600}
-AS_HERE = {"step_time": 0.0001, "latency": 0.005}
 
 
 @pytest.mark.parametrize(
@@ -41,26 +40,28 @@ AS_HERE = {"step_time": 0.0001, "latency": 0.005}
         {**BLOCK, "cache_limit": "200kb", "shuffle_algo": "py1br"},
         {**BLOCK, "cache_limit": "200kb", "shuffle_algo": "py1s", "num_canonical_nodes": 4},
         {**BLOCK, "cache_limit": "160kb", "compressed_cache": True},
-        {**BLOCK, "cache_limit": "100kb", "compressed_cache": True},
+        {**BLOCK, "cache_limit": "100kb", "predownload": 200},
+        {"cache_limit": "80kb", "compressed_cache": True, "predownload": 50},
     ],
     ids=flags,
 )
 def test_the_bytes_are_those_of_a_real_run(mds, served, cache, shards, options):
-    job = {"ranks": 2, "workers": 2, "batch_size": 5, "epochs": 3, **AS_HERE}
+    job = {"ranks": 2, "workers": 2, "batch_size": 5, "epochs": 3}
     (node,) = plan(mds, served.url, **job, **options)["nodes"]
     assert not served.shard_gets() and not node["thrashes"]
     assert len(result_of(start_node(served, cache, 2, 2, 3, **{"shuffle": False, **options})))
     assert node["fetched_bytes"] == pytest.approx(served.shard_bytes(), rel=0.05)
 
 
-@pytest.mark.parametrize("canonical", [1, 4, 8])
-def test_each_node_has_its_own_figure(mds, served, tmp_path, shards, canonical):
-    options = {**BLOCK, "batch_size": 5, "num_canonical_nodes": canonical, "cache_limit": "80kb"}
-    for rank, node in enumerate(plan(mds, served.url, nodes=4, **AS_HERE, **options)["nodes"]):
+@pytest.mark.parametrize("canonical", [2, 8])
+def test_each_node_has_its_own_figure(mds, served, tmp_path, canonical):
+    write_numbers(served.root, 32_000, size_limit=3100, compression="zstd")
+    options = {**BLOCK, "batch_size": 5, "num_canonical_nodes": canonical, "cache_limit": "250kb"}
+    for rank, node in enumerate(plan(mds, served.url, nodes=4, **options)["nodes"]):
         place = {"rank": rank, "world_size": 4, "ranks_per_node": 1}
         local = tmp_path / str(rank)
         dataset = StreamingDataset(remote=served.url, local=local, **place, **options)
-        assert len(ids(dataset) + ids(dataset)) == 4000
+        assert len(ids(dataset) + ids(dataset)) == 16_000
         assert node["fetched_bytes"] == pytest.approx(served.shard_bytes(), rel=0.05)
         served.sent.clear()
 

@@ -151,7 +151,9 @@ def test_torchdata_resumes_a_subclass_that_holds_samples_back_or_raises(numbers,
     for stop in [0, 7]:
         loader, resumed = make(Saving), make(Saving)
         pairs = list(itertools.islice(loader, stop))
-        resumed.load_state_dict(loader.state_dict())
+        again = make(Saving)
+        again.load_state_dict(loader.state_dict())
+        resumed.load_state_dict(again.state_dict())
         assert pairs + list(resumed) == [[it, it + 1] for it in range(99)]
 
 

@@ -72,6 +72,10 @@ pub struct Args {
     #[arg(long, requires = "cache_limit")]
     compressed_cache: bool,
 
+    /// How many samples ahead of each worker to fetch. [default: by the rates]
+    #[arg(long, value_name = "SAMPLES")]
+    predownload: Option<u64>,
+
     /// Bytes a second from the remote to one node. `mds doctor` measures it.
     #[arg(long, default_value = "1gb", value_name = "SIZE", value_parser = parse_bytes)]
     bandwidth: u64,
@@ -131,6 +135,7 @@ impl Args {
         (it.order.batch_size, it.epochs) = (self.batch_size, self.epochs);
         (it.order.shuffle, it.order.shuffle_algo) = (self.shuffle, self.shuffle_algo);
         it.order.shuffle_block_size = self.shuffle_block_size;
+        it.predownload = self.predownload;
         it.order.shuffle_seed = self.shuffle_seed;
         it.order.num_canonical_nodes = self.num_canonical_nodes;
         (it.cache_limit, it.compressed_cache) = (self.cache_limit, self.compressed_cache);

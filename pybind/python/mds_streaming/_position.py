@@ -100,7 +100,7 @@ class Position:
                     f"{type(self).__name__} overrides `__iter__`, so a resume would lose any "
                     "samples that it holds back: override `state_dict` and `load_state_dict` too"
                 )
-            return self._rank.save_cursor(self._job)
+            return self._rank.save_cursor(self._job, self._may_hold_samples())
         if num_samples is None or from_beginning is None:
             raise TypeError(
                 "`state_dict` takes both `num_samples` and `from_beginning`, or neither"

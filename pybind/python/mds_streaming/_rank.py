@@ -52,6 +52,7 @@ class Rank:
         # A loaded cursor: the record's snapshot at its pass's start, and the samples taken since.
         self._resumed: tuple[str, int] | None = None
         self._resumed_by = 0
+        self._loaded: Mapping[str, Any] = {}
         _ALL.add(self)
 
     def world(self) -> tuple[tuple[int, int, int], list[str]]:
@@ -97,12 +98,11 @@ class Rank:
         self._cursor = Cursor(start, skipped)
         return self._cursor
 
-    def save_cursor(self, job: Callable[[], _native.Job]) -> dict[str, Any]:
-        """This process's place in its latest pass."""
-        cursor, place = self._cursor, worker_place()
-        if cursor is None and place:
-            # A subclass's `__iter__` may be a generator that hasn't started.
-            cursor = Cursor(None)
+    def save_cursor(self, job: Callable[[], _native.Job], is_lazy: bool) -> dict[str, Any]:
+        """This process's place in its latest pass. A lazy `__iter__` may not have opened it yet."""
+        if self._resumed:
+            return dict(self._loaded)
+        cursor, place = self._cursor or (Cursor(None) if is_lazy else None), worker_place()
         if cursor is None or not (place or cursor.start in (None, self.own().base())):
             raise TypeError(
                 "`state_dict` needs `num_samples` and `from_beginning`, unless this process is "
@@ -115,6 +115,7 @@ class Rank:
         checkpoint, taken = load_cursor(saved, job, worker_place() or (0, 1))
         record = _native.RankRecord()
         record.load(job, checkpoint)
+        self._loaded = saved
         self._resumed, self._resumed_by = (record.snapshot(), taken), os.getpid()
 
     def load(self, job: _native.Job, checkpoint: str) -> None:

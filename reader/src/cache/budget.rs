@@ -23,6 +23,9 @@ pub(crate) struct Budget {
     pub keeps_zips: bool,
 }
 
+/// More fetches than this seldom start at one moment.
+const RACING_FETCHES: u64 = 32;
+
 /// Exists while open shards hold the cache above its limit.
 const EXCEEDED: &str = "exceeded";
 
@@ -100,12 +103,25 @@ impl Budget {
             used += held.total();
             arriving.entry(*shard).and_modify(|it| *it = it.saturating_sub(held.total()));
         }
-        let arriving = arriving.into_values().fold(0, u64::saturating_add);
-        let mut excess = used.saturating_add(arriving).saturating_sub(self.limit);
-
-        if excess > 0 {
+        let on_the_way = arriving.values().copied().fold(0, u64::saturating_add);
+        used = used.saturating_add(on_the_way);
+        let is_tight =
+            used.saturating_add(self.largest.saturating_mul(RACING_FETCHES)) > self.limit;
+        let mut excess = 0;
+        if is_tight {
             let readers = Readers::look(&self.state);
-            let shelf = OnDisk::new(cache, &readers, cached, (shard, arriving), self);
+            // Fetches race. One that overtook another would only be evicted for it, unread.
+            if let Some(shard) = shard.filter(|_| need != Need::Now) {
+                let mut sooner = readers.needed_before(shard, cache.len());
+                cached
+                    .iter()
+                    .filter(|(_, held)| held.raw > 0)
+                    .for_each(|(it, _)| _ = sooner.remove(it));
+                let missing = sooner.into_iter().filter(|it| !arriving.contains_key(it));
+                used = missing.map(|it| cache.footprint(it).raw).fold(used, u64::saturating_add);
+            }
+            excess = used.saturating_sub(self.limit);
+            let shelf = OnDisk::new(cache, &readers, cached, (shard, on_the_way), self);
             let choice = policy::choose(&shelf, excess, need, self.keeps_zips);
             excess = choice.excess;
             if excess > 0 && need != Need::Now {

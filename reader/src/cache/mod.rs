@@ -34,7 +34,7 @@ pub(crate) use self::budget::check_limit;
 pub(crate) use self::mapped::{OpenShard, forget_pages};
 pub(crate) use self::open_set::OpenSet;
 use self::policy::{Forms, Loss, Need};
-pub(crate) use self::prefetch::{DEFAULT_FETCHES, Pace, Prefetcher, due_by_rates};
+pub(crate) use self::prefetch::{DEFAULT_FETCHES, Pace, Prefetcher, due_by_rates, steps_ahead};
 pub(crate) use self::read_ahead::ReadAhead;
 use self::readers::Readers;
 pub(crate) use self::readers::{Presence, Timetable};

@@ -115,7 +115,7 @@ pub(crate) fn choose(shelf: &impl Shelf, excess: u64, need: Need, keeps_zips: bo
         Need::Ahead(ahead) => ahead.saturating_mul(3).saturating_add(1),
     };
     let mut choice = Choice { excess, ..Choice::default() };
-    if keeps_zips {
+    if keeps_zips && excess > 0 {
         choice.take(shelf, shelf.raw_in_order(), Loss::Raw, least_distance.max(1));
         if choice.excess == 0 {
             return choice;

@@ -203,3 +203,8 @@ pub(crate) fn due_by_rates(uses: &[Use], at: usize, steps_per_fetch: f64) -> u64
     let by_rates = uses[at].first.saturating_sub((SAFETY * steps_per_fetch) as u64);
     by_rates.min(at.checked_sub(MIN_SHARDS_AHEAD).map_or(0, |earlier| uses[earlier].first))
 }
+
+/// The steps that `predownload` samples of one worker last.
+pub(crate) fn steps_ahead(predownload: u64, batch_size: u64, workers: u64) -> u64 {
+    predownload.div_ceil(batch_size).saturating_mul(workers)
+}

@@ -1,6 +1,6 @@
 //! Where the node's readers are, and so when each shard is needed next.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -121,6 +121,10 @@ struct Group {
 }
 
 impl Group {
+    fn distance(&self, to: &Use) -> u64 {
+        to.first.saturating_sub(self.fastest).saturating_mul(self.words[0])
+    }
+
     fn uses(&self) -> &[Use] {
         bytemuck::try_cast_slice(&self.words[1..]).unwrap_or_default()
     }
@@ -156,10 +160,20 @@ impl Readers {
     /// Samples until any reader needs a shard: 0 while it is in use, `u64::MAX` if none plans to.
     pub fn distance(&self, shard: usize) -> u64 {
         let distances = self.0.iter().filter_map(|group| {
-            let next = next_use(group.uses(), shard, group.slowest)?;
-            Some(next.first.saturating_sub(group.fastest).saturating_mul(group.words[0]))
+            next_use(group.uses(), shard, group.slowest).map(|next| group.distance(next))
         });
         distances.min().unwrap_or(u64::MAX)
+    }
+
+    /// The shards that are needed sooner than this one, if that is needed at all.
+    pub fn needed_before(&self, shard: usize, shards: usize) -> HashSet<usize> {
+        let distance = self.distance(shard);
+        let sooner = self.0.iter().filter(|_| distance != u64::MAX).flat_map(|group| {
+            let is_sooner =
+                move |it: &&Use| it.last >= group.slowest && group.distance(it) < distance;
+            group.uses().iter().filter(is_sooner).map(|it| it.shard as usize)
+        });
+        sooner.filter(|&it| it < shards).collect()
     }
 
     /// Whether each shard is in any reader's timetable.

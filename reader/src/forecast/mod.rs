@@ -40,6 +40,8 @@ pub struct Scenario {
     pub cache_limit: Option<u64>,
     /// As in [`DatasetOptions`](crate::DatasetOptions).
     pub compressed_cache: bool,
+    /// As in [`DatasetOptions`](crate::DatasetOptions).
+    pub predownload: Option<u64>,
     /// Bytes a second from the remote to one node.
     pub bandwidth: f64,
     /// From a request to its first byte.
@@ -58,6 +60,7 @@ impl Default for Scenario {
             epochs: 2,
             cache_limit: None,
             compressed_cache: false,
+            predownload: None,
             bandwidth: f64::from(1 << 30),
             latency: Duration::from_millis(50),
             step_time: Duration::from_millis(100),

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use super::shelf::Imagined;
 use super::{Moment, NodeForecast, Setup};
-use crate::cache::due_by_rates;
 use crate::cache::policy::{Forms, Need};
+use crate::cache::{due_by_rates, steps_ahead};
 use crate::order::Use;
 
 /// About how many moments are kept for charts.
@@ -74,7 +74,14 @@ impl<'a> Simulation<'a> {
         for (at, it) in uses.iter().enumerate() {
             let (shard, stored) = (it.shard as usize, self.setup.stored_bytes(it.shard as usize));
             let seconds = scenario.latency.as_secs_f64() + stored as f64 / scenario.bandwidth;
-            self.advance(due_by_rates(&uses, at, seconds / scenario.step_time.as_secs_f64()));
+            self.advance(match scenario.predownload {
+                Some(samples) => it.first.saturating_sub(steps_ahead(
+                    samples,
+                    scenario.order.batch_size,
+                    scenario.workers.max(1),
+                )),
+                None => due_by_rates(&uses, at, seconds / scenario.step_time.as_secs_f64()),
+            });
             if self.cache.bytes(shard).raw > 0 {
                 continue;
             }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::next_epoch::{NextEpoch, SMALL_EPOCH};
 use super::paging::Paging;
-use crate::cache::{OpenSet, OpenShard, Pace, Prefetcher, Presence, Timetable};
+use crate::cache::{OpenSet, OpenShard, Pace, Prefetcher, Presence, Timetable, steps_ahead};
 use crate::order::{Due, Job, Plan, Start, Walk, Worker};
 use crate::stats::{Counter, Tally};
 use crate::{Dataset, Result, Sample};
@@ -81,7 +81,7 @@ impl Reader {
                 .0
                 .options
                 .predownload
-                .map(|samples| samples.div_ceil(batch_size).saturating_mul(worker.count)),
+                .map(|it| steps_ahead(it, batch_size, worker.count)),
             samples_per_step: timetable.samples_per_step,
             readers: job.ranks_on_node * worker.count,
             fetches: dataset.0.options.parallel_fetches,
