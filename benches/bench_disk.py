@@ -24,7 +24,7 @@ def measure(library, folder, block):
         return time.perf_counter() - start
 
     load(library)
-    pairs = [(seconds(lambda: workloads.read_through(folder)), seconds(epoch)) for _ in range(5)]
+    pairs = [(seconds(lambda: workloads.read_through(folder)), seconds(epoch)) for _ in range(9)]
     return [median(times) for times in zip(*pairs, strict=True)]
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import time
+from pathlib import Path
 from statistics import median
 
 from harness import table
@@ -12,7 +13,7 @@ PEERS = ["upstream", "by index", "neprr", "litdata", "webdataset", "grain"]
 WORKERS = [0, 2]
 
 #: A pass is cut short after this long.
-SECONDS = 0.5
+SECONDS = 0.3
 
 
 def rate(items, each) -> float:
@@ -30,30 +31,35 @@ def rate(items, each) -> float:
 
 
 def best(datasets, measure):
-    """Each setting is tried once, and the best one's rate is the median of three more passes."""
-    datasets = list(datasets)
+    """Each setting is tried once, and the best one's rate is the median of five more passes."""
     fastest = max(datasets, key=measure)
-    return median(measure(fastest) for _ in range(3))
+    return median(measure(fastest) for _ in range(5))
 
 
 def rates(library, folder, name):
     from torch.utils.data import DataLoader
 
+    import workloads
     from peers import BATCH, OPENERS
 
+    def fastest(is_subclassed, measure):
+        datasets = list(OPENERS[library](folder, name, is_subclassed))
+        # Just before each measurement, since some machines drop idle pages within minutes.
+        if library == "ours":
+            time.sleep(0.2)
+            workloads.forget_pages(Path(folder))
+            assert all(datasets[0])
+        elif library != "memory":
+            workloads.read_through(folder)
+        return best(datasets, measure)
+
     def through_loader(workers):
-        def measure(dataset):
-            return rate(DataLoader(dataset, BATCH, num_workers=workers), BATCH)
+        return fastest(True, lambda it: rate(DataLoader(it, BATCH, num_workers=workers), BATCH))
 
-        return best(OPENERS[library](folder, name, True), measure)
-
-    plain = best(OPENERS[library](folder, name, False), lambda it: rate(it, 1))
-    return [plain, *map(through_loader, WORKERS)]
+    return [fastest(False, lambda it: rate(it, 1)), *map(through_loader, WORKERS)]
 
 
 def store(library, root, name):
-    from pathlib import Path
-
     from peers import stored
 
     return str(stored(library, Path(root), name))
@@ -69,12 +75,11 @@ def run(setup):
     results, ceilings = {}, {}
     for name in workloads.WORKLOADS:
         folder = workloads.forget_pages(workloads.dataset(setup.data, name))
-        # This comes first, and so brings the shards into the page cache.
         ceilings[name] = json.loads(subprocess.check_output([setup.bin / "read-rates", folder]))
         for library in ["ours", "memory", *PEERS]:
             own = folder
             if library in ("litdata", "webdataset", "grain"):
-                own = workloads.read_through(setup.measure(library, store, setup.data, name))
+                own = setup.measure(library, store, setup.data, name)
             results[name, library] = setup.measure(library, rates, own, name)
 
     def row(name, mode, others):

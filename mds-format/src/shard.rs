@@ -121,6 +121,12 @@ pub struct BuiltShard {
 impl ShardBuilder {
     /// An empty shard with these settings.
     pub fn new(settings: &ShardSettings) -> Self {
+        Self::with_buffer(settings, Vec::new())
+    }
+
+    /// The same, in the memory of `body`.
+    pub fn with_buffer(settings: &ShardSettings, mut body: Vec<u8>) -> Self {
+        body.clear();
         let text_header =
             settings.format.newline().map(|_| settings.format.header(&settings.schema));
         // A text format's limit is for its samples alone.
@@ -134,7 +140,7 @@ impl ShardBuilder {
                 .saturating_add(uncounted)
                 .min(MAX_SHARD_BYTES),
             ends: Vec::new(),
-            body: Vec::new(),
+            body,
         }
     }
 

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 import tempfile
 
 import pytest

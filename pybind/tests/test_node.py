@@ -31,6 +31,7 @@ NODE = """
                 samples = iter(dataset)
                 while batch := ids(islice(samples, 5)):
                     seen += batch
+                    time.sleep(workers * float(os.environ.get("STEP_TIME", 0)))
                     in_step.wait()
         results.put(seen)
 

@@ -46,10 +46,12 @@ BLOCK = {"shuffle": True, "shuffle_block_size": 600}
     ids=flags,
 )
 def test_the_bytes_are_those_of_a_real_run(mds, served, cache, shards, options):
-    job = {"ranks": 2, "workers": 2, "batch_size": 5, "epochs": 3}
+    job = {"ranks": 2, "workers": 2, "batch_size": 5, "epochs": 3, "step_time": 0.002}
+    job["latency"] = 0.003
     (node,) = plan(mds, served.url, **job, **options)["nodes"]
     assert not served.shard_gets() and not node["thrashes"]
-    assert len(result_of(start_node(served, cache, 2, 2, 3, **{"shuffle": False, **options})))
+    options = {"shuffle": False, "env": {"STEP_TIME": str(job["step_time"])}, **options}
+    assert len(result_of(start_node(served, cache, 2, 2, 3, **options))) == 3 * 8000
     assert node["fetched_bytes"] == pytest.approx(served.shard_bytes(), rel=0.05)
 
 
@@ -57,6 +59,7 @@ def test_the_bytes_are_those_of_a_real_run(mds, served, cache, shards, options):
 def test_each_node_has_its_own_figure(mds, served, tmp_path, canonical):
     write_numbers(served.root, 32_000, size_limit=3100, compression="zstd")
     options = {**BLOCK, "batch_size": 5, "num_canonical_nodes": canonical, "cache_limit": "250kb"}
+    options["predownload"] = 200
     for rank, node in enumerate(plan(mds, served.url, nodes=4, **options)["nodes"]):
         place = {"rank": rank, "world_size": 4, "ranks_per_node": 1}
         local = tmp_path / str(rank)

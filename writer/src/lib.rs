@@ -17,6 +17,7 @@
 //! The feature `convert` adds the module `convert`, which turns raw corpora into data sets. With
 //! `arrow` it also reads Parquet and Arrow, and with `tokenize` it tokenises.
 
+mod buffer;
 #[cfg(feature = "convert")]
 pub mod convert;
 mod error;

@@ -9,6 +9,7 @@ use mds_format::{Index, Schema, ShardBuilder, ShardEntry, ShardSettings, Value};
 use mds_store::fork::Process;
 use mds_store::{Cancel, ErrorKind};
 
+use crate::buffer;
 use crate::output::Output;
 use crate::{Error, Result, WriterOptions};
 
@@ -52,7 +53,7 @@ impl Writer {
         let (index, next_number) = earlier.unwrap_or_default();
         Ok(Self {
             output,
-            builder: ShardBuilder::new(&settings),
+            builder: ShardBuilder::with_buffer(&settings, buffer::for_shard(settings.size_limit)),
             settings,
             sample: Vec::new(),
             is_continued: !index.shards.is_empty(),
@@ -188,8 +189,11 @@ impl Writer {
         while self.in_progress.len() >= self.workers {
             self.collect_oldest()?;
         }
-        let (mut shard, number) =
-            (self.builder.take(std::mem::take(&mut self.spare)), self.next_number);
+        let spare = match std::mem::take(&mut self.spare) {
+            spare if spare.capacity() > 0 => spare,
+            _ => buffer::for_shard(self.settings.size_limit),
+        };
+        let (mut shard, number) = (self.builder.take(spare), self.next_number);
         self.next_number += 1;
         let (output, settings) = (self.output.clone(), self.settings.clone());
         let (done, stored) = crossbeam_channel::bounded(1);

@@ -6,13 +6,16 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crossbeam_channel::{Receiver, Sender, TryRecvError};
+use crossbeam_channel::{Receiver, Sender};
 
 use super::Cache;
 use crate::order::Use;
 
 /// How much to read beyond the shards in use: at least one shard, and then up to this many bytes.
 const BYTES_AHEAD: u64 = 256 << 20;
+
+/// Each has few requests under way, and a disk is fastest with many.
+const THREADS: usize = 2;
 
 /// The kernel's own read-ahead serves smaller shards in a few requests.
 const SMALLEST: u64 = 1 << 20;
@@ -22,7 +25,7 @@ pub(crate) struct ReadAhead {
     coming: VecDeque<(u64, usize, u64)>,
     /// The same of those that were, and whose use hasn't begun.
     asked: VecDeque<(u64, usize, u64)>,
-    thread: Sender<usize>,
+    orders: Sender<usize>,
     /// Lets a reader that ends take back what it asked for.
     backlog: Receiver<usize>,
 }
@@ -38,16 +41,18 @@ impl ReadAhead {
             return None;
         }
         coming.sort_unstable();
-        let ((thread, backlog), cache) = (crossbeam_channel::unbounded(), cache.clone());
-        let shards = backlog.clone();
-        let load = move |shard| {
-            let (source, number) = cache.locate(shard);
-            // One that isn't there yet will be fetched, and so pass through memory.
-            super::mapped::load_pages(&source.raw_path(number));
-        };
-        let builder = std::thread::Builder::new().name("mds-read-ahead".into());
-        builder.spawn(move || shards.into_iter().for_each(load)).ok()?;
-        Some(Self { coming: coming.into(), asked: VecDeque::new(), thread, backlog })
+        let (orders, backlog) = crossbeam_channel::unbounded();
+        for _ in 0..THREADS {
+            let (shards, cache) = (backlog.clone(), cache.clone());
+            let load = move |shard| {
+                let (source, number) = cache.locate(shard);
+                // One that isn't there yet will be fetched, and so pass through memory.
+                super::mapped::load_pages(&source.raw_path(number));
+            };
+            let builder = std::thread::Builder::new().name("mds-read-ahead".into());
+            builder.spawn(move || shards.into_iter().for_each(load)).ok()?;
+        }
+        Some(Self { coming: coming.into(), asked: VecDeque::new(), orders, backlog })
     }
 
     /// Asks for what is due, now that the reader is at `step`.
@@ -57,7 +62,7 @@ impl ReadAhead {
         while let Some(next) =
             self.coming.pop_front_if(|(first, ..)| *first <= step || ahead < BYTES_AHEAD)
         {
-            let _ = self.thread.send(next.1);
+            let _ = self.orders.send(next.1);
             if next.0 > step {
                 ahead += next.2;
                 self.asked.push_back(next);
@@ -68,9 +73,6 @@ impl ReadAhead {
 
 impl Drop for ReadAhead {
     fn drop(&mut self) {
-        while !matches!(
-            self.backlog.try_recv(),
-            Err(TryRecvError::Empty | TryRecvError::Disconnected)
-        ) {}
+        self.backlog.try_iter().for_each(drop);
     }
 }
