@@ -6,7 +6,9 @@ Every batch is compared with an undisturbed reader's. Rank 0 loses workers but l
 that a leak has somewhere to show.
 """
 
+import faulthandler
 import json
+import logging
 import multiprocessing
 import os
 import random
@@ -16,7 +18,7 @@ import tempfile
 import time
 import warnings
 from contextlib import suppress
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 from mds_streaming import StreamingDataLoader, StreamingDataset
@@ -44,6 +46,7 @@ def steps(loader):
 
 def serve_rank(rank, orders, places):
     os.setpgid(0, 0)
+    faulthandler.register(signal.SIGUSR1)
     batches = iter([])
     while True:
         order, *given = orders.recv()
@@ -57,11 +60,13 @@ def serve_rank(rank, orders, places):
         elif order == "step":
             orders.send(next(batches))
         elif order == "lose a worker":
-            # torch raises once it notices.
+            # torch raises once it notices, unless the worker had just finished its epoch.
             with suppress(RuntimeError):
                 for worker in multiprocessing.active_children()[:1]:
                     worker.kill()
-                    list(batches)
+                    list(islice(batches, 20))
+                    worker.join()
+                    time.sleep(0.05)
             orders.send(None)
 
 
@@ -74,7 +79,10 @@ class Rank:
         theirs.close()
 
     def answer(self):
-        assert self.orders.poll(100), "a rank hangs"
+        if not self.orders.poll(100):
+            os.killpg(self.process.pid, signal.SIGUSR1)
+            time.sleep(1)
+            raise TimeoutError("a rank hangs, where the stacks above show")
         return self.orders.recv()
 
     def kill(self):
@@ -161,6 +169,7 @@ SLACK = {"memory_kb": 4000, "descriptors": 8, "threads": 4, "mappings": 60, "dis
 
 def main(resumes, seed=0):
     warnings.simplefilter("ignore")
+    logging.getLogger("streaming").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
         scratch, faults = Path(folder), random.Random(seed)
         os.environ["MDS_STATE_DIR"] = str(scratch / "state")
