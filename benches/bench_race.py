@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 from statistics import median
@@ -81,6 +82,7 @@ def run(setup):
             if library in ("litdata", "webdataset", "grain"):
                 own = setup.measure(library, store, setup.data, name)
             results[name, library] = setup.measure(library, rates, own, name)
+            print(name, library, *map(round, results[name, library]), file=sys.stderr)
 
     def row(name, mode, others):
         ours, theirs = results[name, "ours"][mode], [results[name, it][mode] for it in PEERS]

@@ -18,9 +18,15 @@ def node(library, url, ranks):
         together.wait()
         start, place = time.process_time(), {"world_size": ranks, "ranks_per_node": ranks}
         options = {"remote": url, "local": cache, "batch_size": 32, "shuffle": True}
-        samples = iter(package.StreamingDataset(**options, **place, rank=number))
+        dataset = package.StreamingDataset(**options, **place, rank=number)
+        samples = iter(dataset)
         assert len([next(samples) for _ in range(32)]) == 32
         results.put(time.process_time() - start)
+        # A fetch that a rank's exit cut short would be made again by another.
+        quiet = 0
+        while quiet < 10:
+            quiet = 0 if dataset.stats()["fetch_queue_depth"] else quiet + 1
+            time.sleep(0.02)
         together.wait()
 
     with tempfile.TemporaryDirectory() as cache:

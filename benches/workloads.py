@@ -12,7 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from mds_streaming import MDSWriter
+
+def writer(**options):
+    """Imported late, since neprr's environment doesn't have it."""
+    from mds_streaming import MDSWriter
+
+    return MDSWriter(**options)
 
 
 @cache
@@ -65,7 +70,7 @@ def dataset(root: Path, name: str, compression: str | None = None) -> Path:
     folder = root / (f"{name}-{compression}" if compression else name)
     if not (folder / "index.json").exists():
         columns, samples = WORKLOADS[name]
-        with MDSWriter(out=folder, columns=columns, compression=compression, exist_ok=True) as out:
+        with writer(out=folder, columns=columns, compression=compression, exist_ok=True) as out:
             for sample in samples():
                 out.write(sample)
     return folder
@@ -123,7 +128,7 @@ def small_shards(root: Path) -> Path:
     folder = root / "small-shards"
     if not (folder / "index.json").exists():
         columns = {"id": "int", "filler": "bytes"}
-        with MDSWriter(out=folder, columns=columns, size_limit=102_000, exist_ok=True) as out:
+        with writer(out=folder, columns=columns, size_limit=102_000, exist_ok=True) as out:
             for number in range(6000):
                 out.write({"id": number, "filler": bytes(1000)})
         assert [shard["samples"] for shard in out.shards] == [100] * 60
@@ -136,7 +141,7 @@ def linked_shards(root: Path, samples: int, each: int = 8192) -> Path:
     if (folder / "index.json").exists():
         return folder
     shutil.rmtree(folder, ignore_errors=True)
-    with MDSWriter(out=folder / "one", columns={"id": "int"}) as out:
+    with writer(out=folder / "one", columns={"id": "int"}) as out:
         for number in range(each):
             out.write({"id": number})
     entry, entries = json.dumps(out.shards[0]), []
