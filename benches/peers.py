@@ -138,8 +138,7 @@ def open_webdataset(folder, name, _):
 def open_grain(folder, name, is_subclassed):
     import grain
 
-    random_access = {"readahead_buffer_size": "0", "max_parallelism": "0"}
-    source = grain.sources.ArrayRecordDataSource(f"{folder}/records", random_access)
+    source = grain.sources.ArrayRecordDataSource(f"{folder}/records")
     samples = grain.MapDataset.source(source).map(UNPACK[name])
     yield Shuffled(samples.__getitem__, len(samples))
     for threads in [] if is_subclassed else [0, 2]:
