@@ -30,7 +30,10 @@ demo:
 	PYO3_PYTHON=$(CACHE)/demo/bin/python $(CACHE)/demo/bin/pip install --quiet .
 	$(CACHE)/demo/bin/python examples/demo.py
 
-test: lint test-rust test-python conformance
+# Installing is mostly waiting, so Rust builds meanwhile.
+test:
+	$(MAKE) -j 2 $(DEV_READY) test-rust
+	$(MAKE) lint test-python conformance
 
 lint: $(DEV_READY)
 	cargo fmt --all --check

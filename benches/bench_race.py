@@ -14,27 +14,27 @@ PEERS = ["upstream", "by index", "neprr", "litdata", "webdataset", "grain"]
 WORKERS = [0, 2]
 
 #: A pass is cut short after this long.
-SECONDS = 0.3
+SECONDS = 0.5
 
 
 def rate(items, each) -> float:
-    """From the first item to the last, so that neither starting nor stopping counts."""
-    items, count, clock = iter(items), 0, time.perf_counter
+    """From the first item to the last. Of a pass that is cut short, only the second half counts."""
+    items, clock, stride = iter(items), time.perf_counter, 1 if each > 1 else 64
     next(items)
-    start = now = clock()
-    stride = 1 if each > 1 else 64
+    marks = [(0, clock())]
     for at, _ in enumerate(items, 1):
         if at % stride == 0:
-            count, now = at, clock()
-            if now - start > SECONDS:
+            marks.append((at, clock()))
+            if marks[-1][1] - marks[0][1] > SECONDS:
+                del marks[: (len(marks) - 1) // 2]
                 break
-    return count * each / (now - start)
+    return (marks[-1][0] - marks[0][0]) * each / (marks[-1][1] - marks[0][1])
 
 
 def best(datasets, measure):
-    """Each setting is tried once, and the best one's rate is the median of five more passes."""
+    """Each setting is tried once, and the best one's rate is the median of three more passes."""
     fastest = max(datasets, key=measure)
-    return median(measure(fastest) for _ in range(5))
+    return median(measure(fastest) for _ in range(3))
 
 
 def rates(library, folder, name):

@@ -161,7 +161,7 @@ def open_memory(folder, name, _):
 
 
 OPENERS = {
-    "upstream": partial(open_mds, "upstream", [32, 2048, 100_000]),
+    "upstream": partial(open_mds, "upstream", [None, 32, 100_000]),
     "by index": open_by_index,
     "neprr": partial(open_mds, "neprr", [None, 100_000]),
     "litdata": open_litdata,

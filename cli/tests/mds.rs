@@ -245,8 +245,10 @@ fn wrong_usage_has_its_own_exit_code() {
 #[test]
 fn a_folder_that_is_not_empty_is_left_alone() {
     let folder = Folder::with(numbered(3));
-    assert!(folder.mds("convert in.jsonl --out .").unwrap_err().1.contains("not empty"));
-    assert_eq!(folder.names("."), ["in.jsonl"]);
+    assert!(folder.mds("convert in.jsonl --out .").unwrap_err().1.contains("read and written"));
+    fs::create_dir_all(folder.0.path().join("out/mine")).unwrap();
+    assert!(folder.mds("convert in.jsonl --out out").unwrap_err().1.contains("not empty"));
+    assert_eq!(folder.names("out"), ["mine"]);
 }
 
 #[test]
@@ -286,7 +288,7 @@ fn a_closed_pipe_is_no_error() {
 
 #[test]
 fn a_shell_completes_the_flags() {
-    let script = "completions bash > script; source script; COMP_WORDS=(mds convert --tokenize); COMP_CWORD=2; _mds mds --tokenize convert; echo $COMPREPLY";
+    let script = "completions bash > script; source ./script; COMP_WORDS=(mds convert --tokenize); COMP_CWORD=2; _mds mds --tokenize convert; echo $COMPREPLY";
     let mut shell = Command::new("bash");
     let folder = Folder::with("");
     shell

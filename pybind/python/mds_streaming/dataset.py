@@ -155,6 +155,9 @@ class StreamingDataset(ShardTable, Position, Array, IterableDataset):
             raise ValueError("`stream_name` and `stream_config` don't apply to given `streams`")
         self.streams = streams or [stream_class(stream_name)(**defaults | (stream_config or {}))]
         for stream in self.streams:
+            if not streams:
+                # Not as a default, which a folder among several streams passes over.
+                stream.storage_options = stream.storage_options or storage_options
             stream.apply_default({**defaults, "storage_options": storage_options})
         refuse_overrides(self, ["resample_streams", "_get_work"])
         self._own_shards = [stream._own_shards(allow_unsafe_types) for stream in self.streams]

@@ -83,11 +83,11 @@ class StreamingTrainerMixin(_Base):
         if not isinstance(named, StreamingDataset):
             return super().get_eval_dataloader(eval_dataset)
         # accelerate keeps every loader, so a new one each time would leave its workers behind.
-        loaders: dict[StreamingDataset, DataLoader[Any]]
-        loaders = vars(self).setdefault("_streaming_eval_loaders", {})
+        loaders: dict[Any, DataLoader[Any]] = vars(self).setdefault("_streaming_loaders", {})
         if named not in loaders:
             loaders[named] = self.get_test_dataloader(named)
-        return loaders[named]
+        loader: DataLoader[Any] = loaders[named]
+        return loader
 
     def get_test_dataloader(self, test_dataset: Any) -> DataLoader[Any]:
         is_ours = isinstance(test_dataset, StreamingDataset)
