@@ -45,7 +45,7 @@ lint: $(DEV_READY)
 
 # Parquet and tokens are tested through the wheel, which saves building their crates twice.
 test-rust:
-	cargo test --locked --workspace --exclude mds-python --exclude mds-benches \
+	cargo test --locked --no-fail-fast --workspace --exclude mds-python --exclude mds-benches \
 		--no-default-features --features mds-reader/cuda
 	$(CARGO_TARGET_DIR)/debug/examples/train
 
