@@ -14,7 +14,7 @@ impl Scan {
     pub fn verify(&self, mut report: impl FnMut(usize, Result<()>)) {
         let (next, (done, results)) = (AtomicUsize::new(0), crossbeam_channel::unbounded());
         // Some more than one core needs, since fetching is mostly waiting.
-        let threads = std::thread::available_parallelism().map_or(4, |it| it.get().clamp(4, 32));
+        let threads = crate::parallel::cores().clamp(4, 32);
         std::thread::scope(|scope| {
             for done in std::iter::repeat_n(done, threads) {
                 let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
