@@ -50,10 +50,13 @@ CONSUMER = """
     options = {"pad": {"tokens": Pad()}, "dtypes": {"tokens": "int64"}}
     open_dataset = lambda: StreamingDataset(local=sys.argv[1], batch_size=4)
     on_gpu = {"device": "cuda:0", "tensors": "dlpack", **eval(sys.argv[3])}
-    batches = open_dataset().batches(**options, **on_gpu)
+    dataset = open_dataset()
+    batches = dataset.batches(**options, **on_gpu)
     if sys.argv[2] == "keep":
         batches = list(batches)
     seen = [{k: v if k == "text" else read(v) for k, v in batch.items()} for batch in batches]
+    if "DOUBLE_UPLOAD_US" in os.environ and "DOUBLE_IGNORE" not in os.environ:
+        assert dataset.stats()["gpu_copy_wait_seconds"] > 0.001
     del batches
     gc.collect()
     driver.cuCtxSetCurrent(c_void_p(1))
