@@ -1,6 +1,7 @@
 """Upstream, in a process of its own, answering calls from the tests.
 
-It leaks descriptors and shared memory, so each call runs in a fork, with a fresh TMPDIR.
+It leaks descriptors and shared memory, so each call runs in a fork, with a fresh TMPDIR and its
+own names for shared memory.
 """
 
 import atexit
@@ -13,7 +14,9 @@ import tempfile
 import traceback
 import warnings
 from itertools import islice
+from multiprocessing.shared_memory import SharedMemory
 from operator import attrgetter
+from uuid import uuid4
 
 
 class Refused(Exception):
@@ -129,7 +132,16 @@ def train(streams, options, workers, state=None, batches=None, epochs=1):
     return seen, loader.state_dict()
 
 
+def _keep_shared_memory_apart():
+    """Upstream numbers its blocks across the machine, and fails if two processes pick at once."""
+    prefix = uuid4().hex[:8]
+    streaming.base.shared.memory.BuiltinSharedMemory = lambda name, *rest: SharedMemory(
+        prefix + name, *rest
+    )
+
+
 def _answer(name, args, kwargs, replies):
+    _keep_shared_memory_apart()
     # Upstream frees its shared memory at exit. The parent's handlers are not ours to run.
     atexit._clear()
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
