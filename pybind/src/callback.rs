@@ -6,7 +6,6 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use crossbeam_channel::RecvTimeoutError;
 use mds_store::fork::PerProcess;
 use mds_store::{Cancel, Error, ErrorKind};
 use pyo3::exceptions::*;
@@ -81,13 +80,7 @@ impl Callback {
         gate.passing.fetch_sub(1, SeqCst);
         let ended = || Error::new(ErrorKind::Invalid, format_args!("{place}: Python is exiting"));
         started.flatten().ok_or_else(ended)??;
-        loop {
-            match answer.recv_timeout(Cancel::PATIENCE) {
-                Ok(result) => return result,
-                Err(RecvTimeoutError::Timeout) => cancel.check()?,
-                Err(RecvTimeoutError::Disconnected) => return Err(ended()),
-            }
-        }
+        cancel.receive(&answer)?.ok_or_else(ended)?
     }
 }
 

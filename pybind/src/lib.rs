@@ -16,6 +16,7 @@ mod dlpack;
 mod encode;
 mod error;
 mod format;
+mod hook;
 mod job;
 mod location;
 mod logs;

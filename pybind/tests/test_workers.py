@@ -3,6 +3,7 @@
 import copy
 import multiprocessing
 import pickle
+import time
 from itertools import islice
 
 import pytest
@@ -10,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from mds_streaming import StreamingDataset
-from support import batch_ids, ids
+from support import ALL, batch_ids, ids, write_numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -120,3 +121,12 @@ def test_a_fork_in_mid_epoch_disturbs_neither_side(numbers, tmp_path, epochs):
     child.join()
     assert child.exitcode == 0
     assert first + ids(running) == epochs[0]
+
+
+def test_a_worker_that_ends_first_finishes_its_fetch_for_another(open_served, served):
+    write_numbers(served.root)
+    # Only the second worker needs the last shard, and it starts too late to fetch it.
+    served.fault = lambda asked: asked.name == "shard.00007.mds" and time.sleep(1)
+    late = {"num_workers": 2, "worker_init_fn": lambda worker: time.sleep(0.3 * worker)}
+    assert batch_ids(DataLoader(open_served(batch_size=5), 5, **late)) == ALL
+    assert list(served.shard_gets().values()) == [1] * 8

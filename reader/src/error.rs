@@ -37,6 +37,10 @@ impl Error {
         Self::Damaged { file: file.to_string(), cause }
     }
 
+    pub(crate) fn forked_iterator() -> Self {
+        Self::Invalid("an iterator can't go on in a process that was forked after it began".into())
+    }
+
     /// Whether a file is missing or damaged, which making it again would mend.
     pub(crate) fn is_curable(&self) -> bool {
         self.is_store(mds_store::ErrorKind::NotFound) || matches!(self, Self::Damaged { .. })

@@ -2,6 +2,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+
 use crate::{Error, ErrorKind, Result};
 
 /// Lets a caller stop a blocking call. Whatever waits or works for long asks it many times a second.
@@ -33,6 +35,16 @@ impl Cancel {
     /// Fails if the call should stop.
     pub fn check(&self) -> Result<()> {
         self.0.as_ref().map_or(Ok(()), |check| check())
+    }
+
+    /// Waits for a channel's next value, unless cancelled meanwhile. `None` if no sender is left.
+    pub fn receive<T>(&self, channel: &Receiver<T>) -> Result<Option<T>> {
+        loop {
+            match channel.recv_timeout(Self::PATIENCE) {
+                Err(RecvTimeoutError::Timeout) => self.check()?,
+                received => return Ok(received.ok()),
+            }
+        }
     }
 
     /// Sleeps, unless cancelled meanwhile.

@@ -145,14 +145,11 @@ fn read_all(parts: &[Part], cancel: &Cancel) -> Result<Vec<Vec<u8>>> {
         }
         let collect = || {
             let mut all = vec![Vec::new(); parts.len()];
-            loop {
+            while let Some((at, json)) = cancel.receive(&results)? {
                 cancel.check()?;
-                match results.recv_timeout(Cancel::PATIENCE) {
-                    Ok((at, json)) => all[at] = json?,
-                    Err(waited) if waited.is_disconnected() => return Ok(all),
-                    Err(_) => {}
-                }
+                all[at] = json?;
             }
+            Ok(all)
         };
         collect().inspect_err(|_| has_failed.store(true, Relaxed))
     })

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
+use crossbeam_channel::Receiver;
 use mds_format::{Index, Schema, ShardBuilder, ShardEntry, ShardSettings, Value};
 use mds_store::fork::Process;
 use mds_store::{Cancel, ErrorKind};
@@ -215,15 +215,9 @@ impl Writer {
             return Err(lost("a writer with shards in progress can't be used after a fork"));
         }
         let Some(oldest) = self.in_progress.pop_front() else { return Ok(()) };
-        let (entry, body) = loop {
-            match oldest.recv_timeout(Cancel::PATIENCE) {
-                Ok(stored) => break stored?,
-                Err(RecvTimeoutError::Timeout) => self.cancel.check()?,
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Err(lost("a thread panicked while storing a shard"));
-                }
-            }
-        };
+        let stored = self.cancel.receive(&oldest)?;
+        let (entry, body) =
+            stored.ok_or_else(|| lost("a thread panicked while storing a shard"))??;
         self.index.shards.push(entry);
         self.spare = body;
         Ok(())

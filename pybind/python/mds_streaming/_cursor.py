@@ -1,6 +1,7 @@
 """One worker's place in one pass, which is what torchdata's `StatefulDataLoader` saves."""
 
 import json
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -39,19 +40,24 @@ class Cursor:
         return saved | {"taken": self.taken}
 
 
-def load(saved: Mapping[str, Any], job: _native.Job, worker: tuple[int, int]) -> tuple[str, int]:
-    """The checkpoint at which a saved cursor's pass starts, and the samples taken since."""
-    if saved[TAG] != 1:
-        raise ValueError(f"this cursor is of version {saved[TAG]}, so it needs a later release")
-    if saved["shape"] != _shape(job, worker):
-        raise ValueError(
-            f"the cursor was saved with {saved['shape']}, and can't go on with "
-            f"{_shape(job, worker)}: only StreamingDataLoader's state moves between those"
-        )
-    checkpoint = dict(saved["after_one"])
-    job.resume_point(json.dumps(checkpoint))
-    checkpoint["sample_in_epoch"] -= 1
-    return json.dumps(checkpoint), int(saved["taken"])
+class LoadedCursor:
+    """A saved cursor that the next pass of the process that loaded it goes on from."""
+
+    def __init__(self, saved: Mapping[str, Any], job: _native.Job, worker: tuple[int, int]) -> None:
+        if saved[TAG] != 1:
+            raise ValueError(f"this cursor is of version {saved[TAG]}, so it needs a later release")
+        if saved["shape"] != _shape(job, worker):
+            raise ValueError(
+                f"the cursor was saved with {saved['shape']}, and can't go on with "
+                f"{_shape(job, worker)}: only StreamingDataLoader's state moves between those"
+            )
+        checkpoint, record = dict(saved["after_one"]), _native.RankRecord()
+        job.resume_point(json.dumps(checkpoint))
+        checkpoint["sample_in_epoch"] -= 1
+        record.load(job, json.dumps(checkpoint))
+        self.saved, self.process = saved, os.getpid()
+        #: The rank's record at the pass's start, and the samples taken since.
+        self.snapshot, self.taken = record.snapshot(), int(saved["taken"])
 
 
 def _shape(job: _native.Job, worker: tuple[int, int]) -> str:

@@ -3,7 +3,7 @@
 import json
 import operator
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mds_streaming._accelerate import refuse_loss
@@ -57,6 +57,7 @@ class Position:
     _native: Dataset
     _rank: Rank
     _evaluation: bool
+    _may_hold_samples: Callable[[], bool]
     initial_physical_nodes: int | None
     num_canonical_nodes = _Derived()
     shuffle_block_size = _Derived()
@@ -123,10 +124,6 @@ class Position:
         if obj["epoch"] >= 0 and obj.get("num_canonical_nodes"):
             self.num_canonical_nodes = operator.index(obj["num_canonical_nodes"])
             self.initial_physical_nodes = obj.get("initial_physical_nodes")
-
-    def _may_hold_samples(self) -> bool:
-        """Whether a subclass has an `__iter__` of its own."""
-        raise NotImplementedError
 
     def _refuse_loss(self) -> None:
         refuse_loss(self._job, lambda: self._rank.shared().next().rewound())

@@ -16,8 +16,7 @@ from multiprocessing.reduction import DupFd
 from typing import Any
 
 from mds_streaming import _native
-from mds_streaming._cursor import Cursor
-from mds_streaming._cursor import load as load_cursor
+from mds_streaming._cursor import Cursor, LoadedCursor
 
 
 def worker_place() -> tuple[int, int] | None:
@@ -49,10 +48,7 @@ class Rank:
         self._birth = (0, 0)
         self._passes = 0
         self._cursor: Cursor | None = None
-        # A loaded cursor: the record's snapshot at its pass's start, and the samples taken since.
-        self._resumed: tuple[str, int] | None = None
-        self._resumed_by = 0
-        self._loaded: Mapping[str, Any] = {}
+        self._loaded: LoadedCursor | None = None
         _ALL.add(self)
 
     def world(self) -> tuple[tuple[int, int, int], list[str]]:
@@ -82,9 +78,10 @@ class Rank:
         The epoch advances at the first sample, as it does upstream. Workers don't wait for that:
         whether one that is stopped early gets so far is chance, and ranks must agree.
         """
-        if self._resumed_by != os.getpid():
+        if self._loaded and self._loaded.process != os.getpid():
             self._refuse_cursor("A DataLoader's worker")
-        (resumed, skipped), self._resumed = self._resumed or (None, 0), None
+        loaded, self._loaded = self._loaded, None
+        resumed, skipped = (loaded.snapshot, loaded.taken) if loaded else (None, 0)
         start: _native.Start | None
         if (place := worker_place()) and self._owner != os.getpid():
             # A DataLoader starts its workers in order and from one thread, so this is the same
@@ -100,8 +97,8 @@ class Rank:
 
     def save_cursor(self, job: Callable[[], _native.Job], is_lazy: bool) -> dict[str, Any]:
         """This process's place in its latest pass. A lazy `__iter__` may not have opened it yet."""
-        if self._resumed:
-            return dict(self._loaded)
+        if self._loaded:
+            return dict(self._loaded.saved)
         cursor, place = self._cursor or (Cursor(None) if is_lazy else None), worker_place()
         if cursor is None or not (place or cursor.start in (None, self.own().base())):
             raise TypeError(
@@ -112,15 +109,11 @@ class Rank:
 
     def load_cursor(self, saved: Mapping[str, Any], job: _native.Job) -> None:
         """Makes this process's next pass go on from `save_cursor`'s result."""
-        checkpoint, taken = load_cursor(saved, job, worker_place() or (0, 1))
-        record = _native.RankRecord()
-        record.load(job, checkpoint)
-        self._loaded = saved
-        self._resumed, self._resumed_by = (record.snapshot(), taken), os.getpid()
+        self._loaded = LoadedCursor(saved, job, worker_place() or (0, 1))
 
     def load(self, job: _native.Job, checkpoint: str) -> None:
         self.own().load(job, checkpoint)
-        self._cursor = self._resumed = None
+        self._cursor = self._loaded = None
 
     @contextmanager
     def trial_pass(self) -> Iterator[_native.Start]:
@@ -134,7 +127,7 @@ class Rank:
         self._cursor = None
 
     def _refuse_cursor(self, user: str) -> None:
-        if self._resumed:
+        if self._loaded:
             raise ValueError(f"{user} can't go on from a cursor: only plain iteration can")
 
     def _before_child(self) -> None:

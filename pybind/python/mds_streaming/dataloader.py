@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -42,9 +42,8 @@ class StreamingDataLoader(DataLoader[Any]):
 
     def __len__(self) -> int:
         """The batches in a whole epoch, padding included, since trainers stop at this number."""
-        dataset = self.dataset
-        is_known = getattr(type(dataset), "__iter__", None) is StreamingDataset.__iter__
-        if not (is_known and isinstance(dataset, StreamingDataset)) or (
+        dataset = self._source_of_samples()
+        if dataset is None or (
             type(dataset).__len__ is not StreamingDataset.__len__
             or not self.batch_size
             or self.batch_size != dataset.batch_size
@@ -58,13 +57,18 @@ class StreamingDataLoader(DataLoader[Any]):
             self.num_samples_yielded += samples
             yield batch
 
+    def _source_of_samples(self) -> StreamingDataset | None:
+        """The data set, if what it yields is known to be its order's samples, one by one."""
+        dataset = self.dataset
+        is_known = isinstance(dataset, StreamingDataset) and not dataset._may_hold_samples()
+        return cast(StreamingDataset, dataset) if is_known else None
+
     def _counted_batches(self) -> Iterator[tuple[int, Any]]:
-        is_batched = self.batch_sampler is not None
-        yields_samples = getattr(type(self.dataset), "__iter__", None) is StreamingDataset.__iter__
+        is_batched, dataset = self.batch_sampler is not None, self._source_of_samples()
         has_own_count = type(self)._get_batch_size is not StreamingDataLoader._get_batch_size
-        if yields_samples and not has_own_count and self._can_gather():
-            return self._gathered_batches()
-        if has_own_count or not (is_batched or yields_samples):
+        if dataset is not None and not has_own_count and self._can_gather(dataset):
+            return self._gathered_batches(dataset)
+        if has_own_count or (dataset is None and not is_batched):
             return ((self._get_batch_size(batch), batch) for batch in super().__iter__())
         # The iterator keeps the collator that it is made with, so the attribute can go back.
         collate = self.collate_fn
@@ -74,9 +78,8 @@ class StreamingDataLoader(DataLoader[Any]):
         finally:
             self.collate_fn = collate
 
-    def _can_gather(self) -> bool:
-        dataset = self.dataset
-        if not isinstance(dataset, StreamingDataset) or not dataset._reads_plainly():
+    def _can_gather(self, dataset: StreamingDataset) -> bool:
+        if not dataset._reads_plainly():
             return False
         is_custom = type(self)._get_iterator is not DataLoader._get_iterator or self.worker_init_fn
         if is_custom or self.collate_fn is not default_collate or self.pin_memory:
@@ -91,13 +94,12 @@ class StreamingDataLoader(DataLoader[Any]):
             and not replaced_encodings()
         )
 
-    def _gathered_batches(self) -> Iterator[tuple[int, Any]]:
+    def _gathered_batches(self, dataset: StreamingDataset) -> Iterator[tuple[int, Any]]:
         # torch draws its workers' seed here, which moves the generator that dropout uses too.
         if not (self.persistent_workers and self._has_drawn_seed):
             torch.empty((), dtype=torch.int64).random_(generator=self.generator)
             self._has_drawn_seed = True
-        assert isinstance(self.dataset, StreamingDataset)
-        batches, before = self.dataset.batches(tensors="torch", drop_last=self.drop_last), 0
+        batches, before = dataset.batches(tensors="torch", drop_last=self.drop_last), 0
         for batch in batches:
             yield batches.num_samples_yielded - before, batch
             before = batches.num_samples_yielded

@@ -277,6 +277,7 @@ class StreamingDataset(ShardTable, Position, Array, IterableDataset):
         return methods == _PLAIN_METHODS and not self._has_own_readers
 
     def _may_hold_samples(self) -> bool:
+        """Whether a subclass has an `__iter__` of its own."""
         return type(self).__iter__ is not StreamingDataset.__iter__
 
     def _begin(self) -> tuple[_native.Job, list[str]]:

@@ -1,26 +1,27 @@
 //! Batches, gathered ahead by threads and handed out in order.
 
+mod array_plan;
 mod host;
 mod layout;
 mod options;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use crossbeam_channel::{Receiver, Sender, bounded};
 use mds_format::Value;
 use mds_store::Cancel;
 use mds_store::fork::Process;
 
+pub(crate) use self::array_plan::ArrayPlan;
 pub use self::host::HostArray;
 use self::host::HostSink;
 #[cfg(feature = "cuda")]
 pub(crate) use self::host::check_type;
-pub(crate) use self::layout::ArrayPlan;
 pub use self::options::{BatchOptions, Padding, Ragged};
 use crate::error::invalid;
 use crate::order::{Checkpoint, Job, Start};
 use crate::stats::{Counter, Meter};
-use crate::{Result, Sample, Samples};
+use crate::{Error, Result, Sample, Samples};
 
 /// Where a batch's arrays go.
 pub(crate) trait Sink: Send + Sync + 'static {
@@ -110,9 +111,7 @@ impl Samples {
             return Err(invalid!("the data set was opened without the column {name:?}"));
         }
         options.columns = options.columns.or_else(|| self.options.columns.clone());
-        if options.columns.is_some() {
-            self.narrow();
-        }
+        self.serve_batches(options.columns.is_some());
         let (sender, queue) = bounded(options.prefetch);
         let batches = Batches {
             queue: Some(queue),
@@ -191,22 +190,13 @@ impl<A> Batches<A> {
 
     fn receive<T>(&self, channel: &Receiver<T>) -> Result<T> {
         if !self.process.is_current() {
-            return Err(invalid!(
-                "an iterator can't go on in a process that was forked after it began"
-            ));
+            return Err(Error::forked_iterator());
         }
         if let Ok(value) = channel.try_recv() {
             return Ok(value);
         }
-        loop {
-            match self.meter.time(Counter::WaitBatch, || channel.recv_timeout(Cancel::PATIENCE)) {
-                Ok(value) => return Ok(value),
-                Err(RecvTimeoutError::Timeout) => self.cancel.check()?,
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Err(invalid!("a gathering thread panicked"));
-                }
-            }
-        }
+        let received = self.meter.time(Counter::WaitBatch, || self.cancel.receive(channel))?;
+        received.ok_or_else(|| invalid!("a gathering thread panicked"))
     }
 
     fn close(&mut self) {

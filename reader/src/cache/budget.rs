@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use mds_store::Cancel;
 
-use super::Cache;
-use super::policy::{self, Need};
+use super::policy::{self, Forms, Need};
 use super::readers::{Claim, Readers};
 use super::shelf::OnDisk;
+use super::{Cache, Totals, forms_of};
 use crate::Result;
-use crate::error::invalid;
 use crate::key::Key;
 use crate::node::{BRIEF, Lock, StateFolder};
 
@@ -29,19 +28,49 @@ const RACING_FETCHES: u64 = 32;
 /// Exists while open shards hold the cache above its limit.
 const EXCEEDED: &str = "exceeded";
 
-/// Refuses a limit that can't hold the indexes, or a few of the largest shard.
-pub(crate) fn check_limit(limit: u64, indexes: u64, largest: u64) -> Result<()> {
-    if limit <= indexes {
-        return Err(invalid!(
-            "Minimum cache usage ({indexes} bytes, for the index) is larger than the cache limit ({limit} bytes): raise `cache_limit`"
-        ));
+/// The claims on room of fetches that are under way.
+const ARRIVING: &str = "arriving";
+
+/// What is in the cache or on its way there, at one moment.
+struct Holdings {
+    cached: Vec<(usize, Forms)>,
+    /// The bytes of each shard that are yet to come.
+    arriving: HashMap<usize, u64>,
+}
+
+impl Holdings {
+    fn look(cache: &Cache, state: &StateFolder, newcomer: Option<(usize, u64)>) -> Self {
+        // Claims are read before files, so a shard that arrives meanwhile is seen in one of them.
+        let claims = Claim::all(state, ARRIVING).into_iter();
+        let mut arriving: HashMap<_, _> =
+            claims.map(|[shard, bytes]| (shard as usize, bytes)).chain(newcomer).collect();
+        let cached = cache.cached();
+        for (shard, held) in &cached {
+            arriving.entry(*shard).and_modify(|it| *it = it.saturating_sub(held.total()));
+        }
+        Self { cached, arriving }
     }
-    if limit / 4 < largest {
-        return Err(invalid!(
-            "Cache limit ({limit} bytes) is too low. Increase the `cache_limit` to at least four times the largest shard, which takes {largest} bytes"
-        ));
+
+    fn on_the_way(&self) -> u64 {
+        self.arriving.values().copied().fold(0, u64::saturating_add)
     }
-    Ok(())
+
+    fn bytes(&self) -> u64 {
+        self.cached
+            .iter()
+            .map(|(_, held)| held.total())
+            .fold(self.on_the_way(), u64::saturating_add)
+    }
+
+    /// The bytes of shards that are needed before this one, and that nobody has begun to fetch.
+    fn missing_before(&self, shard: usize, cache: &Cache, readers: &Readers) -> u64 {
+        let mut sooner = readers.needed_before(shard, cache.len());
+        for (held, _) in self.cached.iter().filter(|(_, held)| held.raw > 0) {
+            sooner.remove(held);
+        }
+        let missing = sooner.into_iter().filter(|it| !self.arriving.contains_key(it));
+        missing.map(|it| cache.footprint(it).raw).fold(0, u64::saturating_add)
+    }
 }
 
 impl Budget {
@@ -53,26 +82,20 @@ impl Budget {
         cancel: &Cancel,
     ) -> Result<Option<Self>> {
         let made = (0..cache.len()).filter(|&shard| cache.footprint(shard).raw > 0);
-        let sizes = Vec::from_iter(made.map(|shard| super::forms_of(cache.entry(shard))));
-        let indexes = cache.index_bytes();
-        let largest = sizes.iter().map(|it| it.total()).max().unwrap_or(0);
-        check_limit(limit, indexes, largest)?;
-        let fits = |bytes: fn(&policy::Forms) -> u64| {
-            sizes.iter().map(bytes).fold(indexes, u64::saturating_add) <= limit
-        };
-        if fits(|it| it.total()) {
+        let totals = Totals::of(made.map(|it| forms_of(cache.entry(it))), cache.index_bytes());
+        totals.check(limit)?;
+        if totals.shards.total() <= totals.room(limit) {
             return Ok(None);
         }
-        if wants_zips && sizes.iter().all(|it| it.zip == 0) {
+        if wants_zips && totals.shards.zip == 0 {
             log::warn!("`compressed_cache` does nothing, since no shard is compressed");
         }
         let folders: Vec<_> = cache.sources.iter().map(|source| &source.folder.local).collect();
         Ok(Some(Self {
             limit,
             state: StateFolder::join(Key::of(("budget", folders)), cancel)?.into(),
-            largest,
-            // Where all raw forms fit, compressed ones would only push them out.
-            keeps_zips: wants_zips && !fits(|it| it.raw),
+            largest: totals.largest,
+            keeps_zips: wants_zips && totals.gains_from_zips(limit),
         }))
     }
 
@@ -90,21 +113,9 @@ impl Budget {
         cancel: &Cancel,
     ) -> Result<Option<Claim>> {
         let _lock = Lock::wait(self.state.lock_key("admit"), BRIEF, cancel)?;
-        // Claims are read before files, so a shard that arrives meanwhile is seen in one of them.
-        let mut arriving = HashMap::<_, _>::from_iter(
-            Claim::all(&self.state, "arriving")
-                .into_iter()
-                .map(|[shard, bytes]| (shard as usize, bytes)),
-        );
         let bytes = shard.map(|it| cache.locate(it)).map_or(0, |(it, at)| it.bytes_once_made(at));
-        arriving.extend(shard.map(|shard| (shard, bytes)));
-        let (cached, mut used) = (cache.cached(), cache.index_bytes());
-        for (shard, held) in &cached {
-            used += held.total();
-            arriving.entry(*shard).and_modify(|it| *it = it.saturating_sub(held.total()));
-        }
-        let on_the_way = arriving.values().copied().fold(0, u64::saturating_add);
-        used = used.saturating_add(on_the_way);
+        let holdings = Holdings::look(cache, &self.state, shard.map(|shard| (shard, bytes)));
+        let mut used = holdings.bytes().saturating_add(cache.index_bytes());
         let is_tight =
             used.saturating_add(self.largest.saturating_mul(RACING_FETCHES)) > self.limit;
         let mut excess = 0;
@@ -112,16 +123,11 @@ impl Budget {
             let readers = Readers::look(&self.state);
             // Fetches race. One that overtook another would only be evicted for it, unread.
             if let Some(shard) = shard.filter(|_| need != Need::Now) {
-                let mut sooner = readers.needed_before(shard, cache.len());
-                cached
-                    .iter()
-                    .filter(|(_, held)| held.raw > 0)
-                    .for_each(|(it, _)| _ = sooner.remove(it));
-                let missing = sooner.into_iter().filter(|it| !arriving.contains_key(it));
-                used = missing.map(|it| cache.footprint(it).raw).fold(used, u64::saturating_add);
+                used = used.saturating_add(holdings.missing_before(shard, cache, &readers));
             }
             excess = used.saturating_sub(self.limit);
-            let shelf = OnDisk::new(cache, &readers, cached, (shard, on_the_way), self);
+            let arriving = (shard, holdings.on_the_way());
+            let shelf = OnDisk::new(cache, &readers, holdings.cached, arriving, self);
             let choice = policy::choose(&shelf, excess, need, self.keeps_zips);
             excess = choice.excess;
             if excess > 0 && need != Need::Now {
@@ -137,7 +143,7 @@ impl Budget {
         } else {
             self.state.remove(EXCEEDED);
         }
-        Ok(shard.map(|shard| Claim::stake(&self.state, "arriving", &[shard as u64, bytes])))
+        Ok(shard.map(|shard| Claim::stake(&self.state, ARRIVING, &[shard as u64, bytes])))
     }
 
     fn warn_of_thrashing(&self, cache: &Cache, readers: &Readers) {

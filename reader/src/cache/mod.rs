@@ -11,6 +11,7 @@ mod make;
 mod mapped;
 pub(crate) mod memory;
 mod open_set;
+mod origin;
 pub(crate) mod policy;
 mod prefetch;
 mod read_ahead;
@@ -19,18 +20,18 @@ mod sealed;
 mod shared;
 mod shelf;
 mod source;
+mod totals;
 pub(crate) mod unpack;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use mds_format::ShardEntry;
+use mds_format::{Part, ShardEntry};
 use mds_store::fork::PerProcess;
 use mds_store::{Cancel, ErrorKind};
 
 use self::budget::Budget;
-pub(crate) use self::budget::check_limit;
 pub(crate) use self::mapped::{OpenShard, forget_pages};
 pub(crate) use self::open_set::OpenSet;
 use self::policy::{Forms, Loss, Need};
@@ -40,16 +41,16 @@ use self::readers::Readers;
 pub(crate) use self::readers::{Presence, Timetable};
 use self::shared::SharedCache;
 pub(crate) use self::source::Source;
+pub(crate) use self::totals::Totals;
 use crate::node::Lock;
 use crate::stats::{Counter, Meter};
 use crate::{DatasetOptions, Error, Result, Stream, record};
 
 /// The bytes of a shard's files.
 pub(crate) fn forms_of(entry: &ShardEntry) -> Forms {
-    entry.parts().fold(Forms::default(), |all, part| Forms {
-        raw: all.raw.saturating_add(part.raw.bytes),
-        zip: all.zip.saturating_add(part.zip.map_or(0, |zip| zip.bytes)),
-    })
+    let of_part =
+        |part: Part<'_>| Forms { raw: part.raw.bytes, zip: part.zip.map_or(0, |it| it.bytes) };
+    entry.parts().map(of_part).fold(Forms::default(), Forms::plus)
 }
 
 /// The shards of all streams, numbered through.

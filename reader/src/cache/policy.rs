@@ -23,6 +23,10 @@ impl Forms {
     pub fn total(self) -> u64 {
         self.raw.saturating_add(self.zip)
     }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self { raw: self.raw.saturating_add(other.raw), zip: self.zip.saturating_add(other.zip) }
+    }
 }
 
 /// What a cache could free of a shard.

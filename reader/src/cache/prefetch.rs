@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use mds_store::Cancel;
 
 use super::{Cache, Prefetched};
+use crate::Result;
 use crate::order::Use;
 
 /// How a reader moves, and how far ahead of it to fetch.
@@ -52,6 +53,7 @@ struct State {
     deferred: BTreeSet<usize>,
     /// Whether to wait until the reader has closed a shard.
     is_full: bool,
+    under_way: usize,
     fetch_time: Duration,
     /// The step and time from which the reader's rate is measured, moved on by its waits for data.
     mark: (u64, Instant),
@@ -72,6 +74,7 @@ impl Prefetcher {
             next: 0,
             deferred: BTreeSet::new(),
             is_full: false,
+            under_way: 0,
             fetch_time: Duration::ZERO,
             mark: (step, Instant::now()),
             steps_per_second: 0.0,
@@ -116,6 +119,16 @@ impl Prefetcher {
         state.mark.1 += wait;
         state.fetch_time = state.fetch_time.max(wait);
     }
+
+    /// Lets the fetches under way end, and starts no more. The epoch's last shards may be for
+    /// another of the rank's workers, which would have to begin them again.
+    pub fn finish(self, cancel: &Cancel) -> Result<()> {
+        self.0.step.store(u64::MAX, Relaxed);
+        while self.0.has_fetches_after(Cancel::PATIENCE) {
+            cancel.check()?;
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Prefetcher {
@@ -131,16 +144,22 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn has_fetches_after(&self, wait: Duration) -> bool {
+        let waited = self.changed.wait_timeout_while(self.lock(), wait, |it| it.under_way > 0);
+        waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
+    }
+
     fn run(self: Arc<Self>) {
         let shared = self.clone();
         let cancel = Cancel::when(move || shared.is_stopped.load(Relaxed));
         while let Some(at) = self.take_next() {
-            let (started, next) = (Instant::now(), self.uses[at]);
+            let (under_way, started, next) = (UnderWay(&self), Instant::now(), self.uses[at]);
             let distance = next
                 .first
                 .saturating_sub(self.step.load(Relaxed))
                 .saturating_mul(self.pace.samples_per_step);
             let outcome = self.cache.prefetch(next.shard as usize, distance, &cancel);
+            drop(under_way);
             let mut state = self.lock();
             match outcome {
                 Prefetched::Fetched => {
@@ -169,10 +188,11 @@ impl Shared {
                 if !state.deferred.remove(&at) {
                     state.next += 1;
                 }
-                match next.last < step {
-                    true => continue,
-                    false => return Some(at),
+                if next.last < step {
+                    continue;
                 }
+                state.under_way += 1;
+                return Some(at);
             }
             // Well before it is due, since the rates may have changed by then.
             let wake_at = if state.is_full { u64::MAX } else { step + (due_at - step).div_ceil(4) };
@@ -195,6 +215,16 @@ impl Shared {
             (state.steps_per_second, state.mark) = (recent, (step, Instant::now()));
         }
         due_by_rates(&self.uses, at, rate * state.fetch_time.as_secs_f64())
+    }
+}
+
+/// Counts a fetch as ended even if it panics, so that nobody waits for it.
+struct UnderWay<'a>(&'a Shared);
+
+impl Drop for UnderWay<'_> {
+    fn drop(&mut self) {
+        self.0.lock().under_way -= 1;
+        self.0.changed.notify_all();
     }
 }
 

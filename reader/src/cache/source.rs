@@ -259,8 +259,7 @@ impl Source {
             });
             files.collect()
         });
-        // The bytes of each shard's raw files, and of its compressed ones.
-        let mut present: HashMap<usize, [u64; 2]> = HashMap::new();
+        let mut present: HashMap<usize, Forms> = HashMap::new();
         for subfolder in self.subfolders.iter().filter(|_| !names.is_empty()) {
             for file in fs::read_dir(self.folder.writable.join(Path::new(&**subfolder)))
                 .into_iter()
@@ -270,11 +269,12 @@ impl Source {
                 if let Some(&Listed { shard, bytes, is_zip }) =
                     names.get(&*format!("{subfolder}{}", file.file_name().display()))
                 {
-                    present.entry(shard).or_default()[usize::from(is_zip)] += bytes;
+                    let Forms { raw, zip } = present.entry(shard).or_default();
+                    *(if is_zip { zip } else { raw }) += bytes;
                 }
             }
         }
-        let bytes = |[raw, zip]: [u64; 2]| match self.stream.remote {
+        let bytes = |Forms { raw, zip }| match self.stream.remote {
             Some(_) => Forms { raw, zip },
             None if zip > 0 || self.folder.writable != self.folder.local => Forms { raw, zip: 0 },
             None => Forms::default(),

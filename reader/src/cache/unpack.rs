@@ -17,13 +17,13 @@ pub(crate) struct Arrival<'a> {
     pub compression: Option<Compression>,
     pub hash: Option<HashAlgorithm>,
     /// Each gets a copy of the stored bytes, with what its time counts as.
-    pub copies: Vec<Copy<'a>>,
+    pub copies: Vec<Duplicate<'a>>,
     /// Where the time is counted, and what waiting for `body` counts as.
     pub timing: Option<(&'a Meter, Counter)>,
     pub cancel: &'a Cancel,
 }
 
-pub(crate) type Copy<'a> = (&'a mut (dyn Write + Send), Counter);
+pub(crate) type Duplicate<'a> = (&'a mut (dyn Write + Send), Counter);
 
 impl Arrival<'_> {
     /// Writes the uncompressed shard to `out`, and never more bytes than the index says.
@@ -115,7 +115,7 @@ struct Checked<'a, 'b> {
     place: &'b str,
     stored: &'a FileInfo,
     hasher: Option<Hasher>,
-    copies: Vec<Copy<'a>>,
+    copies: Vec<Duplicate<'a>>,
     laps: &'b Laps<'a>,
     source: Counter,
     cancel: &'a Cancel,

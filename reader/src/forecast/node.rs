@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
+use super::setup::Setup;
 use super::shelf::Imagined;
-use super::{Moment, NodeForecast, Setup};
+use super::{Moment, NodeForecast};
 use crate::cache::policy::{Forms, Need};
 use crate::cache::{due_by_rates, steps_ahead};
 use crate::order::Use;
@@ -36,13 +37,13 @@ impl<'a> Simulation<'a> {
         start_seconds: f64,
     ) -> NodeForecast {
         let scenario = setup.scenario;
-        let room = limit.map_or(u64::MAX, |limit| limit.saturating_sub(setup.index_bytes));
+        let limit = limit.unwrap_or(u64::MAX);
+        let room = setup.totals.room(limit);
         let samples_per_step = scenario.order.batch_size * scenario.ranks_per_node;
-        let raw = setup.sizes.iter().map(|it| it.raw).fold(0, u64::saturating_add);
-        let keeps_zips = scenario.compressed_cache && raw > room;
+        let keeps_zips = scenario.compressed_cache && setup.totals.gains_from_zips(limit);
         let mut simulation = Self {
             setup,
-            cache: Imagined::new(room, samples_per_step, keeps_zips, setup.largest),
+            cache: Imagined::new(room, samples_per_step, keeps_zips, setup.totals.largest),
             room,
             samples_per_step,
             changes: VecDeque::new(),
@@ -168,7 +169,7 @@ impl<'a> Simulation<'a> {
         let is_due = |last: &Moment| step == all_steps || step - last.step >= all_steps / MOMENTS;
         if self.result.course.last().is_none_or(is_due) {
             let (cached, stall_seconds) = (
-                self.cache.used.min(self.room) + self.setup.index_bytes,
+                self.cache.used.min(self.room) + self.setup.totals.indexes,
                 self.result.stall_seconds,
             );
             self.result.course.push(Moment { step, cached, in_use: raw, stall_seconds });

@@ -147,10 +147,7 @@ impl Job {
             ("batching", batching),
         ];
         parts.extend(mix.subset_digest().map(|digest| ("subset", format!("{digest:016x}"))));
-        let has_turns = matches!(
-            settings.batching_method,
-            BatchingMethod::PerStream | BatchingMethod::DevicePerStream
-        );
+        let has_turns = settings.batching_method.takes_turns();
         if is_sampled || has_turns && settings.shuffle && mix.shares.len() > 1 {
             parts.push(("sampling", sampling));
         }

@@ -1,4 +1,4 @@
-//! One rank's epoch, and a worker's walk through it.
+//! One rank's epoch.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -12,8 +12,8 @@ use super::mix::{Mix, SampleRef};
 use super::packed::Packing;
 use super::rng::Rng;
 use super::sampling::Selection;
-use super::shuffle::{Sequence, Window};
-use super::{BatchingMethod, Epoch, Worker};
+use super::shuffle::Sequence;
+use super::{BatchingMethod, Epoch, Walk, Worker};
 use crate::Result;
 use crate::error::invalid;
 use crate::key::Key;
@@ -26,7 +26,7 @@ pub struct Plan {
     /// One for each of the layout's grids.
     pub(super) sequences: Vec<Sequence>,
     /// With the per-stream methods and several streams, the stream of each batch.
-    turns: Option<(Packing, Words)>,
+    pub(super) turns: Option<(Packing, Words)>,
     notices: Vec<String>,
 }
 
@@ -48,9 +48,7 @@ impl Plan {
             let selection = Selection::new(mix, streams, epoch, context)?;
             sequences.push(Sequence::new(selection, epoch, block, context, &mut notices)?);
         }
-        let has_turns =
-            matches!(method, BatchingMethod::PerStream | BatchingMethod::DevicePerStream)
-                && mix.shares.len() > 1;
+        let has_turns = method.takes_turns() && mix.shares.len() > 1;
         let turns = has_turns.then(|| shuffle_turns(&layout, epoch, context)).transpose()?;
         notices.dedup();
         Ok(Self { mix: mix.clone(), rank: epoch.world.rank, layout, sequences, turns, notices })
@@ -69,14 +67,10 @@ impl Plan {
     /// The id in each slot of each of the rank's batches, as one array. A short batch has gaps.
     pub fn slots(self: &Arc<Self>, cancel: &Cancel) -> Result<Vec<Option<u64>>> {
         let (mut walk, mut slots) = (Walk::new(self.clone(), Worker::ONLY), Vec::new());
-        while walk.step < self.layout.steps {
+        for step in 0..self.steps() {
             cancel.check()?;
-            let batch = walk.locate_batch();
-            for slot in 0..self.layout.batch {
-                let sample = walk.sample_in(self, batch, slot, Context { memo: None, cancel })?;
-                slots.push(sample.map(|sample| self.mix.id_of(sample)));
-            }
-            walk.step += 1;
+            let batch = walk.slots((self.rank, step), Context { memo: None, cancel })?;
+            slots.extend(batch.into_iter().map(|it| it.map(|sample| self.mix.id_of(sample))));
         }
         Ok(slots)
     }
@@ -90,11 +84,8 @@ impl Plan {
         let (mut walk, mut shards) = (Walk::new(self.clone(), Worker::ONLY), BTreeSet::new());
         let context = Context { memo: None, cancel: &Cancel::never() };
         for rank in ranks.filter(|_| step < self.steps()) {
-            (walk.rank, walk.step) = (rank, step);
-            let batch = walk.locate_batch();
-            for slot in 0..self.layout.batch {
-                shards.extend(walk.sample_in(self, batch, slot, context)?.map(SampleRef::shard));
-            }
+            let batch = walk.slots((rank, step), context)?;
+            shards.extend(batch.into_iter().flatten().map(SampleRef::shard));
         }
         Ok(shards)
     }
@@ -154,110 +145,4 @@ fn shuffle_turns(layout: &Layout, epoch: &Epoch, context: Context<'_>) -> Result
         )
     })?;
     Ok((packing, turns))
-}
-
-/// A sample, and the step whose batch it is in.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Due {
-    pub sample: SampleRef,
-    pub step: u64,
-}
-
-/// A worker's place in a plan.
-pub(crate) struct Walk {
-    plan: Arc<Plan>,
-    rank: u64,
-    step: u64,
-    workers: u64,
-    /// The current window of each row of each grid.
-    windows: Vec<Vec<Option<Window>>>,
-    /// How many of the plan's turns have been counted, and how many of those were each stream's.
-    turns_counted: u64,
-    turns_per_stream: Vec<u64>,
-}
-
-impl Walk {
-    /// Enough to spread the cost of a call, and few enough to stay in the processor's cache.
-    const STRETCH: usize = 1024;
-
-    pub fn new(plan: Arc<Plan>, worker: Worker) -> Self {
-        let grids = &plan.layout.grids;
-        let windows = grids.iter().map(|grid| (0..grid.rows).map(|_| None).collect()).collect();
-        let turns_per_stream = vec![0; grids.len()];
-        Self {
-            rank: plan.rank,
-            plan,
-            step: worker.index,
-            workers: worker.count,
-            windows,
-            turns_counted: 0,
-            turns_per_stream,
-        }
-    }
-
-    /// Passes over some of the worker's batches, and tells the step that it has come to.
-    pub fn skip(&mut self, batches: u64) -> u64 {
-        self.step = self
-            .step
-            .saturating_add(batches.saturating_mul(self.workers))
-            .min(self.plan.layout.steps);
-        self.step
-    }
-
-    /// Replaces `out` with the worker's next batches. It is left empty only at the epoch's end.
-    pub fn fill(&mut self, out: &mut Vec<Due>, context: Context<'_>) -> Result<()> {
-        out.clear();
-        let plan = self.plan.clone();
-        while out.len() < Self::STRETCH && self.step < plan.layout.steps {
-            let batch = self.locate_batch();
-            for slot in 0..plan.layout.batch {
-                if let Some(sample) = self.sample_in(&plan, batch, slot, context)? {
-                    out.push(Due { sample, step: self.step });
-                }
-            }
-            self.step += self.workers;
-        }
-        Ok(())
-    }
-
-    /// The sample in one slot of a batch, unless the slot is empty.
-    #[inline]
-    fn sample_in(
-        &mut self,
-        plan: &Plan,
-        batch: Option<(usize, u64)>,
-        slot: u64,
-        context: Context<'_>,
-    ) -> Result<Option<SampleRef>> {
-        let Some((grid, spot)) =
-            batch.and_then(|(grid, number)| plan.layout.spot(grid, number, self.rank, slot))
-        else {
-            return Ok(None);
-        };
-        let window = &mut self.windows[grid][spot.row];
-        loop {
-            if let Some(sample) = window.as_ref().and_then(|window| window.get(spot.position)) {
-                return Ok(Some(sample));
-            }
-            *window = None;
-            *window = Some(plan.sequences[grid].window_at(spot.position, context)?);
-        }
-    }
-
-    /// The grid of the current step's batch, and its number among that grid's batches.
-    fn locate_batch(&mut self) -> Option<(usize, u64)> {
-        let layout = &self.plan.layout;
-        let number = layout.batch_number(self.rank, self.step);
-        if layout.method == BatchingMethod::DevicePerStream && number >= layout.total_count() {
-            return None;
-        }
-        let Some((packing, turns)) = &self.plan.turns else { return Some((0, number)) };
-        let turns: &[u64] = turns;
-        for earlier in self.turns_counted..number {
-            self.turns_per_stream[packing.get(turns, earlier) as usize] += 1;
-        }
-        self.turns_counted = number;
-        let stream = packing.get(turns, number) as usize;
-        Some((stream, self.turns_per_stream[stream]))
-    }
 }

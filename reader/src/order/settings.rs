@@ -75,6 +75,13 @@ named_choice! {
     }
 }
 
+impl BatchingMethod {
+    /// Whether each batch is of one stream, so that streams take turns.
+    pub(super) fn takes_turns(self) -> bool {
+        matches!(self, Self::PerStream | Self::DevicePerStream)
+    }
+}
+
 named_choice! {
     /// Which samples are taken, where a stream gives only some of its own.
     SamplingMethod, "sampling method" {

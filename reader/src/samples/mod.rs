@@ -9,12 +9,13 @@ use std::sync::Arc;
 use mds_store::Cancel;
 use mds_store::fork::Process;
 
+pub(crate) use self::paging::touch;
 use self::reader::Reader;
 use crate::error::invalid;
 use crate::order::memo::Context;
 use crate::order::{Checkpoint, Job, Start, Worker};
 use crate::stats::{Counter, Meter};
-use crate::{Dataset, DatasetOptions, Result, Sample};
+use crate::{Dataset, DatasetOptions, Error, Result, Sample};
 
 /// A worker's samples for one epoch, in order. After an error there are no more.
 pub struct Samples {
@@ -96,9 +97,9 @@ impl Samples {
         Some(sample)
     }
 
-    /// From now on, only some columns are read.
-    pub(crate) fn narrow(&mut self) {
-        self.reader.iter_mut().for_each(|reader| reader.narrow());
+    /// From now on samples are taken a batch at a time, perhaps for only some columns.
+    pub(crate) fn serve_batches(&mut self, is_narrow: bool) {
+        self.reader.iter_mut().for_each(|reader| reader.serve_batches(is_narrow));
     }
 
     #[cold]
@@ -106,9 +107,7 @@ impl Samples {
         let mut reader = self.reader.take()?;
         if !self.process.is_current() {
             std::mem::forget(reader);
-            return Some(Err(invalid!(
-                "an iterator can't go on in a process that was forked after it began"
-            )));
+            return Some(Err(Error::forked_iterator()));
         }
         let sample = reader.next().transpose()?;
         if sample.is_ok() {

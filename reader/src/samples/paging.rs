@@ -1,4 +1,4 @@
-//! Telling the kernel which pages come next.
+//! Telling the kernel and the processor which memory comes next.
 
 use std::sync::Arc;
 
@@ -10,6 +10,10 @@ use crate::order::{Use, working_set};
 const TOUCHED_AT_ONCE: (usize, usize) = (64, 1 << 20);
 
 const PAGE: usize = 4096;
+const CACHE_LINE: usize = 64;
+
+/// Beyond this, the processor sees for itself that a sample is being read from start to end.
+const WARMED_BYTES: usize = 16 << 10;
 
 /// From this size of a sample on, leaving out a column leaves out whole reads.
 const LARGE_SAMPLE: u64 = 64 << 10;
@@ -70,8 +74,8 @@ impl Paging {
         }
     }
 
-    /// Reads a byte of each page of the first few samples, and tells how many those were. In a loop
-    /// this tight their cache misses overlap, and any wait for the disk falls where it can be timed.
+    /// Touches the first few samples, and tells how many those were. So any wait for the disk falls
+    /// where it can be timed.
     pub fn touch<'a>(&self, coming: impl Iterator<Item = &'a [u8]>) -> usize {
         let (mut count, mut bytes, mut samples) = (0, 0, [&[][..]; TOUCHED_AT_ONCE.0]);
         let most = if let Self::OnDemand = self { 1 } else { usize::MAX };
@@ -82,9 +86,36 @@ impl Paging {
                 break;
             }
         }
-        let touched = samples.iter().flat_map(|it| it.iter().step_by(PAGE).chain(it.last()));
-        std::hint::black_box(touched.fold(0, |all, it| all ^ it));
+        touch(&samples[..count]);
         count
+    }
+}
+
+/// Reads a byte of each page. In a loop this tight, the cache misses overlap.
+pub(crate) fn touch(stretches: &[&[u8]]) {
+    let mut all = 0;
+    for bytes in stretches {
+        for page in bytes.chunks(PAGE) {
+            all ^= page[0];
+        }
+        all ^= bytes.last().unwrap_or(&0);
+    }
+    std::hint::black_box(all);
+}
+
+/// Has the processor load the start of the next sample, while the caller works on this one.
+#[inline]
+pub(super) fn warm(sample: &[u8]) {
+    for line in sample[..sample.len().min(WARMED_BYTES)].chunks(CACHE_LINE) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every such processor has the instruction, which is only a hint and never faults.
+        #[allow(unsafe_code)]
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().cast());
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = line;
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use super::next_epoch::{NextEpoch, SMALL_EPOCH};
-use super::paging::Paging;
+use super::paging::{self, Paging};
 use crate::cache::{OpenSet, OpenShard, Pace, Prefetcher, Presence, Timetable, steps_ahead};
 use crate::order::{Due, Job, Plan, Start, Walk, Worker};
 use crate::stats::{Counter, Tally};
@@ -20,6 +20,8 @@ pub(super) struct Reader {
     next_untouched: usize,
     tally: Option<Tally>,
     paging: Paging,
+    /// Whether the thread that takes a sample reads it before it takes the next.
+    is_read_at_once: bool,
     open: OpenSet,
     /// The step after which each shard is closed, latest first.
     closings: Vec<(u64, usize)>,
@@ -95,6 +97,7 @@ impl Reader {
             next_untouched: 0,
             tally: dataset.0.options.counts_samples.then(|| cache.meter.tally()),
             paging: Paging::choose(dataset, &timetable.uses, step),
+            is_read_at_once: true,
             open: OpenSet::new(cache, u64::MAX),
             closings,
             next_event: 0,
@@ -116,9 +119,12 @@ impl Reader {
         Ok(())
     }
 
-    /// From now on, only some columns are read.
-    pub fn narrow(&mut self) {
-        self.paging.narrow(&self.dataset.0.cache);
+    /// From now on samples are taken a batch at a time, perhaps for only some columns.
+    pub fn serve_batches(&mut self, is_narrow: bool) {
+        self.is_read_at_once = false;
+        if is_narrow {
+            self.paging.narrow(&self.dataset.0.cache);
+        }
     }
 
     /// Where each of the samples that are due is, if its shard is open.
@@ -154,6 +160,11 @@ impl Reader {
             self.touch_pages();
         }
         self.next_due += 1;
+        if self.is_read_at_once
+            && let Some(Some((open, index))) = self.coming().next()
+        {
+            paging::warm(open.shard.sample(index).unwrap_or_default());
+        }
         let mix = &self.dataset.0.mix;
         let sample = Sample::new(shard, mix.stored_index(due.sample), mix.id_of(due.sample));
         if let Some(tally) = &mut self.tally {
@@ -172,6 +183,7 @@ impl Reader {
             self.closings = self.open.shards().into_iter().map(|shard| (0, shard)).collect();
             (self.next_epoch, self.is_abandoned) = (None, None);
             self.close_before(u64::MAX)?;
+            self.prefetcher.take().map_or(Ok(()), |it| it.finish(cancel))?;
             return Ok(None);
         };
 

@@ -1,6 +1,6 @@
 //! The threads that talk to the network. Each process starts its own.
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
+use crossbeam_channel::Receiver;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::AbortHandle;
 
@@ -52,13 +52,6 @@ pub fn wait<T: Send + 'static>(
 }
 
 pub fn receive<T>(channel: &Receiver<T>, cancel: &Cancel) -> Result<T> {
-    loop {
-        match channel.recv_timeout(Cancel::PATIENCE) {
-            Ok(value) => return Ok(value),
-            Err(RecvTimeoutError::Timeout) => cancel.check()?,
-            Err(RecvTimeoutError::Disconnected) => {
-                return Err(Error::new(ErrorKind::Other, "a network task ended without an answer"));
-            }
-        }
-    }
+    let lost = || Error::new(ErrorKind::Other, "a network task ended without an answer");
+    cancel.receive(channel)?.ok_or_else(lost)
 }

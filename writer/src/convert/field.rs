@@ -10,7 +10,8 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType};
 use mds_format::{Column, Encoding, Value, json};
 
 use super::bad_record::{BadRecord, excerpt, utf8};
-use super::value::{self, Kind, Refusal};
+use super::kind::Kind;
+use super::value::{self, Refusal};
 
 macro_rules! encodings {
     ($($name:ident $encoding:literal $size:expr,)*) => {$(
@@ -138,11 +139,7 @@ fn recode(
         (Value::Array(array), Some(Encoding::Array { dtype: Some(dtype), .. }))
             if !array.dtype().is_float() && !dtype.is_float() =>
         {
-            let mut cast = vec![
-                0;
-                bytes.len().min(array.as_bytes().len()) / array.dtype().size()
-                    * dtype.size()
-            ];
+            let mut cast = vec![0; array.as_bytes().len() / array.dtype().size() * dtype.size()];
             let fitted = array.dtype().cast(array.as_bytes(), *dtype, &mut cast).and_then(|()| {
                 column.encode(
                     &Value::Array(mds_format::Array::new(*dtype, array.shape(), &cast)?),

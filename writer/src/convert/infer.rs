@@ -7,8 +7,8 @@ use mds_format::Column;
 use super::bad_record::{BadRecord, excerpt, flag};
 use super::field::{Field, JSON, as_number, json_text, with_point};
 use super::keys::Keys;
+use super::kind::Kind;
 use super::source::{Records, Scratch};
-use super::value::Kind;
 use crate::{Error, Result};
 
 /// Inference stops at whichever of these comes first.

@@ -11,6 +11,7 @@ mod infer;
 mod input;
 mod journal;
 mod keys;
+mod kind;
 mod number;
 mod options;
 mod pipeline;
@@ -36,7 +37,7 @@ use self::journal::{Identity, Journal};
 use self::keys::Keys;
 pub use self::options::{Conversion, Opener, ReadOptions, Tokenizing};
 use self::pipeline::Pipeline;
-use self::reading::{Input, Reading, Share, guarded};
+use self::reading::{Chunk, Input, Reading, Share, guarded};
 use self::record::RecordEncoder;
 use self::sink::Sink;
 pub use self::source::MAX_RECORD_BYTES;
@@ -121,30 +122,10 @@ impl Conversion {
         let cancel = Cancel::with_check(move || stopped.check().and_then(|()| cancel.check()));
         let input = Arc::new(Input { units, options: self.read.clone(), keys, cancel });
 
-        // Every part and every try looks at the same first records, and so has the same columns.
-        let (mut reading, mut taken) = (Reading::new(input.clone()), Vec::new());
-        let mut inference = Inference::new(&input.keys, self.rejects.is_some());
-        while inference.wants_more()
-            && let Some(chunk) = reading.next().transpose()?
-        {
-            guarded(|| chunk.records.place(0).to_string(), || inference.look_at(&*chunk.records))?;
-            taken.extend(Some(chunk).filter(|it| it.records.len() > 0));
-        }
-        let encoder = RecordEncoder::new(inference.columns(given)?, &input.keys, tokenizer)?;
-        if let Some(earlier) = appended.filter(|it| it.schema != *encoder.schema()) {
-            let list = |schema: &Schema| {
-                Vec::from_iter(
-                    schema
-                        .columns()
-                        .iter()
-                        .map(|it| format!("{}={}", it.name(), it.encoding_name())),
-                )
-            };
-            let (ours, theirs) = (list(encoder.schema()), list(&earlier.schema));
-            return Err(Error::Input(format!(
-                "the input has the columns {ours:?}, but the data set {theirs:?}"
-            )));
-        }
+        let mut reading = Reading::new(input.clone());
+        let (columns, taken) = self.infer_columns(&mut reading, &input.keys, given)?;
+        let encoder = RecordEncoder::new(columns, &input.keys, tokenizer)?;
+        appended.map_or(Ok(()), |it| check_same_columns(encoder.schema(), &it.schema))?;
         observer.schema(encoder.schema());
 
         let share = Share::new(input.units.len(), self.part);
@@ -174,6 +155,24 @@ impl Conversion {
             sink.note_stored_shards()
         });
         sink.finish(written)
+    }
+
+    /// The columns, and the chunks that were read to find them. Every part and every try looks at
+    /// the same first records, and so has the same columns.
+    fn infer_columns(
+        &self,
+        reading: &mut Reading,
+        keys: &Keys,
+        given: Vec<Column>,
+    ) -> Result<(Vec<Column>, Vec<Chunk>)> {
+        let (mut inference, mut taken) = (Inference::new(keys, self.rejects.is_some()), Vec::new());
+        while inference.wants_more()
+            && let Some(chunk) = reading.next().transpose()?
+        {
+            guarded(|| chunk.records.place(0).to_string(), || inference.look_at(&*chunk.records))?;
+            taken.extend(Some(chunk).filter(|it| it.records.len() > 0));
+        }
+        Ok((inference.columns(given)?, taken))
     }
 
     fn check(&self) -> Result<()> {
@@ -224,4 +223,16 @@ impl Conversion {
         }
         Ok((given, keys))
     }
+}
+
+fn check_same_columns(input: &Schema, appended: &Schema) -> Result<()> {
+    if input == appended {
+        return Ok(());
+    }
+    let [ours, theirs] = [input, appended].map(|schema| {
+        Vec::from_iter(
+            schema.columns().iter().map(|it| format!("{}={}", it.name(), it.encoding_name())),
+        )
+    });
+    Err(Error::Input(format!("the input has the columns {ours:?}, but the data set {theirs:?}")))
 }

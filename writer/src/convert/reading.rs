@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
+use crossbeam_channel::Receiver;
 use mds_store::Cancel;
 use serde::{Deserialize, Serialize};
 
@@ -129,10 +129,9 @@ impl Reading {
             self.input.cancel.check()?;
             self.open_more()?;
             let Some((_, chunks)) = self.open.front() else { return Ok(None) };
-            match chunks.recv_timeout(Cancel::PATIENCE) {
-                Ok(chunk) => return chunk.map(Some),
-                Err(RecvTimeoutError::Disconnected) => drop(self.open.pop_front()),
-                Err(RecvTimeoutError::Timeout) => {}
+            match self.input.cancel.receive(chunks)? {
+                Some(chunk) => return chunk.map(Some),
+                None => drop(self.open.pop_front()),
             }
         }
     }

@@ -1,5 +1,7 @@
 //! Arrow's batches, from its own files, from Parquet or from memory.
 
+mod nested;
+mod time;
 mod value;
 
 use std::fs::File;
@@ -118,7 +120,7 @@ impl Records for Rows {
                 Some(value) => column.encode(&value, bytes).map(|()| (column, &bytes[..]))?,
                 None => {
                     let mut readable = Vec::new();
-                    value::write_json(array, row, &mut readable)?;
+                    nested::write_json(array, row, &mut readable)?;
                     json::respell(&readable, bytes).map(|()| (&*JSON, &bytes[..]))?
                 }
             };

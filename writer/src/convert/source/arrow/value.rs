@@ -1,15 +1,14 @@
 //! Arrow's values, in the encodings that keep them.
 
-use std::io::Write;
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, downcast_dictionary_array, downcast_run_array};
-use arrow_schema::{DataType, IntervalUnit, TimeUnit};
-use chrono::{DateTime, NaiveTime};
-use mds_format::{DType, Scalar, Value, json};
+use arrow_schema::DataType;
+use mds_format::{DType, Scalar, Value};
 
+use super::time::iso_8601;
 use crate::convert::bad_record::BadRecord;
 
 macro_rules! number_types {
@@ -81,7 +80,7 @@ pub fn resolve(array: &dyn Array, row: usize) -> Option<(&dyn Array, usize)> {
 }
 
 /// A list's items, or a map's entries.
-fn items(array: &dyn Array, row: usize) -> Option<(&dyn Array, Range<usize>)> {
+pub fn items(array: &dyn Array, row: usize) -> Option<(&dyn Array, Range<usize>)> {
     macro_rules! between {
         ($list:expr, $values:ident) => {
             (
@@ -183,124 +182,4 @@ pub fn as_leaf<'a>(
                 .map(Value::Scalar));
         }
     }))
-}
-
-fn iso_8601(array: &dyn Array, row: usize) -> Option<String> {
-    use DataType::*;
-    let data = array.to_data();
-    let count = match array.data_type() {
-        Date32 | Time32(_) => data.buffer::<i32>(0)[row].into(),
-        _ => data.buffer::<i64>(0)[row],
-    };
-    let per_second = |unit: &TimeUnit| match unit {
-        TimeUnit::Second => 1,
-        TimeUnit::Millisecond => 1_000,
-        TimeUnit::Microsecond => 1_000_000,
-        TimeUnit::Nanosecond => 1_000_000_000i64,
-    };
-    let nanos = |part: i64, unit| (part * (1_000_000_000 / per_second(unit))) as u32;
-    let split = |unit| {
-        (count.div_euclid(per_second(unit)), nanos(count.rem_euclid(per_second(unit)), unit))
-    };
-    let moment =
-        |(seconds, nanos)| DateTime::from_timestamp(seconds, nanos).map(|it| it.naive_utc());
-    Some(match array.data_type() {
-        Timestamp(unit, zone) => {
-            format!("{:?}{}", moment(split(unit))?, if zone.is_some() { "Z" } else { "" })
-        }
-        Date32 => moment((count * 86_400, 0))?.date().to_string(),
-        Date64 => moment(split(&TimeUnit::Millisecond))?.date().to_string(),
-        Time32(unit) | Time64(unit) => {
-            let (seconds, nanos) = split(unit);
-            NaiveTime::from_num_seconds_from_midnight_opt(seconds.try_into().ok()?, nanos)?
-                .to_string()
-        }
-        Duration(unit) => {
-            let (seconds, part) = (count / per_second(unit), (count % per_second(unit)).abs());
-            let fraction = format!(".{:09}", nanos(part, unit));
-            let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
-            format!("{}PT{}{fraction}S", if count < 0 { "-" } else { "" }, seconds.unsigned_abs())
-        }
-        _ => return None,
-    })
-}
-
-/// Appends any value as JSON.
-pub fn write_json(array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Result<(), BadRecord> {
-    let Some((array, row)) = resolve(array, row) else {
-        out.extend(b"null");
-        return Ok(());
-    };
-    if let Some(value) = as_leaf(array, row, &mut String::new())? {
-        return Ok(json::render_value(&value, out)?);
-    }
-    match (array.data_type(), items(array, row)) {
-        (DataType::Boolean, _) => drop(write!(out, "{}", array.as_boolean().value(row))),
-        (DataType::Interval(unit), _) => {
-            let (months, days, nanos) = match unit {
-                IntervalUnit::YearMonth => {
-                    (array.as_primitive::<IntervalYearMonthType>().value(row), 0, 0)
-                }
-                IntervalUnit::DayTime => {
-                    let it = array.as_primitive::<IntervalDayTimeType>().value(row);
-                    (0, it.days, i64::from(it.milliseconds) * 1_000_000)
-                }
-                IntervalUnit::MonthDayNano => IntervalMonthDayNanoType::to_parts(
-                    array.as_primitive::<IntervalMonthDayNanoType>().value(row),
-                ),
-            };
-            let _ =
-                write!(out, r#"{{"months": {months}, "days": {days}, "nanoseconds": {nanos}}}"#);
-        }
-        (DataType::Struct(fields), _) => {
-            let members = fields.iter().zip(array.as_struct().columns());
-            write_object(
-                members.map(|(field, values)| Ok((field.name().clone(), &**values, row))),
-                out,
-            )?;
-        }
-        (DataType::Map(..), Some((entries, range))) => {
-            let [keys, values] = [0, 1].map(|it| &**entries.as_struct().column(it));
-            write_object(range.map(|at| Ok((key_text(keys, at)?, values, at))), out)?;
-        }
-        (_, Some((values, range))) => {
-            out.push(b'[');
-            for at in range.clone() {
-                out.extend(if at > range.start { &b", "[..] } else { b"" });
-                write_json(values, at, out)?;
-            }
-            out.push(b']');
-        }
-        (other, None) => return Err(BadRecord::new(format!("values of {other} can't be read"))),
-    }
-    Ok(())
-}
-
-fn write_object<'a>(
-    members: impl Iterator<Item = Result<(String, &'a dyn Array, usize), BadRecord>>,
-    out: &mut Vec<u8>,
-) -> Result<(), BadRecord> {
-    let mut seen = std::collections::HashSet::new();
-    out.push(b'{');
-    for member in members {
-        let (key, values, row) = member?;
-        out.extend(if seen.is_empty() { &b""[..] } else { b", " });
-        json::write_readable_str(&key, out);
-        out.extend(b": ");
-        write_json(values, row, out)?;
-        if let Some(key) = seen.replace(key) {
-            return Err(BadRecord::new(format!(
-                "the key {key:?} appears twice, and one value would be lost"
-            )));
-        }
-    }
-    out.push(b'}');
-    Ok(())
-}
-
-/// A key that is no text is spelled as JSON, as Python's `json` does.
-fn key_text(keys: &dyn Array, row: usize) -> Result<String, BadRecord> {
-    let mut text = Vec::new();
-    write_json(keys, row, &mut text)?;
-    Ok(serde_json::from_slice(&text).unwrap_or_else(|_| String::from_utf8_lossy(&text).into()))
 }

@@ -1,0 +1,94 @@
+//! Filling one array of a batch, wherever its memory is.
+
+use mds_format::{DType, Scalar};
+
+use crate::error::invalid;
+use crate::{Result, Sample};
+
+/// One array of a batch, before there is memory for it.
+pub(crate) struct ArrayPlan<'a> {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub(super) content: Content<'a>,
+}
+
+pub(super) enum Content<'a> {
+    /// Each sample's numbers in turn. With padding, each gets `stride` bytes.
+    Rows {
+        rows: Vec<Row<'a>>,
+        padding: Option<(usize, Scalar)>,
+    },
+    /// Rows of this many ones, and then zeros.
+    Mask(Vec<usize>),
+    Offsets(Vec<u64>),
+}
+
+/// One sample's value in one column.
+pub(super) struct Row<'a> {
+    pub sample: &'a Sample,
+    pub dtype: DType,
+    pub bytes: &'a [u8],
+}
+
+impl ArrayPlan<'_> {
+    pub fn byte_len(&self) -> usize {
+        self.shape.iter().fold(self.dtype.size(), |bytes, &axis| bytes.saturating_mul(axis))
+    }
+
+    /// Writes every one of the array's [`Self::byte_len`] bytes, and reads none.
+    pub fn fill(&self, mut target: &mut [u8]) -> Result<()> {
+        let size = self.dtype.size();
+        let named = |cause: mds_format::Error| cause.at(format_args!("array {:?}", self.name));
+        let one_number = |number: Scalar| {
+            let mut bytes = vec![0; size];
+            let cast = number.dtype().cast(number.as_bytes(), self.dtype, &mut bytes);
+            cast.map(|()| bytes).map_err(|cause| invalid!("padding {}", named(cause)))
+        };
+        match &self.content {
+            Content::Rows { rows, padding } => {
+                let pad =
+                    padding.map(|(_, value)| one_number(value)).transpose()?.unwrap_or_default();
+                for row in rows {
+                    let len = row.bytes.len() / row.dtype.size() * size;
+                    let (place, rest) =
+                        target.split_at_mut(padding.map_or(len, |(stride, _)| stride));
+                    row.dtype
+                        .cast(row.bytes, self.dtype, &mut place[..len])
+                        .map_err(|cause| row.sample.blame(named(cause)))?;
+                    repeat(&pad, &mut place[len..]);
+                    target = rest;
+                }
+            }
+            Content::Mask(lengths) => {
+                let one = one_number(Scalar::U8(1))?;
+                for (row, length) in
+                    target.chunks_exact_mut((self.shape[1] * size).max(1)).zip(lengths)
+                {
+                    repeat(&one, &mut row[..length * size]);
+                    row[length * size..].fill(0);
+                }
+            }
+            Content::Offsets(offsets) => {
+                let cast = DType::U64.cast(bytemuck::cast_slice(offsets), self.dtype, target);
+                cast.map_err(|cause| invalid!("{}", named(cause)))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn repeat(number: &[u8], target: &mut [u8]) {
+    fn with_size<const N: usize>(number: &[u8], target: &mut [u8]) {
+        number
+            .first_chunk()
+            .into_iter()
+            .for_each(|number| target.as_chunks_mut::<N>().0.fill(*number));
+    }
+    match number.len() {
+        1 => with_size::<1>(number, target),
+        2 => with_size::<2>(number, target),
+        4 => with_size::<4>(number, target),
+        _ => with_size::<8>(number, target),
+    }
+}

@@ -1,0 +1,125 @@
+//! A worker's way through a plan.
+
+use std::sync::Arc;
+
+use super::memo::Context;
+use super::shuffle::Window;
+use super::{BatchingMethod, Plan, SampleRef, Worker};
+use crate::Result;
+
+/// A sample, and the step whose batch it is in.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Due {
+    pub sample: SampleRef,
+    pub step: u64,
+}
+
+/// A worker's place in a plan.
+pub(crate) struct Walk {
+    plan: Arc<Plan>,
+    rank: u64,
+    step: u64,
+    workers: u64,
+    /// The current window of each row of each grid.
+    windows: Vec<Vec<Option<Window>>>,
+    /// How many of the plan's turns have been counted, and how many of those were each stream's.
+    turns_counted: u64,
+    turns_per_stream: Vec<u64>,
+}
+
+impl Walk {
+    /// Enough to spread the cost of a call, and few enough to stay in the processor's cache.
+    const STRETCH: usize = 1024;
+
+    pub fn new(plan: Arc<Plan>, worker: Worker) -> Self {
+        let grids = &plan.layout.grids;
+        let windows = grids.iter().map(|grid| (0..grid.rows).map(|_| None).collect()).collect();
+        let turns_per_stream = vec![0; grids.len()];
+        Self {
+            rank: plan.rank,
+            plan,
+            step: worker.index,
+            workers: worker.count,
+            windows,
+            turns_counted: 0,
+            turns_per_stream,
+        }
+    }
+
+    /// Passes over some of the worker's batches, and tells the step that it has come to.
+    pub fn skip(&mut self, batches: u64) -> u64 {
+        self.step = self
+            .step
+            .saturating_add(batches.saturating_mul(self.workers))
+            .min(self.plan.layout.steps);
+        self.step
+    }
+
+    /// Replaces `out` with the worker's next batches. It is left empty only at the epoch's end.
+    pub fn fill(&mut self, out: &mut Vec<Due>, context: Context<'_>) -> Result<()> {
+        out.clear();
+        let plan = self.plan.clone();
+        while out.len() < Self::STRETCH && self.step < plan.layout.steps {
+            let batch = self.locate_batch();
+            for slot in 0..plan.layout.batch {
+                if let Some(sample) = self.sample_in(&plan, batch, slot, context)? {
+                    out.push(Due { sample, step: self.step });
+                }
+            }
+            self.step += self.workers;
+        }
+        Ok(())
+    }
+
+    /// What is in each slot of a rank's batch at one step. The steps of one walk must not fall.
+    pub(super) fn slots(
+        &mut self,
+        (rank, step): (u64, u64),
+        context: Context<'_>,
+    ) -> Result<Vec<Option<SampleRef>>> {
+        (self.rank, self.step) = (rank, step);
+        let (plan, batch) = (self.plan.clone(), self.locate_batch());
+        (0..plan.layout.batch).map(|slot| self.sample_in(&plan, batch, slot, context)).collect()
+    }
+
+    /// The sample in one slot of a batch, unless the slot is empty.
+    #[inline]
+    fn sample_in(
+        &mut self,
+        plan: &Plan,
+        batch: Option<(usize, u64)>,
+        slot: u64,
+        context: Context<'_>,
+    ) -> Result<Option<SampleRef>> {
+        let Some((grid, spot)) =
+            batch.and_then(|(grid, number)| plan.layout.spot(grid, number, self.rank, slot))
+        else {
+            return Ok(None);
+        };
+        let window = &mut self.windows[grid][spot.row];
+        loop {
+            if let Some(sample) = window.as_ref().and_then(|window| window.get(spot.position)) {
+                return Ok(Some(sample));
+            }
+            *window = None;
+            *window = Some(plan.sequences[grid].window_at(spot.position, context)?);
+        }
+    }
+
+    /// The grid of the current step's batch, and its number among that grid's batches.
+    fn locate_batch(&mut self) -> Option<(usize, u64)> {
+        let layout = &self.plan.layout;
+        let number = layout.batch_number(self.rank, self.step);
+        if layout.method == BatchingMethod::DevicePerStream && number >= layout.total_count() {
+            return None;
+        }
+        let Some((packing, turns)) = &self.plan.turns else { return Some((0, number)) };
+        let turns: &[u64] = turns;
+        for earlier in self.turns_counted..number {
+            self.turns_per_stream[packing.get(turns, earlier) as usize] += 1;
+        }
+        self.turns_counted = number;
+        let stream = packing.get(turns, number) as usize;
+        Some((stream, self.turns_per_stream[stream]))
+    }
+}
