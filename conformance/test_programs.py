@@ -7,7 +7,6 @@ import sys
 import textwrap
 
 import numpy as np
-import pytest
 
 from mds_streaming import MDSWriter
 from support import ALL, MDS, installed, result_of, start_python
@@ -63,19 +62,16 @@ def test_the_command_takes_the_place_of_mds():
     assert (done.returncode, "no-such-program can't be started" in done.stderr) == (1, True)
 
 
-@pytest.mark.parametrize(
-    "order", ["streaming, mds_streaming.stream", "mds_streaming.stream, streaming"]
-)
-def test_both_libraries_can_be_in_one_process(numbers, order):
-    code = f"""
-        import json, sys, {order}
-        datasets = [it.StreamingDataset(local=sys.argv[1]) for it in [streaming, mds_streaming]]
-        print(json.dumps([type(it.streams[0]).__module__ for it in datasets]))
-    """
-    assert result_of(start_python(code, numbers)) == [
-        "streaming.base.stream",
-        "mds_streaming.stream",
-    ]
+def test_both_libraries_can_be_in_one_process(numbers):
+    # One after the other, since two of upstream's data sets can't be opened at one moment.
+    for order in ["streaming, mds_streaming.stream", "mds_streaming.stream, streaming"]:
+        code = f"""
+            import json, sys, {order}
+            both = [it.StreamingDataset(local=sys.argv[1]) for it in [streaming, mds_streaming]]
+            print(json.dumps([type(it.streams[0]).__module__ for it in both]))
+        """
+        modules = result_of(start_python(code, numbers))
+        assert modules == ["streaming.base.stream", "mds_streaming.stream"]
 
 
 #: Shaped like llm-foundry's text data set, and trained by Composer.

@@ -15,8 +15,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from torch.utils.data import DataLoader
 
 from mds_streaming import MDSWriter, StreamingDataset
-from support import ALL, batch_ids, ids, wait_until, write_numbers
-from workloads import forget_pages
+from support import ALL, batch_ids, ids, start_light, wait_until, write_numbers
+from test_node import READ_ALL
+from workloads import forget_pages, linked_shards
 
 #: A sample has a size, an id and 13 characters.
 SAMPLE_BYTES = 4 + 8 + 13
@@ -102,6 +103,22 @@ def test_another_ranks_fetch_is_blamed(open_served, served, cache):
     threading.Thread(target=other.prepare_shard, args=[0]).start()
     wait_until(served.shard_gets)
     assert dataset[0] and longest_wait(dataset.stats()) == "wait_other_rank_seconds"
+
+
+def test_a_long_shuffle_is_blamed(tmp_path):
+    shards = linked_shards(tmp_path, 5_000_000)
+    dataset = StreamingDataset(local=shards, batch_size=1, shuffle=True, shuffle_algo="naive")
+    assert next(iter(dataset)) and longest_wait(dataset.stats()) == "wait_order_seconds"
+
+
+def test_another_nodes_fetch_into_the_shared_cache_is_blamed(open_served, served, tmp_path):
+    write_numbers(served.root, 10, hashes=["xxh64"])
+    shared = str(tmp_path / "shared")
+    dataset, served.delay = open_served(shared_cache=shared), 1
+    other = json.dumps({"shared_cache": shared})
+    start_light(READ_ALL, served.url, tmp_path / "other", other)
+    wait_until(served.shard_gets)
+    assert dataset[0] and longest_wait(dataset.stats()) == "wait_shared_cache_seconds"
 
 
 def test_evictions_and_repeated_fetches_are_counted(open_served, served, cache):

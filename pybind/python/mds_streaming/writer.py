@@ -191,18 +191,8 @@ class MDSWriter(Writer):
 
 _ENCODE_MDS = MDSWriter.encode_sample
 _FROM_ARROW = {
-    *(
-        "bytes",
-        "str",
-        "int",
-        "json",
-        "ndarray",
-        "jpeg",
-        "png",
-        "str_decimal",
-        "str_float",
-        "str_int",
-    ),
+    *("bytes", "str", "int", "json", "ndarray", "jpeg", "png"),
+    *("str_decimal", "str_float", "str_int"),
     *(f"{kind}{bits}" for kind in ["uint", "int", "float"] for bits in [8, 16, 32, 64]),
 }
 

@@ -1,20 +1,15 @@
 """The Python side of a store that Rust can't talk to by itself."""
 
-import fcntl
 import os
-import shutil
-import tempfile
-import time
 import traceback
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from mds_streaming import _native
+from mds_streaming.storage.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from mds_streaming.storage.remote import Remote
@@ -125,31 +120,3 @@ def _close_all(idle: dict[int, list[Client]]) -> None:
         with suppress(Exception):
             client.close()
     _INHERITED.extend(idle.values())
-
-
-@contextmanager
-def scratch_folder() -> Iterator[str]:
-    """A temporary folder. If this process is killed, the next to come by removes it."""
-    root = Path(_native.scratch_root() or tempfile.gettempdir())
-    for other in root.glob("mds-transfer-*"):
-        with suppress(OSError), _opened(other) as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # An empty one may be so new that its maker hasn't locked it yet.
-            if os.listdir(other) or time.time() - other.stat().st_mtime > 60:
-                shutil.rmtree(other)
-    with (
-        tempfile.TemporaryDirectory(prefix="mds-transfer-", dir=root) as folder,
-        _opened(folder) as descriptor,
-    ):
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
-        yield folder
-
-
-@contextmanager
-def _opened(folder: str | Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)

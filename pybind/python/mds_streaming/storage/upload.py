@@ -12,8 +12,9 @@ from urllib.parse import urlsplit
 
 from mds_streaming import _native
 from mds_streaming.storage.clients import fsspec_knows
-from mds_streaming.storage.hook import Client, scratch_folder
+from mds_streaming.storage.hook import Client
 from mds_streaming.storage.remote import Remote, scheme_of, subclasses
+from mds_streaming.storage.scratch import scratch_folder
 
 Path = str | os.PathLike[str]
 Out = Path | Sequence[Path]

@@ -1,0 +1,57 @@
+"""Any scheme that fsspec knows."""
+
+import posixpath
+from collections.abc import Iterable
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from mds_streaming import _native
+from mds_streaming.storage.clients._library import library
+from mds_streaming.storage.hook import Client
+
+if TYPE_CHECKING:
+    from mds_streaming.storage.remote import Remote
+
+
+class Fsspec(Client):
+    """Options go to the file system's constructor."""
+
+    def __init__(self, remote: "Remote") -> None:
+        # fsspec's shared instances would be used by several threads at once.
+        options = {"skip_instance_cache": True, **(remote.options or {})}
+        self._system, root = library("fsspec", "fsspec").url_to_fs(remote.url, **options)
+        self._root = posixpath.join(root, "")
+
+    def get(self, name: str, local: str) -> None:
+        self._system.get_file(self._root + name, local)
+
+    def put(self, name: str, local: str) -> None:
+        self._system.makedirs(posixpath.dirname(self._root + name), exist_ok=True)
+        self._system.put_file(local, self._root + name)
+
+    def delete(self, name: str) -> None:
+        if self._system.exists(self._root + name):
+            self._system.rm_file(self._root + name)
+
+    def names(self) -> Iterable[str]:
+        root = self._root.lstrip("/")
+        return (path.lstrip("/").removeprefix(root) for path in self._system.find(self._root))
+
+
+def fsspec_knows(scheme: str) -> bool:
+    """Whether fsspec is installed, and a file system for the scheme."""
+    try:
+        import_module("fsspec").get_filesystem_class(scheme)
+    except (ImportError, ValueError):
+        return False
+    return True
+
+
+def for_fsspec(url: str) -> type[Fsspec]:
+    if not fsspec_knows(_native.scheme_of(url) or ""):
+        raise ValueError(
+            f"Unsupported remote path: {_native.without_secrets(url)} (Invalid Cloud provider "
+            "prefix). Add a `CloudDownloader` or `CloudUploader` subclass for it, or install "
+            "fsspec and a file system for it"
+        )
+    return Fsspec
