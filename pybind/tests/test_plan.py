@@ -41,7 +41,6 @@ BLOCK = {"shuffle": True, "shuffle_block_size": 600}
         {**BLOCK, "cache_limit": "200kb", "shuffle_algo": "py1s", "num_canonical_nodes": 4},
         {**BLOCK, "cache_limit": "160kb", "compressed_cache": True},
         {**BLOCK, "cache_limit": "100kb", "predownload": 200},
-        {"cache_limit": "80kb", "compressed_cache": True, "predownload": 50},
     ],
     ids=flags,
 )
@@ -52,6 +51,17 @@ def test_the_bytes_are_those_of_a_real_run(mds, served, cache, shards, options):
     assert not served.shard_gets() and not node["thrashes"]
     options = {"shuffle": False, "env": {"STEP_TIME": str(job["step_time"])}, **options}
     assert len(result_of(start_node(served, cache, 2, 2, 3, **options))) == 3 * 8000
+    assert node["fetched_bytes"] == pytest.approx(served.shard_bytes(), rel=0.05)
+
+
+def test_the_bytes_of_a_compressed_cache_that_evicts(mds, served, cache):
+    # As an epoch ends, a slow worker may hold one raw shard more, which costs four compressed
+    # ones. Of 80 shards that would be 3% each time.
+    write_numbers(served.root, 32_000, size_limit=3100, compression="zstd")
+    options = {"cache_limit": "280kb", "compressed_cache": True, "predownload": 50}
+    (node,) = plan(mds, served.url, ranks=2, workers=2, batch_size=5, epochs=3, **options)["nodes"]
+    assert len(result_of(start_node(served, cache, 2, 2, 3, shuffle=False, **options))) == 96_000
+    assert max(served.shard_gets().values()) == 3 and min(served.shard_gets().values()) == 1
     assert node["fetched_bytes"] == pytest.approx(served.shard_bytes(), rel=0.05)
 
 
