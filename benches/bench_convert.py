@@ -7,10 +7,11 @@ import shutil
 import subprocess
 import tempfile
 import time
+from functools import partial
 from importlib import import_module
 from statistics import median
 
-from harness import load, memory_mb, table
+from harness import in_turns, load, memory_mb, table
 
 
 def python_loop(library, path, out):
@@ -59,45 +60,47 @@ def run(setup):
     import workloads
     from support import hub_tokenizer
 
-    def timed(repeats, library, function, *args, like=None):
-        results = []
-        for _ in range(repeats):
-            with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-                results.append(setup.measure(library, function, *args, f"{folder}/out"))
-                names = os.listdir(like) if like else []
-                assert all(filecmp.cmp(f"{folder}/out/{it}", like / it, False) for it in names)
-        return median(seconds for seconds, _ in results), max(mb for _, mb in results)
+    def once(library, function, *args, like=None):
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+            result = setup.measure(library, function, *args, f"{folder}/out")
+            names = os.listdir(like) if like else []
+            assert all(filecmp.cmp(f"{folder}/out/{it}", like / it, False) for it in names)
+        return result
 
-    def convert(*args, repeats=7, like=None):
-        mds = [setup.bin / "mds", "convert", *args, "--out"]
-        return timed(repeats, "ours", command, *mds, like=like)
+    def convert(*args, like=None):
+        return partial(
+            once, "ours", command, setup.bin / "mds", "convert", *args, "--out", like=like
+        )
 
-    def add(work, peer, theirs, ours):
-        seconds = [f"{it[0]:.2f}" for it in (theirs, ours)]
-        rows.append([work, peer, *seconds, f"{theirs[0] / ours[0]:.2f}x", f"{ours[1]:.0f}"])
+    def add(work, peer, theirs, ours, turns=5):
+        results = in_turns({"theirs": theirs, "ours": ours}, turns)
+        seconds = [median(seconds for seconds, _ in it) for it in results.values()]
+        ratio, peak = seconds[0] / seconds[1], max(mb for _, mb in results["ours"])
+        rows.append([work, peer, *(f"{it:.2f}" for it in seconds), f"{ratio:.2f}x", f"{peak:.0f}"])
 
     lines, parquet = workloads.text_lines(setup.data), workloads.text_parquet(setup.data)
     expected, rows = workloads.dataset(setup.data, "text"), []
     for name, path in [("JSON Lines", lines), ("Parquet", parquet)]:
-        theirs = timed(3, "upstream", python_loop, path, like=expected)
+        theirs = partial(once, "upstream", python_loop, path, like=expected)
         add(name, "a loop over upstream's writer", theirs, convert(path, like=expected))
     if shutil.which("zstd"):
-        theirs = timed(7, "ours", command, "zstd", "-q", "-T2", lines, "-o")
-        add("JSON Lines, to zstd", "`zstd -T2`", theirs, convert(lines, "--compression", "zstd"))
+        theirs = partial(once, "ours", command, "zstd", "-q", "-T2", lines, "-o")
+        ours = convert(lines, "--compression", "zstd")
+        add("JSON Lines, to zstd", "`zstd -T2`", theirs, ours, turns=15)
     documents = workloads.documents(setup.data)
     for model, end in [
         ("openai-community/gpt2", "<|endoftext|>"),
         ("google-bert/bert-base-uncased", ""),
     ]:
         flags = ["--tokenizer", hub_tokenizer(model), "--concat-tokens", "2048", "--eos-text", end]
-        theirs = timed(3, "ours", encode_only, flags[1], documents)
+        theirs = partial(once, "ours", encode_only, flags[1], documents)
         name = f"24 MB to tokens, {model.split('/')[1]}"
         add(name, "`tokenizers`, encoding only", theirs, convert(documents, *flags))
     title = f"{__doc__} The JSON Lines have {lines.stat().st_size / 1e6:.0f} MB."
     table(title, ["", "peer", "its seconds", "ours", "ratio", "our peak MB"], rows)
 
     rows = [
-        [name, *(f"{convert(*[path] * times, repeats=1)[1]:.0f}" for times in [1, 10])]
+        [name, *(f"{convert(*[path] * times)()[1]:.0f}" for times in [1, 10])]
         for name, path in [("JSON Lines", lines), ("Parquet", parquet)]
     ]
     table("Peak MB as the input grows.", ["", "once", "ten times"], rows)

@@ -5,13 +5,18 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
+from itertools import chain, islice
 from pathlib import Path
 from statistics import median
 
-from harness import table
+from harness import in_turns, table
 
 PEERS = ["upstream", "by index", "neprr", "litdata", "webdataset", "grain"]
 WORKERS = [0, 2]
+
+#: The passes of plain iteration, and through a DataLoader with so many workers.
+TURNS = {None: 9, 0: 9, 2: 15}
 
 #: A pass is cut short after this long.
 SECONDS = 0.5
@@ -19,45 +24,42 @@ SECONDS = 0.5
 
 def rate(items, each) -> float:
     """From the first item to the last. Of a pass that is cut short, only the second half counts."""
-    items, clock, stride = iter(items), time.perf_counter, 1 if each > 1 else 64
-    next(items)
-    marks = [(0, clock())]
-    for at, _ in enumerate(items, 1):
-        if at % stride == 0:
-            marks.append((at, clock()))
-            if marks[-1][1] - marks[0][1] > SECONDS:
-                del marks[: (len(marks) - 1) // 2]
-                break
-    return (marks[-1][0] - marks[0][0]) * each / (marks[-1][1] - marks[0][1])
+    # `islice` calls `iter` each time, at which litdata would begin its epoch again.
+    items, clock, stride = chain(items), time.perf_counter, 1 if each > 1 else 64
+    marks = []
+    for _ in items:
+        marks.append(clock())
+        if marks[-1] - marks[0] > SECONDS:
+            del marks[: (len(marks) - 1) // 2]
+            break
+        for _ in islice(items, stride - 1):
+            pass
+    return (len(marks) - 1) * stride * each / (marks[-1] - marks[0])
 
 
-def best(datasets, measure):
-    """Each setting is tried once, and the best one's rate is the median of three more passes."""
-    fastest = max(datasets, key=measure)
-    return median(measure(fastest) for _ in range(3))
-
-
-def rates(library, folder, name):
+def passes(library, folder, name):
+    """The rate of each pass in `TURNS`, with the setting that did best in a trial."""
     from torch.utils.data import DataLoader
 
     import workloads
     from peers import BATCH, OPENERS
 
-    def fastest(is_subclassed, measure):
-        datasets = list(OPENERS[library](folder, name, is_subclassed))
-        # Just before each measurement, since some machines drop idle pages within minutes.
+    def measure(dataset):
+        # Just before each pass, since some machines drop idle pages within minutes.
         if library == "ours":
-            time.sleep(0.2)
-            workloads.forget_pages(Path(folder))
-            assert all(datasets[0])
+            assert all(dataset)
         elif library != "memory":
             workloads.read_through(folder)
-        return best(datasets, measure)
+        if workers is None:
+            return rate(dataset, 1)
+        return rate(DataLoader(dataset, BATCH, num_workers=workers), BATCH)
 
-    def through_loader(workers):
-        return fastest(True, lambda it: rate(DataLoader(it, BATCH, num_workers=workers), BATCH))
-
-    return [fastest(False, lambda it: rate(it, 1)), *map(through_loader, WORKERS)]
+    if library == "ours":
+        workloads.forget_pages(Path(folder))
+    for workers, turns in TURNS.items():
+        datasets = list(OPENERS[library](folder, name, workers is not None))
+        fastest = max(datasets, key=lambda it: max(measure(it), measure(it)))
+        yield from (measure(fastest) for _ in range(turns))
 
 
 def store(library, root, name):
@@ -77,12 +79,17 @@ def run(setup):
     for name in workloads.WORKLOADS:
         folder = workloads.forget_pages(workloads.dataset(setup.data, name))
         ceilings[name] = json.loads(subprocess.check_output([setup.bin / "read-rates", folder]))
-        for library in ["ours", "memory", *PEERS]:
-            own = folder
-            if library in ("litdata", "webdataset", "grain"):
-                own = setup.measure(library, store, setup.data, name)
-            results[name, library] = setup.measure(library, rates, own, name)
-            print(name, library, *map(round, results[name, library]), file=sys.stderr)
+        with ExitStack() as running:
+            entrants = {}
+            for library in ["ours", "memory", *PEERS]:
+                own = folder
+                if library in ("litdata", "webdataset", "grain"):
+                    own = setup.measure(library, store, setup.data, name)
+                entrants[library] = running.enter_context(setup.entrant(library, passes, own, name))
+            for turns in TURNS.values():
+                for library, rates in in_turns(entrants, turns).items():
+                    results.setdefault((name, library), []).append(median(rates))
+                    print(name, library, *map(round, sorted(rates)), file=sys.stderr)
 
     def row(name, mode, others):
         ours, theirs = results[name, "ours"][mode], [results[name, it][mode] for it in PEERS]

@@ -1,11 +1,14 @@
-"""Running one measurement in a fresh process, and printing results."""
+"""Running measurements in fresh processes, and printing results."""
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -39,14 +42,44 @@ class Setup:
             (folder / "ready").touch()
         return str(folder / "bin/python")
 
-    def measure(self, library: str, function, *args):
-        """Calls `function(library, *args)` in a new process that shares no state with others."""
+    @contextmanager
+    def entrant(self, library: str, function, *args):
+        """Runs `function(library, *args)` in a new process that shares no state with others.
+
+        Gives a function for its result, or a generator's next one. Between calls the process is
+        stopped, since some libraries' threads poll when idle.
+        """
         call = json.dumps([function.__module__, function.__name__, library, *args], default=str)
         with tempfile.TemporaryDirectory() as scratch:
             environment = {**os.environ, "TMPDIR": scratch, "PYTHONWARNINGS": "ignore"}
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             command = [self.python_for(library), __file__, call]
-            done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
-        return json.loads(done.stdout.splitlines()[-1])
+            process = subprocess.Popen(command, env=environment, start_new_session=True, **pipes)
+
+            def take_turn():
+                os.killpg(process.pid, signal.SIGCONT)
+                print(file=process.stdin, flush=True)
+                result = process.stdout.readline()
+                assert result, f"{library} failed"
+                os.killpg(process.pid, signal.SIGSTOP)
+                return json.loads(result)
+
+            try:
+                yield take_turn
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGCONT)
+                process.communicate()
+
+    def measure(self, library: str, function, *args):
+        with self.entrant(library, function, *args) as result:
+            return result()
+
+
+def in_turns(entrants: dict, turns: int) -> dict[str, tuple]:
+    """Each one's results. They take turns, so that the machine's changing speed falls on all."""
+    rounds = [[take_turn() for take_turn in entrants.values()] for _ in range(turns)]
+    return dict(zip(entrants, zip(*rounds, strict=True), strict=True))
 
 
 def load(library: str):
@@ -69,6 +102,16 @@ def table(title: str, header: list[str], rows: list[list[str]]) -> None:
         print("|", " | ".join(map(str.ljust, row, widths)), "|", flush=True)
 
 
+def _serve(module, name, *arguments):
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    sys.stdin.readline()
+    result = getattr(import_module(module), name)(*arguments)
+    for value in result if isinstance(result, Generator) else [result]:
+        print(json.dumps(value), file=replies, flush=True)
+        if not sys.stdin.readline():
+            break
+
+
 if __name__ == "__main__":
-    module, name, *arguments = json.loads(sys.argv[1])
-    print(json.dumps(getattr(import_module(module), name)(*arguments)))
+    _serve(*json.loads(sys.argv[1]))
