@@ -66,6 +66,7 @@ impl Dataset {
         wanted.allow_unsafe_types = given.flag("allow_unsafe_types")?;
         wanted.cancel = blocking::on_signal();
         let dataset = blocking::call(options.py(), || mds_reader::Dataset::open(opened, wanted))?;
+        mds_store::keep_freed_memory();
         Ok(Self {
             dataset,
             arguments: (streams.unbind(), options.unbind()),

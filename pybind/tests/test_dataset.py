@@ -261,3 +261,20 @@ def test_reading_needs_no_torch_and_maps_shards_unless_told_not_to(numbers, vari
         print(json.dumps([ids(dataset), any([is_mapped() for _ in dataset]), is_mapped()]))
     """
     assert result_of(start_light(code, numbers, env=variables)) == [ALL, not variables, False]
+
+
+def test_the_memory_of_a_dropped_batch_serves_the_next(tmp_path):
+    with MDSWriter(out=str(tmp_path), columns={"image": "bytes"}) as writer:
+        for _ in range(32):
+            writer.write({"image": bytes(140_000)})
+    code = """
+        from resource import RUSAGE_SELF, getrusage
+        dataset = StreamingDataset(local=sys.argv[1], batch_size=32)
+        def page_faults():
+            before = getrusage(RUSAGE_SELF).ru_minflt
+            assert len([dataset[at] for at in range(32)]) == 32
+            return getrusage(RUSAGE_SELF).ru_minflt - before
+        print(json.dumps([page_faults() for _ in range(10)]))
+    """
+    # A batch is over a thousand pages.
+    assert min(result_of(start_light(code, tmp_path))) < 100

@@ -21,6 +21,7 @@ mod cloud;
 mod error;
 mod folder;
 pub mod fork;
+mod heap;
 mod location;
 mod observer;
 mod options;
@@ -30,6 +31,7 @@ mod store;
 
 pub use cancel::Cancel;
 pub use error::{Error, ErrorKind, Refusal, Result};
+pub use heap::keep_freed_memory;
 pub use location::Location;
 pub use observer::Observer;
 pub use options::{CredentialSource, Credentials, Lookup, Options, Provider};

@@ -123,6 +123,7 @@ impl Args {
             }
         });
 
+        mds_store::keep_freed_memory();
         let mut display = Display::new(self.json);
         let report = conversion.run(&mut display);
         display.clear();
