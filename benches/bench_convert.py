@@ -11,13 +11,14 @@ from functools import partial
 from importlib import import_module
 from statistics import median
 
-from harness import in_turns, load, memory_mb, table
+from harness import in_turns, load, memory_mb, table, touch_free_memory
 
 
 def python_loop(library, path, out):
     import pyarrow.parquet
 
     writer = load(library).MDSWriter(out=out, columns={"id": "int", "text": "str"})
+    touch_free_memory()
     start = time.perf_counter()
     with writer, open(path, "rb") as file:
         if path.endswith(".parquet"):
@@ -32,6 +33,7 @@ def python_loop(library, path, out):
 
 def command(_, *arguments):
     """Runs in a small process, since a child's peak memory starts at its parent's."""
+    touch_free_memory()
     start = time.perf_counter()
     child = subprocess.Popen(arguments, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
@@ -44,7 +46,9 @@ def encode_only(_, tokenizer, path, _out):
 
     with open(path) as file:
         texts = [json.loads(line)["text"] for line in file]
-    encode, start = Tokenizer.from_file(tokenizer).encode_batch_fast, time.perf_counter()
+    encode = Tokenizer.from_file(tokenizer).encode_batch_fast
+    touch_free_memory()
+    start = time.perf_counter()
     for at in range(0, len(texts), 500):
         encode(texts[at : at + 500])
     return time.perf_counter() - start, memory_mb("VmHWM")

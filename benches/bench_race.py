@@ -1,11 +1,10 @@
 """Samples a second beside every peer: shuffled, from the page cache."""
 
-import json
 import os
-import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median
@@ -78,7 +77,6 @@ def run(setup):
     results, ceilings = {}, {}
     for name in workloads.WORKLOADS:
         folder = workloads.forget_pages(workloads.dataset(setup.data, name))
-        ceilings[name] = json.loads(subprocess.check_output([setup.bin / "read-rates", folder]))
         with ExitStack() as running:
             entrants = {}
             for library in ["ours", "memory", *PEERS]:
@@ -86,8 +84,12 @@ def run(setup):
                 if library in ("litdata", "webdataset", "grain"):
                     own = setup.measure(library, store, setup.data, name)
                 entrants[library] = running.enter_context(setup.entrant(library, passes, own, name))
-            for turns in TURNS.values():
-                for library, rates in in_turns(entrants, turns).items():
+            for workers, turns in TURNS.items():
+                rust = {"rust": partial(setup.rust_rates, folder)} if workers is None else {}
+                measured = in_turns(rust | entrants, turns)
+                if runs := measured.pop("rust", None):
+                    ceilings[name] = {key: median(it[key] for it in runs) for key in runs[0]}
+                for library, rates in measured.items():
                     results.setdefault((name, library), []).append(median(rates))
                     print(name, library, *map(round, sorted(rates)), file=sys.stderr)
 

@@ -7,7 +7,7 @@ from statistics import median
 
 from xxhash import xxh3_64_hexdigest
 
-from harness import in_turns, load, table
+from harness import in_turns, load, table, touch_free_memory
 
 
 def passes(library, name):
@@ -18,6 +18,7 @@ def passes(library, name):
     samples = list(make())
     while True:
         with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+            touch_free_memory()
             start = time.perf_counter()
             with writer(out=folder, columns=columns) as out:
                 for sample in samples:

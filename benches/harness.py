@@ -71,6 +71,9 @@ class Setup:
                     os.killpg(process.pid, signal.SIGCONT)
                 process.communicate()
 
+    def rust_rates(self, folder: Path) -> dict[str, float]:
+        return json.loads(subprocess.check_output([self.bin / "read-rates", folder]))
+
     def measure(self, library: str, function, *args):
         with self.entrant(library, function, *args) as result:
             return result()
@@ -80,6 +83,12 @@ def in_turns(entrants: dict, turns: int) -> dict[str, tuple]:
     """Each one's results. They take turns, so that the machine's changing speed falls on all."""
     rounds = [[take_turn() for take_turn in entrants.values()] for _ in range(turns)]
     return dict(zip(entrants, zip(*rounds, strict=True), strict=True))
+
+
+def touch_free_memory() -> None:
+    """A virtual machine may give idle memory to its host. Getting it back is no library's work."""
+    with tempfile.TemporaryFile(dir="/dev/shm") as file:
+        file.writelines([bytes(1 << 20)] * 1500)
 
 
 def load(library: str):
