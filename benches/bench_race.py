@@ -12,7 +12,6 @@ from statistics import median
 from harness import in_turns, table
 
 PEERS = ["upstream", "by index", "neprr", "litdata", "webdataset", "grain"]
-WORKERS = [0, 2]
 
 #: The passes of plain iteration, and through a DataLoader with so many workers.
 TURNS = {None: 9, 0: 9, 2: 15}
@@ -53,8 +52,6 @@ def passes(library, folder, name):
             return rate(dataset, 1)
         return rate(DataLoader(dataset, BATCH, num_workers=workers), BATCH)
 
-    if library == "ours":
-        workloads.forget_pages(Path(folder))
     for workers, turns in TURNS.items():
         datasets = list(OPENERS[library](folder, name, workers is not None))
         fastest = max(datasets, key=lambda it: max(measure(it), measure(it)))
@@ -104,7 +101,7 @@ def run(setup):
     rows = [[name, *row(name, 0, rust[name])] for name in rust]
     table(f"{__doc__}\n\n`for sample in dataset`", [*header, "ours, Rust", "bare loop"], rows)
     rows = []
-    for mode, workers in enumerate(WORKERS, 1):
+    for mode, workers in list(enumerate(TURNS))[1:]:
         for name in rust:
             ours, memory = (results[name, it][mode] for it in ["ours", "memory"])
             others = [f"{memory:,.0f}", f"{ours / memory:.0%}"]

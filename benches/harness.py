@@ -70,6 +70,7 @@ class Setup:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGCONT)
                 process.communicate()
+            assert process.returncode == 0, f"{library} ended with {process.returncode}"
 
     def rust_rates(self, folder: Path) -> dict[str, float]:
         return json.loads(subprocess.check_output([self.bin / "read-rates", folder]))
