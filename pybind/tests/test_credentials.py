@@ -201,7 +201,9 @@ def test_a_bucket_in_another_region_is_followed_once(aws_keys, cloud, cache):
     cloud.fault = lambda it: "/ap-south-1/" not in it.headers["Authorization"] and moved
     options = {"batch_size": 1, "download_retry": 0}
     assert ids(StreamingDataset(remote="s3://bucket/data", local=cache, **options)) == ALL
-    assert len(cloud.requests) == 1 + 1 + 8
+    signatures = [request.headers["Authorization"] for request in cloud.requests]
+    assert sum("/ap-south-1/" not in signature for signature in signatures) == 1
+    assert cloud.shard_gets().total() == 8
 
 
 def test_the_requester_pays_for_listed_buckets(aws_keys, cloud, given, authorization, cache):
@@ -281,6 +283,18 @@ def test_azures_command_and_secrets(finder, given, program, cloud, authorization
 
 
 @pytest.mark.parametrize("finder", ["rust"], indirect=True)
+def test_an_azure_urls_own_account_wins_and_gets_no_other_ones_secret(
+    finder, given, program, cloud, authorization
+):
+    token = {"accessToken": "logged-in", "tokenType": "Bearer", "expires_on": 4_000_000_000}
+    program("az", {**token, "expiresOn": "2096-10-02 07:06:40.000000"})
+    url = "azure://me.blob.core.usgovcloudapi.net/bucket/data"
+    given(AZURE_STORAGE_KEY=AZURE_KEY)
+    assert authorization(url).startswith("SharedKey me:")
+    given(AZURE_STORAGE_ACCOUNT="other")
+    assert authorization(url) == "Bearer logged-in"
+
+
 def test_azures_identities(finder, given, issuer, authorization):
     issuer.answers["token"] = {
         "access_token": "issued",

@@ -2,10 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
 
-use crate::{Backend, Cancel, Download, Error, Result, StagedFile, sync_folder};
+use crate::{
+    Backend, Cancel, Download, Error, Extent, Observer, Result, Revision, StagedFile, sync_folder,
+};
 
 pub(crate) struct Folder(PathBuf);
 
@@ -13,6 +16,15 @@ impl Folder {
     /// The path is made absolute, so that it survives a change of working directory.
     pub fn new(path: &Path) -> Result<Self> {
         std::path::absolute(path).map(Self).map_err(|cause| Error::at_path(path, cause))
+    }
+
+    fn open(&self, name: &str) -> Result<(Download, Revision)> {
+        let path = self.0.join(name);
+        let at_path = |cause| Error::at_path(&path, cause);
+        let file = File::open(&path).map_err(at_path)?;
+        let revision = Revision::of_file(&file.metadata().map_err(at_path)?);
+        let body = Box::new(BufReader::with_capacity(1 << 18, file));
+        Ok((Download { body, version: revision.version.clone() }, revision))
     }
 
     fn list_below(&self, prefix: &str, names: &mut Vec<String>, cancel: &Cancel) -> Result<()> {
@@ -37,16 +49,31 @@ impl Folder {
 
 impl Backend for Folder {
     fn get(&self, name: &str, _: Option<u64>, _: &Cancel) -> Result<Download> {
+        self.open(name).map(|(download, _)| download)
+    }
+
+    fn fetch(
+        &self,
+        name: &str,
+        _: Extent,
+        observer: Arc<dyn Observer>,
+        _: &Cancel,
+    ) -> Result<(Download, Revision)> {
+        let began = Instant::now();
+        let opened = self.open(name);
+        observer.requested(began.elapsed());
+        opened
+    }
+
+    /// Opening makes a network file system look again, where `stat` may answer from its cache.
+    fn revision(&self, name: &str, _: &Cancel) -> Result<Revision> {
         let path = self.0.join(name);
-        let file = File::open(&path).map_err(|cause| Error::at_path(&path, cause))?;
-        let version = file.metadata().ok().map(|stat| {
-            format!("{}-{}-{}.{}", stat.ino(), stat.len(), stat.mtime(), stat.mtime_nsec())
-        });
-        Ok(Download { body: Box::new(BufReader::with_capacity(1 << 18, file)), version })
+        let stat = File::open(&path).and_then(|file| file.metadata());
+        stat.map(|stat| Revision::of_file(&stat)).map_err(|cause| Error::at_path(&path, cause))
     }
 
     fn version(&self, name: &str, cancel: &Cancel) -> Result<Option<String>> {
-        self.get(name, None, cancel).map(|download| download.version)
+        self.revision(name, cancel).map(|revision| revision.version)
     }
 
     fn put(&self, name: &str, file: &Path, cancel: &Cancel) -> Result<()> {

@@ -26,6 +26,7 @@ mod location;
 mod observer;
 mod options;
 mod retry;
+mod revision;
 mod staged;
 mod store;
 
@@ -36,5 +37,6 @@ pub use location::Location;
 pub use observer::Observer;
 pub use options::{CredentialSource, Credentials, Lookup, Options, Provider};
 pub use retry::Attempts;
+pub use revision::{Extent, Revision};
 pub use staged::{StagedFile, sync_folder};
 pub use store::{Backend, Download, Stat, Store};

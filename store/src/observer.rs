@@ -7,4 +7,14 @@ pub trait Observer: Send + Sync {
 
     /// A request failed, and is made again.
     fn retried(&self);
+
+    /// More has arrived of a file whose body can't be read until it is whole.
+    fn progressed(&self) {}
+}
+
+/// Hears nothing.
+impl Observer for () {
+    fn requested(&self, _: Duration) {}
+
+    fn retried(&self) {}
 }

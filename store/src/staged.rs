@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -107,6 +108,12 @@ fn is_litter(path: &Path) -> io::Result<bool> {
     // A free lock proves nothing if a second one is granted too.
     let idle = file.metadata()?.modified()?.elapsed().unwrap_or_default();
     Ok(is_locked(&open()?) || idle > ABANDONED_AFTER)
+}
+
+impl AsFd for StagedFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
 }
 
 impl Write for StagedFile {

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::folder::Folder;
-use crate::{Cancel, Error, ErrorKind, Location, Observer, Options, Result, StagedFile};
+use crate::{
+    Cancel, Error, ErrorKind, Extent, Location, Observer, Options, Result, Revision, StagedFile,
+};
 
 /// A file on its way from a store.
 pub struct Download {
@@ -42,6 +44,24 @@ pub trait Backend: Send + Sync {
         let (began, download) = (Instant::now(), self.get(name, size, cancel));
         observer.requested(began.elapsed());
         download
+    }
+
+    /// Like [`Self::get_observed`], and tells which writing of the file the bytes are from.
+    fn fetch(
+        &self,
+        name: &str,
+        extent: Extent,
+        observer: Arc<dyn Observer>,
+        cancel: &Cancel,
+    ) -> Result<(Download, Revision)> {
+        let download = self.get_observed(name, extent.expected_size(), observer, cancel)?;
+        let revision = Revision::new(None, download.version.clone(), None);
+        Ok((download, revision))
+    }
+
+    /// What [`Self::fetch`] would tell of a file, without its bytes.
+    fn revision(&self, name: &str, cancel: &Cancel) -> Result<Revision> {
+        self.stat(name, cancel).map(|stat| Revision::new(stat.size, stat.version, None))
     }
 
     /// What changes whenever a file that isn't empty does, at the least cost.
@@ -115,6 +135,11 @@ impl Store {
         }))
     }
 
+    /// A folder on this machine, whatever its name looks like.
+    pub fn folder(path: &Path) -> Result<Self> {
+        Ok(Self::with_backend(&path.to_string_lossy(), Folder::new(path)?))
+    }
+
     /// Whether [`Self::open`] knows this kind of path or URL.
     pub fn supports(url: &str) -> bool {
         let location = Location::new(url);
@@ -149,6 +174,22 @@ impl Store {
         cancel: &Cancel,
     ) -> Result<Download> {
         self.backend.get_observed(name, size, observer, cancel)
+    }
+
+    /// Like [`Self::get_observed`], and tells which writing of the file the bytes are from.
+    pub fn fetch(
+        &self,
+        name: &str,
+        extent: Extent,
+        observer: Arc<dyn Observer>,
+        cancel: &Cancel,
+    ) -> Result<(Download, Revision)> {
+        self.backend.fetch(name, extent, observer, cancel)
+    }
+
+    /// What [`Self::fetch`] would tell of a file, without its bytes.
+    pub fn revision(&self, name: &str, cancel: &Cancel) -> Result<Revision> {
+        self.backend.revision(name, cancel)
     }
 
     /// What changes whenever a file that isn't empty does, where the store can tell. It costs one

@@ -11,6 +11,7 @@ use super::credentials::{self, Signer};
 use super::failure::{Attempt, Failure};
 use super::objects::Objects;
 use super::session::Session;
+use super::settings::Settings;
 
 pub const SETTINGS: &[&str] = &[
     "account_key",
@@ -22,20 +23,71 @@ pub const SETTINGS: &[&str] = &[
     "token",
 ];
 
-pub async fn connect(session: &Session, account: &str, container: &str) -> Attempt<Objects> {
+/// The variables that name an account, where the URL doesn't.
+pub const ACCOUNT_VARIABLES: [&str; 2] = ["AZURE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"];
+
+/// Each variable with a secret, and those that name its account, the closest first.
+const SECRET_VARIABLES: [(&str, [&str; 2]); 3] = [
+    ("AZURE_ACCOUNT_ACCESS_KEY", ["AZURE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"]),
+    ("AZURE_STORAGE_KEY", ["AZURE_STORAGE_ACCOUNT", "AZURE_ACCOUNT_NAME"]),
+    ("AZURE_STORAGE_SAS_TOKEN", ["AZURE_STORAGE_ACCOUNT", "AZURE_ACCOUNT_NAME"]),
+];
+
+/// A storage account, and the host that serves its blobs.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Account {
+    pub name: String,
+    pub host: String,
+}
+
+impl Account {
+    /// An account in Azure's public cloud.
+    pub fn public(name: &str) -> Self {
+        Self { name: name.into(), host: format!("{name}.blob.core.windows.net") }
+    }
+
+    /// The account of a host like `NAME.blob.SUFFIX` or `NAME.dfs.SUFFIX`, in any of the clouds.
+    pub fn at_host(host: &str) -> Option<Self> {
+        let host = host.to_ascii_lowercase().replacen(".dfs.", ".blob.", 1);
+        let (name, _) = host.split_once('.').filter(|_| host.contains(".blob."))?;
+        Some(Self { name: name.into(), host })
+    }
+
+    /// A URL's own account wins over the variables. A setting that contradicts it is a mistake.
+    pub fn agreeing_with(self, settings: &Settings) -> Attempt<Self> {
+        match settings.given("account_name") {
+            Some(other) if !other.eq_ignore_ascii_case(&self.name) => {
+                Err(Failure::invalid(format_args!(
+                    "the URL names the account {:?}, but `account_name` is {other:?}",
+                    self.name
+                )))
+            }
+            _ => Ok(self),
+        }
+    }
+
+    /// The secret in the variables, unless they say that it is another account's.
+    fn secret_in<'a>(&self, settings: &'a Settings) -> Option<&'a str> {
+        SECRET_VARIABLES.iter().find_map(|(secret, owners)| {
+            let owner = settings.variable(owners);
+            let is_ours = owner.is_none_or(|owner| owner.eq_ignore_ascii_case(&self.name));
+            settings.variable(&[secret]).filter(|_| is_ours)
+        })
+    }
+}
+
+pub async fn connect(session: &Session, account: &Account, container: &str) -> Attempt<Objects> {
     let settings = &session.settings;
     let endpoint = settings.endpoint(&["AZURE_STORAGE_ENDPOINT"], None)?;
     let builder = MicrosoftAzureBuilder::new()
-        .with_account(account)
+        .with_account(&account.name)
         .with_container_name(container)
-        .with_endpoint(
-            endpoint.unwrap_or_else(|| format!("https://{account}.blob.core.windows.net")),
-        )
+        .with_endpoint(endpoint.unwrap_or_else(|| format!("https://{}", account.host)))
         .with_retry(no_retries())
         .with_http_connector(Client::new(settings, Policy::none())?);
     let signer = match settings.flag("anonymous") {
         Some(true) => None,
-        _ => find_signer(session, builder.clone()).await?,
+        _ => find_signer(session, account, builder.clone()).await?,
     };
     let is_signed = signer.is_some();
     let signer = signer.map_or_else(|| credentials::fixed("", "", None), Ok)?;
@@ -47,14 +99,15 @@ pub async fn connect(session: &Session, account: &str, container: &str) -> Attem
 
 async fn find_signer(
     session: &Session,
+    account: &Account,
     builder: MicrosoftAzureBuilder,
 ) -> Attempt<Option<Signer<AzureCredential>>> {
     let settings = &session.settings;
     if let Some(token) = settings.given("token") {
         return credentials::fixed("", "", Some(token)).map(Some);
     }
-    let variables = ["AZURE_ACCOUNT_ACCESS_KEY", "AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN"];
-    if let Some(secret) = settings.given("sas_token").or(settings.get("account_key", &variables)) {
+    let given = settings.given("sas_token").or(settings.given("account_key"));
+    if let Some(secret) = given.or(account.secret_in(settings)) {
         // Azure's SDK takes either kind of secret in one place, and so do upstream's users.
         let credential = match secret.contains("sig=") {
             true => split_sas(secret).map(AzureCredential::SASToken),

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, BufRead, Read};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::{Buf, Bytes};
 use crossbeam_channel::{Receiver, Sender};
@@ -13,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::failure::{Attempt, Failure};
 use super::runtime::{self, Task};
 use super::session::Target;
-use crate::{Attempts, Cancel, Download, ErrorKind, Result};
+use crate::{Attempts, Cancel, Download, ErrorKind, Extent, Result, Revision};
 
 /// The ranges of one file that are under way at once.
 const CONNECTIONS: u64 = 4;
@@ -36,6 +37,7 @@ pub struct Span {
 
 impl Span {
     pub const WHOLE: Self = Self { start: 0, end: None };
+    pub const FIRST_BYTE: Self = Self { start: 0, end: Some(1) };
 }
 
 /// The answer to a request for a [`Span`].
@@ -48,12 +50,24 @@ pub struct Piece {
     pub version: Option<String>,
     /// The version, or else some weaker sign of change.
     pub stamp: Option<String>,
+    pub modified: Option<SystemTime>,
     pub body: BoxStream<'static, Attempt<Bytes>>,
 }
 
-pub fn start(target: Target, size: Option<u64>, cancel: &Cancel) -> Result<Download> {
+impl Piece {
+    pub fn revision(&self) -> Revision {
+        Revision::new(self.total, self.stamp.clone(), self.modified)
+    }
+}
+
+pub fn start(target: Target, extent: Extent, cancel: &Cancel) -> Result<(Download, Revision)> {
+    let size = extent.expected_size();
     let range = size.map(|size| size.div_ceil(CONNECTIONS).clamp(MIN_RANGE, MAX_RANGE));
-    let span = Span { start: 0, end: range.filter(|&range| Some(range) < size) };
+    let first_end = match extent {
+        Extent::Whole(_) => range.filter(|&range| Some(range) < size),
+        Extent::Start(bytes) => Some(bytes.max(1)),
+    };
+    let span = Span { start: 0, end: first_end };
     // The first answer tells whether the server has ranges, and which file all others must be of.
     let (target, first, attempts) = runtime::wait(cancel, async move {
         let mut attempts = Attempts::new(target.retries);
@@ -63,7 +77,8 @@ pub fn start(target: Target, size: Option<u64>, cancel: &Cancel) -> Result<Downl
     let total = first.total;
     let span = Span { end: span.end.filter(|_| first.is_ranged).or(total), ..span };
     let span = Span { end: span.end.map(|end| end.min(total.unwrap_or(end))), ..span };
-    let is_split = first.is_ranged && span.end != total;
+    let is_split = first.is_ranged && span.end != total && matches!(extent, Extent::Whole(_));
+    let revision = first.revision();
     let version = first.version.clone();
     let file = Arc::new(RemoteFile { target, total, stamp: first.stamp.clone() });
     let mut body = Body {
@@ -75,7 +90,7 @@ pub fn start(target: Target, size: Option<u64>, cancel: &Cancel) -> Result<Downl
         cancel: cancel.clone(),
     };
     body.request_more()?;
-    Ok(Download { body: Box::new(body), version })
+    Ok((Download { body: Box::new(body), version }, revision))
 }
 
 async fn ask(target: &Target, span: Span, attempts: &mut Attempts) -> Result<Piece> {

@@ -32,7 +32,8 @@ use self::session::{Session, Target};
 use self::settings::Settings;
 use crate::fork::PerProcess;
 use crate::{
-    Backend, Cancel, Download, Error, ErrorKind, Location, Observer, Options, Result, Stat,
+    Backend, Cancel, Download, Error, ErrorKind, Extent, Location, Observer, Options, Result,
+    Revision, Stat,
 };
 
 pub(crate) struct Cloud {
@@ -141,7 +142,7 @@ impl Cloud {
 
 impl Backend for Cloud {
     fn get(&self, name: &str, size: Option<u64>, cancel: &Cancel) -> Result<Download> {
-        download::start(self.for_reading(name, cancel)?, size, cancel)
+        self.get_observed(name, size, Arc::new(()), cancel)
     }
 
     fn get_observed(
@@ -151,12 +152,31 @@ impl Backend for Cloud {
         observer: Arc<dyn Observer>,
         cancel: &Cancel,
     ) -> Result<Download> {
+        self.fetch(name, Extent::Whole(size), observer, cancel).map(|(download, _)| download)
+    }
+
+    fn fetch(
+        &self,
+        name: &str,
+        extent: Extent,
+        observer: Arc<dyn Observer>,
+        cancel: &Cancel,
+    ) -> Result<(Download, Revision)> {
         let target = Target { observer: Some(observer), ..self.for_reading(name, cancel)? };
-        download::start(target, size, cancel)
+        download::start(target, extent, cancel)
+    }
+
+    fn revision(&self, name: &str, cancel: &Cancel) -> Result<Revision> {
+        let target = self.for_reading(name, cancel)?;
+        runtime::wait(cancel, async move {
+            let key = &target.key;
+            let head = target.request(|connection| async move { connection.head(key).await });
+            Ok(head.await?.revision())
+        })
     }
 
     fn version(&self, name: &str, cancel: &Cancel) -> Result<Option<String>> {
-        self.look_at(name, Span { start: 0, end: Some(1) }, cancel).map(|stat| stat.version)
+        self.look_at(name, Span::FIRST_BYTE, cancel).map(|stat| stat.version)
     }
 
     fn put(&self, name: &str, file: &Path, cancel: &Cancel) -> Result<()> {

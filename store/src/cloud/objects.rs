@@ -48,9 +48,21 @@ impl Objects {
     }
 
     pub async fn get(&self, key: &str, span: Span) -> Attempt<Piece> {
-        match (get(&*self.bucket, key, span).await, &self.unsigned) {
+        let range = match span.end {
+            Some(end) => Some(GetRange::Bounded(span.start..end)),
+            None => (span.start > 0).then_some(GetRange::Offset(span.start)),
+        };
+        self.request(key, GetOptions { range, ..GetOptions::default() }).await
+    }
+
+    pub async fn head(&self, key: &str) -> Attempt<Piece> {
+        self.request(key, GetOptions { head: true, ..GetOptions::default() }).await
+    }
+
+    async fn request(&self, key: &str, options: GetOptions) -> Attempt<Piece> {
+        match (get(&*self.bucket, key, options.clone()).await, &self.unsigned) {
             (Err(failure), Some(unsigned)) if failure.has_code(EXPIRED) => {
-                let piece = get(&**unsigned, key, span).await.map_err(|_| failure.clone())?;
+                let piece = get(&**unsigned, key, options).await.map_err(|_| failure.clone())?;
                 if !self.has_warned.swap(true, Ordering::Relaxed) {
                     log::warn!("{failure}, so the public file {key} is read without credentials");
                 }
@@ -84,19 +96,18 @@ impl Objects {
     }
 }
 
-async fn get(bucket: &dyn Bucket, key: &str, span: Span) -> Attempt<Piece> {
-    let range = match span.end {
-        Some(end) => Some(GetRange::Bounded(span.start..end)),
-        None => (span.start > 0).then_some(GetRange::Offset(span.start)),
-    };
-    let is_ranged = range.is_some();
-    let found = bucket.get_opts(&path(key)?, GetOptions { range, ..GetOptions::default() }).await?;
+async fn get(bucket: &dyn Bucket, key: &str, options: GetOptions) -> Attempt<Piece> {
+    let is_ranged = options.range.is_some();
+    let found = bucket.get_opts(&path(key)?, options).await?;
+    // object_store gives 1970 where the server gave no time.
+    let modified = Some(found.meta.last_modified).filter(|time| time.timestamp() > 0);
     Ok(Piece {
         start: found.range.start,
         total: Some(found.meta.size),
         is_ranged,
         version: found.meta.e_tag.clone(),
         stamp: found.meta.e_tag.clone(),
+        modified: modified.map(Into::into),
         body: found.into_stream().map_err(Failure::from).boxed(),
     })
 }

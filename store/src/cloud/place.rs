@@ -11,7 +11,7 @@ use crate::Location;
 pub enum Service {
     S3 { bucket: String },
     Google { bucket: String },
-    Azure { account: String, container: String },
+    Azure { account: azure::Account, container: String },
     Web { is_hub: bool },
 }
 
@@ -66,28 +66,33 @@ impl Place {
         path: &str,
         settings: &Settings,
     ) -> Attempt<(Option<Self>, Self)> {
-        let account =
-            settings.get("account_name", &["AZURE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"]);
-        let place = |host: &str, (container, path)| {
-            let account = name(account.or(host.split('.').next()).unwrap_or_default(), "account")?;
-            Attempt::Ok(Self::new(
-                Service::Azure { account, container: name(container, "container")? },
-                path,
-            ))
+        let named = settings.get("account_name", &azure::ACCOUNT_VARIABLES);
+        let place_in = |account: azure::Account, (container, path)| {
+            name(&account.name, "account")?;
+            name(&account.host, "host")?;
+            let container = name(container, "container")?;
+            Attempt::Ok(Self::new(Service::Azure { account, container }, path))
         };
         if let Some((container, host)) = host.split_once('@') {
-            return Ok((None, place(host, (container, path))?));
+            let account = azure::Account::at_host(host);
+            let account = account.unwrap_or_else(|| azure::Account::public(first_label(host)));
+            return Ok((None, place_in(account.agreeing_with(settings)?, (container, path))?));
         }
-        if host.contains('.') || account.is_none() {
-            return Ok((None, place(host, split(path))?));
+        if let Some(account) = azure::Account::at_host(host) {
+            return Ok((None, place_in(account.agreeing_with(settings)?, split(path))?));
+        }
+        let account = azure::Account::public(named.unwrap_or(first_label(host)));
+        let place = |container_and_path| place_in(account.clone(), container_and_path);
+        if host.contains('.') || named.is_none() {
+            return Ok((None, place(split(path))?));
         }
         let first = split(path).0;
         let could_be_container = (3..=63).contains(&first.len())
             && first.split('-').all(|word| {
                 !word.is_empty() && word.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9'))
             });
-        let as_read = (scheme == "azure" && could_be_container).then(|| place(host, split(path)));
-        Ok((as_read.transpose()?, place(host, (host, path))?))
+        let as_read = (scheme == "azure" && could_be_container).then(|| place(split(path)));
+        Ok((as_read.transpose()?, place((host, path))?))
     }
 
     fn on_hub(location: &Location, settings: &Settings) -> Attempt<Self> {
@@ -118,6 +123,10 @@ impl Place {
 
 fn split(path: &str) -> (&str, &str) {
     path.split_once('/').unwrap_or((path, ""))
+}
+
+fn first_label(host: &str) -> &str {
+    host.split_once('.').map_or(host, |(label, _)| label)
 }
 
 /// A name that goes into an address as it is.
@@ -156,6 +165,31 @@ mod tests {
         assert_eq!(read("azure://me.blob.core.windows.net/two/x"), ["two:x/a b"]);
         assert_eq!(read("azure-dl://one/two"), ["one:two/a b"]);
         assert_eq!(read("azure-dl://one@me.dfs.core.windows.net"), ["one:a b"]);
+    }
+
+    #[test]
+    fn an_azure_url_keeps_its_own_account_and_cloud() {
+        let host_of = |url: &str, account_name: Option<&str>| {
+            let mut options = Options::default();
+            options.settings.extend(account_name.map(|name| ("account_name".into(), name.into())));
+            let settings = Settings::new(&options, azure::SETTINGS).unwrap();
+            match Place::parse(&Location::new(url), &settings) {
+                Ok((_, Place { service: Service::Azure { account, .. }, .. })) => account.host,
+                Ok(other) => panic!("{other:?}"),
+                Err(failure) => failure.to_string(),
+            }
+        };
+        for (url, host) in [
+            ("azure://me.blob.core.usgovcloudapi.net/box", "me.blob.core.usgovcloudapi.net"),
+            ("azure-dl://box@me.dfs.core.chinacloudapi.cn/x", "me.blob.core.chinacloudapi.cn"),
+            ("azure://me.z7.blob.storage.azure.net/box", "me.z7.blob.storage.azure.net"),
+            ("azure://dfs.dfs.core.windows.net/box", "dfs.blob.core.windows.net"),
+            ("azure://box@me/x", "me.blob.core.windows.net"),
+        ] {
+            assert_eq!(host_of(url, None), host);
+        }
+        let conflict = host_of("azure://me.blob.core.windows.net/box", Some("you"));
+        assert!(conflict.contains("`account_name` is \"you\""), "{conflict}");
     }
 
     #[test]

@@ -40,6 +40,21 @@ impl Connection {
         }
     }
 
+    /// An answer that describes a file, and has at most one byte of it.
+    pub async fn head(&self, key: &str) -> Attempt<Piece> {
+        let answer = match self {
+            Self::Objects(objects) => objects.head(key).await,
+            Self::Web(web) => web.head(key).await,
+        };
+        match answer {
+            // A signed address is good for one method, and a refused HEAD has no body to say why.
+            Err(Failure { status: Some(400 | 401 | 403 | 405 | 501), .. }) => {
+                self.get(key, Span::FIRST_BYTE).await
+            }
+            answer => answer,
+        }
+    }
+
     pub fn objects(&self) -> Attempt<&Objects> {
         match self {
             Self::Objects(objects) => Ok(objects),

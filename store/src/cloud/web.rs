@@ -1,7 +1,8 @@
 //! Plain web servers, and the Hugging Face Hub. These can only be read.
 
+use chrono::DateTime;
 use futures_util::StreamExt;
-use http::{StatusCode, header};
+use http::{Method, StatusCode, header};
 use reqwest::redirect::Policy;
 
 use super::client::Client;
@@ -42,7 +43,16 @@ impl Web {
     }
 
     pub async fn get(&self, url: &str, span: Span) -> Attempt<Piece> {
-        let mut request = self.client.inner.get(url).header(header::ACCEPT_ENCODING, "identity");
+        self.request(Method::GET, url, span).await
+    }
+
+    pub async fn head(&self, url: &str) -> Attempt<Piece> {
+        self.request(Method::HEAD, url, Span::WHOLE).await
+    }
+
+    async fn request(&self, method: Method, url: &str, span: Span) -> Attempt<Piece> {
+        let request = self.client.inner.request(method, url);
+        let mut request = request.header(header::ACCEPT_ENCODING, "identity");
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
@@ -54,21 +64,24 @@ impl Web {
         let text = |name| response.headers().get(name)?.to_str().ok().map(String::from);
         let is_ranged = response.status() == StatusCode::PARTIAL_CONTENT;
         let (start, total) = match is_ranged {
-            false => (0, response.content_length()),
+            false => (0, text(header::CONTENT_LENGTH).and_then(|length| length.parse().ok())),
             true => {
                 text(header::CONTENT_RANGE).as_deref().and_then(parse_range).ok_or_else(|| {
                     Failure::new(ErrorKind::Other, "the server sent a range without saying which")
                 })?
             }
         };
-        let (version, modified) = (text(header::ETAG), text(header::LAST_MODIFIED));
-        let stamp = version.clone().or(modified);
+        let version = text(header::ETAG);
+        let date = text(header::LAST_MODIFIED);
+        let modified = date.as_deref().and_then(|date| DateTime::parse_from_rfc2822(date).ok());
+        let stamp = version.clone().or(date);
         Ok(Piece {
             start,
             total,
             is_ranged,
             version,
             stamp,
+            modified: modified.map(Into::into),
             body: self.client.body(response).boxed(),
         })
     }

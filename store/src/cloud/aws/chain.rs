@@ -144,11 +144,19 @@ fn from_container(settings: &Settings) -> Found {
     let client = Client::for_metadata(settings)?;
     Ok(Some(credentials::refreshing("the container's agent", move || {
         let (client, mut request) = (client.clone(), client.inner.get(&url));
-        let from_file = token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok());
-        if let Some(token) = from_file.as_ref().or(token.as_ref()) {
-            request = request.header("authorization", token.trim());
-        }
+        let token = match &token_file {
+            None => Ok(token.clone()),
+            Some(path) => std::fs::read_to_string(path).map(Some).map_err(|cause| {
+                Failure::new(
+                    ErrorKind::Denied,
+                    format!("its token in {path} can't be read: {cause}"),
+                )
+            }),
+        };
         Box::pin(async move {
+            if let Some(token) = token? {
+                request = request.header("authorization", token.trim());
+            }
             let body: Vec<_> =
                 client.body(client.send(request.build()?).await?).try_collect().await?;
             parse(&body.concat())

@@ -16,8 +16,14 @@ impl Profile {
         let chosen = settings.get("profile", &["AWS_DEFAULT_PROFILE", "AWS_PROFILE"]);
         let name = chosen.unwrap_or("default");
         let read = |variable, default| {
-            let bytes = settings.file(variable, default).and_then(|path| std::fs::read(path).ok());
-            String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
+            let Some(path) = settings.file(variable, default) else { return String::new() };
+            let bytes = std::fs::read(&path).unwrap_or_else(|cause| {
+                if path.exists() {
+                    log::warn!("{} can't be read, and is passed over: {cause}", path.display());
+                }
+                Vec::new()
+            });
+            String::from_utf8_lossy(&bytes).into_owned()
         };
         let config = read("AWS_CONFIG_FILE", ".aws/config");
         let credentials = read("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials");
