@@ -9,7 +9,7 @@ use crate::terminal::{count, plain};
 /// Join the data sets below a folder into one.
 ///
 /// Writes DIR/index.json, which lists the shards of every data set at any depth below DIR, in the
-/// order of their paths. No shard is read or moved.
+/// order of their paths. Shards in DIR itself that its index lists are kept. No shard is read or moved.
 #[derive(clap::Args)]
 pub struct Args {
     /// A folder or URL.
@@ -23,16 +23,15 @@ pub struct Args {
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let (written, cancel) = (self.storage.open(opener, &self.root, true)?, Cancel::never());
-        let parts = merge::find_parts(
-            &self.storage.open(opener, &self.root, false)?,
-            &written.list(&cancel)?,
-        );
+        let root = self.storage.open(opener, &self.root, false)?;
+        let names = written.list(&cancel)?;
+        let parts = merge::find_parts(&root, &names);
         anyhow::ensure!(
             !parts.is_empty(),
             "no folder below {} has an index.json",
             written.location()
         );
-        let index = merge::join(&parts, &cancel)?;
+        let index = merge::keep_own_shards(merge::join(&parts, &cancel)?, &root, &names, &cancel)?;
         merge::publish(&index, &written, &cancel)?;
         Ok(writeln!(
             io::stdout(),

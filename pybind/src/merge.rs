@@ -33,6 +33,21 @@ impl MergedIndex {
         blocking::call(py, || merge::join(&opened, &on_signal())).map(Self)
     }
 
+    /// With the shards that the index of `root` lists beside itself. `names` are all its files.
+    fn keeping_own_shards(&self, root: &Bound<'_, PyAny>, names: Vec<String>) -> Result<Self> {
+        let store = storage::open(root)?;
+        let keep = || merge::keep_own_shards(self.0.clone(), &store, &names, &on_signal());
+        blocking::call(root.py(), keep).map(Self)
+    }
+
+    fn warn_of_dropped_shards(&self, root: &Bound<'_, PyAny>) -> Result<()> {
+        let store = storage::open(root)?;
+        blocking::call(root.py(), || {
+            merge::warn_of_dropped_shards(&self.0, &store, &on_signal());
+            PyResult::Ok(())
+        })
+    }
+
     fn publish(&self, remote: &Bound<'_, PyAny>) -> Result<()> {
         let store = storage::open(remote)?;
         blocking::call(remote.py(), || merge::publish(&self.0, &store, &on_signal()))

@@ -22,9 +22,11 @@ mod buffer;
 pub mod convert;
 mod error;
 pub mod merge;
+mod old_index;
 mod options;
 mod output;
 mod part;
+mod upload_folder;
 mod writer;
 
 pub use error::{Error, Result};

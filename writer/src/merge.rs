@@ -96,6 +96,71 @@ pub fn join(parts: &[Part], cancel: &Cancel) -> Result<Index> {
     Ok(joined)
 }
 
+/// Adds to `joined` the shards that lie in the root folder itself and that its index lists, such
+/// as those that were appended after an earlier merge. Each stays after the one that it followed.
+///
+/// `names` are all files in `root`.
+pub fn keep_own_shards(
+    joined: Index,
+    root: &Store,
+    names: &[String],
+    cancel: &Cancel,
+) -> Result<Index> {
+    let is_own_shard = |name: &&str| name.starts_with("shard.") && !name.contains('/');
+    let own_files = BTreeSet::from_iter(names.iter().map(String::as_str).filter(is_own_shard));
+    let mut earlier = Index::default();
+    if !own_files.is_empty() && names.iter().any(|name| name == INDEX_NAME) {
+        let json = root.read(INDEX_NAME, cancel)?;
+        let place = root.location().join(INDEX_NAME);
+        earlier = Index::from_json(&json).map_err(|cause| cause.at(place))?;
+    }
+    let mut unlisted = own_files.clone();
+    let places: HashMap<_, _> = joined
+        .shards
+        .iter()
+        .enumerate()
+        .map(|(at, entry)| (&entry.raw_data.basename, at))
+        .collect();
+    // The shards to put before each of the joined ones, and after the last.
+    let mut kept = vec![Vec::new(); joined.shards.len() + 1];
+    let mut next_place = 0;
+    for entry in earlier.shards {
+        let files = Vec::from_iter(entry.parts().flat_map(|part| part.files()));
+        for file in &files {
+            unlisted.remove(&*file.basename);
+        }
+        if let Some(at) = places.get(&entry.raw_data.basename) {
+            next_place = at + 1;
+        } else if files.iter().any(|file| own_files.contains(&*file.basename)) {
+            kept[next_place].push(entry);
+        }
+    }
+    if let Some(name) = unlisted.first() {
+        log::warn!("{} is in no index, so it is left out", root.location().join(name));
+    }
+    let after_all = kept.pop().unwrap_or_default();
+    let pairs = kept.into_iter().zip(joined.shards);
+    let shards = pairs.flat_map(|(before, entry)| before.into_iter().chain([entry]));
+    Ok(Index { shards: shards.chain(after_all).collect() })
+}
+
+/// Warns if publishing `joined` in `root` would drop shards that lie in that folder itself.
+pub fn warn_of_dropped_shards(joined: &Index, root: &Store, cancel: &Cancel) {
+    // This is only advice, and one who may write there needn't be allowed to read.
+    let Ok(Ok(earlier)) = root.read(INDEX_NAME, cancel).map(|json| Index::from_json(&json)) else {
+        return;
+    };
+    let listed: HashSet<_> = joined.shards.iter().map(|entry| &entry.raw_data.basename).collect();
+    let names = earlier.shards.iter().map(|entry| &entry.raw_data.basename);
+    let dropped = names.filter(|name| !name.contains('/') && !listed.contains(name)).count();
+    if dropped > 0 {
+        log::warn!(
+            "{} lists {dropped} shard(s) beside it, which the new index leaves out: add it to the list to keep them",
+            root.location().join(INDEX_NAME)
+        );
+    }
+}
+
 /// The jobs of one conversion must all have finished, and no others may lie beside them.
 fn check_none_missing(parts: &[Part]) -> Result<()> {
     let mut jobs = BTreeMap::<_, BTreeSet<_>>::new();

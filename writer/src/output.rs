@@ -12,7 +12,8 @@ use mds_format::{
 };
 use mds_store::{Cancel, Error, ErrorKind, Result, StagedFile, Store, sync_folder};
 
-use crate::WriterOptions;
+use crate::upload_folder::UploadFolder;
+use crate::{WriterOptions, old_index};
 
 /// The destination of one data set, shared with the threads that store its shards.
 pub(crate) struct Output {
@@ -27,6 +28,8 @@ pub(crate) struct Output {
     remote_index_gone: Mutex<bool>,
     /// Each upload holds this for reading.
     uploads: RwLock<()>,
+    /// Where `local` is a temporary one, until the data set is committed.
+    upload_folder: Mutex<Option<UploadFolder>>,
 }
 
 impl Output {
@@ -38,15 +41,20 @@ impl Output {
             .filter(|_| !is_shared)
             .try_for_each(|local| Self::check_empty(local))?;
         options.remote.iter().try_for_each(|remote| remote.check_writable(&options.cancel))?;
+        let mut upload_folder = None;
         let local = match (&options.local, &options.remote) {
             (Some(local), _) => {
                 std::path::absolute(local).map_err(|cause| Error::at_path(local, cause))?
             }
-            (None, Some(_)) => tempfile::Builder::new()
-                .prefix("mds-upload-")
-                .tempdir()
-                .map_err(|cause| Error::at_path(&std::env::temp_dir(), cause))?
-                .keep(),
+            (None, Some(_)) => {
+                let parent = std::env::temp_dir();
+                let folder = UploadFolder::create_in(&parent);
+                let folder = folder.map_err(|cause| Error::at_path(&parent, cause))?;
+                match options.keep_local {
+                    true => folder.keep(),
+                    false => upload_folder.insert(folder).path.clone(),
+                }
+            }
             (None, None) => {
                 return Err(Error::new(ErrorKind::Invalid, "neither `local` nor `remote` is set"));
             }
@@ -63,6 +71,7 @@ impl Output {
             published: Mutex::default(),
             remote_index_gone: is_shared.into(),
             uploads: RwLock::default(),
+            upload_folder: upload_folder.into(),
         })
     }
 
@@ -175,11 +184,7 @@ impl Output {
     fn remove_remote_index(&self, remote: &Store, cancel: &Cancel) -> Result<()> {
         let mut gone = self.remote_index_gone.lock().unwrap_or_else(PoisonError::into_inner);
         if !*gone {
-            match remote.delete(INDEX_NAME, cancel) {
-                // Credentials that may only add files are common, and so is a remote that is new.
-                Err(error) if error.kind() == ErrorKind::Denied => log::debug!("{error}"),
-                deleted => deleted?,
-            }
+            old_index::withdraw(remote, cancel)?;
             *gone = true;
         }
         Ok(())
@@ -194,6 +199,7 @@ impl Output {
         if !self.keep_local {
             // Fails if someone else has put a file there, which is then theirs to keep.
             let _ = fs::remove_dir(&self.local);
+            self.upload_folder.lock().unwrap_or_else(PoisonError::into_inner).take();
             return Ok(());
         }
         let path = self.local.join(INDEX_NAME);

@@ -4,7 +4,8 @@ mod flags;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mds_store::Location;
+use mds_format::{INDEX_NAME, Index};
+use mds_store::{Cancel, ErrorKind, Location};
 use mds_writer::convert::Conversion;
 use mds_writer::{Part, WriterOptions};
 
@@ -91,11 +92,21 @@ impl Args {
         let store = for_output.open(opener, out.as_str(), true)?;
         let mut output =
             out.as_path().map_or_else(|| WriterOptions::for_remote(store), WriterOptions::new);
-        // Where there is nothing to append to, the conversion says so.
-        let appended = self.append.then(|| for_output.scan(opener, out.as_str()).ok()).flatten();
+        let mut appended = None;
+        if self.append {
+            let reading = for_output.open(opener, out.as_str(), false)?;
+            appended = match reading.read(INDEX_NAME, &Cancel::never()) {
+                // Where there is nothing to append to, the conversion says so.
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                json => {
+                    let index = Index::from_json(&json?);
+                    Some(index.map_err(|cause| cause.at(out.join(INDEX_NAME)))?)
+                }
+            };
+        }
         self.shards.apply(
             &mut output,
-            appended.as_ref().and_then(|it| it.index().shards.last()).map(|it| &*it.settings),
+            appended.as_ref().and_then(|index| index.shards.last()).map(|entry| &*entry.settings),
         )?;
 
         let mut conversion = Conversion::new(self.inputs, output);

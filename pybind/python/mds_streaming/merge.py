@@ -24,7 +24,8 @@ _Part = tuple[Remote, str, str]
 def merge_index(*args: Any, **kwargs: Any) -> None:
     """Writes `index.json` into `out`, listing the shards of several data sets.
 
-    `merge_index(out)` takes all data sets at any depth below `out`, in the order of their paths.
+    `merge_index(out)` takes all data sets at any depth below `out`, in the order of their paths,
+    and keeps the shards in `out` itself that its index lists.
     `merge_index(index_file_urls, out)` takes those in a list, each a path, a URL, or a pair of a
     path and the URL to use if that is missing.
 
@@ -50,7 +51,8 @@ def _merge_index_from_root(
         names = _native.Store(remote_for_writing(root, _RETRIES, storage_options)).names()
         source = remote_for_reading(root, _RETRIES, download_timeout, storage_options)
         parts = [(source, *found) for found in _native.find_parts(source, names)]
-    _merge(parts, out, keep_local, storage_options)
+    if index := _join(parts):
+        _publish(index.keeping_own_shards(source, names), parts, out, keep_local, storage_options)
 
 
 def _merge_index_from_list(
@@ -74,7 +76,12 @@ def _merge_index_from_list(
         options = storage_options if _native.scheme_of(root) else None
         source = remote_for_reading(root, _RETRIES, download_timeout, options)
         parts.append((sources.setdefault(root, source), name, folder))
-    _merge(parts, out, keep_local, storage_options)
+    if index := _join(parts):
+        options = storage_options if _native.scheme_of(roots[-1]) else None
+        # A scheme of the user's own may have an uploader alone.
+        with suppress(ValueError):
+            index.warn_of_dropped_shards(remote_for_reading(roots[-1], 0, download_timeout, options))
+        _publish(index, parts, out, keep_local, storage_options)
 
 
 def _format_remote_index_files(remote: str, files: Iterable[str]) -> list[str]:
@@ -95,14 +102,23 @@ def _choose(url: str | Sequence[str]) -> str:
     return text if _native.scheme_of(text) else os.path.abspath(text)
 
 
-def _merge(parts: list[_Part], out: Out, keep_local: bool, options: dict[str, Any] | None) -> None:
+def _join(parts: list[_Part]) -> _native.MergedIndex | None:
     if not parts:
         logger.warning("No index merged: no data sets were given, or found")
-        return
+        return None
     try:
-        index = _native.MergedIndex(parts)
+        return _native.MergedIndex(parts)
     except OSError as error:
         raise RuntimeError(f"Failed to download index.json: {error}") from error
+
+
+def _publish(
+    index: _native.MergedIndex,
+    parts: list[_Part],
+    out: Out,
+    keep_local: bool,
+    options: dict[str, Any] | None,
+) -> None:
     local, url = split_out(out)
     if local and url and _native.is_same_folder(url, local):
         url = None

@@ -14,6 +14,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use super::Conversion;
 use super::input::Unit;
 use super::reading::Position;
+use super::receipts::{Appended, InputKey, RECEIPTS_NAME, Receipts};
 use crate::output::{Output, not_empty};
 use crate::{Error, Result};
 
@@ -57,6 +58,8 @@ pub struct Journal {
     /// The index as this run found it.
     found_index: Option<Vec<u8>>,
     saved: Option<Saved>,
+    /// For an append: the earlier ones, and this one's input.
+    receipts: Option<(Receipts, InputKey)>,
     next_save: Instant,
     _lock: Option<File>,
 }
@@ -127,7 +130,7 @@ impl Identity {
 
 impl Journal {
     /// Looks at the output, and refuses one that the conversion may not write to.
-    pub fn open(conversion: &Conversion) -> Result<Self> {
+    pub fn open(conversion: &Conversion, input: InputKey) -> Result<Self> {
         let Conversion { output, resume, append, .. } = conversion;
         let store = match (&output.remote, &output.local) {
             (Some(remote), _) => remote.clone(),
@@ -153,7 +156,9 @@ impl Journal {
                 ));
             }
             (_, false) if *append => return refuse("has no index.json to append to"),
-            (false, true) if *resume => return refuse("is whole, and has no conversion to resume"),
+            (false, true) if *resume && !append => {
+                return refuse("is whole, and has no conversion to resume");
+            }
             (false, _) if !is_empty && !append => return Err(not_empty(place).into()),
             _ => {}
         }
@@ -164,9 +169,30 @@ impl Journal {
             .map_err(|it| damaged(NAME, it.to_string()))?;
         let base = found_index.as_deref().filter(|_| *append).map(Index::from_json).transpose();
         let mut base = base.map_err(|it| damaged(INDEX_NAME, it.to_string()))?.unwrap_or_default();
+        let receipts = if *append { read(RECEIPTS_NAME)? } else { None };
+        let receipts = receipts.map(|json| serde_json::from_slice::<Receipts>(&json)).transpose();
+        let receipts = receipts.map_err(|cause| damaged(RECEIPTS_NAME, cause.to_string()))?;
+        let receipts = receipts.unwrap_or_default();
+        if *append && *resume && saved.is_none() {
+            match receipts.look_up(input, &base) {
+                Appended::Yes => {
+                    return refuse("is whole, and this input has been appended to it already");
+                }
+                Appended::Perhaps => {
+                    return refuse(
+                        "is whole, and an input of these names and sizes has been appended to it. If this is another, leave out --resume",
+                    );
+                }
+                Appended::No => log::warn!(
+                    "{place} has no record of an append of this input, so it starts from the beginning"
+                ),
+            }
+        }
+        let receipts = append.then_some((receipts, input));
         // A run may be cut off just after its commit.
         saved.iter().for_each(|saved| base.shards.truncate(saved.base.0));
-        Ok(Self { store, cancel, base, found_index, saved, next_save: Instant::now(), _lock: lock })
+        let next_save = Instant::now();
+        Ok(Self { store, cancel, base, found_index, saved, receipts, next_save, _lock: lock })
     }
 
     /// The shards that an earlier try stored, and where the next one starts.
@@ -187,17 +213,20 @@ impl Journal {
         }
         let index =
             Index::from_json(saved.index.get().as_bytes()).map_err(|it| refuse(it.to_string()))?;
-        let names = self.store.list(&self.cancel)?;
+        let listed = self.store.list_stats(&self.cancel)?;
         let is_whole = |entry: &&ShardEntry| {
             let file = entry.stored();
-            let size = self
-                .store
-                .location()
-                .as_path()
-                .and_then(|it| it.join(&*file.basename).metadata().ok())
-                .map(|it| it.len());
-            names.binary_search_by(|it| it.as_str().cmp(&file.basename)).is_ok()
-                && size.is_none_or(|it| it == file.bytes)
+            let Ok(at) = listed.binary_search_by(|(name, _)| name.as_str().cmp(&file.basename))
+            else {
+                return false;
+            };
+            match self.store.location().as_path() {
+                Some(folder) => folder
+                    .join(&*file.basename)
+                    .metadata()
+                    .is_ok_and(|stat| stat.len() == file.bytes),
+                None => listed[at].1.size.is_none_or(|size| size == file.bytes),
+            }
         };
         match index.shards.iter().find(|it| !is_whole(it)) {
             Some(entry) => {
@@ -239,6 +268,17 @@ impl Journal {
             )));
         }
         Ok(())
+    }
+
+    /// Records a committed append. Until this has worked, the journal has to stay.
+    pub fn write_receipt(&mut self, committed: &Index) -> Result<()> {
+        let added = committed.shards[self.base.shards.len()..].last();
+        let Some(((receipts, input), last_shard)) = self.receipts.as_mut().zip(added) else {
+            return Ok(());
+        };
+        receipts.add(*input, last_shard);
+        let json = serde_json::to_vec(receipts).map_err(unwritable)?;
+        Ok(self.store.write(RECEIPTS_NAME, &json, &self.cancel)?)
     }
 
     /// Ends the conversion for good, and removes some of its shards.

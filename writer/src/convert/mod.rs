@@ -16,6 +16,7 @@ mod number;
 mod options;
 mod pipeline;
 mod reading;
+mod receipts;
 mod record;
 mod rejects;
 mod sink;
@@ -38,6 +39,7 @@ use self::keys::Keys;
 pub use self::options::{Conversion, Opener, ReadOptions, Tokenizing};
 use self::pipeline::Pipeline;
 use self::reading::{Chunk, Input, Reading, Share, guarded};
+use self::receipts::InputKey;
 use self::record::RecordEncoder;
 use self::sink::Sink;
 pub use self::source::MAX_RECORD_BYTES;
@@ -101,7 +103,7 @@ impl Conversion {
     pub fn run(&self, observer: &mut dyn Observer) -> Result<Report> {
         self.check()?;
         let (units, stop) = (input::units(self)?, Stop::default());
-        let journal = Journal::open(self)?;
+        let journal = Journal::open(self, InputKey::of(&units))?;
         let tokenizer = self
             .tokenizing
             .as_ref()

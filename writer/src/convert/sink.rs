@@ -145,7 +145,10 @@ impl Sink {
             rejected: self.rejected,
             tokens_left: self.packer.as_ref().map_or(0, Packer::tokens_left),
         };
-        self.journal.close(&[]);
+        match self.journal.write_receipt(&report.index) {
+            Ok(()) => self.journal.close(&[]),
+            Err(error) => log::warn!("the append is whole, but its journal is left: {error}"),
+        }
         Ok(report)
     }
 }
