@@ -16,13 +16,6 @@ from mds_streaming import MDSWriter, Pad, StreamingDataset
 
 LENGTH, BATCH, STEP_SECONDS = 2048, 32, 0.010
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--device", default="cuda:0")
-parser.add_argument("--samples", type=int, default=100_000)
-options = parser.parse_args()
-device = torch.device(options.device)
-is_gpu = device.type == "cuda"
-
 
 def write(folder):
     draws = np.random.default_rng(0)
@@ -126,15 +119,23 @@ def measure(folder, size):
         )
 
 
-with tempfile.TemporaryDirectory() as folder:
-    if is_gpu:
-        torch.cuda.set_device(device)
-        for _ in range(2):
-            start = time.perf_counter()
-            torch.cuda._sleep(10**8)
-            synchronize()
-            cycles_per_second = 10**8 / (time.perf_counter() - start)
-    write(folder)
-    check(folder)
-    for size in [BATCH, 256] if is_gpu else []:
-        measure(folder, size)
+# Where a DataLoader's workers are spawned, each of them imports this file.
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda:0")
+    parser.add_argument("--samples", type=int, default=100_000)
+    options = parser.parse_args()
+    device = torch.device(options.device)
+    is_gpu = device.type == "cuda"
+    with tempfile.TemporaryDirectory() as folder:
+        if is_gpu:
+            torch.cuda.set_device(device)
+            for _ in range(2):
+                start = time.perf_counter()
+                torch.cuda._sleep(10**8)
+                synchronize()
+                cycles_per_second = 10**8 / (time.perf_counter() - start)
+        write(folder)
+        check(folder)
+        for size in [BATCH, 256] if is_gpu else []:
+            measure(folder, size)

@@ -20,9 +20,20 @@ pub struct Batches {
     source: Source,
 }
 
+/// Stops the gathering, even while another thread waits for a batch.
+#[pyclass(frozen, module = "mds_streaming._native")]
+pub struct Stopper(mds_reader::Stopper);
+
+#[pymethods]
+impl Stopper {
+    fn stop(&self) {
+        self.0.stop();
+    }
+}
+
 enum Source {
     Host(mds_reader::Batches),
-    Device(mds_reader::Batches<DeviceArray>, dlpack::Gpu),
+    Device(mds_reader::Batches<DeviceArray>, dlpack::Gpu, dlpack::Readers),
 }
 
 impl Batches {
@@ -33,12 +44,16 @@ impl Batches {
     ) -> Result<Self> {
         let given = Arguments(options);
         let (gpu, wanted) = (given.get::<Option<usize>>("gpu")?, read_options(&given)?);
+        let readers = match given.flag("is_copied_at_once")? {
+            true => dlpack::Readers::NamedStream,
+            false => dlpack::Readers::AnyStream,
+        };
         let source =
             blocking::call(options.py(), || match gpu.map(mds_reader::gpu::open).transpose()? {
                 None => samples.batches(&wanted).map(Source::Host),
-                Some(gpu) => {
-                    samples.device_batches(&wanted, &gpu).map(|it| Source::Device(it, gpu))
-                }
+                Some(gpu) => samples
+                    .device_batches(&wanted, &gpu)
+                    .map(|batches| Source::Device(batches, gpu, readers)),
             })?;
         Ok(Self { dataset, source })
     }
@@ -46,6 +61,13 @@ impl Batches {
 
 #[pymethods]
 impl Batches {
+    fn stopper(&self) -> Stopper {
+        Stopper(match &self.source {
+            Source::Host(batches) => batches.stopper(),
+            Source::Device(batches, ..) => batches.stopper(),
+        })
+    }
+
     fn __iter__(this: Py<Self>) -> Py<Self> {
         this
     }
@@ -54,8 +76,9 @@ impl Batches {
         let dataset = self.dataset.get();
         match &mut self.source {
             Source::Host(batches) => next(py, dataset, batches, |array| to_numpy(py, array)),
-            Source::Device(batches, gpu) => next(py, dataset, batches, |array| {
-                Bound::new(py, dlpack::DeviceArray::new(array, gpu.clone())).map(Bound::into_any)
+            Source::Device(batches, gpu, readers) => next(py, dataset, batches, |array| {
+                let array = dlpack::DeviceArray::new(array, gpu.clone(), *readers);
+                Bound::new(py, array).map(Bound::into_any)
             }),
         }
     }

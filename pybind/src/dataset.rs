@@ -80,6 +80,13 @@ impl Dataset {
             .into_pyobject(this.py())?)
     }
 
+    /// What opens the same shards again, as JSON. `have_moved` tells it of each stream.
+    fn pins(&self, have_moved: Vec<bool>) -> Result<String> {
+        let pins = self.dataset.pins().into_iter().zip(have_moved);
+        let pins = pins.map(|(pin, has_moved)| if has_moved { pin.moved() } else { pin });
+        Ok(serde_json::to_string(&Vec::from_iter(pins))?)
+    }
+
     /// Each stream's index, as JSON.
     fn indexes(&self) -> Vec<Vec<u8>> {
         self.dataset.indexes().map(mds_format::Index::to_json).collect()

@@ -15,6 +15,7 @@ pub type Gpu = Arc<CudaContext>;
 
 const CUDA: i32 = 2;
 const LEGACY_DEFAULT_STREAM: isize = 1;
+const NO_STREAM: isize = -1;
 
 /// A consumer renames the capsule when it takes the tensor over.
 const UNUSED: &CStr = c"dltensor";
@@ -36,16 +37,26 @@ struct Loan {
     _owned: (Vec<i64>, Arc<mds_reader::gpu::DeviceArray>),
 }
 
+/// Where the one who takes an array will read it.
+#[derive(Clone, Copy)]
+pub enum Readers {
+    /// We copy it at once, on the stream that is named.
+    NamedStream,
+    /// JAX names one stream, and computes on another.
+    AnyStream,
+}
+
 /// An array on a GPU, for any library's `from_dlpack`.
 #[pyclass(frozen, module = "mds_streaming._native")]
 pub struct DeviceArray {
     array: Arc<mds_reader::gpu::DeviceArray>,
     gpu: Gpu,
+    readers: Readers,
 }
 
 impl DeviceArray {
-    pub fn new(array: mds_reader::gpu::DeviceArray, gpu: Gpu) -> Self {
-        Self { array: array.into(), gpu }
+    pub fn new(array: mds_reader::gpu::DeviceArray, gpu: Gpu, readers: Readers) -> Self {
+        Self { array: array.into(), gpu, readers }
     }
 }
 
@@ -66,7 +77,7 @@ impl DeviceArray {
         (CUDA, self.gpu.ordinal() as i32)
     }
 
-    /// `stream` waits for the array to arrive, and the memory's next use waits for `stream`.
+    /// `stream` waits for the array to arrive. With -1, this call does.
     #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
     fn __dlpack__<'py>(
         &self,
@@ -79,17 +90,23 @@ impl DeviceArray {
         // Consumers of every version take the unversioned form.
         let (_, device) = (max_version, self.__dlpack_device__());
         let stream = stream.unwrap_or(LEGACY_DEFAULT_STREAM);
-        if copy == Some(true) || dl_device.is_some_and(|it| it != device) || stream < 0 {
-            return Err(
-                PyBufferError::new_err("the array is lent in place, and only to a stream").into()
-            );
+        if copy == Some(true) || dl_device.is_some_and(|asked| asked != device) {
+            return Err(PyBufferError::new_err("the array is lent in place, on its own GPU").into());
         }
-        // SAFETY: by the protocol, this is a stream of the consumer's on the array's device.
-        let stream = unsafe { self.gpu.wrap_borrowed_stream(stream as _) };
+        let stream = match stream {
+            ..NO_STREAM => return Err(PyBufferError::new_err("`stream` is below -1").into()),
+            NO_STREAM => None,
+            // SAFETY: by the protocol, this is a stream of the consumer's on the array's device.
+            _ => Some(unsafe { self.gpu.wrap_borrowed_stream(stream as _) }),
+        };
+        let address = py.detach(|| match (self.readers, &stream) {
+            (Readers::NamedStream, Some(stream)) => self.array.address(stream),
+            (_, stream) => self.array.address_for_any_stream(stream.as_ref()),
+        })?;
         let (dtype, shape) =
             (self.array.dtype(), Vec::from_iter(self.array.shape().iter().map(|&it| it as i64)));
         let loan = Box::into_raw(Box::new(Loan {
-            data: py.detach(|| self.array.address(&stream))? as _,
+            data: address as _,
             device: device.into(),
             axes: shape.len() as i32,
             kind: if dtype.is_float() { 2 } else { dtype.name().starts_with('u').into() },

@@ -4,16 +4,19 @@ use std::fs::File;
 use std::io::BufReader;
 use std::os::fd::FromRawFd;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
 
-use mds_store::{Attempts, Backend, Cancel, Download, Location, Observer};
+use mds_store::{Attempts, Backend, Cancel, Download, Extent, Location, Observer, Revision};
 use pyo3::prelude::*;
 
 use crate::callback::Callback;
 
+/// How often a hook is asked how far its download has come.
+const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+
 pub struct Hooked {
-    pub hook: Callback,
+    pub hook: Arc<Callback>,
     pub location: Location,
     pub retries: u32,
 }
@@ -32,39 +35,89 @@ impl Hooked {
         Attempts::new(self.retries).run(cancel, attempt)
     }
 
-    fn get_once(&self, name: &str, cancel: &Cancel) -> mds_store::Result<Download> {
+    /// Calls `Hook.get` or `Hook.fetch`.
+    fn download(
+        &self,
+        (method, arguments): (&str, &[Option<&str>]),
+        name: &str,
+        cancel: &Cancel,
+    ) -> mds_store::Result<(Download, Revision)> {
         let place = self.location.join(name).to_string();
-        let file = self.hook.call(("get", &[Some(name)]), place, cancel, |descriptor| {
-            // SAFETY: `Hook.get` has just opened this descriptor, and keeps no copy of it.
+        let (file, revision) = self.hook.call((method, arguments), place, cancel, |answer| {
+            let (descriptor, revision) = answer.extract()?;
+            // SAFETY: the hook has just opened this descriptor, and keeps no copy of it.
             #[allow(unsafe_code)]
-            Ok(unsafe { File::from_raw_fd(descriptor.extract()?) })
+            let file = unsafe { File::from_raw_fd(descriptor) };
+            Ok((file, read_revision(revision)?))
         })?;
-        Ok(Download { body: Box::new(BufReader::with_capacity(1 << 18, file)), version: None })
+        let body = Box::new(BufReader::with_capacity(1 << 18, file));
+        Ok((Download { body, version: None }, revision))
     }
+
+    /// A hook answers only once it has the whole file. So whoever waits with the result of this
+    /// also asks it now and then whether that has grown, and tells `observer`.
+    fn watching(&self, name: &str, observer: Arc<dyn Observer>, cancel: &Cancel) -> Cancel {
+        let hook = self.hook.clone();
+        let name = name.to_owned();
+        let cancel = cancel.clone();
+        let last_look = Mutex::new((Instant::now(), 0));
+        Cancel::with_check(move || {
+            let (asked_at, bytes) = &mut *last_look.lock().unwrap_or_else(PoisonError::into_inner);
+            if asked_at.elapsed() > PROGRESS_EVERY {
+                let call = ("bytes_so_far", &[Some(name.as_str())][..]);
+                let now: u64 = hook.call(call, name.clone(), &cancel, |bytes| bytes.extract())?;
+                if now != *bytes {
+                    observer.progressed();
+                }
+                *asked_at = Instant::now();
+                *bytes = now;
+            }
+            cancel.check()
+        })
+    }
+}
+
+/// From a `Revision` of Python's.
+fn read_revision(revision: Bound<'_, PyAny>) -> PyResult<Revision> {
+    let (size, version, seconds): (_, _, Option<f64>) = revision.extract()?;
+    let since_1970 = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let modified = since_1970.and_then(|time| SystemTime::UNIX_EPOCH.checked_add(time));
+    Ok(Revision::new(size, version, modified))
 }
 
 impl Backend for Hooked {
     fn get(&self, name: &str, _: Option<u64>, cancel: &Cancel) -> mds_store::Result<Download> {
-        Attempts::new(self.retries).run(cancel, || self.get_once(name, cancel))
+        let attempt = || self.download(("get", &[Some(name)]), name, cancel);
+        Attempts::new(self.retries).run(cancel, attempt).map(|(download, _)| download)
     }
 
-    /// A hook answers only once it has the whole file.
-    fn get_observed(
+    fn fetch(
         &self,
         name: &str,
-        _: Option<u64>,
+        extent: Extent,
         observer: Arc<dyn Observer>,
         cancel: &Cancel,
-    ) -> mds_store::Result<Download> {
+    ) -> mds_store::Result<(Download, Revision)> {
+        let start = match extent {
+            Extent::Start(bytes) => Some(bytes.to_string()),
+            _ => None,
+        };
+        let watching = self.watching(name, observer.clone(), cancel);
         let mut is_first = true;
         Attempts::new(self.retries).run(cancel, || {
             if !std::mem::take(&mut is_first) {
                 observer.retried();
             }
-            let (began, download) = (Instant::now(), self.get_once(name, cancel));
+            let began = Instant::now();
+            let fetched =
+                self.download(("fetch", &[Some(name), start.as_deref()]), name, &watching);
             observer.requested(began.elapsed());
-            download
+            fetched
         })
+    }
+
+    fn revision(&self, name: &str, cancel: &Cancel) -> mds_store::Result<Revision> {
+        self.call("revision", &[Some(name)], cancel, read_revision)
     }
 
     fn put(&self, name: &str, file: &Path, cancel: &Cancel) -> mds_store::Result<()> {

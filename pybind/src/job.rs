@@ -90,6 +90,11 @@ impl Start {
         self.0.epoch()
     }
 
+    #[getter]
+    fn leaves_out_shards(&self) -> bool {
+        self.0.leaves_out_shards()
+    }
+
     /// The beginning of its epoch.
     fn rewound(&self) -> Self {
         Self(self.0.moved_to(self.0.epoch()))
@@ -142,6 +147,15 @@ impl Job {
         Ok(PyArray1::from_iter(py, ids.into_iter().map(|id| id as i64)))
     }
 
+    fn as_of(&self, start: &Start) -> Result<Self> {
+        Ok(Self(self.0.as_of(&start.0)?))
+    }
+
+    /// Raises if nothing may be read from `start`.
+    fn check_start(&self, start: &Start) -> Result<()> {
+        Ok(self.0.check_start(&start.0).map(drop)?)
+    }
+
     fn samples_per_rank(&self) -> u64 {
         self.0.samples_per_rank()
     }
@@ -161,6 +175,10 @@ impl Job {
 
     fn checkpoint(&self, start: &Start, samples: u64) -> Result<String> {
         Ok(serde_json::to_string(&self.0.checkpoint(&start.0, samples))?)
+    }
+
+    fn checkpoint_at(&self, start: &Start, sample_in_epoch: u64) -> Result<String> {
+        Ok(serde_json::to_string(&self.0.checkpoint_at(&start.0, sample_in_epoch))?)
     }
 
     fn consumed_by_all(&self, start: &Start, own: u64) -> u64 {

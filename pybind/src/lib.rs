@@ -38,7 +38,7 @@ mod native {
     #[pymodule_export]
     use crate::{
         arrow::infer_columns,
-        batches::Batches,
+        batches::{Batches, Stopper},
         callback::refuse_callbacks,
         codecs::{
             compress, compression_extension, compression_levels, decompress, hash_names, hex_digest,
@@ -56,8 +56,8 @@ mod native {
             split_location, without_secrets,
         },
         merge::{MergedIndex, find_parts},
-        record::RankRecord,
-        samples::Samples,
+        record::{RankRecord, choose_on_mismatch},
+        samples::{Count, Samples},
         scan::read_shard,
         shard::{SampleDecoder, Shard},
         storage::{Store, write_whole},

@@ -1,10 +1,11 @@
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use mds_reader::Pass;
-use mds_reader::order::{Checkpoint, Progress};
+use mds_reader::order::{Checkpoint, OnMismatch, Progress, Weight, WeightChange};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use crate::arguments::Arguments;
 use crate::error::Result;
 use crate::job::{Job, Start};
 
@@ -36,11 +37,11 @@ impl RankRecord {
     }
 
     fn snapshot(&self) -> Result<String> {
-        Ok(self.0.update(|progress| serde_json::to_string(progress))??)
+        Ok(serde_json::to_string(&self.0.progress()?)?)
     }
 
     fn begin(&self) -> Result<Start> {
-        Ok(Start(self.0.update(Progress::begin)?))
+        Ok(Start(self.0.change(Progress::begin)?))
     }
 
     /// `resumed` is a snapshot, from which the pass starts.
@@ -53,29 +54,82 @@ impl RankRecord {
     }
 
     fn next(&self) -> Result<Start> {
-        Ok(Start(self.0.update(|progress| progress.next().clone())?))
+        Ok(Start(self.0.progress()?.next().clone()))
     }
 
     fn base(&self) -> Result<Start> {
-        Ok(Start(self.0.update(|progress| progress.base().clone())?))
+        Ok(Start(self.0.progress()?.base().clone()))
+    }
+
+    fn is_loaded(&self) -> Result<bool> {
+        Ok(self.0.progress()?.is_loaded())
     }
 
     fn set_epoch(&self, job: &Job, epoch: u64) -> Result<Option<String>> {
-        Ok(self.0.update(|progress| progress.set_epoch(&job.0, epoch))?)
+        Ok(self.0.change(|progress| progress.set_epoch(&job.0, epoch))?)
     }
 
-    fn load(&self, job: &Job, checkpoint: &str) -> Result<()> {
+    /// Loads a checkpoint, moves it `rewound` samples back, and gives a notice for the user.
+    #[pyo3(signature = (job, checkpoint, on_mismatch="raise", rewound=0))]
+    fn load(
+        &self,
+        job: &Job,
+        checkpoint: &str,
+        on_mismatch: &str,
+        rewound: u64,
+    ) -> Result<Option<String>> {
         let checkpoint: Checkpoint = serde_json::from_str(checkpoint).map_err(|cause| {
             PyValueError::new_err(format!(
                 "this is not a data set's state: {cause} of {checkpoint}"
             ))
         })?;
-        Ok(self.0.update(|progress| progress.load(&job.0, &checkpoint))??)
+        let on_mismatch: OnMismatch = on_mismatch.parse()?;
+        let load = |progress: &mut Progress| {
+            let notice = progress.load_with(&job.0, &checkpoint, on_mismatch)?;
+            progress.rewind_loaded(rewound);
+            Ok::<_, mds_reader::Error>(notice)
+        };
+        Ok(self.0.change(load)??)
+    }
+
+    /// Sets one of a stream's weights, or without a stream the epoch's size. `setting` has the
+    /// attribute's name and value.
+    fn reweigh(&self, job: &Job, stream: Option<usize>, setting: &Bound<'_, PyAny>) -> Result<()> {
+        let given = Arguments(setting);
+        let change = match stream {
+            None => WeightChange::EpochSize(given.get("epoch_size")?),
+            Some(stream) if setting.contains("choose")? => {
+                WeightChange::Stream(stream, Weight::Choose(given.get("choose")?))
+            }
+            Some(stream) if setting.contains("repeat")? => {
+                WeightChange::Stream(stream, Weight::Repeat(given.get("repeat")?))
+            }
+            Some(stream) => {
+                WeightChange::Stream(stream, Weight::Proportion(given.get("proportion")?))
+            }
+        };
+        Ok(self.0.change(|progress| progress.reweigh(&job.0, change))?)
+    }
+
+    fn epoch_size(&self, job: &Job) -> Result<u64> {
+        Ok(self.0.progress()?.epoch_size(&job.0)?)
+    }
+
+    fn resettle(&self, job: &Job, initial_nodes: Option<u64>) -> Result<()> {
+        Ok(self.0.change(|progress| progress.resettle(&job.0, initial_nodes))?)
     }
 
     fn checkpoint(&self, job: &Job, samples: u64, from_beginning: bool) -> Result<String> {
-        Ok(serde_json::to_string(
-            &self.0.update(|progress| progress.checkpoint(&job.0, samples, from_beginning))?,
-        )?)
+        Ok(serde_json::to_string(&self.0.progress()?.checkpoint(&job.0, samples, from_beginning))?)
     }
+}
+
+/// The first choice that is made: the program's, the environment's, or `default`.
+#[pyfunction]
+pub fn choose_on_mismatch(given: Option<&str>, default: &str) -> Result<String> {
+    let choice: OnMismatch = match given {
+        Some(given) => given.parse()?,
+        None => OnMismatch::from_environment()?.map_or_else(|| default.parse(), Ok)?,
+    };
+    Ok(choice.to_string())
 }

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use pyo3::prelude::*;
 
@@ -14,11 +15,26 @@ pub struct Samples {
     samples: mds_reader::Samples,
     ids_only: bool,
     decoder: Option<Arc<Decoder>>,
+    delivered: Count,
+}
+
+/// The samples that an iterator has handed out. Unlike that, it can be asked in the middle of a
+/// fetch, by another thread or a signal's handler.
+#[pyclass(frozen, module = "mds_streaming._native")]
+#[derive(Clone)]
+pub struct Count(Arc<AtomicU64>);
+
+#[pymethods]
+impl Count {
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
 }
 
 impl Samples {
     pub fn new(dataset: Py<Dataset>, samples: mds_reader::Samples, ids_only: bool) -> Self {
-        Self { dataset, samples, ids_only, decoder: None }
+        let delivered = Count(Arc::new(samples.taken().into()));
+        Self { dataset, samples, ids_only, decoder: None, delivered }
     }
 }
 
@@ -28,8 +44,9 @@ impl Samples {
         self.samples.notices().into()
     }
 
-    fn taken(&self) -> u64 {
-        self.samples.taken()
+    /// It stands still where only ids are handed out.
+    fn delivered(&self) -> Count {
+        self.delivered.clone()
     }
 
     fn __iter__(this: Py<Self>) -> Py<Self> {
@@ -58,6 +75,8 @@ impl Samples {
             Some(decoder) if decoder.suits(&sample) => decoder,
             _ => self.decoder.insert(dataset.decoder(py, &sample)?),
         };
-        Ok(Some(decoder.decode(py, &sample)?))
+        let decoded = decoder.decode(py, &sample)?;
+        self.delivered.0.store(self.samples.taken(), Relaxed);
+        Ok(Some(decoded))
     }
 }

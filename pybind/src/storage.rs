@@ -21,7 +21,8 @@ pub fn open(remote: &Bound<'_, PyAny>) -> Result<mds_store::Store> {
     let (url, retries): (String, _) = (given.get("url")?, given.get("retries")?);
     let hook = remote.call_method0("hook")?;
     if !hook.is_none() {
-        let hooked = Hooked { hook: Callback::new(hook)?, location: Location::new(&url), retries };
+        let hook = Arc::new(Callback::new(hook)?);
+        let hooked = Hooked { hook, location: Location::new(&url), retries };
         return Ok(mds_store::Store::with_backend(&url, hooked));
     }
     // One for all stores, which then share their sessions.

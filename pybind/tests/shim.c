@@ -2,6 +2,7 @@
  *
  * SHIM_TRACE=path   appends the name of each sync and link call to that file
  * SHIM_NO_LOCKS=1   every lock succeeds and locks nothing, as on some cluster file systems
+ * SHIM_NFS_LOCKS=1  an exclusive flock needs a file that is open for writing, as on NFS
  * SHIM_NO_TMPFILE=1 files can't be made without a name, as on NFS
  */
 #define _GNU_SOURCE
@@ -41,6 +42,11 @@ int linkat(int from_dir, const char *from, int to_dir, const char *to, int flags
 }
 
 int flock(int fd, int operation) {
+    int is_read_only = (REAL(fcntl)(fd, F_GETFL) & O_ACCMODE) == O_RDONLY;
+    if (getenv("SHIM_NFS_LOCKS") && (operation & LOCK_EX) && is_read_only) {
+        errno = EBADF;
+        return -1;
+    }
     return getenv("SHIM_NO_LOCKS") ? 0 : REAL(flock)(fd, operation);
 }
 

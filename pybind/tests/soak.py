@@ -1,15 +1,13 @@
-"""Ranks and workers read over a faulty server with a tight cache, and are killed and resumed.
+"""Ranks and workers read over a faulty server with a tight cache, and are killed and stopped.
 
-usage: soak.py RESUMES [SEED]
+usage: soak.py ROUNDS [SEED]
 
 Every batch is compared with an undisturbed reader's. Rank 0 loses workers but lives throughout, so
-that a leak has somewhere to show.
+that a leak has somewhere to show. As many rounds of `soak_changes.py` follow.
 """
 
-import faulthandler
 import json
 import logging
-import multiprocessing
 import os
 import random
 import signal
@@ -18,17 +16,17 @@ import tempfile
 import time
 import warnings
 from contextlib import suppress
-from itertools import count, islice
 from pathlib import Path
 
+import soak_changes
 from mds_streaming import StreamingDataLoader, StreamingDataset
 from servers import keep_to_loopback
 from servers.web import Server
+from soak_ranks import FORK, Rank, steps
 from support import ids, write_numbers
 
 RANKS, BATCH, SAMPLES, CACHE_LIMIT = 3, 10, 3000, 50_000
 FAULTS = [503, "reset", "stall", "garble", "flip", "half, then close", "half, then reset"]
-FORK = multiprocessing.get_context("fork")
 
 
 def open_loader(rank, workers, **places):
@@ -38,56 +36,11 @@ def open_loader(rank, workers, **places):
     return StreamingDataLoader(dataset, BATCH, num_workers=workers, collate_fn=ids)
 
 
-def steps(loader):
-    for _ in count():
-        for batch in loader:
-            yield batch, loader.state_dict()
-
-
-def serve_rank(rank, orders, places):
-    os.setpgid(0, 0)
-    faulthandler.register(signal.SIGUSR1)
-    batches = iter([])
-    while True:
-        order, *given = orders.recv()
-        if order == "resume":
-            state, workers, options = given
-            del batches
-            loader = open_loader(rank, workers, **places, **options)
-            if state:
-                loader.load_state_dict(state)
-            batches = steps(loader)
-        elif order == "step":
-            orders.send(next(batches))
-        elif order == "lose a worker":
-            # torch raises once it notices, unless the worker had just finished its epoch.
-            with suppress(RuntimeError):
-                for worker in multiprocessing.active_children()[:1]:
-                    worker.kill()
-                    list(islice(batches, 20))
-                    worker.join()
-                    time.sleep(0.05)
-            orders.send(None)
-
-
-class Rank:
-    def __init__(self, number, places):
-        self.orders, theirs = FORK.Pipe()
-        self.process = FORK.Process(target=serve_rank, args=(number, theirs, places))
-        self.process.start()
-        os.setpgid(self.process.pid, self.process.pid)
-        theirs.close()
-
-    def answer(self):
-        if not self.orders.poll(100):
-            os.killpg(self.process.pid, signal.SIGUSR1)
-            time.sleep(1)
-            raise TimeoutError("a rank hangs, where the stacks above show")
-        return self.orders.recv()
-
-    def kill(self):
-        os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.join()
+def resume(rank, state, workers, options):
+    loader = open_loader(rank, workers, **options)
+    if state:
+        loader.load_state_dict(state)
+    return steps(loader)
 
 
 def footprint(process, scratch):
@@ -112,13 +65,13 @@ def soak(resumes, dice, scratch, url):
     places = {"remote": url, "local": scratch / "cache", "cache_limit": CACHE_LIMIT}
     places |= {"validate_hash": "xxh64", "download_retry": 20, "download_timeout": 0.3}
     expected = [steps(open_loader(it, 0, local=scratch / "data")) for it in range(RANKS)]
-    ranks, state, trained, readings = [Rank(it, places) for it in range(RANKS)], None, [], []
+    ranks, state, trained, readings = [Rank(it, resume) for it in range(RANKS)], None, [], []
     try:
         for number in range(resumes + 1):
             options = {"compressed_cache": dice.random() < 0.3}
             options["shared_cache"] = scratch / "shared" if dice.random() < 0.2 else None
             for rank in ranks:
-                rank.orders.send(("resume", state, number % 3, options))
+                rank.orders.send(("resume", state, number % 3, places | options))
             for _ in range(dice.randint(1, 40)):
                 for rank in ranks:
                     rank.orders.send(["step"])
@@ -128,7 +81,7 @@ def soak(resumes, dice, scratch, url):
                     trained += batch
             if number % 3 == 0:
                 readings.append(footprint(ranks[0].process.pid, scratch))
-            disturb(ranks, dice, places)
+            (stop_a_rank if dice.random() < 0.25 else kill_something)(ranks, dice)
     finally:
         for rank in ranks:
             rank.kill()
@@ -137,7 +90,23 @@ def soak(resumes, dice, scratch, url):
     return len(trained), readings
 
 
-def disturb(ranks, dice, places):
+def stop_a_rank(ranks, dice):
+    """Stops one and its workers in the middle of a step. The others must go on without them."""
+    stopped = dice.choice(ranks)
+    for rank in ranks:
+        rank.orders.send(["step"])
+    time.sleep(dice.random() / 100)
+    os.killpg(stopped.process.pid, signal.SIGSTOP)
+    for rank in (rank for rank in ranks if rank is not stopped):
+        for _ in range(30):
+            rank.answer()
+            rank.orders.send(["step"])
+        rank.answer()
+    os.killpg(stopped.process.pid, signal.SIGCONT)
+    stopped.answer()
+
+
+def kill_something(ranks, dice):
     """Kills something in the middle of a step, which then never counts."""
     for rank in ranks:
         rank.orders.send(["step"])
@@ -147,7 +116,7 @@ def disturb(ranks, dice, places):
         ranks[number].kill()
     for number, rank in enumerate(ranks):
         if number in victims:
-            ranks[number] = Rank(number, places)
+            ranks[number] = Rank(number, resume)
         else:
             rank.answer()
     if not victims:
@@ -182,8 +151,9 @@ def main(resumes, seed=0):
         serving = FORK.Process(target=server.serve_forever, daemon=True)
         serving.start()
         samples, readings = soak(resumes, random.Random(seed), scratch, server.url)
+        changes = soak_changes.soak(resumes, random.Random(seed), scratch)
     figures = growth(readings)
-    print(json.dumps({"resumes": resumes, "samples": samples, **figures}))
+    print(json.dumps({"resumes": resumes, "samples": samples, **figures, "changes": changes}))
     grown = [name for name, (early, late) in figures.items() if late > early + SLACK[name]]
     assert not grown, f"these grew: {grown}"
 

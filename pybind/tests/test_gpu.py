@@ -26,12 +26,21 @@ CONSUMER = """
         _fields_ += [("shape", POINTER(c_int64)), ("unused", c_void_p * 3)]
         _fields_ += [("deleter", ctypes.CFUNCTYPE(None, c_void_p))]
 
-    driver, python, context = ctypes.CDLL("libcuda.so"), ctypes.pythonapi, c_void_p()
+    driver, python, context = ctypes.CDLL("libcuda.so.1"), ctypes.pythonapi, c_void_p()
     python.PyCapsule_GetPointer.restype, USED = POINTER(Tensor), b"used_dltensor"
     count = lambda name: c_int.in_dll(driver, f"double_{name}").value
 
+    # JAX names one stream, makes its computing stream wait for that, and reads on the latter.
+    named, computing, arrived = int(os.environ.get("NAMED_STREAM", 1)), c_void_p(), c_void_p()
+    driver.cuInit(0)
+    if "IS_JAX" in os.environ:
+        driver.cuCtxSetCurrent(c_void_p(1))
+        driver.cuStreamCreate(byref(computing), 0)
+        driver.cuEventCreate(byref(arrived), 0)
+        driver.cuCtxSetCurrent(None)
+
     def read(array):
-        capsule = py_object(array.__dlpack__(stream=1))
+        capsule = py_object(array.__dlpack__(stream=named))
         pointer = python.PyCapsule_GetPointer(capsule, b"dltensor")
         python.PyCapsule_SetName(capsule, USED)
         it = pointer.contents
@@ -42,7 +51,10 @@ CONSUMER = """
         assert context.value is None, "the thread's context was changed"
         driver.cuCtxSetCurrent(c_void_p(1))
         places = c_void_p(host.ctypes.data), c_void_p(it.data)
-        driver.cuMemcpyDtoHAsync_v2(*places, c_size_t(host.nbytes), None)
+        if computing:
+            driver.cuEventRecord(arrived, None)
+            driver.cuStreamWaitEvent(computing, arrived, 0)
+        driver.cuMemcpyDtoHAsync_v2(*places, c_size_t(host.nbytes), computing)
         driver.cuCtxSetCurrent(None)
         it.deleter(pointer)
         return host
@@ -51,16 +63,26 @@ CONSUMER = """
     open_dataset = lambda: StreamingDataset(local=sys.argv[1], batch_size=4)
     on_gpu = {"device": "cuda:0", "tensors": "dlpack", **eval(sys.argv[3])}
     dataset = open_dataset()
+    if "IS_TORCH" in os.environ:
+        # Its `from_dlpack` names the stream on which `clone` then reads.
+        import types
+        tensor = lambda array: types.SimpleNamespace(clone=lambda: read(array))
+        sys.modules["torch"], on_gpu["tensors"] = types.SimpleNamespace(from_dlpack=tensor), "torch"
+    c_int.in_dll(driver, "double_is_capturing").value = named != -1
     batches = dataset.batches(**options, **on_gpu)
     if sys.argv[2] == "keep":
         batches = list(batches)
-    seen = [{k: v if k == "text" else read(v) for k, v in batch.items()} for batch in batches]
+    take = lambda value: value if isinstance(value, (list, np.ndarray)) else read(value)
+    seen = [{name: take(value) for name, value in batch.items()} for batch in batches]
     if "DOUBLE_UPLOAD_US" in os.environ and "DOUBLE_IGNORE" not in os.environ:
         assert dataset.stats()["gpu_copy_wait_seconds"] > 0.001
     del batches
     gc.collect()
+    driver.cuCtxGetCurrent(byref(context))
+    assert context.value is None, "the epoch's end changed the thread's context"
+    assert (count("context_releases"), count("capture_faults")) == (0, 0)
     driver.cuCtxSetCurrent(c_void_p(1))
-    driver.cuCtxSynchronize()
+    driver.cuStreamSynchronize(computing)
     same = lambda a, b: a.keys() == b.keys() and all(np.array_equal(a[k], b[k]) for k in a)
     wrong = sum(not same(*it) for it in zip(seen, open_dataset().batches(**options), strict=True))
     wait_until(lambda: count("device_allocations") == count("device_frees"))
@@ -69,12 +91,17 @@ CONSUMER = """
 
 SLOW_COPIES, SLOW_CONSUMER = {"DOUBLE_UPLOAD_US": "1000"}, {"DOUBLE_READ_US": "1000"}
 
+JAX, TORCH, NO_STREAM = {"IS_JAX": "1"}, {"IS_TORCH": "1"}, {"NAMED_STREAM": "-1"}
+
 
 @pytest.fixture(scope="module")
 def consume(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpu")
-    build = ["cc", "-shared", "-fPIC", "-pthread", "-o", folder / "libcuda.so"]
+    build = ["cc", "-shared", "-fPIC", "-pthread", "-o", folder / "libcuda.so.1"]
     subprocess.run([*build, ROOT / "reader/tests/cuda_double.c"], check=True)
+    # A toolkit's stub lies on the path too, as in many containers, and must lose to the driver.
+    stub = ["cc", "-shared", "-x", "c", "-o", folder / "libcuda.so", "-"]
+    subprocess.run(stub, input=b"int cuInit(unsigned flags) { return 34; }", check=True)
     columns = {"tokens": "ndarray:uint16", "weight": "float32", "text": "str"}
     with MDSWriter(out=folder / "data", columns=columns) as writer:
         # Ever longer, so that the buffers must grow.
@@ -95,6 +122,12 @@ def test_every_batch_is_right_and_all_memory_is_freed(consume, speeds, how):
     assert (batches, wrong) == (100, 0) and 2 < pinned <= 12
 
 
+@pytest.mark.parametrize("speeds", [SLOW_COPIES, SLOW_CONSUMER])
+@pytest.mark.parametrize("consumer", [JAX, TORCH, NO_STREAM], ids=str)
+def test_each_kind_of_consumer_gets_every_batch_right(consume, consumer, speeds):
+    assert consume(consumer | speeds)[:2] == [100, 0]
+
+
 def test_memory_is_used_again_and_there_can_be_more_buffers(consume):
     _, wrong, pinned, allocations = consume(SLOW_COPIES, pinned_buffers=8, prefetch=2)
     assert wrong == 0 and pinned > 12 and allocations < 150
@@ -102,7 +135,7 @@ def test_memory_is_used_again_and_there_can_be_more_buffers(consume):
 
 @pytest.mark.parametrize(
     ("wait", "speeds"),
-    [("pinned", SLOW_COPIES), ("arrival", SLOW_COPIES), ("readers", SLOW_CONSUMER)],
+    [("pinned", SLOW_COPIES), ("arrival", SLOW_COPIES), ("readers", SLOW_CONSUMER | TORCH), ("context", SLOW_CONSUMER | JAX)],
 )
 def test_without_any_one_wait_batches_go_wrong(consume, wait, speeds):
     assert consume({**speeds, "DOUBLE_IGNORE": wait})[1] > 0

@@ -98,10 +98,11 @@ impl Dataset {
             (source.index.shards.iter().map(|entry| entry.samples).collect(), source.stream.weight)
         });
         let (sizes, epoch_size, seed) = (Vec::from_iter(sizes), options.epoch_size, options.seed);
-        let mix = match options.subset.take() {
+        let mut mix = match options.subset.take() {
             Some(subset) => Mix::of_subset(&sizes, subset, epoch_size, seed)?,
             None => Mix::new(&sizes, epoch_size, seed)?,
         };
+        mix.set_folders(folders_of_shards(&cache));
         let memo =
             SharedMemo(StateFolder::join(Key::of(("order", mix.shard_sizes())), &options.cancel)?);
         Ok(Self(Arc::new(Inner {
@@ -126,7 +127,7 @@ impl Dataset {
 
     /// Each stream's index.
     pub fn indexes(&self) -> impl Iterator<Item = &Index> {
-        self.0.cache.sources.iter().map(|source| &source.index)
+        self.0.cache.sources.iter().map(|source| &*source.index)
     }
 
     /// The settings that the shards have, each at least once, and mostly no more.
@@ -161,13 +162,13 @@ impl Dataset {
 
     /// Like [`Self::get`], but only if that needs no waiting, because the shard is open.
     pub fn get_if_ready(&self, id: u64) -> Option<Sample> {
-        let at = self.0.mix.locate(id)?;
+        let at = self.0.mix.inventory.locate(id)?;
         Some(self.hand_out(self.open_set().get(at.shard())?.clone(), at, id))
     }
 
     fn hand_out(&self, shard: Arc<OpenShard>, at: SampleRef, id: u64) -> Sample {
         let (sample, meter) =
-            (Sample::new(shard, self.0.mix.stored_index(at), id), &self.0.cache.meter);
+            (Sample::new(shard, self.0.mix.inventory.stored_index(at), id), &self.0.cache.meter);
         meter.add(Counter::Samples, 1);
         meter.add(Counter::Bytes, sample.stored_len() as u64);
         sample
@@ -181,7 +182,7 @@ impl Dataset {
 
     /// From now on, keeps the [`Self::stats`] in a rank's record, together with all that have it.
     pub fn count_in(&self, record: &RankRecord) -> Result<()> {
-        self.0.cache.meter.move_to(&record.0).map_err(crate::record::failed)
+        self.0.cache.meter.move_to(&record.file).map_err(crate::record::failed)
     }
 
     /// Makes sure that a shard is on disk, whole and decompressed.
@@ -202,14 +203,13 @@ impl Dataset {
     pub fn evict_shard(&self, shard: usize) -> Result<()> {
         self.shard(shard)?;
         self.open_set().close(shard);
-        self.0.cache.evict(shard)
+        self.0.cache.evict(shard, &self.0.options.cancel)
     }
 
     /// Removes the cached shard that was opened longest ago.
     pub fn evict_coldest_shard(&self) -> Result<()> {
-        self.evict_shard(
-            self.0.cache.coldest().ok_or_else(|| invalid!("the cache holds no shard to evict"))?,
-        )
+        let coldest = self.0.cache.coldest(&self.0.options.cancel)?;
+        self.evict_shard(coldest.ok_or_else(|| invalid!("the cache holds no shard to evict"))?)
     }
 
     /// The bytes on disk that count against the cache limit.
@@ -224,7 +224,7 @@ impl Dataset {
 
     fn locate(&self, id: u64) -> Result<SampleRef> {
         let samples = self.num_samples();
-        self.0.mix.locate(id).ok_or_else(|| {
+        self.0.mix.inventory.locate(id).ok_or_else(|| {
             Error::OutOfRange(format!("Invalid sample index {id}: there are {samples} samples"))
         })
     }
@@ -250,6 +250,17 @@ impl Dataset {
         let open = self.0.open.get_or_init(|| Mutex::new(OpenSet::new(&self.0.cache, max_bytes)));
         open.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// For each shard, a hash of its subfolder that checkpoints keep. Empty if none is in one.
+fn folders_of_shards(cache: &Cache) -> Vec<u64> {
+    let entries = || cache.sources.iter().flat_map(|source| &source.index.shards);
+    if !entries().any(|entry| entry.raw_data.basename.contains('/')) {
+        return Vec::new();
+    }
+    let folders =
+        entries().map(|entry| entry.raw_data.basename.rsplit_once('/').unwrap_or_default().0);
+    folders.map(|folder| xxhash_rust::xxh3::xxh3_64(folder.as_bytes())).collect()
 }
 
 /// The different settings among a stream's shards.

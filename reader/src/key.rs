@@ -25,6 +25,11 @@ impl Key {
         Self(hasher.0.digest128())
     }
 
+    /// Half of its bits, which still tell apart all that one node sees.
+    pub fn short(self) -> u64 {
+        self.0 as u64
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         u128::from_str_radix(text, 16).ok().map(Self)
     }

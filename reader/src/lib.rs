@@ -65,7 +65,7 @@ pub use loader::Loader;
 pub use node::root as node_folder;
 pub use record::{Pass, RankRecord};
 pub use sample::Sample;
-pub use samples::Samples;
+pub use samples::{Samples, Stopper};
 pub use scan::Scan;
 pub use shard_file::ShardFile;
 pub use stats::{Figure, Stats};

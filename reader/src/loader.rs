@@ -1,4 +1,6 @@
-use crate::order::{Checkpoint, Job, OrderSettings, Progress, Worker, World};
+use crate::order::{
+    Checkpoint, Job, OnMismatch, OrderSettings, Progress, WeightChange, Worker, World,
+};
 use crate::{Dataset, Result, Samples};
 
 /// One rank's reader, which counts epochs and resumes from checkpoints.
@@ -40,8 +42,22 @@ impl Loader {
         self.progress.set_epoch(&self.job, epoch).iter().for_each(|notice| log::warn!("{notice}"));
     }
 
+    /// Changes the weights from the next epoch on. See [`Progress::reweigh`].
+    pub fn reweigh(&mut self, change: WeightChange) {
+        self.progress.reweigh(&self.job, change);
+    }
+
     /// Makes the next epoch go on from a checkpoint of [`Samples::checkpoint`], or of Python's.
+    ///
+    /// One of other data or settings is refused, unless [`OnMismatch::VARIABLE`] says otherwise.
     pub fn resume(&mut self, checkpoint: &Checkpoint) -> Result<()> {
-        self.progress.load(&self.job, checkpoint)
+        self.resume_with(checkpoint, OnMismatch::from_environment()?.unwrap_or_default())
+    }
+
+    /// Like [`Self::resume`], whatever the environment says.
+    pub fn resume_with(&mut self, checkpoint: &Checkpoint, on_mismatch: OnMismatch) -> Result<()> {
+        let notice = self.progress.load_with(&self.job, checkpoint, on_mismatch)?;
+        notice.iter().for_each(|notice| log::warn!("{notice}"));
+        Ok(())
     }
 }

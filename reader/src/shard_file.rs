@@ -12,7 +12,7 @@ pub struct ShardFile(Arc<OpenShard>);
 impl ShardFile {
     /// Opens and checks the shard that `entry` describes, below the index's `folder`.
     pub fn open(folder: &Path, entry: &ShardEntry) -> Result<Self> {
-        OpenShard::open(entry, |name| folder.join(name), false).map(|(open, _)| Self(open.into()))
+        OpenShard::open(entry, folder).map(|open| Self(open.into()))
     }
 
     /// One sample. Its id is its number in this shard.

@@ -5,6 +5,7 @@ use mds_format::{HashAlgorithm, Index};
 use mds_store::Store;
 use serde::{Deserialize, Serialize};
 
+use crate::cache::Opener;
 use crate::order::Weight;
 
 /// One source of samples: an index and its shards.
@@ -23,7 +24,7 @@ pub struct Stream {
     pub keep_zip: bool,
     /// How often a shard that arrives damaged is fetched again.
     pub refetches: u32,
-    /// How long to wait for another process's fetch before starting one more.
+    /// How long another process's fetch may make no progress, before one more is started.
     pub patience: Duration,
     /// Makes a worker that opens the stream anew see just what its parent saw.
     pub pin: Option<IndexPin>,
@@ -37,6 +38,15 @@ pub struct IndexPin {
     pub(crate) shards: usize,
     pub(crate) digest: u64,
     pub(crate) is_remote_known: bool,
+    #[serde(default)]
+    pub(crate) opener: Option<Opener>,
+}
+
+impl IndexPin {
+    /// The same shards, for a stream that is opened from another remote or folder.
+    pub fn moved(self) -> Self {
+        Self { opener: None, ..self }
+    }
 }
 
 impl Stream {

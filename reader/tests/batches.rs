@@ -103,7 +103,7 @@ fn a_gpu_gives_typed_views() {
         let mut build = Command::new("cc");
         build
             .args(["-shared", "-fPIC", "-pthread", "tests/cuda_double.c", "-o"])
-            .arg(folder.path().join("libcuda.so"));
+            .arg(folder.path().join("libcuda.so.1"));
         let mut again = Command::new(std::env::current_exe().unwrap());
         again
             .arg("a_gpu_gives_typed_views")

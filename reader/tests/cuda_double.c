@@ -1,10 +1,11 @@
-/* A stand-in for NVIDIA's driver, built as libcuda.so. Each stream is a thread, and copies are
+/* A stand-in for NVIDIA's driver, built as libcuda.so.1. Each stream is a thread, and copies are
  * truly asynchronous: they read their source only when their turn comes, after a delay.
  *
  * DOUBLE_UPLOAD_US, DOUBLE_READ_US   the delay of a copy to the device, and of one from it
  * DOUBLE_IGNORE=pinned    waiting for an event on the host returns at once
  * DOUBLE_IGNORE=arrival   the default stream, which is the consumer's, waits for no event
  * DOUBLE_IGNORE=readers   other streams wait for no event
+ * DOUBLE_IGNORE=context   waiting for the whole context returns at once
  */
 #include <pthread.h>
 #include <stdint.h>
@@ -46,6 +47,25 @@ static __thread void *current;
 
 /* For the tests to read. */
 int double_pinned_allocations, double_device_allocations, double_device_frees;
+int double_context_releases;
+
+/* A test sets the first, as if its thread were capturing a graph. The second counts the calls
+ * that would have ruined that. */
+int double_is_capturing, double_capture_faults;
+
+enum { RELAXED = 2 };
+static __thread int capture_mode;
+
+static void note_unsafe_call(void) {
+    if (double_is_capturing && capture_mode != RELAXED)
+        __atomic_add_fetch(&double_capture_faults, 1, __ATOMIC_RELAXED);
+}
+
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+    int old = capture_mode;
+    capture_mode = *mode;
+    return *mode = old, OK;
+}
 
 #define NEEDS_CONTEXT if (!current) return INVALID_CONTEXT
 
@@ -137,13 +157,14 @@ int cuInit(unsigned flags) {
 int cuDeviceGet(int *device, int ordinal) { return (*device = ordinal) ? INVALID_DEVICE : OK; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) { return *value = 1, OK; }
 int cuDevicePrimaryCtxRetain(void **context, int device) { return *context = &the_context, OK; }
-int cuDevicePrimaryCtxRelease_v2(int device) { return OK; }
+int cuDevicePrimaryCtxRelease_v2(int device) { return double_context_releases++, OK; }
 int cuCtxGetCurrent(void **context) { return *context = current, OK; }
 int cuCtxSetCurrent(void *context) { return current = context, OK; }
 int cuGetErrorString(int error, const char **text) { return *text = "the double refused", OK; }
 
 int cuCtxSynchronize(void) {
     NEEDS_CONTEXT;
+    if (ignores("context")) return OK;
     for (Stream *stream = newest; stream; stream = stream->older) await(now(stream));
     return OK;
 }
@@ -162,16 +183,18 @@ int cuEventDestroy_v2(Event *event) { return free(event), OK; }
 int cuEventRecord(Event *event, Stream *stream) { NEEDS_CONTEXT; return *event = now(resolve(stream)), OK; }
 
 int cuEventSynchronize(Event *event) {
+    note_unsafe_call();
     if (!ignores("pinned")) await(*event);
     return OK;
 }
 
 int cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
     NEEDS_CONTEXT;
+    note_unsafe_call();
     return *memory = allocate(bytes, &double_pinned_allocations), OK;
 }
 
-int cuMemFreeHost(void *memory) { return memset(memory, 0xdd, size_of(memory)), OK; }
+int cuMemFreeHost(void *memory) { return note_unsafe_call(), memset(memory, 0xdd, size_of(memory)), OK; }
 
 int cuMemAllocAsync(void **memory, size_t bytes, Stream *stream) {
     NEEDS_CONTEXT;

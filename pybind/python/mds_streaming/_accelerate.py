@@ -39,7 +39,7 @@ def _check(loader: Any, job: _native.Job, start: _native.Start) -> None:
             )
         return
     # Trainer ends an epoch at `len`, which is upstream's, and leaves out the order's padding.
-    listed, real = -(-job.samples_per_rank() // batch_size), job.batches(start, False)
+    listed, real = -(-job.as_of(start).samples_per_rank() // batch_size), job.batches(start, False)
     if kind == "DataLoaderDispatcher" and listed < real:
         raise RuntimeError(
             f"accelerate counts {listed} batches in an epoch that has {real}, so some samples "

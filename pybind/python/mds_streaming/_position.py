@@ -4,12 +4,14 @@ import json
 import operator
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from mds_streaming._accelerate import refuse_loss
-from mds_streaming._cursor import TAG
-from mds_streaming._native import Dataset, Job, OrderSettings
+from mds_streaming._cursor import TAG, without_unfinished_batch
+from mds_streaming._native import Dataset, Job, OrderSettings, choose_on_mismatch
+from mds_streaming._pass import asking_pass
 from mds_streaming._rank import Rank
+from mds_streaming.sizes import number_abbrev_to_int
 
 _ORDER_ATTRIBUTES = [
     "batch_size",
@@ -57,8 +59,12 @@ class Position:
     _native: Dataset
     _rank: Rank
     _evaluation: bool
+    _on_mismatch: str | None = None
+    #: Where neither the program nor the environment chooses. `mds run` changes it.
+    _default_on_mismatch = "raise"
     _may_hold_samples: Callable[[], bool]
     initial_physical_nodes: int | None
+    replication: int | None
     num_canonical_nodes = _Derived()
     shuffle_block_size = _Derived()
 
@@ -101,7 +107,8 @@ class Position:
                     f"{type(self).__name__} overrides `__iter__`, so a resume would lose any "
                     "samples that it holds back: override `state_dict` and `load_state_dict` too"
                 )
-            return self._rank.save_cursor(self._job, self._may_hold_samples())
+            saved = self._rank.save_cursor(self._job, self._may_hold_samples())
+            return saved if self._may_hold_samples() else without_unfinished_batch(saved, self)
         if num_samples is None or from_beginning is None:
             raise TypeError(
                 "`state_dict` takes both `num_samples` and `from_beginning`, or neither"
@@ -109,21 +116,55 @@ class Position:
         if num_samples < 0:
             raise ValueError(f"`num_samples` must be non-negative, but is {num_samples}")
         self._has_begun = True
-        saved = self._rank.shared().checkpoint(self._job(), num_samples, bool(from_beginning))
-        state: dict[str, Any] = json.loads(saved)
+        if asking := asking_pass(self):
+            count_on = asking.job.checkpoint_at if from_beginning else asking.job.checkpoint
+            text = count_on(asking.start, num_samples)
+        else:
+            text = self._rank.shared().checkpoint(self._job(), num_samples, bool(from_beginning))
+        state: dict[str, Any] = json.loads(text)
         return state
 
     def load_state_dict(self, obj: Mapping[str, Any]) -> None:
         """Makes the next iteration go on from a state of ours or of upstream's, or raises."""
+        on_mismatch = choose_on_mismatch(self._on_mismatch, self._default_on_mismatch)
         if TAG in obj:
-            return self._rank.load_cursor(obj, self._job())
+            return self._rank.load_cursor(obj, self._job(), on_mismatch)
         # A trainer's checkpoint may hand numbers back as numpy's or torch's.
         known = {key: obj[key] for key in _STATE_KEYS if key in obj}
-        self._rank.load(self._job(), json.dumps(known, default=operator.index))
-        self.shuffle_seed = operator.index(obj["shuffle_seed"])
+        notice = self._rank.load(self._job(), json.dumps(known, default=operator.index), on_mismatch)
+        # Past `__setattr__`, which would take these for the program's own changes.
+        vars(self)["shuffle_seed"] = operator.index(obj["shuffle_seed"])
         if obj["epoch"] >= 0 and obj.get("num_canonical_nodes"):
-            self.num_canonical_nodes = operator.index(obj["num_canonical_nodes"])
-            self.initial_physical_nodes = obj.get("initial_physical_nodes")
+            vars(self)["num_canonical_nodes"] = operator.index(obj["num_canonical_nodes"])
+            vars(self)["initial_physical_nodes"] = obj.get("initial_physical_nodes")
+        if notice:
+            warnings.warn(notice, stacklevel=2)
+
+    @property
+    def epoch_size(self) -> int:
+        """The samples in an epoch, over all ranks. Setting it counts from the next epoch."""
+        if "_rank" not in vars(self):
+            return cast(int, vars(self).get("epoch_size"))
+        return self._rank.shared().epoch_size(self._any_job())
+
+    @epoch_size.setter
+    def epoch_size(self, size: int | str | None) -> None:
+        # A subclass may note its own argument here, before or after it opens the data set.
+        if "_rank" not in vars(self):
+            vars(self)["epoch_size"] = size
+        elif size and number_abbrev_to_int(size) != self.epoch_size:
+            self._reweigh(None, "epoch_size", number_abbrev_to_int(size))
+
+    def _reweigh(self, stream: int | None, name: str, value: float) -> None:
+        self._rank.shared().reweigh(self._any_job(), stream, {name: value})
+
+    def _any_job(self) -> Job:
+        """For what doesn't depend on the rank's place, which may not be known yet."""
+        return Job(self._native, self._order_settings(), (0, self.replication or 1, 1))
+
+    def _upcoming_job(self) -> Job:
+        """The job, with the weights of the next whole epoch as its own."""
+        return self._job().as_of(self._rank.shared().next().rewound())
 
     def _refuse_loss(self) -> None:
         refuse_loss(self._job, lambda: self._rank.shared().next().rewound())

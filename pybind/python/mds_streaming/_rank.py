@@ -107,13 +107,24 @@ class Rank:
             )
         return cursor.save(job, self.shared().next(), place or (0, 1))
 
-    def load_cursor(self, saved: Mapping[str, Any], job: _native.Job) -> None:
+    def load_cursor(self, saved: Mapping[str, Any], job: _native.Job, on_mismatch: str) -> None:
         """Makes this process's next pass go on from `save_cursor`'s result."""
-        self._loaded = LoadedCursor(saved, job, worker_place() or (0, 1))
+        copy = _native.RankRecord(self.shared().snapshot())
+        self._loaded = LoadedCursor(saved, job, worker_place() or (0, 1), copy, on_mismatch)
 
-    def load(self, job: _native.Job, checkpoint: str) -> None:
-        self.own().load(job, checkpoint)
+    def load(self, job: _native.Job, checkpoint: str, on_mismatch: str) -> str | None:
+        notice = self.own().load(job, checkpoint, on_mismatch)
         self._cursor = self._loaded = None
+        return notice
+
+    def check_next(self, job: _native.Job) -> None:
+        """Raises if the next pass may not be read. It then stays the next, and so raises again."""
+        record = _native.RankRecord(self._loaded.snapshot) if self._loaded else self.shared()
+        job.check_start(record.next())
+
+    @property
+    def has_loaded_cursor(self) -> bool:
+        return self._loaded is not None
 
     @contextmanager
     def trial_pass(self) -> Iterator[_native.Start]:

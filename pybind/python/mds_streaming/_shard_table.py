@@ -27,14 +27,13 @@ class ShardTable:
         shares = self._native.shares()
         for stream, (_, *share) in zip(self.streams, shares, strict=True):
             stream._take_share(*share)  # type: ignore[arg-type]
-        self.shards_per_stream = np.array([share[0] for share in shares], np.int64)
-        self.samples_per_stream = np.array([share[1] for share in shares], np.int64)
-        self.shard_offset_per_stream = _offsets(self.shards_per_stream)
-        self.sample_offset_per_stream = _offsets(self.samples_per_stream)
+        shards = np.array([share[0] for share in shares], np.int64)
+        samples = np.array([share[1] for share in shares], np.int64)
+        self.shards_per_stream, self.shard_offset_per_stream = shards, _offsets(shards)
+        self.samples_per_stream, self.sample_offset_per_stream = samples, _offsets(samples)
         self.num_streams = len(shares)
-        self.num_shards = int(self.shards_per_stream.sum())
-        self.num_samples = int(self.samples_per_stream.sum())
-        self.epoch_size = sum(share[2] for share in shares)
+        self.num_shards = int(shards.sum())
+        self.num_samples = int(samples.sum())
 
     @cached_property
     def shards(self) -> list[Reader]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mds_streaming import _native
+from mds_streaming._pass import Pass
 
 if TYPE_CHECKING:
     from mds_streaming.dataset import StreamingDataset
@@ -40,32 +41,47 @@ class Batches(Iterator[dict[str, Any]]):
         dataset: "StreamingDataset",
         native: _native.Batches,
         convert: Callable[[Any], Any] | None,
+        own_pass: Pass,
     ) -> None:
-        self._dataset, self._convert = dataset, convert
+        self._dataset, self._convert, self._pass = dataset, convert, own_pass
         self._native: Iterator[tuple[int, dict[str, Any]]] = native
-        self.num_samples_yielded = 0
+        self._stopper = native.stopper()
+
+    @property
+    def num_samples_yielded(self) -> int:
+        """The samples in the batches so far."""
+        return self._pass.samples
+
+    @num_samples_yielded.setter
+    def num_samples_yielded(self, samples: int) -> None:
+        self._pass.samples = samples
 
     def __next__(self) -> dict[str, Any]:
+        native = self._native
         try:
-            samples, batch = next(self._native)
+            samples, batch = next(native)
             if self._convert:
                 for name, value in batch.items():
                     batch[name] = value if type(value) is list else self._convert(value)
-        except BaseException:
+        except BaseException as error:
+            was_closed_meanwhile = self._native is not native
             # Going on would skip the batch that failed.
             self.close()
+            del native
+            if was_closed_meanwhile and isinstance(error, Exception):
+                raise StopIteration from None
             raise
-        self.num_samples_yielded += samples
+        self._pass.samples += samples
         return batch
 
     def close(self) -> None:
-        """Stops the gathering. Dropping the iterator does too."""
+        """Stops the gathering and its fetches, from any thread. Dropping the iterator does too."""
         self._native = iter(())
+        self._stopper.stop()
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches yielded so far, for the data set's `load_state_dict`."""
-        consumed = self._dataset._consumed_by_all(self.num_samples_yielded)
-        return self._dataset.state_dict(consumed, False)
+        return self._pass.state_dict(self._dataset)
 
 
 def dtype_names(dtypes: Mapping[str, Any] | None) -> dict[str, str]:

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
+from mds_streaming._native import Job, Start
+from mds_streaming._pass import Pass
 from mds_streaming.dataset import StreamingDataset
 from mds_streaming.encodings import replaced_encodings
 
@@ -25,20 +28,43 @@ class _CountingCollator:
         return len(samples) if self._is_batched else 1, self._collate(samples)
 
 
+@dataclass
+class _Iteration:
+    """One run through a loader. It is replaced whole, so a state is never of two of them."""
+
+    samples: int = 0
+    #: The data set's pass that it reads, if that is a `StreamingDataset`.
+    job: Job | None = None
+    start: Start | None = None
+    is_running: bool = False
+
+
 class StreamingDataLoader(DataLoader[Any]):
     """torch's `DataLoader`, counting the samples that it yields so that a run can be resumed.
 
     Where `StreamingDataset.batches` gives the very same batches, it is used, and no worker starts.
     """
 
-    num_samples_yielded = 0
     _has_drawn_seed = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._iteration = _Iteration()
         super().__init__(*args, **kwargs)
         if isinstance(self.dataset, StreamingDataset):
             # That is where Lightning tells the epoch, which it alone knows after some resumes.
             self.sampler.set_epoch = self.dataset.set_epoch  # type: ignore[attr-defined]
+
+    @property
+    def num_samples_yielded(self) -> int:
+        """The samples in the latest iteration's batches so far."""
+        return self._iteration.samples
+
+    @num_samples_yielded.setter
+    def num_samples_yielded(self, samples: int) -> None:
+        vars(self).setdefault("_iteration", _Iteration()).samples = samples
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_iteration": _Iteration(self.num_samples_yielded)}
 
     def __len__(self) -> int:
         """The batches in a whole epoch, padding included, since trainers stop at this number."""
@@ -52,10 +78,19 @@ class StreamingDataLoader(DataLoader[Any]):
         return dataset._job().batches(dataset._rank.shared().next().rewound(), self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        self.num_samples_yielded = 0
-        for samples, batch in self._counted_batches():
-            self.num_samples_yielded += samples
-            yield batch
+        iteration, dataset = _Iteration(is_running=True), self.dataset
+        if isinstance(dataset, StreamingDataset):
+            iteration.job, iteration.start = dataset._job(), dataset._rank.shared().next()
+        self._iteration = iteration
+        try:
+            for samples, batch in self._counted_batches():
+                # A subclass's `__iter__` may have chosen another epoch.
+                if not iteration.samples and isinstance(dataset, StreamingDataset):
+                    iteration.job, iteration.start = dataset._job(), dataset._rank.shared().base()
+                iteration.samples += samples
+                yield batch
+        finally:
+            iteration.is_running = False
 
     def _source_of_samples(self) -> StreamingDataset | None:
         """The data set, if what it yields is known to be its order's samples, one by one."""
@@ -118,11 +153,15 @@ class StreamingDataLoader(DataLoader[Any]):
         """The position after the batches yielded so far. `None` for other kinds of data set."""
         if not isinstance(self.dataset, StreamingDataset):
             return None
-        consumed = self.dataset._consumed_by_all(self.num_samples_yielded)
-        return self.dataset.state_dict(consumed, False)
+        iteration = self._iteration
+        if not iteration.is_running and self.dataset._rank.shared().is_loaded():
+            return self.dataset.state_dict(0, False)
+        if iteration.job and iteration.start and (iteration.is_running or iteration.samples):
+            return Pass(iteration.job, iteration.start, iteration.samples).state_dict(self.dataset)
+        return self.dataset.state_dict(self.dataset._consumed_by_all(iteration.samples), False)
 
     def load_state_dict(self, obj: Mapping[str, Any]) -> None:
         """Makes the next iteration go on from a saved position."""
         if isinstance(self.dataset, StreamingDataset):
             self.dataset.load_state_dict(obj)
-            self.num_samples_yielded = 0
+            self._iteration = _Iteration()

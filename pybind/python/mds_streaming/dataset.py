@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from mds_streaming import _native
 from mds_streaming._cursor import Cursor
 from mds_streaming._overrides import refuse_overrides
-from mds_streaming._position import Position
+from mds_streaming._pass import Pass
 from mds_streaming._rank import Rank, worker_place
+from mds_streaming._settable import Opened, Settable
 from mds_streaming._shard_table import ShardTable
 from mds_streaming.array import Array
 from mds_streaming.batches import Batches, Pad, converter, dtype_names, gpu_number
@@ -30,7 +31,7 @@ else:
     IterableDataset = object
 
 
-class StreamingDataset(ShardTable, Position, Array, IterableDataset):
+class StreamingDataset(ShardTable, Settable, Array, IterableDataset):
     """Samples from one or more streams, dealt out to ranks and workers in upstream's order.
 
     Give either `streams`, or `remote` and `local`. The arguments from `split` to `keep_zip`, and
@@ -73,6 +74,9 @@ class StreamingDataset(ShardTable, Position, Array, IterableDataset):
             they are found at each use, from a live process group or the launcher's variables.
         world_size: The number of such processes.
         ranks_per_node: How many of them are on each node.
+        on_mismatch: What becomes of a state from the middle of an epoch of other data or settings:
+            `raise` at the load, `defer` that until it is read from, or `warn` and go on. Without
+            it, `MDS_ON_MISMATCH`; or else `raise`, and under `mds run` `defer`.
     """
 
     def __init__(
@@ -114,7 +118,11 @@ class StreamingDataset(ShardTable, Position, Array, IterableDataset):
         rank: int | None = None,
         world_size: int | None = None,
         ranks_per_node: int | None = None,
+        on_mismatch: str | None = None,
     ) -> None:
+        # A program may open a data set anew by calling this again.
+        vars(self).pop("_opened", None)
+        self._on_mismatch = on_mismatch and _native.choose_on_mismatch(on_mismatch, "raise")
         if bool(streams) == bool(remote or local):
             raise ValueError("You must provide either `streams` or `remote`/`local`, but not both")
         self.predownload = predownload
@@ -177,15 +185,13 @@ class StreamingDataset(ShardTable, Position, Array, IterableDataset):
             "subset": describe(subset),
             "allow_unsafe_types": allow_unsafe_types,
         }
-        described = [
-            it._describe(own) for it, own in zip(self.streams, self._own_shards, strict=True)
-        ]
-        self._native = _native.Dataset(described, options)
+        opened = self._open(options)
         self._rank = Rank(
             {"rank": rank, "world_size": world_size, "ranks_per_node": ranks_per_node}
         )
         self._counting()
         self._describe_shares()
+        self._watch_attributes(opened)
 
     @property
     def size(self) -> int:
@@ -195,11 +201,11 @@ class StreamingDataset(ShardTable, Position, Array, IterableDataset):
     @property
     def length(self) -> int:
         """The same as `len`."""
-        return self._job().samples_per_rank()
+        return self._upcoming_job().samples_per_rank()
 
     def __len__(self) -> int:
         """This rank's share of an epoch."""
-        return self._job().samples_per_rank()
+        return self._upcoming_job().samples_per_rank()
 
     def get_item(self, sample_id: int, retry: int = 7) -> Any:
         """One sample, by id. Its shard is fetched if need be.
@@ -218,6 +224,9 @@ class StreamingDataset(ShardTable, Position, Array, IterableDataset):
     def __iter__(self) -> Iterator[Any]:
         """This worker's samples for the next epoch, each through `__getitem__` and `get_item`."""
         self._refuse_loss()
+        # These take their epoch at once, and others at their first sample.
+        if worker_place() or self._rank.has_loaded_cursor:
+            self._rank.check_next(self._job())
         return self._read_pass(self._rank.open_pass())
 
     def batches(
@@ -265,11 +274,13 @@ class StreamingDataset(ShardTable, Position, Array, IterableDataset):
         options |= {"dtypes": dtype_names(dtypes)}
         options |= {"drop_last": drop_last, "listed_encodings": replaced_encodings(), "gpu": gpu}
         options |= {"prefetch": prefetch, "threads": threads, "pinned_buffers": pinned_buffers}
+        options |= {"is_copied_at_once": convert is not None}
         job, notices = self._begin()
+        self._rank.check_next(job)
         with self._rank.trial_pass() as start:
             native, more = self._native.batches(job, start, worker_place() or (0, 1), options)
         _tell(notices + more)
-        return Batches(self, native, convert)
+        return Batches(self, native, convert, Pass(job, start))
 
     def _reads_plainly(self) -> bool:
         """Whether a sample is just what Rust makes of it."""
@@ -286,23 +297,29 @@ class StreamingDataset(ShardTable, Position, Array, IterableDataset):
                 "Please pass `batch_size` to StreamingDataset, the same as to the DataLoader: "
                 "the order depends on it"
             )
+        self._refuse_other_streams()
         (world, notices), self._has_begun = self._rank.world(), True
         return _native.Job(self._counting(), self._order_settings(), world), notices
 
     def _read_pass(self, cursor: Cursor) -> Iterator[Any]:
         (job, notices), is_plain, worker = self._begin(), self._reads_plainly(), worker_place()
-        cursor.start = start = cursor.start or self._rank.own().begin()
-        samples = self._native.samples(job, start, worker or (0, 1), cursor.skipped, not is_plain)
+        if cursor.start is None:
+            self._rank.check_next(job)
+            cursor.start = self._rank.own().begin()
+        cursor.job = job
+        place = worker or (0, 1)
+        samples = self._native.samples(job, cursor.start, place, cursor.skipped, not is_plain)
         _tell(notices + samples.notices())
-        try:
-            cursor.samples, get = samples, self.__getitem__
-            if is_plain:
-                yield from samples
-            else:
-                for sample_id in samples:
-                    yield get(sample_id)
-        finally:
-            cursor.end()
+        if is_plain:
+            cursor.native_count = samples.delivered()
+            yield from samples
+        else:
+            get = self.__getitem__
+            for sample_id in samples:
+                sample = get(sample_id)
+                cursor.delivered += 1
+                yield sample
+        cursor.has_ended = True
 
     def __getstate__(self) -> dict[str, Any]:
         self._refuse_loss()
@@ -310,7 +327,12 @@ class StreamingDataset(ShardTable, Position, Array, IterableDataset):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._native.count_in(self._rank.inherited)
+        if "_opened" not in state:
+            # Release 0.1.0 pickled no such thing, but its Rust side knows what it was opened with.
+            described, options, _ = self._native.__reduce__()[1]
+            vars(self)["_opened"] = Opened(self._native, list(self.streams), described, options)
+        self._opened.native.count_in(self._rank.inherited)
+        self._watch_attributes(self._opened)
 
 
 _PLAIN_METHODS = [Array.__getitem__, StreamingDataset.get_item]

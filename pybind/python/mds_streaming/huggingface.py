@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from mds_streaming import _native
 from mds_streaming.dataloader import StreamingDataLoader
 from mds_streaming.dataset import StreamingDataset
 from mds_streaming.util import get_import_exception_message
@@ -140,10 +139,12 @@ class _Batches(IterableDataset[Any]):
             dataset.load_state_dict(dataset.state_dict(0, True) | {"sample_in_epoch": consumed})
         start = dataset._rank.shared().next()
         left = dataset._job().batches(start, self.loader.drop_last)
-        if (start.epoch, self._placeholders + left) != (epoch, len(self.loader)):
+        # An epoch that began before shards were added is shorter than those that Trainer expects.
+        is_in_step = start.leaves_out_shards or self._placeholders + left == len(self.loader)
+        if start.epoch != epoch or not is_in_step:
             raise ValueError(
                 f"the checkpoint's step {step} is another place in the data than it was when "
-                "saved: resume with the same global batch size"
+                "saved: resume with the same global batch size and the same data"
             )
 
 
@@ -174,10 +175,7 @@ class _ById(Dataset[Any]):
         self._dataset = dataset
         self._ids: Any = range(dataset.num_samples)
         if any(stream.repeat != 1 for stream in dataset.streams):
-            job = _native.Job(
-                dataset._native, dataset._order_settings(), (0, dataset.replication or 1, 1)
-            )
-            self._ids = job.sequence(dataset._rank.shared().next())
+            self._ids = dataset._any_job().sequence(dataset._rank.shared().next())
 
     def __len__(self) -> int:
         return len(self._ids)

@@ -65,7 +65,12 @@ def generate_work(
     own = {"batching_method": batching_method, "replication": None}
     settings = dataset._order_attributes() | own
     start = (epoch, sample_in_epoch, dataset.initial_physical_nodes)
-    return _deal(lambda *args: _native.Job(dataset._native, *args), settings, world, *start)
+    upcoming = dataset._rank.shared().next().rewound()
+
+    def make_job(*args: Any) -> _native.Job:
+        return _native.Job(dataset._native, *args).as_of(upcoming)
+
+    return _deal(make_job, settings, world, *start)
 
 
 def _deal(

@@ -5,11 +5,13 @@ import json
 import os
 import shutil
 import tempfile
+import weakref
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mds_streaming import _native
 from mds_streaming._overrides import is_overridden, refuse_overrides
@@ -20,14 +22,35 @@ from mds_streaming.storage.download import ReadOnlyClient, remote_for_reading
 from mds_streaming.storage.remote import DEFAULT_TIMEOUT, Remote
 from mds_streaming.world import World
 
+if TYPE_CHECKING:
+    from mds_streaming._settable import Settable
+
 Path = str | os.PathLike[str]
+
+WEIGHTS = ["proportion", "repeat", "choose"]
+
+#: The attributes that say where the shards are, and how to fetch them.
+_ACCESS = [
+    "download_retry",
+    "download_timeout",
+    "keep_zip",
+    "local",
+    "remote",
+    "split",
+    "storage_options",
+    "validate_hash",
+]
+
+#: The open data sets that read each stream, by its id. They are kept out of the stream itself, so
+#: that a copy of it isn't theirs too.
+_READERS: dict[int, "weakref.WeakValueDictionary[int, Settable]"] = {}
 
 
 class Stream:
     """An index and its shards, with a weight among a data set's other streams.
 
     At most one of `proportion`, `repeat` and `choose` may be given. Opening a data set fills in
-    all three. Options that are left as `None` come from the data set.
+    all three, and setting one then counts from the next epoch. Options that are left as `None` come from the data set.
 
     A subclass may override `get_shards`, to choose the shards or give readers of its own, and
     `_download_file` or `prepare_shard`, to fetch them in its own way.
@@ -86,6 +109,23 @@ class Stream:
         self.validate_hash = validate_hash
         self.keep_zip = keep_zip
         self.storage_options = storage_options
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        readers = list(_READERS.get(id(self), {}).values())
+        is_weight = name in WEIGHTS and value is not None
+        if readers and is_weight and not 0 <= value < float("inf"):
+            raise ValueError(f"`{name}` must be non-negative and finite, but is {value}")
+        is_news = is_weight or name in _ACCESS and getattr(self, name, None) != value
+        super().__setattr__(name, value)
+        for dataset in readers if is_news else []:
+            dataset._stream_changed(self, name, value)
+
+    def _watch(self, dataset: "Settable") -> None:
+        """Tells the data set whenever one of this stream's settings is changed."""
+        if id(self) not in _READERS:
+            _READERS[id(self)] = weakref.WeakValueDictionary()
+            weakref.finalize(self, _READERS.pop, id(self))
+        _READERS[id(self)][id(dataset)] = dataset
 
     def _get_temporary_directory(self) -> str:
         """Upstream's choice of folder, so that either library finds the other's cache."""
@@ -150,7 +190,7 @@ class Stream:
         return 2 if self.download_retry is None else self.download_retry
 
     def _open_alone(self, allow_unsafe_types: bool) -> _native.Dataset:
-        unweighted = dict.fromkeys(["proportion", "repeat", "choose"])
+        unweighted = dict.fromkeys(WEIGHTS)
         given: defaultdict[str, Any] = defaultdict(type(None))
         given |= {"shuffle_seed": 0, "allow_unsafe_types": allow_unsafe_types}
         return _native.Dataset([self._describe(None) | unweighted], given)
@@ -164,14 +204,19 @@ class Stream:
     def _describe(self, shards: list[Reader] | None) -> dict[str, Any]:
         """The stream, as Rust takes it."""
         # A stream may serve a second data set, and what the first one derived is not its weight.
-        weights: dict[str, Any] = {
-            name: getattr(self, name, None) for name in ["proportion", "repeat", "choose"]
-        }
+        weights: dict[str, Any] = {name: getattr(self, name, None) for name in WEIGHTS}
         changed = {name: w for name, w in weights.items() if w != self._derived.get(name)}
         self._weight = changed or self._weight
         if len(self._weight) > 1:
             raise ValueError("At most one of `proportion`, `repeat`, and `choose` may be given")
         choose = self._weight.get("choose")
+        return self._describe_access(shards) | {
+            "proportion": self._weight.get("proportion"),
+            "repeat": self._weight.get("repeat"),
+            "choose": None if choose is None else int(choose),
+        }
+
+    def _describe_access(self, shards: list[Reader] | None) -> dict[str, Any]:
         remote, entries = self._through_overrides(shards)
         return {
             "local": os.path.abspath(self._path("")),
@@ -179,9 +224,6 @@ class Stream:
             "index": None
             if shards is None
             else json.dumps({"shards": entries, "version": 2}, default=int),
-            "proportion": self._weight.get("proportion"),
-            "repeat": self._weight.get("repeat"),
-            "choose": None if choose is None else int(choose),
             "download_retry": self._retries(),
             "download_timeout": self.download_timeout or DEFAULT_TIMEOUT,
             "validate_hash": self.validate_hash,
@@ -216,14 +258,33 @@ class _ThroughStream(ReadOnlyClient):
         self._stream, self._prepared = stream, prepared
 
     def get(self, name: str, local: str) -> None:
-        if name in self._prepared:
+        if name not in self._prepared:
+            _move(self._stream._download_file(name, local), local)
+            return
+        # The subclass writes into the cache, and would take a file that is there for its own.
+        path = self._stream._path(name)
+        with _set_aside(path):
             self._stream.prepare_shard(self._prepared[name])
-            path = self._stream._path(name)
-        else:
-            path = self._stream._download_file(name, local)
-        # Out of the cache again, to come back once Rust has checked it.
-        if not (os.path.exists(local) and os.path.samefile(path, local)):
-            shutil.move(path, local)
+            _move(path, local)
+
+
+def _move(path: str, local: str) -> None:
+    """Takes a file out of the cache again, to come back once Rust has checked it."""
+    if not (os.path.exists(local) and os.path.samefile(path, local)):
+        shutil.move(path, local)
+
+
+@contextmanager
+def _set_aside(path: str) -> Iterator[None]:
+    """Hides a file for a while, if it is there. It may be the only copy."""
+    aside = f"{path}.mds-kept"
+    with suppress(FileNotFoundError):
+        os.rename(path, aside)
+    try:
+        yield
+    finally:
+        with suppress(FileNotFoundError):
+            os.rename(aside, path)
 
 
 #: Classes for `StreamingDataset`'s `stream_name`.

@@ -3,6 +3,8 @@
 With a bucket's name as the first folder, it also passes for S3.
 """
 
+import hashlib
+import os
 import socket
 import struct
 import sys
@@ -111,11 +113,18 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def send_file(self, file):
-        stat, wanted = file.stat(), self.headers["Range"]
+        # Opened once, so that a file which is replaced meanwhile gives one version throughout.
+        with open(file, "rb") as source:
+            self.send_opened(source)
+
+    def send_opened(self, file):
+        stat, wanted = os.fstat(file.fileno()), self.headers["Range"]
         headers = {
             "ETag": f'"{stat.st_mtime_ns}-{stat.st_size}"',
             "Last-Modified": formatdate(stat.st_mtime, usegmt=True),
         }
+        if self.server.hashes_content:
+            headers["ETag"] = f'"{hashlib.md5(file.read()).hexdigest()}"'
         start, end = 0, stat.st_size
         if wanted and not self.server.is_primitive:
             first, last = wanted.removeprefix("bytes=").split("-")
@@ -130,7 +139,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.fault == "garble":
             self.wfile.write(b"\xee" * (end - start))
         elif self.fault == "flip":
-            data = file.read_bytes()[start:end]
+            data = os.pread(file.fileno(), end - start, start)
             self.wfile.write(data[:-1] + bytes([data[-1] ^ 1]))
         elif self.fault:
             self.pour(file, start, (start + end) // 2)
@@ -141,15 +150,14 @@ class Handler(BaseHTTPRequestHandler):
     def pour(self, file, start, end):
         began, server = time.perf_counter(), self.server
         step = min(1 << 20, int(server.rate / 50)) if server.rate else 1 << 20
-        with open(file, "rb") as source:
-            for at in range(start, end, step):
-                count = min(step, end - at)
-                if server.rate:
-                    due = began + (at + count - start) / server.rate
-                    time.sleep(max(0, due - time.perf_counter()))
-                with server.lock:
-                    server.sent[self.asked.name] += count
-                self.connection.sendfile(source, at, count)
+        for at in range(start, end, step):
+            count = min(step, end - at)
+            if server.rate:
+                due = began + (at + count - start) / server.rate
+                time.sleep(max(0, due - time.perf_counter()))
+            with server.lock:
+                server.sent[self.asked.name] += count
+            self.connection.sendfile(file, at, count)
 
     def break_off(self, how):
         self.close_connection = True
@@ -181,6 +189,8 @@ class Server(ThreadingHTTPServer):
         self.fault = lambda _: None
         #: No ranges, no lengths and no ETags.
         self.is_primitive = False
+        #: ETags as on S3, which stay when the same bytes are stored again.
+        self.hashes_content = False
         self.lock, self.is_closing = threading.Lock(), threading.Event()
         self.requests, self.counts, self.sent = [], Counter(), Counter()
 

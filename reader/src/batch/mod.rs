@@ -21,13 +21,30 @@ pub use self::options::{BatchOptions, Padding, Ragged};
 use crate::error::invalid;
 use crate::order::{Checkpoint, Job, Start};
 use crate::stats::{Counter, Meter};
-use crate::{Error, Result, Sample, Samples};
+use crate::{Error, Result, Sample, Samples, Stopper};
 
 /// Where a batch's arrays go.
 pub(crate) trait Sink: Send + Sync + 'static {
     type Array: Send + 'static;
 
     fn place(&self, plans: &[ArrayPlan<'_>]) -> Result<Vec<Self::Array>>;
+
+    /// Called on each gathering thread, before anything else.
+    fn prepare_thread(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn upkeep(&self) -> Option<Arc<dyn Upkeep>> {
+        None
+    }
+}
+
+/// Work that a sink needs done now and then, on the thread that takes the batches.
+pub(crate) trait Upkeep: Send + Sync {
+    fn is_due(&self) -> bool;
+
+    /// This may wait.
+    fn run(&self) -> Result<()>;
 }
 
 /// Some samples, by column. Numbers and arrays are joined into one array each, and all else is a list.
@@ -87,6 +104,10 @@ pub struct Batches<A = HostArray> {
     start: Start,
     received: u64,
     cancel: Cancel,
+    stopper: Stopper,
+    upkeep: Option<Arc<dyn Upkeep>>,
+    /// Whether `is_ready` has just promised that `next` won't wait.
+    is_promised: bool,
     meter: Arc<Meter>,
     process: Process,
 }
@@ -120,6 +141,9 @@ impl Samples {
             start: self.start.clone(),
             received: self.taken,
             cancel: self.options.cancel.clone(),
+            stopper: self.stopper.clone(),
+            upkeep: sink.upkeep(),
+            is_promised: false,
             meter: self.meter.clone(),
             process: Process::current(),
         };
@@ -129,7 +153,7 @@ impl Samples {
         for gatherer in std::iter::repeat_n(gatherer, threads) {
             let thread = std::thread::Builder::new().name("mds-gather".into());
             thread
-                .spawn(move || while gatherer.gather_next().is_some() {})
+                .spawn(move || gatherer.run())
                 .map_err(|cause| mds_store::Error::from_io("starting a thread", cause))?;
         }
         Ok(batches)
@@ -146,6 +170,16 @@ struct Gatherer<S: Sink> {
 }
 
 impl<S: Sink> Gatherer<S> {
+    fn run(&self) {
+        if let Err(error) = self.sink.prepare_thread() {
+            let source = self.source.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let (done, place) = bounded(1);
+            let _ = done.send(Err(error));
+            let _ = source.map(|(_, queue)| queue.send(place));
+        }
+        while self.gather_next().is_some() {}
+    }
+
     fn gather_next(&self) -> Option<()> {
         let (done, place) = bounded(1);
         let samples = {
@@ -180,12 +214,23 @@ impl<A> Batches<A> {
         self.job.checkpoint(&self.start, self.job.consumed_by_all(&self.start, self.received))
     }
 
+    /// What stops the gathering from another thread. Dropping the iterator stops it too.
+    pub fn stopper(&self) -> Stopper {
+        self.stopper.clone()
+    }
+
     /// Whether `next` would return without waiting.
     pub fn is_ready(&mut self) -> bool {
         if self.awaited.is_none() && self.process.is_current() {
             self.awaited = self.queue.as_ref().and_then(|queue| queue.try_recv().ok());
         }
-        self.awaited.as_ref().is_some_and(|place| !place.is_empty())
+        self.is_promised = self.awaited.as_ref().is_some_and(|place| !place.is_empty())
+            && self.due_upkeep().is_none();
+        self.is_promised
+    }
+
+    fn due_upkeep(&self) -> Option<&dyn Upkeep> {
+        self.upkeep.as_deref().filter(|upkeep| self.process.is_current() && upkeep.is_due())
     }
 
     fn receive<T>(&self, channel: &Receiver<T>) -> Result<T> {
@@ -200,7 +245,8 @@ impl<A> Batches<A> {
     }
 
     fn close(&mut self) {
-        let channels = (self.queue.take(), self.awaited.take());
+        self.stopper.stop();
+        let channels = (self.queue.take(), self.awaited.take(), self.upkeep.take());
         // Their threads stayed with the parent.
         if !self.process.is_current() {
             std::mem::forget(channels);
@@ -212,6 +258,12 @@ impl<A> Iterator for Batches<A> {
     type Item = Result<Batch<A>>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if !std::mem::take(&mut self.is_promised)
+            && let Some(Err(error)) = self.due_upkeep().map(Upkeep::run)
+        {
+            self.close();
+            return Some(Err(error));
+        }
         let queue = self.queue.as_ref()?;
         self.meter.set_batches_ready(queue.len());
         let gathered = match &self.awaited {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use mds_store::Cancel;
 
-use super::policy::{self, Forms, Need};
+use super::policy::{self, Forms, Loss, Need};
 use super::readers::{Claim, Readers};
-use super::shelf::OnDisk;
+use super::shelf::{OnDisk, Unconfirmed};
 use super::{Cache, Totals, forms_of};
 use crate::Result;
 use crate::key::Key;
@@ -30,6 +30,14 @@ const EXCEEDED: &str = "exceeded";
 
 /// The claims on room of fetches that are under way.
 const ARRIVING: &str = "arriving";
+
+enum Admission {
+    /// With a claim, if a shard was to be admitted.
+    Granted(Option<Claim>),
+    NoRoom,
+    /// These would make room, if the remote has them.
+    AskRemoteFor(Vec<(usize, Loss)>),
+}
 
 /// What is in the cache or on its way there, at one moment.
 struct Holdings {
@@ -112,6 +120,31 @@ impl Budget {
         need: Need,
         cancel: &Cancel,
     ) -> Result<Option<Claim>> {
+        let mut unconfirmed = Unconfirmed::AreCandidates;
+        loop {
+            match self.try_admit(cache, shard, need, unconfirmed, cancel)? {
+                Admission::Granted(claim) => return Ok(claim),
+                Admission::NoRoom => return Ok(None),
+                // Outside the lock, which every fetch on the node needs.
+                Admission::AskRemoteFor(victims) => {
+                    for (victim, loss) in victims {
+                        let (source, number) = cache.locate(victim);
+                        source.ask_if_replaceable(number, loss, cancel)?;
+                    }
+                    unconfirmed = Unconfirmed::AreKept;
+                }
+            }
+        }
+    }
+
+    fn try_admit(
+        &self,
+        cache: &Cache,
+        shard: Option<usize>,
+        need: Need,
+        unconfirmed: Unconfirmed,
+        cancel: &Cancel,
+    ) -> Result<Admission> {
         let _lock = Lock::wait(self.state.lock_key("admit"), BRIEF, cancel)?;
         let bytes = shard.map(|it| cache.locate(it)).map_or(0, |(it, at)| it.bytes_once_made(at));
         let holdings = Holdings::look(cache, &self.state, shard.map(|shard| (shard, bytes)));
@@ -127,11 +160,22 @@ impl Budget {
             }
             excess = used.saturating_sub(self.limit);
             let arriving = (shard, holdings.on_the_way());
-            let shelf = OnDisk::new(cache, &readers, holdings.cached, arriving, self);
+            let shelf = OnDisk::new(cache, &readers, holdings.cached, arriving, self, unconfirmed);
             let choice = policy::choose(&shelf, excess, need, self.keeps_zips);
             excess = choice.excess;
             if excess > 0 && need != Need::Now {
-                return Ok(None);
+                return Ok(Admission::NoRoom);
+            }
+            if unconfirmed == Unconfirmed::AreCandidates {
+                let is_unconfirmed = |&(victim, loss): &(usize, Loss)| {
+                    let (source, number) = cache.locate(victim);
+                    source.is_known_replaceable(number, loss) != Some(true)
+                };
+                let victims = choice.victims.iter().map(|(&victim, &loss)| (victim, loss));
+                let to_ask_for = Vec::from_iter(victims.filter(is_unconfirmed));
+                if !to_ask_for.is_empty() {
+                    return Ok(Admission::AskRemoteFor(to_ask_for));
+                }
             }
             choice.victims.into_iter().for_each(|(shard, loss)| shelf.remove(shard, loss));
             if bytes > 0 && (choice.is_thrashing || excess > 0) {
@@ -143,7 +187,8 @@ impl Budget {
         } else {
             self.state.remove(EXCEEDED);
         }
-        Ok(shard.map(|shard| Claim::stake(&self.state, ARRIVING, &[shard as u64, bytes])))
+        let claim = shard.map(|shard| Claim::stake(&self.state, ARRIVING, &[shard as u64, bytes]));
+        Ok(Admission::Granted(claim))
     }
 
     fn warn_of_thrashing(&self, cache: &Cache, readers: &Readers) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mds_format::{Shard, ShardEntry, ShardSettings};
-use mds_store::fork::Process;
+use mds_store::fork::{Process, Uninherited, between_forks};
 use memmap2::Mmap;
 
 use crate::{Error, Result};
@@ -48,22 +48,15 @@ impl Drop for Mapping {
 }
 
 impl OpenShard {
-    /// Opens a shard whose files are where `find` says. Also gives the file with its samples.
-    pub fn open(
-        entry: &ShardEntry,
-        find: impl Fn(&str) -> PathBuf,
-        is_cache: bool,
-    ) -> Result<(Self, File)> {
-        let open = |name: &str| {
-            let path = find(name);
-            File::open(&path)
-                .map_err(|cause| mds_store::Error::at_path(&path, cause))
-                .map(|file| (file, path))
-        };
-        let (file, path) = open(&entry.raw_data.basename)?;
-        let meta = entry.meta().map(|part| open(&part.raw.basename)).transpose()?;
-        let meta = meta.map(|(file, path)| read_whole(&file, &path)).transpose()?;
-        Ok((Self::map(&file, meta, &path, entry, is_cache)?, file))
+    /// Opens a shard whose files are in a folder that is no cache.
+    pub fn open(entry: &ShardEntry, folder: &Path) -> Result<Self> {
+        let path = folder.join(&*entry.raw_data.basename);
+        let file = open_file(&path)?;
+        let meta = entry.meta().map(|part| {
+            let path = folder.join(&*part.raw.basename);
+            read_whole(&*open_file(&path)?, &path)
+        });
+        Self::map(&file, meta.transpose()?, &path, entry, false)
     }
 
     /// Maps `file`, which is or will be at `path`, and checks it against its entry. One that
@@ -142,19 +135,27 @@ impl OpenShard {
     }
 }
 
+/// Opens a file for reading. A forked child would keep it on disk, and from eviction.
+pub(super) fn open_file(path: &Path) -> Result<Uninherited<File>> {
+    let file = Uninherited::open(|| File::open(path));
+    Ok(file.map_err(|cause| mds_store::Error::at_path(path, cause))?)
+}
+
 fn map_shard(file: &File) -> std::io::Result<Mmap> {
-    // SAFETY: shards are replaced or unlinked, and never written in place. If another program
-    // truncates one, reading it raises SIGBUS; `MDS_NO_MMAP` is for such places.
-    #[allow(unsafe_code)]
-    let map = unsafe { Mmap::map(file) }?;
-    #[cfg(target_os = "linux")]
-    let _ = map.advise(memmap2::Advice::DontFork);
-    Ok(map)
+    between_forks(|| {
+        // SAFETY: shards are replaced or unlinked, and never written in place. If another program
+        // truncates one, reading it raises SIGBUS; `MDS_NO_MMAP` is for such places.
+        #[allow(unsafe_code)]
+        let map = unsafe { Mmap::map(file) }?;
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::DontFork);
+        Ok(map)
+    })
 }
 
 /// Brings a file into the page cache from start to end, in huge pages where the kernel has them.
 pub(super) fn load_pages(path: &Path) {
-    let map = File::open(path).ok().filter(|_| !is_mapping_off()).map(|file| map_shard(&file));
+    let map = open_file(path).ok().filter(|_| !is_mapping_off()).map(|file| map_shard(&file));
     let Some(Ok(map)) = map else { return };
     #[cfg(target_os = "linux")]
     {

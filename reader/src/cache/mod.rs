@@ -6,12 +6,12 @@
 
 mod budget;
 mod folder;
+mod identity;
 mod index;
 mod make;
 mod mapped;
 pub(crate) mod memory;
 mod open_set;
-mod origin;
 pub(crate) mod policy;
 mod prefetch;
 mod read_ahead;
@@ -32,6 +32,7 @@ use mds_store::fork::PerProcess;
 use mds_store::{Cancel, ErrorKind};
 
 use self::budget::Budget;
+pub(crate) use self::identity::Opener;
 pub(crate) use self::mapped::{OpenShard, forget_pages};
 pub(crate) use self::open_set::OpenSet;
 use self::policy::{Forms, Loss, Need};
@@ -42,7 +43,7 @@ pub(crate) use self::readers::{Presence, Timetable};
 use self::shared::SharedCache;
 pub(crate) use self::source::Source;
 pub(crate) use self::totals::Totals;
-use crate::node::Lock;
+use crate::node::{Heartbeat, Lock};
 use crate::stats::{Counter, Meter};
 use crate::{DatasetOptions, Error, Result, Stream, record};
 
@@ -182,7 +183,8 @@ impl Cache {
                 return Err(failure);
             }
             cause = Some(Counter::WaitDisk);
-            let made = self.make_now(shard, close_others, cancel);
+            let heartbeat = lock.as_ref().map(Lock::heartbeat).unwrap_or_default();
+            let made = self.make_now(shard, close_others, &heartbeat, cancel);
             match made {
                 // The compressed file is gone too, so the damage is what the user needs to hear of.
                 Err(cause)
@@ -217,18 +219,19 @@ impl Cache {
         &self,
         shard: usize,
         close_others: &mut dyn FnMut(),
+        heartbeat: &Heartbeat,
         cancel: &Cancel,
     ) -> Result<OpenShard> {
         let (source, number) = self.locate(shard);
         self.notes().evicted.remove(&shard);
-        let Some(budget) = &self.budget else { return self.make(shard, cancel) };
+        let Some(budget) = &self.budget else { return self.make(shard, heartbeat, cancel) };
         source.check_remote(number, cancel)?;
         let mut room = budget.admit(self, Some(shard), Need::Ahead(0), cancel)?;
         if room.is_none() {
             close_others();
             room = budget.admit(self, Some(shard), Need::Now, cancel)?;
         }
-        let made = self.make(shard, cancel);
+        let made = self.make(shard, heartbeat, cancel);
         drop(room);
         made
     }
@@ -236,8 +239,12 @@ impl Cache {
     /// Makes a shard that will be needed `distance` samples from now, unless someone else is at it.
     fn prefetch(&self, shard: usize, distance: u64, cancel: &Cancel) -> Prefetched {
         let (source, number) = self.locate(shard);
-        let is_wanted = || !source.is_present(number);
-        let Some(_lock) = is_wanted()
+        // Other faults of a shard on disk are for its reader to meet.
+        let is_wanted = || {
+            !source.is_present(number)
+                || source.vouch_ahead(number, cancel).is_err_and(|error| error.is_curable())
+        };
+        let Some(lock) = is_wanted()
             .then(|| Lock::try_take(source.lock_key(number)))
             .flatten()
             .filter(|_| is_wanted())
@@ -253,7 +260,7 @@ impl Cache {
                     return Ok(Prefetched::NoRoom);
                 }
             }
-            self.make(shard, cancel).map(|_| Prefetched::Fetched)
+            self.make(shard, &lock.heartbeat(), cancel).map(|_| Prefetched::Fetched)
         };
         make().unwrap_or_else(|error: Error| {
             if !error.is_store(ErrorKind::Cancelled) {
@@ -286,17 +293,13 @@ impl Cache {
     }
 
     /// Removes a shard's files, if they can be made again. Readers that have it open go on.
-    pub fn evict(&self, shard: usize) -> Result<()> {
+    pub fn evict(&self, shard: usize, cancel: &Cancel) -> Result<()> {
         let (source, number) = self.locate(shard);
         self.notes().evicted.insert(shard);
-        source.evictable_files(number, Loss::All).into_iter().try_for_each(|path| {
-            match std::fs::remove_file(&path) {
-                Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
-                    Err(mds_store::Error::at_path(&path, cause).into())
-                }
-                _ => Ok(()),
-            }
-        })
+        match source.ask_if_replaceable(number, Loss::All, cancel)? {
+            true => source.remove(number, Loss::All),
+            false => Ok(()),
+        }
     }
 
     /// Each cached shard, with its bytes.
@@ -310,15 +313,19 @@ impl Cache {
     }
 
     /// The evictable shard that was opened longest ago.
-    pub fn coldest(&self) -> Option<usize> {
-        let shards = self.cached().into_iter().map(|(shard, _)| (shard, self.locate(shard)));
-        let evictable = shards
-            .filter(|(_, (source, number))| !source.evictable_files(*number, Loss::All).is_empty());
-        evictable
-            .min_by_key(|(shard, (source, number))| {
-                (shelf::last_use(&source.raw_path(*number)), *shard)
-            })
-            .map(|(shard, _)| shard)
+    pub fn coldest(&self, cancel: &Cancel) -> Result<Option<usize>> {
+        let mut shards = Vec::from_iter(self.cached().into_iter().map(|(shard, _)| shard));
+        shards.sort_by_cached_key(|&shard| {
+            let (source, number) = self.locate(shard);
+            (shelf::last_use(&source.raw_path(number)), shard)
+        });
+        for shard in shards {
+            let (source, number) = self.locate(shard);
+            if source.ask_if_replaceable(number, Loss::All, cancel)? {
+                return Ok(Some(shard));
+            }
+        }
+        Ok(None)
     }
 
     fn index_bytes(&self) -> u64 {
@@ -330,3 +337,6 @@ impl Cache {
         self.index_bytes() + self.cached().iter().map(|(_, bytes)| bytes.total()).sum::<u64>()
     }
 }
+
+#[cfg(test)]
+mod tests;

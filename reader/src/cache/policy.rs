@@ -65,8 +65,8 @@ pub(crate) trait Shelf {
         self.in_order().filter(|it| it.bytes.raw > 0)
     }
 
-    /// Whether a shard can't go just now.
-    fn is_pinned(&self, shard: usize) -> bool;
+    /// Whether a shard can't lose this just now.
+    fn is_pinned(&self, shard: usize, loss: Loss) -> bool;
 
     /// Only asked of a compressed cache.
     fn balance(&self) -> Balance {
@@ -152,7 +152,7 @@ impl Choice {
             }
             let raw = if self.victims.contains_key(&shard) { 0 } else { bytes.raw };
             let freed = raw + if loss == Loss::All { bytes.zip } else { 0 };
-            if freed > 0 && !shelf.is_pinned(shard) {
+            if freed > 0 && !shelf.is_pinned(shard, loss) {
                 self.victims.insert(shard, loss);
                 self.is_thrashing |= distance == 0;
                 self.excess = self.excess.saturating_sub(freed);
@@ -178,7 +178,7 @@ mod tests {
             })
         }
 
-        fn is_pinned(&self, shard: usize) -> bool {
+        fn is_pinned(&self, shard: usize, _: Loss) -> bool {
             shard == 3
         }
 

@@ -14,11 +14,11 @@ use mds_format::{FileInfo, HashAlgorithm};
 use mds_store::{Cancel, StagedFile, Store};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::policy::{self, Forms, Held, Need, Shelf};
+use super::policy::{self, Forms, Held, Loss, Need, Shelf};
 use super::sealed::{SEAL_LEN, Sealing, Unsealing};
 use super::shelf::note_use;
 use crate::Result;
-use crate::node::FileLock;
+use crate::node::{FileLock, Heartbeat};
 
 const EXTENSION: &str = "mds-shared";
 
@@ -38,7 +38,7 @@ pub(super) struct Slot<'a> {
     /// The hash that names it, which a new copy must match.
     pub hash: Option<HashAlgorithm>,
     /// Or else the version that does.
-    version: Option<String>,
+    pub version: Option<String>,
 }
 
 impl SharedCache {
@@ -116,7 +116,7 @@ impl Shelf for Files<'_> {
         sizes.enumerate().map(|(shard, bytes)| Held { shard, bytes, distance: u64::MAX })
     }
 
-    fn is_pinned(&self, _: usize) -> bool {
+    fn is_pinned(&self, _: usize, _: Loss) -> bool {
         false
     }
 }
@@ -127,11 +127,16 @@ impl Slot<'_> {
         File::open(&self.path).ok().map(|file| Unsealing::new(file, self.bytes))
     }
 
-    /// Waits until the file is there, or it is this node's turn to fetch it, or patience runs out.
-    pub fn await_turn(&self, patience: Duration, cancel: &Cancel) -> Result<Option<FileLock>> {
-        FileLock::wait_unless(self.path.with_extension("lock"), patience, cancel, || {
-            self.path.exists()
-        })
+    /// Waits until the file is there, or it is this node's turn to fetch it, or the node whose turn
+    /// it is has made no progress for `patience`. Its progress is passed on to `heartbeat`.
+    pub fn await_turn(
+        &self,
+        patience: Duration,
+        heartbeat: &Heartbeat,
+        cancel: &Cancel,
+    ) -> Result<Option<FileLock>> {
+        let lock_path = self.path.with_extension("lock");
+        FileLock::wait_unless(lock_path, patience, heartbeat, cancel, || self.path.exists())
     }
 
     /// Starts a copy of a download that has this version.

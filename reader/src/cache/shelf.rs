@@ -1,8 +1,11 @@
 //! The files in a cache, as the eviction policy sees them.
 
-use std::fs::{self, File, FileTimes, TryLockError};
+use std::fs::{File, FileTimes, TryLockError};
 use std::path::Path;
 use std::time::SystemTime;
+
+use mds_store::fork::Uninherited;
+use nix::libc;
 
 use super::Cache;
 use super::budget::Budget;
@@ -17,6 +20,15 @@ pub(super) struct OnDisk<'a> {
     /// The shard that room is being made for, and the bytes of all that are on their way.
     arriving: (Option<usize>, u64),
     budget: &'a Budget,
+    /// What becomes of shards that the remote isn't known to have yet.
+    unconfirmed: Unconfirmed,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unconfirmed {
+    /// They may be chosen, and the remote is then asked.
+    AreCandidates,
+    AreKept,
 }
 
 impl<'a> OnDisk<'a> {
@@ -26,6 +38,7 @@ impl<'a> OnDisk<'a> {
         cached: Vec<(usize, Forms)>,
         arriving: (Option<usize>, u64),
         budget: &'a Budget,
+        unconfirmed: Unconfirmed,
     ) -> Self {
         let mut held = Vec::from_iter(cached.into_iter().map(|(shard, bytes)| {
             let (source, number) = cache.locate(shard);
@@ -39,19 +52,19 @@ impl<'a> OnDisk<'a> {
             let (source, number) = cache.locate(it.shard);
             precedence(it.distance, || last_use(&source.raw_path(number)), it.shard)
         });
-        Self { cache, readers, held, arriving, budget }
+        Self { cache, readers, held, arriving, budget, unconfirmed }
     }
 
     /// Removes a shard's files, the raw one first, unless a reader has opened it since it was chosen.
     pub fn remove(&self, shard: usize, loss: Loss) {
         let (source, number) = self.cache.locate(shard);
-        let files = source.evictable_files(number, loss);
-        let raw = files.first().and_then(|raw| File::open(raw).ok());
-        if !raw.as_ref().is_some_and(is_open) {
-            files.iter().for_each(|path| drop(fs::remove_file(path)));
-            self.cache.meter.add(Counter::Evictions, 1);
-            log::debug!("evicted {files:?}");
+        let path = source.raw_path(number);
+        let Probe::Free(_keeps_readers_out) = probe(&path) else { return };
+        match source.remove(number, loss) {
+            Ok(()) => log::debug!("evicted {}", path.display()),
+            Err(error) => log::debug!("a shard couldn't be evicted: {error}"),
         }
+        self.cache.meter.add(Counter::Evictions, 1);
     }
 }
 
@@ -61,10 +74,12 @@ impl Shelf for OnDisk<'_> {
     }
 
     /// A mapped file can be unlinked, but its space would stay in use.
-    fn is_pinned(&self, shard: usize) -> bool {
+    fn is_pinned(&self, shard: usize, loss: Loss) -> bool {
         let (source, number) = self.cache.locate(shard);
+        let is_candidate = self.unconfirmed == Unconfirmed::AreCandidates;
         self.arriving.0 == Some(shard)
-            || File::open(source.raw_path(number)).is_ok_and(|it| is_open(&it))
+            || matches!(probe(&source.raw_path(number)), Probe::InUse)
+            || !source.is_known_replaceable(number, loss).unwrap_or(is_candidate)
     }
 
     fn balance(&self) -> Balance {
@@ -82,9 +97,24 @@ impl Shelf for OnDisk<'_> {
     }
 }
 
-/// Whether a reader has a shard open. If none has, none can tell until `raw` is closed.
-fn is_open(raw: &File) -> bool {
-    matches!(raw.try_lock(), Err(TryLockError::WouldBlock))
+enum Probe {
+    InUse,
+    /// No reader has the shard open, and none can tell until this is dropped.
+    Free(Option<Uninherited<File>>),
+}
+
+fn probe(raw: &Path) -> Probe {
+    // NFS grants an exclusive lock only on a file that is open for writing.
+    let open = || File::options().read(true).write(true).open(raw).or_else(|_| File::open(raw));
+    let Ok(file) = Uninherited::open(open) else { return Probe::Free(None) };
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Probe::InUse,
+        Err(TryLockError::Error(cause)) if cause.raw_os_error() == Some(libc::EBADF) => {
+            Probe::InUse
+        }
+        // Any other error says that the file system has no locks, so no reader has one either.
+        _ => Probe::Free(Some(file)),
+    }
 }
 
 pub(super) fn last_use(path: &Path) -> Option<SystemTime> {

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use mds_format::{FileInfo, INDEX_NAME, Index, ShardEntry};
-use mds_store::fork::PerProcess;
+use mds_format::{FileInfo, HashAlgorithm, INDEX_NAME, Index, Part, ShardEntry};
+use mds_store::fork::{PerProcess, Uninherited};
 use mds_store::{Cancel, StagedFile};
 
 use super::folder::Folder;
-use super::mapped::OpenShard;
+use super::identity::{CachedFile, Confirmation, Identity, Stamp};
+use super::mapped::{OpenShard, open_file, read_whole};
 use super::policy::{Forms, Loss};
 use crate::error::invalid;
 use crate::key::Key;
@@ -20,12 +21,20 @@ use crate::{IndexPin, Result, Stream};
 
 pub(crate) struct Source {
     pub stream: Stream,
-    pub index: Index,
-    pub(super) folder: Folder,
+    pub index: Arc<Index>,
+    pub(super) folder: Arc<Folder>,
+    pub(super) identity: Identity,
     /// Whether the remote has been seen to hold this data. Until then, the cache may be the only copy.
     is_remote_known: AtomicBool,
     names: PerProcess<HashMap<Box<str>, Listed>>,
     subfolders: BTreeSet<Box<str>>,
+}
+
+/// A file on disk that is of the data set that was opened.
+pub(super) struct VouchedFile {
+    pub file: Uninherited<File>,
+    pub path: PathBuf,
+    pub confirmation: Option<Confirmation>,
 }
 
 /// What the index says of one file.
@@ -47,7 +56,7 @@ impl Source {
             Some(index) => super::index::given(index, &folder)?,
             None => super::index::load(&folder, stream.remote.as_ref(), stream.pin, cancel)?,
         };
-        let index = loaded.index;
+        let index = Arc::new(loaded.index);
         if stream.remote.is_none() && index.shards.iter().any(|entry| entry.zip_data.is_some()) {
             let written =
                 folder.local.join(INDEX_NAME).metadata().and_then(|stat| stat.modified()).ok();
@@ -69,10 +78,20 @@ impl Source {
             .map(|file| &file.basename[..file.basename.rfind('/').map_or(0, |at| at + 1)])
             .collect();
         let subfolders = subfolders.into_iter().map(Box::from).collect();
+        let folder = Arc::new(folder);
+        let identity = Identity::new(
+            folder.clone(),
+            index.clone(),
+            stream.remote.as_ref(),
+            loaded.opening,
+            stream.patience,
+            cancel,
+        )?;
         let source = Self {
             stream,
             index,
             folder,
+            identity,
             is_remote_known: loaded.is_remote_known.into(),
             names: PerProcess::new(),
             subfolders,
@@ -87,6 +106,7 @@ impl Source {
             && self.folder.state.read("swept").is_none()
         {
             self.folder.state.write("swept", b"");
+            self.identity.sweep();
             self.subfolders
                 .iter()
                 .for_each(|name| StagedFile::sweep(&self.folder.writable.join(&**name)));
@@ -94,8 +114,12 @@ impl Source {
     }
 
     pub fn pin(&self) -> IndexPin {
-        let (shards, is_remote_known) = (&self.index.shards, self.is_remote_known());
-        IndexPin { shards: shards.len(), digest: super::index::digest(shards), is_remote_known }
+        IndexPin {
+            shards: self.index.shards.len(),
+            digest: super::index::digest(&self.index.shards),
+            is_remote_known: self.is_remote_known(),
+            opener: Some(self.identity.opener()),
+        }
     }
 
     pub fn raw_path(&self, shard: usize) -> PathBuf {
@@ -141,57 +165,70 @@ impl Source {
         if self.stream.keep_zip || self.has_zip(shard) { bytes.total() } else { bytes.raw }
     }
 
-    /// Opens a shard that is on disk.
+    /// Opens a shard that is on disk, if it is of the data set that was opened.
     pub fn open_shard(&self, shard: usize, cancel: &Cancel) -> Result<OpenShard> {
         let entry = self.entry(shard);
-        let (open, file) =
-            OpenShard::open(entry, |name| self.folder.find(name), self.can_be_made(shard))?;
-        let Some(hash) =
-            self.stream.validate_hash.filter(|hash| entry.raw_data.hash(hash.name()).is_some())
-        else {
-            return Ok(open);
-        };
-        // One process hashes a file that it finds in place, and leaves word for the others.
-        let (name, stamp) = self.proof(shard, &file);
-        let is_proven = || self.folder.state.read(&name).is_some_and(|seen| seen == stamp);
-        if let Some(_lock) = Lock::wait_unless(
-            self.folder.state.lock_key(&name),
-            self.stream.patience,
-            cancel,
-            is_proven,
-        )? {
-            let mut hasher = hash.hasher();
-            for piece in open.bytes().chunks(1 << 22) {
-                cancel.check()?;
-                hasher.update(piece);
-            }
-            entry
-                .raw_data
-                .check_hash(hash, hasher)
-                .map_err(|cause| crate::Error::damaged(open.path.display(), cause))?;
-            self.folder.state.write(&name, &stamp);
+        let path = &self.folder.find(&entry.raw_data.basename);
+        let file = open_file(path)?;
+        let meta = entry.meta().map(|part| self.open_vouched(shard, part, part.raw, cancel));
+        let meta = meta.transpose()?.map(|meta| read_whole(&meta.file, &meta.path)).transpose()?;
+        let open = OpenShard::map(&file, meta, path, entry, self.can_be_made(shard))?;
+        let cached =
+            CachedFile { entry, part: entry.data(), info: &entry.raw_data, file: &file, path };
+        match self.stream.validate_hash.filter(|hash| entry.raw_data.hash(hash.name()).is_some()) {
+            Some(hash) => self.validate(cached, hash, cancel)?,
+            None => drop(self.identity.vouch(cached, cancel)?),
         }
         Ok(open)
     }
 
-    /// The state file that says a shard has passed its hash, and what it holds for this very file.
-    fn proof(&self, shard: usize, file: &File) -> (String, Vec<u8>) {
-        let raw = &self.index.shards[shard].raw_data;
-        let stamp = file
-            .metadata()
-            .ok()
-            .map(|stat| (stat.ino(), stat.len(), stat.mtime(), stat.mtime_nsec()));
-        (
-            format!("hashed/{}", Key::of(&raw.basename)),
-            Key::of((raw, stamp)).to_string().into_bytes(),
-        )
+    /// Opens one of a shard's files, if it is whole and of the data set that was opened.
+    pub(super) fn open_vouched(
+        &self,
+        shard: usize,
+        part: Part<'_>,
+        info: &FileInfo,
+        cancel: &Cancel,
+    ) -> Result<VouchedFile> {
+        let path = self.folder.find(&info.basename);
+        let file = open_file(&path)?;
+        let cached = CachedFile { entry: self.entry(shard), part, info, file: &file, path: &path };
+        let len = file.metadata().map_err(|cause| cached.failed(cause))?.len();
+        info.check_len(len).map_err(|cause| crate::Error::damaged(path.display(), cause))?;
+        let confirmation = self.identity.vouch(cached, cancel)?;
+        Ok(VouchedFile { file, path, confirmation })
+    }
+
+    /// Does ahead of a reader what opening a shard that is on disk may need the remote for.
+    pub fn vouch_ahead(&self, shard: usize, cancel: &Cancel) -> Result<()> {
+        if self.stream.validate_hash.is_some() {
+            return Ok(());
+        }
+        let mut parts = self.entry(shard).parts();
+        parts.try_for_each(|part| self.open_vouched(shard, part, part.raw, cancel).map(drop))
+    }
+
+    /// One process hashes a file that it finds in place, and leaves word for the others.
+    fn validate(&self, cached: CachedFile<'_>, hash: HashAlgorithm, cancel: &Cancel) -> Result<()> {
+        let (name, proof) =
+            proof(cached.info, cached.file).map_err(|cause| cached.failed(cause))?;
+        let state = &self.folder.state;
+        let is_proven = || state.read(&name).is_some_and(|seen| seen == proof);
+        let lock =
+            Lock::wait_unless(state.lock_key(&name), self.stream.patience, cancel, is_proven)?;
+        if lock.is_some() {
+            cached.check_hash(hash, cancel)?;
+            state.write(&name, &proof);
+        }
+        Ok(())
     }
 
     /// Leaves word that a file which was just made has passed its hash.
     pub(super) fn note_hashed(&self, shard: usize, file: &File) {
-        if self.stream.validate_hash.is_some() {
-            let (name, stamp) = self.proof(shard, file);
-            self.folder.state.write(&name, &stamp);
+        if self.stream.validate_hash.is_some()
+            && let Ok((name, proof)) = proof(&self.entry(shard).raw_data, file)
+        {
+            self.folder.state.write(&name, &proof);
         }
     }
 
@@ -209,6 +246,7 @@ impl Source {
             && !self.is_remote_known()
             && !self.has_zip(shard)
         {
+            self.identity.check_may_fetch(cancel)?;
             remote.get(&self.entry(shard).stored().basename, None, cancel)?;
             self.note_remote_known();
         }
@@ -219,15 +257,75 @@ impl Source {
         &self.index.shards[shard]
     }
 
-    /// The files of a shard that it loses. Only those that can be made again are among them.
-    pub fn evictable_files(&self, shard: usize, loss: Loss) -> Vec<PathBuf> {
-        let forms = match (self.is_remote_known(), loss) {
-            (true, Loss::All) => 2,
-            (true, Loss::Raw) => 1,
-            (false, _) => usize::from(self.has_zip(shard)),
-        };
-        let files = self.entry(shard).parts().flat_map(|part| part.files().take(forms));
-        files.map(|file| self.folder.writable.join(&*file.basename)).collect()
+    /// The files of a shard that it loses, the raw one first.
+    fn evictable_files(&self, shard: usize, loss: Loss) -> Vec<(Part<'_>, &FileInfo)> {
+        let parts = self.entry(shard).parts();
+        if self.is_remote_known() && loss == Loss::All {
+            parts.flat_map(|part| part.files().map(move |file| (part, file))).collect()
+        } else if self.is_remote_known() || self.has_zip(shard) {
+            parts.map(|part| (part, part.raw)).collect()
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Those of them that are on disk, and that only the remote could give back.
+    fn last_copies(&self, shard: usize, loss: Loss) -> Vec<(Part<'_>, &FileInfo, Stamp)> {
+        if self.has_zip(shard) && (loss == Loss::Raw || !self.is_remote_known()) {
+            return Vec::new();
+        }
+        let files = self.evictable_files(shard, loss).into_iter();
+        let on_disk = files.filter_map(|(part, file)| {
+            Some((part, file, Stamp::of(&self.written_path(file).metadata().ok()?)))
+        });
+        on_disk.collect()
+    }
+
+    fn written_path(&self, file: &FileInfo) -> PathBuf {
+        self.folder.writable.join(&*file.basename)
+    }
+
+    /// Whether what a shard would lose can be made again. `None` if the remote has to be asked.
+    pub fn is_known_replaceable(&self, shard: usize, loss: Loss) -> Option<bool> {
+        let mut is_replaceable = true;
+        for (_, file, stamp) in self.last_copies(shard, loss) {
+            is_replaceable &= self.identity.is_known_at_remote(file, stamp)?;
+        }
+        Some(is_replaceable)
+    }
+
+    /// Whether a shard has files to lose, all of which can be made again. May ask the remote.
+    pub fn ask_if_replaceable(&self, shard: usize, loss: Loss, cancel: &Cancel) -> Result<bool> {
+        for (part, info, _) in self.last_copies(shard, loss) {
+            let path = &self.written_path(info);
+            let file = match open_file(path) {
+                Err(error) if error.is_store(mds_store::ErrorKind::NotFound) => continue,
+                file => file?,
+            };
+            let cached = CachedFile { entry: self.entry(shard), part, info, file: &file, path };
+            if !self.identity.ask_if_at_remote(cached, cancel)? {
+                return Ok(false);
+            }
+        }
+        Ok(!self.evictable_files(shard, loss).is_empty())
+    }
+
+    /// Removes the files that a shard loses. The caller has seen to it that they are replaceable.
+    pub fn remove(&self, shard: usize, loss: Loss) -> Result<()> {
+        let mut files = self.evictable_files(shard, loss).into_iter();
+        files.try_for_each(|(_, file)| self.remove_file(file))
+    }
+
+    pub(super) fn remove_file(&self, file: &FileInfo) -> Result<()> {
+        let path = self.written_path(file);
+        // First, or it could be the note of a file that has been fetched again meanwhile.
+        self.identity.note_removed(file);
+        match fs::remove_file(&path) {
+            Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
+                Err(mds_store::Error::at_path(&path, cause).into())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// As much of a shard's cached bytes as can be made again.
@@ -285,4 +383,11 @@ impl Source {
             .filter(|&(_, bytes)| bytes.total() > 0)
             .collect()
     }
+}
+
+/// The state file that says a shard has passed its hash, and what it holds for this very file.
+fn proof(raw: &FileInfo, file: &File) -> std::io::Result<(String, Vec<u8>)> {
+    let stamp = Stamp::of(&file.metadata()?);
+    let name = format!("hashed/{}", Key::of(&raw.basename));
+    Ok((name, Key::of((raw, stamp)).to_string().into_bytes()))
 }

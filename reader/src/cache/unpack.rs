@@ -5,12 +5,13 @@ use std::io::{self, BufRead, Read, Write};
 use mds_format::{Compression, FileInfo, HashAlgorithm, Hasher, Part};
 use mds_store::Cancel;
 
+use crate::node::Heartbeat;
 use crate::stats::{Counter, Laps, Meter};
 use crate::{Error, Result};
 
 /// One shard's stored file, on its way in.
 pub(crate) struct Arrival<'a> {
-    pub body: Box<dyn BufRead + Send>,
+    pub body: Box<dyn BufRead + Send + 'a>,
     /// Where it comes from, for messages.
     pub place: String,
     pub part: Part<'a>,
@@ -20,6 +21,8 @@ pub(crate) struct Arrival<'a> {
     pub copies: Vec<Duplicate<'a>>,
     /// Where the time is counted, and what waiting for `body` counts as.
     pub timing: Option<(&'a Meter, Counter)>,
+    /// Beats as bytes arrive.
+    pub heartbeat: Heartbeat,
     pub cancel: &'a Cancel,
 }
 
@@ -28,7 +31,7 @@ pub(crate) type Duplicate<'a> = (&'a mut (dyn Write + Send), Counter);
 impl Arrival<'_> {
     /// Writes the uncompressed shard to `out`, and never more bytes than the index says.
     pub fn unpack(self, out: &mut dyn Write) -> Result<()> {
-        let Self { body, place, part, compression, hash, copies, timing, cancel } = self;
+        let Self { body, place, part, compression, hash, copies, timing, heartbeat, cancel } = self;
         let laps = &Laps::new(timing.map(|(meter, _)| meter));
         let stored = part.stored();
         let hasher = hash.map(HashAlgorithm::hasher);
@@ -40,6 +43,7 @@ impl Arrival<'_> {
             copies,
             laps,
             source: timing.map_or(Counter::Download, |(_, source)| source),
+            heartbeat,
             cancel,
             seen: 0,
             unread: 0,
@@ -111,13 +115,14 @@ fn pour(
 
 /// Counts, hashes and copies stored bytes, and fails where there are too few or too many.
 struct Checked<'a, 'b> {
-    body: Box<dyn BufRead + Send>,
+    body: Box<dyn BufRead + Send + 'a>,
     place: &'b str,
     stored: &'a FileInfo,
     hasher: Option<Hasher>,
     copies: Vec<Duplicate<'a>>,
     laps: &'b Laps<'a>,
     source: Counter,
+    heartbeat: Heartbeat,
     cancel: &'a Cancel,
     seen: u64,
     /// Bytes in the body's buffer that have been seen, but not consumed.
@@ -133,6 +138,7 @@ impl Checked<'_, '_> {
         let bytes = self.body.fill_buf();
         self.laps.lap(self.source);
         let bytes = bytes.map_err(at_place)?;
+        self.heartbeat.beat();
         self.unread = bytes.len();
         self.seen += bytes.len() as u64;
         if bytes.is_empty() || self.seen > self.stored.bytes {

@@ -114,7 +114,7 @@ impl Shelf for Imagined {
         self.idle(&self.raw)
     }
 
-    fn is_pinned(&self, _: usize) -> bool {
+    fn is_pinned(&self, _: usize, _: Loss) -> bool {
         false
     }
 

@@ -1,80 +1,17 @@
-//! Arrays on the GPU, whose memory is used again once every stream that read it is done.
+//! Arrays on the GPU, and who is reading them.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use cudarc::driver::{
-    CudaEvent, CudaSlice, CudaStream, CudaView, DevicePtr, DeviceRepr, DriverError,
-};
+use cudarc::driver::{CudaEvent, CudaSlice, CudaStream, CudaView, DevicePtr, DeviceRepr};
 use mds_format::{DType, Element};
 use mds_store::fork::Process;
 
-use super::{KeepContext, failed};
+use super::driver::{KeepContext, failed};
+use super::pool::Pool;
 use crate::Result;
 use crate::batch::check_type;
 use crate::error::invalid;
-
-/// Memory that a dropped array left, and the events after which nothing reads it.
-type Spare = (CudaSlice<u8>, Vec<CudaEvent>);
-
-/// The stream that copies, and its device memory.
-pub(super) struct Pool {
-    pub stream: Arc<CudaStream>,
-    /// Oldest first, since that one's readers are the likeliest to be done.
-    spares: Mutex<VecDeque<Spare>>,
-}
-
-const MAX_SPARES: usize = 64;
-
-impl Pool {
-    pub fn new(stream: Arc<CudaStream>) -> Self {
-        Self { stream, spares: Mutex::default() }
-    }
-
-    fn spares(&self) -> MutexGuard<'_, VecDeque<Spare>> {
-        self.spares.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// At least `len` bytes, which the copying stream may write to.
-    pub fn take(&self, len: usize) -> Result<CudaSlice<u8>, DriverError> {
-        let mut spares = self.spares();
-        // In steps of an eighth, so that batches of varying length fit each other's memory.
-        let len = len.max(1).next_multiple_of((len.next_power_of_two() / 8).max(256));
-        let spare = spares.iter().position(|(memory, _)| (len..=2 * len).contains(&memory.len()));
-        match spare.and_then(|at| spares.remove(at)) {
-            Some(spare) => self.reclaim(spare),
-            // SAFETY: an array shows only the bytes that were copied into it.
-            #[allow(unsafe_code)]
-            None => unsafe { self.stream.alloc(len) },
-        }
-    }
-
-    /// Makes the copying stream wait for a spare's readers. Writing and freeing both follow on it.
-    fn reclaim(&self, (memory, readers): Spare) -> Result<CudaSlice<u8>, DriverError> {
-        match readers.iter().try_for_each(|done| self.stream.wait(done)) {
-            Ok(()) => Ok(memory),
-            Err(error) => {
-                std::mem::forget(memory);
-                Err(error)
-            }
-        }
-    }
-
-    fn give_back(&self, spare: Spare) {
-        let mut spares = self.spares();
-        spares.push_back(spare);
-        if spares.len() > MAX_SPARES {
-            drop(spares.pop_front().map(|oldest| self.reclaim(oldest)));
-        }
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        let spares = std::mem::take(&mut *self.spares());
-        spares.into_iter().for_each(|spare| drop(self.reclaim(spare)));
-    }
-}
 
 /// One array of a batch, on the GPU and in row-major order. It stays valid for as long as it lives.
 ///
@@ -90,6 +27,7 @@ struct Held {
     memory: CudaSlice<u8>,
     copied: Arc<CudaEvent>,
     readers: Mutex<Vec<Arc<CudaStream>>>,
+    has_unknown_readers: AtomicBool,
     pool: Arc<Pool>,
 }
 
@@ -101,7 +39,8 @@ impl DeviceArray {
         copied: Arc<CudaEvent>,
         pool: Arc<Pool>,
     ) -> Self {
-        let held = Held { memory, copied, readers: Mutex::default(), pool };
+        let has_unknown_readers = false.into();
+        let held = Held { memory, copied, readers: Mutex::default(), has_unknown_readers, pool };
         Self { dtype, shape, process: Process::current(), held: Some(held) }
     }
 
@@ -131,13 +70,33 @@ impl DeviceArray {
     pub fn address(&self, stream: &Arc<CudaStream>) -> Result<u64> {
         let _context = KeepContext::new();
         let held = self.lend_to(stream)?;
-        Ok(held.memory.device_ptr(&held.pool.stream).0)
+        Ok(held.memory.device_ptr(held.pool.stream()).0)
+    }
+
+    /// Like [`Self::address`], for a library that reads on streams of its own choice, as JAX does.
+    /// The memory is used again only after a wait for the whole GPU.
+    ///
+    /// `stream` waits for the array to arrive. Without one, this call does.
+    pub fn address_for_any_stream(&self, stream: Option<&Arc<CudaStream>>) -> Result<u64> {
+        let held = self.held()?;
+        let _context = KeepContext::new();
+        held.has_unknown_readers.store(true, Relaxed);
+        let arrival = match stream {
+            Some(stream) => stream.wait(&held.copied),
+            None => held.copied.synchronize(),
+        };
+        arrival.map_err(failed)?;
+        Ok(held.memory.device_ptr(held.pool.stream()).0)
+    }
+
+    fn held(&self) -> Result<&Held> {
+        let held = self.held.as_ref().filter(|_| self.process.is_current());
+        held.ok_or_else(|| invalid!("a GPU's array can't be used after a fork"))
     }
 
     /// Makes `stream` wait for the copy, and the memory's next use wait for `stream`.
     fn lend_to(&self, stream: &Arc<CudaStream>) -> Result<&Held> {
-        let held = self.held.as_ref().filter(|_| self.process.is_current());
-        let held = held.ok_or_else(|| invalid!("a GPU's array can't be used after a fork"))?;
+        let held = self.held()?;
         let mut readers = held.readers.lock().unwrap_or_else(PoisonError::into_inner);
         if !readers.contains(stream) {
             stream.wait(&held.copied).map_err(failed)?;
@@ -153,12 +112,14 @@ impl Drop for DeviceArray {
             return std::mem::forget(self.held.take());
         }
         let _context = KeepContext::new();
-        let Some(Held { memory, readers, pool, copied: _copied }) = self.held.take() else {
-            return;
-        };
+        let Some(held) = self.held.take() else { return };
+        let Held { memory, readers, has_unknown_readers, pool, copied: _copied } = held;
+        if has_unknown_readers.into_inner() {
+            return pool.give_back_lent(memory);
+        }
         let readers = readers.into_inner().unwrap_or_else(PoisonError::into_inner);
         match readers.iter().map(|stream| stream.record_event(None)).collect() {
-            Ok(events) => pool.give_back((memory, events)),
+            Ok(events) => pool.give_back(memory, events),
             // Nothing can tell when it is safe to use again.
             Err(_) => std::mem::forget(memory),
         }

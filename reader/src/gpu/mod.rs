@@ -3,64 +3,27 @@
 //! Samples are gathered straight into one of a few pinned buffers, and copied from there on a
 //! stream of their own. Three waits order everything: a pinned buffer is filled only once its last
 //! copy is done; a trainer's stream reads an array only once it has arrived; and an array's memory
-//! is written again only once that stream is done with it.
+//! is written again only once its readers are done with it.
 
 mod array;
+mod driver;
 mod pinned;
+mod pool;
 
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
 pub use cudarc;
-use cudarc::driver::{CudaContext, DriverError, result, sys};
+use cudarc::driver::CudaContext;
 
 pub use self::array::DeviceArray;
-use self::array::Pool;
+pub use self::driver::{KeepContext, open};
+use self::driver::{failed, relax_capture_mode};
 use self::pinned::Pinned;
-use crate::batch::{ArrayPlan, Sink};
+use self::pool::Pool;
+use crate::batch::{ArrayPlan, Sink, Upkeep};
 use crate::stats::{Counter, Meter};
-use crate::{BatchOptions, Batches, Error, Result, Samples};
-
-/// The GPU with this number, in the context that torch and other libraries share.
-///
-/// Where there is no driver this is an error, unlike cudarc's own, which panics.
-pub fn open(ordinal: usize) -> Result<Arc<CudaContext>> {
-    // SAFETY: this only loads the driver's library, as any use of CUDA does.
-    #[allow(unsafe_code)]
-    if !unsafe { sys::is_culib_present() } {
-        return Err(Error::Gpu(
-            "a GPU was asked for, but NVIDIA's driver (libcuda.so) is not installed".into(),
-        ));
-    }
-    let _context = result::init().map(|()| KeepContext::new());
-    CudaContext::new(ordinal)
-        .map_err(|cause| Error::Gpu(format!("GPU {ordinal} can't be used: {}", failed(cause))))
-}
-
-fn failed(cause: DriverError) -> Error {
-    Error::Gpu(format!("the CUDA driver answered {:?}", cause.0))
-}
-
-/// Puts the thread's context back when it is dropped. To torch, that is the current device.
-pub struct KeepContext(Result<Option<sys::CUcontext>, DriverError>);
-
-impl KeepContext {
-    /// Notes the current context. A GPU must have been opened.
-    #[allow(clippy::new_without_default)]
-    pub fn new() -> Self {
-        Self(result::ctx::get_current())
-    }
-}
-
-impl Drop for KeepContext {
-    fn drop(&mut self) {
-        if let Ok(context) = self.0 {
-            // SAFETY: it is the context that this thread had a moment ago, or none.
-            #[allow(unsafe_code)]
-            let _ = unsafe { result::ctx::set_current(context.unwrap_or(std::ptr::null_mut())) };
-        }
-    }
-}
+use crate::{BatchOptions, Batches, Result, Samples};
 
 impl Samples {
     /// Like [`Self::batches`], with the arrays on a GPU. See [`open`].
@@ -92,11 +55,19 @@ const ALIGNMENT: usize = 256;
 impl Sink for DeviceSink {
     type Array = DeviceArray;
 
+    fn prepare_thread(&self) -> Result<()> {
+        relax_capture_mode().map_err(failed)
+    }
+
+    fn upkeep(&self) -> Option<Arc<dyn Upkeep>> {
+        Some(self.pool.clone())
+    }
+
     fn place(&self, plans: &[ArrayPlan<'_>]) -> Result<Vec<DeviceArray>> {
         let mut buffer = self.buffers.recv().ok().flatten();
         let placed = self.upload(plans, &mut buffer);
         // Also after a failure, since some copies may have been queued.
-        let marked = buffer.iter_mut().try_for_each(|it| it.mark_copying(&self.pool.stream));
+        let marked = buffer.iter_mut().try_for_each(|it| it.mark_copying(self.pool.stream()));
         let _ = self.done.send(buffer);
         marked.map_err(failed).and(placed)
     }
@@ -108,8 +79,9 @@ impl DeviceSink {
         plans: &[ArrayPlan<'_>],
         buffer: &mut Option<Pinned>,
     ) -> Result<Vec<DeviceArray>> {
-        let (stream, room) =
-            (&self.pool.stream, |plan: &ArrayPlan<'_>| plan.byte_len().next_multiple_of(ALIGNMENT));
+        let (stream, room) = (self.pool.stream(), |plan: &ArrayPlan<'_>| {
+            plan.byte_len().next_multiple_of(ALIGNMENT)
+        });
         let needed = plans.iter().map(room).sum::<usize>().max(ALIGNMENT);
         let buffer = match buffer.take().filter(|it| it.len() >= needed) {
             Some(fitting) => buffer.insert(fitting),

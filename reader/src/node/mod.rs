@@ -4,8 +4,10 @@
 //! or locks do nothing, work is done twice or the cache overfills, and that is all.
 
 mod file_lock;
+mod heartbeat;
 mod locks;
 mod memo;
+pub(crate) mod posix;
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -16,6 +18,7 @@ use mds_store::fork::PerProcess;
 use mds_store::{Cancel, StagedFile};
 
 pub(crate) use self::file_lock::FileLock;
+pub(crate) use self::heartbeat::Heartbeat;
 pub(crate) use self::locks::Lock;
 pub(crate) use self::memo::{SharedMemo, map_words};
 use crate::Result;

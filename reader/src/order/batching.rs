@@ -3,7 +3,8 @@
 //! Every method gives a series of global batches. A rank's batch is its slice of each, and its
 //! workers take those in turn, so the number of workers never changes what a rank sees.
 
-use super::mix::{Mix, interval_of, running_totals};
+use super::inventory::{interval_of, running_totals};
+use super::mix::Mix;
 use super::partition::{Grid, Spot};
 use super::{BatchingMethod, Epoch, PartitionAlgo};
 use crate::Result;
@@ -52,6 +53,9 @@ impl Layout {
         match layout.method {
             BatchingMethod::Random => layout.deal_samples(mix, epoch, notices)?,
             _ => layout.deal_batches(mix, epoch, notices)?,
+        }
+        if epoch.is_spent {
+            layout.steps = 0;
         }
         Ok(layout)
     }

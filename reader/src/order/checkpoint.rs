@@ -1,11 +1,12 @@
 //! Checkpoints: upstream's five keys, and a fingerprint that upstream ignores.
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3Default;
 
-use super::progress::Run;
+use super::fingerprint::{BATCHES, DATA, ENDED, Fingerprint, REWEIGHED, WEIGHTS};
+use super::growth::added_shards;
 use super::settings::check_count;
-use super::{BatchingMethod, Job, Start};
+use super::start::Run;
+use super::{Job, OnMismatch, Start};
 use crate::Result;
 use crate::error::invalid;
 
@@ -29,25 +30,45 @@ pub struct Checkpoint {
     pub fingerprint: Option<String>,
 }
 
-/// The part of a fingerprint that depends on the cluster.
-const BATCHES: &str = "batches";
+/// How a loaded checkpoint's order stands to the one that would be read.
+enum Fit {
+    Same,
+    /// But this cluster cuts other batches.
+    OtherBatches,
+    /// With the names of the words that differ, and a sentence on them.
+    Other {
+        names: Vec<String>,
+        changes: String,
+    },
+}
 
 impl Job {
     /// The checkpoint for when all ranks together have consumed `samples` since `start`.
     pub fn checkpoint(&self, start: &Start, samples: u64) -> Checkpoint {
+        let checkpoint = self.checkpoint_at(start, start.sample_in_epoch.saturating_add(samples));
+        // A position that was only taken on trust isn't vouched for.
+        let is_vouched_for = samples > 0 || start.fingerprint.is_some();
+        Checkpoint { fingerprint: checkpoint.fingerprint.filter(|_| is_vouched_for), ..checkpoint }
+    }
+
+    /// The checkpoint for when all ranks together have consumed so much of the epoch of `start`.
+    pub fn checkpoint_at(&self, start: &Start, sample_in_epoch: u64) -> Checkpoint {
         let epoch = self.epoch(start);
-        let parts =
-            self.fingerprint(start).into_iter().map(|(name, value)| format!("{name}={value}"));
-        let sample_in_epoch = start.sample_in_epoch.saturating_add(samples);
+        let fingerprint = match self.fit(start) {
+            // Saving a position again doesn't make it one of this order.
+            Ok(Fit::Other { .. }) | Err(_) => start.fingerprint.clone(),
+            Ok(_) => {
+                let reached = Start { sample_in_epoch, ..start.clone() };
+                self.fingerprint(&reached).ok().map(|words| words.to_string())
+            }
+        };
         Checkpoint {
             epoch: start.epoch as i64,
             sample_in_epoch,
             num_canonical_nodes: Some(epoch.canonical_nodes),
             shuffle_seed: epoch.settings.shuffle_seed,
             initial_physical_nodes: Some(epoch.initial_nodes.unwrap_or(self.world.nodes)),
-            // A position that was only taken on trust isn't vouched for.
-            fingerprint: (samples > 0 || start.fingerprint.is_some())
-                .then(|| parts.collect::<Vec<_>>().join(" ")),
+            fingerprint: fingerprint.filter(|_| sample_in_epoch > 0),
         }
     }
 
@@ -58,116 +79,148 @@ impl Job {
         }
         // Only a rank's last batch is short, and after it the others have none left either.
         let whole_batches = own.next_multiple_of(self.settings.batch_size) * self.world.size();
-        whole_batches.min(self.mix.epoch_size().saturating_sub(start.sample_in_epoch))
+        let epoch_size = self.mix_at(start).map_or(0, |mix| mix.epoch_size());
+        whole_batches.min(epoch_size.saturating_sub(start.sample_in_epoch))
     }
 
     /// Where a checkpoint resumes. It is refused if it was made with other data or settings.
     pub fn resume_point(&self, checkpoint: &Checkpoint) -> Result<Start> {
-        let Checkpoint { epoch, sample_in_epoch, shuffle_seed, .. } = *checkpoint;
-        if epoch < 0 && (epoch, sample_in_epoch) != (-1, 0) {
-            return Err(invalid!(
-                "the checkpoint is at sample {sample_in_epoch} of epoch {epoch}, which no run reaches"
-            ));
-        }
-        let (canonical_nodes, initial_nodes) =
-            (checkpoint.num_canonical_nodes, checkpoint.initial_physical_nodes);
-        check_count("num_canonical_nodes", canonical_nodes.unwrap_or(1), 24)?;
-        check_count("initial_physical_nodes", initial_nodes.unwrap_or(1), 24)?;
-        let start = Start {
-            epoch: epoch.max(0) as u64,
-            sample_in_epoch,
-            // Before the first epoch the cluster may not have been known yet, and no order was begun.
-            run: Some(match epoch {
-                -1 => Run { shuffle_seed, canonical_nodes: None, initial_nodes: None },
-                _ => Run { shuffle_seed, canonical_nodes, initial_nodes },
-            }),
-            fingerprint: checkpoint.fingerprint.clone().filter(|_| sample_in_epoch > 0),
-        };
-        self.check_fingerprint(&start).map(|_| start)
+        self.resume(checkpoint, &Start::default(), OnMismatch::Raise).map(|(start, _)| start)
     }
 
-    /// Refuses other data or settings. Batches that this cluster cuts otherwise give a notice.
-    pub(crate) fn check_fingerprint(&self, start: &Start) -> Result<Option<String>> {
-        let Some(saved) = &start.fingerprint else { return Ok(None) };
-        let (mut changes, mut notice) = (Vec::new(), None);
-        for (name, now) in self.fingerprint(start) {
-            let mut words = saved.split(' ').filter_map(|word| word.split_once('='));
-            let Some((_, then)) =
-                words.find(|&(saved_name, then)| saved_name == name && then != now)
-            else {
-                continue;
-            };
-            if name == BATCHES {
-                notice = Some(format!(
-                    "`{}` batching cuts other batches for this cluster and batch size than for the checkpoint's, so the rest of the epoch will repeat some samples and miss others",
-                    self.settings.batching_method
-                ));
-            } else {
-                changes.push(format!("{name} was {} and is {now}", then.escape_debug()));
-            }
+    /// Where a checkpoint resumes under the weights of `upcoming`, and a notice for the user.
+    pub(super) fn resume(
+        &self,
+        checkpoint: &Checkpoint,
+        upcoming: &Start,
+        on_mismatch: OnMismatch,
+    ) -> Result<(Start, Option<String>)> {
+        let mut start = Start { reweighing: upcoming.reweighing.clone(), ..start_of(checkpoint)? };
+        let Some(saved) = start.fingerprint.as_deref().map(Fingerprint::parse) else {
+            return Ok((start, None));
+        };
+        if matches!(self.fit(&start)?, Fit::Other { names, .. } if names.contains(&DATA.into())) {
+            start.added_shards = added_shards(&self.mix, &saved).unwrap_or_default();
         }
-        if !changes.is_empty() {
-            return Err(invalid!(
-                "the checkpoint can't give the same order here: {}. To resume all the same, remove its `fingerprint`",
-                changes.join(", ")
-            ));
-        }
-        Ok(notice)
-    }
+        let Fit::Other { names, changes } = self.fit(&start)? else { return Ok((start, None)) };
 
-    /// Checkpoints keep these words, so a name's value must never change from release to release.
-    fn fingerprint(&self, start: &Start) -> Vec<(&'static str, String)> {
-        let (mix, epoch) = (&self.mix, self.epoch(start));
-        let settings = &epoch.settings;
-        let streams = || mix.shares.iter();
-        let sizes = streams()
-            .map(|share| share.shards.len() as u64)
-            .chain(mix.shard_sizes.iter().map(|&n| n.into()));
-        let shuffle = match settings.shuffle_algo {
-            _ if !settings.shuffle => "off".into(),
-            algo @ (super::ShuffleAlgo::Py1e | super::ShuffleAlgo::Py1br) => {
-                format!("{algo}/{}", epoch.block)
-            }
-            algo => algo.to_string(),
-        };
-        let is_sampled = streams().any(|share| !share.choose.is_multiple_of(share.samples));
-        let sampling = format!("{}/{}", settings.sampling_method, settings.sampling_granularity);
-        let batching = if settings.evaluation {
-            "evaluation".into()
-        } else {
-            settings.batching_method.to_string()
-        };
-        let mut parts = vec![
-            ("data", format!("{}/{}", mix.samples(), digest(sizes))),
-            (
-                "weights",
-                format!("{}/{}", mix.epoch_size(), digest(streams().map(|share| share.choose))),
-            ),
-            ("shuffle", shuffle),
-            ("batching", batching),
-        ];
-        parts.extend(mix.subset_digest().map(|digest| ("subset", format!("{digest:016x}"))));
-        let has_turns = settings.batching_method.takes_turns();
-        if is_sampled || has_turns && settings.shuffle && mix.shares.len() > 1 {
-            parts.push(("sampling", sampling));
+        let left = saved.count(WEIGHTS).map(|size| size.saturating_sub(start.sample_in_epoch));
+        if saved.get(ENDED).is_some() || left == Some(0) {
+            return Ok((Start { is_spent: true, ..start }, None));
         }
-        if settings.batching_method != BatchingMethod::Random
-            && let Ok(layout) = self.layout(start)
-        {
-            let shape = match layout.method {
-                BatchingMethod::DevicePerStream => {
-                    [layout.nodes, layout.ranks_per_node, layout.batch]
+        // A loader that drops short batches ends its epoch here.
+        if let Some(left) = left.filter(|&left| left < self.global_batch_size()) {
+            let notice = format!(
+                "the last {left} samples of the checkpoint's epoch are left out, since {changes}"
+            );
+            return Ok((Start { is_spent: true, ..start }, Some(notice)));
+        }
+        // The program that changed the weights may be about to change them again.
+        let may_be_reweighed = saved.get(REWEIGHED).is_some() && names.contains(&WEIGHTS.into());
+        match on_mismatch {
+            OnMismatch::Warn => {
+                let notice = format!(
+                    "the checkpoint can't give the same order here: {changes}. Resuming all the same {}",
+                    cost_of_resuming(&start, &saved)
+                );
+                start.added_shards.clear();
+                match start.sample_in_epoch >= self.mix_at(&start)?.epoch_size() {
+                    true => start.is_spent = true,
+                    false => start.fingerprint = None,
                 }
-                _ => [layout.global_batch, 0, 0],
-            };
-            parts.push((BATCHES, digest(shape.into_iter().chain(layout.counts))));
+                Ok((start, Some(notice)))
+            }
+            OnMismatch::Raise if !may_be_reweighed => {
+                self.check_start(&start).map(|_| (start, None))
+            }
+            OnMismatch::Raise | OnMismatch::Defer => Ok((start, None)),
         }
-        parts
+    }
+
+    /// Refuses to read from a checkpoint of other data or settings, or with weights that make no
+    /// sense. Batches that this cluster cuts otherwise give a notice.
+    pub fn check_start(&self, start: &Start) -> Result<Option<String>> {
+        match self.fit(start)? {
+            _ if start.is_spent => Ok(None),
+            Fit::Same => Ok(None),
+            Fit::OtherBatches => Ok(Some(format!(
+                "`{}` batching cuts other batches for this cluster and batch size than for the checkpoint's, so the rest of the epoch will repeat some samples and miss others",
+                self.settings.batching_method
+            ))),
+            Fit::Other { changes, .. } => {
+                let saved = Fingerprint::parse(start.fingerprint.as_deref().unwrap_or_default());
+                Err(invalid!(
+                    "the checkpoint can't give the same order here: {changes}. Resuming all the same {}. To accept that, pass `on_mismatch=\"warn\"` or set {}=warn",
+                    cost_of_resuming(start, &saved),
+                    OnMismatch::VARIABLE
+                ))
+            }
+        }
+    }
+
+    /// Whether `start` is from a checkpoint that is known to be of this very order.
+    pub(super) fn is_of_this_order(&self, start: &Start) -> bool {
+        start.fingerprint.is_some() && matches!(self.fit(start), Ok(Fit::Same | Fit::OtherBatches))
+    }
+
+    fn fit(&self, start: &Start) -> Result<Fit> {
+        let Some(saved) = start.fingerprint.as_deref().map(Fingerprint::parse) else {
+            return self.mix_at(start).map(|_| Fit::Same);
+        };
+        let now = self.fingerprint(start)?;
+        let (of_batches, others): (Vec<_>, Vec<_>) =
+            now.differences(&saved).partition(|difference| difference.name == BATCHES);
+        if others.is_empty() {
+            return Ok(if of_batches.is_empty() { Fit::Same } else { Fit::OtherBatches });
+        }
+        let changes = others.iter().map(|difference| {
+            let then = difference.then.escape_debug();
+            format!("{} was {then} and is {}", difference.name, difference.now)
+        });
+        let names = others.iter().map(|difference| difference.name.into()).collect();
+        Ok(Fit::Other { names, changes: Vec::from_iter(changes).join(", ") })
+    }
+
+    fn fingerprint(&self, start: &Start) -> Result<Fingerprint> {
+        let mut words = Fingerprint::of(&*self.mix_at(start)?, &self.epoch(start));
+        if start.reweighing.is_some() {
+            words.add(REWEIGHED, 1);
+        }
+        Ok(words)
     }
 }
 
-fn digest(numbers: impl Iterator<Item = u64>) -> String {
-    let mut hasher = Xxh3Default::new();
-    numbers.for_each(|number| hasher.update(&number.to_le_bytes()));
-    format!("{:016x}", hasher.digest())
+fn start_of(checkpoint: &Checkpoint) -> Result<Start> {
+    let Checkpoint { epoch, sample_in_epoch, shuffle_seed, .. } = *checkpoint;
+    if epoch < 0 && (epoch, sample_in_epoch) != (-1, 0) {
+        return Err(invalid!(
+            "the checkpoint is at sample {sample_in_epoch} of epoch {epoch}, which no run reaches"
+        ));
+    }
+    let canonical_nodes = checkpoint.num_canonical_nodes;
+    let initial_nodes = checkpoint.initial_physical_nodes;
+    check_count("num_canonical_nodes", canonical_nodes.unwrap_or(1), 24)?;
+    check_count("initial_physical_nodes", initial_nodes.unwrap_or(1), 24)?;
+    Ok(Start {
+        sample_in_epoch,
+        // Before the first epoch the cluster may not have been known yet, and no order was begun.
+        run: Some(match epoch {
+            -1 => Run { shuffle_seed, canonical_nodes: None, initial_nodes: None },
+            _ => Run { shuffle_seed, canonical_nodes, initial_nodes },
+        }),
+        fingerprint: checkpoint.fingerprint.clone().filter(|_| sample_in_epoch > 0),
+        ..Start::of_epoch(epoch.max(0) as u64)
+    })
+}
+
+/// In an unrelated order, each sample that is left has been seen with the chance `consumed / size`.
+fn cost_of_resuming(start: &Start, saved: &Fingerprint) -> String {
+    let consumed = start.sample_in_epoch;
+    let Some(size) = saved.count(WEIGHTS).filter(|&size| size > consumed) else {
+        return "repeats some samples of that epoch, and misses others".into();
+    };
+    let expected = u128::from(consumed) * u128::from(size - consumed) / u128::from(size);
+    format!(
+        "repeats about {expected} of that epoch's {size} samples if they are shuffled, and misses about as many"
+    )
 }

@@ -31,6 +31,8 @@ pub(crate) struct Epoch {
     pub block: u64,
     /// Whether the position comes from a checkpoint that is known to be of this very order.
     pub is_fingerprinted: bool,
+    /// Whether nothing is left of it, whatever its position.
+    pub is_spent: bool,
 }
 
 impl Epoch {
@@ -94,7 +96,7 @@ impl Job {
     }
 
     pub(crate) fn plan_with(&self, start: &Start, context: Context<'_>) -> Result<Arc<Plan>> {
-        Plan::new(&self.mix, &self.epoch(start), context).map(Arc::new)
+        Plan::new(&self.mix_at(start)?, &self.epoch(start), context).map(Arc::new)
     }
 
     /// The number of canonical nodes and the shuffle block size in effect.
@@ -103,8 +105,37 @@ impl Job {
         (epoch.canonical_nodes, epoch.block)
     }
 
+    /// The same job, with the weights and shards of the pass from `start` as its own.
+    pub fn as_of(&self, start: &Start) -> Result<Self> {
+        Ok(Self { mix: self.mix_at(start)?, ..self.clone() })
+    }
+
+    /// The mix of one pass, which may have other weights or fewer shards than the data set.
+    pub(super) fn mix_at(&self, start: &Start) -> Result<Arc<Mix>> {
+        let mut mix = self.mix.clone();
+        if start.leaves_out_shards() {
+            mix = mix.before_adding(start.added_shards.clone())?.into();
+        }
+        if let Some(reweighing) = &start.reweighing {
+            mix = reweighing.apply_to(&mix)?.into();
+        }
+        Ok(mix)
+    }
+
+    pub(super) fn global_batch_size(&self) -> u64 {
+        self.settings.batch_size * self.world.size()
+    }
+
+    /// Whether at least one is left from `start` on.
+    pub(super) fn has_a_whole_batch(&self, start: &Start) -> bool {
+        let after_a_batch = start.sample_in_epoch.saturating_add(self.global_batch_size());
+        let is_beyond_the_end =
+            self.mix_at(start).is_ok_and(|mix| after_a_batch > mix.epoch_size());
+        !is_beyond_the_end && !self.layout(start).is_ok_and(|layout| layout.steps == 0)
+    }
+
     pub(super) fn layout(&self, start: &Start) -> Result<Layout> {
-        Layout::new(&self.mix, &self.epoch(start), &mut Vec::new())
+        Layout::new(&*self.mix_at(start)?, &self.epoch(start), &mut Vec::new())
     }
 
     pub(super) fn epoch(&self, start: &Start) -> Epoch {
@@ -122,7 +153,8 @@ impl Job {
         Epoch {
             world: self.world,
             number: start.epoch,
-            sample_in_epoch: start.sample_in_epoch,
+            sample_in_epoch: if start.is_spent { 0 } else { start.sample_in_epoch },
+            is_spent: start.is_spent,
             canonical_nodes,
             initial_nodes: start.run.and_then(|run| run.initial_nodes),
             block: settings

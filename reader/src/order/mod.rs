@@ -15,6 +15,9 @@
 
 mod batching;
 mod checkpoint;
+mod fingerprint;
+mod growth;
+mod inventory;
 mod job;
 pub(crate) mod memo;
 mod mix;
@@ -22,27 +25,33 @@ mod packed;
 mod partition;
 mod plan;
 mod progress;
+mod reweigh;
 mod rng;
 mod sampling;
 mod schedule;
 mod settings;
 mod shuffle;
+mod start;
 mod subset;
 mod walk;
 mod weights;
 mod world;
 
 pub use checkpoint::Checkpoint;
+pub(crate) use inventory::SampleRef;
 use job::Epoch;
 pub use job::Job;
-pub(crate) use mix::SampleRef;
 pub use mix::{Mix, Share};
 pub use plan::Plan;
-pub use progress::{Progress, Start};
+pub use progress::Progress;
+pub use reweigh::WeightChange;
 pub use sampling::samples_per_shard;
 pub use schedule::Use;
 pub(crate) use schedule::{next_use, working_set};
-pub use settings::{BatchingMethod, OrderSettings, PartitionAlgo, SamplingMethod, ShuffleAlgo};
+pub use settings::{
+    BatchingMethod, OnMismatch, OrderSettings, PartitionAlgo, SamplingMethod, ShuffleAlgo,
+};
+pub use start::Start;
 pub use subset::{Split, Subset};
 pub(crate) use walk::{Due, Walk};
 pub use weights::Weight;

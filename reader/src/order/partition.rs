@@ -165,7 +165,7 @@ impl Grid {
         &self,
         positions: Range<u64>,
     ) -> impl Iterator<Item = (u64, Range<u64>)> {
-        let row_of = |position| super::mix::interval_of(&self.row_starts, position);
+        let row_of = |position| super::inventory::interval_of(&self.row_starts, position);
         (row_of(positions.start)..=row_of(positions.end - 1)).map(move |row| {
             let (start, end) = (self.row_starts[row], self.row_starts[row + 1]);
             let place = |position: u64| (position.clamp(start, end) - start) * self.rows;

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use mds_store::Cancel;
 
 use super::batching::Layout;
+use super::inventory::SampleRef;
 use super::memo::{Context, Lifetime, Words};
-use super::mix::{Mix, SampleRef};
+use super::mix::Mix;
 use super::packed::Packing;
 use super::rng::Rng;
 use super::sampling::Selection;
@@ -70,7 +71,9 @@ impl Plan {
         for step in 0..self.steps() {
             cancel.check()?;
             let batch = walk.slots((self.rank, step), Context { memo: None, cancel })?;
-            slots.extend(batch.into_iter().map(|it| it.map(|sample| self.mix.id_of(sample))));
+            slots.extend(
+                batch.into_iter().map(|it| it.map(|sample| self.mix.inventory.id_of(sample))),
+            );
         }
         Ok(slots)
     }
@@ -102,7 +105,7 @@ impl Plan {
                 ids.extend(
                     (position..)
                         .map_while(|at| window.get(at))
-                        .map(|sample| self.mix.id_of(sample)),
+                        .map(|sample| self.mix.inventory.id_of(sample)),
                 );
             }
         }
@@ -121,7 +124,7 @@ impl Plan {
                 }
                 ready = next.into_iter();
             }
-            ready.next().map(|due| Ok(mix.id_of(due.sample)))
+            ready.next().map(|due| Ok(mix.inventory.id_of(due.sample)))
         })
     }
 }

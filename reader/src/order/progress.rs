@@ -2,53 +2,24 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Checkpoint, Job};
+use super::start::Run;
+use super::{Checkpoint, Job, OnMismatch, Start, WeightChange};
 use crate::Result;
-
-/// What a checkpoint settles for the rest of its run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Run {
-    pub shuffle_seed: u64,
-    pub canonical_nodes: Option<u64>,
-    pub initial_nodes: Option<u64>,
-}
-
-/// Where one pass over the data starts.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Start {
-    pub(super) epoch: u64,
-    pub(super) sample_in_epoch: u64,
-    pub(super) run: Option<Run>,
-    pub(super) fingerprint: Option<String>,
-}
-
-impl Start {
-    /// The beginning of an epoch.
-    pub fn of_epoch(epoch: u64) -> Self {
-        Self { epoch, ..Self::default() }
-    }
-
-    /// The epoch.
-    pub fn epoch(&self) -> u64 {
-        self.epoch
-    }
-
-    /// The beginning of another epoch of the same run.
-    pub fn moved_to(&self, epoch: u64) -> Self {
-        Self { run: self.run, ..Self::of_epoch(epoch) }
-    }
-}
 
 /// A rank's way through the epochs.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Progress {
     next: Start,
-    next_is: Origin,
+    next_is: Chosen,
     latest: Option<Start>,
+    /// What later passes go by, if that was changed while a loaded checkpoint waited to be read.
+    after_next: Option<Start>,
 }
 
+/// How the next pass was chosen.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-enum Origin {
+enum Chosen {
     #[default]
     Counted,
     Set,
@@ -61,26 +32,93 @@ impl Progress {
         &self.next
     }
 
+    /// Whether the next pass goes on from a checkpoint.
+    pub fn is_loaded(&self) -> bool {
+        self.next_is == Chosen::Loaded
+    }
+
+    /// A start with the newest weights and seed.
+    fn newest(&self) -> &Start {
+        self.after_next.as_ref().unwrap_or(&self.next)
+    }
+
     /// Opens the next pass.
     pub fn begin(&mut self) -> Start {
-        let following = self.next.moved_to(self.next.epoch.saturating_add(1));
-        self.next_is = Origin::Counted;
+        let mut following = self.newest().moved_to(self.next.epoch.saturating_add(1));
+        if let Some(reweighing) = &mut following.reweighing {
+            reweighing.is_used = self.after_next.is_none();
+        }
+        self.after_next = None;
+        self.next_is = Chosen::Counted;
         self.latest.insert(std::mem::replace(&mut self.next, following)).clone()
     }
 
     /// Makes the next pass go on from a checkpoint, whatever has been read so far.
     pub fn load(&mut self, job: &Job, checkpoint: &Checkpoint) -> Result<()> {
-        self.next = job.resume_point(checkpoint)?;
-        self.next_is = Origin::Loaded;
+        let notice = self.load_with(job, checkpoint, OnMismatch::Raise)?;
+        notice.iter().for_each(|notice| log::warn!("{notice}"));
         Ok(())
+    }
+
+    /// Like [`Self::load`], for a checkpoint that may be of other data or settings. Gives a notice
+    /// for the user, if resuming costs anything.
+    pub fn load_with(
+        &mut self,
+        job: &Job,
+        checkpoint: &Checkpoint,
+        on_mismatch: OnMismatch,
+    ) -> Result<Option<String>> {
+        let (start, notice) = job.resume(checkpoint, self.newest(), on_mismatch)?;
+        self.next = start;
+        self.next_is = Chosen::Loaded;
+        self.after_next = None;
+        Ok(notice)
+    }
+
+    /// Moves a loaded checkpoint's position back. What its fingerprint told still holds.
+    pub fn rewind_loaded(&mut self, samples: u64) {
+        self.next.sample_in_epoch = self.next.sample_in_epoch.saturating_sub(samples);
     }
 
     /// Goes on from another's next pass. If that overrules [`Self::set_epoch`], this gives a notice.
     pub(crate) fn take_over(&mut self, resumed: Self) -> Option<String> {
-        let (old, epoch) = (std::mem::replace(self, resumed), self.next.epoch);
-        (old.next_is == Origin::Set && old.next.epoch != epoch).then(|| {
+        let epoch = resumed.next.epoch;
+        let old = std::mem::replace(self, resumed);
+        (old.next_is == Chosen::Set && old.next.epoch != epoch).then(|| {
             format!("epoch {} was asked for, but the loaded state applies first: the rest of epoch {epoch}", old.next.epoch)
         })
+    }
+
+    /// Changes the weights from the next epoch on. A loaded checkpoint of the weights so far
+    /// finishes its own epoch with those. Changes that contradict each other fail at that epoch.
+    pub fn reweigh(&mut self, job: &Job, change: WeightChange) {
+        let keeps_next = self.is_loaded() && job.is_of_this_order(&self.next);
+        let reweighing = &mut self.to_amend(keeps_next).reweighing;
+        reweighing.get_or_insert_default().add(&job.mix, change);
+    }
+
+    /// The epoch's size, as a program that is changing the weights expects to read it.
+    pub fn epoch_size(&self, job: &Job) -> Result<u64> {
+        let reweighing = self.newest().reweighing.as_ref();
+        reweighing.map_or(Ok(job.mix.epoch_size()), |changed| changed.epoch_size(&job.mix))
+    }
+
+    /// From the next epoch on, goes by the job's seed and canonical nodes and by `initial_nodes`,
+    /// in place of those that a checkpoint settled.
+    pub fn resettle(&mut self, job: &Job, initial_nodes: Option<u64>) {
+        if self.newest().run.is_some() || initial_nodes.is_some() {
+            let shuffle_seed = job.settings.shuffle_seed;
+            let canonical_nodes = job.settings.num_canonical_nodes;
+            self.to_amend(self.is_loaded()).run =
+                Some(Run { shuffle_seed, canonical_nodes, initial_nodes });
+        }
+    }
+
+    fn to_amend(&mut self, keeps_next: bool) -> &mut Start {
+        if keeps_next && self.after_next.is_none() {
+            self.after_next = Some(self.next.moved_to(0));
+        }
+        self.after_next.as_mut().unwrap_or(&mut self.next)
     }
 
     /// Makes the next pass epoch `epoch`.
@@ -90,45 +128,38 @@ impl Progress {
     /// notice for the user.
     pub fn set_epoch(&mut self, job: &Job, epoch: u64) -> Option<String> {
         let loaded = &self.next;
-        if self.next_is == Origin::Loaded {
+        if self.is_loaded() {
             if epoch == loaded.epoch {
                 return None;
             }
-            let is_spent = || {
-                let after_a_batch = loaded
-                    .sample_in_epoch
-                    .saturating_add(job.settings.batch_size * job.world.size());
-                after_a_batch > job.mix.epoch_size()
-                    || job.layout(loaded).is_ok_and(|layout| layout.steps == 0)
-            };
-            if epoch.checked_sub(1) != Some(loaded.epoch) || !is_spent() {
+            if epoch.checked_sub(1) != Some(loaded.epoch) || job.has_a_whole_batch(loaded) {
                 return Some(format!(
                     "epoch {epoch} was asked for, but the loaded checkpoint applies first: sample {} of epoch {}",
                     loaded.sample_in_epoch, loaded.epoch
                 ));
             }
         }
-        self.next = loaded.moved_to(epoch);
-        self.next_is = Origin::Set;
+        self.next = self.newest().moved_to(epoch);
+        self.next_is = Chosen::Set;
+        self.after_next = None;
         None
     }
 
     /// The start from which consumed samples count: a loaded checkpoint, or else the latest pass.
     pub fn base(&self) -> &Start {
-        self.latest.as_ref().filter(|_| self.next_is != Origin::Loaded).unwrap_or(&self.next)
+        self.latest.as_ref().filter(|_| !self.is_loaded()).unwrap_or(&self.next)
     }
 
     /// The checkpoint after `samples`, counted over all ranks, from [`Self::base`] or else
     /// `from_beginning` of its epoch.
     pub fn checkpoint(&self, job: &Job, samples: u64, from_beginning: bool) -> Checkpoint {
         let start =
-            if self.next_is == Origin::Set && samples == 0 { &self.next } else { self.base() };
-        let mut checkpoint = job.checkpoint(start, samples);
-        if from_beginning {
-            checkpoint.sample_in_epoch = samples;
-            checkpoint.fingerprint.take_if(|_| samples == 0);
-        }
-        if self.latest.is_none() && self.next_is == Origin::Counted {
+            if self.next_is == Chosen::Set && samples == 0 { &self.next } else { self.base() };
+        let mut checkpoint = match from_beginning {
+            true => job.checkpoint_at(start, samples),
+            false => job.checkpoint(start, samples),
+        };
+        if self.latest.is_none() && self.next_is == Chosen::Counted {
             checkpoint.epoch = -1;
         }
         checkpoint

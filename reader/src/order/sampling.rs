@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use mds_store::Cancel;
 
+use super::inventory::SampleRef;
 use super::memo::{Context, Lifetime, Words};
-use super::mix::{Mix, SampleRef};
+use super::mix::Mix;
 use super::packed::Packing;
 use super::rng::Rng;
 use super::{Epoch, SamplingMethod};
@@ -41,12 +42,13 @@ impl Selection {
     ) -> Result<Self> {
         let mut units = Vec::new();
         for share in mix.shares[streams].iter().filter(|share| share.samples > 0) {
-            let sizes = &mix.shard_sizes[share.shards.clone()];
+            let shards = Vec::from_iter(mix.shards_of(share));
+            let sizes = &Vec::from_iter(shards.iter().map(|&shard| mix.shard_sizes()[shard]));
             let granularity = epoch.settings.sampling_granularity;
             let counts =
                 choose_per_shard(sizes, share.choose, granularity, epoch.mixing_seed(), context)?;
-            for ((shard, &shard_len), count) in (share.shards.start as u32..).zip(sizes).zip(counts)
-            {
+            for ((shard, &shard_len), count) in shards.into_iter().zip(sizes).zip(counts) {
+                let shard = shard as u32;
                 let Some(passes) = count.checked_div(shard_len.into()) else { continue };
                 if units.len() as u64 + passes > MAX_UNITS {
                     return Err(invalid!(

@@ -93,6 +93,31 @@ named_choice! {
     }
 }
 
+named_choice! {
+    /// What becomes of a checkpoint from the middle of an epoch of other data or settings.
+    OnMismatch, "`on_mismatch`" {
+        /// Loading it is an error.
+        #[default]
+        Raise = "raise",
+        /// Reading from it is an error. So it can be loaded into a data set that is then replaced.
+        Defer = "defer",
+        /// It applies with a warning, and the rest of its epoch repeats and misses samples.
+        Warn = "warn",
+    }
+}
+
+impl OnMismatch {
+    /// The environment variable that chooses, where the program doesn't.
+    pub const VARIABLE: &str = "MDS_ON_MISMATCH";
+
+    /// The choice in [`Self::VARIABLE`], if that is set.
+    pub fn from_environment() -> Result<Option<Self>> {
+        let value = std::env::var_os(Self::VARIABLE).filter(|value| !value.is_empty());
+        let choice = value.map(|value| value.to_string_lossy().parse()).transpose();
+        choice.map_err(|cause| invalid!("{}: {cause}", Self::VARIABLE))
+    }
+}
+
 /// Everything that decides an order, apart from the data and the cluster.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::mix::{interval_of, running_totals};
+use super::inventory::{interval_of, running_totals};
 use crate::Result;
 use crate::error::invalid;
 

@@ -1,22 +1,54 @@
 //! How many samples each stream gives to an epoch.
 
+use serde::{Deserialize, Serialize};
+
 use super::rng::Rng;
 use crate::Result;
 use crate::error::invalid;
 
 /// A stream's weight. Proportions can't be combined with the other kinds.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Weight {
     /// Each sample once, or with an epoch size, a share that follows the stream's size.
     #[default]
     Natural,
     /// A share of the epoch, relative to the other streams' proportions.
-    Proportion(f64),
+    Proportion(#[serde(with = "exact")] f64),
     /// Each sample this many times.
-    Repeat(f64),
+    Repeat(#[serde(with = "exact")] f64),
     /// This many samples.
     Choose(u64),
+}
+
+impl Weight {
+    pub(super) fn asks_for_samples(self) -> bool {
+        match self {
+            Self::Choose(count) => count > 0,
+            Self::Proportion(proportion) => proportion > 0.0,
+            Self::Natural | Self::Repeat(_) => false,
+        }
+    }
+}
+
+/// A float as its bits, since the last one can decide a stream's count.
+mod exact {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(number: &f64, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_u64(number.to_bits())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(source: D) -> Result<f64, D::Error> {
+        u64::deserialize(source).map(f64::from_bits)
+    }
+}
+
+/// All streams' weights, and the epoch's size if that is given.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Weighting {
+    pub weights: Vec<Weight>,
+    pub epoch_size: Option<u64>,
 }
 
 const MAX_EPOCH_SIZE: u64 = 1 << 53;

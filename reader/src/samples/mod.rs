@@ -3,6 +3,7 @@
 mod next_epoch;
 mod paging;
 mod reader;
+mod stopper;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use mds_store::fork::Process;
 
 pub(crate) use self::paging::touch;
 use self::reader::Reader;
+pub use self::stopper::Stopper;
 use crate::error::invalid;
 use crate::order::memo::Context;
 use crate::order::{Checkpoint, Job, Start, Worker};
@@ -23,6 +25,7 @@ pub struct Samples {
     pub(crate) start: Start,
     pub(crate) options: DatasetOptions,
     pub(crate) meter: Arc<Meter>,
+    pub(crate) stopper: Stopper,
     notices: Vec<String>,
     pub(crate) taken: u64,
     process: Process,
@@ -48,16 +51,21 @@ impl Dataset {
         if !Arc::ptr_eq(&job.mix, &self.0.mix) {
             return Err(invalid!("the job was made for another data set"));
         }
-        let mut notices = Vec::from_iter(job.check_fingerprint(start)?);
+        let mut notices = Vec::from_iter(job.check_start(start)?);
         let (meter, context) = (self.0.cache.meter.clone(), self.context(&self.0.options.cancel));
         meter.begin();
         let plan = meter.time(Counter::WaitOrder, || job.plan_with(start, context))?;
         notices.extend_from_slice(plan.notices());
-        let reader = Some(Box::new(Reader::start(self, job, start, plan, worker, skipped)?));
+        let stopper = Stopper::default();
+        let cancel = stopper.or(self.0.options.cancel.clone());
+        let options = DatasetOptions { cancel: cancel.clone(), ..self.0.options.clone() };
+        let reader = Reader::start(self, job, start, plan, worker, skipped, cancel)?;
+        let reader = Some(Box::new(reader));
         Ok(Samples {
             job: job.clone(),
             start: start.clone(),
-            options: self.0.options.clone(),
+            options,
+            stopper,
             meter,
             notices,
             taken: skipped,

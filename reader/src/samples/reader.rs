@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
+use mds_store::Cancel;
+
 use super::next_epoch::{NextEpoch, SMALL_EPOCH};
 use super::paging::{self, Paging};
 use crate::cache::{OpenSet, OpenShard, Pace, Prefetcher, Presence, Timetable, steps_ahead};
@@ -13,6 +15,7 @@ use crate::{Dataset, Result, Sample};
 
 pub(super) struct Reader {
     dataset: Dataset,
+    cancel: Cancel,
     walk: Walk,
     due: Vec<Due>,
     next_due: usize,
@@ -44,6 +47,7 @@ impl Reader {
         plan: Arc<Plan>,
         worker: Worker,
         skipped: u64,
+        cancel: Cancel,
     ) -> Result<Self> {
         let mut walk = Walk::new(plan.clone(), worker);
         let step = walk.skip(skipped / job.settings.batch_size);
@@ -71,7 +75,10 @@ impl Reader {
         };
         // Eviction looks into the next epoch from the start. Otherwise it is wanted only in time.
         let next_epoch = match (job.mix.epoch_size() < SMALL_EPOCH, presence.is_some()) {
-            (true, true) => next_epoch.prepare().ok().and(None),
+            (true, true) => {
+                next_epoch.prepare().unwrap_or_else(|error| log::debug!("the next epoch: {error}"));
+                None
+            }
             (true, false) => None,
             (false, is_evicting) => {
                 Some((if is_evicting { 0 } else { plan.steps() / 2 }, next_epoch))
@@ -91,6 +98,7 @@ impl Reader {
         let mut reader = Self {
             dataset: dataset.clone(),
             prefetcher: Prefetcher::start(cache, &timetable.uses, step, pace),
+            cancel,
             walk,
             due: Vec::new(),
             next_due: 0,
@@ -112,8 +120,7 @@ impl Reader {
 
     fn refill(&mut self) -> Result<()> {
         (self.next_due, self.next_untouched) = (0, 0);
-        let (meter, context) =
-            (&self.dataset.0.cache.meter, self.dataset.context(&self.dataset.0.options.cancel));
+        let (meter, context) = (&self.dataset.0.cache.meter, self.dataset.context(&self.cancel));
         meter.time(Counter::WaitOrder, || self.walk.fill(&mut self.due, context))?;
         self.paging.announce(self.coming().flatten());
         Ok(())
@@ -130,7 +137,10 @@ impl Reader {
     /// Where each of the samples that are due is, if its shard is open.
     fn coming(&self) -> impl Iterator<Item = Option<(&OpenShard, usize)>> {
         self.due[self.next_due..].iter().map(|it| {
-            Some((&**self.open.get(it.sample.shard())?, self.dataset.0.mix.stored_index(it.sample)))
+            Some((
+                &**self.open.get(it.sample.shard())?,
+                self.dataset.0.mix.inventory.stored_index(it.sample),
+            ))
         })
     }
 
@@ -166,7 +176,11 @@ impl Reader {
             paging::warm(open.shard.sample(index).unwrap_or_default());
         }
         let mix = &self.dataset.0.mix;
-        let sample = Sample::new(shard, mix.stored_index(due.sample), mix.id_of(due.sample));
+        let sample = Sample::new(
+            shard,
+            mix.inventory.stored_index(due.sample),
+            mix.inventory.id_of(due.sample),
+        );
         if let Some(tally) = &mut self.tally {
             tally.count(sample.stored_len());
         }
@@ -175,7 +189,7 @@ impl Reader {
 
     pub fn next(&mut self) -> Result<Option<Sample>> {
         let dataset = self.dataset.clone();
-        let (cache, cancel) = (&dataset.0.cache, &dataset.0.options.cancel);
+        let (cache, cancel) = (&dataset.0.cache, &self.cancel.clone());
         if self.next_due == self.due.len() {
             self.refill()?;
         }
@@ -218,7 +232,7 @@ impl Reader {
 
     /// Closes the shards whose use has ended, and starts what else is due by `step`.
     fn close_before(&mut self, step: u64) -> Result<()> {
-        let (cache, cancel) = (&self.dataset.0.cache, &self.dataset.0.options.cancel);
+        let (cache, cancel) = (&self.dataset.0.cache, &self.cancel);
         while let Some((_, shard)) = self.closings.pop_if(|(last, _)| *last < step) {
             // Left while it is still open, since only then can't it have been evicted.
             if self.open.get(shard).is_some() {

@@ -92,6 +92,7 @@ impl Scan {
             hash: None,
             copies,
             timing: None,
+            heartbeat: Default::default(),
             cancel,
         }
         .unpack(&mut bytes)?;

@@ -6,7 +6,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from mds_streaming.storage.scratch import scratch_folder
@@ -15,12 +15,29 @@ if TYPE_CHECKING:
     from mds_streaming.storage.remote import Remote
 
 
+class Revision(NamedTuple):
+    """What tells one writing of a file from another. A store leaves out what it doesn't know."""
+
+    size: int | None = None
+    version: str | None = None
+    #: Seconds since 1970.
+    modified: float | None = None
+
+
 class Client(ABC):
     """One connection to a folder, used by one thread at a time. Names are below that folder."""
 
     @abstractmethod
     def get(self, name: str, local: str) -> None:
         """Copies a file to `local`, or raises `FileNotFoundError`."""
+
+    def get_start(self, name: str, local: str, size: int) -> None:
+        """Copies at least the first `size` bytes of a file, if it has them."""
+        self.get(name, local)
+
+    def revision(self, name: str) -> Revision:
+        """Looks a file up, or raises `FileNotFoundError`. A store that can't tells nothing."""
+        return Revision()
 
     @abstractmethod
     def put(self, name: str, local: str) -> None:
@@ -48,14 +65,44 @@ class Hook:
     def __init__(self, remote: "Remote", connect: Callable[[], Client]) -> None:
         self._connect, self._secrets = connect, _secrets_of(remote)
         self._idle: dict[int, list[Client]] = {}
+        self._downloads: dict[str, str] = {}
         weakref.finalize(self, _close_all, self._idle)
 
-    def get(self, name: str) -> int:
+    def get(self, name: str) -> tuple[int, Revision]:
         """A descriptor of the fetched file, which has no name by then."""
         with scratch_folder() as folder, self._client() as client:
             local = os.path.join(folder, os.path.basename(name))
             client.get(name, local)
-            return os.open(local, os.O_RDONLY)
+            return os.open(local, os.O_RDONLY), Revision()
+
+    def fetch(self, name: str, start_size: str | None) -> tuple[int, Revision]:
+        """Like `get`, with the file's revision, and perhaps only its start."""
+        with scratch_folder() as folder, self._client() as client:
+            local = os.path.join(folder, os.path.basename(name))
+            self._downloads[folder] = name
+            try:
+                if start_size is None:
+                    client.get(name, local)
+                else:
+                    client.get_start(name, local, int(start_size))
+            finally:
+                del self._downloads[folder]
+            # Afterwards, so that new bytes can't pass for an older revision's.
+            revision = client.revision(name)
+            return os.open(local, os.O_RDONLY), revision
+
+    def bytes_so_far(self, name: str) -> int:
+        """How much the fetches of a file have written, under whatever temporary names."""
+        total = 0
+        for folder, fetched in list(self._downloads.items()):
+            with suppress(OSError):
+                files = os.scandir(folder) if fetched == name else []
+                total += sum(file.stat().st_size for file in files)
+        return total
+
+    def revision(self, name: str) -> Revision:
+        with self._client() as client:
+            return client.revision(name)
 
     def put(self, name: str, local: str) -> None:
         with self._client() as client:

@@ -15,8 +15,8 @@ use std::ops::Range;
 use mds_store::Cancel;
 
 use self::spans::Spans;
+use super::inventory::SampleRef;
 use super::memo::{Context, Lifetime, Words};
-use super::mix::SampleRef;
 use super::rng::Rng;
 use super::sampling::Selection;
 use super::{Epoch, ShuffleAlgo};

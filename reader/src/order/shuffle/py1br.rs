@@ -6,8 +6,8 @@ use mds_store::Cancel;
 
 use super::{Inputs, MIN_WINDOW, Shuffle, Spans};
 use crate::Result;
+use crate::order::inventory::interval_of;
 use crate::order::memo::Words;
-use crate::order::mix::interval_of;
 use crate::order::rng::Rng;
 use crate::order::sampling::Selection;
 

@@ -11,8 +11,8 @@ use super::simple::skip_shuffles;
 use super::{Inputs, MIN_WINDOW, Shuffle, Spans};
 use crate::Result;
 use crate::error::invalid;
+use crate::order::inventory::{interval_of, running_totals};
 use crate::order::memo::{Words, reserve};
-use crate::order::mix::{interval_of, running_totals};
 use crate::order::rng::{Rng, State};
 use crate::order::sampling::Selection;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::order::mix::{interval_of, running_totals};
+use crate::order::inventory::{interval_of, running_totals};
 use crate::order::partition::part_start;
 use crate::order::rng::Rng;
 use crate::order::sampling::Selection;

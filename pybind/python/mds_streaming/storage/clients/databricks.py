@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from mds_streaming.storage.clients._library import by_status, library
-from mds_streaming.storage.hook import Client
+from mds_streaming.storage.clients._library import by_status, library, seconds_of
+from mds_streaming.storage.hook import Client, Revision
 
 if TYPE_CHECKING:
     from mds_streaming.storage.remote import Remote
@@ -28,6 +28,18 @@ class _Databricks(Client):
     def _api(self) -> Any:
         raise NotImplementedError
 
+    def _open(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def get(self, name: str, local: str) -> None:
+        with self._open(name) as body, open(local, "wb") as file:
+            shutil.copyfileobj(body, file, 1 << 20)
+
+    def get_start(self, name: str, local: str, size: int) -> None:
+        with self._open(name) as body, open(local, "wb") as file:
+            while file.tell() < size and (piece := body.read(size - file.tell())):
+                file.write(piece)
+
     def put(self, name: str, local: str) -> None:
         with open(local, "rb") as file:
             self._api.upload(self._root + name, file, overwrite=True)
@@ -46,9 +58,12 @@ class Dbfs(_Databricks):
     def _api(self) -> Any:
         return self._workspace.dbfs
 
-    def get(self, name: str, local: str) -> None:
-        with self._api.download(self._root + name) as body, open(local, "wb") as file:
-            shutil.copyfileobj(body, file, 1 << 20)
+    def _open(self, name: str) -> Any:
+        return self._api.download(self._root + name)
+
+    def revision(self, name: str) -> Revision:
+        milliseconds = self._api.get_status(self._root + name).modification_time
+        return Revision(modified=milliseconds / 1000 if milliseconds else None)
 
     def names(self) -> Iterable[str]:
         found = self._api.list(self._root, recursive=True)
@@ -60,9 +75,12 @@ class Volume(_Databricks):
     def _api(self) -> Any:
         return self._workspace.files
 
-    def get(self, name: str, local: str) -> None:
-        with self._api.download(self._root + name).contents as body, open(local, "wb") as file:
-            shutil.copyfileobj(body, file, 1 << 20)
+    def _open(self, name: str) -> Any:
+        return self._api.download(self._root + name).contents
+
+    def revision(self, name: str) -> Revision:
+        found = self._api.get_metadata(self._root + name)
+        return Revision(modified=seconds_of(found.last_modified))
 
     def put(self, name: str, local: str) -> None:
         super().put(name, local)

@@ -2,12 +2,13 @@
 
 import posixpath
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from mds_streaming import _native
 from mds_streaming.storage.clients._library import library
-from mds_streaming.storage.hook import Client
+from mds_streaming.storage.hook import Client, Revision
 
 if TYPE_CHECKING:
     from mds_streaming.storage.remote import Remote
@@ -24,6 +25,18 @@ class Fsspec(Client):
 
     def get(self, name: str, local: str) -> None:
         self._system.get_file(self._root + name, local)
+
+    def get_start(self, name: str, local: str, size: int) -> None:
+        with self._system.open(self._root + name, "rb") as body, open(local, "wb") as file:
+            file.write(body.read(size))
+
+    def revision(self, name: str) -> Revision:
+        path, modified = self._root + name, None
+        # A listing that fsspec remembers would hide a rewrite.
+        self._system.invalidate_cache()
+        with suppress(NotImplementedError):
+            modified = self._system.modified(path).timestamp()
+        return Revision(modified=modified)
 
     def put(self, name: str, local: str) -> None:
         self._system.makedirs(posixpath.dirname(self._root + name), exist_ok=True)

@@ -4,8 +4,8 @@ import posixpath
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from mds_streaming.storage.clients._library import by_status, library
-from mds_streaming.storage.hook import Client
+from mds_streaming.storage.clients._library import by_status, library, seconds_of
+from mds_streaming.storage.hook import Client, Revision
 
 if TYPE_CHECKING:
     from mds_streaming.storage.remote import Remote
@@ -36,9 +36,19 @@ class Oci(Client):
         self._prefix = posixpath.join(path.strip("/"), "")
 
     def get(self, name: str, local: str) -> None:
-        body = self._client.get_object(*self._bucket, self._prefix + name).data.raw
+        self._download(name, local)
+
+    def get_start(self, name: str, local: str, size: int) -> None:
+        self._download(name, local, range=f"bytes=0-{size - 1}")
+
+    def _download(self, name: str, local: str, **options: str) -> None:
+        body = self._client.get_object(*self._bucket, self._prefix + name, **options).data.raw
         with open(local, "wb") as file:
             file.writelines(body.stream(1 << 20, decode_content=False))
+
+    def revision(self, name: str) -> Revision:
+        headers = self._client.head_object(*self._bucket, self._prefix + name).headers
+        return Revision(None, headers.get("etag"), seconds_of(headers.get("last-modified")))
 
     def put(self, name: str, local: str) -> None:
         manager = self._oci.object_storage.UploadManager(self._client)

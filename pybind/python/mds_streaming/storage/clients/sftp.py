@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from mds_streaming.storage.clients._library import library
-from mds_streaming.storage.hook import Client
+from mds_streaming.storage.hook import Client, Revision
 
 if TYPE_CHECKING:
     from mds_streaming.storage.remote import Remote
@@ -46,6 +46,14 @@ class Sftp(Client):
 
     def get(self, name: str, local: str) -> None:
         self._sftp.get(posixpath.join(self._root, name), local)
+
+    def get_start(self, name: str, local: str, size: int) -> None:
+        with self._sftp.open(posixpath.join(self._root, name)) as body, open(local, "wb") as file:
+            file.write(body.read(size))
+
+    def revision(self, name: str) -> Revision:
+        found = self._sftp.stat(posixpath.join(self._root, name))
+        return Revision(size=found.st_size, modified=found.st_mtime)
 
     def put(self, name: str, local: str) -> None:
         path = posixpath.join(self._root, name)

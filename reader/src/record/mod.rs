@@ -4,24 +4,27 @@
 //! the epoch from their own memory. The record is a file without a name. It reaches them as a
 //! descriptor, and is gone when the last process that has it ends.
 
+mod cell;
+
 use std::collections::VecDeque;
 use std::fs::File;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileExt;
-use std::sync::{Mutex, PoisonError};
 
-use mds_store::fork::PerProcess;
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc;
 use serde::{Deserialize, Serialize};
 
+use self::cell::{SharedCell, Version};
 use crate::Result;
 use crate::order::{Progress, Start};
 use crate::stats::Page;
 
 /// A rank's [`Progress`], which its workers can see and advance, and room for its counters.
 #[derive(Debug)]
-pub struct RankRecord(pub(crate) File);
+pub struct RankRecord {
+    /// The counters' page comes first, and then the cell.
+    pub(crate) file: File,
+    cell: io::Result<SharedCell>,
+}
 
 /// Names one pass over the data, alike in all the workers that share it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,25 +47,39 @@ const PASSES_KEPT: usize = 16;
 impl RankRecord {
     /// A record of its own, which starts at `progress`.
     pub fn new(progress: Progress) -> Result<Self> {
-        let record = Self(unnamed_file().map_err(failed)?);
-        record.0.set_len(Page::LEN).map_err(failed)?;
+        let file = unnamed_file().map_err(failed)?;
+        file.set_len(Page::LEN + SharedCell::HEADER_LEN).map_err(failed)?;
+        let record = Self::from_fd(file.into());
         record.update(|own| *own = progress)?;
         Ok(record)
     }
 
     /// The record behind a descriptor from [`Self::as_fd`].
     pub fn from_fd(descriptor: OwnedFd) -> Self {
-        Self(descriptor.into())
+        let file = File::from(descriptor);
+        Self { cell: SharedCell::at(&file, Page::LEN), file }
     }
 
     /// The descriptor to hand to a spawned worker.
     pub fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.file.as_fd()
     }
 
-    /// Reads or changes the progress, while no other process does.
+    /// The progress as it is. This never waits, so any thread or signal handler may call it.
+    pub fn progress(&self) -> Result<Progress> {
+        self.read().map(|(_, contents)| contents.progress)
+    }
+
+    /// Reads or changes the progress, while no other process does. If this process is stopped
+    /// meanwhile and another passes it, the change fails.
     pub fn update<T>(&self, change: impl FnOnce(&mut Progress) -> T) -> Result<T> {
-        self.locked(|contents| change(&mut contents.progress))
+        let result = self.try_change(|contents| change(&mut contents.progress))?;
+        result.ok_or_else(|| failed(io::Error::other("another process changed it meanwhile")))
+    }
+
+    /// Like [`Self::update`], but `change` is called again where that would fail.
+    pub fn change<T>(&self, change: impl Fn(&mut Progress) -> T) -> Result<T> {
+        self.change_contents(|contents| change(&mut contents.progress))
     }
 
     /// Where a worker's pass starts. The first worker to arrive opens it, and the others join.
@@ -72,73 +89,61 @@ impl RankRecord {
 
     /// Like [`Self::join`], but a pass that isn't open yet starts from `resumed`, if that is given.
     pub fn join_at(&self, pass: Pass, resumed: Option<Progress>) -> Result<Start> {
-        self.locked(|Contents { progress, passes }| {
+        let (start, notice) = self.change_contents(|Contents { progress, passes }| {
             // The crew's earliest pass on record that isn't before this one. It is a later one
             // only for a worker that loops over the data by itself, and has fallen far behind.
             let known = passes
                 .iter()
                 .rfind(|(known, _)| known.crew == pass.crew && known.number >= pass.number);
             match known {
-                Some((known, start)) if *known == pass => start.clone(),
+                Some((known, start)) if *known == pass => (start.clone(), None),
                 Some((known, start)) => {
-                    start.moved_to(start.epoch().saturating_sub(known.number - pass.number))
+                    let epoch = start.epoch().saturating_sub(known.number - pass.number);
+                    (start.moved_to(epoch), None)
                 }
                 None => {
-                    if let Some(notice) = resumed.and_then(|it| progress.take_over(it)) {
-                        log::warn!("{notice}");
-                    }
+                    let notice = resumed.clone().and_then(|resumed| progress.take_over(resumed));
                     let start = progress.begin();
                     passes.push_front((pass, start.clone()));
                     passes.truncate(PASSES_KEPT);
-                    start
+                    (start, notice)
                 }
             }
-        })
+        })?;
+        notice.iter().for_each(|notice| log::warn!("{notice}"));
+        Ok(start)
     }
 
-    fn locked<T>(&self, change: impl FnOnce(&mut Contents) -> T) -> Result<T> {
-        // A POSIX lock keeps processes apart, and dies with its holder. This keeps threads apart.
-        static THREADS: PerProcess<Mutex<()>> = PerProcess::new();
-        let _alone = THREADS.get_or_default().lock().unwrap_or_else(PoisonError::into_inner);
-        self.set_lock(libc::F_WRLCK)?;
-        let result = self.rewrite(change);
-        self.set_lock(libc::F_UNLCK)?;
-        result
+    fn cell(&self) -> Result<&SharedCell> {
+        self.cell.as_ref().map_err(|cause| failed(io::Error::new(cause.kind(), cause.to_string())))
     }
 
-    fn rewrite<T>(&self, change: impl FnOnce(&mut Contents) -> T) -> Result<T> {
-        let mut old =
-            vec![0; self.0.metadata().map_err(failed)?.len().saturating_sub(Page::LEN) as usize];
-        self.0.read_exact_at(&mut old, Page::LEN).map_err(failed)?;
-        let mut contents = if old.is_empty() {
-            Contents::default()
-        } else {
-            serde_json::from_slice(&old).map_err(failed)?
+    fn read(&self) -> Result<(Version, Contents)> {
+        let version = self.cell()?.read(&self.file).map_err(failed)?;
+        let contents = match version.bytes.is_empty() {
+            true => Contents::default(),
+            false => serde_json::from_slice(&version.bytes).map_err(failed)?,
         };
-        let result = change(&mut contents);
-        // Padded rather than truncated, so that the change is a single write.
-        let mut new = serde_json::to_vec(&contents).map_err(failed)?;
-        new.resize(new.len().max(old.len()), b' ');
-        if new != old {
-            self.0.write_all_at(&new, Page::LEN).map_err(failed)?;
-        }
-        Ok(result)
+        Ok((version, contents))
     }
 
-    fn set_lock(&self, kind: impl Into<i32>) -> Result<()> {
-        let whole = libc::flock {
-            l_type: kind.into() as _,
-            l_whence: libc::SEEK_SET as _,
-            l_start: 0,
-            l_len: 0,
-            l_pid: 0,
-        };
+    fn change_contents<T>(&self, change: impl Fn(&mut Contents) -> T) -> Result<T> {
         loop {
-            match fcntl(&self.0, FcntlArg::F_SETLKW(&whole)) {
-                Err(nix::errno::Errno::EINTR) => {}
-                result => return result.map(drop).map_err(failed),
+            if let Some(result) = self.try_change(&change)? {
+                return Ok(result);
             }
         }
+    }
+
+    /// `None` if another process changed the contents first.
+    fn try_change<T>(&self, change: impl FnOnce(&mut Contents) -> T) -> Result<Option<T>> {
+        let cell = self.cell()?;
+        let _turn = cell.take_turn(&self.file);
+        let (old, mut contents) = self.read()?;
+        let result = change(&mut contents);
+        let new = serde_json::to_vec(&contents).map_err(failed)?;
+        let is_done = new == old.bytes || cell.replace(&self.file, &old, &new).map_err(failed)?;
+        Ok(is_done.then_some(result))
     }
 }
 

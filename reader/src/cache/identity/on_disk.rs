@@ -1,0 +1,251 @@
+//! Files that are found on disk: whether they may be read, and whether they may be evicted.
+
+use mds_format::FileInfo;
+use mds_store::{Cancel, ErrorKind, Revision};
+
+use super::baseline::{Age, Sighting};
+use super::content::{CachedFile, Depth, any_hash};
+use super::ledger::{Confirmation, Note, Stamp};
+use super::{Identity, REMOTE_IS_AWAY, stamp_of_index};
+use crate::node::Lock;
+use crate::{Error, Result};
+
+/// What the store says of a file on disk.
+enum Answer {
+    Same(Sighting),
+    /// We fetched the file, and the store has another version by now.
+    Replaced(Sighting),
+    Differs,
+    /// The store has no whole file of that name.
+    Missing,
+    NoAnswer,
+}
+
+impl Identity {
+    /// Fails unless a file on disk is of the data set that was opened. The error is a curable one
+    /// if making the file again would mend it. Gives the store's word for it, if there is any.
+    pub fn vouch(&self, cached: CachedFile<'_>, cancel: &Cancel) -> Result<Option<Confirmation>> {
+        let stat = cached.file.metadata().map_err(|cause| cached.failed(cause))?;
+        let stamp = Stamp::of(&stat);
+        let name = &cached.info.basename;
+        if let Some(&(accepted, confirmation)) = self.memory().accepted.get(name)
+            && accepted == stamp
+        {
+            return Ok(confirmation);
+        }
+        let on_disk = Sighting::of(&Revision::of_file(&stat));
+        let confirmation = match !self.has_remote && cached.is_as_stored() {
+            true => Some(self.vouch_for_own(cached, on_disk, cancel)?),
+            false => self.vouch_for_copy(cached, stamp, on_disk, cancel)?,
+        };
+        self.memory().accepted.insert(name.clone(), (stamp, confirmation));
+        Ok(confirmation)
+    }
+
+    /// For a file of a stream without a remote, which is the user's own.
+    fn vouch_for_own(
+        &self,
+        cached: CachedFile<'_>,
+        on_disk: Sighting,
+        cancel: &Cancel,
+    ) -> Result<Confirmation> {
+        let checked = self.witness.check(&self.baseline(), &cached.info.basename, on_disk, cancel);
+        match (checked, any_hash(cached.info)) {
+            (Err(Error::Invalid(_)), Some(hash)) => cached.check_hash(hash, cancel)?,
+            (checked, _) => checked?,
+        }
+        Ok(self.confirmation(on_disk))
+    }
+
+    /// For a file that was fetched or decompressed, by whomever.
+    fn vouch_for_copy(
+        &self,
+        cached: CachedFile<'_>,
+        stamp: Stamp,
+        on_disk: Sighting,
+        cancel: &Cancel,
+    ) -> Result<Option<Confirmation>> {
+        let info = cached.info;
+        let hash = any_hash(info);
+        // A note is tied to the index's hash of its file, so with one it never goes stale.
+        let is_enough = |note: &Note| hash.is_some() || self.is_of_this_run(note);
+        let is_vouched_for = || self.ledger.read(info, stamp).as_ref().is_some_and(is_enough);
+        let mut _lock = None;
+        if !is_vouched_for() {
+            let key = self.folder.state.lock_key(("vouch", &info.basename));
+            _lock = Lock::wait_unless(key, self.patience, cancel, is_vouched_for)?;
+        }
+        let note = self.ledger.read(info, stamp);
+        if let Some(note) = note.filter(is_enough) {
+            return Ok(note.confirmation.filter(|_| note.store == self.store_id));
+        }
+        if let Some(hash) = hash {
+            cached.check_hash(hash, cancel)?;
+            self.ledger.write(info, stamp, Note { store: self.store_id, confirmation: None });
+            return Ok(None);
+        }
+        let stored = &cached.part.stored().basename;
+        let outdated = |cause: &str| {
+            Error::damaged(cached.path.display(), mds_format::Error::Corrupt(cause.into()))
+        };
+        match self.ask_store(cached, note, cancel)? {
+            Answer::Same(sighting) => {
+                self.witness.check(&self.baseline(), stored, sighting, cancel)?;
+                Ok(Some(self.confirm(info, stamp, sighting)))
+            }
+            Answer::Replaced(sighting) => {
+                self.witness.check(&self.baseline(), stored, sighting, cancel)?;
+                Err(outdated(&format!("{stored} has been written again since")))
+            }
+            Answer::Differs if self.has_remote => {
+                Err(self.origin().mismatch(format!("{} differs", info.basename)))
+            }
+            Answer::Differs => Err(outdated(&format!("it is not what {stored} holds"))),
+            Answer::Missing | Answer::NoAnswer if !self.has_remote => {
+                self.vouch_for_own(cached, on_disk, cancel).map(|_| None)
+            }
+            Answer::Missing | Answer::NoAnswer => self.use_unchecked(info, note, on_disk),
+        }
+    }
+
+    /// A file that the remote can't confirm still serves, unless something speaks against it.
+    fn use_unchecked(
+        &self,
+        info: &FileInfo,
+        note: Option<Note>,
+        on_disk: Sighting,
+    ) -> Result<Option<Confirmation>> {
+        let baseline = self.baseline();
+        let is_of_a_rewrite =
+            |confirmation: Confirmation| baseline.age_of(confirmation.sighting) == Age::Newer;
+        let doubt = match note {
+            Some(note) if note.store != self.store_id => "is from another remote",
+            Some(note) if note.confirmation.is_some_and(is_of_a_rewrite) => "is of a later rewrite",
+            None if on_disk.modified > Some(baseline.opened_at) => {
+                "was put there after the opening"
+            }
+            _ => return Ok(note.and_then(|note| note.confirmation)),
+        };
+        Err(self.origin().mismatch(format!("{} {doubt}, and can't be checked", info.basename)))
+    }
+
+    /// Whether the store confirmed a file during this run, for a reader that opened the same data.
+    fn is_of_this_run(&self, note: &Note) -> bool {
+        let baseline = self.baseline();
+        note.store == self.store_id
+            && note.confirmation.is_some_and(|confirmation| {
+                confirmation.at >= baseline.opened_at
+                    && confirmation.data_id == baseline.data_id()
+                    && baseline.age_of(confirmation.sighting) != Age::Newer
+            })
+    }
+
+    fn confirm(&self, info: &FileInfo, stamp: Stamp, sighting: Sighting) -> Confirmation {
+        let confirmation = self.confirmation(sighting);
+        self.ledger.write(
+            info,
+            stamp,
+            Note { store: self.store_id, confirmation: Some(confirmation) },
+        );
+        confirmation
+    }
+
+    fn ask_store(
+        &self,
+        cached: CachedFile<'_>,
+        note: Option<Note>,
+        cancel: &Cancel,
+    ) -> Result<Answer> {
+        if self.is_unreached() || self.folder.state.read(REMOTE_IS_AWAY).is_some() {
+            return Ok(Answer::NoAnswer);
+        }
+        let confirmation = note.filter(|note| note.store == self.store_id);
+        let confirmation = confirmation.and_then(|note| note.confirmation);
+        let answer = match confirmation {
+            Some(confirmation) => self.ask_for_version(cached, confirmation.sighting, cancel),
+            None => self.ask_for_bytes(cached, cancel),
+        };
+        match answer {
+            Err(error) if error.is_store(ErrorKind::Cancelled) => Err(error),
+            Err(error) if error.is_curable() || !self.has_remote => Ok(Answer::Missing),
+            Err(error) => {
+                if !self.folder.state.mark(REMOTE_IS_AWAY) {
+                    log::warn!(
+                        "the remote can't be reached, so the cache in {} is used unchecked: {error}",
+                        self.folder.local.display()
+                    );
+                }
+                Ok(Answer::NoAnswer)
+            }
+            answer => answer,
+        }
+    }
+
+    fn ask_for_version(
+        &self,
+        cached: CachedFile<'_>,
+        then: Sighting,
+        cancel: &Cancel,
+    ) -> Result<Answer> {
+        // Such a store can tell no more than the one shard that the opening compared.
+        if then.tells_nothing() {
+            return Ok(Answer::Same(then));
+        }
+        let Some(now) = self.witness.look_at(&cached.part.stored().basename, cancel)? else {
+            return Ok(Answer::Missing);
+        };
+        match now.has_content_of(then) {
+            // The same bytes, stored again, are as old as they were.
+            Some(true) => Ok(Answer::Same(then)),
+            Some(false) => Ok(Answer::Replaced(now)),
+            None => self.ask_for_bytes(cached, cancel),
+        }
+    }
+
+    fn ask_for_bytes(&self, cached: CachedFile<'_>, cancel: &Cancel) -> Result<Answer> {
+        let was_refilled = stamp_of_index(&self.folder) != self.index_stamp;
+        let depth = if was_refilled { Depth::Whole } else { Depth::Start };
+        let compared = cached.compare(&self.witness.store, depth, cancel)?;
+        Ok(compared.map_or(Answer::Differs, Answer::Same))
+    }
+
+    /// Whether the remote is known to have a file, or not to. `None` if it has to be asked.
+    pub fn is_known_at_remote(&self, info: &FileInfo, stamp: Stamp) -> Option<bool> {
+        let is_recent = |confirmation: Confirmation| confirmation.at >= self.at_opening.opened_at;
+        let accepted = self.memory().accepted.get(&info.basename).copied();
+        let remembered = accepted.filter(|(accepted, _)| *accepted == stamp);
+        let noted = || self.ledger.read(info, stamp).filter(|note| note.store == self.store_id);
+        if remembered.and_then(|(_, confirmation)| confirmation).is_some_and(is_recent)
+            || noted().and_then(|note| note.confirmation).is_some_and(is_recent)
+        {
+            return Some(true);
+        }
+        let asked = self.memory().is_at_remote.get(&info.basename).copied();
+        asked.filter(|(asked, _)| *asked == stamp).map(|(_, is_there)| is_there)
+    }
+
+    /// Asks whether the remote has a file, so that it may be evicted.
+    pub fn ask_if_at_remote(&self, cached: CachedFile<'_>, cancel: &Cancel) -> Result<bool> {
+        let info = cached.info;
+        let stamp = Stamp::of(&cached.file.metadata().map_err(|cause| cached.failed(cause))?);
+        if let Some(is_known) = self.is_known_at_remote(info, stamp) {
+            return Ok(is_known);
+        }
+        let note = self.ledger.read(info, stamp);
+        let is_there = match self.ask_store(cached, note, cancel)? {
+            Answer::Same(_) | Answer::Replaced(_) => true,
+            Answer::Missing | Answer::Differs => false,
+            Answer::NoAnswer => return Ok(false),
+        };
+        if !is_there && !self.folder.state.mark("warned-of-only-copy") {
+            log::warn!(
+                "{} doesn't have the same {}, so such files are not evicted from {}",
+                self.witness.store.location(),
+                cached.part.stored().basename,
+                self.folder.local.display()
+            );
+        }
+        self.memory().is_at_remote.insert(info.basename.clone(), (stamp, is_there));
+        Ok(is_there)
+    }
+}

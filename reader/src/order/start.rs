@@ -1,0 +1,53 @@
+//! Where one pass over the data starts, and what its order goes by besides the settings.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::reweigh::Reweighing;
+
+/// What a checkpoint settles for the rest of its run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Run {
+    pub shuffle_seed: u64,
+    pub canonical_nodes: Option<u64>,
+    pub initial_nodes: Option<u64>,
+}
+
+/// Where one pass over the data starts.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Start {
+    pub(super) epoch: u64,
+    pub(super) sample_in_epoch: u64,
+    pub(super) run: Option<Run>,
+    pub(super) reweighing: Option<Reweighing>,
+    /// The checkpoint's, if the pass goes on from one.
+    pub(super) fingerprint: Option<String>,
+    /// Shards that were added since that checkpoint, and so wait for the next epoch.
+    pub(super) added_shards: Vec<Range<usize>>,
+    /// Whether that checkpoint ended an epoch of other data or settings, so that nothing is left.
+    pub(super) is_spent: bool,
+}
+
+impl Start {
+    /// The beginning of an epoch.
+    pub fn of_epoch(epoch: u64) -> Self {
+        Self { epoch, ..Self::default() }
+    }
+
+    /// The epoch.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// The beginning of another epoch of the same run.
+    pub fn moved_to(&self, epoch: u64) -> Self {
+        Self { run: self.run, reweighing: self.reweighing.clone(), ..Self::of_epoch(epoch) }
+    }
+
+    /// Whether shards were added since the checkpoint, which this pass leaves out.
+    pub fn leaves_out_shards(&self) -> bool {
+        !self.added_shards.is_empty()
+    }
+}
