@@ -15,13 +15,15 @@ export MDS_TEST_PACKAGES := $(CACHE)/packages
 OLD_UPSTREAMS := $(addprefix $(MDS_TEST_PACKAGES)/streaming-,0.1.2 0.4.1 0.7.6)
 export PYO3_PYTHON := $(DEV)/bin/python
 
+RELEASED := fef593cdd96258a8a4a4897388b73a756ed09fc0
+
 # uv takes a fifth of pip's time for torch.
 INSTALL := $(DEV)/bin/uv pip install --quiet --system-certs --python $(DEV)
 
 # An environment is installed again when its list of packages changes, whichever clone asks.
 DEV_READY := $(DEV)/ready-$(firstword $(shell cksum requirements-dev.txt))
 
-.PHONY: demo test lint test-rust test-python test-clouds test-dependencies conformance soak fuzz \
+.PHONY: demo test lint test-rust test-python test-clouds test-dependencies test-semver conformance soak fuzz \
 	release bench develop format
 
 demo:
@@ -64,6 +66,11 @@ test-dependencies: $(CACHE)/checkers/bin/cargo-deny
 	$(CACHE)/checkers/bin/cargo-deny --locked check licenses sources
 	$(CACHE)/checkers/bin/cargo-machete
 
+# Needs the git history.
+test-semver: $(CACHE)/semver/bin/cargo-semver-checks
+	$< semver-checks --baseline-rev $(RELEASED) --release-type minor --all-features \
+		$(addprefix -p mds-,format store writer reader)
+
 soak: develop
 	$(DEV)/bin/python pybind/tests/soak.py $(or $(ARGS),200)
 
@@ -95,6 +102,11 @@ $(DEV_READY):
 $(CACHE)/checkers/bin/cargo-deny:
 	micromamba create --quiet --yes --prefix $(CACHE)/checkers --override-channels -c conda-forge \
 		cargo-deny=0.19.0 cargo-machete=0.9.1
+
+# Unoptimised, it builds in a third of the time.
+$(CACHE)/semver/bin/cargo-semver-checks:
+	env -u CARGO_TARGET_DIR cargo install --quiet --locked --debug --config profile.dev.debug=false \
+		--root $(CACHE)/semver cargo-semver-checks@0.51.0
 
 $(SERVERS)/conda/bin/minio:
 	micromamba create --quiet --yes --prefix $(SERVERS)/conda --override-channels -c conda-forge \

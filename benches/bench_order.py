@@ -57,9 +57,11 @@ def node(library, folder):
         return megabytes
 
     def worker(dataset, number):
+        from mds_streaming._native import Samples
+
         before, start = pss(), time.process_time()
         job, first = dataset._job(), dataset._rank.shared().next()
-        ids = dataset._native.samples(job, first, (number, WORKERS), 0, ids_only=True)
+        ids = Samples(dataset._native, job, first, (number, WORKERS), 0, ids_only=True)
         next(ids)
         to_first, total, grown = time.process_time() - start, 0, []
         for _ in range(20):

@@ -96,7 +96,7 @@ def _open(streams, options):
 
 
 def shares(streams, options):
-    return [(it.choose, it.proportion) for it in _open(streams, options).streams]
+    return [(stream.choose, stream.proportion) for stream in _open(streams, options).streams]
 
 
 def plan(streams, options, nodes, ranks_per_node, workers, epoch, state=None):

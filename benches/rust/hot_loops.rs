@@ -13,7 +13,8 @@ fn order(criterion: &mut Criterion) {
     group.sample_size(10).throughput(Throughput::Elements(mix.samples()));
     for algorithm in ["py1e", "py1br", "py1s", "py2s"] {
         let mut settings = OrderSettings::default();
-        (settings.shuffle, settings.batch_size) = (true, 32);
+        settings.shuffle = true;
+        settings.batch_size = 32;
         settings.shuffle_algo = algorithm.parse().unwrap();
         let job = Job::new(mix.clone(), settings, World::ALONE).unwrap();
         let plan = || job.plan(&Start::of_epoch(0)).unwrap();
@@ -27,7 +28,8 @@ fn order(criterion: &mut Criterion) {
 
 fn sample(criterion: &mut Criterion) {
     let schema = Schema::new([("id", "int"), ("text", "str")]).unwrap();
-    let (text, mut bytes) = ("x".repeat(1000), Vec::new());
+    let text = "x".repeat(1000);
+    let mut bytes = Vec::new();
     let values = [Value::Int(7), Value::Str(&text)];
     criterion.bench_function("sample/encode", |bench| {
         bench.iter(|| {

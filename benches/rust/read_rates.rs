@@ -10,13 +10,16 @@ use mds_reader::{Dataset, DatasetOptions, Loader, Sample, Stream};
 fn main() -> anyhow::Result<()> {
     let folder = std::env::args().nth(1).ok_or_else(|| anyhow::anyhow!("usage: read-rates DIR"))?;
     let open = |counts_samples| -> anyhow::Result<Loader> {
-        let (mut options, mut settings) = (DatasetOptions::default(), OrderSettings::default());
-        (settings.shuffle, settings.batch_size, options.counts_samples) =
-            (true, 32, counts_samples);
+        let mut options = DatasetOptions::default();
+        let mut settings = OrderSettings::default();
+        settings.shuffle = true;
+        settings.batch_size = 32;
+        options.counts_samples = counts_samples;
         let dataset = Dataset::open(vec![Stream::local(&folder)], options)?;
         Ok(Loader::new(dataset, settings, World::ALONE)?)
     };
-    let (mut loader, mut uncounted) = (open(true)?, open(false)?);
+    let mut loader = open(true)?;
+    let mut uncounted = open(false)?;
     let samples = loader.dataset().num_samples() as f64;
     let reader = median_seconds(|| copy_all(loader.next_epoch()?))?;
 

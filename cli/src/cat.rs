@@ -20,8 +20,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let scan = self.storage.scan(opener, &self.dataset)?;
-        let (mut out, mut line) =
-            (BufWriter::with_capacity(1 << 16, io::stdout().lock()), Vec::new());
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        let mut line = Vec::new();
         for sample in scan.samples() {
             let sample = sample?;
             line.clear();

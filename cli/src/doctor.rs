@@ -45,8 +45,9 @@ impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let store = self.storage.open(opener, &self.dataset, false)?;
         let time = Duration::from_secs(self.seconds.into());
-        let (began, patience, place) =
-            (Instant::now(), INDEX_PATIENCE.max(time / 2), store.location().clone());
+        let began = Instant::now();
+        let patience = INDEX_PATIENCE.max(time / 2);
+        let place = store.location().clone();
         let cancel = Cancel::with_check(move || match began.elapsed() < patience {
             true => Ok(()),
             false => Err(Error::new(
@@ -56,8 +57,9 @@ impl Args {
                 ),
             )),
         });
-        let (scan, bar) = (Scan::open(store.clone(), cancel)?, spinner());
-        let is_raw = scan.index().shards.iter().all(|it| it.zip_data.is_none());
+        let scan = Scan::open(store.clone(), cancel)?;
+        let bar = spinner();
+        let is_raw = scan.index().shards.iter().all(|entry| entry.zip_data.is_none());
         let is_in_place = self.local.is_none() && store.location().as_path().is_some() && is_raw;
         let cache = (!is_in_place).then(|| self.local.unwrap_or_else(std::env::temp_dir));
         let checkup = Checkup::run(&store, scan.index(), cache.as_deref(), time, |stage| {
@@ -85,7 +87,7 @@ fn name(stage: Stage) -> &'static str {
 }
 
 fn advice(checkup: &Checkup, index: &Index, is_in_place: bool) -> Vec<String> {
-    let compression = index.shards.iter().find_map(|it| it.settings.compression);
+    let compression = index.shards.iter().find_map(|entry| entry.settings.compression);
     let rewrite = |flags| format!("mds convert DIR --out NEW {flags}");
     let mut advice = Vec::new();
     match checkup.slowest() {
@@ -96,9 +98,9 @@ fn advice(checkup: &Checkup, index: &Index, is_in_place: bool) -> Vec<String> {
             advice.extend(
                 checkup
                     .better_fetches()
-                    .map(|it| format!("parallel_fetches={it} gave more bandwidth")),
+                    .map(|count| format!("parallel_fetches={count} gave more bandwidth")),
             );
-            let stored: f64 = index.shards.iter().map(|it| it.stored().bytes as f64).sum();
+            let stored: f64 = index.shards.iter().map(|entry| entry.stored().bytes as f64).sum();
             let seconds_each = stored / index.shards.len() as f64 / checkup.bandwidths[0].1;
             if checkup.latency.as_secs_f64() > seconds_each / 2.0
                 && stored < 32e6 * index.shards.len() as f64
@@ -123,7 +125,9 @@ fn advice(checkup: &Checkup, index: &Index, is_in_place: bool) -> Vec<String> {
             );
         }
         Stage::Decompression => {
-            let flags = match compression.is_some_and(|it| it.codec() == mds_format::Codec::Zstd) {
+            let flags = match compression
+                .is_some_and(|compression| compression.codec() == mds_format::Codec::Zstd)
+            {
                 true => "--compression none",
                 false => "--compression zstd",
             };
@@ -146,7 +150,8 @@ fn advice(checkup: &Checkup, index: &Index, is_in_place: bool) -> Vec<String> {
 }
 
 fn print(checkup: &Checkup, advice: &[String]) -> io::Result<()> {
-    let (mut out, rate) = (io::stdout().lock(), |it: f64| format!("{}/s", HumanBytes(it as u64)));
+    let mut out = io::stdout().lock();
+    let rate = |bytes: f64| format!("{}/s", HumanBytes(bytes as u64));
     writeln!(out, "{:<22}{:>14}", "latency", seconds(checkup.latency.as_secs_f64()))?;
     for &(at_once, bytes) in &checkup.bandwidths {
         writeln!(out, "{:<22}{:>14}", format!("bandwidth, {at_once} at once"), rate(bytes))?;

@@ -26,11 +26,13 @@ pub struct Args {
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let scan = self.storage.scan(opener, &self.dataset)?;
-        let (index, mut out) = (scan.index(), io::stdout().lock());
+        let index = scan.index();
+        let mut out = io::stdout().lock();
         let total = |bytes: fn(Part<'_>) -> u64| {
             index.shards.iter().flat_map(ShardEntry::parts).map(bytes).fold(0, u64::saturating_add)
         };
-        let (raw, stored) = (total(|part| part.raw.bytes), total(|part| part.stored().bytes));
+        let raw = total(|part| part.raw.bytes);
+        let stored = total(|part| part.stored().bytes);
         let mut groups = HashMap::new();
         for (number, entry) in index.shards.iter().enumerate() {
             groups.entry(&entry.settings).or_insert((number, 0)).1 += 1;
@@ -42,7 +44,7 @@ impl Args {
                 json!({
                     "shards": shards,
                     "format": settings.format.name(),
-                    "compression": settings.compression.map(|it| it.to_string()),
+                    "compression": settings.compression.map(|compression| compression.to_string()),
                     "hashes": settings.hashes,
                     "size_limit": settings.size_limit,
                     "columns": columns_json(&settings.schema),
@@ -77,13 +79,13 @@ impl Args {
             writeln!(
                 out,
                 "compression  {}",
-                or_none(settings.compression.map(|it| it.to_string()))
+                or_none(settings.compression.map(|compression| compression.to_string()))
             )?;
             writeln!(out, "hashes       {}", or_none(Some(settings.hashes.join(", "))))?;
             writeln!(
                 out,
                 "size limit   {}",
-                or_none(settings.size_limit.map(|it| HumanBytes(it).to_string()))
+                or_none(settings.size_limit.map(|limit| HumanBytes(limit).to_string()))
             )?;
             writeln!(out, "columns")?;
             write_columns(&settings.schema, &mut out)?;

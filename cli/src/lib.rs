@@ -69,7 +69,7 @@ pub fn run_with(
         Err(error)
             if error
                 .downcast_ref()
-                .is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) =>
+                .is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe) =>
         {
             0
         }

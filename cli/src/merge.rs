@@ -22,7 +22,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
-        let (written, cancel) = (self.storage.open(opener, &self.root, true)?, Cancel::never());
+        let written = self.storage.open(opener, &self.root, true)?;
+        let cancel = Cancel::never();
         let root = self.storage.open(opener, &self.root, false)?;
         let names = written.list(&cancel)?;
         let parts = merge::find_parts(&root, &names);

@@ -41,8 +41,11 @@ impl Args {
 /// Where the Python package is, when this program is not the one that it installs.
 fn find_package() -> anyhow::Result<PathBuf> {
     let code = "import mds_streaming, os; os.write(1, os.fsencode(mds_streaming.__path__[0]))";
-    let found =
-        Command::new("python3").args(["-c", code]).output().ok().filter(|it| it.status.success());
+    let found = Command::new("python3")
+        .args(["-c", code])
+        .output()
+        .ok()
+        .filter(|output| output.status.success());
     let found = found
         .context("`mds run` needs the Python package, and python3 can't import mds_streaming")?;
     Ok(OsString::from_vec(found.stdout).into())

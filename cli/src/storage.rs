@@ -33,8 +33,8 @@ impl Storage {
 
     pub fn open(&self, opener: Opener, url: &str, is_written: bool) -> mds_store::Result<Store> {
         let mut options = Options::default();
-        (options.retries, options.timeout) =
-            (self.retries, Duration::from_secs(self.timeout.into()));
+        options.retries = self.retries;
+        options.timeout = Duration::from_secs(self.timeout.into());
         for setting in &self.settings {
             // Not left to clap, whose message would repeat what may be a secret.
             let (name, value) = setting.split_once('=').ok_or_else(|| {

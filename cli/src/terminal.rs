@@ -68,7 +68,7 @@ pub fn seconds(seconds: f64) -> String {
 
 /// Each column's encoding, by its name.
 pub fn columns_json(schema: &Schema) -> serde_json::Value {
-    schema.columns().iter().map(|it| (it.name(), it.encoding_name())).collect()
+    schema.columns().iter().map(|column| (column.name(), column.encoding_name())).collect()
 }
 
 /// Prints one line of JSON, in ASCII.

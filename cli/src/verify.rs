@@ -25,7 +25,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let scan = self.storage.scan(opener, &self.dataset)?;
-        let (index, mut bad) = (scan.index(), Vec::new());
+        let index = scan.index();
+        let mut bad = Vec::new();
         let size = |at: usize| index.shards[at].stored().bytes;
         let bar = bytes_bar(Some((0..index.shards.len()).map(size).fold(0, u64::saturating_add)));
         scan.verify(|at, result| {
@@ -35,9 +36,10 @@ impl Args {
         bar.finish_and_clear();
         bad.sort_by_key(|(at, _)| *at);
 
-        let (samples, shards) = (index.samples(), index.shards.len() as u64);
+        let samples = index.samples();
+        let shards = index.shards.len() as u64;
         let unhashed =
-            index.shards.iter().filter(|it| it.raw_data.hashes.is_empty()).count() as u64;
+            index.shards.iter().filter(|entry| entry.raw_data.hashes.is_empty()).count() as u64;
         let printed = if self.json {
             let bad = bad.iter().map(|(at, error)| json!({"shard": index.shards[*at].stored().basename, "error": error.to_string()}));
             print_json(

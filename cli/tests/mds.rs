@@ -207,7 +207,8 @@ fn an_endless_line_is_refused() {
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
-    let (mut input, block) = (child.stdin.take().unwrap(), vec![b'x'; 1 << 20]);
+    let mut input = child.stdin.take().unwrap();
+    let block = vec![b'x'; 1 << 20];
     let written = (0..1024).take_while(|_| input.write_all(&block).is_ok()).count();
     drop(input);
     assert!(

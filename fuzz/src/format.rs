@@ -9,7 +9,7 @@ use mds_format::{
 pub fn index(data: &[u8]) {
     let Ok(index) = Index::from_json(data) else { return };
     assert_eq!(Index::from_json(&index.to_json()).as_ref(), Ok(&index));
-    for file in index.shards.iter().flat_map(|it| it.parts()).flat_map(|it| it.files()) {
+    for file in index.shards.iter().flat_map(|entry| entry.parts()).flat_map(|part| part.files()) {
         let is_below = |part| matches!(part, Component::Normal(_) | Component::CurDir);
         assert!(Path::new(&*file.basename).components().all(is_below));
     }
@@ -17,7 +17,9 @@ pub fn index(data: &[u8]) {
 
 pub fn indexes() -> Vec<Vec<u8>> {
     let file = |name| format!(r#"{{"basename":"{name}","bytes":99,"hashes":{{"sha1":"ab"}}}}"#);
-    let (raw, zip, meta) = (file("a/s.mds"), file("s.zstd"), file("s.meta"));
+    let raw = file("a/s.mds");
+    let zip = file("s.zstd");
+    let meta = file("s.meta");
     let columns = r#""column_names":["a","b"],"column_encodings":["ndarray:int8:2,3","str"]"#;
     let text = format!(r#""newline":"\n","raw_meta":{meta}"#);
     let entries = [
@@ -29,10 +31,12 @@ pub fn indexes() -> Vec<Vec<u8>> {
             r#""format":"json","columns":{{"a":"int"}},{text},"hashes":["sha1"],"size_limit":9"#
         ),
     ];
-    let index = |it| {
-        format!(r#"{{"version":2,"shards":[{{"version":2,"samples":3,"raw_data":{raw},{it}}}]}}"#)
+    let index = |fields| {
+        format!(
+            r#"{{"version":2,"shards":[{{"version":2,"samples":3,"raw_data":{raw},{fields}}}]}}"#
+        )
     };
-    entries.map(|it| index(it).into_bytes()).into()
+    entries.map(|fields| index(fields).into_bytes()).into()
 }
 
 fn schema() -> Schema {
@@ -44,8 +48,11 @@ pub fn shard(data: &[u8]) {
     let samples = Vec::from_iter((0..shard.len()).map(|at| shard.sample(at).unwrap()));
     assert!(data.ends_with(&samples.concat()) && shard.sample(shard.len()).is_none());
     let columns = [("a", "int"), ("b", "float"), ("c", "str")];
-    let text = Schema::from_columns(columns.map(|(name, it)| Column::in_text(name, it)).into());
-    let (schema, text) = (schema(), text.unwrap());
+    let text = Schema::from_columns(
+        columns.map(|(name, encoding)| Column::in_text(name, encoding)).into(),
+    );
+    let schema = schema();
+    let text = text.unwrap();
     for sample in samples {
         if let Ok(fields) = schema.fields(sample) {
             assert_eq!(Vec::from_iter(fields).concat(), sample[8..]);
@@ -71,13 +78,15 @@ pub fn shards() -> Vec<Vec<u8>> {
 
 /// An encoding's name, a line break, and a value.
 pub fn value(data: &[u8]) {
-    let mut parts = data.splitn(2, |&it| it == b'\n');
+    let mut parts = data.splitn(2, |&byte| byte == b'\n');
     let name = String::from_utf8_lossy(parts.next().unwrap_or_default());
     let Ok(encoding) = name.parse::<Encoding>() else { return };
     let bytes = parts.next().unwrap_or_default();
     let Ok(value) = encoding.decode(bytes) else { return };
     assert!(encoding.fixed_size().is_none_or(|size| size == bytes.len()));
-    let (mut shown, mut respelled, mut stored) = (Vec::new(), Vec::new(), Vec::new());
+    let mut shown = Vec::new();
+    let mut respelled = Vec::new();
+    let mut stored = Vec::new();
     if json::render_value(&value, &mut shown).is_ok() {
         assert!(!shown.contains(&b'\n'));
         json::respell(&shown, &mut respelled).unwrap();

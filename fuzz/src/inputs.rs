@@ -13,8 +13,8 @@ pub fn convert(data: &[u8]) {
     let Some((&name, contents)) = data.split_first() else { return };
     // In memory, where syncing takes no time.
     let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-    let (input, out) =
-        (folder.path().join(NAMES[usize::from(name) % NAMES.len()]), folder.path().join("out"));
+    let input = folder.path().join(NAMES[usize::from(name) % NAMES.len()]);
+    let out = folder.path().join("out");
     std::fs::write(&input, contents).unwrap();
     let mut conversion = Conversion::new(vec![input], WriterOptions::new(&out));
     conversion.threads = Some(1);
@@ -22,8 +22,9 @@ pub fn convert(data: &[u8]) {
         Ok(report) => {
             let store = Store::open(out.to_str().unwrap(), &Options::default()).unwrap();
             let scan = Scan::open(store, Cancel::never()).unwrap();
-            let shown = scan.samples().map(Result::unwrap).map(|it| {
-                json::render_sample(it.schema(), it.as_bytes().unwrap(), &mut Vec::new()).unwrap();
+            let shown = scan.samples().map(Result::unwrap).map(|sample| {
+                json::render_sample(sample.schema(), sample.as_bytes().unwrap(), &mut Vec::new())
+                    .unwrap();
             });
             assert_eq!(shown.count() as u64, report.index.samples());
         }

@@ -32,7 +32,8 @@ pub fn url(data: &[u8]) {
         for url in
             [format!("https://user:{SECRET}{text}@host/a"), format!("https://{text}?{SECRET}")]
         {
-            let refusal = Store::open(&url, &Options::default()).err().map(|it| it.to_string());
+            let refusal =
+                Store::open(&url, &Options::default()).err().map(|error| error.to_string());
             let shown = format!("{} {refusal:?}", Location::new(url).join("b"));
             assert!(!shown.contains(SECRET), "{shown}");
         }

@@ -10,8 +10,8 @@ fn changed_seeds_pass_every_check() {
     let byte = prop_oneof![any::<u8>(), select(&b"\0\x01\xff09-.,:;/@?%\"\\\n[]{}e"[..])];
     let edits = prop::collection::vec((any::<Index>(), 0..3usize, prop::option::of(byte)), 0..4);
     for target in TARGETS {
-        let (cases, rng_seed) =
-            (if target.name == "inputs" { 1000 } else { 5000 }, RngSeed::Fixed(1));
+        let cases = if target.name == "inputs" { 1000 } else { 5000 };
+        let rng_seed = RngSeed::Fixed(1);
         let config = Config { cases, rng_seed, failure_persistence: None, ..Config::default() };
         let inputs = (select((target.seeds)()), edits.clone()).prop_map(|(mut input, edits)| {
             for (at, removed, added) in edits {

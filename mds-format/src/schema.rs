@@ -68,7 +68,7 @@ impl Column {
             Some(encoding) => encoding.decode(bytes),
             // Not a codec of the user's, then, but an array with a type or shape that can't be.
             None if self.encoding_name.starts_with("ndarray:") => {
-                self.encoding_name.parse::<Encoding>().and_then(|it| it.decode(bytes))
+                self.encoding_name.parse::<Encoding>().and_then(|encoding| encoding.decode(bytes))
             }
             None => Ok(Value::Bytes(bytes)),
         };

@@ -60,7 +60,8 @@ impl<B: AsRef<[u8]>> Shard<B> {
         }
         let shard = Self::with_meta(bytes, meta)?;
         if shard.samples != entry.samples as usize {
-            let (found, listed) = (shard.samples, entry.samples);
+            let found = shard.samples;
+            let listed = entry.samples;
             return Err(corrupt!("it holds {found} samples, but the index says {listed}"));
         }
         Ok(shard)

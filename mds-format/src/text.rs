@@ -82,8 +82,8 @@ impl Format {
         let Self::Separated { separator, .. } = self else {
             return Err(corrupt!("it has no separator"));
         };
-        let (cells, columns) =
-            (Vec::from_iter(self.line(sample)?.split(&**separator)), schema.columns().len());
+        let cells = Vec::from_iter(self.line(sample)?.split(&**separator));
+        let columns = schema.columns().len();
         match cells.len() == columns.max(1) {
             true => Ok(cells),
             false => Err(corrupt!("the line has {} values, for {columns} columns", cells.len())),
@@ -101,7 +101,8 @@ impl Format {
         };
         let mut encoded = Vec::new();
         schema.encode_with(&mut encoded, |at, out| {
-            let (column, cell) = (&schema.columns()[at], &cells[at]);
+            let column = &schema.columns()[at];
+            let cell = &cells[at];
             let number = match column.encoding() {
                 Some(Encoding::Int) => cell.parse().ok().map(i64::to_le_bytes),
                 Some(Encoding::Scalar(_)) => cell.parse().ok().map(f64::to_le_bytes),
@@ -130,7 +131,8 @@ fn members(schema: &Schema, line: &str) -> Result<Vec<String>> {
         let mut parser = Jiter::new(line.as_bytes()).with_allow_inf_nan();
         let mut next = parser.next_object()?.map(|key| schema.position(key));
         while let Some(position) = next {
-            let (peek, start) = (parser.peek()?, parser.current_index());
+            let peek = parser.peek()?;
+            let start = parser.current_index();
             let cell = match position.and_then(|at| schema.columns()[at].encoding()) {
                 Some(Encoding::Str) => parser.next_str()?.into(),
                 // To Python, `True` is an integer.
@@ -141,7 +143,9 @@ fn members(schema: &Schema, line: &str) -> Result<Vec<String>> {
                     .known_skip(peek)
                     .map(|()| line[start..parser.current_index()].to_owned())?,
             };
-            position.into_iter().for_each(|at| cells[at] = Some(cell.clone()));
+            if let Some(at) = position {
+                cells[at] = Some(cell.clone());
+            }
             next = parser.next_key()?.map(|key| schema.position(key));
         }
         parser.finish()

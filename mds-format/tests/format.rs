@@ -74,7 +74,8 @@ fn each_fault_in_an_index_is_named() {
 
 #[test]
 fn every_truncation_is_refused() {
-    let (shard, json) = (shard_bytes(3), index().to_json());
+    let shard = shard_bytes(3);
+    let json = index().to_json();
     assert!(Shard::for_entry(&shard, None, &index().shards[0]).is_ok());
     for len in 0..shard.len() {
         assert!(Shard::new(&shard[..len]).is_err(), "{len}");
@@ -153,7 +154,8 @@ fn every_encoding_round_trips() {
         ("list[png]", files.clone()),
         ("jpeg_array", files),
     ] {
-        let (encoding, mut bytes) = (name.parse::<Encoding>().unwrap(), Vec::new());
+        let encoding = name.parse::<Encoding>().unwrap();
+        let mut bytes = Vec::new();
         encoding.encode(&value, &mut bytes).unwrap();
         assert_eq!(encoding.decode(&bytes).unwrap(), value, "{name}");
     }

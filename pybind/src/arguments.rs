@@ -15,7 +15,8 @@ impl<'py> Arguments<'_, 'py> {
     pub fn get<T: FromPyObjectOwned<'py>>(&self, name: &str) -> Result<T> {
         let value = self.0.get_item(name)?;
         value.extract::<T>().map_err(|cause| {
-            let (py, cause): (_, PyErr) = (self.0.py(), cause.into());
+            let py = self.0.py();
+            let cause: PyErr = cause.into();
             match cause.is_instance_of::<PyOverflowError>(py) {
                 true => PyValueError::new_err(format!(
                     "`{name}` must be a non-negative integer that isn't too large, but is {value}"
@@ -38,11 +39,6 @@ impl<'py> Arguments<'_, 'py> {
     /// One of some names, or `None`.
     pub fn optional_choice<T: FromStr<Err: Into<Error>>>(&self, name: &str) -> Result<Option<T>> {
         self.flag(name)?.then(|| self.choice(name)).transpose()
-    }
-
-    /// A `Remote`, opened, or `None`.
-    pub fn store(&self, name: &str) -> Result<Option<mds_store::Store>> {
-        self.flag(name)?.then(|| crate::storage::open(&self.0.get_item(name)?)).transpose()
     }
 
     /// A positive number of seconds. Infinity is taken as a year.

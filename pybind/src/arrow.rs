@@ -32,5 +32,9 @@ pub fn batches(
 #[pyfunction]
 pub fn infer_columns(data: &Bound<'_, PyAny>) -> Result<Vec<(String, String)>> {
     let schema = mds_writer::convert::infer_schema(&batches(data)?.collect::<Result<Vec<_>>>()?)?;
-    Ok(schema.columns().iter().map(|it| (it.name().into(), it.encoding_name().into())).collect())
+    Ok(schema
+        .columns()
+        .iter()
+        .map(|column| (column.name().into(), column.encoding_name().into()))
+        .collect())
 }

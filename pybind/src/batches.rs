@@ -11,13 +11,17 @@ use pyo3::types::{PyDict, PyList};
 use crate::arguments::Arguments;
 use crate::dataset::Dataset;
 use crate::error::Result;
+use crate::job::{Job, Start};
 use crate::{arrays, blocking, dlpack};
 
 /// The rest of an epoch. Each item is the number of samples, and their batch.
 #[pyclass(module = "mds_streaming._native")]
 pub struct Batches {
     dataset: Py<Dataset>,
-    source: Source,
+    placed: Placed,
+    /// What the user should be told about this pass.
+    #[pyo3(get)]
+    notices: Vec<String>,
 }
 
 /// Stops the gathering, even while another thread waits for a batch.
@@ -31,40 +35,44 @@ impl Stopper {
     }
 }
 
-enum Source {
+enum Placed {
     Host(mds_reader::Batches),
     Device(mds_reader::Batches<DeviceArray>, dlpack::Gpu, dlpack::Readers),
 }
 
+#[pymethods]
 impl Batches {
-    pub fn new(
-        dataset: Py<Dataset>,
-        samples: mds_reader::Samples,
+    #[new]
+    fn new(
+        dataset: Bound<'_, Dataset>,
+        job: &Job,
+        start: &Start,
+        worker: (u64, u64),
         options: &Bound<'_, PyAny>,
     ) -> Result<Self> {
+        let samples = crate::samples::begin(&dataset, job, start, worker, 0)?;
+        let notices = samples.notices().into();
         let given = Arguments(options);
-        let (gpu, wanted) = (given.get::<Option<usize>>("gpu")?, read_options(&given)?);
+        let gpu = given.get::<Option<usize>>("gpu")?;
+        let wanted = read_options(&given)?;
         let readers = match given.flag("is_copied_at_once")? {
             true => dlpack::Readers::NamedStream,
             false => dlpack::Readers::AnyStream,
         };
-        let source =
+        let placed =
             blocking::call(options.py(), || match gpu.map(mds_reader::gpu::open).transpose()? {
-                None => samples.batches(&wanted).map(Source::Host),
+                None => samples.batches(&wanted).map(Placed::Host),
                 Some(gpu) => samples
                     .device_batches(&wanted, &gpu)
-                    .map(|batches| Source::Device(batches, gpu, readers)),
+                    .map(|batches| Placed::Device(batches, gpu, readers)),
             })?;
-        Ok(Self { dataset, source })
+        Ok(Self { dataset: dataset.unbind(), placed, notices })
     }
-}
 
-#[pymethods]
-impl Batches {
     fn stopper(&self) -> Stopper {
-        Stopper(match &self.source {
-            Source::Host(batches) => batches.stopper(),
-            Source::Device(batches, ..) => batches.stopper(),
+        Stopper(match &self.placed {
+            Placed::Host(batches) => batches.stopper(),
+            Placed::Device(batches, ..) => batches.stopper(),
         })
     }
 
@@ -74,9 +82,9 @@ impl Batches {
 
     fn __next__<'py>(&mut self, py: Python<'py>) -> Result<Option<(usize, Bound<'py, PyDict>)>> {
         let dataset = self.dataset.get();
-        match &mut self.source {
-            Source::Host(batches) => next(py, dataset, batches, |array| to_numpy(py, array)),
-            Source::Device(batches, gpu, readers) => next(py, dataset, batches, |array| {
+        match &mut self.placed {
+            Placed::Host(batches) => next(py, dataset, batches, |array| to_numpy(py, array)),
+            Placed::Device(batches, gpu, readers) => next(py, dataset, batches, |array| {
                 let array = dlpack::DeviceArray::new(array, gpu.clone(), *readers);
                 Bound::new(py, array).map(Bound::into_any)
             }),
@@ -118,8 +126,9 @@ fn next<'py, A: Send>(
 struct Memory(#[allow(dead_code)] HostArray);
 
 fn to_numpy(py: Python<'_>, mut array: HostArray) -> PyResult<Bound<'_, PyAny>> {
-    let (dtype, shape, data) =
-        (array.dtype(), array.shape().to_vec(), array.as_bytes_mut().as_mut_ptr());
+    let dtype = array.dtype();
+    let shape = array.shape().to_vec();
+    let data = array.as_bytes_mut().as_mut_ptr();
     // SAFETY: the memory is aligned, as long as the type and shape need, and stays where it is for
     // as long as its owner lives, which never touches it.
     #[allow(unsafe_code)]
@@ -143,7 +152,8 @@ fn read_options(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
         options.ragged.insert(name.clone(), Ragged::Flat { offsets: format!("{name}_offsets") });
     }
     for (name, fields) in given.get::<BTreeMap<String, Bound<'_, PyAny>>>("pad")? {
-        let (given, mut padding) = (Arguments(&fields), Padding::default());
+        let given = Arguments(&fields);
+        let mut padding = Padding::default();
         padding.value =
             given.get("value").map(Scalar::I64).or_else(|_| given.get("value").map(Scalar::F64))?;
         padding.max_length = given.get("max_length")?;

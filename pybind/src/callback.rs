@@ -12,6 +12,8 @@ use pyo3::exceptions::*;
 use pyo3::prelude::*;
 use pyo3::types::PyCFunction;
 
+use crate::helpers::RUN_METHOD;
+
 #[derive(Default)]
 struct Gate {
     is_closed: AtomicBool,
@@ -43,7 +45,7 @@ impl Callback {
         let py = target.py();
         Ok(Self {
             start_thread: py.import("_thread")?.getattr("start_new_thread")?.unbind(),
-            run: py.import("mds_streaming._background")?.getattr("run")?.unbind(),
+            run: RUN_METHOD.get(py)?.clone().unbind(),
             target: target.unbind(),
         })
     }

@@ -22,14 +22,16 @@ pub fn compression_extension(name: &str) -> Result<&'static str> {
 
 #[pyfunction]
 pub fn compress(py: Python<'_>, name: &str, data: &[u8]) -> Result<Vec<u8>> {
-    let (compression, mut out): (Compression, _) = (name.parse()?, Vec::new());
+    let compression: Compression = name.parse()?;
+    let mut out = Vec::new();
     py.detach(|| compression.compress(&[data], &mut out)).map_err(PyErr::from)?;
     Ok(out)
 }
 
 #[pyfunction]
 pub fn decompress(py: Python<'_>, name: &str, data: &[u8]) -> Result<Vec<u8>> {
-    let (codec, mut out) = (name.parse::<Compression>()?.codec(), Vec::new());
+    let codec = name.parse::<Compression>()?.codec();
+    let mut out = Vec::new();
     py.detach(|| codec.decoder(data, u64::MAX)?.read_to_end(&mut out)).map_err(|cause| {
         mds_format::Error::Corrupt(format!("the data can't be decompressed as {name}: {cause}"))
     })?;

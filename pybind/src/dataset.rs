@@ -1,7 +1,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mds_format::Schema;
-use mds_reader::order::{Split, Subset, Weight, Worker};
+use mds_reader::order::{Split, Subset, Weight};
 use mds_reader::{DatasetOptions, IndexPin, Sample, Stream};
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::{PyIndexError, PyOverflowError};
@@ -9,13 +9,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 
 use crate::arguments::Arguments;
-use crate::batches::Batches;
 use crate::blocking;
 use crate::decode::Decoder;
 use crate::error::Result;
-use crate::job::{Job, Start};
-use crate::record::RankRecord;
-use crate::samples::Samples;
 
 /// The engine of `StreamingDataset`.
 #[pyclass(frozen, module = "mds_streaming._native")]
@@ -51,7 +47,8 @@ impl Dataset {
             .enumerate()
             .map(|(at, stream)| read_stream(&Arguments(&stream), pins.get(at).copied()));
         let opened = opened.collect::<Result<Vec<_>>>()?;
-        let (given, mut wanted) = (Arguments(&options), DatasetOptions::default());
+        let given = Arguments(&options);
+        let mut wanted = DatasetOptions::default();
         wanted.epoch_size = given.get("epoch_size")?;
         wanted.seed = given.get("shuffle_seed")?;
         wanted.cache_limit = given.get("cache_limit")?;
@@ -93,7 +90,7 @@ impl Dataset {
     }
 
     fn shard_sizes(&self) -> Vec<u32> {
-        self.dataset.indexes().flat_map(|index| &index.shards).map(|it| it.samples).collect()
+        self.dataset.indexes().flat_map(|index| &index.shards).map(|entry| entry.samples).collect()
     }
 
     fn original_id(&self, id: u64) -> Result<u64> {
@@ -109,7 +106,8 @@ impl Dataset {
     }
 
     fn get<'py>(&self, id: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
-        let (py, sample) = (id.py(), self.sample(id)?);
+        let py = id.py();
+        let sample = self.sample(id)?;
         self.decoder(py, &sample)?.decode(py, &sample)
     }
 
@@ -123,38 +121,19 @@ impl Dataset {
         Ok(read.call0()?)
     }
 
-    /// A worker's samples, or with `ids_only` their ids, each ready for `get`.
-    fn samples(
-        this: &Bound<'_, Self>,
-        job: &Job,
-        start: &Start,
-        worker: (u64, u64),
-        skipped: u64,
-        ids_only: bool,
-    ) -> Result<Samples> {
-        let samples = this.get().begin(this.py(), job, start, worker, skipped)?;
-        Ok(Samples::new(this.clone().unbind(), samples, ids_only))
-    }
-
-    /// A worker's batches, and notices for the user.
-    fn batches(
-        this: &Bound<'_, Self>,
-        job: &Job,
-        start: &Start,
-        worker: (u64, u64),
-        options: &Bound<'_, PyAny>,
-    ) -> Result<(Batches, Vec<String>)> {
-        let samples = this.get().begin(this.py(), job, start, worker, 0)?;
-        let notices = samples.notices().into();
-        Ok((Batches::new(this.clone().unbind(), samples, options)?, notices))
-    }
-
     /// The format, and each column's name and encoding, of each kind of shard.
     fn layouts(&self) -> Vec<(&str, Vec<(&str, &str)>)> {
         let columns = |schema| {
-            Vec::from_iter(Schema::columns(schema).iter().map(|it| (it.name(), it.encoding_name())))
+            Vec::from_iter(
+                Schema::columns(schema)
+                    .iter()
+                    .map(|column| (column.name(), column.encoding_name())),
+            )
         };
-        self.dataset.shard_settings().map(|it| (it.format.name(), columns(&it.schema))).collect()
+        self.dataset
+            .shard_settings()
+            .map(|settings| (settings.format.name(), columns(&settings.schema)))
+            .collect()
     }
 
     fn prepare_shard(&self, py: Python<'_>, shard: usize, blocking: bool) -> Result<()> {
@@ -172,15 +151,12 @@ impl Dataset {
         blocking::call(py, || self.dataset.evict_coldest_shard())
     }
 
-    fn count_in(&self, record: &RankRecord) -> Result<()> {
-        Ok(self.dataset.count_in(&record.0)?)
-    }
-
     fn stats<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
-        let (stats, figures) = (self.dataset.stats(), PyDict::new(py));
-        stats.figures().iter().try_for_each(|it| match it.is_count {
-            true => figures.set_item(it.name, it.value as u64),
-            false => figures.set_item(it.name, it.value),
+        let stats = self.dataset.stats();
+        let figures = PyDict::new(py);
+        stats.figures().iter().try_for_each(|figure| match figure.is_count {
+            true => figures.set_item(figure.name, figure.value as u64),
+            false => figures.set_item(figure.name, figure.value),
         })?;
         crate::logs::pass_on(py)?;
         Ok(figures)
@@ -197,19 +173,6 @@ impl Dataset {
 }
 
 impl Dataset {
-    fn begin(
-        &self,
-        py: Python<'_>,
-        job: &Job,
-        start: &Start,
-        worker: (u64, u64),
-        skipped: u64,
-    ) -> Result<mds_reader::Samples> {
-        blocking::call(py, || {
-            self.dataset.samples_after(&job.0, &start.0, Worker::new(worker.0, worker.1)?, skipped)
-        })
-    }
-
     #[inline]
     fn sample(&self, id: &Bound<'_, PyAny>) -> Result<Sample> {
         let py = id.py();
@@ -269,7 +232,7 @@ fn read_subset((kind, value): (String, Bound<'_, PyAny>)) -> PyResult<Subset> {
 
 fn read_stream(given: &Arguments<'_, '_>, pin: Option<IndexPin>) -> Result<Stream> {
     let mut stream = Stream::local(given.get::<std::path::PathBuf>("local")?);
-    stream.remote = given.store("remote")?;
+    stream.remote = crate::storage::open_given(given)?;
     let weights = [
         given.get::<Option<_>>("proportion")?.map(Weight::Proportion),
         given.get::<Option<_>>("repeat")?.map(Weight::Repeat),

@@ -11,6 +11,7 @@ use pyo3::types::{PyBytes, PyDict, PyString};
 
 use crate::arrays;
 use crate::error::{Result, name_place};
+use crate::helpers::{PYTHON_CODEC, TEXT_CODEC};
 
 static CODECS_VERSION: AtomicU64 = AtomicU64::new(0);
 
@@ -22,9 +23,7 @@ pub fn forget_codecs() {
 
 /// The method of the Python codec for a column, or `None` if Rust may do the work.
 pub fn python_codec(py: Python<'_>, column: &Column, method: &str) -> PyResult<Option<Py<PyAny>>> {
-    let codec = py
-        .import("mds_streaming.encodings")?
-        .call_method1("python_codec", (column.encoding_name(),))?;
+    let codec = PYTHON_CODEC.get(py)?.call1((column.encoding_name(),))?;
     (!codec.is_none()).then(|| codec.getattr(method).map(Bound::unbind)).transpose()
 }
 
@@ -78,10 +77,7 @@ impl Decoder {
             Format::Mds => python_codec(py, column, "decode"),
             Format::Json { .. } => Ok(None),
             _ => Ok(Some(
-                py.import("mds_streaming.xsv_encodings")?
-                    .call_method1("codec_for", (column.encoding_name(),))?
-                    .getattr("decode")?
-                    .unbind(),
+                TEXT_CODEC.get(py)?.call1((column.encoding_name(),))?.getattr("decode")?.unbind(),
             )),
         };
         let columns = settings.schema.columns().iter().map(|column| {
@@ -121,7 +117,8 @@ impl Decoder {
         blame: Blame<'_>,
     ) -> Result<Bound<'py, PyAny>> {
         let Format::Mds = self.settings.format else { return self.decode_line(py, sample, blame) };
-        let (decoded, schema) = (PyDict::new(py), &self.settings.schema);
+        let decoded = PyDict::new(py);
+        let schema = &self.settings.schema;
         let columns = self.columns.iter().zip(schema.columns());
         for ((reading, column), bytes) in columns.zip(schema.fields(sample).map_err(blame)?) {
             if let Some(reading) = reading {
@@ -161,11 +158,12 @@ impl Decoder {
             let place = || blame(mds_format::Error::Corrupt("its line".into())).to_string();
             let parsed = parsed.map_err(|raised| name_place(py, raised, place()))?;
             let mut left_out =
-                self.columns.iter().zip(schema.columns()).filter(|(it, _)| it.is_none());
+                self.columns.iter().zip(schema.columns()).filter(|(reading, _)| reading.is_none());
             left_out.try_for_each(|(_, column)| parsed.del_item(column.name()))?;
             return Ok(parsed);
         }
-        let (decoded, columns) = (PyDict::new(py), self.columns.iter().zip(schema.columns()));
+        let decoded = PyDict::new(py);
+        let columns = self.columns.iter().zip(schema.columns());
         for ((reading, column), cell) in columns.zip(format.cells(schema, sample).map_err(blame)?) {
             if let Some(Reading { name, codec: Some(codec) }) = reading {
                 decoded.set_item(

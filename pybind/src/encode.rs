@@ -70,8 +70,10 @@ impl Encoder {
     pub fn encode(&self, sample: &Bound<'_, PyAny>, out: &mut Vec<u8>) -> Result<()> {
         let py = sample.py();
         self.schema.encode_with(out, |at, out| {
-            let (column, (name, codec)) = (&self.schema.columns()[at], &self.columns[at]);
-            let (value, start) = (sample.get_item(name)?, out.len());
+            let column = &self.schema.columns()[at];
+            let (name, codec) = &self.columns[at];
+            let value = sample.get_item(name)?;
+            let start = out.len();
             let appended = match (value.cast::<PyBytes>(), codec, column.encoding()) {
                 (Err(_), Some(codec), _) => {
                     codec.bind(py).call1((&value,)).map_err(Into::into).and_then(|encoded| {

@@ -4,6 +4,8 @@ use mds_store::{ErrorKind, Refusal};
 use pyo3::exceptions::*;
 use pyo3::prelude::*;
 
+use crate::helpers::S3_ERROR;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 pub struct Error(PyErr);
@@ -79,16 +81,13 @@ impl From<mds_writer::Error> for Error {
     }
 }
 
-/// A program that catches botocore's errors, as it must under upstream, has imported them.
 fn as_boto_error(refusal: &Refusal, message: &str) -> Option<PyErr> {
+    if !refusal.is_s3 {
+        return None;
+    }
     Python::attach(|py| {
-        let modules = py.import("sys").and_then(|sys| sys.getattr("modules")).ok()?;
-        modules.get_item("botocore.exceptions").ok().filter(|_| refusal.is_s3)?;
-        let module = py.import("mds_streaming.storage.boto_errors").ok()?;
-        module
-            .call_method1("make", (message, refusal.status, &refusal.code))
-            .ok()
-            .map(PyErr::from_value)
+        let made = S3_ERROR.get(py).ok()?.call1((message, refusal.status, &refusal.code)).ok()?;
+        (!made.is_none()).then(|| PyErr::from_value(made))
     })
 }
 

@@ -59,7 +59,8 @@ impl OrderSettings {
     /// Reads and checks the settings among a data set's attributes.
     #[new]
     fn new(attributes: &Bound<'_, PyAny>) -> Result<Self> {
-        let (given, mut settings) = (Arguments(attributes), order::OrderSettings::default());
+        let given = Arguments(attributes);
+        let mut settings = order::OrderSettings::default();
         settings.batch_size = given.get::<Option<_>>("batch_size")?.unwrap_or(1);
         settings.shuffle = given.flag("shuffle")?;
         settings.shuffle_algo = given.choice("shuffle_algo")?;
@@ -115,10 +116,8 @@ impl Job {
     /// A job over one stream that has shards of these sizes, and no files.
     #[staticmethod]
     fn of_shards(sizes: Vec<u32>, settings: &OrderSettings, world: Place<u64>) -> Result<Self> {
-        let (mix, world) = (
-            Mix::new(&[(sizes, Weight::Natural)], None, 0)?,
-            World::new(world.0, world.1, world.2)?,
-        );
+        let mix = Mix::new(&[(sizes, Weight::Natural)], None, 0)?;
+        let world = World::new(world.0, world.1, world.2)?;
         Ok(Self(order::Job::new(mix.into(), settings.0.clone(), world)?))
     }
 
@@ -175,6 +174,12 @@ impl Job {
 
     fn checkpoint(&self, start: &Start, samples: u64) -> Result<String> {
         Ok(serde_json::to_string(&self.0.checkpoint(&start.0, samples))?)
+    }
+
+    /// The cursor at the beginning of a worker's pass, as JSON.
+    fn cursor(&self, start: &Start, worker: (u64, u64)) -> Result<String> {
+        let cursor = order::Cursor::new(&self.0, &start.0, Worker::new(worker.0, worker.1)?);
+        Ok(serde_json::to_string(&cursor)?)
     }
 
     fn checkpoint_at(&self, start: &Start, sample_in_epoch: u64) -> Result<String> {

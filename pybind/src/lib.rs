@@ -16,6 +16,7 @@ mod dlpack;
 mod encode;
 mod error;
 mod format;
+mod helpers;
 mod hook;
 mod job;
 mod location;
@@ -50,6 +51,7 @@ mod native {
         format::{
             encoded_size, join_list, pack_image, parse_bytes, parse_count, split_list, unpack_image,
         },
+        helpers::provide,
         job::{Job, OrderSettings, Start, detect_world, replicate_world, samples_per_shard},
         location::{
             is_native, is_same_folder, join_location, scheme_of, scratch_root, split_hub_url,

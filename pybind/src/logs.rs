@@ -63,7 +63,8 @@ impl log::Log for Queue {
     fn log(&self, record: &log::Record<'_>) {
         if self.enabled(record.metadata()) {
             let room = MAX_WAITING * if record.level() <= Level::Warn { 2 } else { 1 };
-            let (message, mut queue) = (record.args().to_string(), Self::lock());
+            let message = record.args().to_string();
+            let mut queue = Self::lock();
             if queue.len() < room {
                 queue.push((record.level(), message));
             }

@@ -1,11 +1,13 @@
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use mds_reader::Pass;
-use mds_reader::order::{Checkpoint, OnMismatch, Progress, Weight, WeightChange};
+use mds_reader::order::{Checkpoint, Cursor, OnMismatch, Progress, Weight, WeightChange, Worker};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use serde::de::DeserializeOwned;
 
 use crate::arguments::Arguments;
+use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::job::{Job, Start};
 
@@ -30,6 +32,11 @@ impl RankRecord {
         // and has no other owner.
         #[allow(unsafe_code)]
         Self(mds_reader::RankRecord::from_fd(unsafe { OwnedFd::from_raw_fd(descriptor) }))
+    }
+
+    /// From now on, a data set's `stats` are kept here.
+    fn count_reading_of(&self, dataset: &Dataset) -> Result<()> {
+        Ok(dataset.dataset.count_in(&self.0)?)
     }
 
     fn fileno(&self) -> RawFd {
@@ -69,27 +76,27 @@ impl RankRecord {
         Ok(self.0.change(|progress| progress.set_epoch(&job.0, epoch))?)
     }
 
-    /// Loads a checkpoint, moves it `rewound` samples back, and gives a notice for the user.
-    #[pyo3(signature = (job, checkpoint, on_mismatch="raise", rewound=0))]
-    fn load(
+    /// Loads a checkpoint, and gives a notice for the user.
+    #[pyo3(signature = (job, checkpoint, on_mismatch="raise"))]
+    fn load(&self, job: &Job, checkpoint: &str, on_mismatch: &str) -> Result<Option<String>> {
+        let checkpoint: Checkpoint = parse_state(checkpoint)?;
+        let on_mismatch = on_mismatch.parse()?;
+        Ok(self.0.change(|progress| progress.load_with(&job.0, &checkpoint, on_mismatch))??)
+    }
+
+    /// A snapshot in which the next pass is a cursor's, and a notice for the user.
+    fn with_cursor(
         &self,
         job: &Job,
-        checkpoint: &str,
+        cursor: &str,
+        worker: (u64, u64),
         on_mismatch: &str,
-        rewound: u64,
-    ) -> Result<Option<String>> {
-        let checkpoint: Checkpoint = serde_json::from_str(checkpoint).map_err(|cause| {
-            PyValueError::new_err(format!(
-                "this is not a data set's state: {cause} of {checkpoint}"
-            ))
-        })?;
-        let on_mismatch: OnMismatch = on_mismatch.parse()?;
-        let load = |progress: &mut Progress| {
-            let notice = progress.load_with(&job.0, &checkpoint, on_mismatch)?;
-            progress.rewind_loaded(rewound);
-            Ok::<_, mds_reader::Error>(notice)
-        };
-        Ok(self.0.change(load)??)
+    ) -> Result<(String, Option<String>)> {
+        let cursor: Cursor = parse_state(cursor)?;
+        let mut progress = self.0.progress()?;
+        let worker = Worker::new(worker.0, worker.1)?;
+        let notice = cursor.load_into(&mut progress, &job.0, worker, on_mismatch.parse()?)?;
+        Ok((serde_json::to_string(&progress)?, notice))
     }
 
     /// Sets one of a stream's weights, or without a stream the epoch's size. `setting` has the
@@ -132,4 +139,10 @@ pub fn choose_on_mismatch(given: Option<&str>, default: &str) -> Result<String> 
         None => OnMismatch::from_environment()?.map_or_else(|| default.parse(), Ok)?,
     };
     Ok(choice.to_string())
+}
+
+pub fn parse_state<T: DeserializeOwned>(json: &str) -> PyResult<T> {
+    serde_json::from_str(json).map_err(|cause| {
+        PyValueError::new_err(format!("this is not a data set's state: {cause} of {json}"))
+    })
 }

@@ -1,12 +1,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use mds_reader::order::Worker;
 use pyo3::prelude::*;
 
 use crate::blocking;
 use crate::dataset::Dataset;
 use crate::decode::Decoder;
 use crate::error::Result;
+use crate::job::{Job, Start};
 
 /// One worker's pass over the data.
 #[pyclass(module = "mds_streaming._native")]
@@ -31,15 +33,36 @@ impl Count {
     }
 }
 
-impl Samples {
-    pub fn new(dataset: Py<Dataset>, samples: mds_reader::Samples, ids_only: bool) -> Self {
-        let delivered = Count(Arc::new(samples.taken().into()));
-        Self { dataset, samples, ids_only, decoder: None, delivered }
-    }
+/// Begins a worker's pass, after `skipped` of its samples.
+pub fn begin(
+    dataset: &Bound<'_, Dataset>,
+    job: &Job,
+    start: &Start,
+    (worker, workers): (u64, u64),
+    skipped: u64,
+) -> Result<mds_reader::Samples> {
+    let worker = Worker::new(worker, workers)?;
+    let opened = &dataset.get().dataset;
+    blocking::call(dataset.py(), || opened.samples_after(&job.0, &start.0, worker, skipped))
 }
 
 #[pymethods]
 impl Samples {
+    /// A worker's samples, or with `ids_only` their ids, each ready for the data set's `get`.
+    #[new]
+    fn new(
+        dataset: Bound<'_, Dataset>,
+        job: &Job,
+        start: &Start,
+        worker: (u64, u64),
+        skipped: u64,
+        ids_only: bool,
+    ) -> Result<Self> {
+        let samples = begin(&dataset, job, start, worker, skipped)?;
+        let delivered = Count(Arc::new(samples.taken().into()));
+        Ok(Self { dataset: dataset.unbind(), samples, ids_only, decoder: None, delivered })
+    }
+
     fn notices(&self) -> Vec<String> {
         self.samples.notices().into()
     }

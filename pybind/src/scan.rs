@@ -15,8 +15,8 @@ pub fn read_shard<'py>(
     entry: &str,
     columns: Option<Vec<String>>,
 ) -> Result<Vec<Bound<'py, PyAny>>> {
-    let (py, index) =
-        (remote.py(), Index { shards: vec![ShardEntry::from_json(entry.as_bytes())?] });
+    let py = remote.py();
+    let index = Index { shards: vec![ShardEntry::from_json(entry.as_bytes())?] };
     let scan = Scan::with_index(storage::open(remote)?, index, blocking::on_signal());
     let samples: Vec<_> = blocking::call(py, || scan.samples().collect::<mds_reader::Result<_>>())?;
     let Some(first) = samples.first() else { return Ok(Vec::new()) };

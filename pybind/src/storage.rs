@@ -12,13 +12,15 @@ use crate::arguments::Arguments;
 use crate::blocking;
 use crate::callback::Callback;
 use crate::error::Result;
+use crate::helpers::{CREDENTIALS, MAKE_REMOTE};
 use crate::hook::Hooked;
 
 /// Opens what a `Remote` describes.
 pub fn open(remote: &Bound<'_, PyAny>) -> Result<mds_store::Store> {
     let fields = remote.getattr("__dict__")?;
     let given = Arguments(&fields);
-    let (url, retries): (String, _) = (given.get("url")?, given.get("retries")?);
+    let url: String = given.get("url")?;
+    let retries = given.get("retries")?;
     let hook = remote.call_method0("hook")?;
     if !hook.is_none() {
         let hook = Arc::new(Callback::new(hook)?);
@@ -28,14 +30,19 @@ pub fn open(remote: &Bound<'_, PyAny>) -> Result<mds_store::Store> {
     // One for all stores, which then share their sessions.
     static SDKS: PyOnceLock<Arc<dyn CredentialSource>> = PyOnceLock::new();
     let sdks = SDKS.get_or_try_init(remote.py(), || {
-        let module = remote.py().import("mds_streaming.storage.credentials")?;
-        PyResult::Ok(Arc::new(Sdks(Callback::new(module.into_any())?)))
+        PyResult::Ok(Arc::new(Sdks(Callback::new(CREDENTIALS.get(remote.py())?.clone())?)))
     })?;
     let mut options = Options::default();
-    (options.retries, options.timeout) = (retries, given.seconds("timeout")?);
+    options.retries = retries;
+    options.timeout = given.seconds("timeout")?;
     options.settings = remote.call_method0("settings")?.extract()?;
     options.credentials = Some(sdks.clone());
     Ok(mds_store::Store::open(&url, &options)?)
+}
+
+/// Opens the `Remote` among some arguments, unless that is `None`.
+pub fn open_given(given: &Arguments<'_, '_>) -> Result<Option<mds_store::Store>> {
+    given.get::<Option<Bound<'_, PyAny>>>("remote")?.as_ref().map(open).transpose()
 }
 
 /// Opens a store for the `mds` command, which so has all of the package's schemes.
@@ -53,9 +60,7 @@ pub fn open_for_command(
                 &options.settings,
                 is_written,
             );
-            Ok(open(
-                &py.import("mds_streaming.storage.remote")?.call_method1("Remote", described)?,
-            )?)
+            Ok(open(&MAKE_REMOTE.get(py)?.call1(described)?)?)
         };
         opened().map_err(|raised| {
             mds_store::Error::new(mds_store::ErrorKind::Invalid, raised.value(py))
@@ -69,8 +74,10 @@ impl CredentialSource for Sdks {
     fn look_up(&self, provider: Provider, profile: Option<&str>) -> mds_store::Result<Lookup> {
         let name = format!("{provider:?}");
         self.0.call(("look_up", &[Some(&name), profile]), name.clone(), &Cancel::never(), |found| {
-            if let Ok(has_looked) = found.extract() {
-                return Ok(if has_looked { Lookup::Anonymous } else { Lookup::Unavailable });
+            match found.extract::<String>().as_deref() {
+                Ok("no credentials") => return Ok(Lookup::Anonymous),
+                Ok("no SDK") => return Ok(Lookup::Unavailable),
+                _ => {}
             }
             let (key_id, secret, token, seconds) = found.extract()?;
             let valid_for = Duration::try_from_secs_f64(seconds).unwrap_or_default();

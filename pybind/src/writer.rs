@@ -29,7 +29,8 @@ impl Writer {
         options: &Bound<'_, PyAny>,
         prepare: &Bound<'_, PyAny>,
     ) -> Result<Self> {
-        let (given, mut options) = (Arguments(options), WriterOptions::new(""));
+        let given = Arguments(options);
+        let mut options = WriterOptions::new("");
         options.format = Format::new(
             &given.get::<String>("format")?,
             given.get("newline")?,
@@ -42,7 +43,7 @@ impl Writer {
         });
         let schema = Schema::from_columns(columns.collect())?;
         options.local = given.get("local")?;
-        options.remote = given.store("remote")?;
+        options.remote = crate::storage::open_given(&given)?;
         options.keep_local = given.flag("keep_local")?;
         options.compression = given.optional_choice("compression")?;
         options.hashes = given

@@ -165,7 +165,8 @@ class Soak:
             self.stop_ranks()
             shutil.rmtree(self.cache)
             assert self.open(number % 3)
-        assert self.train(self.dice.randint(1, 15)) == []
+        errors = self.train(self.dice.randint(1, 15))
+        assert not errors, (number, is_cache_suspect, errors)
         event = self.dice.choice(["rewritten", "reused", "grown", "grown"])
         if event == "grown" and self.data.parts == MOST_PARTS:
             event = "rewritten"

@@ -1,6 +1,7 @@
 """The soak's ranks: processes that take one step at a time, when they are told to."""
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 import signal
@@ -20,11 +21,14 @@ def steps(loader):
 def serve_rank(rank, orders, resume):
     os.setpgid(0, 0)
     faulthandler.register(signal.SIGUSR1)
+    gc.freeze()
     batches = iter([])
     while True:
         order, *given = orders.recv()
         if order == "resume":
             del batches
+            # Or a worker that is forked next would collect the last loader, and complain.
+            gc.collect()
             batches = resume(rank, *given)
         elif order == "close":
             batches = iter([])

@@ -1,5 +1,6 @@
 """What many tests need: small data sets, and real processes."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -59,6 +60,22 @@ def batch_ids(loader):
 
 def files(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def size_on_disk(folder):
+    """The bytes of the files that are there from before this call to its end. Files come and go
+    meanwhile, and a plain sum could count both one that went and the one that took its room."""
+
+    def look():
+        sizes = {}
+        for file in os.scandir(folder):
+            with contextlib.suppress(FileNotFoundError):
+                stat = file.stat()
+                sizes[file.name, stat.st_ino, stat.st_mtime_ns] = stat.st_size
+        return sizes
+
+    before = look()
+    return sum(size for file, size in look().items() if file in before)
 
 
 def wait_until(is_true):

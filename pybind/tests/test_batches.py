@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from mds_streaming import CSVWriter, MDSWriter, Pad, Stream, StreamingDataLoader, StreamingDataset
 from mds_streaming.encodings import Int, _encodings
-from support import ALL, batch_ids, sample, wait_until, write_numbers
+from support import ALL, batch_ids, sample, size_on_disk, wait_until, write_numbers
 
 DTYPES = ["uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"]
 DTYPES += ["float16", "float32", "float64"]
@@ -175,12 +175,12 @@ def test_an_error_comes_in_its_turn_and_abandoned_threads_end(numbers):
     wait_until(lambda: len(os.listdir("/proc/self/task")) <= max(threads, threading.active_count()))
 
 
-def test_a_remote_under_a_limit(served, open_served):
+def test_a_remote_under_a_limit(served, open_served, cache):
     write_numbers(served.root, 600, compression="zstd")
     limit = (served.root / "index.json").stat().st_size + 6000
     dataset = open_served(cache_limit=limit, batch_size=4, shuffle=True, shuffle_block_size=30)
     assert sorted(batch_ids(dataset.batches())) == list(range(600))
-    assert dataset.cache_usage <= limit
+    assert size_on_disk(cache) <= limit
 
 
 def run_loader(kind, make_dataset, epochs=2, **options):

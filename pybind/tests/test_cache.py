@@ -10,7 +10,17 @@ from pathlib import Path
 import pytest
 
 from mds_streaming import Stream, StreamingDataset
-from support import ALL, files, ids, result_of, sample, start_light, wait_until, write_numbers
+from support import (
+    ALL,
+    files,
+    ids,
+    result_of,
+    sample,
+    size_on_disk,
+    start_light,
+    wait_until,
+    write_numbers,
+)
 
 
 def shards_in(folder):
@@ -83,7 +93,7 @@ def test_a_limit_holds_through_epochs_and_indexing(served, open_served, cache, o
     limit = (served.root / "index.json").stat().st_size + 6000
     dataset = open_served(cache_limit=limit, keep_zip=keep_zip, shuffle=True, shuffle_block_size=30)
     for samples in [dataset, dataset, map(dataset.__getitem__, range(599, -1, -1))]:
-        seen = [(it, dataset.cache_usage) for it in samples]
+        seen = [(sample, size_on_disk(cache)) for sample in samples]
         assert sorted(ids(it for it, _ in seen)) == list(range(600))
         assert max(usage for _, usage in seen) <= limit
     assert size_of(cache) <= limit

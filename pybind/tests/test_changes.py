@@ -1,4 +1,4 @@
-"""States and settings that meet change: other readers, other weights, more shards, interruptions."""
+"""States and settings that meet change: other readers and weights, more shards, interruptions."""
 
 import json
 import pickle

@@ -135,7 +135,12 @@ def test_memory_is_used_again_and_there_can_be_more_buffers(consume):
 
 @pytest.mark.parametrize(
     ("wait", "speeds"),
-    [("pinned", SLOW_COPIES), ("arrival", SLOW_COPIES), ("readers", SLOW_CONSUMER | TORCH), ("context", SLOW_CONSUMER | JAX)],
+    [
+        ("pinned", SLOW_COPIES),
+        ("arrival", SLOW_COPIES),
+        ("readers", SLOW_CONSUMER | TORCH),
+        ("context", SLOW_CONSUMER | JAX),
+    ],
 )
 def test_without_any_one_wait_batches_go_wrong(consume, wait, speeds):
     assert consume({**speeds, "DOUBLE_IGNORE": wait})[1] > 0

@@ -123,7 +123,9 @@ def test_a_subclass_that_prepares_shards_loses_no_file_to_a_check(numbers, cache
 
 
 @pytest.mark.parametrize("may_read", [True, False])
-def test_an_overwrite_that_may_not_delete_leaves_no_readable_mixture(served, bucket, cache, may_read):
+def test_an_overwrite_that_may_not_delete_leaves_no_readable_mixture(
+    served, bucket, cache, may_read
+):
     write_numbers(bucket / "data")
     denied = ["DELETE", "POST"] + ([] if may_read else ["HEAD", "GET"])
 

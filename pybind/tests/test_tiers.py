@@ -9,7 +9,7 @@ import time
 import pytest
 
 from mds_streaming import StreamingDataset
-from support import ALL, files, ids, result_of, start_light, wait_until, write_numbers
+from support import ALL, files, ids, result_of, size_on_disk, start_light, wait_until, write_numbers
 from test_node import READ_ALL, start_node
 
 SHUFFLE = {"shuffle": True, "shuffle_block_size": 300}
@@ -48,7 +48,7 @@ def test_compressed_forms_that_do_not_all_fit_go_too(open_served, served, cache,
     for _ in range(3):
         for number, sample in enumerate(dataset):
             assert sample["id"] == number
-            most = max(most, dataset.cache_usage if number % 50 == 0 else 0)
+            most = max(most, size_on_disk(cache) if number % 50 == 0 else 0)
     assert most <= limit
     assert 40 < served.shard_gets().total() < 3 * 40
     assert dataset.stats()["compressed_cache_hits"] > 0

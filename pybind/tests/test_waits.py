@@ -77,10 +77,13 @@ SLOW_HOOK = """
 def test_a_slow_fetch_that_makes_progress_is_made_once(served, tmp_path, way):
     write_numbers(served.root, 1000, size_limit=None, hashes=["xxh64"])
     served.rate = (served.root / "shard.00000.mds").stat().st_size / 4
-    code = SLOW_HOOK + """
+    code = (
+        SLOW_HOOK
+        + """
     options = json.loads(sys.argv[1])
     print(StreamingDataset(**options, download_timeout=1.5)[0]["id"])
     """
+    )
     readers = []
     for number in range(3):
         remote = served.url.replace("http:", "slow:") if way == "a hook" else served.url

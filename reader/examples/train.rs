@@ -37,7 +37,8 @@ fn write_points(folder: &Path) -> Result<()> {
 fn train(folder: &Path, mut run: Run, steps: u32) -> Result<Run> {
     let dataset = Dataset::open(vec![Stream::local(folder)], DatasetOptions::default())?;
     let mut settings = OrderSettings::default();
-    (settings.shuffle, settings.batch_size) = (true, 32);
+    settings.shuffle = true;
+    settings.batch_size = 32;
     let mut loader = Loader::new(dataset, settings, World::ALONE)?;
     run.data.iter().try_for_each(|checkpoint| loader.resume(checkpoint))?;
     let mut options = BatchOptions::default();

@@ -51,6 +51,15 @@ impl Error {
     }
 }
 
+impl From<mds_sources::stored::Error> for Error {
+    fn from(error: mds_sources::stored::Error) -> Self {
+        match error {
+            mds_sources::stored::Error::Damaged { file, cause } => Self::Damaged { file, cause },
+            mds_sources::stored::Error::Store(error) => Self::Store(error),
+        }
+    }
+}
+
 macro_rules! invalid {
     ($($message:tt)*) => { $crate::Error::Invalid(format!($($message)*)) };
 }

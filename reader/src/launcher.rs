@@ -47,7 +47,9 @@ fn resolve(
     {
         return Ok((World::new(rank, size, per_node)?, Vec::new()));
     }
-    let (torch, slurm, mpi) = (torch(lookup)?, slurm(lookup)?, open_mpi(lookup)?);
+    let torch = torch(lookup)?;
+    let slurm = slurm(lookup)?;
+    let mpi = open_mpi(lookup)?;
     // `mpirun` inside an allocation runs under a SLURM step of its own, with a task for each node.
     let sources = [arguments, group, torch, mpi, slurm];
     let size = sources.iter().find_map(|source| source.size).unwrap_or(1);
@@ -94,8 +96,8 @@ fn number(lookup: Lookup<'_>, name: &str) -> Result<Option<u64>> {
 
 /// torchrun's variables. Lightning sets only some, and its own NODE_RANK.
 fn torch(lookup: Lookup<'_>) -> Result<WorldHint> {
-    let (size, ranks_per_node) =
-        (number(lookup, "WORLD_SIZE")?, number(lookup, "LOCAL_WORLD_SIZE")?);
+    let size = number(lookup, "WORLD_SIZE")?;
+    let ranks_per_node = number(lookup, "LOCAL_WORLD_SIZE")?;
     let mut rank = number(lookup, "RANK")?;
     if rank.is_none() && size.is_some() {
         let node = number(lookup, "NODE_RANK")?

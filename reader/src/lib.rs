@@ -37,39 +37,35 @@
 
 mod batch;
 mod cache;
-pub mod checkup;
 mod dataset;
 mod error;
-pub mod forecast;
-#[cfg(feature = "cuda")]
-pub mod gpu;
 mod key;
 mod launcher;
 mod loader;
 mod node;
+mod options;
 pub mod order;
-mod parallel;
-mod record;
-mod sample;
 mod samples;
-mod scan;
-mod shard_file;
+mod shard;
 mod stats;
-mod stream;
+mod tools;
 
+#[cfg(feature = "cuda")]
+pub use batch::gpu;
 pub use batch::{Batch, BatchOptions, Batches, HostArray, Padding, Ragged};
-pub use dataset::{Dataset, DatasetOptions};
+pub use cache::{IndexPin, Stream};
+pub use dataset::Dataset;
 pub use error::{Error, Result};
 pub use launcher::WorldHint;
 pub use loader::Loader;
+pub use node::record::{Pass, RankRecord};
 pub use node::root as node_folder;
-pub use record::{Pass, RankRecord};
-pub use sample::Sample;
+pub use options::DatasetOptions;
 pub use samples::{Samples, Stopper};
-pub use scan::Scan;
-pub use shard_file::ShardFile;
+pub use shard::{Sample, ShardFile};
 pub use stats::{Figure, Stats};
-pub use stream::{IndexPin, Stream};
+pub use tools::scan::Scan;
+pub use tools::{checkup, forecast};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/batches.md")]

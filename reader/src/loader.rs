@@ -39,7 +39,9 @@ impl Loader {
 
     /// Makes the next epoch `epoch`. See [`Progress::set_epoch`].
     pub fn set_epoch(&mut self, epoch: u64) {
-        self.progress.set_epoch(&self.job, epoch).iter().for_each(|notice| log::warn!("{notice}"));
+        if let Some(notice) = self.progress.set_epoch(&self.job, epoch) {
+            log::warn!("{notice}");
+        }
     }
 
     /// Changes the weights from the next epoch on. See [`Progress::reweigh`].
@@ -57,7 +59,9 @@ impl Loader {
     /// Like [`Self::resume`], whatever the environment says.
     pub fn resume_with(&mut self, checkpoint: &Checkpoint, on_mismatch: OnMismatch) -> Result<()> {
         let notice = self.progress.load_with(&self.job, checkpoint, on_mismatch)?;
-        notice.iter().for_each(|notice| log::warn!("{notice}"));
+        if let Some(notice) = notice {
+            log::warn!("{notice}");
+        }
         Ok(())
     }
 }

@@ -17,7 +17,8 @@ fn write(folder: &Path) {
     options.size_limit = Some(500);
     let mut writer = Writer::create(schema, options).unwrap();
     for n in 0..100u16 {
-        let (text, tokens) = (n.to_string(), vec![n; usize::from(n % 5 + 1)]);
+        let text = n.to_string();
+        let tokens = vec![n; usize::from(n % 5 + 1)];
         writer
             .write(&[
                 ("text", Value::Str(&text)),
@@ -30,7 +31,8 @@ fn write(folder: &Path) {
 
 fn loader(stream: Stream) -> Loader {
     let mut settings = OrderSettings::default();
-    (settings.shuffle, settings.batch_size) = (true, 8);
+    settings.shuffle = true;
+    settings.batch_size = 8;
     Loader::new(
         Dataset::open(vec![stream], DatasetOptions::default()).unwrap(),
         settings,
@@ -40,8 +42,10 @@ fn loader(stream: Stream) -> Loader {
 }
 
 fn padded_to_eight() -> BatchOptions {
-    let (mut options, mut padding) = (BatchOptions::default(), Padding::default());
-    (padding.value, padding.multiple_of) = ((-1i8).into(), 8);
+    let mut options = BatchOptions::default();
+    let mut padding = Padding::default();
+    padding.value = (-1i8).into();
+    padding.multiple_of = 8;
     options.ragged.insert("tokens".into(), Ragged::Pad(padding));
     options.casts.insert("tokens".into(), DType::I64);
     options
@@ -61,7 +65,7 @@ fn batches_have_the_order_and_the_checkpoints_of_samples() {
         [(); 2].map(|()| loader(Stream::local(folder.path())).next_epoch().unwrap());
     let mut batches = source.batches(&padded_to_eight()).unwrap();
     while let Some(batch) = batches.next().transpose().unwrap() {
-        let ids: Vec<_> = samples.by_ref().take(8).map(|it| it.unwrap().id()).collect();
+        let ids: Vec<_> = samples.by_ref().take(8).map(|sample| sample.unwrap().id()).collect();
         assert_eq!((batch.ids(), batches.checkpoint()), (&ids[..], samples.checkpoint()));
         let tokens = batch.array("tokens").unwrap();
         assert_eq!(tokens.as_slice::<i64>().unwrap(), expected_tokens(&ids));
@@ -75,7 +79,8 @@ fn batches_have_the_order_and_the_checkpoints_of_samples() {
 #[tokio::test]
 async fn a_remote_is_read_inside_a_tokio_application() {
     let folder = tempfile::tempdir().unwrap();
-    let (data, listener) = (folder.path().join("data"), TcpListener::bind("127.0.0.1:0").unwrap());
+    let data = folder.path().join("data");
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     write(&data);
     std::thread::spawn(move || {
@@ -89,7 +94,7 @@ async fn a_remote_is_read_inside_a_tokio_application() {
     let remote = Store::open(&url, &Options::default()).unwrap();
     let samples = loader(Stream::remote(remote, folder.path().join("cache"))).next_epoch().unwrap();
     let batches = samples.batches(&padded_to_eight()).unwrap();
-    assert_eq!(batches.map(|it| it.unwrap().ids().len()).sum::<usize>(), 100);
+    assert_eq!(batches.map(|batch| batch.unwrap().ids().len()).sum::<usize>(), 100);
 }
 
 #[cfg(feature = "cuda")]

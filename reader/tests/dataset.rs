@@ -10,8 +10,8 @@ use mds_writer::{Writer, WriterOptions};
 
 fn write(folder: &Path, compression: Option<&str>) -> Writer {
     let mut options = WriterOptions::new(folder);
-    (options.size_limit, options.compression) =
-        (Some(700), compression.map(|name| name.parse().unwrap()));
+    options.size_limit = Some(700);
+    options.compression = compression.map(|name| name.parse().unwrap());
     let mut writer = Writer::create(
         Schema::new([("id", "int"), ("tokens", "ndarray:uint16")]).unwrap(),
         options,
@@ -41,11 +41,13 @@ fn ids(samples: impl Iterator<Item = Result<Sample>>) -> Vec<u64> {
 
 #[test]
 fn ranks_share_an_epoch_from_a_remote_and_resume_it() {
-    let (remote, cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let remote = tempfile::tempdir().unwrap();
+    let cache = tempfile::tempdir().unwrap();
     write(remote.path(), Some("zstd")).finish().unwrap();
     let store = Store::open(remote.path().to_str().unwrap(), &Options::default()).unwrap();
     let mut settings = OrderSettings::default();
-    (settings.shuffle, settings.batch_size) = (true, 4);
+    settings.shuffle = true;
+    settings.batch_size = 4;
 
     let rank = |rank| {
         let dataset = Dataset::open(
@@ -67,7 +69,10 @@ fn ranks_share_an_epoch_from_a_remote_and_resume_it() {
         [first, rest].concat()
     };
     let mut seen = std::thread::scope(|scope| {
-        [0, 1, 2].map(|n| scope.spawn(move || rank(n))).map(|it| it.join().unwrap()).concat()
+        [0, 1, 2]
+            .map(|n| scope.spawn(move || rank(n)))
+            .map(|thread| thread.join().unwrap())
+            .concat()
     });
     seen.sort();
     assert_eq!(seen, Vec::from_iter(0..120));
@@ -117,7 +122,8 @@ fn a_subset_is_chosen_before_the_order() {
         Vec::from_iter((0..).map_while(|id| mix.original_id(id)))
     };
     let split = Split { held_out: 0.25, seed: 1 };
-    let (train, held_out) = (originals(Subset::Train(split)), originals(Subset::Validation(split)));
+    let train = originals(Subset::Train(split));
+    let held_out = originals(Subset::Validation(split));
     assert_eq!((train.len(), held_out.len()), (2298, 766));
     assert_eq!(
         originals(Subset::Mask((0..3064).map(|id| !held_out.contains(&id)).collect())),

@@ -19,9 +19,13 @@ prop_compose! {
         batch_size in 4..9u64,
     ) -> OrderSettings {
         let mut settings = OrderSettings::default();
-        (settings.shuffle_algo, settings.batching_method) = (algorithm.parse().unwrap(), method.parse().unwrap());
-        (settings.shuffle, settings.shuffle_seed, settings.batch_size) = (shuffle, seed, batch_size);
-        (settings.shuffle_block_size, settings.num_canonical_nodes) = (Some(600), Some(4));
+        settings.shuffle_algo = algorithm.parse().unwrap();
+        settings.batching_method = method.parse().unwrap();
+        settings.shuffle = shuffle;
+        settings.shuffle_seed = seed;
+        settings.batch_size = batch_size;
+        settings.shuffle_block_size = Some(600);
+        settings.num_canonical_nodes = Some(4);
         settings
     }
 }
@@ -40,21 +44,23 @@ proptest! {
     fn the_schedule_foretells_nearly_every_read(settings in settings(), rank in 0..4u64, consumed in 0..200u64) {
         let job = Job::new(mix(), settings.clone(), World::new(rank, 4, 2).unwrap()).unwrap();
         let start = job.resume_point(&job.checkpoint(&Start::of_epoch(1), consumed * 4 * settings.batch_size)).unwrap();
-        let (uses, ids) = (job.plan(&start).unwrap().uses(), ids(&job, &start, Worker::ONLY));
+        let uses = job.plan(&start).unwrap().uses();
+        let ids = ids(&job, &start, Worker::ONLY);
         let reads = ids.chunks(settings.batch_size as usize).zip(0..).flat_map(|(batch, step)| batch.iter().map(move |id| (id / 100, step)));
-        let missed = reads.filter(|(shard, step)| !uses.iter().any(|it| it.shard == *shard && (it.first..=it.last).contains(step)));
+        let missed = reads.filter(|(shard, step)| !uses.iter().any(|span| span.shard == *shard && (span.first..=span.last).contains(step)));
         prop_assert!(missed.count() * 50 <= ids.len());
 
         // Nor does it claim much more than is read.
         if !(settings.shuffle && settings.shuffle_algo == ShuffleAlgo::Naive) {
-            let unread = uses.iter().filter(|it| !ids.iter().any(|id| id / 100 == it.shard));
+            let unread = uses.iter().filter(|span| !ids.iter().any(|id| id / 100 == span.shard));
             prop_assert!(unread.count() <= 8 + uses.len() / 5);
         }
     }
 
     #[test]
     fn workers_take_a_ranks_batches_in_turn(settings in settings(), workers in 2..5u64) {
-        let (job, start) = (Job::new(mix(), settings.clone(), World::ALONE).unwrap(), Start::of_epoch(0));
+        let job = Job::new(mix(), settings.clone(), World::ALONE).unwrap();
+        let start = Start::of_epoch(0);
         let whole = ids(&job, &start, Worker::ONLY);
         for worker in 0..workers {
             let batches = whole.chunks(settings.batch_size as usize).skip(worker as usize).step_by(workers as usize);

@@ -38,7 +38,8 @@ impl Attempts {
             return Err(error);
         }
         if self.failures > self.retries {
-            let (count, seconds) = (self.failures, self.started.elapsed().as_secs_f64());
+            let count = self.failures;
+            let seconds = self.started.elapsed().as_secs_f64();
             let plural = if count == 1 { "" } else { "s" };
             return Err(
                 error.adding(format_args!(", after {count} attempt{plural} in {seconds:.1} s"))

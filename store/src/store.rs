@@ -41,7 +41,8 @@ pub trait Backend: Send + Sync {
         observer: Arc<dyn Observer>,
         cancel: &Cancel,
     ) -> Result<Download> {
-        let (began, download) = (Instant::now(), self.get(name, size, cancel));
+        let began = Instant::now();
+        let download = self.get(name, size, cancel);
         observer.requested(began.elapsed());
         download
     }

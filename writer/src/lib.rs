@@ -20,7 +20,6 @@
 mod buffer;
 #[cfg(feature = "convert")]
 pub mod convert;
-mod error;
 pub mod merge;
 mod old_index;
 mod options;
@@ -29,7 +28,7 @@ mod part;
 mod upload_folder;
 mod writer;
 
-pub use error::{Error, Result};
+pub use mds_sources::{Error, Result};
 pub use options::WriterOptions;
 pub use part::Part;
 pub use writer::Writer;

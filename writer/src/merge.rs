@@ -65,7 +65,8 @@ pub fn join(parts: &[Part], cancel: &Cancel) -> Result<Index> {
         }
     }
     check_none_missing(parts)?;
-    let (mut joined, mut seen) = (Index::default(), HashMap::new());
+    let mut joined = Index::default();
+    let mut seen = HashMap::new();
     for (part, json) in parts.iter().zip(read_all(parts, cancel)?) {
         let shards = Index::from_json(&json).map_err(|cause| cause.at(place(part)))?.shards;
         let mut own = HashSet::new();
@@ -171,14 +172,15 @@ fn check_none_missing(parts: &[Part]) -> Result<()> {
     for (parent, found) in jobs {
         let Some((first, last)) = found.first().zip(found.last()) else { continue };
         if first.count != last.count {
-            let (first, last) = (first.folder(), last.folder());
+            let first = first.folder();
+            let last = last.folder();
             return Err(Error::Input(format!(
                 "{parent}{first} and {parent}{last} are of different runs: delete one run's parts"
             )));
         }
         if let Some(job) = (0..first.count)
             .map(|index| crate::Part { index, ..*first })
-            .find(|it| !found.contains(it))
+            .find(|part| !found.contains(part))
         {
             return Err(Error::Input(format!(
                 "{} of {} parts have no index, such as {parent}{}: finish them first",
@@ -192,13 +194,15 @@ fn check_none_missing(parts: &[Part]) -> Result<()> {
 }
 
 fn read_all(parts: &[Part], cancel: &Cancel) -> Result<Vec<Vec<u8>>> {
-    let (next, has_failed) = (AtomicUsize::new(0), Arc::new(AtomicBool::new(false)));
+    let next = AtomicUsize::new(0);
+    let has_failed = Arc::new(AtomicBool::new(false));
     let (done, results) = crossbeam_channel::unbounded();
     let stop = has_failed.clone();
     let stop = Cancel::when(move || stop.load(Relaxed));
     std::thread::scope(|scope| {
         for done in std::iter::repeat_n(done, THREADS.min(parts.len())) {
-            let (next, stop) = (&next, &stop);
+            let next = &next;
+            let stop = &stop;
             scope.spawn(move || {
                 let turns = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
                 let mut mine = turns

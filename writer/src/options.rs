@@ -80,11 +80,7 @@ impl WriterOptions {
     pub(crate) fn workers(&self) -> usize {
         let is_cpu_bound = self.compression.is_some() || !self.hashes.is_empty();
         let uploads = if self.remote.is_some() { 4 } else { 2 };
-        let default = if is_cpu_bound { cores().max(uploads) } else { uploads };
+        let default = if is_cpu_bound { mds_store::cores().max(uploads) } else { uploads };
         self.max_workers.unwrap_or(default).max(1)
     }
-}
-
-pub(crate) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
 }

@@ -8,15 +8,15 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use mds_store::fork::Process;
+use mds_store::fork::ForkLocal;
 
 const PREFIX: &str = "mds-upload-";
 const MARKER_EXTENSION: &str = "lock";
 
 pub(crate) struct UploadFolder {
     pub path: PathBuf,
-    process: Process,
-    _marker: File,
+    /// Locked. A forked child leaves it and the folder alone.
+    marker: ForkLocal<File>,
 }
 
 impl UploadFolder {
@@ -31,7 +31,7 @@ impl UploadFolder {
         }
         let path = marker_path.with_extension("");
         fs::DirBuilder::new().mode(0o700).create(&path)?;
-        Ok(Self { path, process: Process::current(), _marker: marker })
+        Ok(Self { path, marker: ForkLocal::new(marker) })
     }
 
     /// Leaves the folder to the user for good.
@@ -45,7 +45,7 @@ impl UploadFolder {
 impl Drop for UploadFolder {
     /// Shards whose upload failed stay, since they are the only copy.
     fn drop(&mut self) {
-        if self.process.is_current()
+        if !self.marker.is_inherited()
             && fs::remove_file(self.path.with_extension(MARKER_EXTENSION)).is_ok()
         {
             let _ = fs::remove_dir(&self.path);

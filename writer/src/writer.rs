@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::Receiver;
 use mds_format::{Index, Schema, ShardBuilder, ShardEntry, ShardSettings, Value};
-use mds_store::fork::Process;
+use mds_store::fork::ForkLocal;
 use mds_store::{Cancel, ErrorKind};
 
 use crate::buffer;
@@ -26,11 +26,10 @@ pub struct Writer {
     index: Index,
     is_continued: bool,
     next_number: usize,
-    in_progress: VecDeque<Receiver<Stored>>,
+    /// The shards that threads are storing. Those threads stay with the parent at a fork.
+    in_progress: VecDeque<ForkLocal<Receiver<Stored>>>,
     /// A stored shard's memory.
     spare: Vec<u8>,
-    /// The process whose threads are storing the shards in progress.
-    process: Process,
     workers: usize,
     cancel: Cancel,
     closed_because: Option<String>,
@@ -61,7 +60,6 @@ impl Writer {
             next_number,
             in_progress: VecDeque::new(),
             spare: Vec::new(),
-            process: Process::current(),
             workers: options.workers(),
             cancel: options.cancel,
             closed_because: None,
@@ -174,11 +172,10 @@ impl Writer {
     /// Takes the shards that are stored into the index. That frees their memory, and tells of a
     /// failure early.
     pub(crate) fn collect_ready(&mut self) -> Result<()> {
-        while self
-            .in_progress
-            .front()
-            .is_some_and(|oldest| !self.process.is_current() || !oldest.is_empty())
-        {
+        let needs_no_wait = |shard: &ForkLocal<Receiver<Stored>>| {
+            shard.get().is_none_or(|stored| !stored.is_empty())
+        };
+        while self.in_progress.front().is_some_and(needs_no_wait) {
             self.collect_oldest()?;
         }
         Ok(())
@@ -193,9 +190,11 @@ impl Writer {
             spare if spare.capacity() > 0 => spare,
             _ => buffer::for_shard(self.settings.size_limit),
         };
-        let (mut shard, number) = (self.builder.take(spare), self.next_number);
+        let mut shard = self.builder.take(spare);
+        let number = self.next_number;
         self.next_number += 1;
-        let (output, settings) = (self.output.clone(), self.settings.clone());
+        let output = self.output.clone();
+        let settings = self.settings.clone();
         let (done, stored) = crossbeam_channel::bounded(1);
         std::thread::Builder::new()
             .name("mds-shard".into())
@@ -204,18 +203,16 @@ impl Writer {
                 let _ = done.send(entry.map(|entry| (entry, shard.body)));
             })
             .map_err(|cause| mds_store::Error::from_io("starting a thread", cause))?;
-        self.process = Process::current();
-        self.in_progress.push_back(stored);
+        self.in_progress.push_back(ForkLocal::new(stored));
         Ok(())
     }
 
     fn collect_oldest(&mut self) -> Result<()> {
         let lost = |why| Error::from(mds_store::Error::new(ErrorKind::Other, why));
-        if !self.process.is_current() {
-            return Err(lost("a writer with shards in progress can't be used after a fork"));
-        }
-        let Some(oldest) = self.in_progress.pop_front() else { return Ok(()) };
-        let stored = self.cancel.receive(&oldest)?;
+        let Some(oldest) = self.in_progress.front() else { return Ok(()) };
+        let forked = || lost("a writer with shards in progress can't be used after a fork");
+        let stored = self.cancel.receive(oldest.get().ok_or_else(forked)?)?;
+        self.in_progress.pop_front();
         let (entry, body) =
             stored.ok_or_else(|| lost("a thread panicked while storing a shard"))??;
         self.index.shards.push(entry);
@@ -243,12 +240,10 @@ impl Writer {
         self.closed_because = Some(reason);
         self.builder.take(Vec::new());
         self.spare = Vec::new();
-        let in_progress = std::mem::take(&mut self.in_progress);
-        if self.process.is_current() {
+        if !self.in_progress.iter().any(ForkLocal::is_inherited) {
             self.output.stop();
-        } else {
-            std::mem::forget(in_progress);
         }
+        self.in_progress.clear();
     }
 }
 

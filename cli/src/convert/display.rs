@@ -25,15 +25,18 @@ impl Display {
     }
 
     pub fn clear(&self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
     }
 
     pub fn finish(self, report: &Report, out: &Location, rejects: Option<&Path>) -> io::Result<()> {
-        let (new, seconds) =
-            (&report.index.shards[report.earlier_shards..], self.started.elapsed().as_secs_f64());
-        let samples: u64 = new.iter().map(|it| u64::from(it.samples)).sum();
-        let bytes: u64 = new.iter().map(|it| it.stored().bytes).sum();
-        let rejects = rejects.filter(|_| report.rejected > 0).map(|it| it.display().to_string());
+        let new = &report.index.shards[report.earlier_shards..];
+        let seconds = self.started.elapsed().as_secs_f64();
+        let samples: u64 = new.iter().map(|entry| u64::from(entry.samples)).sum();
+        let bytes: u64 = new.iter().map(|entry| entry.stored().bytes).sum();
+        let rejects =
+            rejects.filter(|_| report.rejected > 0).map(|path| path.display().to_string());
         rejects.iter().for_each(|path| {
             log::warn!("rejected {}, which are in {path}", count(report.rejected, "record"))
         });
@@ -53,7 +56,8 @@ impl Display {
             }));
         }
         let mut stdout = io::stdout().lock();
-        let (samples, shards) = (count(samples, "sample"), count(new.len() as u64, "shard"));
+        let samples = count(samples, "sample");
+        let shards = count(new.len() as u64, "shard");
         writeln!(
             stdout,
             "wrote {samples} in {shards} ({}) to {} in {seconds:.1} s",

@@ -12,7 +12,7 @@ pub struct Reading {
     /// The inputs' format, where names and first bytes don't tell it.
     ///
     /// With `text` each file is a document, and with `lines` each line is.
-    #[arg(long, value_parser = PossibleValuesParser::new(InputFormat::names()).try_map(|it| it.parse::<InputFormat>()))]
+    #[arg(long, value_parser = PossibleValuesParser::new(InputFormat::names()).try_map(|name| name.parse::<InputFormat>()))]
     format: Option<InputFormat>,
 
     /// The keys to keep, with commas between them. The others are left out.
@@ -55,11 +55,14 @@ pub struct Reading {
 impl Reading {
     pub fn apply(self, conversion: &mut Conversion) {
         let read = &mut conversion.read;
-        (read.format, read.delimiter) = (self.format, self.delimiter);
+        read.format = self.format;
+        read.delimiter = self.delimiter;
         read.header_line = self.header_line.or(self.no_header.then_some(0));
-        (read.no_quotes, read.decimal_comma) = (self.no_quotes, self.decimal_comma);
-        (conversion.select, conversion.rename, conversion.columns) =
-            (self.select, self.rename, self.columns);
+        read.no_quotes = self.no_quotes;
+        read.decimal_comma = self.decimal_comma;
+        conversion.select = self.select;
+        conversion.rename = self.rename;
+        conversion.columns = self.columns;
     }
 }
 
@@ -92,18 +95,19 @@ pub struct Tokens {
 
     /// The type that ids are stored as.
     #[arg(long, default_value = "int32", value_name = "TYPE", requires = "tokenizer")]
-    #[arg(value_parser = PossibleValuesParser::new(DType::ALL.iter().filter(|it| !it.is_float()).map(|it| it.name())).try_map(|it| it.parse::<DType>()))]
+    #[arg(value_parser = PossibleValuesParser::new(DType::ALL.iter().filter(|dtype| !dtype.is_float()).map(|dtype| dtype.name())).try_map(|name| name.parse::<DType>()))]
     token_type: DType,
 }
 
 impl Tokens {
     pub fn options(self) -> Option<Tokenizing> {
         let mut options = Tokenizing::new(self.tokenizer?);
-        (options.text_column, options.dtype) = (self.text_column, self.token_type);
-        (options.concat_tokens, options.wrap) =
-            (self.concat_tokens.map(|it| it as usize), !self.no_wrap);
-        (options.bos_text, options.eos_text) =
-            (self.bos_text.unwrap_or_default(), self.eos_text.unwrap_or_default());
+        options.text_column = self.text_column;
+        options.dtype = self.token_type;
+        options.concat_tokens = self.concat_tokens.map(|count| count as usize);
+        options.wrap = !self.no_wrap;
+        options.bos_text = self.bos_text.unwrap_or_default();
+        options.eos_text = self.eos_text.unwrap_or_default();
         Some(options)
     }
 }
@@ -131,13 +135,16 @@ impl Shards {
         appended: Option<&ShardSettings>,
     ) -> anyhow::Result<()> {
         if let Some(settings) = appended {
-            (output.compression, output.size_limit) = (settings.compression, settings.size_limit);
+            output.compression = settings.compression;
+            output.size_limit = settings.size_limit;
             output.hashes =
                 settings.hashes.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
         }
         output.compression = self.compression.unwrap_or(output.compression);
         output.size_limit = self.size_limit.or(output.size_limit);
-        self.hashes.into_iter().for_each(|hashes| output.hashes = hashes);
+        if let Some(hashes) = self.hashes {
+            output.hashes = hashes;
+        }
         output.hashes.sort_by_key(|hash| hash.name());
         output.hashes.dedup_by_key(|hash| hash.name());
         Ok(())

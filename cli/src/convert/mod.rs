@@ -85,8 +85,10 @@ impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let root = Location::new(self.out);
         let out = self.part.map_or(root.clone(), |part| root.join(&part.folder()));
-        let has_url =
-            self.inputs.iter().any(|it| Location::new(it.to_string_lossy()).as_path().is_none());
+        let has_url = self
+            .inputs
+            .iter()
+            .any(|input| Location::new(input.to_string_lossy()).as_path().is_none());
         let plain = self.storage.with_settings(Vec::new());
         let for_output = if has_url && out.as_path().is_some() { &plain } else { &self.storage };
         let store = for_output.open(opener, out.as_str(), true)?;
@@ -112,21 +114,23 @@ impl Args {
         let mut conversion = Conversion::new(self.inputs, output);
         self.reading.apply(&mut conversion);
         conversion.tokenizing = self.tokens.options();
-        (conversion.resume, conversion.append) = (self.resume, self.append);
-        (conversion.part, conversion.threads) = (self.part, self.threads.map(usize::from));
+        conversion.resume = self.resume;
+        conversion.append = self.append;
+        conversion.part = self.part;
+        conversion.threads = self.threads.map(usize::from);
         if self.on_error == OnError::Skip {
             conversion.rejects =
                 Some(self.rejects.map_or_else(|| rejects_beside(&root, self.part), Ok)?);
         }
-        let (storage, own, scheme) = (
-            self.storage,
-            self.input_settings,
-            out.scheme().filter(|_| out.as_path().is_none()).map(String::from),
-        );
+        let storage = self.storage;
+        let own = self.input_settings;
+        let scheme = out.scheme().filter(|_| out.as_path().is_none()).map(String::from);
         conversion.opener = Arc::new(move |url| {
             // Another kind of store wouldn't know the output's settings.
             let is_shared = own.is_empty()
-                && scheme.as_deref().is_none_or(|it| Location::new(url).scheme() == Some(it));
+                && scheme
+                    .as_deref()
+                    .is_none_or(|scheme| Location::new(url).scheme() == Some(scheme));
             if is_shared {
                 storage.open(opener, url, false)
             } else {
@@ -150,6 +154,8 @@ fn rejects_beside(out: &Location, part: Option<Part>) -> std::io::Result<PathBuf
         None => Path::new(&out.to_string()).file_name().unwrap_or_default().into(),
     };
     let mut name = PathBuf::into_os_string(folder);
-    name.push(part.map_or(".rejects.jsonl".into(), |it| format!(".{}.rejects.jsonl", it.folder())));
+    name.push(
+        part.map_or(".rejects.jsonl".into(), |part| format!(".{}.rejects.jsonl", part.folder())),
+    );
     Ok(name.into())
 }

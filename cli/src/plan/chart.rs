@@ -28,10 +28,10 @@ impl Axis {
     /// A few round values, each with its label.
     fn ticks(&self) -> Vec<(f64, String)> {
         let power = self.unit * 10f64.powf((self.end / self.unit / 5.0).log10().floor());
-        let steps = [1.0, 2.0, 5.0, 10.0].map(|it| it * power);
+        let steps = [1.0, 2.0, 5.0, 10.0].map(|factor| factor * power);
         let step = steps.into_iter().find(|step| self.end / step <= 5.0).unwrap_or(self.end);
-        let values = (0..=5).map(|at| f64::from(at) * step).filter(|it| *it <= self.end);
-        let mut ticks = Vec::from_iter(values.map(|it| (it, (self.label)(it))));
+        let values = (0..=5).map(|at| f64::from(at) * step).filter(|value| *value <= self.end);
+        let mut ticks = Vec::from_iter(values.map(|value| (value, (self.label)(value))));
         ticks.retain(|(_, label)| !label.is_empty());
         ticks
     }
@@ -53,7 +53,8 @@ impl Chart {
     }
 
     fn place(&self, (x, y): (f64, f64)) -> (f64, f64) {
-        let (width, height) = (WIDTH - LEFT - RIGHT, HEIGHT - TOP - BOTTOM);
+        let width = WIDTH - LEFT - RIGHT;
+        let height = HEIGHT - TOP - BOTTOM;
         (LEFT + x / self.across.end * width, TOP + (1.0 - y / self.up.end) * height)
     }
 
@@ -63,16 +64,21 @@ impl Chart {
     }
 
     pub fn line(&mut self, colour: &str, points: impl IntoIterator<Item = (f64, f64)>) {
-        let points =
-            points.into_iter().map(|it| self.place(it)).map(|(x, y)| format!("{x:.1},{y:.1} "));
+        let points = points
+            .into_iter()
+            .map(|point| self.place(point))
+            .map(|(x, y)| format!("{x:.1},{y:.1} "));
         let points = String::from_iter(points);
         let _ = write!(self.marks, "<polyline class='{colour}' points='{points}'/>");
     }
 
     /// A box between two corners, which shows `hint` under the pointer.
     pub fn bar(&mut self, colour: &str, low: (f64, f64), high: (f64, f64), hint: impl Display) {
-        let ((left, bottom), (right, top)) = (self.place(low), self.place(high));
-        let (width, height, hint) = ((right - left).max(0.5), bottom - top, escape(hint));
+        let (left, bottom) = self.place(low);
+        let (right, top) = self.place(high);
+        let width = (right - left).max(0.5);
+        let height = bottom - top;
+        let hint = escape(hint);
         let _ = write!(
             self.marks,
             "<rect class='{colour}' x='{left:.1}' y='{top:.2}' width='{width:.1}' height='{height:.2}'><title>{hint}</title></rect>"
@@ -80,9 +86,13 @@ impl Chart {
     }
 
     pub fn render(&self, title: &str) -> String {
-        let (mut axes, title, floor) = (String::new(), escape(title), HEIGHT - BOTTOM);
+        let mut axes = String::new();
+        let title = escape(title);
+        let floor = HEIGHT - BOTTOM;
         for (value, label) in self.up.ticks() {
-            let (y, end, x) = (self.place((0.0, value)).1, WIDTH - RIGHT, LEFT - 6.0);
+            let y = self.place((0.0, value)).1;
+            let end = WIDTH - RIGHT;
+            let x = LEFT - 6.0;
             let _ = write!(
                 axes,
                 "<path d='M{LEFT} {y:.1}H{end}'/><text x='{x}' y='{y:.1}' dy='4' text-anchor='end'>{label}</text>"
@@ -93,7 +103,10 @@ impl Chart {
             let _ = write!(axes, "<text x='{x:.1}' y='{floor}' dy='18'>{label}</text>");
         }
         let Self { across, up, marks, legend } = self;
-        let (across, up, x, y) = (across.name, up.name, (WIDTH + LEFT - RIGHT) / 2.0, -floor / 2.0);
+        let across = across.name;
+        let up = up.name;
+        let x = (WIDTH + LEFT - RIGHT) / 2.0;
+        let y = -floor / 2.0;
         format!(
             "<figure><h2>{title}</h2><svg viewBox='0 0 {WIDTH} {HEIGHT}' role='img' aria-label='{title}' text-anchor='middle'>{axes}{marks}\
              <text x='{x}' y='{HEIGHT}' dy='-5'>{across}</text><text transform='rotate(-90)' x='{y}' y='12'>{up}</text></svg>\

@@ -102,7 +102,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
-        let (scan, scenario) = (self.storage.scan(opener, &self.dataset)?, self.scenario());
+        let scan = self.storage.scan(opener, &self.dataset)?;
+        let scenario = self.scenario();
         // Before the work, so that a wrong path is refused at once.
         let page = self.html.as_deref().map(StagedFile::create).transpose()?;
         let bar = terminal::steps_bar(1);
@@ -111,7 +112,8 @@ impl Args {
             bar.set_position(done);
         });
         bar.finish_and_clear();
-        let (forecast, name) = (forecast?, Location::new(&self.dataset).to_string());
+        let forecast = forecast?;
+        let name = Location::new(&self.dataset).to_string();
         forecast.notices.iter().for_each(|notice| terminal::report("warning", notice));
 
         let report = Report { name, index: scan.index(), scenario, forecast };
@@ -130,18 +132,24 @@ impl Args {
     }
 
     fn scenario(&self) -> Scenario {
-        let mut it = Scenario::default();
-        (it.nodes, it.ranks_per_node, it.workers) = (self.nodes, self.ranks, self.workers);
-        (it.order.batch_size, it.epochs) = (self.batch_size, self.epochs);
-        (it.order.shuffle, it.order.shuffle_algo) = (self.shuffle, self.shuffle_algo);
-        it.order.shuffle_block_size = self.shuffle_block_size;
-        it.predownload = self.predownload;
-        it.order.shuffle_seed = self.shuffle_seed;
-        it.order.num_canonical_nodes = self.num_canonical_nodes;
-        (it.cache_limit, it.compressed_cache) = (self.cache_limit, self.compressed_cache);
-        (it.bandwidth, it.latency, it.step_time) =
-            (self.bandwidth as f64, self.latency, self.step_time);
-        it
+        let mut scenario = Scenario::default();
+        scenario.nodes = self.nodes;
+        scenario.ranks_per_node = self.ranks;
+        scenario.workers = self.workers;
+        scenario.order.batch_size = self.batch_size;
+        scenario.epochs = self.epochs;
+        scenario.order.shuffle = self.shuffle;
+        scenario.order.shuffle_algo = self.shuffle_algo;
+        scenario.order.shuffle_block_size = self.shuffle_block_size;
+        scenario.predownload = self.predownload;
+        scenario.order.shuffle_seed = self.shuffle_seed;
+        scenario.order.num_canonical_nodes = self.num_canonical_nodes;
+        scenario.cache_limit = self.cache_limit;
+        scenario.compressed_cache = self.compressed_cache;
+        scenario.bandwidth = self.bandwidth as f64;
+        scenario.latency = self.latency;
+        scenario.step_time = self.step_time;
+        scenario
     }
 }
 

@@ -13,10 +13,12 @@ const MAX_BARS: usize = 200;
 pub fn render(report: &Report<'_>) -> String {
     let rows = report.rows().into_iter();
     let rows = rows.map(|(label, text)| format!("<tr><th>{label}<td>{}\n", escape(text)));
-    let advice = report.advice().into_iter().map(|it| format!("<p>{}</p>", escape(it)));
+    let advice = report.advice().into_iter().map(|sentence| format!("<p>{}</p>", escape(sentence)));
     let charts = [fetches, limits, cache, stalls, spans].map(|chart| chart(report)).concat();
-    let (name, style) = (escape(&report.name), include_str!("page.css"));
-    let (rows, advice) = (String::from_iter(rows), String::from_iter(advice));
+    let name = escape(&report.name);
+    let style = include_str!("page.css");
+    let rows = String::from_iter(rows);
+    let advice = String::from_iter(advice);
     format!(
         "<!doctype html><html lang=en><meta charset=utf-8>\n\
          <meta name=viewport content='width=device-width'>\n\
@@ -27,13 +29,14 @@ pub fn render(report: &Report<'_>) -> String {
 }
 
 fn bytes_axis(name: &'static str, end: u64) -> Axis {
-    let label = |it: f64| HumanBytes(it as u64).to_string().replace(".00", "");
+    let label = |bytes: f64| HumanBytes(bytes as u64).to_string().replace(".00", "");
     Axis { name, end: end as f64 * 1.05, label, unit: 1024f64.powi(end.max(1).ilog(1024) as i32) }
 }
 
 fn count_axis(name: &'static str, end: u64) -> Axis {
-    let label =
-        |it: f64| if it.fract() == 0.0 { HumanCount(it as u64).to_string() } else { String::new() };
+    let label = |value: f64| {
+        if value.fract() == 0.0 { HumanCount(value as u64).to_string() } else { String::new() }
+    };
     Axis { name, end: end as f64, label, unit: 1.0 }
 }
 
@@ -47,8 +50,10 @@ fn fetches(report: &Report<'_>) -> String {
     let mut chart = Chart::new(count_axis("node", nodes.len() as u64), bytes_axis("", most));
     let stride = nodes.len().div_ceil(MAX_BARS);
     for (at, node) in nodes.iter().enumerate().step_by(stride) {
-        let (all, once) = (fetched(node), node.needed.min(fetched(node)));
-        let (left, right) = (at as f64 + 0.1 * stride as f64, at as f64 + 0.9 * stride as f64);
+        let all = fetched(node);
+        let once = node.needed.min(fetched(node));
+        let left = at as f64 + 0.1 * stride as f64;
+        let right = at as f64 + 0.9 * stride as f64;
         let hint = format!("node {at}: {}", HumanBytes(all));
         chart.bar("blue", (left, 0.0), (right, once as f64), &hint);
         chart.bar("orange", (left, once as f64), (right, all as f64), &hint);
@@ -60,7 +65,8 @@ fn fetches(report: &Report<'_>) -> String {
 
 fn limits(report: &Report<'_>) -> String {
     let points = &report.forecast.fetched_by_limit;
-    let (limit, most) = points.iter().fold((0, 0), |all, it| (all.0.max(it.0), all.1.max(it.1)));
+    let (limit, most) =
+        points.iter().fold((0, 0), |all, point| (all.0.max(point.0), all.1.max(point.1)));
     let mut chart = Chart::new(bytes_axis("cache_limit", limit), bytes_axis("", most));
     let beyond = points.last().map(|&(limit, bytes)| (limit as f64 * 1.05, bytes as f64));
     chart.line(
@@ -73,20 +79,20 @@ fn limits(report: &Report<'_>) -> String {
 
 fn cache(report: &Report<'_>) -> String {
     let (number, node) = report.slowest();
-    let most = node.course.iter().map(|it| it.cached.max(it.in_use)).max().unwrap_or(0);
+    let most = node.course.iter().map(|moment| moment.cached.max(moment.in_use)).max().unwrap_or(0);
     let limit = report.scenario.cache_limit.filter(|&limit| limit / 4 < most);
     let end = all_steps(report).end;
     let mut chart = Chart::new(all_steps(report), bytes_axis("", most.max(limit.unwrap_or(0))));
     let series = |bytes: fn(&Moment) -> u64| {
-        node.course.iter().map(move |it| (it.step as f64, bytes(it) as f64))
+        node.course.iter().map(move |moment| (moment.step as f64, bytes(moment) as f64))
     };
     if let Some(limit) = limit {
         chart.line("grey", [(0.0, limit as f64), (end, limit as f64)]);
         chart.key("grey", "the limit");
     }
-    chart.line("blue", series(|it| it.cached));
+    chart.line("blue", series(|moment| moment.cached));
     chart.key("blue", "cached");
-    chart.line("orange", series(|it| it.in_use));
+    chart.line("orange", series(|moment| moment.in_use));
     chart.key("orange", "in use");
     chart.render(&format!("The cache of node {number}"))
 }
@@ -95,7 +101,7 @@ fn stalls(report: &Report<'_>) -> String {
     let (number, node) = report.slowest();
     let up = Axis { name: "", end: node.stall_seconds * 1.05, label: seconds, unit: 1.0 };
     let mut chart = Chart::new(all_steps(report), up);
-    let course = node.course.iter().map(|it| (it.step as f64, it.stall_seconds));
+    let course = node.course.iter().map(|moment| (moment.step as f64, moment.stall_seconds));
     chart.line("orange", [(0.0, 0.0)].into_iter().chain(course));
     chart.key("orange", "in all, after the first batch");
     chart.render(&format!("Stalls of node {number}"))
@@ -103,17 +109,15 @@ fn stalls(report: &Report<'_>) -> String {
 
 fn spans(report: &Report<'_>) -> String {
     let mut uses = report.forecast.uses.clone();
-    uses.sort_by_key(|it| (it.first, it.last));
+    uses.sort_by_key(|span| (span.first, span.last));
     let up = count_axis("shards, in order of need", uses.len() as u64);
-    let (mut chart, stride) = (
-        Chart::new(count_axis("step", report.forecast.steps), up),
-        uses.len().div_ceil(MAX_BARS).max(1),
-    );
-    for (at, it) in uses.iter().enumerate().step_by(stride) {
-        let name = &report.index.shards[it.shard as usize].raw_data.basename;
+    let mut chart = Chart::new(count_axis("step", report.forecast.steps), up);
+    let stride = uses.len().div_ceil(MAX_BARS).max(1);
+    for (at, span) in uses.iter().enumerate().step_by(stride) {
+        let name = &report.index.shards[span.shard as usize].raw_data.basename;
         let top = (at as f64 + 0.85 * stride as f64).min(uses.len() as f64);
-        let hint = format!("{name}: steps {} to {}", it.first, it.last);
-        chart.bar("blue", (it.first as f64, at as f64), ((it.last + 1) as f64, top), hint);
+        let hint = format!("{name}: steps {} to {}", span.first, span.last);
+        chart.bar("blue", (span.first as f64, at as f64), ((span.last + 1) as f64, top), hint);
     }
     chart.key("blue", "a shard in use; those above one another are mixed");
     chart.render("How node 0 mixes shards in the first epoch")

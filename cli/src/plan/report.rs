@@ -36,15 +36,17 @@ impl Report<'_> {
         let Self { name, index, scenario, forecast } = self;
         let range = |bytes: &dyn Fn(&NodeForecast) -> u64| {
             let all = || forecast.nodes.iter().map(bytes);
-            match [all().min(), all().max()].map(|it| HumanBytes(it.unwrap_or(0)).to_string()) {
+            match [all().min(), all().max()].map(|bytes| HumanBytes(bytes.unwrap_or(0)).to_string())
+            {
                 [least, most] if least == most => most,
                 [least, most] => format!("{least} to {most}"),
             }
         };
-        let (limits, mixing, stall) =
-            (forecast.least_limit, forecast.mixing, self.slowest().1.stall_seconds);
-        let (samples, shards) =
-            (count(index.samples(), "sample"), count(index.shards.len() as u64, "shard"));
+        let limits = forecast.least_limit;
+        let mixing = forecast.mixing;
+        let stall = self.slowest().1.stall_seconds;
+        let samples = count(index.samples(), "sample");
+        let shards = count(index.shards.len() as u64, "shard");
         let mut rows = vec![
             ("data set", format!("{name}: {samples} in {shards}")),
             (
@@ -58,7 +60,7 @@ impl Report<'_> {
                 ),
             ),
             ("fetched by each node", range(&fetched)),
-            ("  of that, repeated", range(&|it| fetched(it).saturating_sub(it.needed))),
+            ("  of that, repeated", range(&|node| fetched(node).saturating_sub(node.needed))),
             (
                 "least cache_limit",
                 format!("{} for no repeated fetch in an epoch", limit(limits.in_an_epoch)),
@@ -104,8 +106,9 @@ impl Report<'_> {
     }
 
     pub fn advice(&self) -> Vec<String> {
-        let (mut advice, forecast) = (Vec::new(), &self.forecast);
-        if forecast.nodes.iter().any(|it| it.is_thrashing) {
+        let mut advice = Vec::new();
+        let forecast = &self.forecast;
+        if forecast.nodes.iter().any(|node| node.is_thrashing) {
             advice.push(format!(
                 "The shards in use at one time don't fit the cache, so they are fetched again and again, and these figures are rough. Raise cache_limit to {}, or lower shuffle_block_size.",
                 limit(forecast.least_limit.in_an_epoch)
@@ -119,13 +122,13 @@ impl Report<'_> {
     pub fn to_json(&self) -> serde_json::Value {
         let Forecast { steps, nodes, least_limit, first_batch_seconds, mixing, .. } =
             &self.forecast;
-        let nodes = nodes.iter().map(|it| {
+        let nodes = nodes.iter().map(|node| {
             json!({
-                "fetched_bytes": fetched(it),
-                "fetched_bytes_by_epoch": it.fetched,
-                "repeated_bytes": fetched(it).saturating_sub(it.needed),
-                "stall_seconds": it.stall_seconds,
-                "thrashes": it.is_thrashing,
+                "fetched_bytes": fetched(node),
+                "fetched_bytes_by_epoch": node.fetched,
+                "repeated_bytes": fetched(node).saturating_sub(node.needed),
+                "stall_seconds": node.stall_seconds,
+                "thrashes": node.is_thrashing,
             })
         });
         json!({

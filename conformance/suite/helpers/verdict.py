@@ -1,5 +1,6 @@
-"""Holds the run to exceptions.toml: a listed case must fail, and any other must pass."""
+"""Holds the run to exceptions.toml: a listed case must fail in its way, and any other must pass."""
 
+import builtins
 import importlib.util
 import shutil
 import sys
@@ -19,6 +20,8 @@ REASONS = {
     "upstream too": "upstream skips or fails it too",
     "mended": "it asserts a fault that we mended on purpose",
 }
+#: `Failed` is what `pytest.raises` gives when nothing is raised.
+EXCEPTIONS = vars(builtins) | {"Failed": pytest.fail.Exception}
 GROUPS = tomllib.loads(Path(__file__).with_name("exceptions.toml").read_text())["group"]
 
 #: What only listed cases use, but their files import at the top.
@@ -61,7 +64,8 @@ def pytest_collection_modifyitems(config, items):
         unused.discard(case)
         if group:
             config.listed[REASONS[group["reason"]]] += 1
-            item.add_marker(pytest.mark.xfail(reason=group["detail"], strict=True))
+            raises = tuple(EXCEPTIONS[name] for name in group.get("raises", []))
+            item.add_marker(pytest.mark.xfail(reason=group["detail"], raises=raises, strict=True))
         elif item.get_closest_marker("skip"):
             raise pytest.UsageError(f"{item.nodeid} is skipped, but not listed")
         if "test_merge_index" in item.nodeid and not shutil.which("java"):

@@ -161,7 +161,8 @@ impl FileInfo {
 
     /// Checks the hash of a file's real bytes against the recorded one.
     pub fn check_hash(&self, algorithm: HashAlgorithm, hasher: Hasher) -> Result<()> {
-        let (name, found) = (algorithm.name(), hasher.finish());
+        let name = algorithm.name();
+        let found = hasher.finish();
         let listed = self.hash(name).unwrap_or_default();
         match found.eq_ignore_ascii_case(listed) {
             true => Ok(()),

@@ -128,7 +128,8 @@ impl<'a> RawEntry<'a> {
         };
 
         let check_part = |raw: RawFile, zip: Option<RawFile>| {
-            let (raw, zip) = (raw.check()?, zip.map(RawFile::check).transpose()?);
+            let raw = raw.check()?;
+            let zip = zip.map(RawFile::check).transpose()?;
             if zip.is_some() != settings.compression.is_some() {
                 return Err(corrupt!(
                     "`compression` and `zip_data` must both be given, or neither"
@@ -148,8 +149,8 @@ impl<'a> RawEntry<'a> {
         if meta.is_some() != settings.format.newline().is_some() {
             return Err(corrupt!("the text formats need `raw_meta`, and no other has it"));
         }
-        let (samples, bytes) =
-            (self.samples, meta.as_ref().map_or(&raw_data, |meta| &meta.0).bytes);
+        let samples = self.samples;
+        let bytes = meta.as_ref().map_or(&raw_data, |meta| &meta.0).bytes;
         if samples.saturating_add(2) > bytes / 4 {
             return Err(corrupt!("it claims {samples} samples, which {bytes} bytes can't hold"));
         }

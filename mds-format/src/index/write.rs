@@ -42,9 +42,10 @@ impl Serialize for Described<'_> {
         let &Self(settings, entry) = self;
         let columns = || settings.schema.columns().iter();
         let mut map = serializer.serialize_map(None)?;
-        let (format, meta) = (&settings.format, entry.and_then(ShardEntry::meta));
-        let (names, encodings) =
-            (columns().map(Column::name), columns().map(Column::encoding_name));
+        let format = &settings.format;
+        let meta = entry.and_then(ShardEntry::meta);
+        let names = columns().map(Column::name);
+        let encodings = columns().map(Column::encoding_name);
         if let Format::Json { .. } = format {
             map.serialize_entry("columns", &BTreeMap::from_iter(names.zip(encodings)))?;
         } else {

@@ -19,7 +19,8 @@ pub struct RawImage<'a> {
 impl<'a> RawImage<'a> {
     /// Reads a `pil` value.
     pub fn decode(mut bytes: &'a [u8]) -> Result<Self> {
-        let (width, height) = (take_u32(&mut bytes)?, take_u32(&mut bytes)?);
+        let width = take_u32(&mut bytes)?;
+        let height = take_u32(&mut bytes)?;
         let mode_len = take_u32(&mut bytes)?;
         let mode = std::str::from_utf8(take(&mut bytes, mode_len as usize)?)
             .map_err(|_| corrupt!("the image's mode is not text"))?;

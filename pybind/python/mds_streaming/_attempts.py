@@ -43,7 +43,7 @@ class Attempts:
 
     def merge(self, folders: Sequence[str], keep_local: bool) -> None:
         root = self._remote or self._local or ""
-        indexes = [posixpath.join(root, it, get_index_basename()) for it in folders]
+        indexes = [posixpath.join(root, folder, get_index_basename()) for folder in folders]
         out = (self._local, self._remote or "") if self._local else root
         merge_index(indexes, out, keep_local, storage_options=self._options)
 

@@ -2,12 +2,15 @@
 
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from mds_streaming import _native
 
-if TYPE_CHECKING:
-    from mds_streaming.dataset import StreamingDataset
+
+class Stateful(Protocol):
+    """A data set, as far as its iterators need to know it."""
+
+    def state_dict(self, num_samples: int, from_beginning: bool) -> dict[str, Any]: ...
 
 
 @dataclass
@@ -17,7 +20,7 @@ class Pass:
     #: The samples that this rank's trainer has had of it.
     samples: int = 0
 
-    def state_dict(self, dataset: "StreamingDataset") -> dict[str, Any]:
+    def state_dict(self, dataset: Stateful) -> dict[str, Any]:
         """It goes through the data set's method, since subclasses add their own keys there."""
         token = _ASKING.set((dataset, self))
         try:

@@ -1,30 +1,20 @@
-"""The side of a data set that knows its order, its epoch and its checkpoints."""
+"""A data set's passes, and the states that they start from."""
 
 import json
 import operator
-import warnings
-from collections.abc import Callable, Mapping
-from typing import Any, cast
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from multiprocessing.context import get_spawning_popen
+from typing import Any
 
-from mds_streaming._accelerate import refuse_loss
-from mds_streaming._cursor import TAG, without_unfinished_batch
-from mds_streaming._native import Dataset, Job, OrderSettings, choose_on_mismatch
-from mds_streaming._pass import asking_pass
-from mds_streaming._rank import Rank
-from mds_streaming.sizes import number_abbrev_to_int
+from mds_streaming import _cursor
+from mds_streaming._cursor import Cursor, LoadedCursor
+from mds_streaming._native import Dataset, Job, RankRecord, Samples, Start, choose_on_mismatch
+from mds_streaming._pass import Pass
+from mds_streaming._rank import Rank, tell, worker_place
 
-_ORDER_ATTRIBUTES = [
-    "batch_size",
-    "batching_method",
-    "partition_algo",
-    "replication",
-    "sampling_granularity",
-    "sampling_method",
-    "shuffle",
-    "shuffle_algo",
-    "shuffle_seed",
-]
-_STATE_KEYS = [
+_CHECKPOINT_KEYS = [
     "epoch",
     "fingerprint",
     "initial_physical_nodes",
@@ -33,154 +23,123 @@ _STATE_KEYS = [
     "shuffle_seed",
 ]
 
-_DERIVED_ATTRIBUTES = ["num_canonical_nodes", "shuffle_block_size"]
-
-
-class _Derived:
-    """A setting that, if it was left open, reads as its default once the order has begun."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __set__(self, dataset: "Position", value: int | None) -> None:
-        vars(dataset)[self._name] = value
-
-    def __get__(self, dataset: "Position | None", owner: type) -> int | None:
-        given: int | None = None if dataset is None else vars(dataset).get(self._name)
-        if given or dataset is None or not vars(dataset).get("_has_begun"):
-            return given
-        shape = dataset._job().shuffle_shape(dataset._rank.shared().base())
-        return shape[_DERIVED_ATTRIBUTES.index(self._name)]
-
 
 class Position:
-    """A base of `StreamingDataset`, which sets these attributes."""
+    """Opens a data set's passes, and saves and loads its states."""
 
-    _native: Dataset
-    _rank: Rank
-    _evaluation: bool
-    _on_mismatch: str | None = None
     #: Where neither the program nor the environment chooses. `mds run` changes it.
-    _default_on_mismatch = "raise"
-    _may_hold_samples: Callable[[], bool]
-    initial_physical_nodes: int | None
-    replication: int | None
-    num_canonical_nodes = _Derived()
-    shuffle_block_size = _Derived()
+    default_on_mismatch = "raise"
 
-    @property
-    def next_epoch(self) -> int:
-        """The epoch that the next iteration reads."""
-        return self._rank.shared().next().epoch
+    def __init__(self, rank: Rank, on_mismatch: str | None) -> None:
+        self._rank = rank
+        self._on_mismatch = on_mismatch
+        self._cursor: Cursor | None = None
+        self._loaded: LoadedCursor | None = None
 
-    @next_epoch.setter
-    def next_epoch(self, epoch: int) -> None:
-        Position.set_epoch(self, epoch)
+    def open_pass(self, job: Callable[[], Job]) -> Cursor:
+        """Announces a pass of plain iteration."""
+        # These take their epoch at once, and others at their first sample.
+        if worker_place() or self._loaded:
+            self.check_next(job())
+        if self._loaded and self._loaded.process != os.getpid():
+            self._refuse_cursor("A DataLoader's worker")
+        loaded, self._loaded = self._loaded, None
+        start = self._rank.join_pass(loaded.snapshot if loaded else None)
+        self._cursor = Cursor(start, int(loaded.saved["taken"]) if loaded else 0)
+        return self._cursor
 
-    def set_epoch(self, epoch: int) -> None:
-        """Makes the next iteration read this epoch, in workers that are already running too.
-
-        Without calls to this, epochs count up from 0. A loaded state that hasn't been used yet
-        still applies, unless it has no whole batch left and `epoch` is the one after its own.
-        """
-        if epoch < 0:
-            raise ValueError(f"`epoch` must be non-negative, but is {epoch}")
-        self._refuse_loss()
-        notice = self._rank.own().set_epoch(self._job(), epoch)
-        if notice:
-            warnings.warn(notice, stacklevel=2)
-
-    def state_dict(
-        self, num_samples: int | None = None, from_beginning: bool | None = None
-    ) -> dict[str, Any]:
-        """The position after `num_samples`, which upstream can load too.
-
-        With no arguments, as torchdata calls it, it gives this process's place in its own pass.
-
-        Args:
-            num_samples: What all ranks together have consumed, with replicas counted once.
-            from_beginning: Whether that counts from the epoch's start, or from where it resumed.
-        """
-        if num_samples is None and from_beginning is None:
-            if self._may_hold_samples() and type(self).state_dict is Position.state_dict:
-                raise TypeError(
-                    f"{type(self).__name__} overrides `__iter__`, so a resume would lose any "
-                    "samples that it holds back: override `state_dict` and `load_state_dict` too"
-                )
-            saved = self._rank.save_cursor(self._job, self._may_hold_samples())
-            return saved if self._may_hold_samples() else without_unfinished_batch(saved, self)
-        if num_samples is None or from_beginning is None:
-            raise TypeError(
-                "`state_dict` takes both `num_samples` and `from_beginning`, or neither"
-            )
-        if num_samples < 0:
-            raise ValueError(f"`num_samples` must be non-negative, but is {num_samples}")
-        self._has_begun = True
-        if asking := asking_pass(self):
-            count_on = asking.job.checkpoint_at if from_beginning else asking.job.checkpoint
-            text = count_on(asking.start, num_samples)
+    def read(
+        self, dataset: Dataset, job: Job, cursor: Cursor, get: Callable[[int], Any] | None
+    ) -> Iterator[Any]:
+        """The samples of a pass that was announced. `get` makes each from its id, if Rust can't."""
+        if cursor.start is None:
+            self.check_next(job)
+            cursor.start = self._rank.own().begin()
+        cursor.job = job
+        worker = worker_place() or (0, 1)
+        samples = Samples(dataset, job, cursor.start, worker, cursor.skipped, get is not None)
+        tell(samples.notices())
+        if get is None:
+            cursor.native_count = samples.delivered()
+            yield from samples
         else:
-            text = self._rank.shared().checkpoint(self._job(), num_samples, bool(from_beginning))
+            for sample_id in samples:
+                sample = get(sample_id)
+                cursor.delivered += 1
+                yield sample
+        cursor.has_ended = True
+
+    @contextmanager
+    def trial_pass(self, job: Job) -> Iterator[Start]:
+        """Opens a pass now. A rank whose options are then refused keeps its epoch and its state."""
+        self.check_next(job)
+        self._refuse_cursor("`batches`")
+        if worker_place():
+            yield self._rank.join_pass(None) or self._rank.own().begin()
+        else:
+            yield self._rank.own().next()
+            self._rank.own().begin()
+        self._cursor = None
+
+    def check_next(self, job: Job) -> None:
+        """Raises if the next pass may not be read. It then stays the next, and so raises again."""
+        record = RankRecord(self._loaded.snapshot) if self._loaded else self._rank.shared()
+        job.check_start(record.next())
+
+    def checkpoint(
+        self, job: Callable[[], Job], samples: int, from_beginning: bool, asking: Pass | None
+    ) -> dict[str, Any]:
+        """The position after `samples` of all ranks, in the pass that is asking or the latest."""
+        if asking is None:
+            text = self._rank.shared().checkpoint(job(), samples, from_beginning)
+        elif from_beginning:
+            text = asking.job.checkpoint_at(asking.start, samples)
+        else:
+            text = asking.job.checkpoint(asking.start, samples)
         state: dict[str, Any] = json.loads(text)
         return state
 
-    def load_state_dict(self, obj: Mapping[str, Any]) -> None:
-        """Makes the next iteration go on from a state of ours or of upstream's, or raises."""
-        on_mismatch = choose_on_mismatch(self._on_mismatch, self._default_on_mismatch)
-        if TAG in obj:
-            return self._rank.load_cursor(obj, self._job(), on_mismatch)
-        # A trainer's checkpoint may hand numbers back as numpy's or torch's.
-        known = {key: obj[key] for key in _STATE_KEYS if key in obj}
-        notice = self._rank.load(self._job(), json.dumps(known, default=operator.index), on_mismatch)
-        # Past `__setattr__`, which would take these for the program's own changes.
-        vars(self)["shuffle_seed"] = operator.index(obj["shuffle_seed"])
-        if obj["epoch"] >= 0 and obj.get("num_canonical_nodes"):
-            vars(self)["num_canonical_nodes"] = operator.index(obj["num_canonical_nodes"])
-            vars(self)["initial_physical_nodes"] = obj.get("initial_physical_nodes")
-        if notice:
-            warnings.warn(notice, stacklevel=2)
+    def cursor(self, job: Callable[[], Job], is_lazy: bool) -> dict[str, Any]:
+        """This process's place in its latest pass. A lazy `__iter__` may not have opened it yet."""
+        if self._loaded:
+            return dict(self._loaded.saved)
+        cursor = self._cursor if self._cursor and self._cursor.process == os.getpid() else None
+        cursor = cursor or (Cursor(None) if is_lazy else None)
+        place = worker_place()
+        if cursor is None or not (place or cursor.start in (None, self._rank.own().base())):
+            raise TypeError(
+                "`state_dict` needs `num_samples` and `from_beginning`, unless this process is "
+                "iterating the data set. Or call the `state_dict` of a StreamingDataLoader"
+            )
+        return cursor.save(job, self._rank.shared().next(), place or (0, 1))
 
-    @property
-    def epoch_size(self) -> int:
-        """The samples in an epoch, over all ranks. Setting it counts from the next epoch."""
-        if "_rank" not in vars(self):
-            return cast(int, vars(self).get("epoch_size"))
-        return self._rank.shared().epoch_size(self._any_job())
+    def load_checkpoint(self, job: Job, state: Mapping[str, Any]) -> str | None:
+        """Makes the rank's next pass go on from a position of the whole job. Gives a notice."""
+        notice = self._rank.own().load(job, _as_json(state, _CHECKPOINT_KEYS), self._policy())
+        self._cursor = self._loaded = None
+        return notice
 
-    @epoch_size.setter
-    def epoch_size(self, size: int | str | None) -> None:
-        # A subclass may note its own argument here, before or after it opens the data set.
-        if "_rank" not in vars(self):
-            vars(self)["epoch_size"] = size
-        elif size and number_abbrev_to_int(size) != self.epoch_size:
-            self._reweigh(None, "epoch_size", number_abbrev_to_int(size))
+    def load_cursor(self, job: Job, state: Mapping[str, Any]) -> str | None:
+        """Makes this process's next pass go on from `cursor`'s result. Gives a notice."""
+        worker = worker_place() or (0, 1)
+        cursor = _as_json(state, _cursor.KEYS)
+        snapshot, notice = self._rank.shared().with_cursor(job, cursor, worker, self._policy())
+        self._loaded = LoadedCursor(state, snapshot, os.getpid())
+        return notice
 
-    def _reweigh(self, stream: int | None, name: str, value: float) -> None:
-        self._rank.shared().reweigh(self._any_job(), stream, {name: value})
+    def _policy(self) -> str:
+        return choose_on_mismatch(self._on_mismatch, self.default_on_mismatch)
 
-    def _any_job(self) -> Job:
-        """For what doesn't depend on the rank's place, which may not be known yet."""
-        return Job(self._native, self._order_settings(), (0, self.replication or 1, 1))
+    def _refuse_cursor(self, user: str) -> None:
+        if self._loaded:
+            raise ValueError(f"{user} can't go on from a cursor: only plain iteration can")
 
-    def _upcoming_job(self) -> Job:
-        """The job, with the weights of the next whole epoch as its own."""
-        return self._job().as_of(self._rank.shared().next().rewound())
+    def __reduce__(self) -> tuple[Any, ...]:
+        if get_spawning_popen() is not None:
+            self._refuse_cursor("A DataLoader's worker")
+        return Position, (self._rank, self._on_mismatch)
 
-    def _refuse_loss(self) -> None:
-        refuse_loss(self._job, lambda: self._rank.shared().next().rewound())
 
-    def _order_attributes(self) -> dict[str, Any]:
-        # Read at each use, since programs set these attributes after construction.
-        given = {name: vars(self)[name] for name in _DERIVED_ATTRIBUTES}
-        settings = {name: getattr(self, name) for name in _ORDER_ATTRIBUTES}
-        return {**settings, **given, "evaluation": self._evaluation}
-
-    def _order_settings(self) -> OrderSettings:
-        return OrderSettings(self._order_attributes())
-
-    def _job(self) -> Job:
-        return Job(self._native, self._order_settings(), self._rank.world()[0])
-
-    def _consumed_by_all(self, own: int) -> int:
-        """What all ranks have consumed of the latest pass, once this one has had `own` samples."""
-        return self._job().consumed_by_all(self._rank.shared().base(), own)
+def _as_json(state: Mapping[str, Any], keys: Sequence[str]) -> str:
+    # Subclasses add keys of their own, and a trainer may hand numbers back as numpy's or torch's.
+    return json.dumps({key: state[key] for key in keys if key in state}, default=operator.index)

@@ -1,18 +1,16 @@
 """Batches that Rust gathers, with no Python for each sample and no worker processes."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mds_streaming import _native
-from mds_streaming._pass import Pass
-
-if TYPE_CHECKING:
-    from mds_streaming.dataset import StreamingDataset
+from mds_streaming._pass import Pass, Stateful
+from mds_streaming.encodings import replaced_encodings
 
 
 @dataclass(frozen=True)
@@ -34,11 +32,25 @@ class Pad:
 
 
 class Batches(Iterator[dict[str, Any]]):
-    """One epoch's batches. See `StreamingDataset.batches`."""
+    """What `StreamingDataset.batches` gives, for these arguments.
+
+    Args:
+        columns: The columns to read. The others are not touched.
+        pad: How to pad each column whose arrays vary in length.
+        flat: Columns whose arrays are joined end to end instead. `NAME_offsets` then has
+            their starts, and the last one's end.
+        dtypes: The type for an array, by its name. A number that doesn't fit is an error.
+        tensors: `numpy` (the default) or `torch`. On a GPU, `torch` (the default) or `dlpack`.
+        device: A GPU, such as `cuda:0`.
+        drop_last: Whether to leave out a last batch that is short.
+        prefetch: How many batches are gathered ahead.
+        threads: How many threads gather.
+        pinned_buffers: For a GPU, how many page-locked buffers take turns.
+    """
 
     def __init__(
         self,
-        dataset: "StreamingDataset",
+        dataset: Stateful,
         native: _native.Batches,
         convert: Callable[[Any], Any] | None,
         own_pass: Pass,
@@ -82,6 +94,20 @@ class Batches(Iterator[dict[str, Any]]):
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches yielded so far, for the data set's `load_state_dict`."""
         return self._pass.state_dict(self._dataset)
+
+
+def describe_arrays(
+    pad: Mapping[str, Pad] | None, flat: Sequence[str], dtypes: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """How columns become arrays, as Rust takes it."""
+    if set(flat) & set(pad or {}):
+        raise ValueError("a column can be padded or flat, but not both")
+    return {
+        "pad": {name: vars(padding) for name, padding in (pad or {}).items()},
+        "flat": flat,
+        "dtypes": dtype_names(dtypes),
+        "listed_encodings": replaced_encodings(),
+    }
 
 
 def dtype_names(dtypes: Mapping[str, Any] | None) -> dict[str, str]:

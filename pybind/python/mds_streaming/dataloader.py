@@ -120,10 +120,15 @@ class StreamingDataLoader(DataLoader[Any]):
         if is_custom or self.collate_fn is not default_collate or self.pin_memory:
             return False
         first, *others = dataset._native.layouts()
-        read = [it for name, it in first[1] if dataset._columns is None or name in dataset._columns]
+        shard_format, columns = first
+        read = [
+            encoding
+            for name, encoding in columns
+            if dataset._columns is None or name in dataset._columns
+        ]
         return (
             self.batch_size == dataset.batch_size
-            and first[0] == "mds"
+            and shard_format == "mds"
             and all(other == first for other in others)
             and all(map(_COLLATED_ALIKE.fullmatch, read))
             and not replaced_encodings()
@@ -158,7 +163,8 @@ class StreamingDataLoader(DataLoader[Any]):
             return self.dataset.state_dict(0, False)
         if iteration.job and iteration.start and (iteration.is_running or iteration.samples):
             return Pass(iteration.job, iteration.start, iteration.samples).state_dict(self.dataset)
-        return self.dataset.state_dict(self.dataset._consumed_by_all(iteration.samples), False)
+        consumed = self.dataset._rank.consumed_by_all(self.dataset._job(), iteration.samples)
+        return self.dataset.state_dict(consumed, False)
 
     def load_state_dict(self, obj: Mapping[str, Any]) -> None:
         """Makes the next iteration go on from a saved position."""

@@ -3,22 +3,34 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from mds_streaming import _native
-from mds_streaming._cursor import Cursor
+from mds_streaming import _attributes
+from mds_streaming._accelerate import refuse_loss
+from mds_streaming._attributes import Derived, FromShardTable
+from mds_streaming._cursor import TAG, Cursor, without_unfinished_batch
+from mds_streaming._native import Batches as NativeBatches
+from mds_streaming._native import (
+    Dataset,
+    Job,
+    OrderSettings,
+    RankRecord,
+    choose_on_mismatch,
+)
+from mds_streaming._opening import Opening, complete_streams
 from mds_streaming._overrides import refuse_overrides
-from mds_streaming._pass import Pass
-from mds_streaming._rank import Rank, worker_place
-from mds_streaming._settable import Opened, Settable
-from mds_streaming._shard_table import ShardTable
+from mds_streaming._pass import Pass, asking_pass
+from mds_streaming._position import Position
+from mds_streaming._rank import Rank, tell, worker_place
+from mds_streaming._shard_table import Counts, ShardTable
 from mds_streaming.array import Array
-from mds_streaming.batches import Batches, Pad, converter, dtype_names, gpu_number
-from mds_streaming.encodings import replaced_encodings
-from mds_streaming.shards import READERS
+from mds_streaming.batches import Batches, Pad, converter, describe_arrays, gpu_number
+from mds_streaming.shards import Reader
 from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
-from mds_streaming.stream import Path, Stream, stream_class
+from mds_streaming.spanner import Spanner
+from mds_streaming.stream import WEIGHTS, Path, Stream
 from mds_streaming.subset import Subset, describe
 
 if TYPE_CHECKING:
@@ -31,7 +43,7 @@ else:
     IterableDataset = object
 
 
-class StreamingDataset(ShardTable, Settable, Array, IterableDataset):
+class StreamingDataset(Array, IterableDataset):
     """Samples from one or more streams, dealt out to ranks and workers in upstream's order.
 
     Give either `streams`, or `remote` and `local`. The arguments from `split` to `keep_zip`, and
@@ -79,6 +91,18 @@ class StreamingDataset(ShardTable, Settable, Array, IterableDataset):
             it, `MDS_ON_MISMATCH`; or else `raise`, and under `mds run` `defer`.
     """
 
+    num_canonical_nodes = Derived()
+    shuffle_block_size = Derived()
+    shards = FromShardTable[list[Reader]]()
+    spanner = FromShardTable[Spanner]()
+    samples_per_shard = FromShardTable[Counts]()
+    sample_offset_per_shard = FromShardTable[Counts]()
+    stream_per_shard = FromShardTable[Counts]()
+    samples_per_stream = FromShardTable[Counts]()
+    sample_offset_per_stream = FromShardTable[Counts]()
+    shards_per_stream = FromShardTable[Counts]()
+    shard_offset_per_stream = FromShardTable[Counts]()
+
     def __init__(
         self,
         *,
@@ -121,8 +145,8 @@ class StreamingDataset(ShardTable, Settable, Array, IterableDataset):
         on_mismatch: str | None = None,
     ) -> None:
         # A program may open a data set anew by calling this again.
-        vars(self).pop("_opened", None)
-        self._on_mismatch = on_mismatch and _native.choose_on_mismatch(on_mismatch, "raise")
+        self._forget("_opening", "_native", "_shard_table")
+        on_mismatch = on_mismatch and choose_on_mismatch(on_mismatch, "raise")
         if bool(streams) == bool(remote or local):
             raise ValueError("You must provide either `streams` or `remote`/`local`, but not both")
         self.predownload = predownload
@@ -139,16 +163,12 @@ class StreamingDataset(ShardTable, Settable, Array, IterableDataset):
         self.batching_method = batching_method
         self.allow_unsafe_types = allow_unsafe_types
         self.replication = replication
-        self.initial_physical_nodes = None
-        self._columns, self._has_subset = columns, subset is not None
-        self._evaluation, self._has_begun = evaluation, False
+        self.initial_physical_nodes: int | None = None
+        self._columns = columns
+        self._evaluation = evaluation
+        self._has_begun = False
         self._order_settings()
-        if predownload is not None and batch_size is not None and predownload < batch_size:
-            warnings.warn(
-                f"predownload < batch_size ({predownload} < {batch_size}). This may result in "
-                "slower batch time. Recommendation is to set no `predownload`, so that it adapts",
-                stacklevel=2,
-            )
+        _attributes.warn_of_short_predownload(predownload, batch_size)
 
         defaults: dict[str, Any] = {
             "remote": remote,
@@ -159,19 +179,10 @@ class StreamingDataset(ShardTable, Settable, Array, IterableDataset):
             "validate_hash": validate_hash,
             "keep_zip": keep_zip,
         }
-        if streams and (stream_name != "stream" or stream_config):
-            raise ValueError("`stream_name` and `stream_config` don't apply to given `streams`")
-        self.streams = streams or [stream_class(stream_name)(**defaults | (stream_config or {}))]
-        for stream in self.streams:
-            if not streams:
-                # Not as a default, which a folder among several streams passes over.
-                stream.storage_options = stream.storage_options or storage_options
-            stream.apply_default({**defaults, "storage_options": storage_options})
+        self.streams = complete_streams(
+            streams, defaults, storage_options, stream_name, stream_config
+        )
         refuse_overrides(self, ["resample_streams", "_get_work"])
-        self._own_shards = [stream._own_shards(allow_unsafe_types) for stream in self.streams]
-        kinds = {type(shard) for shards in self._own_shards for shard in shards or []}
-        self._has_own_readers = not kinds.issubset(READERS.values())
-
         options = {
             "epoch_size": number_abbrev_to_int(epoch_size) if epoch_size else None,
             "shuffle_seed": shuffle_seed,
@@ -185,13 +196,18 @@ class StreamingDataset(ShardTable, Settable, Array, IterableDataset):
             "subset": describe(subset),
             "allow_unsafe_types": allow_unsafe_types,
         }
-        opened = self._open(options)
+        opening = Opening.of(self.streams, options)
+        self._has_own_readers = opening.has_own_readers()
+        table = ShardTable(opening)
+        self.num_streams = len(self.streams)
+        self.num_shards = int(table.shards_per_stream.sum())
+        self.num_samples = int(table.samples_per_stream.sum())
         self._rank = Rank(
             {"rank": rank, "world_size": world_size, "ranks_per_node": ranks_per_node}
         )
-        self._counting()
-        self._describe_shares()
-        self._watch_attributes(opened)
+        self._position = Position(self._rank, on_mismatch)
+        vars(self)["_native"] = opening.native
+        self._adopt(opening, self._rank.shared())
 
     @property
     def size(self) -> int:
@@ -200,12 +216,12 @@ class StreamingDataset(ShardTable, Settable, Array, IterableDataset):
 
     @property
     def length(self) -> int:
-        """The same as `len`."""
-        return self._upcoming_job().samples_per_rank()
+        """The same as `len`, unless a subclass changes that."""
+        return StreamingDataset.__len__(self)
 
     def __len__(self) -> int:
         """This rank's share of an epoch."""
-        return self._upcoming_job().samples_per_rank()
+        return self._job().as_of(self._rank.shared().next().rewound()).samples_per_rank()
 
     def get_item(self, sample_id: int, retry: int = 7) -> Any:
         """One sample, by id. Its shard is fetched if need be.
@@ -224,10 +240,7 @@ class StreamingDataset(ShardTable, Settable, Array, IterableDataset):
     def __iter__(self) -> Iterator[Any]:
         """This worker's samples for the next epoch, each through `__getitem__` and `get_item`."""
         self._refuse_loss()
-        # These take their epoch at once, and others at their first sample.
-        if worker_place() or self._rank.has_loaded_cursor:
-            self._rank.check_next(self._job())
-        return self._read_pass(self._rank.open_pass())
+        return self._read_pass(self._position.open_pass(self._job))
 
     def batches(
         self,
@@ -246,80 +259,222 @@ class StreamingDataset(ShardTable, Settable, Array, IterableDataset):
         """The next epoch, in the order of iteration, gathered ahead in batches of `batch_size`.
 
         A batch maps each column of numbers or arrays to one array, and any other to a list.
-
-        Args:
-            columns: The columns to read. The others are not touched.
-            pad: How to pad each column whose arrays vary in length.
-            flat: Columns whose arrays are joined end to end instead. `NAME_offsets` then has
-                their starts, and the last one's end.
-            dtypes: The type for an array, by its name. A number that doesn't fit is an error.
-            tensors: `numpy` (the default) or `torch`. On a GPU, `torch` (the default) or `dlpack`.
-            device: A GPU, such as `cuda:0`.
-            drop_last: Whether to leave out a last batch that is short.
-            prefetch: How many batches are gathered ahead.
-            threads: How many threads gather.
-            pinned_buffers: For a GPU, how many page-locked buffers take turns.
+        `Batches` describes the arguments.
         """
         if not self._reads_plainly() or self._may_hold_samples():
             raise TypeError(
                 f"`batches` would skip how {type(self).__name__} reads a sample: use a "
                 "DataLoader, or change whole batches of a plain StreamingDataset"
             )
-        if set(flat) & set(pad or {}):
-            raise ValueError("a column can be padded or flat, but not both")
         gpu = gpu_number(device)
         convert = converter(tensors, gpu is not None)
-        padding = {name: vars(how) for name, how in (pad or {}).items()}
-        options: dict[str, Any] = {"columns": columns, "pad": padding, "flat": flat}
-        options |= {"dtypes": dtype_names(dtypes)}
-        options |= {"drop_last": drop_last, "listed_encodings": replaced_encodings(), "gpu": gpu}
+        options = describe_arrays(pad, flat, dtypes)
+        options |= {"columns": columns, "drop_last": drop_last, "gpu": gpu}
         options |= {"prefetch": prefetch, "threads": threads, "pinned_buffers": pinned_buffers}
         options |= {"is_copied_at_once": convert is not None}
         job, notices = self._begin()
-        self._rank.check_next(job)
-        with self._rank.trial_pass() as start:
-            native, more = self._native.batches(job, start, worker_place() or (0, 1), options)
-        _tell(notices + more)
+        with self._position.trial_pass(job) as start:
+            native = NativeBatches(self._native, job, start, worker_place() or (0, 1), options)
+        tell(notices + native.notices)
         return Batches(self, native, convert, Pass(job, start))
+
+    @property
+    def next_epoch(self) -> int:
+        """The epoch that the next iteration reads."""
+        return self._rank.shared().next().epoch
+
+    @next_epoch.setter
+    def next_epoch(self, epoch: int) -> None:
+        StreamingDataset.set_epoch(self, epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next iteration read this epoch, in workers that are already running too.
+
+        Without calls to this, epochs count up from 0. A loaded state that hasn't been used yet
+        still applies, unless it has no whole batch left and `epoch` is the one after its own.
+        """
+        if epoch < 0:
+            raise ValueError(f"`epoch` must be non-negative, but is {epoch}")
+        self._refuse_loss()
+        if notice := self._rank.own().set_epoch(self._job(), epoch):
+            warnings.warn(notice, stacklevel=2)
+
+    def state_dict(
+        self, num_samples: int | None = None, from_beginning: bool | None = None
+    ) -> dict[str, Any]:
+        """The position after `num_samples`, which upstream can load too.
+
+        With no arguments, as torchdata calls it, it gives this process's place in its own pass.
+
+        Args:
+            num_samples: What all ranks together have consumed, with replicas counted once.
+            from_beginning: Whether that counts from the epoch's start, or from where it resumed.
+        """
+        if num_samples is None and from_beginning is None:
+            return self._save_cursor()
+        if num_samples is None or from_beginning is None:
+            raise TypeError(
+                "`state_dict` takes both `num_samples` and `from_beginning`, or neither"
+            )
+        if num_samples < 0:
+            raise ValueError(f"`num_samples` must be non-negative, but is {num_samples}")
+        self._has_begun = True
+        asking = asking_pass(self)
+        return self._position.checkpoint(self._job, num_samples, bool(from_beginning), asking)
+
+    def load_state_dict(self, obj: Mapping[str, Any]) -> None:
+        """Makes the next iteration go on from a state of ours or of upstream's, or raises."""
+        if TAG in obj:
+            notice = self._position.load_cursor(self._job(), obj)
+            return tell([notice] if notice else [])
+        notice = self._position.load_checkpoint(self._job(), obj)
+        # Past `__setattr__`, which would take these for the program's own changes.
+        vars(self).update(_attributes.settled_by(obj))
+        if notice:
+            warnings.warn(notice, stacklevel=2)
+
+    @property
+    def epoch_size(self) -> int:
+        """The samples in an epoch, over all ranks. Setting it counts from the next epoch."""
+        if "_rank" not in vars(self):
+            return cast(int, vars(self).get("epoch_size"))
+        return self._rank.shared().epoch_size(self._any_job())
+
+    @epoch_size.setter
+    def epoch_size(self, size: int | str | None) -> None:
+        # A subclass may note its own argument here, before or after it opens the data set.
+        if "_rank" not in vars(self):
+            vars(self)["epoch_size"] = size
+        elif size and number_abbrev_to_int(size) != self.epoch_size:
+            self._reweigh(None, "epoch_size", number_abbrev_to_int(size))
+
+    @property
+    def cache_usage(self) -> int:
+        """The bytes on disk that count against `cache_limit`."""
+        return self._native.cache_usage()
+
+    def prepare_shard(self, shard_id: int, blocking: bool = True) -> None:
+        """Makes sure that a shard is on disk, whole and decompressed.
+
+        Without `blocking`, this returns at once if another process is already fetching it.
+        """
+        self._native.prepare_shard(shard_id, blocking)
+
+    def evict_shard(self, shard_id: int) -> None:
+        """Removes a shard from the cache. Files that can't be made again are left alone."""
+        self._native.evict_shard(shard_id)
+
+    def evict_coldest_shard(self) -> None:
+        """Removes the cached shard that was opened longest ago."""
+        self._native.evict_coldest_shard()
+
+    def stats(self) -> dict[str, float]:
+        """What reading has cost so far, summed over this rank's workers, by name."""
+        return self._counting().stats()
+
+    def prometheus(self, **labels: object) -> str:
+        """The same figures in Prometheus's text format, with these labels on every line."""
+        return self._counting().prometheus([(name, str(labels[name])) for name in labels])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_opening" not in vars(self):
+            return super().__setattr__(name, value)
+        _attributes.check_settable(self, name, value)
+        is_watched = name in _attributes.OF_THE_RUN | _attributes.OF_THE_OPENING
+        is_changed = is_watched and vars(self).get(name) != value
+        super().__setattr__(name, value)
+        if is_changed and name in _attributes.OF_THE_RUN:
+            self._rank.shared().resettle(self._any_job(), self.initial_physical_nodes)
+        elif is_changed:
+            self._forget("_native")
+
+    def _stream_changed(self, stream: Stream, name: str, value: Any) -> None:
+        if name not in WEIGHTS:
+            # Not opened again at once, since `remote` and `local` are set one after the other.
+            return self._forget("_native", "_shard_table")
+        for number, own in enumerate(self._opening.streams):
+            if own is stream:
+                self._reweigh(number, name, int(value) if name == "choose" else value)
+
+    def _reweigh(self, stream: int | None, name: str, value: float) -> None:
+        self._rank.shared().reweigh(self._any_job(), stream, {name: value})
+
+    @cached_property
+    def _native(self) -> Dataset:
+        """Rust's data set. If an attribute has been set since, it is opened again."""
+        options = {name: getattr(self, name) for name in _attributes.OF_THE_OPENING}
+        self._adopt(self._opening.again(options), self._rank.shared())
+        return self._opening.native
+
+    @cached_property
+    def _shard_table(self) -> ShardTable:
+        return ShardTable(self._opening)
+
+    def _adopt(self, opening: Opening, record: RankRecord) -> None:
+        record.count_reading_of(opening.native)
+        self._opening = opening
+        for stream in opening.streams:
+            stream._watch(self)
+
+    def _forget(self, *names: str) -> None:
+        for name in names:
+            vars(self).pop(name, None)
+
+    def _counting(self) -> Dataset:
+        self._rank.shared().count_reading_of(self._native)
+        return self._native
+
+    def _order_settings(self) -> OrderSettings:
+        return OrderSettings(_attributes.order_of(self))
+
+    def _job(self) -> Job:
+        return Job(self._native, self._order_settings(), self._rank.world()[0])
+
+    def _any_job(self) -> Job:
+        """For what doesn't depend on the rank's place, which may not be known yet."""
+        return Job(self._native, self._order_settings(), (0, self.replication or 1, 1))
+
+    def _refuse_loss(self) -> None:
+        refuse_loss(self._job, lambda: self._rank.shared().next().rewound())
+
+    def _save_cursor(self) -> dict[str, Any]:
+        if not self._may_hold_samples():
+            return without_unfinished_batch(self._position.cursor(self._job, False), self)
+        if type(self).state_dict is StreamingDataset.state_dict:
+            raise TypeError(
+                f"{type(self).__name__} overrides `__iter__`, so a resume would lose any "
+                "samples that it holds back: override `state_dict` and `load_state_dict` too"
+            )
+        return self._position.cursor(self._job, True)
 
     def _reads_plainly(self) -> bool:
         """Whether a sample is just what Rust makes of it."""
-        methods = [getattr(it, "__func__", None) for it in (self.__getitem__, self.get_item)]
+        methods = [
+            getattr(method, "__func__", None) for method in (self.__getitem__, self.get_item)
+        ]
         return methods == _PLAIN_METHODS and not self._has_own_readers
 
     def _may_hold_samples(self) -> bool:
         """Whether a subclass has an `__iter__` of its own."""
         return type(self).__iter__ is not StreamingDataset.__iter__
 
-    def _begin(self) -> tuple[_native.Job, list[str]]:
+    def _begin(self) -> tuple[Job, list[str]]:
         if self.batch_size is None:
             raise ValueError(
                 "Please pass `batch_size` to StreamingDataset, the same as to the DataLoader: "
                 "the order depends on it"
             )
-        self._refuse_other_streams()
-        (world, notices), self._has_begun = self._rank.world(), True
-        return _native.Job(self._counting(), self._order_settings(), world), notices
+        if not _attributes.is_same(self.streams, self._opening.streams):
+            raise ValueError("`streams` has been changed since the data set was opened")
+        world, notices = self._rank.world()
+        self._has_begun = True
+        return Job(self._counting(), self._order_settings(), world), notices
 
     def _read_pass(self, cursor: Cursor) -> Iterator[Any]:
-        (job, notices), is_plain, worker = self._begin(), self._reads_plainly(), worker_place()
-        if cursor.start is None:
-            self._rank.check_next(job)
-            cursor.start = self._rank.own().begin()
-        cursor.job = job
-        place = worker or (0, 1)
-        samples = self._native.samples(job, cursor.start, place, cursor.skipped, not is_plain)
-        _tell(notices + samples.notices())
-        if is_plain:
-            cursor.native_count = samples.delivered()
-            yield from samples
-        else:
-            get = self.__getitem__
-            for sample_id in samples:
-                sample = get(sample_id)
-                cursor.delivered += 1
-                yield sample
-        cursor.has_ended = True
+        job, notices = self._begin()
+        get = None if self._reads_plainly() else self.__getitem__
+        tell(notices)
+        yield from self._position.read(self._native, job, cursor, get)
 
     def __getstate__(self) -> dict[str, Any]:
         self._refuse_loss()
@@ -327,18 +482,10 @@ class StreamingDataset(ShardTable, Settable, Array, IterableDataset):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "_opened" not in state:
-            # Release 0.1.0 pickled no such thing, but its Rust side knows what it was opened with.
-            described, options, _ = self._native.__reduce__()[1]
-            vars(self)["_opened"] = Opened(self._native, list(self.streams), described, options)
-        self._opened.native.count_in(self._rank.inherited)
-        self._watch_attributes(self._opened)
+        if "_opening" not in state:
+            self._position = Position(self._rank, None)
+            self._opening = Opening.of_old_pickle(state)
+        self._adopt(self._opening, self._rank.inherited)
 
 
 _PLAIN_METHODS = [Array.__getitem__, StreamingDataset.get_item]
-
-
-def _tell(notices: list[str]) -> None:
-    """Warns once for a rank, however many workers it has."""
-    for notice in notices if (worker_place() or (0, 1))[0] == 0 else []:
-        warnings.warn(notice, stacklevel=3)

@@ -355,3 +355,6 @@ def python_codec(encoding: str) -> Encoding | None:
 def replaced_encodings() -> list[str]:
     """The names that Rust knows, but that a user has given to a codec of their own."""
     return [name for name, codec in _NATIVE.items() if _encodings.get(name) is not codec]
+
+
+_native.provide(python_codec=python_codec)

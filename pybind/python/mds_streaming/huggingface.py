@@ -135,7 +135,8 @@ class _Batches(IterableDataset[Any]):
         self._placeholders = steps * accumulation
         dataset.set_epoch(epoch)
         if not saved and steps:
-            consumed = dataset._consumed_by_all(self._placeholders * (dataset.batch_size or 1))
+            own = self._placeholders * (dataset.batch_size or 1)
+            consumed = dataset._rank.consumed_by_all(dataset._job(), own)
             dataset.load_state_dict(dataset.state_dict(0, True) | {"sample_in_epoch": consumed})
         start = dataset._rank.shared().next()
         left = dataset._job().batches(start, self.loader.drop_last)
@@ -186,7 +187,7 @@ class _ById(Dataset[Any]):
 
 def _check_even(dataset: StreamingDataset, drop_last: bool) -> None:
     start = dataset._rank.shared().next()
-    if not all(dataset._job().is_even(it, drop_last) for it in [start, start.rewound()]):
+    if not all(dataset._job().is_even(where, drop_last) for where in [start, start.rewound()]):
         raise ValueError(
             "ranks would get unequal numbers of batches, and wait for each other for ever: train "
             "without `evaluation` and `device_per_stream`, and resume on a number of nodes that "

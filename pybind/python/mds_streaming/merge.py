@@ -62,10 +62,12 @@ def _merge_index_from_list(
     download_timeout: float = 60,
     storage_options: dict[str, Any] | None = None,
 ) -> None:
-    roots = [_native.join_location(it, "") for it in split_out(out) if it] if out else []
+    roots = [_native.join_location(place, "") for place in split_out(out) if place] if out else []
     parts, sources = [], dict[str, Remote]()
     for url in dict.fromkeys(map(_choose, index_file_urls if out else [])):
-        root = next((it for it in roots if url.startswith(posixpath.join(it, ""))), None)
+        root = next(
+            (folder for folder in roots if url.startswith(posixpath.join(folder, ""))), None
+        )
         if root:
             name = url.removeprefix(root).lstrip("/")
             folder = posixpath.dirname(name)
@@ -80,7 +82,9 @@ def _merge_index_from_list(
         options = storage_options if _native.scheme_of(roots[-1]) else None
         # A scheme of the user's own may have an uploader alone.
         with suppress(ValueError):
-            index.warn_of_dropped_shards(remote_for_reading(roots[-1], 0, download_timeout, options))
+            index.warn_of_dropped_shards(
+                remote_for_reading(roots[-1], 0, download_timeout, options)
+            )
         _publish(index, parts, out, keep_local, storage_options)
 
 
@@ -88,13 +92,13 @@ def _format_remote_index_files(remote: str, files: Iterable[str]) -> list[str]:
     """The URLs of the parts' indexes, among the files that a `CloudUploader` lists."""
     url, index = urlsplit(remote), get_index_basename()
     own = posixpath.join(url.path.strip("/"), index)
-    paths = (it.lstrip("/") for it in files if posixpath.basename(it) == index)
+    paths = (path.lstrip("/") for path in files if posixpath.basename(path) == index)
     return [f"{remote.removesuffix(url.path)}/{path}" for path in paths if path != own]
 
 
 def _choose(url: str | Sequence[str]) -> str:
     if not isinstance(url, (str, os.PathLike)):
-        local, remote = (os.fspath(it or "").strip() for it in url)
+        local, remote = (os.fspath(place or "").strip() for place in url)
         if not (remote or os.path.exists(local)):
             raise FileNotFoundError(f"Check data availability! {local} is missing, with no remote")
         url = local if os.path.exists(local) else remote

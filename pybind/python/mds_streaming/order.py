@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mds_streaming import _native
+from mds_streaming._attributes import order_of
 from mds_streaming.world import World
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def generate_work(
     """Sample ids, by node, rank, worker, batch and slot. -1 is an empty slot."""
     # As upstream has it, `world` is the one in which replicas count once.
     own = {"batching_method": batching_method, "replication": None}
-    settings = dataset._order_attributes() | own
+    settings = order_of(dataset) | own
     start = (epoch, sample_in_epoch, dataset.initial_physical_nodes)
     upcoming = dataset._rank.shared().next().rewound()
 

@@ -58,8 +58,8 @@ class MDSDatasink(Datasink[str | None]):
         with MDSWriter(
             out=posixpath.join(self._out, folder), columns=columns, **self._options
         ) as writer:
-            for it in tables if self._columns else [table]:
-                writer.write_arrow(it)
+            for piece in tables if self._columns else [table]:
+                writer.write_arrow(piece)
         return folder
 
     def on_write_complete(self, write_result: Any) -> None:
@@ -125,7 +125,7 @@ def _plain(table: pyarrow.Table) -> pyarrow.Table:
     """Ray's tensors are flat lists underneath, which would lose their shapes."""
     for at, column in enumerate(table.columns):
         if "Tensor" in type(column.type).__name__:
-            arrays = [it for chunk in column.chunks for it in _tensors(chunk)]
+            arrays = [tensor for chunk in column.chunks for tensor in _tensors(chunk)]
             table = table.set_column(at, table.column_names[at], _lists(arrays))
     return table
 
@@ -148,7 +148,9 @@ def _read(
 ) -> Iterator[pandas.DataFrame]:
     for entry in entries:
         if samples := _native.read_shard(remote, json.dumps(entry), columns):
-            yield pandas.DataFrame({it: _series([row[it] for row in samples]) for it in samples[0]})
+            yield pandas.DataFrame(
+                {name: _series([row[name] for row in samples]) for name in samples[0]}
+            )
 
 
 def _series(values: list[Any]) -> pandas.Series:

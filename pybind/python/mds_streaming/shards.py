@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from mds_streaming import _native
+from mds_streaming import _native, xsv_encodings  # noqa: F401, it gives Rust the text codecs
 from mds_streaming.array import Array
 from mds_streaming.encodings import is_mds_encoding_safe
 from mds_streaming.sizes import bytes_to_int
@@ -181,7 +181,7 @@ class TSVReader(XSVReader):
 
 
 #: The class for each format.
-READERS = {it.format: it for it in [CSVReader, JSONReader, MDSReader, TSVReader, XSVReader]}
+READERS = {kind.format: kind for kind in [CSVReader, JSONReader, MDSReader, TSVReader, XSVReader]}
 
 
 def reader_from_json(dirname: str, split: str | None, obj: Mapping[str, Any]) -> Reader:

@@ -155,7 +155,7 @@ def _write_rows(
             # Upstream goes through pandas, where a null float is NaN.
             filled = {name: batch[name].fill_null(math.nan) for name in floats}
             writer.write_arrow(
-                pyarrow.record_batch({it: batch[it] for it in writer.columns} | filled)
+                pyarrow.record_batch({name: batch[name] for name in writer.columns} | filled)
             )
     yield pyarrow.record_batch({"folder": [folder]})
 

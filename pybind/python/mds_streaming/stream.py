@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from mds_streaming import _native
 from mds_streaming._overrides import is_overridden, refuse_overrides
@@ -21,9 +21,6 @@ from mds_streaming.shards import Reader, get_index_basename, readers_of
 from mds_streaming.storage.download import ReadOnlyClient, remote_for_reading
 from mds_streaming.storage.remote import DEFAULT_TIMEOUT, Remote
 from mds_streaming.world import World
-
-if TYPE_CHECKING:
-    from mds_streaming._settable import Settable
 
 Path = str | os.PathLike[str]
 
@@ -41,16 +38,24 @@ _ACCESS = [
     "validate_hash",
 ]
 
+
+class _Watcher(Protocol):
+    """An open data set."""
+
+    def _stream_changed(self, stream: "Stream", name: str, value: Any) -> None: ...
+
+
 #: The open data sets that read each stream, by its id. They are kept out of the stream itself, so
 #: that a copy of it isn't theirs too.
-_READERS: dict[int, "weakref.WeakValueDictionary[int, Settable]"] = {}
+_READERS: dict[int, "weakref.WeakValueDictionary[int, _Watcher]"] = {}
 
 
 class Stream:
     """An index and its shards, with a weight among a data set's other streams.
 
     At most one of `proportion`, `repeat` and `choose` may be given. Opening a data set fills in
-    all three, and setting one then counts from the next epoch. Options that are left as `None` come from the data set.
+    all three, and setting one then counts from the next epoch. Options that are left as `None`
+    come from the data set.
 
     A subclass may override `get_shards`, to choose the shards or give readers of its own, and
     `_download_file` or `prepare_shard`, to fetch them in its own way.
@@ -115,12 +120,12 @@ class Stream:
         is_weight = name in WEIGHTS and value is not None
         if readers and is_weight and not 0 <= value < float("inf"):
             raise ValueError(f"`{name}` must be non-negative and finite, but is {value}")
-        is_news = is_weight or name in _ACCESS and getattr(self, name, None) != value
+        is_news = is_weight or (name in _ACCESS and getattr(self, name, None) != value)
         super().__setattr__(name, value)
         for dataset in readers if is_news else []:
             dataset._stream_changed(self, name, value)
 
-    def _watch(self, dataset: "Settable") -> None:
+    def _watch(self, dataset: "_Watcher") -> None:
         """Tells the data set whenever one of this stream's settings is changed."""
         if id(self) not in _READERS:
             _READERS[id(self)] = weakref.WeakValueDictionary()
@@ -198,7 +203,7 @@ class Stream:
     def _own_shards(self, allow_unsafe_types: bool) -> list[Reader] | None:
         """The readers that a subclass chooses or prepares, if it does either."""
         refuse_overrides(self, ["_decompress_shard_part", "_prepare_shard_part", "set_up_local"])
-        is_own = any(is_overridden(self, Stream, it) for it in ["get_shards", "prepare_shard"])
+        is_own = any(is_overridden(self, Stream, name) for name in ["get_shards", "prepare_shard"])
         return self.get_shards(World.detect(), allow_unsafe_types) if is_own else None
 
     def _describe(self, shards: list[Reader] | None) -> dict[str, Any]:

@@ -60,7 +60,8 @@ class XSVWriter(Writer):
     def encode_sample(self, sample: Mapping[str, Any]) -> bytes:
         columns = zip(self.column_names, self.column_encodings, strict=True)
         cells = [
-            self._cell(name, xsv_encodings.xsv_encode(it, sample[name])) for name, it in columns
+            self._cell(name, xsv_encodings.xsv_encode(encoding, sample[name]))
+            for name, encoding in columns
         ]
         line = self.separator.join(cells)
         # Part of a long separator, at the edge of a value, would move the cut.

@@ -198,7 +198,11 @@ _FROM_ARROW = {
 
 
 def _rows_of(data: Any, columns: Mapping[str, str]) -> Iterator[dict[str, Any]]:
-    arrays = {name: it.split(":")[1:2] for name, it in columns.items() if it.startswith("ndarray")}
+    arrays = {
+        name: encoding.split(":")[1:2]
+        for name, encoding in columns.items()
+        if encoding.startswith("ndarray")
+    }
     numpy = import_module("numpy")
     for batch in import_module("pyarrow").RecordBatchReader.from_stream(data):
         for row in batch.to_pylist():

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from mds_streaming import encodings
+from mds_streaming import _native, encodings
 
 
 class Encoding:
@@ -58,3 +58,6 @@ def xsv_encode(encoding: str, value: Any) -> str:
 def xsv_decode(encoding: str, value: str) -> Any:
     """The value that `xsv_encode` turned into this text."""
     return codec_for(encoding).decode(value)
+
+
+_native.provide(text_codec=codec_for)

@@ -17,7 +17,6 @@ def keep_to_loopback(variables, empty_folder):
     endpoints = [
         "AWS_EC2_METADATA_SERVICE_ENDPOINT",
         "AWS_ENDPOINT_URL",
-        "AZURE_AUTHORITY_HOST",
         "AZURE_POD_IDENTITY_AUTHORITY_HOST",
         "AZURE_STORAGE_ENDPOINT",
         "DATABRICKS_HOST",
@@ -34,6 +33,8 @@ def keep_to_loopback(variables, empty_folder):
         "HF_HOME",
     ]
     variables.update(dict.fromkeys(endpoints, f"http://{NOWHERE}"))
+    # Azure's SDK refuses any other scheme.
+    variables["AZURE_AUTHORITY_HOST"] = f"https://{NOWHERE}"
     variables.update(dict.fromkeys(["GCE_METADATA_HOST", "GCE_METADATA_IP"], NOWHERE))
     variables.update({name: f"{empty_folder}/{name}" for name in files})
     switches = ["AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK"]

@@ -1,9 +1,14 @@
 //! Filling one array of a batch, wherever its memory is.
 
+use std::borrow::Cow;
+
 use mds_format::{DType, Scalar};
 
 use crate::error::invalid;
-use crate::{Result, Sample};
+use crate::{Error, Result};
+
+/// Makes an error that names the sample in one of a batch's rows.
+pub(super) type Blame<'a> = &'a dyn Fn(usize, mds_format::Error) -> Error;
 
 /// One array of a batch, before there is memory for it.
 pub(crate) struct ArrayPlan<'a> {
@@ -14,10 +19,11 @@ pub(crate) struct ArrayPlan<'a> {
 }
 
 pub(super) enum Content<'a> {
-    /// Each sample's numbers in turn. With padding, each gets `stride` bytes.
+    /// Each sample's numbers in turn. With padding, each gets so many bytes, filled up with that number.
     Rows {
-        rows: Vec<Row<'a>>,
+        rows: Vec<Stretch<'a>>,
         padding: Option<(usize, Scalar)>,
+        blame: Blame<'a>,
     },
     /// Rows of this many ones, and then zeros.
     Mask(Vec<usize>),
@@ -25,10 +31,9 @@ pub(super) enum Content<'a> {
 }
 
 /// One sample's value in one column.
-pub(super) struct Row<'a> {
-    pub sample: &'a Sample,
+pub(super) struct Stretch<'a> {
     pub dtype: DType,
-    pub bytes: &'a [u8],
+    pub bytes: Cow<'a, [u8]>,
 }
 
 impl ArrayPlan<'_> {
@@ -46,16 +51,16 @@ impl ArrayPlan<'_> {
             cast.map(|()| bytes).map_err(|cause| invalid!("padding {}", named(cause)))
         };
         match &self.content {
-            Content::Rows { rows, padding } => {
+            Content::Rows { rows, padding, blame } => {
                 let pad =
                     padding.map(|(_, value)| one_number(value)).transpose()?.unwrap_or_default();
-                for row in rows {
+                for (number, row) in rows.iter().enumerate() {
                     let len = row.bytes.len() / row.dtype.size() * size;
                     let (place, rest) =
                         target.split_at_mut(padding.map_or(len, |(stride, _)| stride));
                     row.dtype
-                        .cast(row.bytes, self.dtype, &mut place[..len])
-                        .map_err(|cause| row.sample.blame(named(cause)))?;
+                        .cast(&row.bytes, self.dtype, &mut place[..len])
+                        .map_err(|cause| blame(number, named(cause)))?;
                     repeat(&pad, &mut place[len..]);
                     target = rest;
                 }

@@ -2,9 +2,10 @@
 
 use crossbeam_channel::{Receiver, Sender};
 use mds_format::{DType, Element};
-use mds_store::fork::Process;
+use mds_store::fork::ForkLocal;
 
-use super::{ArrayPlan, Sink};
+use super::array_plan::ArrayPlan;
+use super::sink::Sink;
 use crate::Result;
 use crate::error::invalid;
 
@@ -15,8 +16,7 @@ pub struct HostArray {
     len: usize,
     /// Aligned for every type, and perhaps longer than the array.
     words: Vec<u64>,
-    spares: Sender<Vec<u64>>,
-    process: Process,
+    spares: ForkLocal<Sender<Vec<u64>>>,
 }
 
 impl HostArray {
@@ -51,12 +51,10 @@ pub(crate) fn check_type<T: Element>(dtype: DType) -> Result<()> {
 
 impl Drop for HostArray {
     fn drop(&mut self) {
-        if !self.process.is_current() {
-            // Dropping a channel's last sender takes its lock, which a thread of the parent may hold.
-            return std::mem::forget(self.spares.clone());
-        }
-        if self.len >= POOLED_BYTES {
-            let _ = self.spares.try_send(std::mem::take(&mut self.words));
+        if self.len >= POOLED_BYTES
+            && let Some(spares) = self.spares.get()
+        {
+            let _ = spares.try_send(std::mem::take(&mut self.words));
         }
     }
 }
@@ -64,23 +62,31 @@ impl Drop for HostArray {
 /// The allocator is quick with less. With more, fresh pages cost more than filling them does.
 const POOLED_BYTES: usize = 1 << 15;
 
-pub(super) struct HostSink(Sender<Vec<u64>>, Receiver<Vec<u64>>);
+pub(super) struct HostSink {
+    give_back: Sender<Vec<u64>>,
+    spares: Receiver<Vec<u64>>,
+}
 
 impl HostSink {
     pub fn new(spares: usize) -> Self {
-        let (sender, receiver) = crossbeam_channel::bounded(spares);
-        Self(sender, receiver)
+        let (give_back, spares) = crossbeam_channel::bounded(spares);
+        Self { give_back, spares }
     }
 
     fn words(&self, count: usize) -> Result<Vec<u64>> {
         let suits = |spare: &Vec<u64>| (count..=2 * count).contains(&spare.len());
-        let spares =
-            self.1.try_iter().take(if count * 8 >= POOLED_BYTES { self.1.len() } else { 0 });
+        let spares = self.spares.try_iter().take(if count * 8 >= POOLED_BYTES {
+            self.spares.len()
+        } else {
+            0
+        });
         for spare in spares {
             match suits(&spare) {
                 true => return Ok(spare),
                 // It may be another column's.
-                false if !self.0.is_full() && self.1.len() < 32 => drop(self.0.try_send(spare)),
+                false if !self.give_back.is_full() && self.spares.len() < 32 => {
+                    drop(self.give_back.try_send(spare))
+                }
                 false => {}
             }
         }
@@ -95,15 +101,14 @@ impl Sink for HostSink {
 
     fn place(&self, plans: &[ArrayPlan<'_>]) -> Result<Vec<HostArray>> {
         let place = |plan: &ArrayPlan<'_>| {
-            let (len, process) = (plan.byte_len(), Process::current());
+            let len = plan.byte_len();
             let words = self.words(len.div_ceil(8))?;
             let mut array = HostArray {
                 dtype: plan.dtype,
                 shape: plan.shape.clone(),
                 len,
                 words,
-                spares: self.0.clone(),
-                process,
+                spares: ForkLocal::new(self.give_back.clone()),
             };
             plan.fill(array.as_bytes_mut()).map(|()| array)
         };

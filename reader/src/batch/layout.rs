@@ -1,162 +1,207 @@
-//! From a batch's samples to the types and shapes of its arrays.
+//! From a batch's rows to the types and shapes of its arrays.
 
-use mds_format::{DType, Encoding, Value};
+use std::borrow::Cow;
 
-use super::array_plan::{ArrayPlan, Content, Row};
-use super::{BatchOptions, Padding, Ragged};
+use mds_format::DType;
+use mds_transform::{Cell, Row};
+
+use super::array_plan::{ArrayPlan, Blame, Content, Stretch};
+use super::options::{BatchOptions, Padding, Ragged};
+use crate::Result;
 use crate::error::invalid;
 use crate::samples::touch;
-use crate::{Error, Result, Sample};
 
 /// A batch's arrays, and the columns that stay lists.
-pub(crate) fn plan<'a>(
-    samples: &'a [Sample],
+pub(super) fn plan<'a>(
+    rows: &'a [Row<'_>],
     options: &BatchOptions,
+    blame: Blame<'a>,
 ) -> Result<(Vec<ArrayPlan<'a>>, Vec<String>)> {
-    let (mut arrays, mut lists) = (Vec::new(), Vec::new());
-    let all = samples[0].schema().columns();
-    if options.columns.is_none()
-        && let Some(odd) = samples.iter().find(|it| it.schema().columns().len() != all.len())
-    {
-        return Err(blame(
-            odd,
-            "its columns differ from others' in its batch: choose some with `columns`".into(),
-        ));
+    let mut layout = Layout { rows, options, blame, arrays: Vec::new() };
+    let mut lists = Vec::new();
+    if let Some(odd) = rows.iter().position(|row| row.names().len() != rows[0].names().len()) {
+        return Err(layout.other_columns(odd));
     }
-    let chosen = options.columns.iter().flatten().map(String::as_str);
-    for name in chosen.chain(all.iter().map(|it| it.name()).filter(|_| options.columns.is_none())) {
-        let (column, _) = samples[0].field(name)?;
-        let family = column.encoding_name().split(':').next();
-        let is_numeric = matches!(
-            column.encoding(),
-            Some(Encoding::Int | Encoding::Scalar(_) | Encoding::Array { .. })
-        );
-        if is_numeric && !options.listed_encodings.iter().any(|it| Some(&**it) == family) {
-            plan_column(samples, name, options, &mut arrays)?;
-        } else {
-            // Now, so that the trainer's thread never waits for the disk.
-            samples
-                .iter()
-                .try_for_each(|sample| sample.field(name).map(|(_, bytes)| touch(&[bytes])))?;
-            lists.push(name.to_owned());
+    for name in rows[0].names() {
+        if layout.is_array(layout.cell(0, name)?) {
+            layout.add_column(name)?;
+            continue;
         }
+        for number in 0..rows.len() {
+            // Now, so that the trainer's thread never waits for the disk.
+            if let Cell::Stored(_, bytes) = layout.cell(number, name)? {
+                touch(&[bytes]);
+            }
+        }
+        lists.push(name.to_owned());
     }
-    let mut names: Vec<_> = arrays.iter().map(|it: &ArrayPlan<'_>| &it.name).collect();
-    if let Some(name) =
-        options.ragged.keys().chain(options.casts.keys()).find(|it| !names.contains(it))
-    {
+    check_names(&layout.arrays, &lists, options)?;
+    Ok((layout.arrays, lists))
+}
+
+fn check_names(arrays: &[ArrayPlan<'_>], lists: &[String], options: &BatchOptions) -> Result<()> {
+    let mut names = Vec::from_iter(arrays.iter().map(|array| &array.name));
+    let mut named_in_options = options.ragged.keys().chain(options.casts.keys());
+    if let Some(name) = named_in_options.find(|name| !names.contains(name)) {
         return Err(invalid!(
             "{name:?} can't be padded, flattened or cast: the batch's arrays are {names:?}"
         ));
     }
-    names.extend(&lists);
+    names.extend(lists);
     names.sort_unstable();
     match names.windows(2).find(|pair| pair[0] == pair[1]) {
         Some(pair) => Err(invalid!(
             "the batch would have two values named {:?}: give the mask or the offsets another name",
             pair[0]
         )),
-        None => Ok((arrays, lists)),
+        None => Ok(()),
     }
 }
 
-fn blame(sample: &Sample, cause: String) -> Error {
-    sample.blame(mds_format::Error::Invalid(cause))
+struct Layout<'a, 'shard, 'options> {
+    rows: &'a [Row<'shard>],
+    options: &'options BatchOptions,
+    blame: Blame<'a>,
+    arrays: Vec<ArrayPlan<'a>>,
 }
 
-fn plan_column<'a>(
-    samples: &'a [Sample],
-    name: &str,
-    options: &BatchOptions,
-    arrays: &mut Vec<ArrayPlan<'a>>,
-) -> Result<()> {
-    let (ragged, cast) = (options.ragged.get(name), options.casts.get(name).copied());
-    let (mut rows, mut lengths) = (Vec::<Row<'_>>::with_capacity(samples.len()), Vec::new());
-    // The axes in which all rows must agree.
-    let mut common = Vec::new();
-    for sample in samples {
-        let (column, bytes) = sample.field(name)?;
-        let value = column.decode(bytes).map_err(|cause| sample.blame(cause))?;
-        let refuse = |cause| blame(sample, format!("column {name:?} {cause}"));
-        let (dtype, shape, bytes) = match &value {
-            Value::Int(_) => (DType::I64, &[][..], bytes),
-            Value::Scalar(number) => (number.dtype(), &[][..], bytes),
-            Value::Array(array) => (array.dtype(), array.shape(), array.as_bytes()),
-            _ => return Err(refuse("holds no numbers, unlike others in its batch".into())),
-        };
-        let axes = match (ragged, shape) {
-            (None, _) => shape,
-            (Some(_), []) => {
-                return Err(refuse("holds no arrays, so it can't be padded or flattened".into()));
-            }
-            (Some(_), [length, rest @ ..]) => {
-                lengths.push(*length);
-                rest
-            }
-        };
-        match rows.first() {
-            None => common.extend(axes),
-            Some(first) if cast.is_none() && first.dtype != dtype => {
-                return Err(refuse(format!(
-                    "has {dtype}, and others in its batch {}: cast them to one type",
-                    first.dtype
-                )));
-            }
-            Some(_) if common != axes => {
-                return Err(refuse(format!(
-                    "has the shape {shape:?}, unlike others in its batch: lengths can vary only if it is padded or flattened"
-                )));
-            }
-            Some(_) => {}
-        }
-        rows.push(Row { sample, dtype, bytes });
+/// One column's numbers in all rows.
+struct ColumnValues<'a> {
+    stretches: Vec<Stretch<'a>>,
+    /// Each row's first axis, if that may vary.
+    lengths: Vec<usize>,
+    /// The other axes, in which all rows agree.
+    common_axes: Vec<usize>,
+}
+
+impl<'a> Layout<'a, '_, '_> {
+    fn other_columns(&self, row: usize) -> crate::Error {
+        let cause = "its columns differ from others' in its batch: choose some with `columns`";
+        (self.blame)(row, mds_format::Error::Invalid(cause.into()))
     }
 
-    let (dtype, count) = (cast.unwrap_or(rows[0].dtype), rows.len());
-    let derived = |name: &String, shape, content| ArrayPlan {
-        name: name.clone(),
-        dtype: options.casts.get(name).copied().unwrap_or(DType::I64),
-        shape,
-        content,
-    };
-    let (leading, padding, beside) = match ragged {
-        None => (vec![count], None, None),
-        Some(Ragged::Flat { offsets }) => {
-            let ends = lengths.iter().scan(0, |end, &length| {
-                *end += length as u64;
-                Some(*end)
-            });
-            let content = Content::Offsets([0].into_iter().chain(ends).collect());
-            (vec![lengths.iter().sum()], None, Some(derived(offsets, vec![count + 1], content)))
-        }
-        Some(Ragged::Pad(Padding { value, max_length, multiple_of, mask })) => {
-            let elements: usize = common.iter().product();
-            for (row, length) in rows.iter_mut().zip(&mut lengths) {
-                *length = max_length.map_or(*length, |max| max.min(*length));
-                row.bytes = &row.bytes[..*length * elements * row.dtype.size()];
-            }
-            let length =
-                lengths.iter().max().map_or(0, |longest| longest.next_multiple_of(*multiple_of));
-            let is_made = |mask: &&String| {
-                arrays.iter().any(|it| {
-                    it.name == **mask
-                        && it.shape == [count, length]
-                        && matches!(&it.content, Content::Mask(theirs) if *theirs == lengths)
-                })
+    fn cell(&self, row: usize, name: &str) -> Result<&'a Cell<'a>> {
+        self.rows[row].get(name).ok_or_else(|| self.other_columns(row))
+    }
+
+    fn is_array(&self, cell: &Cell<'_>) -> bool {
+        let Cell::Stored(column, _) = cell else { return cell.is_numeric() };
+        let family = column.encoding_name().split(':').next();
+        let mut listed = self.options.listed_encodings.iter();
+        cell.is_numeric() && !listed.any(|encoding| Some(&**encoding) == family)
+    }
+
+    fn values_of(&self, name: &str) -> Result<ColumnValues<'a>> {
+        let is_ragged = self.options.ragged.contains_key(name);
+        let is_cast = self.options.casts.contains_key(name);
+        let mut stretches: Vec<Stretch<'_>> = Vec::with_capacity(self.rows.len());
+        let mut lengths = Vec::new();
+        let mut common_axes = Vec::new();
+        for row in 0..self.rows.len() {
+            let refuse = |cause: &str| {
+                (self.blame)(row, mds_format::Error::Invalid(format!("column {name:?} {cause}")))
             };
-            // Columns of equal lengths, such as tokens and labels, share one mask.
-            let mask = mask.as_ref().filter(|mask| !is_made(mask));
-            let mask = mask.map(|mask| derived(mask, vec![count, length], Content::Mask(lengths)));
-            (vec![count, length], Some((length * elements * dtype.size(), *value)), mask)
+            let numbers =
+                self.cell(row, name)?.numbers().map_err(|cause| (self.blame)(row, cause))?;
+            let numbers =
+                numbers.ok_or_else(|| refuse("holds no numbers, unlike others in its batch"))?;
+            let axes = match &numbers.shape[..] {
+                all if !is_ragged => all,
+                [] => return Err(refuse("holds no arrays, so it can't be padded or flattened")),
+                [length, others @ ..] => {
+                    lengths.push(*length);
+                    others
+                }
+            };
+            match stretches.first() {
+                None => common_axes.extend(axes),
+                Some(first) if !is_cast && first.dtype != numbers.dtype => {
+                    return Err(refuse(&format!(
+                        "has {}, and others in its batch {}: cast them to one type",
+                        numbers.dtype, first.dtype
+                    )));
+                }
+                Some(_) if common_axes != axes => {
+                    return Err(refuse(&format!(
+                        "has the shape {:?}, unlike others in its batch: lengths can vary only if it is padded or flattened",
+                        numbers.shape
+                    )));
+                }
+                Some(_) => {}
+            }
+            stretches.push(Stretch { dtype: numbers.dtype, bytes: numbers.bytes });
         }
-    };
-    let shape = [leading, common].concat();
-    arrays.push(ArrayPlan {
-        name: name.into(),
-        dtype,
-        shape,
-        content: Content::Rows { rows, padding },
-    });
-    arrays.extend(beside);
-    Ok(())
+        Ok(ColumnValues { stretches, lengths, common_axes })
+    }
+
+    fn add_column(&mut self, name: &str) -> Result<()> {
+        let mut values = self.values_of(name)?;
+        let dtype = self.options.casts.get(name).copied().unwrap_or(values.stretches[0].dtype);
+        let rows = self.rows.len();
+        let (leading_axes, padding, companion) = match self.options.ragged.get(name) {
+            None => (vec![rows], None, None),
+            Some(Ragged::Flat { offsets }) => {
+                let ends = values.lengths.iter().scan(0, |end, &length| {
+                    *end += length as u64;
+                    Some(*end)
+                });
+                let content = Content::Offsets([0].into_iter().chain(ends).collect());
+                let offsets = self.companion(offsets, vec![rows + 1], content);
+                (vec![values.lengths.iter().sum()], None, Some(offsets))
+            }
+            Some(Ragged::Pad(padding)) => {
+                let length = values.cut_to(padding);
+                let stride = length * values.elements_per_step() * dtype.size();
+                let mask = self.mask(padding, length, std::mem::take(&mut values.lengths));
+                (vec![rows, length], Some((stride, padding.value)), mask)
+            }
+        };
+        self.arrays.push(ArrayPlan {
+            name: name.into(),
+            dtype,
+            shape: [leading_axes, values.common_axes].concat(),
+            content: Content::Rows { rows: values.stretches, padding, blame: self.blame },
+        });
+        self.arrays.extend(companion);
+        Ok(())
+    }
+
+    /// Columns of equal lengths, such as tokens and labels, share one mask.
+    fn mask(&self, padding: &Padding, length: usize, lengths: Vec<usize>) -> Option<ArrayPlan<'a>> {
+        let name = padding.mask.as_ref()?;
+        let shape = vec![lengths.len(), length];
+        let is_planned = self.arrays.iter().any(|array| {
+            array.name == *name
+                && array.shape == shape
+                && matches!(&array.content, Content::Mask(theirs) if *theirs == lengths)
+        });
+        (!is_planned).then(|| self.companion(name, shape, Content::Mask(lengths)))
+    }
+
+    /// A mask, or offsets.
+    fn companion(&self, name: &str, shape: Vec<usize>, content: Content<'a>) -> ArrayPlan<'a> {
+        let dtype = self.options.casts.get(name).copied().unwrap_or(DType::I64);
+        ArrayPlan { name: name.into(), dtype, shape, content }
+    }
+}
+
+impl ColumnValues<'_> {
+    /// The elements for each step along the first axis.
+    fn elements_per_step(&self) -> usize {
+        self.common_axes.iter().product()
+    }
+
+    /// Cuts the rows that are too long, and gives the length that all are padded to.
+    fn cut_to(&mut self, padding: &Padding) -> usize {
+        let elements = self.elements_per_step();
+        for (stretch, length) in self.stretches.iter_mut().zip(&mut self.lengths) {
+            *length = padding.max_length.map_or(*length, |most| most.min(*length));
+            let kept = *length * elements * stretch.dtype.size();
+            match &mut stretch.bytes {
+                Cow::Borrowed(bytes) => *bytes = &bytes[..kept],
+                Cow::Owned(bytes) => bytes.truncate(kept),
+            }
+        }
+        self.lengths.iter().max().map_or(0, |longest| longest.next_multiple_of(padding.multiple_of))
+    }
 }

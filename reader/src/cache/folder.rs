@@ -10,7 +10,7 @@ use crate::Result;
 use crate::key::Key;
 use crate::node::{self, StateFolder};
 
-pub(super) struct Folder {
+pub(crate) struct Folder {
     /// The folder that the user named, by its real path.
     pub local: PathBuf,
     /// Where new files go: `local`, unless that is read-only.
@@ -47,6 +47,11 @@ impl Folder {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Where a new file of this name goes.
+    pub fn new_path(&self, name: &str) -> PathBuf {
+        self.writable.join(name)
     }
 
     /// Where a file is, or else where it would be in `local`.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use mds_store::Cancel;
-use mds_store::fork::Process;
+use mds_store::fork::ForkLocal;
 
 use super::Heartbeat;
 use super::posix::{self, Hold};
@@ -14,8 +14,7 @@ use crate::Result;
 
 /// A POSIX lock on a file that exists for it alone. The file's time is its holder's last progress.
 pub(crate) struct FileLock {
-    path: PathBuf,
-    process: Process,
+    path: ForkLocal<PathBuf>,
     file: Arc<File>,
 }
 
@@ -31,18 +30,20 @@ impl FileLock {
         is_done: impl Fn() -> bool,
     ) -> Result<Option<Self>> {
         let mut pause = Duration::from_millis(1);
-        let mut seen = (None, Instant::now());
+        let mut seen_progress = None;
+        let mut seen_at = Instant::now();
         // Nodes' clocks differ, so only a change of the file's time counts.
-        while !is_done() && seen.1.elapsed() < patience {
+        while !is_done() && seen_at.elapsed() < patience {
             // Opened anew each time, since a holder removes the file when it is done.
             let Ok(file) = File::options().append(true).create(true).open(&path) else { break };
             if posix::try_set(&file, Hold::Alone, 0..1) {
-                let lock = Self { path, process: Process::current(), file: file.into() };
+                let lock = Self { path: ForkLocal::new(path), file: file.into() };
                 return Ok((!is_done()).then_some(lock));
             }
             let last_progress = file.metadata().and_then(|stat| stat.modified()).ok();
-            if last_progress != seen.0 {
-                seen = (last_progress, Instant::now());
+            if last_progress != seen_progress {
+                seen_progress = last_progress;
+                seen_at = Instant::now();
                 heartbeat.beat();
             }
             cancel.sleep(pause)?;
@@ -65,8 +66,8 @@ impl FileLock {
 
 impl Drop for FileLock {
     fn drop(&mut self) {
-        if self.process.is_current() {
-            let _ = fs::remove_file(&self.path);
+        if let Some(path) = self.path.get() {
+            let _ = fs::remove_file(path);
         }
     }
 }

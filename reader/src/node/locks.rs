@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use mds_store::Cancel;
-use mds_store::fork::{PerProcess, Process};
+use mds_store::fork::{ForkLocal, PerProcess};
 
 use super::Heartbeat;
 use super::posix::{self, Hold};
@@ -25,10 +25,10 @@ const CLOCK_PERIOD: i64 = 1 << 30;
 struct Table {
     file: Option<File>,
     /// This process's locks, by their first byte.
-    held: HashMap<i64, Held>,
+    held: HashMap<i64, Holding>,
 }
 
-struct Held {
+struct Holding {
     holders: usize,
     last_progress: i64,
 }
@@ -45,8 +45,8 @@ impl Table {
     }
 
     fn enter(&mut self, start: i64, last_progress: i64) -> Lock {
-        self.held.entry(start).or_insert(Held { holders: 0, last_progress }).holders += 1;
-        Lock { start, process: Process::current() }
+        self.held.entry(start).or_insert(Holding { holders: 0, last_progress }).holders += 1;
+        Lock { start: ForkLocal::new(start) }
     }
 }
 
@@ -71,8 +71,8 @@ fn now() -> i64 {
 
 /// A held lock.
 pub(crate) struct Lock {
-    start: i64,
-    process: Process,
+    /// Its first byte. A forked child holds none of its parent's locks.
+    start: ForkLocal<i64>,
 }
 
 impl Lock {
@@ -99,12 +99,12 @@ impl Lock {
 
     /// Whether this process took the lock, rather than an ancestor.
     pub fn is_ours(&self) -> bool {
-        self.process.is_current()
+        !self.start.is_inherited()
     }
 
     /// What keeps those who wait for this lock from giving up on it.
     pub fn heartbeat(&self) -> Heartbeat {
-        let start = self.start;
+        let Some(&start) = self.start.get() else { return Heartbeat::default() };
         Heartbeat::new(move || {
             let mut table = table();
             let now = now();
@@ -133,7 +133,8 @@ impl Lock {
         is_done: impl Fn() -> bool,
     ) -> Result<Option<Self>> {
         let mut pause = Duration::from_micros(100);
-        let mut seen = (None, Instant::now());
+        let mut seen_progress = None;
+        let mut seen_at = Instant::now();
         loop {
             let lock = Self::try_take(key);
             if is_done() {
@@ -143,14 +144,16 @@ impl Lock {
                 return Ok(lock);
             }
             let last_progress = table().last_progress(start_of(key));
-            if last_progress != seen.0 {
-                seen = (last_progress, Instant::now());
+            if last_progress != seen_progress {
+                seen_progress = last_progress;
+                seen_at = Instant::now();
             }
             let idle_ms = last_progress.map_or(0, |time| (now() - time).rem_euclid(CLOCK_PERIOD));
             // The second measure holds where the kernel doesn't tell who is in the way.
-            if Duration::from_millis(idle_ms as u64).max(seen.1.elapsed()) > patience {
+            if Duration::from_millis(idle_ms as u64).max(seen_at.elapsed()) > patience {
                 key = Key::of(key);
-                seen = (None, Instant::now());
+                seen_progress = None;
+                seen_at = Instant::now();
                 continue;
             }
             cancel.sleep(pause)?;
@@ -161,15 +164,13 @@ impl Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        if !self.is_ours() {
-            return;
-        }
+        let Some(start) = self.start.take() else { return };
         let mut table = table();
-        let Some(held) = table.held.get_mut(&self.start) else { return };
+        let Some(held) = table.held.get_mut(&start) else { return };
         held.holders -= 1;
         if held.holders == 0 {
-            table.held.remove(&self.start);
-            table.try_set(Hold::Released, self.start, CLOCK_PERIOD + 1);
+            table.held.remove(&start);
+            table.try_set(Hold::Released, start, CLOCK_PERIOD + 1);
         }
     }
 }

@@ -12,7 +12,7 @@ use memmap2::Mmap;
 use super::{Lock, StateFolder};
 use crate::Result;
 use crate::key::Key;
-use crate::order::memo::{Lifetime, Memo, Words};
+use crate::order::memo::{Lifetime, Memo, SharedWords};
 
 pub(crate) struct SharedMemo(pub StateFolder);
 
@@ -28,7 +28,7 @@ impl Memo for SharedMemo {
         work: u64,
         cancel: &Cancel,
         build: &dyn Fn() -> Result<Vec<u64>>,
-    ) -> Result<Words> {
+    ) -> Result<SharedWords> {
         let (folder, least_work) = match lifetime {
             Lifetime::Window => ("windows", 1 << 16),
             Lifetime::Epoch => ("passes", 1 << 20),
@@ -70,7 +70,7 @@ impl SharedMemo {
 }
 
 /// Maps a file of words that [`StateFolder::write`] stored.
-pub(crate) fn map_words(state: &StateFolder, name: &str) -> Option<Words> {
+pub(crate) fn map_words(state: &StateFolder, name: &str) -> Option<SharedWords> {
     struct Mapped(Mmap);
     impl Deref for Mapped {
         type Target = [u64];
@@ -84,7 +84,7 @@ pub(crate) fn map_words(state: &StateFolder, name: &str) -> Option<Words> {
     // Nothing writes to it or truncates it after that.
     #[allow(unsafe_code)]
     let map = unsafe { Mmap::map(&file) }.ok()?;
-    (!map.is_empty() && map.len() % 8 == 0).then(|| Box::new(Mapped(map)) as Words)
+    (!map.is_empty() && map.len() % 8 == 0).then(|| Box::new(Mapped(map)) as SharedWords)
 }
 
 #[cfg(test)]
@@ -95,7 +95,8 @@ mod tests {
 
     #[test]
     fn a_result_is_built_once_and_goes_with_the_last_member() {
-        let (cancel, builds) = (Cancel::never(), AtomicU64::new(0));
+        let cancel = Cancel::never();
+        let builds = AtomicU64::new(0);
         let join = || {
             SharedMemo(StateFolder::join(Key::of(("test", std::process::id())), &cancel).unwrap())
         };
@@ -107,7 +108,7 @@ mod tests {
         assert_eq!(
             std::thread::scope(|scope| [(); 8]
                 .map(|()| scope.spawn(recall))
-                .map(|it| it.join().unwrap())),
+                .map(|thread| thread.join().unwrap())),
             [0; 8]
         );
         drop(member);

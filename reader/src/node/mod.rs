@@ -7,7 +7,8 @@ mod file_lock;
 mod heartbeat;
 mod locks;
 mod memo;
-pub(crate) mod posix;
+mod posix;
+pub(crate) mod record;
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -94,7 +95,8 @@ impl StateFolder {
     pub fn mark(&self, name: &str) -> bool {
         let Some(path) = self.path(name) else { return false };
         make_folder_for(&path);
-        fs::File::create_new(path).is_err_and(|it| it.kind() == std::io::ErrorKind::AlreadyExists)
+        fs::File::create_new(path)
+            .is_err_and(|cause| cause.kind() == std::io::ErrorKind::AlreadyExists)
     }
 
     pub fn remove(&self, name: &str) {

@@ -3,7 +3,7 @@
 //! Every method gives a series of global batches. A rank's batch is its slice of each, and its
 //! workers take those in turn, so the number of workers never changes what a rank sees.
 
-use super::inventory::{interval_of, running_totals};
+use super::intervals::{interval_of, running_totals};
 use super::mix::Mix;
 use super::partition::{Grid, Spot};
 use super::{BatchingMethod, Epoch, PartitionAlgo};
@@ -33,7 +33,8 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub fn new(mix: &Mix, epoch: &Epoch, notices: &mut Vec<String>) -> Result<Self> {
-        let (settings, world) = (&epoch.settings, epoch.world);
+        let settings = &epoch.settings;
+        let world = epoch.world;
         let mut layout = Self {
             method: settings.batching_method,
             grids: Vec::new(),
@@ -61,8 +62,9 @@ impl Layout {
     }
 
     fn deal_samples(&mut self, mix: &Mix, epoch: &Epoch, notices: &mut Vec<String>) -> Result<()> {
-        let (samples, rows, skip) =
-            (mix.epoch_size(), epoch.canonical_nodes, epoch.sample_in_epoch);
+        let samples = mix.epoch_size();
+        let rows = epoch.canonical_nodes;
+        let skip = epoch.sample_in_epoch;
         let ranks = epoch.world.size();
         // Upstream forgets the padding of canonical nodes here, and so refuses its own checkpoints
         // from an epoch's last batches. Ours are known to be good.
@@ -112,7 +114,9 @@ impl Layout {
     }
 
     fn deal_batches(&mut self, mix: &Mix, epoch: &Epoch, notices: &mut Vec<String>) -> Result<()> {
-        let (method, rows, ranks) = (self.method, epoch.canonical_nodes, self.ranks_per_node);
+        let method = self.method;
+        let rows = epoch.canonical_nodes;
+        let ranks = self.ranks_per_node;
         let grid_nodes = match method {
             BatchingMethod::PerStream => self.relax(epoch)?,
             BatchingMethod::Stratified => 1,
@@ -194,8 +198,8 @@ impl Layout {
         let number = self.batch_number(rank, last);
         let mut is_filled = (0..self.batch).map(|slot| self.spot(0, number, rank, slot).is_some());
         let counts = match self.method {
-            BatchingMethod::Random if drop_last => is_filled.all(|it| it),
-            BatchingMethod::Random => is_filled.any(|it| it),
+            BatchingMethod::Random if drop_last => is_filled.all(|filled| filled),
+            BatchingMethod::Random => is_filled.any(|filled| filled),
             BatchingMethod::DevicePerStream => number < self.total_count(),
             _ => true,
         };

@@ -66,6 +66,15 @@ impl Job {
         self.world
     }
 
+    pub(crate) fn batch_size(&self) -> u64 {
+        self.settings.batch_size
+    }
+
+    /// The samples in an epoch, over all ranks.
+    pub(crate) fn epoch_size(&self) -> u64 {
+        self.mix.epoch_size()
+    }
+
     /// The rank's share of an epoch. As upstream's `len`, it leaves out what batching drops and
     /// what canonical nodes add. In evaluation it is exact.
     pub fn samples_per_rank(&self) -> u64 {

@@ -9,7 +9,7 @@ use crate::error::invalid;
 use crate::key::Key;
 
 /// A result, built here or by another process.
-pub(crate) type Words = Box<dyn Deref<Target = [u64]> + Send + Sync>;
+pub(crate) type SharedWords = Box<dyn Deref<Target = [u64]> + Send + Sync>;
 
 /// How long a result is of use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub(crate) trait Memo: Sync {
         work: u64,
         cancel: &Cancel,
         build: &dyn Fn() -> Result<Vec<u64>>,
-    ) -> Result<Words>;
+    ) -> Result<SharedWords>;
 }
 
 /// What every long computation of the order is given.
@@ -47,7 +47,7 @@ impl Context<'_> {
         lifetime: Lifetime,
         work: u64,
         build: impl Fn() -> Result<Vec<u64>>,
-    ) -> Result<Words> {
+    ) -> Result<SharedWords> {
         match self.memo {
             Some(memo) => memo.recall(key, lifetime, work, self.cancel, &build),
             None => Ok(Box::new(build()?)),

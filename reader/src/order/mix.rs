@@ -26,7 +26,7 @@ pub struct Share {
 /// All that an order needs to know of the data: shard sizes, and streams' shares.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Mix {
-    pub(crate) inventory: Arc<Inventory>,
+    pub(super) inventory: Arc<Inventory>,
     pub(super) weighting: Weighting,
     pub(crate) shares: Vec<Share>,
     /// Shards that were added after the epoch began, and take no part in it. Each run of them lies
@@ -117,6 +117,11 @@ impl Mix {
     /// Tells which subfolder each shard is in, by a hash.
     pub(crate) fn set_folders(&mut self, folders: Vec<u64>) {
         Arc::make_mut(&mut self.inventory).folders = folders;
+    }
+
+    #[inline]
+    pub(crate) fn inventory(&self) -> &Inventory {
+        &self.inventory
     }
 
     /// Each stream's part.

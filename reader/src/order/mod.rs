@@ -15,8 +15,10 @@
 
 mod batching;
 mod checkpoint;
+mod cursor;
 mod fingerprint;
 mod growth;
+mod intervals;
 mod inventory;
 mod job;
 pub(crate) mod memo;
@@ -24,6 +26,7 @@ mod mix;
 mod packed;
 mod partition;
 mod plan;
+mod position;
 mod progress;
 mod reweigh;
 mod rng;
@@ -38,11 +41,13 @@ mod weights;
 mod world;
 
 pub use checkpoint::Checkpoint;
-pub(crate) use inventory::SampleRef;
+pub use cursor::Cursor;
+pub(crate) use inventory::{Inventory, SampleRef};
 use job::Epoch;
 pub use job::Job;
 pub use mix::{Mix, Share};
 pub use plan::Plan;
+pub(crate) use position::Position;
 pub use progress::Progress;
 pub use reweigh::WeightChange;
 pub use sampling::samples_per_shard;

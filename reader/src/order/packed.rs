@@ -48,7 +48,8 @@ impl Packing {
         let len: u64 = runs.iter().map(|&(_, count)| count).sum();
         let mut words =
             reserve(len.saturating_mul(self.bits) / 64 + 2, "sampling or mixing the streams")?;
-        let (mut pending, mut filled) = (0u128, 0);
+        let mut pending = 0u128;
+        let mut filled = 0;
         for &(number, count) in runs {
             cancel.check()?;
             for _ in 0..count {
@@ -56,7 +57,8 @@ impl Packing {
                 filled += self.bits;
                 if filled >= 64 {
                     words.push(pending as u64);
-                    (pending, filled) = (pending >> 64, filled - 64);
+                    pending = pending >> 64;
+                    filled = filled - 64;
                 }
             }
         }

@@ -129,7 +129,8 @@ impl Grid {
     /// The `turn`th place of a rank, which is numbered over all nodes.
     #[inline]
     pub fn spot(&self, rank: u64, turn: u64) -> Option<Spot> {
-        let (node, local_rank) = (rank / self.ranks_per_node, rank % self.ranks_per_node);
+        let node = rank / self.ranks_per_node;
+        let local_rank = rank % self.ranks_per_node;
         let mut place = turn * self.ranks_per_node + local_rank;
         if place >= self.per_node {
             if turn >= self.per_rank() || matches!(self.padding, Padding::Exact { .. }) {
@@ -139,7 +140,8 @@ impl Grid {
             place = self.rank_padding_source().map_or(past % self.per_node, |source| source + past);
         }
         let canonical = self.skipped + place * self.nodes + node;
-        let (column, mut row) = (canonical / self.rows, (canonical % self.rows) as usize);
+        let column = canonical / self.rows;
+        let mut row = (canonical % self.rows) as usize;
         let position = match &self.padding {
             Padding::Cycle { columns } => (row as u64 * columns + column) % self.samples(),
             Padding::Repeat { columns, source } => {
@@ -165,9 +167,10 @@ impl Grid {
         &self,
         positions: Range<u64>,
     ) -> impl Iterator<Item = (u64, Range<u64>)> {
-        let row_of = |position| super::inventory::interval_of(&self.row_starts, position);
+        let row_of = |position| super::intervals::interval_of(&self.row_starts, position);
         (row_of(positions.start)..=row_of(positions.end - 1)).map(move |row| {
-            let (start, end) = (self.row_starts[row], self.row_starts[row + 1]);
+            let start = self.row_starts[row];
+            let end = self.row_starts[row + 1];
             let place = |position: u64| (position.clamp(start, end) - start) * self.rows;
             (row as u64, place(positions.start)..place(positions.end))
         })

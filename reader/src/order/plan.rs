@@ -8,7 +8,7 @@ use mds_store::Cancel;
 
 use super::batching::Layout;
 use super::inventory::SampleRef;
-use super::memo::{Context, Lifetime, Words};
+use super::memo::{Context, Lifetime, SharedWords};
 use super::mix::Mix;
 use super::packed::Packing;
 use super::rng::Rng;
@@ -27,13 +27,14 @@ pub struct Plan {
     /// One for each of the layout's grids.
     pub(super) sequences: Vec<Sequence>,
     /// With the per-stream methods and several streams, the stream of each batch.
-    pub(super) turns: Option<(Packing, Words)>,
+    pub(super) turns: Option<(Packing, SharedWords)>,
     notices: Vec<String>,
 }
 
 impl Plan {
     pub(crate) fn new(mix: &Arc<Mix>, epoch: &Epoch, context: Context<'_>) -> Result<Self> {
-        let (method, mut notices) = (epoch.settings.batching_method, Vec::new());
+        let method = epoch.settings.batching_method;
+        let mut notices = Vec::new();
         let layout = Layout::new(mix, epoch, &mut notices)?;
         let mut sequences = Vec::new();
         for grid in 0..layout.grids.len() {
@@ -67,12 +68,13 @@ impl Plan {
 
     /// The id in each slot of each of the rank's batches, as one array. A short batch has gaps.
     pub fn slots(self: &Arc<Self>, cancel: &Cancel) -> Result<Vec<Option<u64>>> {
-        let (mut walk, mut slots) = (Walk::new(self.clone(), Worker::ONLY), Vec::new());
+        let mut walk = Walk::new(self.clone(), Worker::ONLY);
+        let mut slots = Vec::new();
         for step in 0..self.steps() {
             cancel.check()?;
             let batch = walk.slots((self.rank, step), Context { memo: None, cancel })?;
             slots.extend(
-                batch.into_iter().map(|it| it.map(|sample| self.mix.inventory.id_of(sample))),
+                batch.into_iter().map(|slot| slot.map(|sample| self.mix.inventory.id_of(sample))),
             );
         }
         Ok(slots)
@@ -84,7 +86,8 @@ impl Plan {
         ranks: Range<u64>,
         step: u64,
     ) -> Result<BTreeSet<usize>> {
-        let (mut walk, mut shards) = (Walk::new(self.clone(), Worker::ONLY), BTreeSet::new());
+        let mut walk = Walk::new(self.clone(), Worker::ONLY);
+        let mut shards = BTreeSet::new();
         let context = Context { memo: None, cancel: &Cancel::never() };
         for rank in ranks.filter(|_| step < self.steps()) {
             let batch = walk.slots((rank, step), context)?;
@@ -114,8 +117,10 @@ impl Plan {
 
     /// The ids of a worker's samples, in order.
     pub fn ids(self: &Arc<Self>, worker: Worker) -> impl Iterator<Item = Result<u64>> + use<> {
-        let (mix, mut walk) = (self.mix.clone(), Walk::new(self.clone(), worker));
-        let (mut ready, cancel) = (Vec::new().into_iter(), Cancel::never());
+        let mix = self.mix.clone();
+        let mut walk = Walk::new(self.clone(), worker);
+        let mut ready = Vec::new().into_iter();
+        let cancel = Cancel::never();
         std::iter::from_fn(move || {
             if ready.len() == 0 {
                 let mut next = Vec::new();
@@ -129,9 +134,13 @@ impl Plan {
     }
 }
 
-fn shuffle_turns(layout: &Layout, epoch: &Epoch, context: Context<'_>) -> Result<(Packing, Words)> {
-    let (packing, node) =
-        (Packing::below(layout.counts.len()), layout.source_node(epoch.world.rank));
+fn shuffle_turns(
+    layout: &Layout,
+    epoch: &Epoch,
+    context: Context<'_>,
+) -> Result<(Packing, SharedWords)> {
+    let packing = Packing::below(layout.counts.len());
+    let node = layout.source_node(epoch.world.rank);
     let key = Key::of(("turns", &layout.counts, epoch.mixing_seed(), node));
     let turns = context.recall(key, Lifetime::Epoch, layout.total_count() * (node + 1), || {
         // One generator shuffles each node's list in turn.

@@ -56,7 +56,9 @@ impl Progress {
     /// Makes the next pass go on from a checkpoint, whatever has been read so far.
     pub fn load(&mut self, job: &Job, checkpoint: &Checkpoint) -> Result<()> {
         let notice = self.load_with(job, checkpoint, OnMismatch::Raise)?;
-        notice.iter().for_each(|notice| log::warn!("{notice}"));
+        if let Some(notice) = notice {
+            log::warn!("{notice}");
+        }
         Ok(())
     }
 

@@ -58,7 +58,8 @@ impl Rng {
 
     /// Passes over `count` uniform draws, in logarithmic time.
     pub fn skip_uniforms(&mut self, mut count: u64) {
-        let (mut times, mut plus) = (MULTIPLIER, self.increment);
+        let mut times = MULTIPLIER;
+        let mut plus = self.increment;
         while count > 0 {
             if count & 1 == 1 {
                 self.state = self.state.wrapping_mul(times).wrapping_add(plus);
@@ -117,9 +118,11 @@ impl Rng {
     fn swaps(&mut self, end: u64, start: u64, mut swap: impl FnMut(u64, u64)) {
         // Drawing ahead keeps the unpredictable rejections out of the loop that waits for memory.
         let mut partners = [0; 256];
-        let (mut place, start) = (end.saturating_sub(1), start.max(1));
+        let mut place = end.saturating_sub(1);
+        let start = start.max(1);
         while place >= start {
-            let (first, wanted) = (place, (place - start + 1).min(partners.len() as u64));
+            let first = place;
+            let wanted = (place - start + 1).min(partners.len() as u64);
             while first - place < wanted {
                 let draw = if place >> 32 == 0 { self.next_u32().into() } else { self.next_u64() };
                 let partner = draw & (u64::MAX >> place.leading_zeros());
@@ -225,7 +228,8 @@ mod tests {
 
     #[test]
     fn skipping_ends_where_doing_would() {
-        let (mut done, mut skipped) = (Rng::new(1), Rng::new(1));
+        let mut done = Rng::new(1);
+        let mut skipped = Rng::new(1);
         for len in (0..70).chain([255, 256, 257, 8192, 100_001]) {
             done.shuffle(&mut vec![0u8; len]);
             skipped.skip_shuffle(len as u64);

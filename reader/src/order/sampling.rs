@@ -5,7 +5,7 @@ use std::ops::Range;
 use mds_store::Cancel;
 
 use super::inventory::SampleRef;
-use super::memo::{Context, Lifetime, Words};
+use super::memo::{Context, Lifetime, SharedWords};
 use super::mix::Mix;
 use super::packed::Packing;
 use super::rng::Rng;
@@ -28,7 +28,7 @@ pub(crate) struct Selection {
     pub key: Key,
     rng: Rng,
     /// For each unit, the state from which its samples are drawn. Empty if all units are whole.
-    states: Words,
+    states: SharedWords,
 }
 
 const MAX_UNITS: u64 = 1 << 28;
@@ -68,14 +68,16 @@ impl Selection {
     }
 
     fn of_units(units: Vec<Unit>, seed: u128, context: Context<'_>) -> Result<Self> {
-        let (key, rng) = (Key::of(("selection", &units, seed)), Rng::new(seed));
+        let key = Key::of(("selection", &units, seed));
+        let rng = Rng::new(seed);
         let work = units
             .iter()
             .filter(|unit| unit.is_partial())
             .map(|unit| u64::from(unit.shard_len))
             .sum();
         let states = context.recall(key, Lifetime::Epoch, work, || {
-            let (mut rng, mut states) = (rng.clone(), Vec::new());
+            let mut rng = rng.clone();
+            let mut states = Vec::new();
             for unit in units.iter().filter(|_| work > 0) {
                 context.cancel.check()?;
                 states.extend(rng.save());
@@ -131,7 +133,8 @@ fn choose_per_shard(
     context: Context<'_>,
 ) -> Result<Vec<u64>> {
     let samples: u64 = sizes.iter().copied().map(u64::from).sum();
-    let (passes, rest) = (choose / samples, choose % samples);
+    let passes = choose / samples;
+    let rest = choose % samples;
     let key = Key::of(("picks", sizes, rest, granularity, seed));
     let picked = context.recall(
         key,
@@ -160,7 +163,8 @@ fn choose_per_shard(
             let surely_taken = rest / granularity;
             let picks =
                 packing.shuffled(&runs, surely_taken, &mut Rng::new(seed), context.cancel)?;
-            let (mut wanted, mut place) = (rest, 0);
+            let mut wanted = rest;
+            let mut place = 0;
             while wanted > 0 {
                 if place % (1 << 20) == 0 {
                     context.cancel.check()?;
@@ -173,7 +177,8 @@ fn choose_per_shard(
                     granularity
                 };
                 picked[shard] += size.min(wanted);
-                (wanted, place) = (wanted.saturating_sub(size), place + 1);
+                wanted = wanted.saturating_sub(size);
+                place = place + 1;
             }
             Ok(picked)
         },

@@ -23,6 +23,11 @@ pub struct Use {
 }
 
 impl Use {
+    /// The same use, so many steps later.
+    pub(crate) fn later(self, steps: u64) -> Self {
+        Self { first: self.first + steps, last: self.last + steps, ..self }
+    }
+
     /// Stretches this use to the end of a later one. Always true, for use in `dedup_by`.
     pub(crate) fn absorb(&mut self, later: &Self) -> bool {
         self.last = self.last.max(later.last);
@@ -32,7 +37,8 @@ impl Use {
 
 /// Among sorted uses, a shard's first that hasn't ended by `step`.
 pub(crate) fn next_use(uses: &[Use], shard: usize, step: u64) -> Option<&Use> {
-    let next = uses.get(uses.partition_point(|it| (it.shard, it.last) < (shard as u64, step)))?;
+    let next =
+        uses.get(uses.partition_point(|span| (span.shard, span.last) < (shard as u64, step)))?;
     (next.shard == shard as u64).then_some(next)
 }
 
@@ -44,7 +50,8 @@ impl Plan {
 
     /// The same, of several ranks together.
     pub(crate) fn uses_of(&self, ranks: Range<u64>) -> Vec<Use> {
-        let (layout, mut uses) = (&self.layout, Vec::new());
+        let layout = &self.layout;
+        let mut uses = Vec::new();
         for (stream, (sequence, grid)) in self.sequences.iter().zip(&layout.grids).enumerate() {
             let mut is_used = vec![false; grid.rows as usize];
             for own in ranks.clone().map(|rank| layout.rows_used(stream, rank)) {
@@ -85,7 +92,8 @@ impl Layout {
                 .map(|row| row / (grid.rows / self.nodes) == self.source_node(rank))
                 .collect(),
             BatchingMethod::Stratified => {
-                let (start, end) = (self.count_starts[stream], self.count_starts[stream + 1]);
+                let start = self.count_starts[stream];
+                let end = self.count_starts[stream + 1];
                 let own =
                     slots.start.clamp(start, end) - start..slots.end.clamp(start, end) - start;
                 recurring(self.counts[stream], &mut own.take(grid.rows as usize))
@@ -103,8 +111,8 @@ impl Layout {
     /// The first and last steps at which some places in a grid's canonical order come up, if any does.
     fn steps_of(&self, stream: usize, places: Range<u64>) -> Option<(u64, u64)> {
         let skipped = self.grids[stream].skipped;
-        let (first, last) =
-            (places.start.saturating_sub(skipped), places.end.checked_sub(skipped + 1)?);
+        let first = places.start.saturating_sub(skipped);
+        let last = places.end.checked_sub(skipped + 1)?;
         let (first, last) = match self.method {
             BatchingMethod::Random => (first / self.global_batch, last / self.global_batch),
             BatchingMethod::Stratified => (first / self.counts[stream], last / self.counts[stream]),
@@ -117,15 +125,16 @@ impl Layout {
                 (first / self.ranks_per_node, last / self.ranks_per_node)
             }
         };
-        let (first, last) =
-            (first.saturating_sub(self.skipped_batches), last.checked_sub(self.skipped_batches)?);
+        let first = first.saturating_sub(self.skipped_batches);
+        let last = last.checked_sub(self.skipped_batches)?;
         (first < self.steps).then(|| (first, last.min(self.steps - 1)))
     }
 
     /// Where a stream's batches `first` to `last` fall once all streams' batches are shuffled,
     /// give or take three standard deviations.
     fn among_all(&self, stream: usize, first: u64, last: u64) -> Option<(u64, u64)> {
-        let (own, all) = (self.counts[stream] as f64, self.total_count() as f64);
+        let own = self.counts[stream] as f64;
+        let all = self.total_count() as f64;
         let estimate = |number: u64, deviations: f64| {
             let done = (number as f64 / own).min(1.0);
             all * done + deviations * all * (done * (1.0 - done) * (1.0 / own - 1.0 / all)).sqrt()
@@ -145,10 +154,13 @@ pub(crate) fn working_set<'a>(
     shards: usize,
     size: impl Fn(usize) -> u64,
 ) -> u64 {
-    let mut changes: Vec<_> =
-        uses.flat_map(|it| [(it.first, true, it.shard), (it.last + 1, false, it.shard)]).collect();
+    let mut changes: Vec<_> = uses
+        .flat_map(|span| [(span.first, true, span.shard), (span.last + 1, false, span.shard)])
+        .collect();
     changes.sort_unstable();
-    let (mut users, mut bytes, mut most) = (vec![0u32; shards], 0u64, 0);
+    let mut users = vec![0u32; shards];
+    let mut bytes = 0u64;
+    let mut most = 0;
     for (_, begins, shard) in changes {
         let users = &mut users[shard as usize];
         *users = if begins { *users + 1 } else { *users - 1 };

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::inventory::{interval_of, running_totals};
+use super::intervals::{interval_of, running_totals};
 use crate::Result;
 use crate::error::invalid;
 
@@ -87,7 +87,7 @@ impl Chosen {
     pub fn count_below(&self, id: u64) -> u64 {
         match self {
             Self::Range(range) => id.clamp(range.start, range.end) - range.start,
-            Self::Ids(ids) => ids.partition_point(|&it| it < id) as u64,
+            Self::Ids(ids) => ids.partition_point(|&chosen| chosen < id) as u64,
             Self::Bits(words, before) => {
                 let word = (id / 64) as usize;
                 let partial = words.get(word).map_or(0, |bits| bits & ((1 << (id % 64)) - 1));
@@ -106,9 +106,11 @@ impl Chosen {
                 let [first, last] =
                     [within.start, within.end - 1].map(|id| id as usize / 64 / BLOCK);
                 let block = first + interval_of(&before[first..=last], nth);
-                let (mut word, mut left) = (block * BLOCK, nth - before[block]);
+                let mut word = block * BLOCK;
+                let mut left = nth - before[block];
                 while let Some(rest) = left.checked_sub(words[word].count_ones().into()) {
-                    (word, left) = (word + 1, rest);
+                    word = word + 1;
+                    left = rest;
                 }
                 let bits = (0..left).fold(words[word], |bits, _| bits & (bits - 1));
                 word as u64 * 64 + u64::from(bits.trailing_zeros())
@@ -142,8 +144,8 @@ impl Split {
         let mut words = bytemuck::try_zeroed_vec::<u64>(samples.div_ceil(64) as usize)
             .map_err(|()| invalid!("there is no memory to split {samples} samples"))?;
         // The smaller side is drawn, so that at most every other draw hits a sample again.
-        let (mut left, draws_held_out) =
-            ((count as u64).min(samples - count as u64), 2 * count as u64 <= samples);
+        let mut left = (count as u64).min(samples - count as u64);
+        let draws_held_out = 2 * count as u64 <= samples;
         for draw in 0u64.. {
             let id = ((u128::from(xxh3_64_with_seed(&draw.to_le_bytes(), seed))
                 * u128::from(samples))

@@ -77,8 +77,10 @@ impl Walk {
         (rank, step): (u64, u64),
         context: Context<'_>,
     ) -> Result<Vec<Option<SampleRef>>> {
-        (self.rank, self.step) = (rank, step);
-        let (plan, batch) = (self.plan.clone(), self.locate_batch());
+        self.rank = rank;
+        self.step = step;
+        let plan = self.plan.clone();
+        let batch = self.locate_batch();
         (0..plan.layout.batch).map(|slot| self.sample_in(&plan, batch, slot, context)).collect()
     }
 

@@ -2,34 +2,36 @@
 
 mod next_epoch;
 mod paging;
+mod prefetch;
+mod read_ahead;
 mod reader;
 mod stopper;
+mod supply;
 
 use std::sync::Arc;
 
-use mds_store::Cancel;
-use mds_store::fork::Process;
+use mds_store::fork::ForkLocal;
 
 pub(crate) use self::paging::touch;
+pub(crate) use self::prefetch::{due_by_rates, steps_ahead};
 use self::reader::Reader;
 pub use self::stopper::Stopper;
+use crate::dataset::Dataset;
 use crate::error::invalid;
-use crate::order::memo::Context;
-use crate::order::{Checkpoint, Job, Start, Worker};
-use crate::stats::{Counter, Meter};
-use crate::{Dataset, DatasetOptions, Error, Result, Sample};
+use crate::order::{Checkpoint, Job, Position, Start, Worker};
+use crate::shard::Sample;
+use crate::stats::Counter;
+use crate::{Error, Result};
 
 /// A worker's samples for one epoch, in order. After an error there are no more.
 pub struct Samples {
-    pub(crate) job: Job,
-    pub(crate) start: Start,
-    pub(crate) options: DatasetOptions,
-    pub(crate) meter: Arc<Meter>,
-    pub(crate) stopper: Stopper,
+    dataset: Dataset,
+    position: Position,
+    stopper: Stopper,
     notices: Vec<String>,
-    pub(crate) taken: u64,
-    process: Process,
-    reader: Option<Box<Reader>>,
+    /// Gone after the end or an error.
+    reader: ForkLocal<Box<Reader>>,
+    has_told_of_fork: bool,
 }
 
 impl Dataset {
@@ -48,34 +50,26 @@ impl Dataset {
         worker: Worker,
         skipped: u64,
     ) -> Result<Samples> {
-        if !Arc::ptr_eq(&job.mix, &self.0.mix) {
+        if !Arc::ptr_eq(&job.mix, self.mix()) {
             return Err(invalid!("the job was made for another data set"));
         }
         let mut notices = Vec::from_iter(job.check_start(start)?);
-        let (meter, context) = (self.0.cache.meter.clone(), self.context(&self.0.options.cancel));
-        meter.begin();
-        let plan = meter.time(Counter::WaitOrder, || job.plan_with(start, context))?;
+        let cancel = &self.options().cancel;
+        self.meter().begin();
+        let work_out_plan = || job.plan_with(start, self.order_context(cancel));
+        let plan = self.meter().time(Counter::WaitOrder, work_out_plan)?;
         notices.extend_from_slice(plan.notices());
         let stopper = Stopper::default();
-        let cancel = stopper.or(self.0.options.cancel.clone());
-        let options = DatasetOptions { cancel: cancel.clone(), ..self.0.options.clone() };
+        let cancel = stopper.or(cancel.clone());
         let reader = Reader::start(self, job, start, plan, worker, skipped, cancel)?;
-        let reader = Some(Box::new(reader));
         Ok(Samples {
-            job: job.clone(),
-            start: start.clone(),
-            options,
+            dataset: self.clone(),
+            position: Position::new(job, start, skipped),
             stopper,
-            meter,
             notices,
-            taken: skipped,
-            process: Process::current(),
-            reader,
+            reader: ForkLocal::new(Box::new(reader)),
+            has_told_of_fork: false,
         })
-    }
-
-    fn context<'a>(&'a self, cancel: &'a Cancel) -> Context<'a> {
-        Context { memo: Some(&self.0.memo), cancel }
     }
 }
 
@@ -87,39 +81,54 @@ impl Samples {
 
     /// How many samples have been handed out, or skipped.
     pub fn taken(&self) -> u64 {
-        self.taken
+        self.position.taken
     }
 
     /// The position after the samples taken so far, for a rank's only reader. All ranks are taken
     /// to have had as many.
     pub fn checkpoint(&self) -> Checkpoint {
-        self.job.checkpoint(&self.start, self.job.consumed_by_all(&self.start, self.taken))
+        self.position.checkpoint()
+    }
+
+    pub(crate) fn reached(&self) -> &Position {
+        &self.position
+    }
+
+    pub(crate) fn dataset(&self) -> &Dataset {
+        &self.dataset
+    }
+
+    pub(crate) fn stopper(&self) -> &Stopper {
+        &self.stopper
     }
 
     /// The next sample, if it can be had at once: with no lock, and no system call. Otherwise, and
     /// at the end, call `next`.
     #[inline]
     pub fn next_if_ready(&mut self) -> Option<Sample> {
-        let sample = self.reader.as_mut().filter(|_| self.process.is_current())?.next_if_ready()?;
-        self.taken += 1;
+        let sample = self.reader.get_mut()?.next_if_ready()?;
+        self.position.taken += 1;
         Some(sample)
     }
 
     /// From now on samples are taken a batch at a time, perhaps for only some columns.
     pub(crate) fn serve_batches(&mut self, is_narrow: bool) {
-        self.reader.iter_mut().for_each(|reader| reader.serve_batches(is_narrow));
+        if let Some(reader) = self.reader.get_mut() {
+            reader.serve_batches(is_narrow);
+        }
     }
 
     #[cold]
     fn next_slowly(&mut self) -> Option<Result<Sample>> {
-        let mut reader = self.reader.take()?;
-        if !self.process.is_current() {
-            std::mem::forget(reader);
+        if self.reader.is_inherited() && !std::mem::replace(&mut self.has_told_of_fork, true) {
             return Some(Err(Error::forked_iterator()));
         }
+        // Taken out meanwhile, so that the end, an error and a panic all leave none.
+        let mut reader = self.reader.take()?;
         let sample = reader.next().transpose()?;
         if sample.is_ok() {
-            (self.reader, self.taken) = (Some(reader), self.taken + 1);
+            self.reader = ForkLocal::new(reader);
+            self.position.taken += 1;
         }
         Some(sample)
     }
@@ -131,14 +140,5 @@ impl Iterator for Samples {
     #[inline]
     fn next(&mut self) -> Option<Result<Sample>> {
         self.next_if_ready().map(Ok).or_else(|| self.next_slowly())
-    }
-}
-
-impl Drop for Samples {
-    fn drop(&mut self) {
-        // Its threads and their locks stayed with the parent.
-        if !self.process.is_current() {
-            std::mem::forget(self.reader.take());
-        }
     }
 }

@@ -1,43 +1,93 @@
+//! The next epoch's order, worked out ahead of time and left in the node's memo.
+
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use mds_store::Cancel;
 
+use super::stopper::Stopper;
+use crate::Result;
 use crate::cache::{Presence, Timetable};
+use crate::dataset::Dataset;
 use crate::order::{Job, Start, Use, Walk, Worker};
-use crate::{Dataset, Result};
 
 /// Below this many samples, an epoch's order takes about a millisecond.
-pub(super) const SMALL_EPOCH: u64 = 1 << 20;
+const SMALL_EPOCH: u64 = 1 << 20;
 
-/// The next epoch's order, worked out ahead of time and left in the node's memo.
+/// The work on the next epoch. Dropping this stops it, unless [`Self::let_finish`] was called.
 pub(super) struct NextEpoch {
+    /// The step at which to start, and the work itself.
+    waiting: Option<(u64, Preparation)>,
+    stopper: Option<Stopper>,
+}
+
+pub(super) struct Preparation {
     pub dataset: Dataset,
     pub job: Job,
     pub start: Start,
     pub worker: Worker,
-    /// Where shards are evicted: who is to follow it, after which uses, and after how many steps.
-    pub evictors: Option<(Arc<Presence>, Vec<Use>, u64)>,
-    pub is_abandoned: Arc<AtomicBool>,
+    /// The steps of the epoch that is being read.
+    pub steps: u64,
+    /// Where shards are evicted: the reader, and its timetable, which is to get the next epoch too.
+    pub reader: Option<(Arc<Presence>, Timetable)>,
 }
 
 impl NextEpoch {
-    pub fn prepare(self) -> Result<()> {
-        let is_abandoned = self.is_abandoned.clone();
-        let cancel = Cancel::when(move || is_abandoned.load(Relaxed));
-        let context = self.dataset.context(&cancel);
-        let plan = self.job.plan_with(&self.start, context)?;
-        if let Some((presence, mut uses, steps)) = self.evictors {
-            uses.extend(plan.uses().into_iter().map(|it| Use {
-                first: it.first + steps,
-                last: it.last + steps,
-                ..it
-            }));
-            uses.sort_unstable();
-            let samples_per_step = self.job.settings.batch_size * self.job.ranks_on_node;
-            presence.follow(&Timetable { uses, samples_per_step });
+    /// Eviction looks into the next epoch from the start. Otherwise it is wanted only in time.
+    pub fn schedule(work: Preparation) -> Self {
+        let is_small = work.job.epoch_size() < SMALL_EPOCH;
+        let waiting = match work.reader.is_some() {
+            true if is_small => {
+                work.run(&Cancel::never());
+                None
+            }
+            false if is_small => None,
+            true => Some((0, work)),
+            false => Some((work.steps / 2, work)),
+        };
+        Self { waiting, stopper: Some(Stopper::default()) }
+    }
+
+    /// Starts the work, if it is due.
+    pub fn reach(&mut self, step: u64) {
+        if let Some((_, work)) = self.waiting.take_if(|(due_at, _)| *due_at <= step)
+            && let Some(stopper) = &self.stopper
+        {
+            let cancel = stopper.or(Cancel::never());
+            let thread = std::thread::Builder::new().name("mds-next-epoch".into());
+            let _ = thread.spawn(move || work.run(&cancel));
         }
-        if self.job.mix.epoch_size() >= SMALL_EPOCH {
+    }
+
+    /// This epoch was read to its end, so the next is likely to be wanted.
+    pub fn let_finish(&mut self) {
+        self.waiting = None;
+        self.stopper = None;
+    }
+}
+
+impl Drop for NextEpoch {
+    fn drop(&mut self) {
+        if let Some(stopper) = &self.stopper {
+            stopper.stop();
+        }
+    }
+}
+
+impl Preparation {
+    /// If this fails, the next epoch does the work itself, and reports the error.
+    fn run(self, cancel: &Cancel) {
+        self.try_run(cancel).unwrap_or_else(|error| log::debug!("the next epoch: {error}"));
+    }
+
+    fn try_run(self, cancel: &Cancel) -> Result<()> {
+        let context = self.dataset.order_context(cancel);
+        let plan = self.job.plan_with(&self.start, context)?;
+        if let Some((presence, mut timetable)) = self.reader {
+            timetable.uses.extend(plan.uses().into_iter().map(|span: Use| span.later(self.steps)));
+            timetable.uses.sort_unstable();
+            presence.follow(&timetable);
+        }
+        if self.job.epoch_size() >= SMALL_EPOCH {
             Walk::new(plan, self.worker).fill(&mut Vec::new(), context)?;
         }
         Ok(())

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::Dataset;
-use crate::cache::{Cache, OpenShard, ReadAhead, memory};
+use super::read_ahead::ReadAhead;
+use crate::cache::Cache;
+use crate::dataset::Dataset;
 use crate::order::{Use, working_set};
+use crate::shard::{OpenShard, memory_size};
 
 /// The most samples that are touched at a time, and the bytes after which no more are.
-const TOUCHED_AT_ONCE: (usize, usize) = (64, 1 << 20);
+const TOUCHED_SAMPLES: usize = 64;
+const TOUCHED_BYTES: usize = 1 << 20;
 
 const PAGE: usize = 4096;
 const CACHE_LINE: usize = 64;
@@ -29,16 +32,15 @@ pub(super) enum Paging {
 
 impl Paging {
     pub fn choose(dataset: &Dataset, uses: &[Use], step: u64) -> Self {
-        let (cache, chosen) = (&dataset.0.cache, dataset.0.mix.shard_sizes());
+        let cache = dataset.cache();
         let size = |shard| cache.entry(shard).raw_data.bytes;
-        let (wanted, stored) =
-            uses.iter().map(|it| it.shard as usize).fold((0, 0), |all, shard| {
-                (all.0 + u64::from(chosen[shard]), all.1 + u64::from(cache.entry(shard).samples))
-            });
+        let shards = || uses.iter().map(|span| span.shard as usize);
+        let wanted: u64 = shards().map(|shard| u64::from(dataset.mix().shard_sizes()[shard])).sum();
+        let stored: u64 = shards().map(|shard| u64::from(cache.entry(shard).samples)).sum();
         if dataset.columns().is_some() && has_large_samples(cache) {
             Self::OnDemand
         } else if wanted < stored / 16
-            || working_set(uses.iter(), cache.len(), size) >= memory::size() / 2
+            || working_set(uses.iter(), cache.len(), size) >= memory_size() / 2
         {
             Self::Samples
         } else {
@@ -77,12 +79,15 @@ impl Paging {
     /// Touches the first few samples, and tells how many those were. So any wait for the disk falls
     /// where it can be timed.
     pub fn touch<'a>(&self, coming: impl Iterator<Item = &'a [u8]>) -> usize {
-        let (mut count, mut bytes, mut samples) = (0, 0, [&[][..]; TOUCHED_AT_ONCE.0]);
+        let mut count = 0;
+        let mut bytes = 0;
+        let mut samples = [&[][..]; TOUCHED_SAMPLES];
         let most = if let Self::OnDemand = self { 1 } else { usize::MAX };
         for (kept, sample) in samples.iter_mut().zip(coming) {
             *kept = &sample[..sample.len().min(most)];
-            (count, bytes) = (count + 1, bytes + kept.len());
-            if bytes > TOUCHED_AT_ONCE.1 {
+            count = count + 1;
+            bytes = bytes + kept.len();
+            if bytes > TOUCHED_BYTES {
                 break;
             }
         }
@@ -121,6 +126,6 @@ pub(super) fn warm(sample: &[u8]) {
 
 fn has_large_samples(cache: &Cache) -> bool {
     let entries = || (0..cache.len()).map(|shard| cache.entry(shard));
-    let samples: u64 = entries().map(|it| u64::from(it.samples)).sum();
-    entries().map(|it| it.raw_data.bytes).sum::<u64>() / samples.max(1) >= LARGE_SAMPLE
+    let samples: u64 = entries().map(|entry| u64::from(entry.samples)).sum();
+    entries().map(|entry| entry.raw_data.bytes).sum::<u64>() / samples.max(1) >= LARGE_SAMPLE
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::counter::{CAUSES, Counter};
-use super::page::{LATENCY_BUCKETS, Page, Words};
+use super::page::{Counts, LATENCY_BUCKETS, Page};
 
 /// Where a data set counts.
 pub(crate) struct Meter {
@@ -24,13 +24,14 @@ impl Meter {
         self.successor.get().map_or(self, |next| next.last())
     }
 
-    pub(super) fn words(&self) -> &Words {
-        self.last().page.words()
+    pub(super) fn counts(&self) -> &Counts {
+        self.last().page.counts()
     }
 
     /// From now on, counts at the start of this file.
     pub fn move_to(&self, file: &File) -> std::io::Result<()> {
-        let (last, next) = (self.last(), Self::over(file)?);
+        let last = self.last();
+        let next = Self::over(file)?;
         if next.page.inode != last.page.inode {
             let _ = last.successor.set(next.into());
         }
@@ -39,7 +40,7 @@ impl Meter {
 
     #[inline]
     pub fn add(&self, counter: Counter, count: u64) {
-        self.words().counters[counter as usize].fetch_add(count, Relaxed);
+        self.counts().counters[counter as usize].fetch_add(count, Relaxed);
     }
 
     pub fn add_time(&self, counter: Counter, time: Duration) {
@@ -47,25 +48,26 @@ impl Meter {
     }
 
     pub fn time<T>(&self, counter: Counter, work: impl FnOnce() -> T) -> T {
-        let (began, result) = (Instant::now(), work());
+        let began = Instant::now();
+        let result = work();
         self.add_time(counter, began.elapsed());
         result
     }
 
     pub fn set_batches_ready(&self, count: usize) {
-        self.words().batches_ready.store(count as u64, Relaxed);
+        self.counts().batches_ready.store(count as u64, Relaxed);
     }
 
     /// Starts the clock of the rates, unless it runs already.
     pub fn begin(&self) {
-        if self.words().began_at.load(Relaxed) == 0 {
-            self.words().began_at.store(now().as_nanos() as u64, Relaxed);
+        if self.counts().began_at.load(Relaxed) == 0 {
+            self.counts().began_at.store(now().as_nanos() as u64, Relaxed);
         }
     }
 
     /// Counts one fetch as under way, while `work` runs.
     pub fn while_fetching<T>(&self, work: impl FnOnce() -> T) -> T {
-        let seat = self.words().fetches.iter().find(|seat| seat.take());
+        let seat = self.counts().fetches.iter().find(|seat| seat.take());
         let result = work();
         seat.inspect(|seat| seat.leave());
         result
@@ -74,7 +76,7 @@ impl Meter {
     pub fn tally(&self) -> Tally {
         self.begin();
         let page = self.last().page.clone();
-        let lane = page.words().lanes.iter().position(|lane| lane.seat.take());
+        let lane = page.counts().lanes.iter().position(|lane| lane.seat.take());
         Tally { page, lane }
     }
 
@@ -83,7 +85,7 @@ impl Meter {
     }
 
     fn work(&self) -> [u64; CAUSES.len()] {
-        CAUSES.map(|(work, _)| self.words().counters[work as usize].load(Relaxed))
+        CAUSES.map(|(work, _)| self.counts().counters[work as usize].load(Relaxed))
     }
 }
 
@@ -95,7 +97,7 @@ impl mds_store::Observer for Meter {
     fn requested(&self, latency: Duration) {
         self.add(Counter::Requests, 1);
         let bucket = (4.0 * (latency.as_secs_f64() * 1e6).log2()) as usize;
-        self.words().latencies[bucket.min(LATENCY_BUCKETS - 1)].fetch_add(1, Relaxed);
+        self.counts().latencies[bucket.min(LATENCY_BUCKETS - 1)].fetch_add(1, Relaxed);
     }
 
     fn retried(&self) {
@@ -117,7 +119,7 @@ pub(crate) struct Tally {
 impl Tally {
     #[inline]
     pub fn count(&mut self, bytes: usize) {
-        let words = self.page.words();
+        let words = self.page.counts();
         if let Some(lane) = self.lane.map(|lane| &words.lanes[lane]) {
             lane.samples.store(lane.samples.load(Relaxed) + 1, Relaxed);
             lane.bytes.store(lane.bytes.load(Relaxed) + bytes as u64, Relaxed);
@@ -130,7 +132,7 @@ impl Tally {
 
 impl Drop for Tally {
     fn drop(&mut self) {
-        self.lane.inspect(|&lane| self.page.words().lanes[lane].seat.leave());
+        self.lane.inspect(|&lane| self.page.counts().lanes[lane].seat.leave());
     }
 }
 
@@ -145,7 +147,8 @@ impl Wait<'_> {
     /// Shares the time among causes, as the rank's fetching spent its own meanwhile. What that
     /// doesn't explain goes to `rest`.
     pub fn end(self, rest: Counter) {
-        let (waited, after) = (self.began.elapsed(), self.meter.work());
+        let waited = self.began.elapsed();
+        let after = self.meter.work();
         let spent: [u64; CAUSES.len()] =
             std::array::from_fn(|at| after[at].saturating_sub(self.work[at]));
         let all = Duration::from_nanos(spent.iter().sum());
@@ -163,22 +166,20 @@ impl Wait<'_> {
 
 /// Divides one thread's time among kinds of work.
 pub(crate) struct Laps<'a> {
-    meter: Option<&'a Meter>,
+    meter: &'a Meter,
     began: Instant,
     /// Nanoseconds from then to the latest lap.
     latest: AtomicU64,
 }
 
 impl<'a> Laps<'a> {
-    pub fn new(meter: Option<&'a Meter>) -> Self {
+    pub fn new(meter: &'a Meter) -> Self {
         Self { meter, began: Instant::now(), latest: 0.into() }
     }
 
     /// Says what the time since the last call went on.
     pub fn lap(&self, work: Counter) {
-        if let Some(meter) = self.meter {
-            let now = self.began.elapsed().as_nanos() as u64;
-            meter.add(work, now.saturating_sub(self.latest.swap(now, Relaxed)));
-        }
+        let now = self.began.elapsed().as_nanos() as u64;
+        self.meter.add(work, now.saturating_sub(self.latest.swap(now, Relaxed)));
     }
 }

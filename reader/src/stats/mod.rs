@@ -43,20 +43,21 @@ impl Stats {
 
     /// The value of this name.
     pub fn get(&self, name: &str) -> Option<f64> {
-        self.0.iter().find(|it| it.name == name).map(|it| it.value)
+        self.0.iter().find(|figure| figure.name == name).map(|figure| figure.value)
     }
 
     /// Prometheus's text format, with these labels on every line.
     pub fn to_prometheus(&self, labels: &[(&str, &str)]) -> Result<String> {
         let labels = labels.iter().map(|&(name, value)| {
-            let is_word = name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+            let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
             if !is_word || name.bytes().next().is_none_or(|first| first.is_ascii_digit()) {
                 return Err(invalid!("{name:?} can't name a label: use letters, digits and _"));
             }
             let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
             Ok(format!("{name}=\"{value}\""))
         });
-        let (labels, mut text) = (labels.collect::<Result<Vec<_>>>()?.join(","), String::new());
+        let labels = labels.collect::<Result<Vec<_>>>()?.join(",");
+        let mut text = String::new();
         let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
         for Figure { name, value, about, is_total, .. } in &self.0 {
             let (suffix, kind) = if *is_total { ("_total", "counter") } else { ("", "gauge") };
@@ -71,14 +72,22 @@ impl Stats {
 /// Rates are taken over at least this long, so that frequent calls don't make them jump.
 const RATE_WINDOW: Duration = Duration::from_secs(10);
 
-/// Two earlier readings, the older first: the time, the samples and the bytes.
+/// Two earlier readings, the older first.
 #[derive(Default)]
-pub(crate) struct Marks(Option<[(Duration, u64, u64); 2]>);
+pub(crate) struct Marks(Option<[Mark; 2]>);
+
+/// What had been read by some time.
+#[derive(Clone, Copy)]
+struct Mark {
+    time: Duration,
+    samples: u64,
+    bytes: u64,
+}
 
 impl Meter {
     pub fn read(&self, marks: &mut Marks) -> Stats {
-        let words = self.words();
-        let mut totals = words.counters.each_ref().map(|it| it.load(Relaxed));
+        let words = self.counts();
+        let mut totals = words.counters.each_ref().map(|counter| counter.load(Relaxed));
         for lane in &words.lanes {
             totals[Counter::Samples as usize] += lane.samples.load(Relaxed);
             totals[Counter::Bytes as usize] += lane.bytes.load(Relaxed);
@@ -89,17 +98,20 @@ impl Meter {
             let value = total(counter) as f64 / if is_count { 1.0 } else { 1e9 };
             Figure { name, value, about, is_total: true, is_count }
         }));
-        let waits =
-            CAUSES.iter().map(|it| it.1).chain([Counter::WaitOrder, Counter::WaitOtherRank]);
-        let (name, about) = ("wait_seconds", "Readers waited for data, whatever the cause");
+        let waits = CAUSES
+            .iter()
+            .map(|(_, wait)| *wait)
+            .chain([Counter::WaitOrder, Counter::WaitOtherRank]);
+        let name = "wait_seconds";
+        let about = "Readers waited for data, whatever the cause";
         let value = waits.map(total).sum::<u64>() as f64 / 1e9;
         figures.push(Figure { name, value, about, is_total: true, is_count: false });
 
         let began = Duration::from_nanos(words.began_at.load(Relaxed));
         let now = (meter::now(), total(Counter::Samples), total(Counter::Bytes));
         let [samples, bytes] = marks.rates(began, now);
-        let latencies = words.latencies.each_ref().map(|it| it.load(Relaxed));
-        let fetches = words.fetches.iter().filter(|it| it.is_taken()).count() as f64;
+        let latencies = words.latencies.each_ref().map(|count| count.load(Relaxed));
+        let fetches = words.fetches.iter().filter(|seat| seat.is_taken()).count() as f64;
         let batches = words.batches_ready.load(Relaxed) as f64;
         let latency = |share| percentile(&latencies, share);
         let gauges = [
@@ -133,21 +145,24 @@ impl Meter {
 }
 
 impl Marks {
-    fn rates(&mut self, began: Duration, now: (Duration, u64, u64)) -> [f64; 2] {
+    fn rates(&mut self, began: Duration, (time, samples, bytes): (Duration, u64, u64)) -> [f64; 2] {
+        let now = Mark { time, samples, bytes };
         if began.is_zero() {
             return [0.0; 2];
         }
-        let [older, newer] = self.0.get_or_insert([(began, 0, 0); 2]);
-        if now.0.saturating_sub(newer.0) >= RATE_WINDOW {
+        let [older, newer] = self.0.get_or_insert([Mark { time: began, samples: 0, bytes: 0 }; 2]);
+        if now.time.saturating_sub(newer.time) >= RATE_WINDOW {
             *older = std::mem::replace(newer, now);
         }
-        let seconds = now.0.saturating_sub(older.0).as_secs_f64().max(1e-6);
-        [now.1.saturating_sub(older.1), now.2.saturating_sub(older.2)].map(|it| it as f64 / seconds)
+        let seconds = now.time.saturating_sub(older.time).as_secs_f64().max(1e-6);
+        [now.samples.saturating_sub(older.samples), now.bytes.saturating_sub(older.bytes)]
+            .map(|count| count as f64 / seconds)
     }
 }
 
 fn percentile(buckets: &[u64], share: f64) -> f64 {
-    let (wanted, mut seen) = (buckets.iter().sum::<u64>() as f64 * share, 0);
+    let wanted = buckets.iter().sum::<u64>() as f64 * share;
+    let mut seen = 0;
     let reached = buckets.iter().position(|&count| {
         seen += count;
         count > 0 && seen as f64 >= wanted
@@ -168,7 +183,7 @@ mod tests {
     #[test]
     fn percentiles_are_within_a_tenth() {
         let meter = meter();
-        (1..=1000).for_each(|it| meter.requested(Duration::from_millis(it)));
+        (1..=1000).for_each(|millis| meter.requested(Duration::from_millis(millis)));
         let stats = meter.read(&mut Marks::default());
         for (name, exact) in [("p50", 0.5), ("p90", 0.9), ("p99", 0.99)] {
             let told = stats.get(&format!("latency_{name}_seconds")).unwrap();
@@ -180,7 +195,7 @@ mod tests {
     fn more_readers_than_lanes_are_all_counted() {
         let meter = meter();
         let mut tallies = Vec::from_iter((0..300).map(|_| meter.tally()));
-        tallies.iter_mut().for_each(|it| it.count(7));
+        tallies.iter_mut().for_each(|tally| tally.count(7));
         tallies.clear();
         meter.tally().count(7);
         assert_eq!(meter.read(&mut Marks::default()).get("sample_bytes"), Some(301.0 * 7.0));
@@ -188,7 +203,8 @@ mod tests {
 
     #[test]
     fn rates_forget_what_is_long_past() {
-        let (mut marks, at) = (Marks::default(), Duration::from_secs);
+        let mut marks = Marks::default();
+        let at = Duration::from_secs;
         assert_eq!(marks.rates(at(100), (at(105), 50, 500)), [10.0, 100.0]);
         assert_eq!(marks.rates(at(100), (at(200), 100, 1000)), [1.0, 10.0]);
         assert_eq!(marks.rates(at(100), (at(220), 500, 1000)), [20.0, 0.0]);

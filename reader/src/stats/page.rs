@@ -14,7 +14,7 @@ use super::counter::COUNTERS;
 pub(super) const LATENCY_BUCKETS: usize = 128;
 
 #[repr(C)]
-pub(super) struct Words {
+pub(super) struct Counts {
     pub counters: [AtomicU64; COUNTERS.len()],
     pub latencies: [AtomicU64; LATENCY_BUCKETS],
     /// When the first reader began, in nanoseconds since 1970.
@@ -67,7 +67,7 @@ pub(crate) struct Page {
 
 impl Page {
     /// The bytes at the start of a file that a page takes.
-    pub const LEN: u64 = size_of::<Words>() as u64;
+    pub const LEN: u64 = size_of::<Counts>() as u64;
 
     pub fn over(file: &File) -> std::io::Result<Self> {
         let stat = file.metadata()?;
@@ -79,8 +79,8 @@ impl Page {
     }
 
     #[inline]
-    pub(super) fn words(&self) -> &Words {
-        // SAFETY: the mapping is as long as `Words` and aligned to a page, any bits are valid for
+    pub(super) fn counts(&self) -> &Counts {
+        // SAFETY: the mapping is as long as `Counts` and aligned to a page, any bits are valid for
         // it, and every process changes it through these atomics alone. The file has no name, and
         // never shrinks.
         #[allow(unsafe_code)]

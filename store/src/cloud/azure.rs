@@ -7,10 +7,9 @@ use object_store::azure::{AzureAccessKey, AzureCredential, MicrosoftAzureBuilder
 use reqwest::redirect::Policy;
 
 use super::client::{Client, no_retries};
-use super::credentials::{self, Signer};
+use super::credentials::{self, Access, Signer};
 use super::failure::{Attempt, Failure};
 use super::objects::Objects;
-use super::session::Session;
 use super::settings::Settings;
 
 pub const SETTINGS: &[&str] = &[
@@ -76,8 +75,8 @@ impl Account {
     }
 }
 
-pub async fn connect(session: &Session, account: &Account, container: &str) -> Attempt<Objects> {
-    let settings = &session.settings;
+pub async fn connect(access: &Access, account: &Account, container: &str) -> Attempt<Objects> {
+    let settings = &access.settings;
     let endpoint = settings.endpoint(&["AZURE_STORAGE_ENDPOINT"], None)?;
     let builder = MicrosoftAzureBuilder::new()
         .with_account(&account.name)
@@ -87,7 +86,7 @@ pub async fn connect(session: &Session, account: &Account, container: &str) -> A
         .with_http_connector(Client::new(settings, Policy::none())?);
     let signer = match settings.flag("anonymous") {
         Some(true) => None,
-        _ => find_signer(session, account, builder.clone()).await?,
+        _ => find_signer(access, account, builder.clone()).await?,
     };
     let is_signed = signer.is_some();
     let signer = signer.map_or_else(|| credentials::fixed("", "", None), Ok)?;
@@ -98,11 +97,11 @@ pub async fn connect(session: &Session, account: &Account, container: &str) -> A
 }
 
 async fn find_signer(
-    session: &Session,
+    access: &Access,
     account: &Account,
     builder: MicrosoftAzureBuilder,
 ) -> Attempt<Option<Signer<AzureCredential>>> {
-    let settings = &session.settings;
+    let settings = &access.settings;
     if let Some(token) = settings.given("token") {
         return credentials::fixed("", "", Some(token)).map(Some);
     }
@@ -120,7 +119,7 @@ async fn find_signer(
         })?;
         return Ok(Some(Arc::new(StaticCredentialProvider::new(credential))));
     }
-    if let Some(answer) = credentials::from_source(session.source.as_ref(), None).await? {
+    if let Some(answer) = credentials::from_source(access.source.as_ref(), None).await? {
         return Ok(answer);
     }
 

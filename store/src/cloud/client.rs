@@ -85,7 +85,8 @@ impl Client {
         if response.status().is_success() {
             return Ok(response);
         }
-        let (status, headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let headers = response.headers().clone();
         let start: Vec<_> = self.body(response).take(4).collect().await;
         let start = start.into_iter().flatten().collect::<Vec<_>>().concat();
         Err(Failure::refusal(status, &headers, &String::from_utf8_lossy(&start)))
@@ -118,10 +119,12 @@ impl HttpService for Client {
         });
         let request = Request::try_from(request).map_err(Failure::from)?;
         let mut response = self.send_watching(request, &progress).await?;
-        let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+        let status = response.status();
+        let headers = std::mem::take(response.headers_mut());
         let frames = self.body(response).map_ok(http_body::Frame::data).map_err(HttpError::from);
         let mut response = HttpResponse::new(HttpResponseBody::new(StreamBody::new(frames)));
-        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        *response.status_mut() = status;
+        *response.headers_mut() = headers;
         Ok(response)
     }
 }

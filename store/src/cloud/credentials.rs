@@ -13,7 +13,15 @@ use object_store::{CredentialProvider, StaticCredentialProvider};
 use tokio::sync::Mutex;
 
 use super::failure::{Attempt, Failure};
+use super::settings::Settings;
 use crate::{CredentialSource, Credentials, ErrorKind, Lookup, Provider};
+
+/// All that a connection to a cloud is made from, besides its address.
+pub struct Access {
+    pub settings: Settings,
+    /// Asked for credentials where the settings have none.
+    pub source: Option<Arc<dyn CredentialSource>>,
+}
 
 pub type Signer<T> = Arc<dyn CredentialProvider<Credential = T>>;
 
@@ -61,7 +69,9 @@ fn checked<T: Form>(credentials: Credentials) -> Attempt<T> {
 }
 
 pub fn fixed<T: Form>(key_id: &str, secret: &str, token: Option<&str>) -> Attempt<Signer<T>> {
-    let (key_id, secret, token) = (key_id.into(), secret.into(), token.map(String::from));
+    let key_id = key_id.into();
+    let secret = secret.into();
+    let token = token.map(String::from);
     let credential = checked(Credentials { key_id, secret, token, ..Credentials::default() })?;
     Ok(Arc::new(StaticCredentialProvider::new(credential)))
 }
@@ -97,7 +107,8 @@ pub async fn from_source<T: Form>(
     let Some(source) = source.cloned() else { return Ok(None) };
     let profile = profile.map(String::from);
     let ask = move || {
-        let (source, profile) = (source.clone(), profile.clone());
+        let source = source.clone();
+        let profile = profile.clone();
         blocking(move || Ok(source.look_up(T::PROVIDER, profile.as_deref())?))
     };
     Ok(match ask().await.map_err(|failure| failure.of_credentials(NAME))? {
@@ -158,7 +169,9 @@ impl<T: Form> CredentialProvider for Refreshing<T> {
 
     async fn get_credential(&self) -> object_store::Result<Arc<T>> {
         let mut latest = self.latest.lock().await;
-        if let Some(latest) = latest.as_ref().filter(|it| it.since.elapsed() < it.valid_for) {
+        if let Some(latest) =
+            latest.as_ref().filter(|latest| latest.since.elapsed() < latest.valid_for)
+        {
             return Ok(latest.credential.clone());
         }
         let found =

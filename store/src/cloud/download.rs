@@ -3,15 +3,14 @@
 use std::collections::VecDeque;
 use std::io::{self, BufRead, Read};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use bytes::{Buf, Bytes};
 use crossbeam_channel::{Receiver, Sender};
 use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::failure::{Attempt, Failure};
+use super::piece::{Piece, Span};
 use super::runtime::{self, Task};
 use super::session::Target;
 use crate::{Attempts, Cancel, Download, ErrorKind, Extent, Result, Revision};
@@ -27,38 +26,6 @@ const MAX_RANGE: u64 = 8 << 20;
 
 /// A connection that broke after this much earns a fresh budget. A trickle earns none.
 const PROGRESS: u64 = 1 << 18;
-
-/// Some of a file's bytes. Without an `end`, all from `start` on.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Span {
-    pub start: u64,
-    pub end: Option<u64>,
-}
-
-impl Span {
-    pub const WHOLE: Self = Self { start: 0, end: None };
-    pub const FIRST_BYTE: Self = Self { start: 0, end: Some(1) };
-}
-
-/// The answer to a request for a [`Span`].
-pub struct Piece {
-    /// Where the body starts. A server without ranges starts at 0.
-    pub start: u64,
-    /// The whole file's size.
-    pub total: Option<u64>,
-    pub is_ranged: bool,
-    pub version: Option<String>,
-    /// The version, or else some weaker sign of change.
-    pub stamp: Option<String>,
-    pub modified: Option<SystemTime>,
-    pub body: BoxStream<'static, Attempt<Bytes>>,
-}
-
-impl Piece {
-    pub fn revision(&self) -> Revision {
-        Revision::new(self.total, self.stamp.clone(), self.modified)
-    }
-}
 
 pub fn start(target: Target, extent: Extent, cancel: &Cancel) -> Result<(Download, Revision)> {
     let size = extent.expected_size();
@@ -117,7 +84,8 @@ impl RemoteFile {
         span: Span,
         begun: Option<(Piece, Attempts)>,
     ) -> Result<(Receiver<Message>, Task)> {
-        let ((sender, receiver), file) = (crossbeam_channel::unbounded(), self.clone());
+        let (sender, receiver) = crossbeam_channel::unbounded();
+        let file = self.clone();
         let task = Task::spawn(async move {
             let _ = sender.send(file.pump(span, begun, &sender).await.map(|()| None));
         })?;
@@ -131,7 +99,8 @@ impl RemoteFile {
         begun: Option<(Piece, Attempts)>,
         sender: &Sender<Message>,
     ) -> Result<()> {
-        let (target, room) = (&self.target, Arc::new(Semaphore::new(MAX_RANGE as usize)));
+        let target = &self.target;
+        let room = Arc::new(Semaphore::new(MAX_RANGE as usize));
         let (mut piece, mut attempts) = match begun {
             Some((piece, attempts)) => (Some(piece), attempts),
             None => (None, Attempts::new(target.retries)),
@@ -251,5 +220,74 @@ impl Read for Body {
         let count = self.fill_buf()?.read(buffer)?;
         self.consume(count);
         Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Forwards an answer that has `file[answered]` in chunks of 3, and then ends or breaks.
+    fn forward_answer(
+        file: &[u8],
+        answered: std::ops::Range<usize>,
+        breaks: bool,
+        span: &mut Span,
+    ) -> (Vec<u8>, bool) {
+        let chunks = file[answered.clone()].chunks(3).map(|chunk| Ok(Bytes::from(chunk.to_vec())));
+        let reset = breaks.then(|| Err(Failure::new(ErrorKind::Other, "reset")));
+        let piece = Piece {
+            start: answered.start as u64,
+            total: Some(file.len() as u64),
+            is_ranged: true,
+            version: None,
+            stamp: None,
+            modified: None,
+            body: futures_util::stream::iter(Vec::from_iter(chunks.chain(reset))).boxed(),
+        };
+        let (sender, messages) = crossbeam_channel::unbounded();
+        let room = Arc::new(Semaphore::new(MAX_RANGE as usize));
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let is_whole = runtime.block_on(forward(piece, span, &room, &sender)).is_ok();
+        let chunks = messages.try_iter().map(|message| message.unwrap().unwrap().0);
+        (chunks.flatten().collect(), is_whole)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_resumed_download_has_each_byte_once(
+            wanted in (0usize..40, 41usize..=60),
+            cuts in prop::collection::vec((0usize..60, any::<bool>()), 0..4),
+            has_ranges in any::<bool>(),
+        ) {
+            let file = Vec::from_iter(0..60);
+            let (start, end) = wanted;
+            let mut span = Span { start: start as u64, end: Some(end as u64) };
+            let mut received = Vec::new();
+            for (cut, breaks) in cuts.into_iter().chain([(file.len(), false)]) {
+                let from = if has_ranges { span.start as usize } else { 0 };
+                let (bytes, is_whole) = forward_answer(&file, from..cut.max(from), breaks, &mut span);
+                received.extend(bytes);
+                prop_assert!(!is_whole || received.len() == end - start);
+                if is_whole {
+                    break;
+                }
+            }
+            prop_assert_eq!(received, &file[start..end]);
+        }
+    }
+
+    #[test]
+    fn an_answer_that_starts_too_late_gives_nothing() {
+        let mut span = Span { start: 2, end: Some(8) };
+        assert_eq!(forward_answer(&[0; 10], 3..10, false, &mut span), (Vec::new(), false));
     }
 }

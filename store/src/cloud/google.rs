@@ -5,10 +5,9 @@ use reqwest::redirect::Policy;
 
 use super::aws;
 use super::client::{Client, no_retries};
-use super::credentials::{self, Signer};
+use super::credentials::{self, Access, Signer};
 use super::failure::{Attempt, Failure};
 use super::objects::Objects;
-use super::session::Session;
 
 pub const SETTINGS: &[&str] = &[
     "access_key_id",
@@ -20,8 +19,8 @@ pub const SETTINGS: &[&str] = &[
     "token",
 ];
 
-pub async fn connect(session: &Session, bucket: &str) -> Attempt<Objects> {
-    let settings = &session.settings;
+pub async fn connect(access: &Access, bucket: &str) -> Attempt<Objects> {
+    let settings = &access.settings;
     let endpoint = settings.endpoint(&["STORAGE_EMULATOR_HOST"], None)?;
     let endpoint = endpoint.as_deref().unwrap_or("https://storage.googleapis.com");
     let client = Client::new(settings, Policy::none())?;
@@ -46,7 +45,7 @@ pub async fn connect(session: &Session, bucket: &str) -> Attempt<Objects> {
         .with_base_url(endpoint)
         .with_retry(no_retries())
         .with_http_connector(client);
-    let signer = if is_anonymous { None } else { find_signer(session, builder.clone()).await? };
+    let signer = if is_anonymous { None } else { find_signer(access, builder.clone()).await? };
     let is_signed = signer.is_some();
     // object_store asks for a token on writes, even when told not to sign.
     let signer = signer.map_or_else(|| credentials::fixed("", "", None), Ok)?;
@@ -58,15 +57,15 @@ pub async fn connect(session: &Session, bucket: &str) -> Attempt<Objects> {
 
 /// Google's Application Default Credentials.
 async fn find_signer(
-    session: &Session,
+    access: &Access,
     builder: GoogleCloudStorageBuilder,
 ) -> Attempt<Option<Signer<GcpCredential>>> {
-    let settings = &session.settings;
+    let settings = &access.settings;
     if let Some(token) = settings.given("token") {
         return credentials::fixed("", "", Some(token)).map(Some);
     }
     if settings.given("credentials_file").is_none()
-        && let Some(answer) = credentials::from_source(session.source.as_ref(), None).await?
+        && let Some(answer) = credentials::from_source(access.source.as_ref(), None).await?
     {
         return Ok(answer);
     }

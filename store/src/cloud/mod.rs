@@ -11,6 +11,7 @@ mod download;
 mod failure;
 mod google;
 mod objects;
+mod piece;
 mod place;
 mod runtime;
 mod session;
@@ -24,8 +25,8 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::StreamExt;
 
-use self::download::Span;
 use self::failure::Failure;
+use self::piece::Span;
 use self::place::Place;
 pub(crate) use self::place::settings_of;
 use self::session::{Session, Target};
@@ -105,8 +106,8 @@ impl Cloud {
         let target = self.target(which, name);
         runtime::wait(cancel, async move {
             let key = &target.key;
-            let probe = target.request(|it| async move {
-                match it.get(key, Span::WHOLE).await {
+            let probe = target.request(|connection| async move {
+                match connection.get(key, Span::WHOLE).await {
                     Err(failure)
                         if matches!(failure.kind, ErrorKind::NotFound | ErrorKind::Denied) =>
                     {
@@ -124,7 +125,8 @@ impl Cloud {
         let target = self.for_reading(name, cancel)?;
         runtime::wait(cancel, async move {
             let key = &target.key;
-            let mut piece = target.request(|it| async move { it.get(key, span).await }).await?;
+            let mut piece =
+                target.request(|connection| async move { connection.get(key, span).await }).await?;
             // A body that is read to its end leaves the connection fit for use.
             while piece.is_ranged && matches!(piece.body.next().await, Some(Ok(_))) {}
             Ok(Stat { size: piece.total, version: piece.stamp })
@@ -135,7 +137,11 @@ impl Cloud {
         let target = self.for_writing("");
         runtime::wait(cancel, async move {
             let prefix = &target.key;
-            target.request(|it| async move { it.objects()?.list(prefix, limit).await }).await
+            target
+                .request(
+                    |connection| async move { connection.objects()?.list(prefix, limit).await },
+                )
+                .await
         })
     }
 }
@@ -187,7 +193,9 @@ impl Backend for Cloud {
         let target = self.for_writing(name);
         runtime::wait(cancel, async move {
             let key = &target.key;
-            target.request(|it| async move { it.objects()?.delete(key).await }).await
+            target
+                .request(|connection| async move { connection.objects()?.delete(key).await })
+                .await
         })
     }
 
@@ -211,8 +219,8 @@ impl Backend for Cloud {
         let target = self.for_writing("");
         runtime::wait(cancel, async move {
             let prefix = &target.key;
-            let check = target.request(|it| async move {
-                match it.objects()?.list(prefix, 1).await {
+            let check = target.request(|connection| async move {
+                match connection.objects()?.list(prefix, 1).await {
                     // Credentials that may only add files are common.
                     Err(failure)
                         if failure

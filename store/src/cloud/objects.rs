@@ -8,8 +8,8 @@ use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectStore, ObjectStoreExt};
 
-use super::download::{Piece, Span};
 use super::failure::{Attempt, Failure};
+use super::piece::{Piece, Span};
 use crate::{ErrorKind, Stat};
 
 pub trait Bucket: ObjectStore + MultipartStore {}

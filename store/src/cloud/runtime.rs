@@ -4,17 +4,17 @@ use crossbeam_channel::Receiver;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::AbortHandle;
 
-use crate::fork::{PerProcess, Process};
+use crate::fork::{ForkLocal, PerProcess};
 use crate::{Cancel, Error, ErrorKind, Result};
 
 /// A running future, which stops when this is dropped.
-pub struct Task(Option<AbortHandle>, Process);
+pub struct Task(ForkLocal<AbortHandle>);
 
 impl Task {
     pub fn spawn(future: impl Future<Output = ()> + Send + 'static) -> Result<Self> {
         static RUNTIME: PerProcess<std::io::Result<Runtime>> = PerProcess::new();
         let runtime = RUNTIME.get_or_init(|| {
-            let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
+            let threads = crate::cores().min(4);
             let mut builder = Builder::new_multi_thread();
             builder
                 .worker_threads(threads)
@@ -24,7 +24,7 @@ impl Task {
                 .build()
         });
         match runtime {
-            Ok(runtime) => Ok(Self(Some(runtime.spawn(future).abort_handle()), Process::current())),
+            Ok(runtime) => Ok(Self(ForkLocal::new(runtime.spawn(future).abort_handle()))),
             Err(cause) => {
                 Err(Error::new(ErrorKind::Other, format_args!("starting network threads: {cause}")))
             }
@@ -34,9 +34,8 @@ impl Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
-        match self.0.take() {
-            Some(handle) if self.1.is_current() => handle.abort(),
-            inherited => std::mem::forget(inherited),
+        if let Some(handle) = self.0.get() {
+            handle.abort();
         }
     }
 }

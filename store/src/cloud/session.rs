@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Instant;
 
-use super::download::{Piece, Span};
+use super::credentials::Access;
 use super::failure::{Attempt, Failure};
 use super::objects::{EXPIRED, Objects};
+use super::piece::{Piece, Span};
 use super::place::Service;
 use super::settings::Settings;
 use super::web::Web;
@@ -16,8 +17,7 @@ use crate::{Attempts, CredentialSource, Error, ErrorKind, Location, Observer, Re
 
 pub struct Session {
     service: Service,
-    pub settings: Settings,
-    pub source: Option<Arc<dyn CredentialSource>>,
+    access: Access,
     state: tokio::sync::Mutex<State>,
 }
 
@@ -74,12 +74,14 @@ impl Session {
     ) -> Arc<Self> {
         type Key = (Service, Settings, Option<usize>);
         static ALL: PerProcess<Mutex<HashMap<Key, Weak<Session>>>> = PerProcess::new();
-        let key = (service.clone(), settings.clone(), source.map(|it| Arc::as_ptr(it).addr()));
+        let key =
+            (service.clone(), settings.clone(), source.map(|source| Arc::as_ptr(source).addr()));
         let mut all = ALL.get_or_default().lock().unwrap_or_else(PoisonError::into_inner);
         all.retain(|_, session| session.strong_count() > 0);
         all.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let (service, settings, source) = (service.clone(), settings.clone(), source.cloned());
-            let session = Arc::new(Self { service, settings, source, state: Default::default() });
+            let service = service.clone();
+            let access = Access { settings: settings.clone(), source: source.cloned() };
+            let session = Arc::new(Self { service, access, state: Default::default() });
             all.insert(key, Arc::downgrade(&session));
             session
         })
@@ -90,16 +92,18 @@ impl Session {
         let connection = match &state.connection {
             Some(connection) => connection.clone(),
             None => Arc::new(match &self.service {
-                Service::S3 { bucket } => {
-                    Connection::Objects(aws::connect(self, bucket, state.region.as_deref()).await?)
-                }
+                Service::S3 { bucket } => Connection::Objects(
+                    aws::connect(&self.access, bucket, state.region.as_deref()).await?,
+                ),
                 Service::Google { bucket } => {
-                    Connection::Objects(google::connect(self, bucket).await?)
+                    Connection::Objects(google::connect(&self.access, bucket).await?)
                 }
                 Service::Azure { account, container } => {
-                    Connection::Objects(azure::connect(self, account, container).await?)
+                    Connection::Objects(azure::connect(&self.access, account, container).await?)
                 }
-                Service::Web { is_hub } => Connection::Web(Web::connect(&self.settings, *is_hub)?),
+                Service::Web { is_hub } => {
+                    Connection::Web(Web::connect(&self.access.settings, *is_hub)?)
+                }
             }),
         };
         Ok((state.connection.insert(connection).clone(), state.region.clone()))
@@ -124,7 +128,7 @@ impl Session {
             // Keys may have been replaced on disk, or a metadata service may answer by now.
             if has_moved || failure.kind == ErrorKind::Denied || failure.has_code(EXPIRED) {
                 let mut state = self.state.lock().await;
-                if state.connection.take_if(|it| Arc::ptr_eq(it, &connection)).is_some()
+                if state.connection.take_if(|current| Arc::ptr_eq(current, &connection)).is_some()
                     && has_moved
                 {
                     state.region = failure.region.clone();
@@ -182,8 +186,11 @@ impl Target {
         request: impl Fn(Arc<Connection>) -> F,
     ) -> Result<T> {
         loop {
-            let (began, answer) = (Instant::now(), self.session.attempt(&request).await);
-            self.observer.iter().for_each(|it| it.requested(began.elapsed()));
+            let began = Instant::now();
+            let answer = self.session.attempt(&request).await;
+            if let Some(observer) = &self.observer {
+                observer.requested(began.elapsed());
+            }
             match answer {
                 Ok(value) => return Ok(value),
                 Err(failure) => self.pause_after(failure, attempts).await?,
@@ -195,7 +202,9 @@ impl Target {
         let error = self.error(failure);
         log::debug!("{error}");
         let pause = attempts.pause_after(error)?;
-        self.observer.iter().for_each(|it| it.retried());
+        if let Some(observer) = &self.observer {
+            observer.retried();
+        }
         tokio::time::sleep(pause).await;
         Ok(())
     }

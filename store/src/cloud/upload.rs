@@ -34,23 +34,27 @@ pub async fn put(target: Target, source: PathBuf) -> Result<()> {
     let path = &objects::path(&target.key).map_err(|failure| target.error(failure))?;
     if size <= PART {
         let payload = &read(0)?;
-        let put = target.request(|it| async move {
-            Ok(it.objects()?.creating.put(path, payload.clone()).await?)
+        let put = target.request(|connection| async move {
+            Ok(connection.objects()?.creating.put(path, payload.clone()).await?)
         });
         return put.await.map(drop);
     }
 
     let id = target
-        .request(|it| async move { Ok(it.objects()?.creating.create_multipart(path).await?) })
+        .request(|connection| async move {
+            Ok(connection.objects()?.creating.create_multipart(path).await?)
+        })
         .await?;
     let target = Arc::new(target);
     let mut unfinished = Unfinished(Some((target.clone(), id.clone())));
-    let (target, id, read) = (&target, &id, &read);
+    let target = &target;
+    let id = &id;
+    let read = &read;
     let parts = stream::iter(0..size.div_ceil(PART)).map(|number| async move {
         let payload = &read(number * PART)?;
         target
-            .request(|it| async move {
-                Ok(it
+            .request(|connection| async move {
+                Ok(connection
                     .objects()?
                     .bucket
                     .put_part(path, id, number as usize, payload.clone())
@@ -61,8 +65,8 @@ pub async fn put(target: Target, source: PathBuf) -> Result<()> {
     let stored = async {
         let parts: &Vec<_> = &parts.buffered(CONNECTIONS).try_collect().await?;
         target
-            .request(|it| async move {
-                Ok(it.objects()?.bucket.complete_multipart(path, id, parts.clone()).await?)
+            .request(|connection| async move {
+                Ok(connection.objects()?.bucket.complete_multipart(path, id, parts.clone()).await?)
             })
             .await
     };
@@ -85,9 +89,10 @@ impl Drop for Unfinished {
 }
 
 async fn abort(target: Arc<Target>, id: String) {
-    let (key, id) = (&target.key, &id);
-    let aborted = target.session.attempt(|it| async move {
-        Ok(it.objects()?.bucket.abort_multipart(&objects::path(key)?, id).await?)
+    let key = &target.key;
+    let id = &id;
+    let aborted = target.session.attempt(|connection| async move {
+        Ok(connection.objects()?.bucket.abort_multipart(&objects::path(key)?, id).await?)
     });
     if let Err(failure) = aborted.await {
         log::warn!("the parts of a failed upload may be left behind: {}", target.error(failure));

@@ -6,8 +6,8 @@ use http::{Method, StatusCode, header};
 use reqwest::redirect::Policy;
 
 use super::client::Client;
-use super::download::{Piece, Span};
 use super::failure::{Attempt, Failure};
+use super::piece::{Piece, Span};
 use super::settings::Settings;
 use crate::ErrorKind;
 
@@ -23,13 +23,14 @@ impl Web {
     pub fn connect(settings: &Settings, is_hub: bool) -> Attempt<Self> {
         let of_hub = || {
             let saved = || {
-                let cache =
-                    settings.file("XDG_CACHE_HOME", ".cache").map(|it| it.join("huggingface"));
+                let cache = settings
+                    .file("XDG_CACHE_HOME", ".cache")
+                    .map(|cache| cache.join("huggingface"));
                 let home = settings.variable(&["HF_HOME"]).map(Into::into).or(cache);
                 let path = settings
                     .variable(&["HF_TOKEN_PATH"])
                     .map(Into::into)
-                    .or(home.map(|it| it.join("token")));
+                    .or(home.map(|home| home.join("token")));
                 Some(std::fs::read_to_string(path?).ok()?.trim().to_owned())
             };
             settings

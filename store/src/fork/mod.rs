@@ -1,12 +1,14 @@
 //! Living with `fork`. A child has the parent's memory but none of its threads, so a mutex, pool
 //! or connection that it inherits may be in any state, and must be left alone.
 
+mod local;
 mod uninherited;
 
 use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+pub use self::local::ForkLocal;
 pub use self::uninherited::{Uninherited, between_forks};
 
 static FORKS: AtomicU64 = AtomicU64::new(0);

@@ -1,27 +1,17 @@
 //! Arrow batches that a program has in memory.
 
-use std::sync::Arc;
-
 use arrow_array::RecordBatch;
 use mds_format::Schema;
+use mds_sources::{Inference, Keys, Records, records_of_batch};
 
-use super::infer::Inference;
-use super::keys::Keys;
-use super::record::{Encoded, RecordEncoder};
-use super::source::Records;
-use super::source::arrow::{Rows, Table};
+use super::encoder::{Encoded, SampleEncoder};
 use crate::{Error, Result, Writer};
-
-fn rows(batch: &RecordBatch, keys: &Keys) -> Result<Rows> {
-    let table = Table::new(batch, keys, "the batch".into(), 0, &[])?;
-    Ok(Rows(Arc::new(table), 0..batch.num_rows()))
-}
 
 /// The columns that keep the values of these batches, as a conversion would choose them.
 pub fn infer_schema(batches: &[RecordBatch]) -> Result<Schema> {
     let keys = Keys::default();
     let mut inference = Inference::new(&keys, false);
-    batches.iter().try_for_each(|batch| inference.look_at(&rows(batch, &keys)?))?;
+    batches.iter().try_for_each(|batch| inference.look_at(&records_of_batch(batch, &keys)?))?;
     Ok(Schema::from_columns(inference.columns(Vec::new())?)?)
 }
 
@@ -33,10 +23,11 @@ impl Writer {
             return Err(Error::Input("only the format mds takes Arrow batches".into()));
         }
         let columns = self.settings().schema.columns().to_vec();
-        let names = Vec::from_iter(columns.iter().map(|it| it.name().to_owned()));
+        let names = Vec::from_iter(columns.iter().map(|column| column.name().to_owned()));
         let keys = Keys { selected: Some(names), ..Keys::default() };
-        let (rows, mut encoded) = (rows(batch, &keys)?, Encoded::default());
-        let mut encoder = RecordEncoder::new(columns, &keys, None)?;
+        let rows = records_of_batch(batch, &keys)?;
+        let mut encoded = Encoded::default();
+        let mut encoder = SampleEncoder::new(columns, &keys, None)?;
         for at in 0..rows.len() {
             encoder.encode(&rows, at, &mut encoded).map_err(|bad| {
                 let cure = bad

@@ -6,14 +6,13 @@ use std::hash::{Hash, Hasher};
 use std::time::{Duration, Instant};
 
 use mds_format::{INDEX_NAME, Index, ShardEntry};
+use mds_sources::{Position, Unit};
 use mds_store::{Cancel, ErrorKind, StagedFile, Store};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::Conversion;
-use super::input::Unit;
-use super::reading::Position;
+use super::options::Conversion;
 use super::receipts::{Appended, InputKey, RECEIPTS_NAME, Receipts};
 use crate::output::{Output, not_empty};
 use crate::{Error, Result};
@@ -90,14 +89,14 @@ impl Identity {
             ("--part", part),
             ("--append", append),
             ("--compression", &output.compression),
-            ("--hashes", &Vec::from_iter(output.hashes.iter().map(|it| it.name()))),
+            ("--hashes", &Vec::from_iter(output.hashes.iter().map(|hash| hash.name()))),
             ("--size-limit", &output.size_limit),
         ];
         let mut input = Xxh3::new();
         for unit in units {
-            unit.files()
-                .iter()
-                .for_each(|it| (it.place(), it.stat.size, &it.stat.version).hash(&mut input));
+            unit.files().iter().for_each(|file| {
+                (file.place(), file.stat.size, &file.stat.version).hash(&mut input)
+            });
             if let Unit::Shard(_, entry) = unit {
                 (unit.place(), entry.to_json()).hash(&mut input);
             }
@@ -110,19 +109,21 @@ impl Identity {
             unversioned: units
                 .iter()
                 .flat_map(Unit::files)
-                .find(|it| it.stat.version.is_none())
-                .map(|it| it.place()),
+                .find(|file| file.stat.version.is_none())
+                .map(|file| file.place()),
         }
     }
 
     fn difference(&self, earlier: &Self) -> Option<String> {
-        if let Some((name, _)) = self.options.iter().find(|it| !earlier.options.contains(it)) {
+        if let Some((name, _)) =
+            self.options.iter().find(|option| !earlier.options.contains(option))
+        {
             return Some(format!("{name} has changed"));
         }
         let unseen = self
             .unversioned
             .as_ref()
-            .map(|it| format!("there is no telling whether {it} has changed"));
+            .map(|place| format!("there is no telling whether {place} has changed"));
         unseen.or((self.input != earlier.input)
             .then(|| "the input's files, or their sizes or times, have changed".into()))
     }
@@ -139,7 +140,8 @@ impl Journal {
                 &Default::default(),
             )?,
         };
-        let (place, cancel) = (store.location().clone(), output.cancel.clone());
+        let place = store.location().clone();
+        let cancel = output.cancel.clone();
         let refuse = |cause: &str| Err(Error::Input(format!("{place} {cause}")));
         let lock = lock(&store)?;
         let is_empty = match place.as_path() {
@@ -147,7 +149,8 @@ impl Journal {
             None => store.is_empty(&cancel)?,
         };
         let read = |name| if is_empty { Ok(None) } else { read(&store, name, &cancel) };
-        let (found_index, journal) = (read(INDEX_NAME)?, read(NAME)?);
+        let found_index = read(INDEX_NAME)?;
+        let journal = read(NAME)?;
         match (journal.is_some(), found_index.is_some()) {
             (true, _) if !resume => {
                 return refuse(&format!(
@@ -166,9 +169,10 @@ impl Journal {
         let saved: Option<Saved> = journal
             .map(|json| serde_json::from_slice(&json))
             .transpose()
-            .map_err(|it| damaged(NAME, it.to_string()))?;
+            .map_err(|cause| damaged(NAME, cause.to_string()))?;
         let base = found_index.as_deref().filter(|_| *append).map(Index::from_json).transpose();
-        let mut base = base.map_err(|it| damaged(INDEX_NAME, it.to_string()))?.unwrap_or_default();
+        let mut base =
+            base.map_err(|cause| damaged(INDEX_NAME, cause.to_string()))?.unwrap_or_default();
         let receipts = if *append { read(RECEIPTS_NAME)? } else { None };
         let receipts = receipts.map(|json| serde_json::from_slice::<Receipts>(&json)).transpose();
         let receipts = receipts.map_err(|cause| damaged(RECEIPTS_NAME, cause.to_string()))?;
@@ -190,7 +194,9 @@ impl Journal {
         }
         let receipts = append.then_some((receipts, input));
         // A run may be cut off just after its commit.
-        saved.iter().for_each(|saved| base.shards.truncate(saved.base.0));
+        if let Some(Saved { base: (shards, _), .. }) = &saved {
+            base.shards.truncate(*shards);
+        }
         let next_save = Instant::now();
         Ok(Self { store, cancel, base, found_index, saved, receipts, next_save, _lock: lock })
     }
@@ -199,7 +205,8 @@ impl Journal {
     pub fn resume(&self, identity: &Identity) -> Result<(Index, Mark)> {
         let Some(saved) = &self.saved else { return Ok(Default::default()) };
         let refuse = |cause| {
-            let (place, start_over) = (self.store.location(), start_over(saved.base.0 > 0));
+            let place = self.store.location();
+            let start_over = start_over(saved.base.0 > 0);
             Error::Input(format!(
                 "{place} can't be resumed, since {cause}. To start over, {start_over}"
             ))
@@ -211,8 +218,8 @@ impl Journal {
         {
             return Err(refuse(change));
         }
-        let index =
-            Index::from_json(saved.index.get().as_bytes()).map_err(|it| refuse(it.to_string()))?;
+        let index = Index::from_json(saved.index.get().as_bytes())
+            .map_err(|cause| refuse(cause.to_string()))?;
         let listed = self.store.list_stats(&self.cancel)?;
         let is_whole = |entry: &&ShardEntry| {
             let file = entry.stored();
@@ -228,7 +235,7 @@ impl Journal {
                 None => listed[at].1.size.is_none_or(|size| size == file.bytes),
             }
         };
-        match index.shards.iter().find(|it| !is_whole(it)) {
+        match index.shards.iter().find(|entry| !is_whole(entry)) {
             Some(entry) => {
                 Err(refuse(format!("{} is missing or damaged", entry.stored().basename)))
             }
@@ -248,7 +255,7 @@ impl Journal {
     /// Records the shards that this conversion has stored, and where the next one starts.
     pub fn save(&mut self, identity: &Identity, shards: &[ShardEntry], mark: Mark) -> Result<()> {
         let started = Instant::now();
-        let base = self.saved.as_ref().map_or_else(|| self.base_identity(), |it| it.base);
+        let base = self.saved.as_ref().map_or_else(|| self.base_identity(), |saved| saved.base);
         let index = serde_json::from_slice(&Index { shards: shards.into() }.to_json())
             .map_err(unwritable)?;
         let saved = self.saved.insert(Saved { identity: identity.clone(), base, mark, index });
@@ -283,7 +290,7 @@ impl Journal {
 
     /// Ends the conversion for good, and removes some of its shards.
     pub fn close(self, unwanted: &[ShardEntry]) {
-        let mut names = unwanted.iter().map(|it| &*it.stored().basename).chain([NAME]);
+        let mut names = unwanted.iter().map(|entry| &*entry.stored().basename).chain([NAME]);
         if let Err(error) = names.try_for_each(|name| self.store.delete(name, &self.cancel)) {
             log::warn!("files that are of no use are left: {error}");
         }

@@ -3,47 +3,35 @@
 //! Threads cut the input into chunks of whole records, others encode those, and the caller's thread
 //! writes the results in input order.
 
-mod bad_record;
 #[cfg(feature = "arrow")]
 mod batch;
-mod field;
-mod infer;
-mod input;
+mod encoder;
 mod journal;
-mod keys;
-mod kind;
-mod number;
 mod options;
+mod packing;
 mod pipeline;
-mod reading;
 mod receipts;
-mod record;
 mod rejects;
 mod sink;
-mod source;
 mod tokens;
-mod value;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use mds_format::{Column, Format, Index, Schema};
+use mds_format::{Column, Format, Schema};
+use mds_sources::{Chunk, Inference, Input, Keys, Reading, Search, Share, Unit, guarded};
+pub use mds_sources::{InputFormat, MAX_RECORD_BYTES, Opener, ReadOptions};
 use mds_store::Cancel;
 
 #[cfg(feature = "arrow")]
 pub use self::batch::infer_schema;
-use self::infer::Inference;
-pub use self::input::InputFormat;
+use self::encoder::SampleEncoder;
 use self::journal::{Identity, Journal};
-use self::keys::Keys;
-pub use self::options::{Conversion, Opener, ReadOptions, Tokenizing};
+pub use self::options::{Conversion, Report, Tokenizing};
 use self::pipeline::Pipeline;
-use self::reading::{Chunk, Input, Reading, Share, guarded};
 use self::receipts::InputKey;
-use self::record::RecordEncoder;
 use self::sink::Sink;
-pub use self::source::MAX_RECORD_BYTES;
-use self::tokens::{TOKENS, Tokenizer};
+use self::tokens::{TOKENS, TokenColumn};
 use crate::{Error, Result};
 
 /// Hears how a conversion is going.
@@ -71,22 +59,6 @@ pub struct Progress {
     pub bytes_total: Option<u64>,
 }
 
-/// What a conversion has done.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Report {
-    /// The data set's index.
-    pub index: Index,
-    /// How many of its shards were there before, and were appended to.
-    pub earlier_shards: usize,
-    /// How many of the new ones an earlier try had stored.
-    pub resumed_shards: usize,
-    /// Records that went to the file of rejects.
-    pub rejected: u64,
-    /// Tokens at the end that were too few for a sample.
-    pub tokens_left: u64,
-}
-
 /// Stops the reading threads when a run ends, however it does.
 #[derive(Default)]
 struct Stop(Arc<AtomicBool>);
@@ -102,47 +74,49 @@ impl Conversion {
     /// or the network they stay, for [`Self::resume`].
     pub fn run(&self, observer: &mut dyn Observer) -> Result<Report> {
         self.check()?;
-        let (units, stop) = (input::units(self)?, Stop::default());
+        let units = self.find_input()?;
+        let stop = Stop::default();
         let journal = Journal::open(self, InputKey::of(&units))?;
-        let tokenizer = self
-            .tokenizing
-            .as_ref()
-            .map(|it| Tokenizer::load(it, self).map(Arc::new))
-            .transpose()?;
-        let identity = Identity::new(self, &units, tokenizer.as_ref().map(|it| it.version));
+        let tokens = self.tokenizing.as_ref().map(|options| TokenColumn::load(options, self));
+        let tokens = tokens.transpose()?.map(Arc::new);
+        let identity = Identity::new(self, &units, tokens.as_deref().map(TokenColumn::digest));
         let resumed = journal.resume(&identity)?;
 
-        let appended = journal.base.shards.last().map(|it| &*it.settings);
-        if appended.is_some_and(|it| it.format != Format::Mds) {
+        let appended = journal.base.shards.last().map(|entry| &*entry.settings);
+        if appended.is_some_and(|settings| settings.format != Format::Mds) {
             return Err(Error::Input(
                 "only a data set in the format mds can be appended to".into(),
             ));
         }
-        let (given, keys) = self.given_columns(appended.map(|it| &it.schema))?;
-        let (is_stopped, cancel) = (stop.0.clone(), self.output.cancel.clone());
+        let (given, keys) = self.given_columns(appended.map(|settings| &settings.schema))?;
+        let is_stopped = stop.0.clone();
+        let cancel = self.output.cancel.clone();
         let stopped = Cancel::when(move || is_stopped.load(Relaxed));
         let cancel = Cancel::with_check(move || stopped.check().and_then(|()| cancel.check()));
         let input = Arc::new(Input { units, options: self.read.clone(), keys, cancel });
 
         let mut reading = Reading::new(input.clone());
         let (columns, taken) = self.infer_columns(&mut reading, &input.keys, given)?;
-        let encoder = RecordEncoder::new(columns, &input.keys, tokenizer)?;
-        appended.map_or(Ok(()), |it| check_same_columns(encoder.schema(), &it.schema))?;
+        let encoder = SampleEncoder::new(columns, &input.keys, tokens)?;
+        appended
+            .map_or(Ok(()), |settings| check_same_columns(encoder.schema(), &settings.schema))?;
         observer.schema(encoder.schema());
 
-        let share = Share::new(input.units.len(), self.part);
-        let (first_unit, sizes) =
-            (share.units.start, input.units[share.units.clone()].iter().map(|it| it.size()));
+        let (part, parts) = self.part.map_or((0, 1), |part| (part.index, part.count));
+        let share = Share::new(input.units.len(), part as usize, parts as usize);
+        let first_unit = share.units.start;
+        let sizes = input.units[share.units.clone()].iter().map(|unit| unit.size());
         let mut progress = Progress { bytes_total: sizes.clone().sum(), ..Progress::default() };
         let starts = Vec::from_iter(
             sizes.scan(0, |sum, size| Some(std::mem::replace(sum, *sum + size.unwrap_or(0)))),
         );
-        reading.narrow(taken, share, resumed.1.chunk);
+        let (_, mark) = &resumed;
+        reading.narrow(taken, share, mark.chunk);
 
         let mut sink = Sink::new(self, encoder.schema(), journal, identity, resumed)?;
         let pipeline = Pipeline {
             encoder: &encoder,
-            threads: self.threads.unwrap_or_else(crate::options::cores).max(1),
+            threads: self.threads.unwrap_or_else(mds_store::cores).max(1),
             skips_bad_records: self.rejects.is_some(),
             stop: &|| stop.0.store(true, Relaxed),
         };
@@ -151,12 +125,33 @@ impl Conversion {
             if let Some(done) = done {
                 sink.write(done)?;
                 (progress.samples, progress.rejected) = sink.counts();
-                progress.bytes_read = starts[done.position.0 - first_unit] + done.bytes_read;
+                progress.bytes_read = starts[done.position.unit() - first_unit] + done.bytes_read;
                 observer.progress(progress);
             }
             sink.note_stored_shards()
         });
         sink.finish(written)
+    }
+
+    fn find_input(&self) -> Result<Vec<Unit>> {
+        let local = self.output.local.as_deref();
+        // Other parts write beside this one's folder.
+        let all_parts = local
+            .filter(|folder| self.part.is_some_and(|part| folder.ends_with(part.folder())))
+            .and_then(|folder| folder.parent());
+        let own_paths = [local, self.rejects.as_deref(), all_parts].into_iter().flatten();
+        let own_url = self.output.remote.as_ref().map(|remote| match self.part {
+            Some(_) => remote.location().split().0,
+            None => remote.location().clone(),
+        });
+        let search = Search {
+            format: self.read.format,
+            opener: &self.opener,
+            cancel: &self.output.cancel,
+            own_paths: own_paths.filter_map(|path| path.canonicalize().ok()).collect(),
+            own_url,
+        };
+        mds_sources::units(&self.inputs, &search)
     }
 
     /// The columns, and the chunks that were read to find them. Every part and every try looks at
@@ -167,12 +162,13 @@ impl Conversion {
         keys: &Keys,
         given: Vec<Column>,
     ) -> Result<(Vec<Column>, Vec<Chunk>)> {
-        let (mut inference, mut taken) = (Inference::new(keys, self.rejects.is_some()), Vec::new());
+        let mut inference = Inference::new(keys, self.rejects.is_some());
+        let mut taken = Vec::new();
         while inference.wants_more()
             && let Some(chunk) = reading.next().transpose()?
         {
             guarded(|| chunk.records.place(0).to_string(), || inference.look_at(&*chunk.records))?;
-            taken.extend(Some(chunk).filter(|it| it.records.len() > 0));
+            taken.extend(Some(chunk).filter(|chunk| chunk.records.len() > 0));
         }
         Ok((inference.columns(given)?, taken))
     }
@@ -185,7 +181,8 @@ impl Conversion {
         let is_inside = |(rejects, out): (&std::path::PathBuf, &std::path::PathBuf)| {
             real(rejects).starts_with(real(out))
         };
-        let is_packed = self.tokenizing.as_ref().is_some_and(|it| it.concat_tokens.is_some());
+        let is_packed =
+            self.tokenizing.as_ref().is_some_and(|options| options.concat_tokens.is_some());
         let cause = if self.output.local.is_none() && self.output.remote.is_none() {
             "neither `local` nor `remote` is set"
         } else if self.rejects.as_ref().zip(self.output.local.as_ref()).is_some_and(is_inside) {
@@ -202,18 +199,19 @@ impl Conversion {
 
     /// The columns that aren't inferred: the user's, the text, and those that are appended to.
     fn given_columns(&self, appended: Option<&Schema>) -> Result<(Vec<Column>, Keys)> {
-        let text = self.tokenizing.as_ref().map(|it| (it.text_column.clone(), "str".into()));
+        let text =
+            self.tokenizing.as_ref().map(|options| (options.text_column.clone(), "str".into()));
         let named =
             self.columns.iter().chain(&text).map(|(name, encoding)| Column::new(name, encoding));
         let mut given = named.collect::<Result<Vec<_>, _>>()?;
-        for column in appended.iter().flat_map(|it| it.columns()) {
+        for column in appended.iter().flat_map(|schema| schema.columns()) {
             if !(text.is_some() && column.name() == TOKENS
-                || given.iter().any(|it| it.name() == column.name()))
+                || given.iter().any(|known| known.name() == column.name()))
             {
                 given.push(column.clone());
             }
         }
-        let names = given.iter().map(|it| it.name().to_owned()).collect();
+        let names = given.iter().map(|known| known.name().to_owned()).collect();
         let mut keys =
             Keys { selected: self.select.clone(), renamed: self.rename.clone(), given: names };
         if let Some(tokenizing) = &self.tokenizing {
@@ -221,7 +219,7 @@ impl Conversion {
             keys.selected = keys
                 .selected
                 .or(tokenizing.concat_tokens.map(|_| Vec::new()))
-                .map(|it| [it, vec![text]].concat());
+                .map(|selected| [selected, vec![text]].concat());
         }
         Ok((given, keys))
     }
@@ -233,7 +231,10 @@ fn check_same_columns(input: &Schema, appended: &Schema) -> Result<()> {
     }
     let [ours, theirs] = [input, appended].map(|schema| {
         Vec::from_iter(
-            schema.columns().iter().map(|it| format!("{}={}", it.name(), it.encoding_name())),
+            schema
+                .columns()
+                .iter()
+                .map(|column| format!("{}={}", column.name(), column.encoding_name())),
         )
     });
     Err(Error::Input(format!("the input has the columns {ours:?}, but the data set {theirs:?}")))

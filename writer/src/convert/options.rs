@@ -1,16 +1,13 @@
-//! What to convert, and how.
+//! What to convert and how, and what came of it.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use mds_format::DType;
+use mds_format::{DType, Index};
+use mds_sources::{Opener, ReadOptions};
 use mds_store::Store;
 
-use super::InputFormat;
 use crate::{Part, WriterOptions};
-
-/// Opens the store of a URL, for reading.
-pub type Opener = Arc<dyn Fn(&str) -> mds_store::Result<Store> + Send + Sync>;
 
 /// What to convert.
 #[derive(Clone)]
@@ -65,22 +62,6 @@ impl Conversion {
     }
 }
 
-/// How input files are read. What is left open is told from their names and first bytes.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct ReadOptions {
-    /// The format of all files.
-    pub format: Option<InputFormat>,
-    /// What stands between a table's cells.
-    pub delimiter: Option<u8>,
-    /// The line with a table's column names, counted from 1. With 0 there is none.
-    pub header_line: Option<u64>,
-    /// Whether quotes in a table are ordinary text.
-    pub no_quotes: bool,
-    /// Whether `1,5` in a table is a number.
-    pub decimal_comma: bool,
-}
-
 /// How text becomes tokens. The defaults are llm-foundry's.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -114,4 +95,20 @@ impl Tokenizing {
             dtype: DType::I32,
         }
     }
+}
+
+/// What a conversion has done.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Report {
+    /// The data set's index.
+    pub index: Index,
+    /// How many of its shards were there before, and were appended to.
+    pub earlier_shards: usize,
+    /// How many of the new ones an earlier try had stored.
+    pub resumed_shards: usize,
+    /// Records that went to the file of rejects.
+    pub rejected: u64,
+    /// Tokens at the end that were too few for a sample.
+    pub tokens_left: u64,
 }

@@ -1,13 +1,10 @@
 //! Encoding chunks on all cores, and handing the results on in input order.
 
-use std::sync::{Mutex, PoisonError};
-
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use mds_sources::{Chunk, Position, Reading, describe_reject, guarded};
 use mds_store::Cancel;
+use mds_transform::{OrderedQueue, ordered_map};
 
-use super::reading::{Chunk, Position, Reading, guarded};
-use super::record::{Encoded, RecordEncoder};
-use super::rejects;
+use super::encoder::{Encoded, SampleEncoder};
 use crate::{Error, Result};
 
 /// What has become of one chunk.
@@ -22,7 +19,7 @@ pub struct Done {
 }
 
 pub struct Pipeline<'a> {
-    pub encoder: &'a RecordEncoder,
+    pub encoder: &'a SampleEncoder,
     pub threads: usize,
     pub skips_bad_records: bool,
     /// Called at the end, and must make `reading` stop.
@@ -34,71 +31,59 @@ impl Pipeline<'_> {
     pub fn run(
         &self,
         reading: Reading,
-        mut take: impl FnMut(Option<&Done>) -> Result<()>,
+        take: impl FnMut(Option<&Done>) -> Result<()>,
     ) -> Result<()> {
-        let (reading, skips) = (Mutex::new(reading), self.skips_bad_records);
+        let skips = self.skips_bad_records;
+        // A result's buffers are used again, which spares the page faults of fresh ones.
+        let (recycle, spares) = crossbeam_channel::bounded(4 * self.threads);
         std::thread::scope(|scope| {
-            // Each chunk's place in the queue is taken when it is read, and filled when it is encoded.
-            let (queue, in_order) = bounded(2 * self.threads);
-            let (recycle, spares) = bounded(4 * self.threads);
-            for queue in std::iter::repeat_n(queue, self.threads) {
-                let (reading, encoder, spares) = (&reading, self.encoder.clone(), spares.clone());
-                scope.spawn(move || encode_chunks(reading, encoder, skips, &queue, &spares));
+            let (workers, results) = ordered_map(reading, 2 * self.threads);
+            for workers in std::iter::repeat_n(workers, self.threads) {
+                let mut encoder = self.encoder.clone();
+                let spares = &spares;
+                let work = move |chunk: Result<Chunk>| {
+                    let chunk = chunk?;
+                    let spare = spares.try_recv().unwrap_or_default();
+                    let place = || chunk.records.place(0).to_string();
+                    guarded(place, || encode(&mut encoder, &chunk, skips, spare))
+                };
+                scope.spawn(|| workers.run(work));
             }
-            let mut take_all = move || loop {
-                match in_order.recv_timeout(Cancel::PATIENCE) {
-                    Ok(place) => {
-                        let done = place
-                            .recv()
-                            .map_err(|_| Error::Closed("a parsing thread panicked".into()))??;
-                        take(Some(&done))?;
-                        let _ = recycle.try_send(done);
-                    }
-                    Err(RecvTimeoutError::Timeout) => take(None)?,
-                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                }
-            };
-            let taken = take_all();
-            drop(take_all);
+            let taken = take_all(results, take, |done| drop(recycle.try_send(done)));
             (self.stop)();
             taken
         })
     }
 }
 
-fn encode_chunks(
-    reading: &Mutex<Reading>,
-    mut encoder: RecordEncoder,
-    skips_bad_records: bool,
-    queue: &Sender<Receiver<Result<Done>>>,
-    spares: &Receiver<Done>,
-) {
+fn take_all(
+    mut results: OrderedQueue<Result<Done>>,
+    mut take: impl FnMut(Option<&Done>) -> Result<()>,
+    recycle: impl Fn(Done),
+) -> Result<()> {
     loop {
-        let (finished, place) = bounded(1);
-        let chunk = {
-            let mut reading = reading.lock().unwrap_or_else(PoisonError::into_inner);
-            match reading.next() {
-                Some(chunk) if queue.send(place).is_ok() => chunk,
-                _ => return,
-            }
+        while !results.is_ready_within(Cancel::PATIENCE) {
+            take(None)?;
+        }
+        let next = results.next(&Cancel::never());
+        let Some(done) = next.map_err(|panic| Error::Closed(panic.to_string()))?.transpose()?
+        else {
+            return Ok(());
         };
-        let _ = finished.send(chunk.and_then(|chunk| {
-            let spare = spares.try_recv().unwrap_or_default();
-            guarded(
-                || chunk.records.place(0).to_string(),
-                || encode(&mut encoder, &chunk, skips_bad_records, spare),
-            )
-        }));
+        take(Some(&done))?;
+        recycle(done);
     }
 }
 
 fn encode(
-    encoder: &mut RecordEncoder,
+    encoder: &mut SampleEncoder,
     chunk: &Chunk,
     skips_bad_records: bool,
     mut done: Done,
 ) -> Result<Done> {
-    (done.position, done.bytes_read, done.rejected) = (chunk.position, chunk.bytes_read, 0);
+    done.position = chunk.position;
+    done.bytes_read = chunk.bytes_read;
+    done.rejected = 0;
     done.encoded.clear();
     done.rejects.clear();
     let records = &*chunk.records;
@@ -106,7 +91,7 @@ fn encode(
         match encoder.encode(records, at, &mut done.encoded) {
             Ok(()) => {}
             Err(bad) if skips_bad_records => {
-                rejects::describe(records, at, &bad, &mut done.rejects);
+                describe_reject(records, at, &bad, &mut done.rejects);
                 done.rejected += 1;
             }
             Err(bad) => return Err(Error::Input(format!("{}: {bad}", records.place(at)))),

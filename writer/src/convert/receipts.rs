@@ -6,10 +6,9 @@
 use std::hash::{Hash, Hasher};
 
 use mds_format::{Index, ShardEntry};
+use mds_sources::Unit;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
-
-use super::input::Unit;
 
 pub const RECEIPTS_NAME: &str = ".mds-appended.json";
 

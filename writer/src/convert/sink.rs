@@ -5,15 +5,15 @@ use std::collections::VecDeque;
 use mds_format::{Index, Schema};
 
 use super::journal::{Identity, Journal, Mark};
+use super::options::{Conversion, Report};
+use super::packing::Packing;
 use super::pipeline::Done;
 use super::rejects::Rejects;
-use super::tokens::Packer;
-use super::{Conversion, Report};
 use crate::{Error, Result, Writer};
 
 pub struct Sink {
     shards: Shards,
-    packer: Option<Packer>,
+    packer: Option<Packing>,
     rejects: Option<Rejects>,
     rejected: u64,
     journal: Journal,
@@ -45,14 +45,14 @@ impl Sink {
         let kept = mark.rejects_bytes.or((!conversion.append).then_some(0));
         let rejects =
             conversion.rejects.as_ref().map(|path| Rejects::open(path, kept)).transpose()?;
-        mark.rejects_bytes = rejects.as_ref().map(|it| it.bytes);
+        mark.rejects_bytes = rejects.as_ref().map(|rejects| rejects.bytes);
 
         let earlier = Index { shards: [&journal.base.shards[..], &resumed.shards].concat() };
-        let numbers = earlier.shards.iter().filter_map(|it| {
-            it.raw_data.basename.strip_prefix("shard.")?.split('.').next()?.parse().ok()
+        let numbers = earlier.shards.iter().filter_map(|entry| {
+            entry.raw_data.basename.strip_prefix("shard.")?.split('.').next()?.parse().ok()
         });
         let next_number =
-            numbers.map(|it: u32| it as usize + 1).fold(earlier.shards.len(), usize::max);
+            numbers.map(|number: u32| number as usize + 1).fold(earlier.shards.len(), usize::max);
         let writer =
             Writer::after(Some((earlier, next_number)), schema.clone(), conversion.output.clone())?;
         journal.save(&identity, &resumed.shards, mark.clone())?;
@@ -60,8 +60,9 @@ impl Sink {
         let packer = conversion
             .tokenizing
             .as_ref()
-            .and_then(|it| Packer::new(it, schema, mark.waiting_tokens.clone()));
-        let (rejected, to_skip) = (mark.rejected, mark.samples_done);
+            .and_then(|options| Packing::new(options, schema, mark.waiting_tokens.clone()));
+        let rejected = mark.rejected;
+        let to_skip = mark.samples_done;
         let shards =
             Shards { writer, mark, to_skip, marks: VecDeque::new(), samples: resumed.samples() };
         let keys_seen = vec![!resumed.shards.is_empty(); schema.columns().len()];
@@ -78,14 +79,16 @@ impl Sink {
         shards.mark = Mark {
             chunk: done.position,
             samples_done: 0,
-            waiting_tokens: packer.as_ref().map_or_else(Vec::new, |it| it.waiting.clone()),
+            waiting_tokens: packer
+                .as_ref()
+                .map_or_else(Vec::new, |packer| packer.waiting().to_vec()),
             rejected: self.rejected,
-            rejects_bytes: rejects.as_ref().map(|it| it.bytes),
+            rejects_bytes: rejects.as_ref().map(|rejects| rejects.bytes),
         };
         rejects
             .iter_mut()
             .filter(|_| done.rejected > 0)
-            .try_for_each(|it| it.add(&done.rejects))?;
+            .try_for_each(|rejects| rejects.add(&done.rejects))?;
         self.rejected += done.rejected;
         self.keys_seen.iter_mut().zip(&done.encoded.keys_seen).for_each(|(any, here)| *any |= here);
         done.encoded.samples().try_for_each(|sample| match packer {
@@ -143,7 +146,7 @@ impl Sink {
             earlier_shards: self.journal.base.shards.len(),
             resumed_shards: self.resumed.shards.len(),
             rejected: self.rejected,
-            tokens_left: self.packer.as_ref().map_or(0, Packer::tokens_left),
+            tokens_left: self.packer.as_ref().map_or(0, Packing::tokens_left),
         };
         match self.journal.write_receipt(&report.index) {
             Ok(()) => self.journal.close(&[]),

@@ -11,7 +11,7 @@ class _Samples:
     def __init__(self, size, columns):
         self.size, self._taken = size, 0
         self.column_names, self.column_encodings = list(columns), list(columns.values())
-        self.column_sizes = [8 if it == "int" else None for it in self.column_encodings]
+        self.column_sizes = [8 if name == "int" else None for name in self.column_encodings]
 
     def __len__(self):
         return self.size
@@ -58,7 +58,7 @@ class NumberAndSayDataset(_Samples):
 
     def __getitem__(self, _):
         number = self._draws.randrange(-(10**9), 10**9)
-        words = ("minus" if it == "-" else self.DIGITS[int(it)] for it in str(number))
+        words = ("minus" if sign == "-" else self.DIGITS[int(sign)] for sign in str(number))
         return {"number": number, "words": " ".join(words)}
 
 

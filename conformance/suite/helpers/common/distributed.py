@@ -22,7 +22,9 @@ def run_in_ranks(test, size):
 
     with tempfile.TemporaryDirectory() as folder:
         fork, place = multiprocessing.get_context("fork"), f"file://{folder}/meeting"
-        ranks = [fork.Process(target=rank, args=(it, place), daemon=True) for it in range(size)]
+        ranks = [
+            fork.Process(target=rank, args=(number, place), daemon=True) for number in range(size)
+        ]
         for process in ranks:
             process.start()
         for process in ranks:

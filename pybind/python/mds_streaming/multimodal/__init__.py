@@ -36,7 +36,7 @@ class StreamingOutsideGIWebVid(PresetDataset):
         name = PurePosixPath(sample["content_path"])
         if name.is_absolute() or ".." in name.parts:
             raise ValueError(f"sample {sample_id}: {str(name)!r} leaves the videos' folder")
-        remote, local = (os.path.join(it, name) for it in [self.extra_remote, self.extra_local])
+        remote, local = (os.path.join(root, name) for root in [self.extra_remote, self.extra_local])
         self._extra_downloader.download(remote, local, self.download_timeout)
         return {**sample, "content": Path(local).read_bytes()}
 

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable
 from datetime import datetime, timezone
+from enum import Enum
 from importlib import import_module
 from typing import Any
 
@@ -17,8 +18,15 @@ Found = tuple[str, str, str | None, float]
 _LONGEST = 900.0
 
 
-def look_up(provider: str, profile: str | None) -> Found | bool:
-    """The credentials; else `True` if there are none, or `False` if the SDK isn't there to ask."""
+class Missing(str, Enum):
+    """Why none were found. Rust reads these words."""
+
+    CREDENTIALS = "no credentials"
+    SDK = "no SDK"
+
+
+def look_up(provider: str, profile: str | None) -> Found | Missing:
+    """Asks a cloud's SDK."""
     finders: dict[str, tuple[str, Callable[[Any], Found | None]]] = {
         "Aws": ("botocore.session", lambda sdk: _aws(sdk, profile)),
         "Google": ("google.auth.transport.requests", _google),
@@ -28,8 +36,8 @@ def look_up(provider: str, profile: str | None) -> Found | bool:
     try:
         sdk = import_module(module)
     except ImportError:
-        return False
-    return find(sdk) or True
+        return Missing.SDK
+    return find(sdk) or Missing.CREDENTIALS
 
 
 def _aws(botocore_session: Any, profile: str | None) -> Found | None:

@@ -6,13 +6,11 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from mds_streaming.storage.address import Address
 from mds_streaming.storage.scratch import scratch_folder
-
-if TYPE_CHECKING:
-    from mds_streaming.storage.remote import Remote
 
 
 class Revision(NamedTuple):
@@ -62,7 +60,7 @@ class Client(ABC):
 class Hook:
     """Rust calls these methods from many threads, and in forked workers too."""
 
-    def __init__(self, remote: "Remote", connect: Callable[[], Client]) -> None:
+    def __init__(self, remote: Address, connect: Callable[[], Client]) -> None:
         self._connect, self._secrets = connect, _secrets_of(remote)
         self._idle: dict[int, list[Client]] = {}
         self._downloads: dict[str, str] = {}
@@ -95,9 +93,9 @@ class Hook:
         """How much the fetches of a file have written, under whatever temporary names."""
         total = 0
         for folder, fetched in list(self._downloads.items()):
-            with suppress(OSError):
-                files = os.scandir(folder) if fetched == name else []
-                total += sum(file.stat().st_size for file in files)
+            if fetched == name:
+                with suppress(OSError):
+                    total += sum(file.stat().st_size for file in os.scandir(folder))
         return total
 
     def revision(self, name: str) -> Revision:
@@ -148,7 +146,7 @@ class Hook:
         return (FileNotFoundError if isinstance(error, FileNotFoundError) else OSError)(message)
 
 
-def _secrets_of(remote: "Remote") -> list[str]:
+def _secrets_of(remote: Address) -> list[str]:
     words = ("key", "pass", "secret", "token")
     options = (remote.options or {}).items()
     found = [value for name, value in options if any(word in name for word in words)]

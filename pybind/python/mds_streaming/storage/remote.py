@@ -1,28 +1,25 @@
-"""A URL and how to reach it, as Rust takes them."""
+"""A store as Rust takes it: an address, and the Python code that serves it, if any does."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from mds_streaming import _native
-from mds_streaming.storage import clients
+from mds_streaming import _background, _native
+from mds_streaming.storage import clients, credentials
+from mds_streaming.storage.address import DEFAULT_TIMEOUT, Address
 from mds_streaming.storage.hook import Client, Hook
 
-DEFAULT_TIMEOUT = 60.0
+__all__ = ["DEFAULT_TIMEOUT", "Remote", "scheme_of", "subclasses"]
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Remote:
+class Remote(Address):
     """It is pickled into spawned workers, and a user's class with it."""
 
-    url: str = field(repr=False)
-    retries: int = 2
-    timeout: float = DEFAULT_TIMEOUT
-    options: Mapping[str, Any] | None = field(default=None, repr=False)
-    is_written: bool = False
     #: Makes a client from a user's class.
     custom: Callable[["Remote"], Client] | None = None
 
@@ -52,3 +49,15 @@ def subclasses(cls: type[T]) -> Iterator[type[T]]:
     for child in reversed(cls.__subclasses__()):
         yield from subclasses(child)
         yield child
+
+
+def _s3_error(message: str, status: int, code: str | None) -> OSError | None:
+    # A program that catches botocore's errors, as it must under upstream, has imported them.
+    if "botocore.exceptions" not in sys.modules:
+        return None
+    from mds_streaming.storage.boto_errors import make
+
+    return make(message, status, code)
+
+
+_native.provide(run_method=_background.run, credentials=credentials, s3_error=_s3_error)

@@ -3,6 +3,7 @@
 mod eviction;
 mod fetching;
 mod identity;
+mod prefetching;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -16,7 +16,7 @@ use mds_store::Cancel;
 
 use self::spans::Spans;
 use super::inventory::SampleRef;
-use super::memo::{Context, Lifetime, Words};
+use super::memo::{Context, Lifetime, SharedWords};
 use super::rng::Rng;
 use super::sampling::Selection;
 use super::{Epoch, ShuffleAlgo};
@@ -59,21 +59,21 @@ impl Inputs<'_> {
     /// Also gives the epoch's generator, where that leaves it.
     fn arrange(&self, selection: Selection) -> (Spans, Rng) {
         let (order, _) = self.run_order(&selection);
-        let (mut spans, mut rng) =
-            (Spans::cut(selection, &order, self.parts), Rng::new(self.epoch_seed));
+        let mut spans = Spans::cut(selection, &order, self.parts);
+        let mut rng = Rng::new(self.epoch_seed);
         (0..spans.parts()).for_each(|part| spans.shuffle_part(part, &mut rng));
         (spans, rng)
     }
 
     fn run_order(&self, selection: &Selection) -> (Vec<u32>, Rng) {
-        let (mut order, mut rng) =
-            (Vec::from_iter(0..selection.units.len() as u32), Rng::new(self.run_seed));
+        let mut order = Vec::from_iter(0..selection.units.len() as u32);
+        let mut rng = Rng::new(self.run_seed);
         rng.shuffle(&mut order);
         (order, rng)
     }
 
     /// The costly pass, which a node does once.
-    fn pass(&self, spans: &Spans, run: impl Fn() -> Result<Vec<u64>>) -> Result<Words> {
+    fn pass(&self, spans: &Spans, run: impl Fn() -> Result<Vec<u64>>) -> Result<SharedWords> {
         self.context.recall(self.key, Lifetime::Epoch, spans.samples(), run)
     }
 
@@ -107,8 +107,9 @@ impl Sequence {
         notices: &mut Vec<String>,
     ) -> Result<Self> {
         let algo = epoch.settings.shuffle.then_some(epoch.settings.shuffle_algo);
-        let (run_seed, epoch_seed, parts) =
-            (epoch.settings.shuffle_seed.into(), epoch.seed(), epoch.canonical_nodes);
+        let run_seed = epoch.settings.shuffle_seed.into();
+        let epoch_seed = epoch.seed();
+        let parts = epoch.canonical_nodes;
         let key = Key::of((selection.key, algo, run_seed, epoch_seed, parts, block));
         let inputs = Inputs { key, run_seed, epoch_seed, parts, block, context };
         let (spans, shuffle) = match algo {
@@ -175,7 +176,7 @@ pub(crate) struct Window {
 
 enum Samples {
     From(SampleRef),
-    Listed(Words),
+    Listed(SharedWords),
 }
 
 impl Window {

@@ -6,8 +6,8 @@ use mds_store::Cancel;
 
 use super::{Inputs, MIN_WINDOW, Shuffle, Spans};
 use crate::Result;
-use crate::order::inventory::interval_of;
-use crate::order::memo::Words;
+use crate::order::intervals::interval_of;
+use crate::order::memo::SharedWords;
 use crate::order::rng::Rng;
 use crate::order::sampling::Selection;
 
@@ -16,7 +16,7 @@ type Block = [u64; 5];
 
 struct Py1br {
     rng: Rng,
-    blocks: Words,
+    blocks: SharedWords,
     /// Positions that no block straddles. A part's first blocks overlap, and its last samples may
     /// be in none.
     cuts: Vec<u64>,
@@ -28,10 +28,12 @@ pub(super) fn new(selection: Selection, inputs: Inputs<'_>) -> Result<(Spans, Bo
     let sizes = inputs.block_sizes(1)?;
     let (spans, rng) = inputs.arrange(selection);
     let blocks = inputs.pass(&spans, || {
-        let (mut rng, mut blocks) = (rng.clone(), Vec::<Block>::new());
+        let mut rng = rng.clone();
+        let mut blocks = Vec::<Block>::new();
         let staggers: Vec<u64> = (0..spans.parts()).map(|_| rng.below(sizes.start)).collect();
         for (part, stagger) in staggers.into_iter().enumerate() {
-            let (part, first_block) = (spans.positions(spans.part(part)), blocks.len());
+            let part = spans.positions(spans.part(part));
+            let first_block = blocks.len();
             let mut covered = part.start;
             while covered < part.end {
                 let size = sizes.start + rng.below(sizes.end - sizes.start);
@@ -49,7 +51,9 @@ pub(super) fn new(selection: Selection, inputs: Inputs<'_>) -> Result<(Spans, Bo
         Ok(blocks.into_flattened())
     })?;
 
-    let (mut cuts, mut windows, mut reached) = (Vec::new(), vec![0], 0);
+    let mut cuts = Vec::new();
+    let mut windows = vec![0];
+    let mut reached = 0;
     for &[start, end, ..] in blocks.as_chunks::<5>().0 {
         if start >= reached {
             cuts.push(start);

@@ -11,8 +11,8 @@ use super::simple::skip_shuffles;
 use super::{Inputs, MIN_WINDOW, Shuffle, Spans};
 use crate::Result;
 use crate::error::invalid;
-use crate::order::inventory::{interval_of, running_totals};
-use crate::order::memo::{Words, reserve};
+use crate::order::intervals::{interval_of, running_totals};
+use crate::order::memo::{SharedWords, reserve};
 use crate::order::rng::{Rng, State};
 use crate::order::sampling::Selection;
 
@@ -28,7 +28,7 @@ struct Draws {
 
 struct Py1e {
     rng: Rng,
-    draws: Words,
+    draws: SharedWords,
     /// The range of keys in a window.
     width: u64,
     /// No shift is as large.
@@ -54,7 +54,8 @@ pub(super) fn new(
         ));
     }
     let draws = inputs.pass(&spans, || {
-        let (mut rng, mut draws) = (rng.clone(), Vec::with_capacity(spans.list.len()));
+        let mut rng = rng.clone();
+        let mut draws = Vec::with_capacity(spans.list.len());
         for part in (0..spans.parts()).map(|part| spans.part(part)) {
             let lens = spans.list[part.clone()].iter().map(|span| span.len);
             skip_shuffles(lens.clone(), &mut rng, inputs.context.cancel, |before_shuffle| {
@@ -108,8 +109,8 @@ impl Py1e {
     /// A window's part, and its keys, which count from that part's start.
     fn keys(&self, window: usize) -> (Range<u64>, Range<u64>) {
         let number = interval_of(&self.first_windows, window as u64);
-        let (part, low) =
-            (self.part(number), (window as u64 - self.first_windows[number]) * self.width);
+        let part = self.part(number);
+        let low = (window as u64 - self.first_windows[number]) * self.width;
         (part.clone(), low..(low + self.width).min(part.end - part.start))
     }
 }
@@ -138,8 +139,8 @@ impl Shuffle for Py1e {
             cancel.check()?;
             let (back, forward) = self.shifts(spans, span, &part);
             let positions = spans.positions_of(span);
-            let (offset, end) =
-                ((positions.start - part.start) as i64, (positions.end - part.start) as i64);
+            let offset = (positions.start - part.start) as i64;
+            let end = (positions.end - part.start) as i64;
             if end as f64 + forward < keys.start as f64 {
                 before_window += positions.end - positions.start;
                 continue;
@@ -190,10 +191,12 @@ impl Sorter {
 
     /// Keeps the samples whose keys are among `keys`, and counts those that come before.
     fn add(&mut self, keyed: impl Iterator<Item = (f64, u64)>, keys: &Range<u64>) -> u64 {
-        let (low, high) = (keys.start as f64, keys.end as f64);
+        let low = keys.start as f64;
+        let high = keys.end as f64;
         self.kept.resize(keyed.size_hint().0, (0.0, 0));
         // Without branches, which would be mispredicted half of the time.
-        let (mut before, mut kept) = (0, 0);
+        let mut before = 0;
+        let mut kept = 0;
         for item in keyed {
             self.kept[kept] = item;
             before += u64::from(item.0 < low);
@@ -206,7 +209,8 @@ impl Sorter {
     }
 
     fn drain_into(self, out: &mut Vec<u64>, first_key: u64, cancel: &Cancel) -> Result<()> {
-        let (mut sorted, mut next) = (self.kept, vec![0; Self::BUCKET + 1]);
+        let mut sorted = self.kept;
+        let mut next = vec![0; Self::BUCKET + 1];
         for bucket in self.buckets {
             cancel.check()?;
             // A counting sort by whole keys leaves each sample a few places from its own.
@@ -238,7 +242,8 @@ mod tests {
     #[test]
     fn equal_keys_keep_their_order() {
         let keyed = [(5.5, 0), (9000.0, 1), (5.25, 2), (5.5, 3), (1.0, 4), (5.25, 5), (9002.0, 6)];
-        let (mut sorter, mut sorted) = (Sorter::new(9000), Vec::new());
+        let mut sorter = Sorter::new(9000);
+        let mut sorted = Vec::new();
         assert_eq!(sorter.add(keyed.into_iter(), &(2..9002)), 1);
         sorter.drain_into(&mut sorted, 2, &Cancel::never()).unwrap();
         assert_eq!(sorted, [2, 5, 0, 3, 1]);

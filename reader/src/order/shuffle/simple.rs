@@ -6,14 +6,14 @@ use mds_store::Cancel;
 
 use super::{Inputs, Shuffle, Spans};
 use crate::Result;
-use crate::order::memo::{Words, reserve};
+use crate::order::memo::{SharedWords, reserve};
 use crate::order::rng::{Rng, State};
 use crate::order::sampling::Selection;
 
 /// A generator, and the state that it saved before each of its shuffles.
 struct Replay {
     rng: Rng,
-    states: Words,
+    states: SharedWords,
 }
 
 impl Replay {
@@ -54,12 +54,14 @@ impl Shuffle for BySpan {
     }
 
     fn build(&self, spans: &Spans, window: usize, _: &Cancel) -> Result<Vec<u64>> {
-        let (span, positions) = (spans.list[window], spans.positions_of(window));
+        let span = spans.list[window];
+        let positions = spans.positions_of(window);
         let mut words = vec![positions.start];
         match &self.for_run {
             None => spans.append(positions, &mut words),
             Some(for_run) => {
-                let (unit, mut whole) = (span.unit as usize, Vec::new());
+                let unit = span.unit as usize;
+                let mut whole = Vec::new();
                 spans.selection.append(unit, 0..spans.selection.units[unit].len, &mut whole);
                 for_run.at(unit).shuffle(&mut whole);
                 words.extend(&whole[span.from as usize..][..span.len as usize]);
@@ -83,7 +85,8 @@ pub(super) fn unshuffled(selection: Selection) -> (Spans, Box<dyn Shuffle>) {
 pub(super) fn py1s(selection: Selection, inputs: Inputs<'_>) -> Result<(Spans, Box<dyn Shuffle>)> {
     let (spans, rng) = inputs.arrange(selection);
     let states = inputs.pass(&spans, || {
-        let (lens, mut states) = (spans.list.iter().map(|span| span.len), Vec::new());
+        let lens = spans.list.iter().map(|span| span.len);
+        let mut states = Vec::new();
         skip_shuffles(lens, &mut rng.clone(), inputs.context.cancel, |state| states.extend(state))?;
         Ok(states)
     })?;
@@ -98,9 +101,12 @@ pub(super) fn py2s(selection: Selection, inputs: Inputs<'_>) -> Result<(Spans, B
     let lens = Vec::from_iter(order.iter().map(|&unit| spans.selection.units[unit as usize].len));
     let for_run = Inputs { key: crate::key::Key::of(("py2s", &lens, inputs.run_seed)), ..inputs };
     let states = for_run.pass(&spans, || {
-        let (mut states, mut units) = (vec![State::default(); order.len()], order.iter());
+        let mut states = vec![State::default(); order.len()];
+        let mut units = order.iter();
         skip_shuffles(lens.iter().copied(), &mut rng.clone(), cancel, |state| {
-            units.next().into_iter().for_each(|&unit| states[unit as usize] = state);
+            if let Some(&unit) = units.next() {
+                states[unit as usize] = state;
+            }
         })?;
         Ok(states.into_flattened())
     })?;
@@ -110,7 +116,9 @@ pub(super) fn py2s(selection: Selection, inputs: Inputs<'_>) -> Result<(Spans, B
     // are saved too, behind the spans' own.
     let rng = Rng::new(inputs.epoch_seed);
     let states = inputs.pass(&spans, || {
-        let (mut rng, mut states, mut part_states) = (rng.clone(), Vec::new(), Vec::new());
+        let mut rng = rng.clone();
+        let mut states = Vec::new();
+        let mut part_states = Vec::new();
         for part in 0..spans.parts() {
             part_states.extend(rng.save());
             let mut list = spans.list[spans.part(part)].to_vec();

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::order::inventory::{interval_of, running_totals};
+use crate::order::intervals::{interval_of, running_totals};
 use crate::order::partition::part_start;
 use crate::order::rng::Rng;
 use crate::order::sampling::Selection;
@@ -39,7 +39,8 @@ impl Spans {
             from: 0,
             len: selection.units[unit as usize].len,
         });
-        let (mut list, mut firsts) = (Vec::with_capacity(order.len() + parts as usize), vec![0]);
+        let mut list = Vec::with_capacity(order.len() + parts as usize);
+        let mut firsts = vec![0];
         let mut rest_of_unit = None;
         for part in 0..parts {
             let mut room = part_start(part + 1, parts, samples) - part_start(part, parts, samples);
@@ -100,7 +101,8 @@ impl Spans {
     /// Appends the samples that lie at `positions`, before any shuffle within or among spans.
     pub fn append(&self, positions: Range<u64>, out: &mut Vec<u64>) {
         for at in self.span_at(positions.start)..=self.span_at(positions.end - 1) {
-            let (span, covered) = (self.list[at], self.positions_of(at));
+            let span = self.list[at];
+            let covered = self.positions_of(at);
             let place = |position: u64| {
                 span.from + (position.clamp(covered.start, covered.end) - covered.start) as u32
             };

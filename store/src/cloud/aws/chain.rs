@@ -1,4 +1,7 @@
 //! Finding AWS credentials, in the order that boto3 does.
+//!
+//! aws-config would do this and read profiles, but it runs `credential_process` through tokio's
+//! `process` feature, whose signal state doesn't survive the fork of a DataLoader's worker.
 
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -60,8 +63,8 @@ pub async fn find(
         let store = builder.with_http_connector(client.clone()).build()?;
         return Ok(Some(credentials::named("web identity", store.credentials())));
     }
-    if let Some(signer) =
-        from_profile(profile)?.map_or_else(|| from_container(settings), |it| Ok(Some(it)))?
+    if let Some(signer) = from_profile(profile)?
+        .map_or_else(|| from_container(settings), |signer| Ok(Some(signer)))?
     {
         return Ok(Some(signer));
     }
@@ -143,7 +146,8 @@ fn from_container(settings: &Settings) -> Found {
     let token_file = variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
     let client = Client::for_metadata(settings)?;
     Ok(Some(credentials::refreshing("the container's agent", move || {
-        let (client, mut request) = (client.clone(), client.inner.get(&url));
+        let client = client.clone();
+        let mut request = client.inner.get(&url);
         let token = match &token_file {
             None => Ok(token.clone()),
             Some(path) => std::fs::read_to_string(path).map(Some).map_err(|cause| {

@@ -13,10 +13,9 @@ use reqwest::redirect::Policy;
 pub use self::chain::keys;
 use self::profile::Profile;
 use super::client::{Client, no_retries};
-use super::credentials::{self, Signer};
+use super::credentials::{self, Access, Signer};
 use super::failure::{Attempt, Failure};
 use super::objects::Objects;
-use super::session::Session;
 
 pub const SETTINGS: &[&str] = &[
     "access_key_id",
@@ -35,8 +34,8 @@ pub const SETTINGS: &[&str] = &[
 pub const REQUESTER_PAYS: &str = "MOSAICML_STREAMING_AWS_REQUESTER_PAYS";
 
 /// `region` is where S3 has said that the bucket is, if it has.
-pub async fn connect(session: &Session, bucket: &str, region: Option<&str>) -> Attempt<Objects> {
-    let settings = &session.settings;
+pub async fn connect(access: &Access, bucket: &str, region: Option<&str>) -> Attempt<Objects> {
+    let settings = &access.settings;
     let profile = Profile::load(settings)?;
     let configured = settings.get("region", &["AWS_DEFAULT_REGION", "AWS_REGION"]);
     let home_region = configured.or(profile.get("region")).unwrap_or("us-east-1");
@@ -54,11 +53,12 @@ pub async fn connect(session: &Session, bucket: &str, region: Option<&str>) -> A
     let client = Client::new(settings, Policy::none())?;
     let signer = match settings.flag("anonymous") {
         Some(true) => None,
-        _ => chain::find(settings, &profile, session.source.as_ref(), &client, home_region).await?,
+        _ => chain::find(settings, &profile, access.source.as_ref(), &client, home_region).await?,
     };
     let mut paid_for = settings.variable(&[REQUESTER_PAYS]).unwrap_or_default().split(',');
-    let pays =
-        settings.flag("requester_pays").unwrap_or_else(|| paid_for.any(|it| it.trim() == bucket));
+    let pays = settings
+        .flag("requester_pays")
+        .unwrap_or_else(|| paid_for.any(|name| name.trim() == bucket));
     let builder = builder(bucket, &endpoint, region, client)
         .with_virtual_hosted_style_request(is_virtual)
         .with_request_payer(pays);

@@ -36,7 +36,8 @@ impl Profile {
             return Err(Failure::invalid(format_args!("there is no AWS profile {name:?}")));
         }
         let mut values: HashMap<_, _> = sections.into_iter().flatten().flatten().collect();
-        let services = values.get("services").and_then(|it| section(&config, &["services", it]));
+        let services =
+            values.get("services").and_then(|name| section(&config, &["services", name]));
         values.extend(services.into_iter().flatten());
         Ok(Self { name: name.into(), values })
     }
@@ -55,11 +56,13 @@ fn section(text: &str, heading: &[&str]) -> Option<Vec<(String, String)>> {
     };
     let mut lines = text.trim_start_matches('\u{feff}').lines();
     lines.find(|line| words(line).as_ref() == Some(&heading))?;
-    let (mut values, mut parent) = (Vec::new(), None);
+    let mut values = Vec::new();
+    let mut parent = None;
     for line in lines.take_while(|line| words(line).is_none()) {
         let is_comment = line.trim_start().starts_with(['#', ';']);
         let Some((key, value)) = line.split_once('=').filter(|_| !is_comment) else { continue };
-        let (key, value) = (key.trim().to_ascii_lowercase(), value.trim().to_owned());
+        let key = key.trim().to_ascii_lowercase();
+        let value = value.trim().to_owned();
         parent.take_if(|_| !line.starts_with([' ', '\t']));
         match &parent {
             Some(parent) => values.push((format!("{parent}.{key}"), value)),

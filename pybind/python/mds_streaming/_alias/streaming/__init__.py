@@ -37,4 +37,4 @@ def __dir__() -> list[str]:
 sys.meta_path.insert(0, _Aliases())
 
 # Upstream never refuses a state, so its programs load one into data sets that they then replace.
-Position._default_on_mismatch = "defer"
+Position.default_on_mismatch = "defer"

@@ -4,19 +4,17 @@ import os
 import posixpath
 import shutil
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from mds_streaming.storage.address import Address
 from mds_streaming.storage.clients._library import by_status, library, seconds_of
 from mds_streaming.storage.hook import Client, Revision
-
-if TYPE_CHECKING:
-    from mds_streaming.storage.remote import Remote
 
 
 class _Databricks(Client):
     """Options go to the SDK's `Config`."""
 
-    def __init__(self, remote: "Remote") -> None:
+    def __init__(self, remote: Address) -> None:
         self._sdk = library("databricks.sdk", "databricks")
         seconds = max(1, round(remote.timeout))
         limits = {"http_timeout_seconds": seconds, "retry_timeout_seconds": seconds}
@@ -50,7 +48,9 @@ class _Databricks(Client):
     def translate(self, error: Exception) -> Exception:
         errors = self._sdk.errors
         kinds = {errors.NotFound: 404, errors.PermissionDenied: 403, errors.Unauthenticated: 401}
-        return by_status(next((kinds[it] for it in kinds if isinstance(error, it)), None), error)
+        return by_status(
+            next((kinds[kind] for kind in kinds if isinstance(error, kind)), None), error
+        )
 
 
 class Dbfs(_Databricks):

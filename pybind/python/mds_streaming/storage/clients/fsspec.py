@@ -4,20 +4,17 @@ import posixpath
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from mds_streaming import _native
+from mds_streaming.storage.address import Address
 from mds_streaming.storage.clients._library import library
 from mds_streaming.storage.hook import Client, Revision
-
-if TYPE_CHECKING:
-    from mds_streaming.storage.remote import Remote
 
 
 class Fsspec(Client):
     """Options go to the file system's constructor."""
 
-    def __init__(self, remote: "Remote") -> None:
+    def __init__(self, remote: Address) -> None:
         # fsspec's shared instances would be used by several threads at once.
         options = {"skip_instance_cache": True, **(remote.options or {})}
         self._system, root = library("fsspec", "fsspec").url_to_fs(remote.url, **options)

@@ -4,15 +4,13 @@ import os
 import posixpath
 import threading
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote
 
 from mds_streaming import _native
+from mds_streaming.storage.address import Address
 from mds_streaming.storage.clients._library import by_status, library
 from mds_streaming.storage.hook import Client
-
-if TYPE_CHECKING:
-    from mds_streaming.storage.remote import Remote
 
 
 class Hub(Client):
@@ -21,7 +19,7 @@ class Hub(Client):
     # Commits to one branch can't overlap.
     _committing = threading.Lock()
 
-    def __init__(self, remote: "Remote") -> None:
+    def __init__(self, remote: Address) -> None:
         def connect(endpoint_url: str | None = None, token: str | None = None) -> Any:
             endpoint = endpoint_url or os.environ.get("HF_ENDPOINT")
             return library("huggingface_hub", "hf").HfApi(endpoint=endpoint, token=token)

@@ -2,19 +2,17 @@
 
 import posixpath
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from mds_streaming.storage.address import Address
 from mds_streaming.storage.clients._library import by_status, library, seconds_of
 from mds_streaming.storage.hook import Client, Revision
-
-if TYPE_CHECKING:
-    from mds_streaming.storage.remote import Remote
 
 
 class Oci(Client):
     """Options are `config_file`, `profile` and `endpoint_url`."""
 
-    def __init__(self, remote: "Remote") -> None:
+    def __init__(self, remote: Address) -> None:
         self._oci = oci = library("oci", "oci")
 
         def connect(

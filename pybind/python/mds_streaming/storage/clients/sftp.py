@@ -7,20 +7,17 @@ import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
+from mds_streaming.storage.address import Address
 from mds_streaming.storage.clients._library import library
 from mds_streaming.storage.hook import Client, Revision
-
-if TYPE_CHECKING:
-    from mds_streaming.storage.remote import Remote
 
 
 class Sftp(Client):
     """Options go to paramiko's `connect`, apart from `known_hosts`."""
 
-    def __init__(self, remote: "Remote") -> None:
+    def __init__(self, remote: Address) -> None:
         url, options = urlsplit(remote.url), dict(remote.options or {})
         # A slash in a password would put part of it where the port is, and so into an error.
         has_address = re.fullmatch(r"(.*@)?(\[.+\]|[^:@]+)(:\d+)?", url.netloc)

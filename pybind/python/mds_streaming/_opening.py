@@ -1,0 +1,76 @@
+"""Rust's data set and what it was opened with, so that it can be opened again with changes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mds_streaming._native import Dataset
+from mds_streaming.shards import READERS, Reader
+from mds_streaming.sizes import bytes_to_int
+from mds_streaming.stream import Stream, stream_class
+
+
+@dataclass
+class Opening:
+    native: Dataset
+    streams: list[Stream]
+    #: For each stream, the shards that a subclass lists itself, if it does.
+    own_shards: list[list[Reader] | None]
+    described: list[dict[str, Any]]
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, streams: Sequence[Stream], options: dict[str, Any]) -> "Opening":
+        """Opens the streams, and tells each its share of an epoch."""
+        own_shards = [stream._own_shards(options["allow_unsafe_types"]) for stream in streams]
+        described = [stream._describe(own) for stream, own in zip(streams, own_shards, strict=True)]
+        native = Dataset(described, options)
+        for stream, (_, samples, choose, proportion) in zip(streams, native.shares(), strict=True):
+            stream._take_share(samples, choose, proportion)
+        return cls(native, list(streams), own_shards, described, options)
+
+    @classmethod
+    def of_old_pickle(cls, state: Mapping[str, Any]) -> "Opening":
+        """Release 0.1.0 pickled no such thing, but its Rust side knows what it was opened with."""
+        described, options, _ = state["_native"].__reduce__()[1]
+        streams = list(state["streams"])
+        return cls(state["_native"], streams, state["_own_shards"], described, options)
+
+    def has_own_readers(self) -> bool:
+        """Whether a subclass reads some shards itself."""
+        kinds = {type(shard) for shards in self.own_shards for shard in shards or []}
+        return not kinds.issubset(READERS.values())
+
+    def again(self, changed_options: Mapping[str, Any]) -> "Opening":
+        """The same shards and weights, with these options and the streams as they are now."""
+        options = {**self.options, **changed_options}
+        options["cache_limit"] = bytes_to_int(options["cache_limit"] or 0) or None
+        streams = zip(self.streams, self.own_shards, self.described, strict=True)
+        described = [before | stream._describe_access(own) for stream, own, before in streams]
+        pairs = zip(self.described, described, strict=True)
+        pins = self.native.pins([_places(before) != _places(now) for before, now in pairs])
+        native = Dataset(described, options, pins)
+        return Opening(native, self.streams, self.own_shards, described, options)
+
+
+def _places(described: dict[str, Any]) -> tuple[str, str | None]:
+    return described["local"], described["remote"] and described["remote"].url
+
+
+def complete_streams(
+    given: Sequence[Stream] | None,
+    defaults: dict[str, Any],
+    storage_options: Mapping[str, Any] | None,
+    class_name: str,
+    class_arguments: dict[str, Any] | None,
+) -> Sequence[Stream]:
+    """The given streams, or else one of a registered class, with the data set's defaults."""
+    if given and (class_name != "stream" or class_arguments):
+        raise ValueError("`stream_name` and `stream_config` don't apply to given `streams`")
+    streams = given or [stream_class(class_name)(**defaults | (class_arguments or {}))]
+    for stream in streams:
+        if not given:
+            # Not as a default, which a folder among several streams passes over.
+            stream.storage_options = stream.storage_options or storage_options
+        stream.apply_default({**defaults, "storage_options": storage_options})
+    return streams

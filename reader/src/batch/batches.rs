@@ -1,0 +1,114 @@
+//! The trainer's end of the queue of batches.
+
+use std::sync::Arc;
+
+use mds_store::Cancel;
+use mds_store::fork::ForkLocal;
+use mds_transform::OrderedQueue;
+
+use super::collated::Batch;
+use super::host::HostArray;
+use super::sink::Upkeep;
+use crate::order::{Checkpoint, Position};
+use crate::samples::{Samples, Stopper};
+use crate::stats::{Counter, Meter};
+use crate::{Error, Result};
+
+/// The rest of an epoch, in batches. After an error there are no more.
+pub struct Batches<A = HostArray> {
+    /// Gone after the end or an error.
+    pipeline: Option<ForkLocal<Pipeline<A>>>,
+    /// The latest batch's.
+    position: Position,
+    cancel: Cancel,
+    stopper: Stopper,
+    /// Whether `is_ready` has just promised that `next` won't wait.
+    is_promised: bool,
+    meter: Arc<Meter>,
+}
+
+pub(super) struct Pipeline<A> {
+    pub queue: OrderedQueue<Result<Batch<A>>>,
+    pub upkeep: Option<Arc<dyn Upkeep>>,
+}
+
+impl<A> Pipeline<A> {
+    fn due_upkeep(&self) -> Option<&dyn Upkeep> {
+        self.upkeep.as_deref().filter(|upkeep| upkeep.is_due())
+    }
+}
+
+impl<A> Batches<A> {
+    /// Batches of `samples`, which give none until they are connected.
+    pub(super) fn of(samples: &Samples) -> Self {
+        let stopper = samples.stopper().clone();
+        Self {
+            pipeline: None,
+            position: samples.reached().clone(),
+            cancel: stopper.or(samples.dataset().options().cancel.clone()),
+            stopper,
+            is_promised: false,
+            meter: samples.dataset().meter().clone(),
+        }
+    }
+
+    pub(super) fn connect(&mut self, pipeline: Pipeline<A>) {
+        self.pipeline = Some(ForkLocal::new(pipeline));
+    }
+
+    /// The position after the batches that were handed out, whatever has been gathered ahead.
+    pub fn checkpoint(&self) -> Checkpoint {
+        self.position.checkpoint()
+    }
+
+    /// What stops the gathering from another thread. Dropping the iterator stops it too.
+    pub fn stopper(&self) -> Stopper {
+        self.stopper.clone()
+    }
+
+    /// Whether `next` would return without waiting.
+    pub fn is_ready(&mut self) -> bool {
+        let pipeline = self.pipeline.as_mut().and_then(ForkLocal::get_mut);
+        self.is_promised = pipeline
+            .is_some_and(|pipeline| pipeline.queue.is_ready() && pipeline.due_upkeep().is_none());
+        self.is_promised
+    }
+
+    fn receive(&mut self) -> Result<Option<Batch<A>>> {
+        let Some(pipeline) = &mut self.pipeline else { return Ok(None) };
+        let pipeline = pipeline.get_mut().ok_or_else(Error::forked_iterator)?;
+        if !std::mem::take(&mut self.is_promised)
+            && let Some(upkeep) = pipeline.due_upkeep()
+        {
+            upkeep.run()?;
+        }
+        let queue = &mut pipeline.queue;
+        self.meter.set_batches_ready(queue.begun());
+        let received = match queue.is_ready() {
+            true => queue.next(&self.cancel),
+            false => self.meter.time(Counter::WaitBatch, || queue.next(&self.cancel)),
+        };
+        received?.transpose()
+    }
+}
+
+impl<A> Iterator for Batches<A> {
+    type Item = Result<Batch<A>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let batch = self.receive().transpose();
+        if let Some(Ok(batch)) = &batch {
+            self.position = batch.position.clone();
+        } else {
+            self.stopper.stop();
+            self.pipeline = None;
+        }
+        batch
+    }
+}
+
+impl<A> Drop for Batches<A> {
+    fn drop(&mut self) {
+        self.stopper.stop();
+    }
+}

@@ -1,0 +1,114 @@
+//! One stream of an open data set, with its folder and its index.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use mds_format::{INDEX_NAME, Index, ShardEntry};
+use mds_store::{Cancel, StagedFile};
+
+use super::folder::Folder;
+use super::index::identity::Identity;
+use super::index::{self, IndexPin};
+use super::stream::Stream;
+use crate::Result;
+use crate::error::invalid;
+use crate::key::Key;
+
+pub(super) struct CachedStream {
+    pub settings: Stream,
+    pub index: Arc<Index>,
+    pub folder: Arc<Folder>,
+    pub identity: Identity,
+    /// The folders that its files are in, each empty or with a slash at its end.
+    pub subfolders: BTreeSet<Box<str>>,
+    /// Whether the remote has been seen to hold this data. Until then, the cache may be the only copy.
+    is_remote_known: AtomicBool,
+}
+
+impl CachedStream {
+    pub fn open(mut settings: Stream, cancel: &Cancel) -> Result<Self> {
+        settings.remote.take_if(|remote| remote.location().is_folder(&settings.local));
+        let remote = settings.remote.as_ref();
+        let mut folder = Folder::open(&settings.local, remote.is_some(), cancel)?;
+        if let Some(remote) = remote {
+            folder.make_writable(Key::of(remote.location().to_string()))?;
+        }
+        let loaded = match settings.index.take() {
+            Some(index) => index::given(index, &folder)?,
+            None => index::load(&folder, remote, settings.pin, cancel)?,
+        };
+        let index = Arc::new(loaded.index);
+        if remote.is_none() && index.shards.iter().any(|entry| entry.zip_data.is_some()) {
+            let written = folder.local.join(INDEX_NAME).metadata().and_then(|stat| stat.modified());
+            folder.make_writable(Key::of(written.ok()))?;
+        }
+        check_has_hash(&settings, &index, &folder)?;
+        let folder = Arc::new(folder);
+        let patience = settings.patience;
+        let identity =
+            Identity::new(folder.clone(), index.clone(), remote, loaded.opening, patience, cancel)?;
+        let subfolders = subfolders_of(&index);
+        let is_remote_known = loaded.is_remote_known.into();
+        let stream = Self { settings, index, folder, identity, subfolders, is_remote_known };
+        stream.sweep();
+        Ok(stream)
+    }
+
+    /// Clears what killed processes left behind, once for all the processes that start together.
+    fn sweep(&self) {
+        let makes_files = self.index.shards.iter().any(|entry| self.can_make(entry));
+        if makes_files && !self.folder.state.mark("swept") {
+            self.identity.sweep();
+            for subfolder in &self.subfolders {
+                StagedFile::sweep(&self.folder.new_path(subfolder));
+            }
+        }
+    }
+
+    pub fn pin(&self) -> IndexPin {
+        IndexPin::new(&self.index, self.is_remote_known(), self.identity.opener())
+    }
+
+    pub fn has_remote(&self) -> bool {
+        self.settings.remote.is_some()
+    }
+
+    /// Whether a shard is fetched or decompressed, rather than the user's own file.
+    pub fn can_make(&self, entry: &ShardEntry) -> bool {
+        self.has_remote() || entry.zip_data.is_some()
+    }
+
+    pub fn is_remote_known(&self) -> bool {
+        self.is_remote_known.load(Relaxed)
+    }
+
+    pub fn note_remote_known(&self) {
+        self.is_remote_known.store(true, Relaxed);
+    }
+
+    /// The cached index's size. A stream without a remote has only the user's own.
+    pub fn index_bytes(&self) -> u64 {
+        let stat = self.has_remote().then(|| self.folder.new_path(INDEX_NAME).metadata());
+        stat.and_then(Result::ok).map_or(0, |stat| stat.len())
+    }
+}
+
+fn check_has_hash(settings: &Stream, index: &Index, folder: &Folder) -> Result<()> {
+    let Some(hash) = settings.validate_hash else { return Ok(()) };
+    let mut files = index.shards.iter().map(ShardEntry::stored);
+    let Some(file) = files.find(|file| file.hash(hash.name()).is_none()) else { return Ok(()) };
+    let listed = Vec::from_iter(file.hashes.iter().map(|(name, _)| name));
+    Err(invalid!(
+        "Hash algorithm `{}` chosen for data validation does not match with those provided during dataset creation: {} has {listed:?}",
+        hash.name(),
+        folder.local.join(&*file.basename).display()
+    ))
+}
+
+fn subfolders_of(index: &Index) -> BTreeSet<Box<str>> {
+    let files = index.shards.iter().flat_map(ShardEntry::parts).flat_map(|part| part.files());
+    let names = files.map(|file| &*file.basename);
+    let subfolders = names.map(|name| &name[..name.rfind('/').map_or(0, |slash| slash + 1)]);
+    BTreeSet::from_iter(subfolders).into_iter().map(Box::from).collect()
+}

@@ -1,0 +1,103 @@
+//! Making a shard's files. Each tier gives a file if it has it, and otherwise asks the one below:
+//! the compressed form on this node, the shared cache, the remote.
+
+mod checksum;
+mod compressed;
+mod remote;
+mod request;
+mod shared;
+mod shared_cache;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use mds_store::Cancel;
+
+use self::compressed::CompressedTier;
+use self::remote::{Guarded, RemoteTier};
+use self::request::{Request, Tier};
+use self::shared::SharedTier;
+use self::shared_cache::SharedCache;
+use super::cached_shard::CachedShard;
+use super::cached_stream::CachedStream;
+use crate::node::Heartbeat;
+use crate::options::DatasetOptions;
+use crate::shard::{OpenShard, Owner, read_whole};
+use crate::stats::{Counter, Meter};
+use crate::{Error, Result};
+
+pub(super) struct Fetcher {
+    shared_cache: Option<SharedCache>,
+    meter: Arc<Meter>,
+}
+
+impl Fetcher {
+    pub fn new(
+        streams: &[CachedStream],
+        options: &DatasetOptions,
+        meter: Arc<Meter>,
+    ) -> Result<Self> {
+        let is_reopened = streams.iter().any(|stream| stream.settings.pin.is_some());
+        let open = |folder| SharedCache::open(folder, options.shared_cache_limit, is_reopened);
+        let shared_cache = options.shared_cache.as_deref().map(open).transpose()?;
+        if let Some((shared_cache, stream)) = shared_cache.as_ref().zip(streams.first())
+            && !stream.folder.state.mark("swept-shared")
+        {
+            shared_cache.sweep();
+        }
+        Ok(Self { shared_cache, meter })
+    }
+
+    /// Makes a shard, and tries again if the remote sends a damaged one.
+    pub fn make(
+        &self,
+        shard: CachedShard<'_>,
+        heartbeat: &Heartbeat,
+        cancel: &Cancel,
+    ) -> Result<OpenShard> {
+        let mut tries = 1;
+        loop {
+            match self.meter.while_fetching(|| self.make_once(shard, heartbeat, cancel)) {
+                Err(Error::Damaged { file, cause })
+                    if shard.remote().is_some() && tries <= shard.settings().refetches =>
+                {
+                    log::warn!("{file} arrived damaged, and is fetched again: {cause}");
+                    self.meter.add(Counter::Retries, 1);
+                    tries += 1;
+                }
+                Err(Error::Damaged { file, cause }) if tries > 1 => {
+                    let context = format_args!(
+                        "it is damaged at the remote, or was rewritten since the data set was opened; after {tries} attempts"
+                    );
+                    return Err(Error::damaged(file, cause.at(context)));
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn make_once(
+        &self,
+        shard: CachedShard<'_>,
+        heartbeat: &Heartbeat,
+        cancel: &Cancel,
+    ) -> Result<OpenShard> {
+        let cache = self.shared_cache.as_ref();
+        let below = shard
+            .remote()
+            .map(|remote| Guarded(SharedTier { cache, remote, below: RemoteTier(remote) }));
+        let tiers = CompressedTier { below };
+        let request =
+            |part| Request { shard, part, meter: &self.meter, heartbeat, copy_to: None, cancel };
+        let meta = shard.entry.meta().map(|part| tiers.fetch(request(part), &read_whole));
+        let meta = meta.transpose()?;
+        tiers.fetch(request(shard.entry.data()), &|file: &File, path: &Path| {
+            let open = OpenShard::map(file, meta.clone(), path, shard.entry, Owner::Cache)?;
+            if shard.settings().validate_hash.is_some() {
+                shard.identity().note_validated(&shard.entry.raw_data, file);
+            }
+            Ok(open)
+        })
+    }
+}

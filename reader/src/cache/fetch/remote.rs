@@ -1,0 +1,100 @@
+//! The last tier: the remote.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use mds_store::{Extent, Observer, Store};
+
+use super::request::{Incoming, Open, Request, Tier, Unpacked};
+use crate::cache::index::identity::Confirmation;
+use crate::key::Key;
+use crate::node::Heartbeat;
+use crate::stats::{Counter, Meter};
+use crate::{Error, Result};
+
+/// Stands before the tiers beyond this node, and keeps other data from coming in through them.
+pub(super) struct Guarded<Below>(pub Below);
+
+impl<Below: Tier> Tier for Guarded<Below> {
+    fn fetch<T>(&self, request: Request<'_>, open: Open<'_, T>) -> Result<T> {
+        let identity = request.shard.identity();
+        identity.check_may_fetch(request.cancel)?;
+        let opened = self.0.fetch(request, open);
+        if opened.as_ref().is_err_and(Error::is_curable) {
+            identity.note_faulty(request.stored());
+        }
+        opened
+    }
+}
+
+pub(super) struct RemoteTier<'a>(pub &'a Store);
+
+impl Tier for RemoteTier<'_> {
+    fn fetch<T>(&self, request: Request<'_>, open: Open<'_, T>) -> Result<T> {
+        let Request { shard, meter, .. } = request;
+        let stored = request.stored();
+        let place = self.0.location().join(&stored.basename).to_string();
+        let downloaded = self.download(request, &place, open);
+        let (unpacked, confirmation) = downloaded.map_err(|error| match error {
+            Error::Store(error) if !error.to_string().contains(&place) => {
+                error.adding(format_args!(", while fetching {place}")).into()
+            }
+            other => other,
+        })?;
+        shard.stream.note_remote_known();
+        let is_again = shard.folder().state.mark(&format!("fetched/{}", Key::of(&stored.basename)));
+        meter.add(Counter::Fetches, 1);
+        meter.add(Counter::FetchedBytes, stored.bytes);
+        meter.add(Counter::Refetches, is_again.into());
+        log::debug!("fetched {place}");
+        request.publish(unpacked, Some(confirmation))
+    }
+}
+
+impl RemoteTier<'_> {
+    fn download<'a, T>(
+        &self,
+        request: Request<'a>,
+        place: &str,
+        open: Open<'_, T>,
+    ) -> Result<(Unpacked<'a, T>, Confirmation)> {
+        let Request { shard, meter, heartbeat, copy_to, cancel, .. } = request;
+        let stored = request.stored();
+        let observer = Arc::new(Watch { meter: meter.clone(), heartbeat: heartbeat.clone() });
+        let extent = Extent::Whole(Some(stored.bytes));
+        let (download, (confirmation, needed_hash)) = meter.time(Counter::Download, || {
+            let (download, revision) = self.0.fetch(&stored.basename, extent, observer, cancel)?;
+            Result::<_>::Ok((download, shard.identity().check_arrival(stored, &revision, cancel)?))
+        })?;
+        let incoming = Incoming {
+            shared_copy: copy_to.and_then(|slot| slot.fill(download.version.as_deref())),
+            body: download.body,
+            place: place.into(),
+            work: Counter::Download,
+            // A shared copy that is named after a hash must have it.
+            hash: copy_to.and_then(|slot| slot.hash).or(needed_hash),
+            is_from_elsewhere: true,
+        };
+        Ok((request.unpack(incoming, open)?, confirmation))
+    }
+}
+
+/// Passes a download's news on to the counters, and to those who wait for it.
+struct Watch {
+    meter: Arc<Meter>,
+    heartbeat: Heartbeat,
+}
+
+impl Observer for Watch {
+    fn requested(&self, latency: Duration) {
+        self.meter.requested(latency);
+    }
+
+    fn retried(&self) {
+        self.meter.retried();
+    }
+
+    fn progressed(&self) {
+        self.heartbeat.beat();
+    }
+}

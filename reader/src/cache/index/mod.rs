@@ -1,0 +1,227 @@
+//! Loading a stream's index, from its cache or its remote, and proving whose it is.
+
+pub(super) mod identity;
+mod pin;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use mds_format::{INDEX_NAME, Index};
+use mds_store::{Cancel, ErrorKind, Extent, Revision, StagedFile, Store};
+
+use self::identity::{CameFrom, Opening, Origin, Sighting, SpotCheck, any_hash};
+pub use self::pin::IndexPin;
+use super::folder::Folder;
+use crate::error::invalid;
+use crate::node::{BRIEF, Lock};
+use crate::{Error, Result};
+
+/// A stream's index, and what was seen of its store.
+pub(super) struct Loaded {
+    pub index: Index,
+    pub opening: Opening,
+    /// Whether its remote was seen to hold it.
+    pub is_remote_known: bool,
+}
+
+pub(super) fn load(
+    folder: &Folder,
+    remote: Option<&Store>,
+    pin: Option<IndexPin>,
+    cancel: &Cancel,
+) -> Result<Loaded> {
+    if let Some(loaded) = pin.and_then(|pin| inherit(folder, pin)) {
+        return Ok(loaded);
+    }
+    let path = folder.find(INDEX_NAME);
+    let mut loaded = match remote {
+        Some(remote) => synchronise(folder, remote, cancel)?,
+        None if !path.exists() => {
+            return Err(Error::NoData(format!(
+                "No `remote` provided, but local file {} does not exist either",
+                path.display()
+            )));
+        }
+        None => {
+            let opened_at = SystemTime::now();
+            let (index, sighting) = read_cached(folder)?;
+            Loaded { index, opening: Opening::Read(opened_at, sighting), is_remote_known: false }
+        }
+    };
+    if let Some(pin) = pin {
+        let changed = || invalid!("{} has changed since the data set was opened", path.display());
+        loaded.index = pin.apply_to(loaded.index).ok_or_else(changed)?;
+    }
+    check_has_samples(&loaded.index, folder)?;
+    Ok(loaded)
+}
+
+/// What the pin's maker saw, if that still runs on this node. Elsewhere or later, it means nothing.
+fn inherit(folder: &Folder, pin: IndexPin) -> Option<Loaded> {
+    let opener = pin.opener.filter(|opener| Lock::is_held(opener.sign_of_life()))?;
+    let index = pin.apply_to(read_cached(folder).ok()?.0)?;
+    Some(Loaded {
+        index,
+        opening: Opening::Inherited(opener),
+        is_remote_known: pin.is_remote_known,
+    })
+}
+
+fn read_cached(folder: &Folder) -> Result<(Index, Sighting)> {
+    let path = folder.find(INDEX_NAME);
+    let read = || {
+        let mut file = File::open(&path)?;
+        let revision = Revision::of_file(&file.metadata()?);
+        let mut json = Vec::new();
+        file.read_to_end(&mut json).map(|_| (json, Sighting::of(&revision)))
+    };
+    let (json, sighting) = read().map_err(|cause| mds_store::Error::at_path(&path, cause))?;
+    let index = Index::from_json(&json).map_err(|cause| Error::damaged(path.display(), cause))?;
+    Ok((index, sighting))
+}
+
+/// Takes an index as it is, unless it is empty.
+pub(super) fn given(index: Index, folder: &Folder) -> Result<Loaded> {
+    check_has_samples(&index, folder)?;
+    Ok(Loaded { index, opening: Opening::NotLookedAt(SystemTime::now()), is_remote_known: false })
+}
+
+fn check_has_samples(index: &Index, folder: &Folder) -> Result<()> {
+    match index.samples() {
+        0 => Err(Error::NoData(format!(
+            "Stream contains no samples: {}",
+            folder.find(INDEX_NAME).display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+enum Fetched {
+    /// The index's text.
+    New(Vec<u8>),
+    Unchanged(Index),
+}
+
+/// Gets the remote's index, and makes the cached one the same, unless the cache is of other data.
+fn synchronise(folder: &Folder, remote: &Store, cancel: &Cancel) -> Result<Loaded> {
+    let opened_at = SystemTime::now();
+    let place = remote.location().join(INDEX_NAME);
+    let origin = Origin::new(folder, remote);
+    let fetch = || -> mds_store::Result<_> {
+        let (mut download, revision) =
+            remote.fetch(INDEX_NAME, Extent::Whole(None), Arc::new(()), cancel)?;
+        let sighting = Sighting::of(&revision);
+        if origin.is_checked_against(sighting)
+            && let Ok((index, _)) = read_cached(folder)
+        {
+            return Ok((Fetched::Unchanged(index), sighting));
+        }
+        let mut json = Vec::new();
+        let read = download.body.read_to_end(&mut json);
+        read.map_err(|cause| mds_store::Error::from_io(&place, cause))?;
+        Ok((Fetched::New(json), sighting))
+    };
+    let (fetched, sighting) = match fetch() {
+        Ok(fetched) => fetched,
+        Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error.into()),
+        Err(error) => {
+            let index = fall_back_on_cache(folder, &origin, error)?;
+            let opening = Opening::Unreached(opened_at);
+            return Ok(Loaded { index, opening, is_remote_known: false });
+        }
+    };
+    let index = match fetched {
+        Fetched::Unchanged(index) => index,
+        Fetched::New(json) => {
+            let index = Index::from_json(&json).map_err(|cause| Error::damaged(&place, cause))?;
+            adopt(folder, &origin, &index, (&json, sighting), cancel)?;
+            index
+        }
+    };
+    origin.note_in_use();
+    Ok(Loaded { index, opening: Opening::Read(opened_at, sighting), is_remote_known: true })
+}
+
+/// The cached index, for a remote that gave `error`.
+fn fall_back_on_cache(
+    folder: &Folder,
+    origin: &Origin<'_>,
+    error: mds_store::Error,
+) -> Result<Index> {
+    let Ok((index, _)) = read_cached(folder) else { return Err(error.into()) };
+    if origin.came_from() == CameFrom::AnotherRemote {
+        return Err(origin.mismatch(format!("and can't be read: {error}")));
+    }
+    log::warn!(
+        "the remote can't be reached, so the cache in {} is used unchecked: {error}",
+        folder.local.display()
+    );
+    Ok(index)
+}
+
+/// Makes the folder a cache of the remote whose index this is.
+fn adopt(
+    folder: &Folder,
+    origin: &Origin<'_>,
+    index: &Index,
+    (json, sighting): (&[u8], Sighting),
+    cancel: &Cancel,
+) -> Result<()> {
+    let _lock = Lock::wait(folder.state.lock_key(INDEX_NAME), BRIEF, cancel)?;
+    // Another rank may have done all of this meanwhile.
+    let is_same = has_contents(&folder.find(INDEX_NAME), json);
+    if is_same && origin.is_checked_against(sighting) {
+        return Ok(());
+    }
+    let agrees_with_cached_index = is_same
+        || match read_cached(folder) {
+            Ok((cached, _)) if index.shards.starts_with(&cached.shards) => true,
+            Ok(_) => return Err(origin.mismatch("its index differs")),
+            Err(error) if error.is_curable() => false,
+            Err(error) => return Err(error),
+        };
+    // Without hashes, two data sets of one shape have the same index.
+    let has_hashes = index.shards.iter().all(|entry| any_hash(&entry.raw_data).is_some());
+    let spot_check = if has_hashes && agrees_with_cached_index {
+        SpotCheck::Passed
+    } else {
+        origin.check_other_users()?;
+        origin.check_a_shard(index, cancel)?
+    };
+    let to_record = match (spot_check, origin.came_from()) {
+        (SpotCheck::Passed, _) => Some(sighting),
+        (SpotCheck::CouldNotBeMade(error), CameFrom::AnotherRemote) => {
+            return Err(origin.mismatch(format!("and can't be compared with it: {error}")));
+        }
+        (SpotCheck::CouldNotBeMade(error), came_from) => {
+            log::warn!("the cache in {} can't be checked: {error}", folder.local.display());
+            // The remote's name stays on record, but no writing of its index as checked.
+            (came_from == CameFrom::ThisRemote).then(Sighting::default)
+        }
+    };
+    if !is_same {
+        StagedFile::write_durably(&folder.writable.join(INDEX_NAME), json)?;
+    }
+    if let Some(sighting) = to_record {
+        origin.record(sighting);
+    }
+    Ok(())
+}
+
+fn has_contents(path: &Path, expected: &[u8]) -> bool {
+    let compare = || -> io::Result<bool> {
+        let mut file = File::open(path)?;
+        let mut buffer = vec![0; 1 << 16];
+        let mut is_same = file.metadata()?.len() == expected.len() as u64;
+        for piece in expected.chunks(buffer.len()) {
+            is_same = is_same
+                && file.read_exact(&mut buffer[..piece.len()]).is_ok()
+                && buffer[..piece.len()] == *piece;
+        }
+        Ok(is_same)
+    };
+    compare().unwrap_or(false)
+}

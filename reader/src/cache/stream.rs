@@ -1,0 +1,54 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use mds_format::{HashAlgorithm, Index};
+use mds_store::Store;
+
+use super::index::IndexPin;
+use crate::order::Weight;
+
+/// One source of samples: an index and its shards.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Stream {
+    /// With a `remote`, the folder that caches it. Without, the data itself, which is never deleted.
+    pub local: PathBuf,
+    /// Where the index and shards are fetched from.
+    pub remote: Option<Store>,
+    /// The stream's part in each epoch.
+    pub weight: Weight,
+    /// A hash from the index that each shard must match before it is read.
+    pub validate_hash: Option<HashAlgorithm>,
+    /// Whether compressed shards stay in the cache beside their decompressed form.
+    pub keep_zip: bool,
+    /// How often a shard that arrives damaged is fetched again.
+    pub refetches: u32,
+    /// How long another process's fetch may make no progress, before one more is started.
+    pub patience: Duration,
+    /// Makes a worker that opens the stream anew see just what its parent saw.
+    pub pin: Option<IndexPin>,
+    /// The shards to read, in place of those in `index.json`, which is then not looked at.
+    pub index: Option<Index>,
+}
+
+impl Stream {
+    /// A data set in a folder.
+    pub fn local(folder: impl Into<PathBuf>) -> Self {
+        Self {
+            local: folder.into(),
+            remote: None,
+            weight: Weight::Natural,
+            validate_hash: None,
+            keep_zip: false,
+            refetches: 2,
+            patience: Duration::from_secs(60),
+            pin: None,
+            index: None,
+        }
+    }
+
+    /// A data set in a store, cached in a folder.
+    pub fn remote(remote: Store, cache: impl Into<PathBuf>) -> Self {
+        Self { remote: Some(remote), ..Self::local(cache) }
+    }
+}

@@ -1,0 +1,61 @@
+use std::path::PathBuf;
+
+use mds_store::Cancel;
+
+use crate::order::{OrderSettings, Subset};
+
+/// Shards that a node fetches at once, unless it has more readers than that.
+pub(crate) const DEFAULT_FETCHES: u64 = 6;
+
+/// How to open a data set.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct DatasetOptions {
+    /// Samples in an epoch, over all ranks. Unless set, it follows from the streams.
+    pub epoch_size: Option<u64>,
+    /// Decides which streams get the samples that rounding their proportions leaves over. For
+    /// upstream's order, make it the shuffle seed.
+    pub seed: u64,
+    /// The most bytes that the caches of all streams may take together.
+    pub cache_limit: Option<u64>,
+    /// Whether a shard that must go loses its raw form first, and keeps its compressed one.
+    pub compressed_cache: bool,
+    /// A folder that all nodes see. Each shard is then fetched from the remote once, for them all.
+    pub shared_cache: Option<PathBuf>,
+    /// The most bytes in that folder.
+    pub shared_cache_limit: Option<u64>,
+    /// How many shards a node fetches at once, from 1 to 256. Each reader fetches at least one.
+    pub parallel_fetches: u64,
+    /// Whether iteration counts samples and times page faults, for [`Dataset::stats`](crate::Dataset::stats).
+    pub counts_samples: bool,
+    /// How many samples ahead of each reader to fetch. Unless set, that follows the measured rates.
+    pub predownload: Option<u64>,
+    /// The columns to read, which every shard must have. Batches and Python leave the others alone.
+    pub columns: Option<Vec<String>>,
+    /// The samples to read. Ids then count these alone, and other shards are never fetched.
+    pub subset: Option<Subset>,
+    /// Whether to accept `pkl` columns, which run code when Python reads them.
+    pub allow_unsafe_types: bool,
+    /// Stops any call on this data set, or on its iterators, that waits or works for long.
+    pub cancel: Cancel,
+}
+
+impl Default for DatasetOptions {
+    fn default() -> Self {
+        Self {
+            epoch_size: None,
+            seed: OrderSettings::default().shuffle_seed,
+            cache_limit: None,
+            compressed_cache: false,
+            shared_cache: None,
+            shared_cache_limit: None,
+            parallel_fetches: DEFAULT_FETCHES,
+            counts_samples: true,
+            predownload: None,
+            columns: None,
+            subset: None,
+            allow_unsafe_types: false,
+            cancel: Cancel::never(),
+        }
+    }
+}

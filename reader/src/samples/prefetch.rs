@@ -1,0 +1,244 @@
+//! Fetching shards ahead of a reader, in order of need.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use mds_store::Cancel;
+
+use crate::Result;
+use crate::cache::{Cache, Prefetched};
+use crate::order::Use;
+
+/// How a reader moves, and how far ahead of it to fetch.
+pub(crate) struct Pace {
+    /// A fixed look-ahead in steps. Without one, it follows the measured rates.
+    pub steps_ahead: Option<u64>,
+    pub samples_per_step: u64,
+    /// The readers on the node, which share the work of fetching.
+    pub readers: u64,
+    /// Shards that they fetch at once, together.
+    pub fetches: u64,
+}
+
+/// Even a slow reader has this many shards ready beyond those in use.
+const MIN_SHARDS_AHEAD: usize = 2;
+
+/// The look-ahead covers this many times what is consumed during one fetch.
+const SAFETY: f64 = 4.0;
+
+pub(crate) struct Prefetcher {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    cache: Arc<Cache>,
+    /// Sorted by first step.
+    uses: Vec<Use>,
+    pace: Pace,
+    step: AtomicU64,
+    /// The step at which the reader should wake the threads.
+    wake_at: AtomicU64,
+    is_stopped: AtomicBool,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+struct State {
+    /// The first use that no thread has taken up.
+    next: usize,
+    /// Uses that found no room, and are tried again first.
+    deferred: BTreeSet<usize>,
+    /// Whether to wait until the reader has closed a shard.
+    is_full: bool,
+    under_way: usize,
+    fetch_time: Duration,
+    /// The step and time from which the reader's rate is measured, moved on by its waits for data.
+    measured_from_step: u64,
+    measured_from_time: Instant,
+    steps_per_second: f64,
+}
+
+impl Prefetcher {
+    /// Starts fetching for a reader at `step`, unless none of `uses` needs it.
+    pub fn start(cache: &Arc<Cache>, uses: &[Use], step: u64, pace: Pace) -> Option<Self> {
+        let made = uses.iter().filter(|span| cache.can_be_made(span.shard as usize));
+        let mut uses = Vec::from_iter(made.copied());
+        uses.sort_unstable_by_key(|span| (span.first, span.last));
+        let threads = pace.fetches.div_ceil(pace.readers).min(uses.len() as u64);
+        let state = State {
+            next: 0,
+            deferred: BTreeSet::new(),
+            is_full: false,
+            under_way: 0,
+            fetch_time: Duration::ZERO,
+            measured_from_step: step,
+            measured_from_time: Instant::now(),
+            steps_per_second: 0.0,
+        };
+        let shared = Arc::new(Shared {
+            cache: cache.clone(),
+            uses,
+            pace,
+            step: step.into(),
+            wake_at: u64::MAX.into(),
+            is_stopped: false.into(),
+            state: state.into(),
+            changed: Condvar::new(),
+        });
+        for _ in 0..threads {
+            let shared = shared.clone();
+            // Without the thread, the reader fetches each shard itself when it gets there.
+            let _ =
+                std::thread::Builder::new().name("mds-prefetch".into()).spawn(move || shared.run());
+        }
+        (threads > 0).then_some(Self { shared })
+    }
+
+    /// Tells the reader's step. If this says so, the reader should call [`Self::wake`].
+    #[inline]
+    pub fn reach(&self, step: u64) -> bool {
+        self.shared.step.store(step, Relaxed);
+        step >= self.shared.wake_at.load(Relaxed)
+    }
+
+    /// Has the threads look again. `has_room` says that the reader has closed a shard.
+    pub fn wake(&self, has_room: bool) {
+        let mut state = self.shared.lock();
+        state.is_full &= !has_room;
+        self.shared.wake_at.store(u64::MAX, Relaxed);
+        self.shared.changed.notify_all();
+    }
+
+    /// The reader had to wait for a shard, which says nothing of how fast it could go.
+    pub fn note_wait(&self, wait: Duration) {
+        let mut state = self.shared.lock();
+        state.measured_from_time += wait;
+        state.fetch_time = state.fetch_time.max(wait);
+    }
+
+    /// Lets the fetches under way end, and starts no more. The epoch's last shards may be for
+    /// another of the rank's workers, which would have to begin them again.
+    pub fn finish(self, cancel: &Cancel) -> Result<()> {
+        self.shared.step.store(u64::MAX, Relaxed);
+        while self.shared.has_fetches_after(Cancel::PATIENCE) {
+            cancel.check()?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Prefetcher {
+    /// Doesn't wait for the threads: one may be inside a call that takes long to notice.
+    fn drop(&mut self) {
+        self.shared.is_stopped.store(true, Relaxed);
+        self.wake(false);
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn has_fetches_after(&self, wait: Duration) -> bool {
+        let waited =
+            self.changed.wait_timeout_while(self.lock(), wait, |state| state.under_way > 0);
+        waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
+    }
+
+    fn run(self: Arc<Self>) {
+        let shared = self.clone();
+        let cancel = Cancel::when(move || shared.is_stopped.load(Relaxed));
+        while let Some(at) = self.take_next() {
+            let under_way = UnderWay(&self);
+            let started = Instant::now();
+            let next = self.uses[at];
+            let distance = next
+                .first
+                .saturating_sub(self.step.load(Relaxed))
+                .saturating_mul(self.pace.samples_per_step);
+            let outcome = self.cache.prefetch(next.shard as usize, distance, &cancel);
+            drop(under_way);
+            let mut state = self.lock();
+            match outcome {
+                Prefetched::Fetched => {
+                    // Quick to grow and slow to shrink, since it is the slow fetches that stall.
+                    state.fetch_time = started.elapsed().max(state.fetch_time.mul_f64(0.9));
+                    self.changed.notify_all();
+                }
+                Prefetched::NoRoom => {
+                    state.deferred.insert(at);
+                    state.is_full = true;
+                }
+                Prefetched::NothingToDo => {}
+            }
+        }
+    }
+
+    /// Waits until the next use is within the look-ahead, and takes it up.
+    fn take_next(&self) -> Option<usize> {
+        let mut state = self.lock();
+        while !self.is_stopped.load(Relaxed) {
+            let step = self.step.load(Relaxed);
+            let at = state.deferred.first().copied().unwrap_or(state.next);
+            let next = self.uses.get(at)?;
+            let due_at = self.due_at(&mut state, at, step);
+            if next.last < step || due_at <= step && !state.is_full {
+                if !state.deferred.remove(&at) {
+                    state.next += 1;
+                }
+                if next.last < step {
+                    continue;
+                }
+                state.under_way += 1;
+                return Some(at);
+            }
+            // Well before it is due, since the rates may have changed by then.
+            let wake_at = if state.is_full { u64::MAX } else { step + (due_at - step).div_ceil(4) };
+            self.wake_at.fetch_min(wake_at, Relaxed);
+            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+        None
+    }
+
+    /// The step from which a use should be fetched.
+    fn due_at(&self, state: &mut State, at: usize, step: u64) -> u64 {
+        let first = self.uses[at].first;
+        if let Some(steps_ahead) = self.pace.steps_ahead {
+            return first.saturating_sub(steps_ahead);
+        }
+        let steps = step.saturating_sub(state.measured_from_step);
+        let elapsed = state.measured_from_time.elapsed();
+        let recent = steps as f64 / elapsed.as_secs_f64().max(1e-4);
+        let rate = recent.max(state.steps_per_second);
+        if elapsed > Duration::from_secs(10) {
+            state.steps_per_second = recent;
+            state.measured_from_step = step;
+            state.measured_from_time = Instant::now();
+        }
+        due_by_rates(&self.uses, at, rate * state.fetch_time.as_secs_f64())
+    }
+}
+
+/// Counts a fetch as ended even if it panics, so that nobody waits for it.
+struct UnderWay<'a>(&'a Shared);
+
+impl Drop for UnderWay<'_> {
+    fn drop(&mut self) {
+        self.0.lock().under_way -= 1;
+        self.0.changed.notify_all();
+    }
+}
+
+/// The step from which to fetch one of some uses in order of need, if a fetch lasts so many steps.
+pub(crate) fn due_by_rates(uses: &[Use], at: usize, steps_per_fetch: f64) -> u64 {
+    let by_rates = uses[at].first.saturating_sub((SAFETY * steps_per_fetch) as u64);
+    by_rates.min(at.checked_sub(MIN_SHARDS_AHEAD).map_or(0, |earlier| uses[earlier].first))
+}
+
+/// The steps that `predownload` samples of one worker last.
+pub(crate) fn steps_ahead(predownload: u64, batch_size: u64, workers: u64) -> u64 {
+    predownload.div_ceil(batch_size).saturating_mul(workers)
+}

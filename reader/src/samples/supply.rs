@@ -1,0 +1,139 @@
+//! A reader's shards: fetched ahead, opened when they are due, and closed after their last use.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use mds_store::Cancel;
+
+use super::paging::Paging;
+use super::prefetch::{Pace, Prefetcher, steps_ahead};
+use crate::Result;
+use crate::cache::{Cache, Presence, Timetable};
+use crate::dataset::Dataset;
+use crate::order::Job;
+use crate::shard::{OpenSet, OpenShard};
+
+pub(super) struct Supply {
+    cache: Arc<Cache>,
+    cancel: Cancel,
+    open: OpenSet,
+    /// The step after which each shard is closed, latest first.
+    closings: Vec<(u64, usize)>,
+    /// The step at which the next shard is closed.
+    next_closing: u64,
+    prefetcher: Option<Prefetcher>,
+    presence: Option<Arc<Presence>>,
+    paging: Paging,
+}
+
+impl Supply {
+    /// Starts fetching for one of a rank's `workers`, which is at `step`. `presence` is how evictors
+    /// see that reader, if anything is ever evicted.
+    pub fn start(
+        dataset: &Dataset,
+        job: &Job,
+        workers: u64,
+        timetable: &Timetable,
+        step: u64,
+        presence: Option<Arc<Presence>>,
+        cancel: Cancel,
+    ) -> Self {
+        let cache = dataset.cache();
+        let options = dataset.options();
+        let uses = &timetable.uses;
+        let mut closings = Vec::from_iter(uses.iter().map(|span| (span.last, span.shard as usize)));
+        closings.sort_unstable_by_key(|&closing| std::cmp::Reverse(closing));
+        let pace = Pace {
+            steps_ahead: options
+                .predownload
+                .map(|ahead| steps_ahead(ahead, job.batch_size(), workers)),
+            samples_per_step: timetable.samples_per_step,
+            readers: job.ranks_on_node * workers,
+            fetches: options.parallel_fetches,
+        };
+        Self {
+            presence,
+            prefetcher: Prefetcher::start(cache, uses, step, pace),
+            paging: Paging::choose(dataset, uses, step),
+            open: OpenSet::new(cache.len(), u64::MAX),
+            cache: cache.clone(),
+            next_closing: 0,
+            closings,
+            cancel,
+        }
+    }
+
+    pub fn paging(&self) -> &Paging {
+        &self.paging
+    }
+
+    /// From now on, only some columns are read.
+    pub fn narrow(&mut self) {
+        self.paging.narrow(&self.cache);
+    }
+
+    #[inline]
+    pub fn get(&self, shard: usize) -> Option<&Arc<OpenShard>> {
+        self.open.get(shard)
+    }
+
+    /// Tells the reader's step. If this says so, the reader must call [`Self::catch_up`].
+    #[inline]
+    pub fn has_work_at(&self, step: u64) -> bool {
+        let wants_waking = self.prefetcher.as_ref().is_some_and(|ahead| ahead.reach(step));
+        wants_waking || step >= self.next_closing
+    }
+
+    /// Closes the shards whose use has ended by `step`, and tells all who plan by this reader.
+    pub fn catch_up(&mut self, step: u64) -> Result<()> {
+        if let Some(presence) = &self.presence {
+            presence.move_to(step);
+        }
+        self.paging.reach(step);
+        let has_room = step >= self.next_closing;
+        if has_room {
+            self.close_before(step)?;
+        }
+        if let Some(prefetcher) = &self.prefetcher {
+            prefetcher.wake(has_room);
+        }
+        Ok(())
+    }
+
+    /// Opens a shard that isn't open, and waits for it if need be.
+    pub fn open(&mut self, number: usize) -> Result<Arc<OpenShard>> {
+        let asked_at = Instant::now();
+        let shard = self.cache.open_shard(number, &mut || self.open.close_all(), &self.cancel)?;
+        let shard = Arc::new(shard);
+        self.open.insert(number, shard.clone());
+        self.paging.prepare(&shard);
+        if let Some(prefetcher) = &self.prefetcher {
+            prefetcher.note_wait(asked_at.elapsed());
+        }
+        Ok(shard)
+    }
+
+    /// Closes every shard, and lets the fetches under way end.
+    pub fn finish(&mut self) -> Result<()> {
+        self.closings = self.open.shards().into_iter().map(|shard| (0, shard)).collect();
+        self.close_before(u64::MAX)?;
+        self.prefetcher.take().map_or(Ok(()), |prefetcher| prefetcher.finish(&self.cancel))
+    }
+
+    fn close_before(&mut self, step: u64) -> Result<()> {
+        while let Some((_, shard)) = self.closings.pop_if(|(last, _)| *last < step) {
+            // Left while it is still open, since only then can't it have been evicted.
+            if self.open.get(shard).is_some() {
+                self.cache.leave(shard, &self.cancel);
+                // Under a limit, the room is wanted at once.
+                match self.cache.binding_limit() {
+                    Some(_) => drop(self.open.close(shard)),
+                    None => self.open.close_soon(shard),
+                }
+            }
+        }
+        self.cache.trim_if_exceeded(&self.cancel)?;
+        self.next_closing = self.closings.last().map_or(u64::MAX, |(last, _)| last + 1);
+        Ok(self.cancel.check()?)
+    }
+}

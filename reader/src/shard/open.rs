@@ -1,0 +1,118 @@
+//! A shard in memory, whose offsets have been checked.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use mds_format::{Shard, ShardEntry, ShardSettings};
+use mds_store::fork::Process;
+
+use super::bytes::{Bytes, open_file, read_whole};
+use crate::{Error, Result};
+
+pub(crate) struct OpenShard {
+    samples: Shard<Bytes>,
+    settings: Arc<ShardSettings>,
+    path: PathBuf,
+    opener: Process,
+}
+
+/// Whose a shard's file is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Owner {
+    /// No process evicts it while it is open.
+    Cache,
+    User,
+}
+
+impl OpenShard {
+    /// Opens a shard whose files are in a folder that is no cache.
+    pub fn open(entry: &ShardEntry, folder: &Path) -> Result<Self> {
+        let path = folder.join(&*entry.raw_data.basename);
+        let file = open_file(&path)?;
+        let meta = entry.meta().map(|part| {
+            let path = folder.join(&*part.raw.basename);
+            read_whole(&*open_file(&path)?, &path)
+        });
+        Self::map(&file, meta.transpose()?, &path, entry, Owner::User)
+    }
+
+    /// Maps `file`, which is or will be at `path`, and checks it against its entry. `meta` is the
+    /// second file of a text format.
+    pub fn map(
+        file: &File,
+        meta: Option<Vec<u8>>,
+        path: &Path,
+        entry: &ShardEntry,
+        owner: Owner,
+    ) -> Result<Self> {
+        let len = file.metadata().map_err(|cause| mds_store::Error::at_path(path, cause))?.len();
+        entry.raw_data.check_len(len).map_err(|cause| Error::damaged(path.display(), cause))?;
+        // The lock belongs to the open file, which the mapping keeps alive: it lasts exactly as
+        // long as the disk space is in use. An evictor that got there first is about to unlink the
+        // file, which doesn't harm a mapping.
+        if owner == Owner::Cache {
+            let _ = file.try_lock_shared();
+        }
+        Self::check(Bytes::of_file(file, path)?, meta, path, entry)
+    }
+
+    pub fn from_vec(
+        bytes: Vec<u8>,
+        meta: Option<Vec<u8>>,
+        path: &Path,
+        entry: &ShardEntry,
+    ) -> Result<Self> {
+        Self::check(Bytes::Copied(bytes), meta, path, entry)
+    }
+
+    fn check(bytes: Bytes, meta: Option<Vec<u8>>, path: &Path, entry: &ShardEntry) -> Result<Self> {
+        let samples = Shard::for_entry(bytes, meta, entry)
+            .map_err(|cause| Error::damaged(path.display(), cause))?;
+        let settings = entry.settings.clone();
+        Ok(Self { samples, settings, path: path.to_owned(), opener: Process::current() })
+    }
+
+    /// The number of samples.
+    pub fn len(&self) -> usize {
+        self.samples.len()
+    }
+
+    /// One sample as it is stored.
+    #[inline]
+    pub fn sample(&self, index: usize) -> Option<&[u8]> {
+        self.samples.sample(index)
+    }
+
+    #[inline]
+    pub fn settings(&self) -> &Arc<ShardSettings> {
+        &self.settings
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
+        self.samples.bytes().as_ref()
+    }
+
+    /// See [`Bytes::use_huge_pages`].
+    pub fn use_huge_pages(&self) {
+        self.samples.bytes().use_huge_pages();
+    }
+
+    /// Has the kernel start to read one sample.
+    pub fn ask_for(&self, index: usize) {
+        if let Some(sample) = self.sample(index) {
+            self.samples.bytes().ask_for(sample);
+        }
+    }
+
+    /// Whether this process opened it, rather than an ancestor.
+    #[inline]
+    pub fn is_ours(&self) -> bool {
+        self.opener.is_current()
+    }
+}

@@ -1,0 +1,75 @@
+//! The shards that one reader has open.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::bytes::is_mapping_off;
+use super::open::OpenShard;
+
+/// Linux allows a process about 65,000 mappings, and it may have several readers.
+const MAX_OPEN: usize = 8192;
+
+/// The most bytes to hold where shards are copied into memory instead of mapped.
+const MAX_COPIED_BYTES: u64 = 8 << 30;
+
+/// From this size on, starting a thread takes less time than unmapping.
+const SLOW_TO_UNMAP: usize = 8 << 20;
+
+pub(crate) struct OpenSet {
+    by_shard: Vec<Option<Arc<OpenShard>>>,
+    /// Oldest first.
+    opened: VecDeque<usize>,
+    bytes: u64,
+    max_bytes: u64,
+}
+
+impl OpenSet {
+    /// Beyond `max_bytes`, the shard that was opened first is closed.
+    pub fn new(shards: usize, max_bytes: u64) -> Self {
+        let max_bytes = if is_mapping_off() { max_bytes.min(MAX_COPIED_BYTES) } else { max_bytes };
+        Self { by_shard: vec![None; shards], opened: VecDeque::new(), bytes: 0, max_bytes }
+    }
+
+    #[inline]
+    pub fn get(&self, shard: usize) -> Option<&Arc<OpenShard>> {
+        self.by_shard[shard].as_ref()
+    }
+
+    pub fn insert(&mut self, shard: usize, open: Arc<OpenShard>) {
+        self.close(shard);
+        self.bytes += open.bytes().len() as u64;
+        while (self.opened.len() >= MAX_OPEN || self.bytes > self.max_bytes)
+            && let Some(&oldest) = self.opened.front()
+        {
+            self.close(oldest);
+        }
+        self.opened.push_back(shard);
+        self.by_shard[shard] = Some(open);
+    }
+
+    /// Lets go of a shard. Its mapping ends with what is returned, unless a sample still has it.
+    pub fn close(&mut self, shard: usize) -> Option<Arc<OpenShard>> {
+        let open = self.by_shard[shard].take()?;
+        self.bytes -= open.bytes().len() as u64;
+        if let Some(at) = self.opened.iter().position(|&other| other == shard) {
+            self.opened.remove(at);
+        }
+        Some(open)
+    }
+
+    /// Like [`Self::close`], without the milliseconds that unmapping takes.
+    pub fn close_soon(&mut self, shard: usize) {
+        if let Some(open) = self.close(shard).filter(|open| open.bytes().len() >= SLOW_TO_UNMAP) {
+            let _ = std::thread::Builder::new().name("mds-unmap".into()).spawn(|| drop(open));
+        }
+    }
+
+    pub fn close_all(&mut self) {
+        self.opened.drain(..).for_each(|shard| self.by_shard[shard] = None);
+        self.bytes = 0;
+    }
+
+    pub fn shards(&self) -> Vec<usize> {
+        self.opened.iter().copied().collect()
+    }
+}

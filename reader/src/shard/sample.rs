@@ -1,0 +1,131 @@
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use mds_format::{Column, Fields, Format, Schema, ShardSettings, Value};
+use mds_transform::Row;
+
+use super::open::OpenShard;
+use crate::error::invalid;
+use crate::{Error, Result};
+
+/// One sample. Its values are read straight from the shard, which stays open for as long as this
+/// lives: copy what you want to keep, so that the cache can let the shard go.
+#[derive(Clone)]
+pub struct Sample {
+    shard: Arc<OpenShard>,
+    index: usize,
+    id: u64,
+    /// A text format's line, once it has been parsed.
+    parsed: OnceLock<Vec<u8>>,
+}
+
+impl Sample {
+    #[inline]
+    pub(crate) fn new(shard: Arc<OpenShard>, index: usize, id: u64) -> Self {
+        Self { shard, index, id, parsed: OnceLock::new() }
+    }
+
+    /// Its number among all samples of all streams, in stored order.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Its shard's settings. Shards of one stream that have the same share one allocation.
+    #[inline]
+    pub fn settings(&self) -> &Arc<ShardSettings> {
+        self.shard.settings()
+    }
+
+    /// Its columns.
+    pub fn schema(&self) -> &Schema {
+        &self.settings().schema
+    }
+
+    /// Whether it can be read. A forked child doesn't get its parent's shards.
+    pub fn is_readable(&self) -> bool {
+        self.shard.is_ours()
+    }
+
+    /// The sample as it is stored.
+    #[inline]
+    pub fn as_bytes(&self) -> Result<&[u8]> {
+        self.shard.sample(self.index).ok_or_else(|| match self.is_readable() {
+            true => {
+                self.blame(mds_format::Error::Corrupt("the file changed while it was open".into()))
+            }
+            false => {
+                invalid!("a sample can't be read in a process that was forked after it was taken")
+            }
+        })
+    }
+
+    #[inline]
+    pub(crate) fn stored_len(&self) -> usize {
+        self.shard.sample(self.index).map_or(0, <[u8]>::len)
+    }
+
+    /// The sample as MDS holds it, whatever its shard's format.
+    #[inline]
+    pub fn as_mds(&self) -> Result<&[u8]> {
+        let format = &self.settings().format;
+        if let Format::Mds = format {
+            return self.as_bytes();
+        }
+        if self.parsed.get().is_none() {
+            let _ = self.parsed.set(
+                format
+                    .to_mds(self.schema(), self.as_bytes()?)
+                    .map_err(|cause| self.blame(cause))?,
+            );
+        }
+        Ok(self.parsed.wait())
+    }
+
+    /// The bytes of each column, in the schema's order.
+    #[inline]
+    pub fn fields(&self) -> Result<Fields<'_, '_>> {
+        self.schema().fields(self.as_mds()?).map_err(|cause| self.blame(cause))
+    }
+
+    /// Some columns, or with `None` all, as a row that borrows from the shard.
+    #[inline]
+    pub(crate) fn row(&self, columns: Option<&[String]>) -> Result<Row<'_>> {
+        match columns {
+            Some(names) => names.iter().map(|name| self.field(name)).collect(),
+            None => Ok(self.schema().columns().iter().zip(self.fields()?).collect()),
+        }
+    }
+
+    /// All values, in the schema's order.
+    pub fn values(&self) -> Result<Vec<Value<'_>>> {
+        self.schema().decode(self.as_mds()?).map_err(|cause| self.blame(cause))
+    }
+
+    /// One column's value. The others are not decoded.
+    pub fn get(&self, column: &str) -> Result<Value<'_>> {
+        let (column, bytes) = self.field(column)?;
+        column.decode(bytes).map_err(|cause| self.blame(cause))
+    }
+
+    /// One column, and its value's bytes.
+    #[inline]
+    pub fn field(&self, name: &str) -> Result<(&Column, &[u8])> {
+        let mut fields = self.schema().columns().iter().zip(self.fields()?);
+        fields
+            .find(|(column, _)| column.name() == name)
+            .ok_or_else(|| invalid!("{} has no column {name:?}", self.shard.path().display()))
+    }
+
+    /// An error for a value that couldn't be decoded, which names the file and the sample.
+    #[cold]
+    pub fn blame(&self, cause: mds_format::Error) -> Error {
+        Error::damaged(self.shard.path().display(), cause.at(format_args!("sample {}", self.index)))
+    }
+}
+
+impl fmt::Debug for Sample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sample").field("id", &self.id).finish_non_exhaustive()
+    }
+}

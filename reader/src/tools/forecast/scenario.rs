@@ -1,0 +1,86 @@
+//! What a forecast is asked about.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use mds_format::Index;
+
+use crate::Result;
+use crate::error::invalid;
+use crate::order::{Job, Mix, OrderSettings, Weight, Worker, World};
+
+const MAX_EPOCHS: u64 = 100;
+const MAX_NODES: u64 = 1 << 16;
+
+/// A job, and the machines that it runs on.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Scenario {
+    /// The settings of the order.
+    pub order: OrderSettings,
+    /// Machines, each with a cache of its own.
+    pub nodes: u64,
+    /// Ranks on each.
+    pub ranks_per_node: u64,
+    /// DataLoader workers of each rank.
+    pub workers: u64,
+    /// Epochs, starting with an empty cache.
+    pub epochs: u64,
+    /// As in [`DatasetOptions`](crate::DatasetOptions).
+    pub cache_limit: Option<u64>,
+    /// As in [`DatasetOptions`](crate::DatasetOptions).
+    pub compressed_cache: bool,
+    /// As in [`DatasetOptions`](crate::DatasetOptions).
+    pub predownload: Option<u64>,
+    /// Bytes a second from the remote to one node.
+    pub bandwidth: f64,
+    /// From a request to its first byte.
+    pub latency: Duration,
+    /// The time that training on one batch takes.
+    pub step_time: Duration,
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        Self {
+            order: OrderSettings::default(),
+            nodes: 1,
+            ranks_per_node: 1,
+            workers: 0,
+            epochs: 2,
+            cache_limit: None,
+            compressed_cache: false,
+            predownload: None,
+            bandwidth: f64::from(1 << 30),
+            latency: Duration::from_millis(50),
+            step_time: Duration::from_millis(100),
+        }
+    }
+}
+
+impl Scenario {
+    pub(super) fn job(&self, index: &Index) -> Result<Job> {
+        if !(1..=MAX_EPOCHS).contains(&self.epochs) {
+            return Err(invalid!("a forecast covers 1 to {MAX_EPOCHS} epochs"));
+        }
+        if !(self.bandwidth >= 1.0 && self.bandwidth.is_finite()) || self.step_time.is_zero() {
+            return Err(invalid!("the bandwidth and the time of a step must be above 0"));
+        }
+        Worker::new(0, self.workers.max(1))?;
+        let ranks = self.nodes.saturating_mul(self.ranks_per_node);
+        let world = World::new(0, ranks, self.ranks_per_node)?;
+        if self.nodes > MAX_NODES {
+            return Err(invalid!("a forecast covers up to {MAX_NODES} nodes"));
+        }
+        let sizes = index.shards.iter().map(|entry| entry.samples).collect();
+        let mix = Mix::new(&[(sizes, Weight::Natural)], None, self.order.shuffle_seed)?;
+        Job::new(mix.into(), self.order.clone(), world)
+    }
+
+    /// A node's ranks, as the order numbers them.
+    pub(super) fn ranks_of(&self, node: u64) -> Range<u64> {
+        let ranks = self.ranks_per_node;
+        let replicas = self.order.replication;
+        node * ranks / replicas..((node + 1) * ranks).div_ceil(replicas)
+    }
+}

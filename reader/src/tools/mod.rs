@@ -1,0 +1,5 @@
+//! What the `mds` command does with a data set, besides training on it.
+
+pub mod checkup;
+pub mod forecast;
+pub(crate) mod scan;

@@ -1,0 +1,69 @@
+//! Reading a data set straight through, without a cache.
+
+mod verify;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use mds_format::{INDEX_NAME, Index, ShardEntry};
+use mds_sources::stored::{HashCheck, RawShard, read_shard};
+use mds_store::{Cancel, Store};
+
+use crate::shard::{OpenShard, Sample};
+use crate::{Error, Result};
+
+/// A data set read in stored order, a shard at a time, in memory. Nothing is written anywhere, so
+/// it suits tools that look at data.
+#[derive(Debug)]
+pub struct Scan {
+    store: Store,
+    index: Index,
+    cancel: Cancel,
+}
+
+impl Scan {
+    /// Reads the index.
+    pub fn open(store: Store, cancel: Cancel) -> Result<Self> {
+        let json = store.read(INDEX_NAME, &cancel)?;
+        let index = Index::from_json(&json)
+            .map_err(|cause| Error::damaged(store.location().join(INDEX_NAME), cause))?;
+        Ok(Self::with_index(store, index, cancel))
+    }
+
+    /// Reads only the shards that `index` lists, such as some of the store's own.
+    pub fn with_index(store: Store, index: Index, cancel: Cancel) -> Self {
+        Self { store, index, cancel }
+    }
+
+    /// The index.
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    /// All samples. A shard that can't be read gives one error in place of its samples.
+    pub fn samples(&self) -> impl Iterator<Item = Result<Sample>> {
+        let mut next_id = 0;
+        self.index.shards.iter().flat_map(move |entry| {
+            let first_id = next_id;
+            next_id += u64::from(entry.samples);
+            samples_of(self.read(entry, HashCheck::None), first_id)
+        })
+    }
+
+    fn read(&self, entry: &ShardEntry, check: HashCheck) -> Result<OpenShard> {
+        let RawShard { data, meta, place } = read_shard(&self.store, entry, check, &self.cancel)?;
+        OpenShard::from_vec(data, meta, Path::new(&place), entry)
+    }
+}
+
+fn samples_of(shard: Result<OpenShard>, first_id: u64) -> impl Iterator<Item = Result<Sample>> {
+    let (shard, error) = match shard {
+        Ok(shard) => (Some(Arc::new(shard)), None),
+        Err(error) => (None, Some(Err(error))),
+    };
+    let samples = shard.into_iter().flat_map(move |shard| {
+        (0..shard.len())
+            .map(move |index| Ok(Sample::new(shard.clone(), index, first_id + index as u64)))
+    });
+    samples.chain(error)
+}

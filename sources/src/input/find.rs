@@ -1,0 +1,238 @@
+//! What a path, a pattern or a URL stands for.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use glob::{MatchOptions, Pattern};
+use mds_format::{INDEX_NAME, Index};
+use mds_store::{Cancel, ErrorKind, Location, Stat, Store};
+
+use super::{InputFile, InputFormat, Whereabouts};
+use crate::options::Opener;
+use crate::{Error, Result};
+
+pub enum Found {
+    Files(Vec<InputFile>),
+    /// Where it is, and all files below it.
+    Folder(String, Vec<InputFile>),
+    DataSet(Store, Index),
+}
+
+/// As in a shell.
+const MATCHING: MatchOptions = MatchOptions {
+    case_sensitive: true,
+    require_literal_separator: true,
+    require_literal_leading_dot: true,
+};
+
+/// How to look for input.
+pub struct Search<'a> {
+    /// The format of all files, if the user has given it.
+    pub format: Option<InputFormat>,
+    /// Opens URLs.
+    pub opener: &'a Opener,
+    /// Stops the search.
+    pub cancel: &'a Cancel,
+    /// The real paths of what is being written, which a folder or a pattern may take in.
+    pub own_paths: Vec<PathBuf>,
+    /// The same at a URL.
+    pub own_url: Option<Location>,
+}
+
+impl Search<'_> {
+    pub(super) fn all(&self, inputs: &[PathBuf]) -> Result<Vec<Found>> {
+        if inputs.iter().filter(|input| input.as_os_str() == "-").count() > 1 {
+            return Err(Error::Input("standard input can be read only once".into()));
+        }
+        let mut found = Vec::new();
+        for input in inputs {
+            let url =
+                input.to_str().map(Location::new).filter(|location| location.scheme().is_some());
+            match &url {
+                None if input.as_os_str() == "-" => {
+                    let name = "-".into();
+                    let stat = Stat::default();
+                    found.push(Found::Files(vec![InputFile {
+                        whereabouts: Whereabouts::Stdin,
+                        name,
+                        stat,
+                    }]));
+                }
+                Some(url) if url.as_path().is_none() => found.push(self.remote(url)?),
+                _ => found
+                    .extend(self.local(url.as_ref().and_then(Location::as_path).unwrap_or(input))?),
+            }
+        }
+        if self.format == Some(InputFormat::Mds)
+            && found.iter().any(|input| !matches!(input, Found::DataSet(..)))
+        {
+            return Err(Error::Input(
+                "with --format mds, each input must be a folder with an index.json".into(),
+            ));
+        }
+        Ok(found)
+    }
+
+    fn local(&self, path: &Path) -> Result<Vec<Found>> {
+        let missing =
+            path.symlink_metadata().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound);
+        let Some(pattern) = path.to_str().filter(|text| missing && text.contains(['*', '?', '[']))
+        else {
+            if self.is_own(path) {
+                return Err(Error::Input(format!("{} is both read and written", path.display())));
+            }
+            return Ok(vec![self.path(path)?]);
+        };
+        let paths =
+            glob::glob_with(pattern, MATCHING).map_err(|cause| bad_pattern(pattern, cause))?;
+        let mut found = Vec::new();
+        for path in paths {
+            let path =
+                path.map_err(|cause| mds_store::Error::at_path(Path::new(pattern), cause.into()))?;
+            // The files below such a folder are matches themselves, or are not meant.
+            if !(self.is_own(&path) || pattern.contains("**") && path.is_dir()) {
+                found.push(self.path(&path)?);
+            }
+        }
+        if found.is_empty() { Err(no_match(pattern)) } else { Ok(found) }
+    }
+
+    fn is_own(&self, path: &Path) -> bool {
+        path.canonicalize().is_ok_and(|path| self.own_paths.iter().any(|own| path.starts_with(own)))
+    }
+
+    fn path(&self, path: &Path) -> Result<Found> {
+        let found = path.metadata().map_err(|cause| mds_store::Error::at_path(path, cause))?;
+        let shown = path.display().to_string();
+        if !found.is_dir() {
+            return Ok(Found::Files(vec![InputFile::local(path.into(), shown, &found)]));
+        }
+        if let Some(found) = self.data_set(&Store::open(&shown, &Default::default())?)? {
+            return Ok(found);
+        }
+        let walk = walkdir::WalkDir::new(path).follow_links(true).min_depth(1).into_iter();
+        let has_own = path
+            .canonicalize()
+            .is_ok_and(|path| self.own_paths.iter().any(|own| own.starts_with(&path)));
+        let mut files = Vec::new();
+        for entry in walk.filter_entry(|entry| {
+            !(is_litter(&entry.file_name().to_string_lossy())
+                || has_own && self.is_own(entry.path()))
+        }) {
+            let failed = |cause: walkdir::Error| mds_store::Error::at_path(path, cause.into());
+            let entry = entry.map_err(failed)?;
+            let found = entry.metadata().map_err(failed)?;
+            if !found.is_dir() {
+                let name =
+                    entry.path().strip_prefix(path).unwrap_or(entry.path()).display().to_string();
+                files.push(InputFile::local(entry.into_path(), name, &found));
+            }
+        }
+        files.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Found::Folder(shown, files))
+    }
+
+    fn data_set(&self, store: &Store) -> Result<Option<Found>> {
+        let json = match store.read(INDEX_NAME, self.cancel) {
+            // S3 denies what isn't there, to those who may not list.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Denied) => {
+                return Ok(None);
+            }
+            json => json?,
+        };
+        match Index::from_json(&json) {
+            Ok(index) => Ok(Some(Found::DataSet(store.clone(), index))),
+            Err(_) if memchr::memmem::find(&json, br#""shards""#).is_none() => Ok(None),
+            Err(cause) => {
+                Err(Error::Input(cause.at(store.location().join(INDEX_NAME)).to_string()))
+            }
+        }
+    }
+
+    fn remote(&self, url: &Location) -> Result<Found> {
+        let text = url.as_str();
+        let open = self.opener;
+        let is_web = matches!(url.scheme(), Some("http" | "https"));
+        if let Some(at) = text.find(['*', '?']).filter(|_| !is_web) {
+            let (folder, pattern) =
+                text.split_at(text[..at].rfind('/').map_or(0, |slash| slash + 1));
+            let pattern = Pattern::new(pattern).map_err(|cause| bad_pattern(url, cause))?;
+            let mut files = self.list(&open(folder)?)?;
+            files.retain(|file| pattern.matches_with(&file.name, MATCHING));
+            return if files.is_empty() { Err(no_match(url)) } else { Ok(Found::Files(files)) };
+        }
+        let (parent, name) = url.split();
+        let as_file = || -> Result<_> {
+            let store = open(parent.as_str())?;
+            let stat = store.stat(&name, self.cancel)?;
+            let whereabouts = Whereabouts::Stored(store, name.clone());
+            Ok(Found::Files(vec![InputFile { whereabouts, name: name.clone(), stat }]))
+        };
+        let as_folder = || -> Result<_> {
+            let store = open(text)?;
+            if let Some(found) = self.data_set(&store)? {
+                return Ok(found);
+            }
+            let files = self.list(&store)?;
+            match files.is_empty() {
+                true => Err(Error::Input(format!("there is no file at or below {url}"))),
+                false => Ok(Found::Folder(url.to_string(), files)),
+            }
+        };
+        // Spark names its folders like files.
+        match InputFormat::of_name(&name) {
+            Some(_) => as_file().or_else(|error| as_folder().map_err(|_| error)),
+            None if name.is_empty() => as_folder(),
+            None => as_folder()
+                .or_else(|error| as_file().map_err(|own| if is_web { own } else { error })),
+        }
+    }
+
+    fn list(&self, store: &Store) -> Result<Vec<InputFile>> {
+        let own = self.own_url.as_ref();
+        let own = own.map(|url| format!("{}/", url.as_str().trim_end_matches('/')));
+        let mut files = store.list_stats(self.cancel)?;
+        // A console's "create folder" leaves an empty object under the folder's name.
+        let folders: std::collections::HashSet<String> = files
+            .iter()
+            .flat_map(|(name, _)| name.match_indices('/').map(|(at, _)| name[..at].into()))
+            .collect();
+        files.retain(|(name, _)| {
+            let is_own = own
+                .as_ref()
+                .is_some_and(|own| store.location().join(name).as_str().starts_with(own));
+            !(is_own || name.is_empty() || folders.contains(name) || name.split('/').any(is_litter))
+        });
+        let file = |(name, stat): (String, _)| InputFile {
+            whereabouts: Whereabouts::Stored(store.clone(), name.clone()),
+            name,
+            stat,
+        };
+        Ok(files.into_iter().map(file).collect())
+    }
+}
+
+/// What desktops, editors and Spark leave beside data.
+pub fn is_litter(name: &str) -> bool {
+    let names = [
+        "Thumbs.db",
+        "desktop.ini",
+        "__MACOSX",
+        "_SUCCESS",
+        "_metadata",
+        "_common_metadata",
+        "_temporary",
+    ];
+    name.starts_with('.')
+        || names.contains(&name)
+        || name.starts_with("_committed_")
+        || name.starts_with("_started_")
+}
+
+fn bad_pattern(pattern: impl std::fmt::Display, cause: glob::PatternError) -> Error {
+    Error::Input(format!("{pattern} is no file, and no pattern either: {}", cause.msg))
+}
+
+fn no_match(pattern: impl std::fmt::Display) -> Error {
+    Error::Input(format!("no file matches {pattern}"))
+}

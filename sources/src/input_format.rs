@@ -1,0 +1,98 @@
+//! The kinds of input, and the names that their files have.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+/// A kind of input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum InputFormat {
+    /// JSON Lines, or an array of objects.
+    Json,
+    /// A table with any delimiter.
+    Csv,
+    /// Parquet.
+    Parquet,
+    /// Arrow's file or stream format.
+    Arrow,
+    /// Text, with a document in each file.
+    Text,
+    /// Text, with a document on each line.
+    Lines,
+    /// A tar whose members that share a name make one sample.
+    WebDataset,
+    /// An image in each file.
+    Image,
+    /// A sound in each file.
+    Audio,
+    /// A video in each file.
+    Video,
+    /// A data set.
+    Mds,
+}
+
+/// Each format's name, and its extensions.
+const FORMATS: &[(InputFormat, &str, &str)] = &[
+    (InputFormat::Json, "json", "json jsonl ndjson jsonlines"),
+    (InputFormat::Csv, "csv", "csv tsv tab psv"),
+    (InputFormat::Parquet, "parquet", "parquet parq pq"),
+    (InputFormat::Arrow, "arrow", "arrow arrows feather ipc"),
+    (InputFormat::Text, "text", "txt text md rst"),
+    (InputFormat::Lines, "lines", ""),
+    (InputFormat::WebDataset, "webdataset", "tar tgz tbz2 txz tzst"),
+    (InputFormat::Image, "image", "jpg jpeg jfif png gif bmp webp tif tiff ppm pgm avif heic jxl"),
+    (InputFormat::Audio, "audio", "wav flac mp3 ogg oga opus m4a aac aif aiff wma"),
+    (InputFormat::Video, "video", "mp4 m4v mkv webm avi mov mpg mpeg flv wmv"),
+    (InputFormat::Mds, "mds", ""),
+];
+
+impl InputFormat {
+    /// The name of every format.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        FORMATS.iter().map(|(_, name, _)| *name)
+    }
+
+    /// The format that a file's name suggests.
+    pub(crate) fn of_name(name: &str) -> Option<Self> {
+        let extension = extension(name)?;
+        let mut all = FORMATS.iter();
+        all.find(|(.., known)| known.split_whitespace().any(|candidate| candidate == extension))
+            .map(|(format, ..)| *format)
+    }
+
+    /// Whether a file is one sample.
+    pub(crate) fn is_whole_file(self) -> bool {
+        matches!(self, Self::Text | Self::Image | Self::Audio | Self::Video)
+    }
+}
+
+/// A file's extension in lower case, before that of its compression.
+pub(crate) fn extension(name: &str) -> Option<String> {
+    let name = name.rsplit('/').next()?.to_ascii_lowercase();
+    let is_compression =
+        |extension: &&str| ["gz", "gzip", "zst", "zstd", "bz2", "xz"].contains(extension);
+    name.split_once('.')?
+        .1
+        .rsplit('.')
+        .find(|extension| !is_compression(extension))
+        .map(String::from)
+}
+
+impl fmt::Display for InputFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            FORMATS.iter().find(|(format, ..)| format == self).map_or("", |(_, name, _)| name),
+        )
+    }
+}
+
+impl FromStr for InputFormat {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = FORMATS.iter().find(|(_, own, _)| *own == name).map(|(format, ..)| *format);
+        found.ok_or_else(|| Error::Input(format!("{name:?} is not a format")))
+    }
+}

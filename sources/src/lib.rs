@@ -1,0 +1,58 @@
+//! Reads corpora as typed rows: JSON, CSV, Parquet, Arrow, text, tars, media and MDS shards.
+//!
+//! [`units`] finds the files, [`Reading`] cuts them into chunks of [`Records`], [`Inference`] chooses
+//! columns from the first ones, and a [`RecordEncoder`] gives each record's values in those. All of
+//! that needs the feature `corpora`, and Parquet and Arrow need `arrow`. [`stored`] is always there.
+//!
+//! Most programs want `mds_writer::convert`, which is built from these parts.
+
+// The parts are public for `mds-writer` and `mds-reader`, and each module's head describes them.
+#![allow(missing_docs)]
+
+#[cfg(feature = "corpora")]
+mod bad_record;
+#[cfg(feature = "corpora")]
+mod encoder;
+mod error;
+#[cfg(feature = "corpora")]
+mod field;
+#[cfg(feature = "corpora")]
+mod formats;
+#[cfg(feature = "corpora")]
+mod infer;
+#[cfg(feature = "corpora")]
+mod input;
+#[cfg(feature = "corpora")]
+mod input_format;
+#[cfg(feature = "corpora")]
+mod keys;
+#[cfg(feature = "corpora")]
+mod kind;
+#[cfg(feature = "corpora")]
+mod number;
+#[cfg(feature = "corpora")]
+mod options;
+#[cfg(feature = "corpora")]
+mod reading;
+#[cfg(feature = "corpora")]
+mod rejects;
+pub mod stored;
+#[cfg(feature = "corpora")]
+mod value;
+
+#[cfg(feature = "arrow")]
+pub use self::formats::arrow::records_of_batch;
+#[cfg(feature = "corpora")]
+pub use self::{
+    bad_record::{BadRecord, utf8},
+    encoder::RecordEncoder,
+    formats::{MAX_RECORD_BYTES, Place, Records},
+    infer::Inference,
+    input::{InputFile, Search, Unit, units},
+    input_format::InputFormat,
+    keys::Keys,
+    options::{Opener, ReadOptions},
+    reading::{Chunk, Input, Position, Reading, Share, guarded},
+    rejects::describe_reject,
+};
+pub use error::{Error, Result};

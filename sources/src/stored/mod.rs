@@ -1,0 +1,120 @@
+//! A data set's own shards, as a store has them. The cache, `mds verify` and `mds convert` all read
+//! them through here.
+
+mod unpack;
+
+use mds_format::{FileInfo, HashAlgorithm, Part, ShardEntry};
+use mds_store::{Cancel, ErrorKind, Store};
+
+pub use self::unpack::{Arrival, Work};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a stored file can't be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{file}: {cause}")]
+    Damaged { file: String, cause: mds_format::Error },
+    #[error(transparent)]
+    Store(#[from] mds_store::Error),
+}
+
+impl Error {
+    fn damaged(file: &str, cause: mds_format::Error) -> Self {
+        Self::Damaged { file: file.into(), cause }
+    }
+}
+
+impl From<Error> for crate::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Store(error) => Self::Store(error),
+            damaged => Self::Input(damaged.to_string()),
+        }
+    }
+}
+
+/// Which of the index's hashes to check.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum HashCheck {
+    None,
+    /// One of the raw form, if there is any.
+    One,
+    /// All of both forms. One that we don't know is an error.
+    All,
+}
+
+/// A shard's raw files, in memory.
+pub struct RawShard {
+    pub data: Vec<u8>,
+    /// The offsets, in a text format.
+    pub meta: Option<Vec<u8>>,
+    /// Where `data` came from, for messages.
+    pub place: String,
+}
+
+/// Fetches and decompresses a shard.
+pub fn read_shard(
+    store: &Store,
+    entry: &ShardEntry,
+    check: HashCheck,
+    cancel: &Cancel,
+) -> Result<RawShard> {
+    let read = |part| read_part(store, entry, part, check, cancel);
+    let meta = entry.meta().map(read).transpose()?.map(|(bytes, _)| bytes);
+    let (data, place) = read(entry.data())?;
+    Ok(RawShard { data, meta, place })
+}
+
+/// A file's raw bytes, and where they came from.
+fn read_part(
+    store: &Store,
+    entry: &ShardEntry,
+    part: Part<'_>,
+    check: HashCheck,
+    cancel: &Cancel,
+) -> Result<(Vec<u8>, String)> {
+    let get =
+        |part: Part<'_>| store.get(&part.stored().basename, Some(part.stored().bytes), cancel);
+    let (part, download) = match get(part) {
+        // A cache holds the decompressed files alone.
+        Err(error) if error.kind() == ErrorKind::NotFound && part.zip.is_some() => {
+            let raw = Part { zip: None, ..part };
+            (raw, get(raw).map_err(|_| error)?)
+        }
+        download => (part, download?),
+    };
+    let place = store.location().join(&part.stored().basename).to_string();
+    let damaged = |cause| Error::damaged(&place, cause);
+    let zip = part.zip.filter(|_| check == HashCheck::All);
+    let arrival = Arrival {
+        body: download.body,
+        place: place.clone(),
+        part,
+        compression: part.zip.and(entry.settings.compression),
+        hashes: zip.map_or(Ok(Vec::new()), |zip| check.hashes_of(zip)).map_err(damaged)?,
+        copies: Vec::new(),
+        after_work: &|_| (),
+        cancel,
+    };
+    let mut bytes = Vec::with_capacity(part.raw.bytes.min(1 << 27) as usize);
+    arrival.unpack(&mut bytes)?;
+    for hash in check.hashes_of(part.raw).map_err(damaged)? {
+        let mut hasher = hash.hasher();
+        hasher.update(&bytes);
+        part.raw.check_hash(hash, hasher).map_err(damaged)?;
+    }
+    Ok((bytes, place))
+}
+
+impl HashCheck {
+    fn hashes_of(self, file: &FileInfo) -> mds_format::Result<Vec<HashAlgorithm>> {
+        let listed = file.hashes.iter().map(|(name, _)| name.parse());
+        match self {
+            Self::None => Ok(Vec::new()),
+            // The names are sorted, so the last is of the fast `xxh` family if any is.
+            Self::One => Ok(Vec::from_iter(listed.flatten().next_back())),
+            Self::All => listed.collect(),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A model's small files, such as `tokenizer.json`: on disk, at a URL, or on the Hugging Face Hub.
+
+use std::env::var_os;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::{Cancel, Error, ErrorKind, Location, Result, Store};
+
+const TOKENIZER: &str = "tokenizer.json";
+
+/// The folder that has a tokenizer's files.
+#[derive(Debug)]
+pub struct ModelFiles {
+    store: Store,
+    /// The tokenizer's own file, which the user may have named.
+    tokenizer: String,
+    /// The model's name, if it is from the Hub.
+    hub_name: Option<String>,
+}
+
+impl ModelFiles {
+    /// Finds a `tokenizer.json`, its folder, its URL, or a model's name on the Hub, with `@REVISION`
+    /// if need be. `open` opens a URL's folder.
+    pub fn find(name: &str, open: &dyn Fn(&str) -> Result<Store>) -> Result<Self> {
+        let location = Location::new(name);
+        let is_file = name.ends_with(".json") || location.as_path().is_some_and(Path::is_file);
+        let is_on_hub = location.scheme().is_none()
+            && !is_file
+            && !Path::new(name).exists()
+            && !name.starts_with(['/', '.', '~']);
+        if is_on_hub {
+            let hub_name = Some(name.into());
+            return Ok(Self { store: on_hub(name)?, tokenizer: TOKENIZER.into(), hub_name });
+        }
+        let (folder, tokenizer) =
+            if is_file { location.split() } else { (location, TOKENIZER.into()) };
+        let store = match folder.as_path() {
+            Some(path) => Store::folder(path)?,
+            None => open(folder.as_str())?,
+        };
+        Ok(Self { store, tokenizer, hub_name: None })
+    }
+
+    /// Where the tokenizer is, for messages.
+    pub fn place(&self) -> String {
+        let path = || self.store.location().join(&self.tokenizer).to_string();
+        self.hub_name.clone().unwrap_or_else(path)
+    }
+
+    /// The tokenizer's definition.
+    pub fn tokenizer(&self, cancel: &Cancel) -> Result<String> {
+        self.text(&self.tokenizer, cancel).map_err(|error| match &self.hub_name {
+            Some(name) => error.adding(format_args!(". There is no file {name:?} either")),
+            None => error,
+        })
+    }
+
+    /// One of the files, as text.
+    pub fn text(&self, name: &str, cancel: &Cancel) -> Result<String> {
+        let text = String::from_utf8(self.store.read(name, cancel)?).map_err(|_| {
+            let place = self.store.location().join(name);
+            Error::new(ErrorKind::Invalid, format_args!("{place} is no {name}: it is not UTF-8"))
+        })?;
+        Ok(text.trim_start_matches('\u{feff}').into())
+    }
+}
+
+fn on_hub(name: &str) -> Result<Store> {
+    if var_os("HF_HUB_OFFLINE").is_none_or(|value| value.is_empty() || value == "0") {
+        return Store::open(&format!("hf://models/{name}"), &Default::default());
+    }
+    let snapshot = downloaded(name).filter(|folder| folder.join(TOKENIZER).exists());
+    let missing = || {
+        let cause =
+            format!("HF_HUB_OFFLINE is set, and the Hub's cache has no {TOKENIZER} of {name}");
+        Error::new(ErrorKind::NotFound, cause)
+    };
+    Store::folder(&snapshot.ok_or_else(missing)?)
+}
+
+/// Where Hugging Face's own libraries keep a model that they have downloaded.
+fn downloaded(name: &str) -> Option<PathBuf> {
+    let caches = [
+        ("HF_HUB_CACHE", ""),
+        ("HF_HOME", "hub"),
+        ("XDG_CACHE_HOME", "huggingface/hub"),
+        ("HOME", ".cache/huggingface/hub"),
+    ];
+    let below = |(variable, path)| Some(PathBuf::from(var_os(variable)?).join(path));
+    let cache = caches.into_iter().find_map(below)?;
+    let (model, revision) = name.split_once('@').unwrap_or((name, "main"));
+    let model = cache.join(format!("models--{}", model.replace('/', "--")));
+    let commit = fs::read_to_string(model.join("refs").join(revision)).unwrap_or(revision.into());
+    Some(model.join("snapshots").join(commit.trim()))
+}

@@ -1,0 +1,20 @@
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a step can't be made, or can't take a row. The caller adds which row that was.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting can't be used, whatever the row.
+    #[error("{0}")]
+    Invalid(String),
+    /// This row can't be used, though others may be.
+    #[error("{0}")]
+    BadRow(String),
+}
+
+impl From<mds_format::Error> for Error {
+    fn from(cause: mds_format::Error) -> Self {
+        Self::BadRow(cause.to_string())
+    }
+}

@@ -1,0 +1,21 @@
+//! Stands where the engine would, in a build without the feature `tokenize`.
+
+use crate::{Error, Result};
+
+pub enum Engine {}
+
+impl Engine {
+    pub fn from_json(_: &str) -> Result<Self> {
+        Err(Error::Invalid(
+            "can't be used: this build can't tokenise. Turn on the feature `tokenize`".into(),
+        ))
+    }
+
+    pub fn largest_id(&self) -> u32 {
+        match *self {}
+    }
+
+    pub fn encode(&self, _: &str, _: bool) -> Result<Vec<u32>, String> {
+        match *self {}
+    }
+}
