@@ -55,6 +55,14 @@ impl ModelFiles {
         })
     }
 
+    /// Like [`Self::text`], for a file that not every model has.
+    pub fn text_if_there(&self, name: &str, cancel: &Cancel) -> Result<Option<String>> {
+        match self.text(name, cancel) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            text => text.map(Some),
+        }
+    }
+
     /// One of the files, as text.
     pub fn text(&self, name: &str, cancel: &Cancel) -> Result<String> {
         let text = String::from_utf8(self.store.read(name, cancel)?).map_err(|_| {

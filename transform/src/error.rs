@@ -11,6 +11,16 @@ pub enum Error {
     /// This row can't be used, though others may be.
     #[error("{0}")]
     BadRow(String),
+    /// A user's own step failed on this row.
+    #[error("{0}")]
+    Foreign(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// Whether going on with other rows makes sense.
+    pub fn is_of_one_row(&self) -> bool {
+        !matches!(self, Self::Invalid(_))
+    }
 }
 
 impl From<mds_format::Error> for Error {

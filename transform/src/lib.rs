@@ -1,5 +1,6 @@
 //! What becomes of rows between a shard and a batch, or a corpus and a shard.
 //!
+//! [`Transforms`] runs [`Step`]s such as [`Tokenize`] on a [`Row`], and a [`Packer`] joins the results.
 //! Nothing here reads a file. `mds-reader` and `mds-writer` bring the rows, and run the work on
 //! their threads with [`ordered_map`].
 //!
@@ -9,14 +10,26 @@
 //! assert_eq!(squares, [1, 4, 9, 16]);
 //! ```
 
+mod bytes;
+mod chat;
 mod cutter;
 mod error;
 mod ordered;
+mod pack;
 mod row;
+mod step;
+mod tokenize;
 mod tokenizer;
 
+pub use bytes::FromBytes;
+pub use chat::{Chat, ChatOptions, Conversation, Tools, TrainOn};
 pub use cutter::Cutter;
 pub use error::{Error, Result};
 pub use ordered::{OrderedQueue, Workers, for_each_in_order, map_in_order, ordered_map};
-pub use row::{Cell, Numbers, Row};
-pub use tokenizer::{Tokenize, Tokenizer};
+pub use pack::{
+    Document, Pack, PackMethod, PackedArray, PackedRow, Packer, PackerState, cumulative_lengths,
+};
+pub use row::{Cell, Foreign, Numbers, Row};
+pub use step::{Context, IGNORED, INPUT_IDS, LABELS, Named, Renamed, Step, Transforms};
+pub use tokenize::Tokenize;
+pub use tokenizer::Tokenizer;

@@ -1,9 +1,14 @@
 //! A row's values by name. Each borrows from a shard, or was computed and owns its memory.
 
+use std::any::Any;
 use std::borrow::Cow;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
 
 use mds_format::{Array, Column, DType, Element, Encoding, Value};
 use smallvec::SmallVec;
+
+use crate::{Error, Result};
 
 /// One sample's values.
 #[derive(Debug, Clone, Default)]
@@ -17,6 +22,40 @@ pub enum Cell<'a> {
     Stored(&'a Column, &'a [u8]),
     /// A number, or an array of them.
     Numbers(Numbers<'a>),
+    /// A copy of a stored value, which outlives its shard.
+    Copied(Arc<(Column, Vec<u8>)>),
+    /// Text that a step made.
+    Text(String),
+    /// Bytes that a step made.
+    Bytes(Vec<u8>),
+    /// Whatever else a user's own step made.
+    Foreign(Foreign),
+}
+
+/// A value that only the step which made it understands, such as a Python object.
+#[derive(Clone)]
+pub struct Foreign(Arc<dyn AnyValue>);
+
+trait AnyValue: Any + Send + Sync + RefUnwindSafe {}
+
+impl<T: Any + Send + Sync + RefUnwindSafe> AnyValue for T {}
+
+impl Foreign {
+    /// Wraps a value.
+    pub fn new(value: impl Any + Send + Sync + RefUnwindSafe) -> Self {
+        Self(Arc::new(value))
+    }
+
+    /// The value, if it has this type.
+    pub fn get<T: Any>(&self) -> Option<&T> {
+        (&*self.0 as &dyn Any).downcast_ref()
+    }
+}
+
+impl std::fmt::Debug for Foreign {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Foreign")
+    }
 }
 
 /// An array in row-major order, or with no axes one number. Its bytes need not be aligned.
@@ -43,6 +82,26 @@ impl<'a> Row<'a> {
         self.0.iter().find(|(own, _)| own == name).map(|(_, cell)| cell)
     }
 
+    /// The value with this name, or an error that lists the names that there are.
+    pub fn require(&self, name: &str) -> Result<&Cell<'a>> {
+        self.get(name).ok_or_else(|| {
+            let names = Vec::from_iter(self.names());
+            Error::Invalid(format!("there is no column {name:?}, but {names:?}"))
+        })
+    }
+
+    /// Takes out the value with this name.
+    pub fn remove(&mut self, name: &str) -> Option<Cell<'a>> {
+        let at = self.0.iter().position(|(own, _)| own == name)?;
+        Some(self.0.remove(at).1)
+    }
+
+    /// The same values, none of which borrows.
+    pub fn into_owned(self) -> Row<'static> {
+        let owned = self.0.into_iter().map(|(name, cell)| (name.into_owned().into(), cell.into_owned()));
+        Row(owned.collect())
+    }
+
     /// The values' names.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.0.iter().map(|(name, _)| &**name)
@@ -59,23 +118,30 @@ impl<'a> FromIterator<(&'a Column, &'a [u8])> for Row<'a> {
 }
 
 impl Cell<'_> {
+    /// Its column and its bytes, if it is as a shard has it.
+    #[inline]
+    pub fn stored(&self) -> Option<(&Column, &[u8])> {
+        match self {
+            Self::Stored(column, bytes) => Some((column, bytes)),
+            Self::Copied(copy) => Some((&copy.0, &copy.1)),
+            _ => None,
+        }
+    }
+
     /// Whether [`Self::numbers`] gives any.
     pub fn is_numeric(&self) -> bool {
-        match self {
-            Self::Stored(column, _) => matches!(
-                column.encoding(),
-                Some(Encoding::Int | Encoding::Scalar(_) | Encoding::Array { .. })
-            ),
-            Self::Numbers(_) => true,
-        }
+        let encoding = self.stored().and_then(|(column, _)| column.encoding());
+        matches!(self, Self::Numbers(_))
+            || matches!(encoding, Some(Encoding::Int | Encoding::Scalar(_) | Encoding::Array { .. }))
     }
 
     /// The numbers that it holds, without a copy. `None` for text and the like.
     #[inline]
     pub fn numbers(&self) -> mds_format::Result<Option<Numbers<'_>>> {
-        let (dtype, shape, bytes) = match *self {
-            Self::Numbers(ref own) => (own.dtype, own.shape.clone(), &*own.bytes),
-            Self::Stored(column, bytes) => match column.decode(bytes)? {
+        let (dtype, shape, bytes) = match (self, self.stored()) {
+            (Self::Numbers(own), _) => (own.dtype, own.shape.clone(), &*own.bytes),
+            (_, None) => return Ok(None),
+            (_, Some((column, bytes))) => match column.decode(bytes)? {
                 Value::Int(_) => (DType::I64, SmallVec::new(), bytes),
                 Value::Scalar(number) => (number.dtype(), SmallVec::new(), bytes),
                 Value::Array(array) => (array.dtype(), array.shape().into(), array.as_bytes()),
@@ -84,6 +150,40 @@ impl Cell<'_> {
         };
         Ok(Some(Numbers { dtype, shape, bytes: bytes.into() }))
     }
+
+    /// Its value. `None` for what a user's own step made, which has no such form.
+    pub fn value(&self) -> mds_format::Result<Option<Value<'_>>> {
+        Ok(Some(match (self, self.stored()) {
+            (_, Some((column, bytes))) => column.decode(bytes)?,
+            (Self::Numbers(own), _) => Value::Array(Array::new(own.dtype, &own.shape, &own.bytes)?),
+            (Self::Text(text), _) => Value::Str(text),
+            (Self::Bytes(bytes), _) => Value::Bytes(bytes),
+            _ => return Ok(None),
+        }))
+    }
+
+    /// What it holds, for messages.
+    pub fn kind(&self) -> &str {
+        match (self, self.stored()) {
+            (_, Some((column, _))) => column.encoding_name(),
+            (Self::Numbers(_), _) => "numbers",
+            (Self::Text(_), _) => "text",
+            (Self::Bytes(_), _) => "bytes",
+            _ => "an object",
+        }
+    }
+
+    /// The same value, which doesn't borrow.
+    pub fn into_owned(self) -> Cell<'static> {
+        match self {
+            Self::Stored(column, bytes) => Cell::Copied(Arc::new((column.clone(), bytes.into()))),
+            Self::Numbers(numbers) => Cell::Numbers(numbers.into_owned()),
+            Self::Copied(copy) => Cell::Copied(copy),
+            Self::Text(text) => Cell::Text(text),
+            Self::Bytes(bytes) => Cell::Bytes(bytes),
+            Self::Foreign(value) => Cell::Foreign(value),
+        }
+    }
 }
 
 impl Numbers<'_> {
@@ -91,6 +191,17 @@ impl Numbers<'_> {
     pub fn from_slice<T: Element>(elements: &[T]) -> Self {
         let bytes = Array::from_slice(elements).as_bytes().to_vec().into();
         Self { dtype: T::DTYPE, shape: SmallVec::from_slice(&[elements.len()]), bytes }
+    }
+
+    /// Token ids or labels as `int64`, which is what models take.
+    pub(crate) fn of_ids(ids: impl Iterator<Item = i64>) -> Self {
+        let bytes = Vec::from_iter(ids.map(i64::to_le_bytes)).into_flattened();
+        Self { dtype: DType::I64, shape: SmallVec::from_slice(&[bytes.len() / 8]), bytes: bytes.into() }
+    }
+
+    /// The same numbers, which don't borrow.
+    pub fn into_owned(self) -> Numbers<'static> {
+        Numbers { dtype: self.dtype, shape: self.shape, bytes: self.bytes.into_owned().into() }
     }
 
     /// The same numbers in another type. See [`DType::cast`].

@@ -15,7 +15,15 @@ impl Engine {
         match *self {}
     }
 
-    pub fn encode(&self, _: &str, _: bool) -> Result<Vec<u32>, String> {
+    pub fn encode(&self, _: &str, _: bool) -> Result<Vec<u32>> {
+        match *self {}
+    }
+
+    pub fn encode_with_offsets(&self, _: &str) -> Result<(Vec<u32>, Vec<std::ops::Range<usize>>)> {
+        match *self {}
+    }
+
+    pub fn harmless_cut(&self, _: &str, _: usize) -> usize {
         match *self {}
     }
 }

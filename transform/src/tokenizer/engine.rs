@@ -1,80 +1,81 @@
 //! The ids of Python's `tokenizers` package, as fast as they can be had.
 //!
 //! Version 1.0 of that library is up to fifty times as fast as the 0.2x that Python has. But it
-//! refuses some tokenizers, and its newer Unicode tables class a few characters otherwise. Those
-//! tokenizers, and documents with such a character, go to the older version.
+//! refuses some tokenizers, and classes or case-folds a few characters otherwise. Those tokenizers,
+//! and documents with such a character, go to the older version, the reference. In case some other
+//! difference exists, a small share of the rest is tokenised by both.
 
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
+use tokenizers_reference::models::wordlevel::WordLevel;
+use tokenizers_reference::normalizers::NormalizerWrapper;
+use tokenizers_reference::pre_tokenizers::PreTokenizerWrapper;
 use tokenizers_reference::Tokenizer as Reference;
 
 use crate::{Error, Result};
 
-pub struct Engine {
-    fast: Option<PipelineTokenizer>,
-    reference: Reference,
-    /// What is known of each character.
-    characters: Vec<AtomicU8>,
-}
+/// Turns the fast engine off.
+const ONLY_REFERENCE: &str = "MDS_REFERENCE_TOKENIZER";
+
+/// Spaces, contractions, digits and marks, on which the two must agree for any text to go fast.
+const TRIAL: &str = "It's 12,345.60  O'Clock!\r\n\n\t we'LL (see)… e\u{301} É 中文 \u{1}x  ";
+
+/// What pre-tokenizers' patterns tell apart, with `@` for a character: contractions in any case,
+/// letters of either case, runs of digits, spaces, and punctuation before a line's end.
+const CONTEXTS: [&str; 12] =
+    ["a'@a", "a'@ea", "a'r@a", "a'l@a", "a'@la", "a@a", "A@A", "aA@a", "1@11", ".@.\n", "  @ a", "\n@\n"];
+
+/// The first texts are all compared, and then one in this many.
+const AUDITED_AT_FIRST: u64 = 16;
+const AUDIT_EVERY: u64 = 2048;
+
+/// Only so much of a text is compared, or one huge document would stall its reader.
+const AUDITED_BYTES: usize = 16 << 10;
 
 const UNTRIED: u8 = 0;
 const ALIKE: u8 = 1;
 const DIFFERENT: u8 = 2;
 
-/// Spaces, contractions, digits and marks, on which the two must agree for any text to go fast.
-const TRIAL: &str = "It's 12,345.60  O'Clock!\r\n\n\t we'LL (see)… e\u{301} É 中文 \u{1}x  ";
+pub struct Engine {
+    both: Pair,
+    /// The same, with a model that gives one id for each word. A difference in where words end shows
+    /// in the real ids only for some neighbours, which depend on the vocabulary.
+    word_counters: Option<Pair>,
+    /// What is known of each character.
+    characters: Vec<AtomicU8>,
+    texts_gone_fast: AtomicU64,
+    /// Whether a text's tokens are those of its parts, if it is cut at a space.
+    ends_words_at_spaces: bool,
+}
 
-impl Engine {
-    pub fn from_json(json: &str) -> Result<Self> {
-        let (fast, reference) = std::thread::scope(|scope| {
-            let fast = scope
-                .spawn(|| tokenizers::from_json(&tokenizers::canonicalize_str(json).ok()?).ok());
-            let reference = json.parse::<Reference>().and_then(|mut tokenizer| {
-                tokenizer.with_padding(None).with_truncation(None)?;
-                Ok(tokenizer)
-            });
-            (fast.join().ok().flatten(), reference)
-        });
-        let reference =
-            reference.map_err(|cause| Error::Invalid(format!("is no tokenizer.json: {cause}")))?;
-        let characters = (0..=char::MAX as u32).map(|_| AtomicU8::new(UNTRIED)).collect();
-        let mut engine = Self { fast, reference, characters };
-        let added = engine.reference.get_added_vocabulary().get_vocab().keys();
-        let mut trials =
-            added.map(|token| format!("{token} a {token} {token}b{token}")).chain([TRIAL.into()]);
-        if !trials.all(|text| engine.agree_on(&text)) {
-            engine.fast = None;
-        }
-        Ok(engine)
+/// One tokenizer, in each of the two versions.
+struct Pair {
+    fast: Option<PipelineTokenizer>,
+    reference: Reference,
+}
+
+impl Pair {
+    fn from_json(json: &str) -> tokenizers_reference::Result<Self> {
+        std::thread::scope(|scope| {
+            let load_fast = || tokenizers::from_json(&tokenizers::canonicalize_str(json).ok()?).ok();
+            let fast = scope.spawn(load_fast);
+            let reference = json.parse::<Reference>();
+            let fast = fast.join().ok().flatten();
+            let mut reference = reference?;
+            reference.with_padding(None).with_truncation(None)?;
+            Ok(Self { fast, reference })
+        })
     }
 
-    pub fn largest_id(&self) -> u32 {
-        self.reference.get_vocab(true).into_values().max().unwrap_or(0)
-    }
-
-    pub fn encode(&self, text: &str, adds_special: bool) -> Result<Vec<u32>, String> {
-        let is_alike = self.fast.is_some()
-            && (text.is_ascii() || text.chars().all(|c| c.is_ascii() || self.is_alike(c)));
-        is_alike
-            .then(|| self.encode_fast(text, adds_special))
-            .flatten()
-            .map_or_else(|| self.encode_slowly(text, adds_special), Ok)
-    }
-
-    fn is_alike(&self, c: char) -> bool {
-        let known = &self.characters[c as usize];
-        if known.load(Relaxed) == UNTRIED {
-            known.store(
-                if self.agree_on(&format!("a{c}b {c}1{c}.{c} A{c}{c}")) {
-                    ALIKE
-                } else {
-                    DIFFERENT
-                },
-                Relaxed,
-            );
-        }
-        known.load(Relaxed) == ALIKE
+    fn word_counters(&self) -> tokenizers_reference::Result<Self> {
+        let vocabulary = [("?".to_owned(), 0)].into_iter().collect();
+        let model = WordLevel::builder().vocab(vocabulary).unk_token("?".into()).build()?;
+        let mut counter = Reference::new(model);
+        counter.with_normalizer(self.reference.get_normalizer().cloned())?;
+        counter.with_pre_tokenizer(self.reference.get_pre_tokenizer().cloned());
+        Self::from_json(&counter.to_string(false)?)
     }
 
     fn agree_on(&self, text: &str) -> bool {
@@ -93,8 +94,138 @@ impl Engine {
         Some(tokens.into_iter().map(PipelineToken::id).collect())
     }
 
-    fn encode_slowly(&self, text: &str, adds_special: bool) -> Result<Vec<u32>, String> {
-        let encoded = self.reference.encode_fast(text, adds_special);
-        encoded.map(|encoding| encoding.get_ids().to_vec()).map_err(|cause| cause.to_string())
+    fn encode_slowly(&self, text: &str, adds_special: bool) -> Result<Vec<u32>> {
+        Ok(self.reference.encode_fast(text, adds_special).map_err(refused)?.get_ids().to_vec())
+    }
+}
+
+fn refused(cause: tokenizers_reference::Error) -> Error {
+    Error::BadRow(format!("the text can't be tokenised: {cause}"))
+}
+
+impl Engine {
+    pub fn from_json(json: &str) -> Result<Self> {
+        let mut both = Pair::from_json(json)
+            .map_err(|cause| Error::Invalid(format!("is no tokenizer.json: {cause}")))?;
+        let added = Vec::from_iter(both.reference.get_added_vocabulary().get_vocab().keys().cloned());
+        let trials = added.iter().map(|token| format!("{token} a {token} {token}b{token}"));
+        let is_turned_off = std::env::var_os(ONLY_REFERENCE).is_some_and(|value| value == "1");
+        if is_turned_off || !trials.chain([TRIAL.into()]).all(|text| both.agree_on(&text)) {
+            both.fast = None;
+        }
+        let reference = &both.reference;
+        let ends_words_at_spaces = !added.iter().any(|token| token.contains(' '))
+            && matches!(reference.get_normalizer(), None | Some(NormalizerWrapper::BertNormalizer(_)))
+            && matches!(reference.get_pre_tokenizer(), Some(PreTokenizerWrapper::BertPreTokenizer(_)));
+        Ok(Self {
+            word_counters: both.word_counters().ok().filter(|counters| counters.agree_on(TRIAL)),
+            both,
+            characters: (0..=char::MAX as u32).map(|_| AtomicU8::new(UNTRIED)).collect(),
+            texts_gone_fast: 0.into(),
+            ends_words_at_spaces,
+        })
+    }
+
+    pub fn largest_id(&self) -> u32 {
+        self.both.reference.get_vocab(true).into_values().max().unwrap_or(0)
+    }
+
+    pub fn encode(&self, text: &str, adds_special: bool) -> Result<Vec<u32>> {
+        let may_go_fast = self.both.fast.is_some() && self.has_only_alike_characters(text);
+        let Some(ids) = may_go_fast.then(|| self.both.encode_fast(text, adds_special)).flatten() else {
+            return self.both.encode_slowly(text, adds_special);
+        };
+        let number = self.texts_gone_fast.fetch_add(1, Relaxed);
+        if number < AUDITED_AT_FIRST || number.is_multiple_of(AUDIT_EVERY) {
+            self.audit(&text[..text.floor_char_boundary(AUDITED_BYTES)])?;
+        }
+        Ok(ids)
+    }
+
+    /// The ids without special tokens, and the bytes of each in the text.
+    pub fn encode_with_offsets(&self, text: &str) -> Result<(Vec<u32>, Vec<Range<usize>>)> {
+        let encoding = self.both.reference.encode(text, false).map_err(refused)?;
+        let offsets = encoding.get_offsets().iter().map(|&(start, end)| start..end);
+        Ok((encoding.get_ids().to_vec(), offsets.collect()))
+    }
+
+    /// A place after `least` bytes at which cutting a text changes none of its tokens.
+    pub fn harmless_cut(&self, text: &str, least: usize) -> usize {
+        let after = text.as_bytes().get(least..).filter(|_| self.ends_words_at_spaces);
+        let space = after.and_then(|after| after.iter().position(|&byte| byte == b' '));
+        space.map_or(text.len(), |space| least + space)
+    }
+
+    fn audit(&self, text: &str) -> Result<()> {
+        if self.both.agree_on(text) {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!(
+            "the fast tokenizer gives other ids for this text than Python's does, and may have for earlier ones. Set {ONLY_REFERENCE}=1 to use only the slow one, and please report it"
+        )))
+    }
+
+    fn has_only_alike_characters(&self, text: &str) -> bool {
+        // Most text is mostly ASCII, which this passes over many bytes at a time.
+        let mut start = 0;
+        while start < text.len() {
+            let end = text.ceil_char_boundary(start + 64);
+            let piece = &text[start..end];
+            if !piece.is_ascii() && !piece.chars().all(|c| c.is_ascii() || self.is_alike(c)) {
+                return false;
+            }
+            start = end;
+        }
+        true
+    }
+
+    fn is_alike(&self, character: char) -> bool {
+        let known = &self.characters[character as usize];
+        if known.load(Relaxed) == UNTRIED {
+            known.store(if self.try_character(character) { ALIKE } else { DIFFERENT }, Relaxed);
+        }
+        known.load(Relaxed) == ALIKE
+    }
+
+    fn try_character(&self, c: char) -> bool {
+        let counters = self.word_counters.as_ref().unwrap_or(&self.both);
+        let mut in_contexts = CONTEXTS.iter().map(|context| context.replace('@', &c.to_string()));
+        self.both.agree_on(&format!("a{c}b {c}1{c}.{c} A{c}{c}"))
+            && in_contexts.all(|text| counters.agree_on(&text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LLAMA_3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+
+    fn definition(vocabulary: &str) -> String {
+        format!(
+            r#"{{"version": "1.0", "added_tokens": [],
+            "pre_tokenizer": {{"type": "Split", "pattern": {{"Regex": {LLAMA_3:?}}}, "behavior": "Isolated", "invert": false}},
+            "model": {{"type": "WordLevel", "vocab": {{"?": 0, {vocabulary}}}, "unk_token": "?"}}}}"#
+        )
+    }
+
+    #[test]
+    fn a_character_that_folds_into_a_contraction_gets_the_references_ids() {
+        let engine = Engine::from_json(&definition(r#""'ſ": 1, "x": 2, "'ſx": 3"#)).unwrap();
+        assert!(engine.both.fast.is_some() && engine.word_counters.is_some());
+        assert_eq!(engine.encode("x'ſx", false).unwrap(), [2, 1, 2]);
+        assert!(engine.is_alike('é'));
+    }
+
+    #[test]
+    fn an_unknown_difference_is_an_error_sooner_or_later() {
+        let mut engine = Engine::from_json(&definition(r#""a": 1, "b": 2"#)).unwrap();
+        engine.both.fast = Pair::from_json(&definition(r#""a": 1, "c": 2"#)).unwrap().fast;
+        let error = engine.encode("b", false).unwrap_err();
+        assert!(!error.is_of_one_row() && error.to_string().contains(ONLY_REFERENCE));
+
+        assert!((0..AUDITED_AT_FIRST).all(|_| engine.encode("a", false).is_ok()));
+        let failures = (0..AUDIT_EVERY).filter(|_| engine.encode("b", false).is_err());
+        assert_eq!(failures.count(), 1);
     }
 }
