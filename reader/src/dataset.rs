@@ -196,6 +196,38 @@ impl Dataset {
         self.cache().usage()
     }
 
+    /// A sample's id, its stream and its shard, for messages.
+    pub(crate) fn describe_sample(&self, id: u64) -> String {
+        let inventory = self.inventory();
+        let Some(sample) = inventory.locate(id) else { return format!("sample id {id}") };
+        let shard = sample.shard();
+        let number = inventory.streams.partition_point(|shards| shards.end <= shard);
+        let stream = self.cache().streams().nth(number).map(|(stream, _)| match &stream.remote {
+            Some(remote) => remote.location().to_string(),
+            None => stream.local.display().to_string(),
+        });
+        format!(
+            "sample id {id}, of stream {number} ({}), number {} in its shard {}",
+            stream.unwrap_or_default(),
+            inventory.stored_index(sample),
+            self.cache().entry(shard).raw_data.basename
+        )
+    }
+
+    /// The samples after one: the rest of its shard, that shard's start, and then the next shards'.
+    pub(crate) fn neighbours_of(&self, sample: &Sample) -> impl Iterator<Item = Result<Sample>> {
+        let own = self.inventory().locate(sample.id()).unwrap_or(SampleRef(0));
+        let size = self.mix().shard_sizes()[own.shard()] as usize;
+        let in_shard = (1..size).map(move |distance| {
+            let index = (own.index() + distance) % size;
+            let place = SampleRef::new(own.shard() as u32, index as u32);
+            Ok(self.sample_in(sample.shard().clone(), place))
+        });
+        let end = sample.id() + (size - own.index()) as u64;
+        let others = end..end + self.num_samples() - size as u64;
+        in_shard.chain(others.map(|id| self.get(id % self.num_samples())))
+    }
+
     /// The id that a sample would have without the subset.
     pub fn original_id(&self, id: u64) -> Result<u64> {
         self.locate(id).map(|_| self.mix().original_id(id).unwrap_or(id))

@@ -18,6 +18,14 @@ pub enum Error {
         /// What is wrong with it.
         cause: mds_format::Error,
     },
+    /// A step failed on a sample.
+    #[error("{place}: {cause}")]
+    BadSample {
+        /// The sample's id, its stream and its shard.
+        place: String,
+        /// What went wrong.
+        cause: mds_transform::Error,
+    },
     /// There is nothing to read: no index, or no samples in it.
     #[error("{0}")]
     NoData(String),

@@ -52,12 +52,13 @@ mod tools;
 
 #[cfg(feature = "cuda")]
 pub use batch::gpu;
-pub use batch::{Batch, BatchOptions, Batches, HostArray, Padding, Ragged};
+pub use batch::{Batch, BatchOptions, Batches, HostArray, OnError, Padding, Ragged};
 pub use cache::{IndexPin, Stream};
 pub use dataset::Dataset;
 pub use error::{Error, Result};
 pub use launcher::WorldHint;
 pub use loader::Loader;
+pub use mds_transform as transform;
 pub use node::record::{Pass, RankRecord};
 pub use node::root as node_folder;
 pub use options::DatasetOptions;

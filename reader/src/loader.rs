@@ -1,7 +1,7 @@
 use crate::order::{
-    Checkpoint, Job, OnMismatch, OrderSettings, Progress, WeightChange, Worker, World,
+    Checkpoint, Job, OnMismatch, OrderSettings, Progress, Start, WeightChange, Worker, World,
 };
-use crate::{Dataset, Result, Samples};
+use crate::{BatchOptions, Batches, Dataset, Result, Samples};
 
 /// One rank's reader, which counts epochs and resumes from checkpoints.
 #[derive(Debug)]
@@ -30,11 +30,37 @@ impl Loader {
 
     /// The next epoch's samples, or what a checkpoint left of its own.
     pub fn next_epoch(&mut self) -> Result<Samples> {
+        self.begin(|dataset, job, start| dataset.samples(job, start, Worker::ONLY), Samples::notices)
+    }
+
+    /// The next epoch's batches, or with `steps` those that are left of the run. For that, it goes
+    /// by the checkpoint that was [loaded](Self::resume), and without one it begins a run.
+    pub fn batches(&mut self, options: &BatchOptions) -> Result<Batches> {
+        self.begin(|dataset, job, start| dataset.batches(job, start, options), Batches::notices)
+    }
+
+    /// Like [`Self::batches`], with the arrays on a GPU. See [`gpu::open`](crate::gpu::open).
+    #[cfg(feature = "cuda")]
+    pub fn device_batches(
+        &mut self,
+        options: &BatchOptions,
+        gpu: &std::sync::Arc<cudarc::driver::CudaContext>,
+    ) -> Result<Batches<crate::gpu::DeviceArray>> {
+        let open = |dataset: &Dataset, job: &Job, start: &Start| dataset.device_batches(job, start, options, gpu);
+        self.begin(open, Batches::notices)
+    }
+
+    /// Opens the next pass. If that fails, it stays the next.
+    fn begin<T>(
+        &mut self,
+        open: impl FnOnce(&Dataset, &Job, &Start) -> Result<T>,
+        notices: fn(&T) -> &[String],
+    ) -> Result<T> {
         let mut progress = self.progress.clone();
-        let samples = self.dataset.samples(&self.job, &progress.begin(), Worker::ONLY)?;
+        let pass = open(&self.dataset, &self.job, &progress.begin())?;
         self.progress = progress;
-        samples.notices().iter().for_each(|notice| log::warn!("{notice}"));
-        Ok(samples)
+        notices(&pass).iter().for_each(|notice| log::warn!("{notice}"));
+        Ok(pass)
     }
 
     /// Makes the next epoch `epoch`. See [`Progress::set_epoch`].
@@ -50,6 +76,7 @@ impl Loader {
     }
 
     /// Makes the next epoch go on from a checkpoint of [`Samples::checkpoint`], or of Python's.
+    /// For packed batches on another cluster, [merge](Checkpoint::merge) those of all ranks.
     ///
     /// One of other data or settings is refused, unless [`OnMismatch::VARIABLE`] says otherwise.
     pub fn resume(&mut self, checkpoint: &Checkpoint) -> Result<()> {

@@ -49,7 +49,7 @@ impl FromBytes {
 }
 
 impl Step for FromBytes {
-    fn apply<'a>(&self, values: Named<'a>, _: &Context<'_>) -> Result<Named<'a>> {
+    fn apply<'a>(&self, values: Named<'a>, _: &Context<'_, '_>) -> Result<Named<'a>> {
         let read = |(name, cell): (String, Cell<'a>)| {
             let numbers = self.read(&name, cell)?;
             Ok((name, Cell::Numbers(numbers)))

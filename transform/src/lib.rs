@@ -30,6 +30,6 @@ pub use pack::{
     Document, Pack, PackMethod, PackedArray, PackedRow, Packer, PackerState, cumulative_lengths,
 };
 pub use row::{Cell, Foreign, Numbers, Row};
-pub use step::{Context, IGNORED, INPUT_IDS, LABELS, Named, Renamed, Step, Transforms};
+pub use step::{Context, IGNORED, INPUT_IDS, LABELS, Named, Renamed, Step, Transforms, labels_of};
 pub use tokenize::Tokenize;
 pub use tokenizer::Tokenizer;

@@ -97,7 +97,7 @@ impl<'a> Row<'a> {
     }
 
     /// The same values, none of which borrows.
-    pub fn into_owned(self) -> Row<'static> {
+    pub fn into_owned<'any>(self) -> Row<'any> {
         let owned = self.0.into_iter().map(|(name, cell)| (name.into_owned().into(), cell.into_owned()));
         Row(owned.collect())
     }

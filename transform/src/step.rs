@@ -16,13 +16,21 @@ pub const LABELS: &str = "labels";
 /// The label of a token that isn't trained on, as torch's cross entropy takes it.
 pub const IGNORED: i64 = -100;
 
+/// The name of the labels of some ids: `chosen_labels` beside `chosen` or `chosen_input_ids`.
+pub fn labels_of(ids: &str) -> String {
+    match ids.strip_suffix(INPUT_IDS) {
+        Some(prefix) => format!("{prefix}{LABELS}"),
+        None => format!("{ids}_{LABELS}"),
+    }
+}
+
 /// Values on their way through steps, each with the name that it would have in the row.
 pub type Named<'a> = Vec<(String, Cell<'a>)>;
 
 /// What a step may go by, besides its values.
-pub struct Context<'a> {
+pub struct Context<'a, 'shard> {
     /// The sample as it is stored.
-    pub row: &'a Row<'a>,
+    pub row: &'a Row<'shard>,
     /// For any random draw. It follows from the sample's place in the run, and from the step's.
     pub seed: u64,
 }
@@ -31,7 +39,7 @@ pub struct Context<'a> {
 /// a resumed run would differ from an unbroken one.
 pub trait Step: Send + Sync + RefUnwindSafe {
     /// The values that take the place of these.
-    fn apply<'a>(&self, values: Named<'a>, context: &Context<'_>) -> Result<Named<'a>>;
+    fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>>;
 
     /// The same for steps that give the same results. A packed run's state keeps a hash of it.
     fn identity(&self) -> String;
@@ -49,22 +57,18 @@ pub struct Renamed {
 }
 
 impl Renamed {
-    /// A name for each result in turn. Labels that get none are named after the ids:
-    /// `chosen_labels` beside `chosen` or `chosen_input_ids`.
+    /// A name for each result in turn. Labels that get none are [named after the ids](labels_of).
     pub fn new(step: Arc<dyn Step>, names: Vec<String>) -> Self {
         Self { step, names }
     }
 }
 
 impl Step for Renamed {
-    fn apply<'a>(&self, values: Named<'a>, context: &Context<'_>) -> Result<Named<'a>> {
+    fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
         let mut results = self.step.apply(values, context)?;
         match (&self.names[..], &mut results[..]) {
             ([name], [(ids, _), (labels, _)]) if labels == LABELS => {
-                *labels = match name.strip_suffix(INPUT_IDS) {
-                    Some(prefix) => format!("{prefix}{LABELS}"),
-                    None => format!("{name}_{LABELS}"),
-                };
+                *labels = labels_of(name);
                 ids.clone_from(name);
             }
             (names, results) if names.len() == results.len() => {
@@ -181,7 +185,7 @@ mod tests {
     struct Join;
 
     impl Step for Join {
-        fn apply<'a>(&self, values: Named<'a>, context: &Context<'_>) -> Result<Named<'a>> {
+        fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
             let joined = values.iter().map(|(_, cell)| text(cell)).collect();
             let seed = context.seed.to_string();
             Ok(vec![(INPUT_IDS.into(), Cell::Text(joined)), (LABELS.into(), Cell::Text(seed))])

@@ -92,7 +92,7 @@ impl Tokenize {
 }
 
 impl Step for Tokenize {
-    fn apply<'a>(&self, values: Named<'a>, _: &Context<'_>) -> Result<Named<'a>> {
+    fn apply<'a>(&self, values: Named<'a>, _: &Context<'_, '_>) -> Result<Named<'a>> {
         match &values[..] {
             [text] => Ok(vec![(INPUT_IDS.into(), ids_as_cell(&self.ids(text_of(text)?)?))]),
             [prompt, completion] => {

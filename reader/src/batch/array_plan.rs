@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use mds_format::{DType, Scalar};
+use mds_transform::{Pack, PackedArray, PackedRow};
 
 use crate::error::invalid;
 use crate::{Error, Result};
@@ -28,6 +29,7 @@ pub(super) enum Content<'a> {
     /// Rows of this many ones, and then zeros.
     Mask(Vec<usize>),
     Offsets(Vec<u64>),
+    Packed { array: PackedArray, rows: &'a [PackedRow], pack: &'a Pack },
 }
 
 /// One sample's value in one column.
@@ -72,6 +74,20 @@ impl ArrayPlan<'_> {
                 {
                     repeat(&one, &mut row[..length * size]);
                     row[length * size..].fill(0);
+                }
+            }
+            Content::Packed { array, rows, pack } => {
+                let mut uncast = Vec::new();
+                for (row, place) in rows.iter().zip(target.chunks_exact_mut(pack.length * size)) {
+                    let filled = if self.dtype == DType::I64 {
+                        array.fill(row, pack, bytemuck::cast_slice_mut(place))
+                    } else {
+                        uncast.resize(pack.length, 0);
+                        let filled = array.fill(row, pack, &mut uncast);
+                        filled.and_then(|()| DType::I64.cast(bytemuck::cast_slice(&uncast), self.dtype, place))
+                    };
+                    let ids = || Vec::from_iter(row.ids());
+                    filled.map_err(|cause| invalid!("the row of the samples {:?}: {}", ids(), named(cause)))?;
                 }
             }
             Content::Offsets(offsets) => {

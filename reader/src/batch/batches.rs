@@ -9,17 +9,19 @@ use mds_transform::OrderedQueue;
 use super::collated::Batch;
 use super::host::HostArray;
 use super::sink::Upkeep;
+use crate::dataset::Dataset;
 use crate::order::{Checkpoint, Position};
-use crate::samples::{Samples, Stopper};
+use crate::samples::Stopper;
 use crate::stats::{Counter, Meter};
 use crate::{Error, Result};
 
-/// The rest of an epoch, in batches. After an error there are no more.
+/// The rest of an epoch or of a run, in batches. After an error there are no more.
 pub struct Batches<A = HostArray> {
     /// Gone after the end or an error.
     pipeline: Option<ForkLocal<Pipeline<A>>>,
     /// The latest batch's.
     position: Position,
+    notices: Vec<String>,
     cancel: Cancel,
     stopper: Stopper,
     /// Whether `is_ready` has just promised that `next` won't wait.
@@ -39,21 +41,32 @@ impl<A> Pipeline<A> {
 }
 
 impl<A> Batches<A> {
-    /// Batches of `samples`, which give none until they are connected.
-    pub(super) fn of(samples: &Samples) -> Self {
-        let stopper = samples.stopper().clone();
+    pub(super) fn new(
+        dataset: &Dataset,
+        pipeline: Pipeline<A>,
+        position: Position,
+        notices: Vec<String>,
+        stopper: Stopper,
+    ) -> Self {
         Self {
-            pipeline: None,
-            position: samples.reached().clone(),
-            cancel: stopper.or(samples.dataset().options().cancel.clone()),
+            pipeline: Some(ForkLocal::new(pipeline)),
+            position,
+            notices,
+            cancel: stopper.or(dataset.options().cancel.clone()),
             stopper,
             is_promised: false,
-            meter: samples.dataset().meter().clone(),
+            meter: dataset.meter().clone(),
         }
     }
 
-    pub(super) fn connect(&mut self, pipeline: Pipeline<A>) {
-        self.pipeline = Some(ForkLocal::new(pipeline));
+    /// What a user should be told about these batches, such as that samples are repeated.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// What gives [`Self::checkpoint`] later.
+    pub fn position(&self) -> &Position {
+        &self.position
     }
 
     /// The position after the batches that were handed out, whatever has been gathered ahead.

@@ -1,106 +1,107 @@
-//! The gathering threads: each takes a batch's samples in turn, and then collates them on its own.
+//! Starting the gathering threads: each takes a batch's members in turn, and collates them on its own.
 
 use std::sync::Arc;
 
-use mds_transform::{Row, ordered_map};
+use mds_transform::ordered_map;
 
-use super::array_plan::Blame;
 use super::batches::{Batches, Pipeline};
-use super::collated::Batch;
+use super::collator::Collator;
 use super::host::HostSink;
-use super::layout;
 use super::options::BatchOptions;
 use super::sink::Sink;
+use super::transformer::Transformer;
+use super::{epochs, lanes, threads};
 use crate::Result;
+use crate::dataset::Dataset;
 use crate::error::invalid;
-use crate::order::Position;
-use crate::samples::Samples;
-use crate::shard::Sample;
+use crate::order::{Job, Start, Worker};
+use crate::samples::{Samples, Stopper};
 
 impl Samples {
     /// The samples that are left, in batches of the order's `batch_size`.
+    ///
+    /// For `steps`, `pack` and `bucket`, use [`Loader::batches`](crate::Loader::batches).
     pub fn batches(self, options: &BatchOptions) -> Result<Batches> {
         options.check()?;
-        self.gather_into(options, HostSink::new(4 * options.prefetch + 8))
+        gather(Beginning::Samples(Box::new(self)), options, HostSink::of(options))
     }
+}
 
-    pub(super) fn gather_into<S: Sink>(
-        mut self,
-        options: &BatchOptions,
-        sink: S,
-    ) -> Result<Batches<S::Array>> {
+impl Dataset {
+    /// A rank's batches from `start` on: to that epoch's end, or for as many `steps` as are set.
+    ///
+    /// [`Loader::batches`](crate::Loader::batches) also keeps count of the epochs.
+    pub fn batches(&self, job: &Job, start: &Start, options: &BatchOptions) -> Result<Batches> {
         options.check()?;
-        let mut options = options.clone();
-        if let Some(opened) = self.dataset().columns() {
-            let columns = options.columns.get_or_insert_with(|| opened.into());
-            if let Some(name) = columns.iter().find(|name| !opened.contains(name)) {
-                return Err(invalid!("the data set was opened without the column {name:?}"));
-            }
-        }
-        self.serve_batches(options.columns.is_some());
-        let mut batches = Batches::of(&self);
-        let drop_last = options.drop_last;
-        let groups = std::iter::from_fn(move || self.take_batch(drop_last).transpose());
-        let (workers, queue) = ordered_map(groups, options.prefetch);
-        batches.connect(Pipeline { queue, upkeep: sink.upkeep() });
-
-        let threads = options.threads;
-        let collator = Arc::new(Collator { options, sink });
-        for workers in std::iter::repeat_n(workers, threads) {
-            let collator = collator.clone();
-            let gather = move || {
-                let mut failure = collator.sink.prepare_thread().err();
-                workers.run(|group| match failure.take() {
-                    Some(error) => Err(error),
-                    None => collator.collate(group?),
-                });
-            };
-            let thread = std::thread::Builder::new().name("mds-gather".into());
-            thread
-                .spawn(gather)
-                .map_err(|cause| mds_store::Error::from_io("starting a thread", cause))?;
-        }
-        Ok(batches)
-    }
-
-    fn take_batch(&mut self, drop_last: bool) -> Result<Option<Group>> {
-        let size = self.reached().job().batch_size() as usize;
-        let samples: Vec<_> = self.by_ref().take(size).collect::<Result<_>>()?;
-        let fewest = if drop_last { size } else { 1 };
-        Ok((samples.len() >= fewest).then(|| Group { samples, position: self.reached().clone() }))
+        gather(Beginning::Run(self, job, start), options, HostSink::of(options))
     }
 }
 
-/// A batch's samples, and the position after them.
-struct Group {
-    samples: Vec<Sample>,
-    position: Position,
+/// Where batches begin.
+pub(super) enum Beginning<'a> {
+    /// What is left of one worker's epoch.
+    Samples(Box<Samples>),
+    /// All of a rank's samples, from a start on.
+    Run(&'a Dataset, &'a Job, &'a Start),
 }
 
-type Named<T> = Vec<(String, T)>;
+impl Beginning<'_> {
+    pub fn dataset_and_job(&self) -> (&Dataset, &Job) {
+        match self {
+            Self::Samples(samples) => (samples.dataset(), samples.reached().job()),
+            Self::Run(dataset, job, _) => (dataset, job),
+        }
+    }
+}
 
-struct Collator<S> {
-    options: BatchOptions,
+pub(super) fn gather<S: Sink>(
+    beginning: Beginning<'_>,
+    options: &BatchOptions,
     sink: S,
-}
-
-impl<S: Sink> Collator<S> {
-    fn collate(&self, Group { mut samples, position }: Group) -> Result<Batch<S::Array>> {
-        let columns = self.options.columns.as_deref();
-        let rows = samples.iter().map(|sample| sample.row(columns)).collect::<Result<Vec<_>>>()?;
-        let (arrays, lists) = self.place(&rows, &|row, cause| samples[row].blame(cause))?;
-        drop(rows);
-        let ids = samples.iter().map(Sample::id).collect();
-        if lists.is_empty() {
-            samples.clear();
+) -> Result<Batches<S::Array>> {
+    options.check()?;
+    let (dataset, job) = beginning.dataset_and_job();
+    let transformer = Arc::new(Transformer::new(dataset, options)?);
+    let share_of_cores = (mds_store::cores() / job.ranks_on_node as usize).max(1);
+    let transforming = options.transform_threads.unwrap_or(share_of_cores);
+    let is_narrow = transformer.columns.is_some();
+    let stopper = match &beginning {
+        Beginning::Samples(samples) => samples.stopper().clone(),
+        Beginning::Run(..) => Stopper::default(),
+    };
+    let groups = match beginning {
+        Beginning::Samples(_) if options.has_lanes() || options.steps.is_some() => {
+            return Err(invalid!(
+                "`steps`, `pack` and `bucket` are for all of a rank's samples, and not for one worker's epoch"
+            ));
         }
-        Ok(Batch { ids, arrays, lists, samples, position })
-    }
+        Beginning::Samples(samples) => epochs::groups(*samples, options, is_narrow)?,
+        Beginning::Run(_, job, start) if options.has_lanes() => {
+            lanes::groups(&transformer, job, start, options, transforming, &stopper)?
+        }
+        Beginning::Run(dataset, job, start) => {
+            let samples = dataset.samples_until(stopper.clone(), job, start, Worker::ONLY, 0)?;
+            epochs::groups(samples, options, is_narrow)?
+        }
+    };
+    let gathering = match options.has_lanes() {
+        true => options.threads.min(transforming),
+        false if transformer.is_idle() => options.threads,
+        false => transforming,
+    };
+    let ahead = if transformer.is_idle() { options.prefetch } else { options.prefetch.max(gathering) };
+    let (workers, queue) = ordered_map(groups.each, ahead);
+    let pipeline = Pipeline { queue, upkeep: sink.upkeep() };
+    let batches = Batches::new(&transformer.dataset, pipeline, groups.position, groups.notices, stopper);
 
-    /// The rows' arrays, and the names of the columns that stay lists.
-    fn place(&self, rows: &[Row<'_>], blame: Blame<'_>) -> Result<(Named<S::Array>, Vec<String>)> {
-        let (plans, lists) = layout::plan(rows, &self.options, blame)?;
-        let placed = self.sink.place(&plans)?;
-        Ok((plans.into_iter().map(|plan| plan.name).zip(placed).collect(), lists))
-    }
+    let collator = Arc::new(Collator { options: options.clone(), transformer, sink });
+    threads::spawn("mds-gather", gathering, workers, move || {
+        let collator = collator.clone();
+        let mut failure = collator.sink.prepare_thread().err();
+        move |group| match failure.take() {
+            Some(error) => Err(error),
+            None => collator.collate(group?),
+        }
+    })?;
+    Ok(batches)
 }

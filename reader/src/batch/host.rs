@@ -5,6 +5,7 @@ use mds_format::{DType, Element};
 use mds_store::fork::ForkLocal;
 
 use super::array_plan::ArrayPlan;
+use super::options::BatchOptions;
 use super::sink::Sink;
 use crate::Result;
 use crate::error::invalid;
@@ -68,8 +69,8 @@ pub(super) struct HostSink {
 }
 
 impl HostSink {
-    pub fn new(spares: usize) -> Self {
-        let (give_back, spares) = crossbeam_channel::bounded(spares);
+    pub fn of(options: &BatchOptions) -> Self {
+        let (give_back, spares) = crossbeam_channel::bounded(4 * options.prefetch + 8);
         Self { give_back, spares }
     }
 

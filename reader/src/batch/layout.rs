@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use mds_format::DType;
-use mds_transform::{Cell, Row};
+use mds_format::{DType, Scalar};
+use mds_transform::{Cell, IGNORED, LABELS, Row, labels_of};
 
 use super::array_plan::{ArrayPlan, Blame, Content, Stretch};
 use super::options::{BatchOptions, Padding, Ragged};
@@ -39,7 +39,7 @@ pub(super) fn plan<'a>(
     Ok((layout.arrays, lists))
 }
 
-fn check_names(arrays: &[ArrayPlan<'_>], lists: &[String], options: &BatchOptions) -> Result<()> {
+pub(super) fn check_names(arrays: &[ArrayPlan<'_>], lists: &[String], options: &BatchOptions) -> Result<()> {
     let mut names = Vec::from_iter(arrays.iter().map(|array| &array.name));
     let mut named_in_options = options.ragged.keys().chain(options.casts.keys());
     if let Some(name) = named_in_options.find(|name| !names.contains(name)) {
@@ -85,14 +85,30 @@ impl<'a> Layout<'a, '_, '_> {
     }
 
     fn is_array(&self, cell: &Cell<'_>) -> bool {
-        let Cell::Stored(column, _) = cell else { return cell.is_numeric() };
+        let Some((column, _)) = cell.stored() else { return cell.is_numeric() };
         let family = column.encoding_name().split(':').next();
         let mut listed = self.options.listed_encodings.iter();
         cell.is_numeric() && !listed.any(|encoding| Some(&**encoding) == family)
     }
 
-    fn values_of(&self, name: &str) -> Result<ColumnValues<'a>> {
-        let is_ragged = self.options.ragged.contains_key(name);
+    /// Labels that a step made go as their ids do, unless the options say otherwise.
+    fn ragged(&self, name: &str) -> Option<Cow<'_, Ragged>> {
+        if let Some(ragged) = self.options.ragged.get(name) {
+            return Some(Cow::Borrowed(ragged));
+        }
+        if !name.ends_with(LABELS) || !matches!(self.rows[0].get(name), Some(Cell::Numbers(_))) {
+            return None;
+        }
+        let (_, of_ids) = self.options.ragged.iter().find(|(ids, _)| labels_of(ids) == name)?;
+        let mut ragged = of_ids.clone();
+        match &mut ragged {
+            Ragged::Pad(padding) => padding.value = Scalar::I64(IGNORED),
+            Ragged::Flat { offsets } => *offsets = format!("{name}_offsets"),
+        }
+        Some(Cow::Owned(ragged))
+    }
+
+    fn values_of(&self, name: &str, is_ragged: bool) -> Result<ColumnValues<'a>> {
         let is_cast = self.options.casts.contains_key(name);
         let mut stretches: Vec<Stretch<'_>> = Vec::with_capacity(self.rows.len());
         let mut lengths = Vec::new();
@@ -135,10 +151,11 @@ impl<'a> Layout<'a, '_, '_> {
     }
 
     fn add_column(&mut self, name: &str) -> Result<()> {
-        let mut values = self.values_of(name)?;
+        let ragged = self.ragged(name);
+        let mut values = self.values_of(name, ragged.is_some())?;
         let dtype = self.options.casts.get(name).copied().unwrap_or(values.stretches[0].dtype);
         let rows = self.rows.len();
-        let (leading_axes, padding, companion) = match self.options.ragged.get(name) {
+        let (leading_axes, padding, companion) = match ragged.as_deref() {
             None => (vec![rows], None, None),
             Some(Ragged::Flat { offsets }) => {
                 let ends = values.lengths.iter().scan(0, |end, &length| {

@@ -1,9 +1,11 @@
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use mds_format::{DType, Scalar};
+use mds_transform::{Pack, Transforms};
 
-use crate::Result;
 use crate::error::invalid;
+use crate::{Error, Result};
 
 /// What to gather into each batch, and how. Its size is the order's `batch_size`.
 #[derive(Debug, Clone)]
@@ -25,6 +27,43 @@ pub struct BatchOptions {
     pub threads: usize,
     /// For a GPU, how many pinned buffers take turns: 2 unless set.
     pub pinned_buffers: usize,
+    /// Steps that run on each sample, before padding, packing and casting.
+    pub transforms: Transforms,
+    /// What becomes of a sample on which a step fails.
+    pub on_error: OnError,
+    /// Makes each batch `batch_size` rows of tokens.
+    pub pack: Option<Pack>,
+    /// Groups padded samples of like length, among those of this many global batches.
+    pub bucket: Option<usize>,
+    /// The batches in all since the run's start, through any epochs. Unless set, one epoch's.
+    pub steps: Option<u64>,
+    /// How many threads transform or pack, in place of `threads`. Unless set, the rank's share of
+    /// the cores.
+    pub transform_threads: Option<usize>,
+}
+
+/// What becomes of a sample on which a step fails.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnError {
+    /// The batches end with an error that names it.
+    #[default]
+    Raise,
+    /// It is counted and logged. Packing leaves it out, and otherwise the next good sample of its
+    /// shard stands in for it, so that batches stay full.
+    Skip,
+}
+
+impl FromStr for OnError {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "raise" => Ok(Self::Raise),
+            "skip" => Ok(Self::Skip),
+            _ => Err(invalid!("`on_error` must be raise or skip, but is {name:?}")),
+        }
+    }
 }
 
 /// How to join arrays whose first axes differ in length.
@@ -76,15 +115,54 @@ impl Default for BatchOptions {
             prefetch: 8,
             threads: 2,
             pinned_buffers: 2,
+            transforms: Transforms::default(),
+            on_error: OnError::Raise,
+            pack: None,
+            bucket: None,
+            steps: None,
+            transform_threads: None,
         }
     }
 }
 
 impl BatchOptions {
+    /// Whether rows come from lanes.
+    pub(super) fn has_lanes(&self) -> bool {
+        self.pack.is_some() || self.bucket.is_some()
+    }
+
+    /// The columns that are padded.
+    pub(super) fn padded(&self) -> impl Iterator<Item = (&String, &Padding)> {
+        self.ragged.iter().filter_map(|(name, ragged)| match ragged {
+            Ragged::Pad(padding) => Some((name, padding)),
+            Ragged::Flat { .. } => None,
+        })
+    }
+
+    fn check_lanes(&self) -> Result<()> {
+        if let Some(pack) = &self.pack {
+            pack.check().map_err(|cause| invalid!("`pack`: {cause}"))?;
+            if self.bucket.is_some() || !self.ragged.is_empty() {
+                return Err(invalid!("packed rows have one length, so `pad`, `flat` and `bucket` don't apply"));
+            }
+        }
+        match self.bucket {
+            Some(_) if self.padded().next().is_none() => {
+                Err(invalid!("`bucket` goes by the lengths of padded columns, so it needs `pad`"))
+            }
+            Some(window) if !(1..=1 << 16).contains(&window) => {
+                Err(invalid!("`bucket` must be from 1 to 65536 batches, but is {window}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn check(&self) -> Result<()> {
+        self.check_lanes()?;
         let counts = [
             ("prefetch", self.prefetch, 1),
             ("threads", self.threads, 1),
+            ("threads", self.transform_threads.unwrap_or(1), 1),
             ("pinned_buffers", self.pinned_buffers, 2),
         ];
         for (name, count, least) in counts {

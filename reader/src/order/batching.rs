@@ -74,12 +74,12 @@ impl Layout {
                 "Resuming further into the dataset ({skip}) than it has samples ({samples})"
             ));
         }
-        let grid = if epoch.settings.evaluation {
-            if mix.shares.iter().any(|share| share.choose != share.samples) {
-                return Err(invalid!(
-                    "`evaluation` gives every sample once, so it can't be combined with `epoch_size` or weights"
-                ));
-            }
+        if epoch.settings.evaluation && mix.shares.iter().any(|share| share.choose != share.samples) {
+            return Err(invalid!(
+                "`evaluation` gives every sample once, so it can't be combined with `epoch_size` or weights"
+            ));
+        }
+        let grid = if !epoch.is_padded {
             Grid::exact(samples, rows, self.nodes, self.ranks_per_node, skip)
         } else {
             let nodes = self.relax(epoch)?;

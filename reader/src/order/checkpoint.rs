@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fingerprint::{BATCHES, DATA, ENDED, Fingerprint, REWEIGHED, WEIGHTS};
 use super::growth::added_shards;
+use super::lanes::{Lanes, UNREACHED, not_of_one_step};
 use super::settings::check_count;
 use super::start::Run;
 use super::{Job, OnMismatch, Start};
@@ -28,6 +29,33 @@ pub struct Checkpoint {
     /// What else the order depended on, as `name=value` words. Without it, the rest is trusted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
+    /// For batches with `steps`, how many there have been since the run's start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<u64>,
+    /// For packed or bucketed batches, where the rank's lanes are. `sample_in_epoch` then lies
+    /// beyond any epoch, so that a reader which knows nothing of lanes refuses it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lanes: Option<Lanes>,
+}
+
+impl Checkpoint {
+    /// All ranks' checkpoints of one step, as one from which any cluster can go on.
+    pub fn merge(of_ranks: &[Self]) -> Result<Self> {
+        let first = of_ranks.first().ok_or_else(|| invalid!("the list of states is empty"))?;
+        let mut merged = Self { lanes: None, ..first.clone() };
+        for other in of_ranks {
+            // Each rank's lanes go into the next epoch in their own time.
+            let epoch = if first.lanes.is_some() { merged.epoch } else { other.epoch };
+            let is_alike = merged == Self { epoch, lanes: None, ..other.clone() };
+            if !is_alike || other.lanes.is_some() != first.lanes.is_some() {
+                return Err(not_of_one_step());
+            }
+            merged.epoch = merged.epoch.min(other.epoch);
+        }
+        let all = of_ranks.iter().filter_map(|other| other.lanes.as_ref());
+        merged.lanes = first.lanes.as_ref().map(|lanes| Lanes::merge(lanes, all)).transpose()?;
+        Ok(merged)
+    }
 }
 
 /// How a loaded checkpoint's order stands to the one that would be read.
@@ -48,12 +76,14 @@ impl Job {
         let checkpoint = self.checkpoint_at(start, start.sample_in_epoch.saturating_add(samples));
         // A position that was only taken on trust isn't vouched for.
         let is_vouched_for = samples > 0 || start.fingerprint.is_some();
-        Checkpoint { fingerprint: checkpoint.fingerprint.filter(|_| is_vouched_for), ..checkpoint }
+        let fingerprint = checkpoint.fingerprint.filter(|_| is_vouched_for);
+        Checkpoint { fingerprint, step: start.step.filter(|_| samples == 0), ..checkpoint }
     }
 
     /// The checkpoint for when all ranks together have consumed so much of the epoch of `start`.
     pub fn checkpoint_at(&self, start: &Start, sample_in_epoch: u64) -> Checkpoint {
         let epoch = self.epoch(start);
+        let sample_in_epoch = if start.lanes.is_some() { UNREACHED } else { sample_in_epoch };
         let fingerprint = match self.fit(start) {
             // Saving a position again doesn't make it one of this order.
             Ok(Fit::Other { .. }) | Err(_) => start.fingerprint.clone(),
@@ -69,6 +99,8 @@ impl Job {
             shuffle_seed: epoch.settings.shuffle_seed,
             initial_physical_nodes: Some(epoch.initial_nodes.unwrap_or(self.world.nodes)),
             fingerprint: fingerprint.filter(|_| sample_in_epoch > 0),
+            step: None,
+            lanes: start.lanes.clone(),
         }
     }
 
@@ -96,17 +128,26 @@ impl Job {
         on_mismatch: OnMismatch,
     ) -> Result<(Start, Option<String>)> {
         let mut start = Start { reweighing: upcoming.reweighing.clone(), ..start_of(checkpoint)? };
+        if let Some(lanes) = &start.lanes {
+            lanes.check(self.world)?;
+            start.is_lenient = on_mismatch == OnMismatch::Warn;
+        }
         let Some(saved) = start.fingerprint.as_deref().map(Fingerprint::parse) else {
             return Ok((start, None));
         };
-        if matches!(self.fit(&start)?, Fit::Other { names, .. } if names.contains(&DATA.into())) {
+        // Lanes may be in several epochs, so no one epoch could do without the added shards.
+        if start.lanes.is_none()
+            && matches!(self.fit(&start)?, Fit::Other { names, .. } if names.contains(&DATA.into()))
+        {
             start.added_shards = added_shards(&self.mix, &saved).unwrap_or_default();
         }
         let Fit::Other { names, changes } = self.fit(&start)? else { return Ok((start, None)) };
 
         let left = saved.count(WEIGHTS).map(|size| size.saturating_sub(start.sample_in_epoch));
-        if saved.get(ENDED).is_some() || left == Some(0) {
-            return Ok((Start { is_spent: true, ..start }, None));
+        let left = left.filter(|_| start.lanes.is_none());
+        let have_lanes_ended = start.lanes.is_some() && !self.has_a_whole_batch(&start);
+        if saved.get(ENDED).is_some() || left == Some(0) || have_lanes_ended {
+            return Ok((Start { is_spent: true, lanes: None, ..start }, None));
         }
         // A loader that drops short batches ends its epoch here.
         if let Some(left) = left.filter(|&left| left < self.global_batch_size()) {
@@ -202,7 +243,11 @@ fn start_of(checkpoint: &Checkpoint) -> Result<Start> {
     check_count("num_canonical_nodes", canonical_nodes.unwrap_or(1), 24)?;
     check_count("initial_physical_nodes", initial_nodes.unwrap_or(1), 24)?;
     Ok(Start {
-        sample_in_epoch,
+        sample_in_epoch: if checkpoint.lanes.is_some() { 0 } else { sample_in_epoch },
+        is_resumed: true,
+        step: checkpoint.step,
+        lanes: checkpoint.lanes.clone(),
+        lane_count: checkpoint.lanes.as_ref().map(|lanes| lanes.count),
         // Before the first epoch the cluster may not have been known yet, and no order was begun.
         run: Some(match epoch {
             -1 => Run { shuffle_seed, canonical_nodes: None, initial_nodes: None },
@@ -216,7 +261,7 @@ fn start_of(checkpoint: &Checkpoint) -> Result<Start> {
 /// In an unrelated order, each sample that is left has been seen with the chance `consumed / size`.
 fn cost_of_resuming(start: &Start, saved: &Fingerprint) -> String {
     let consumed = start.sample_in_epoch;
-    let Some(size) = saved.count(WEIGHTS).filter(|&size| size > consumed) else {
+    let Some(size) = saved.count(WEIGHTS).filter(|&size| size > consumed && start.lanes.is_none()) else {
         return "repeats some samples of that epoch, and misses others".into();
     };
     let expected = u128::from(consumed) * u128::from(size - consumed) / u128::from(size);

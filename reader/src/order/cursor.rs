@@ -2,14 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::lanes::UNREACHED;
 use super::{Checkpoint, Job, OnMismatch, Progress, Start, Worker};
 use crate::Result;
 use crate::error::invalid;
 
 const VERSION: u64 = 1;
-
-/// A position that no epoch reaches, and that JSON holds exactly.
-const BEYOND_THE_END: u64 = 1 << 53;
 
 /// Unlike a [`Checkpoint`], it holds only for the same cluster, batch size and workers.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,7 +65,7 @@ impl Cursor {
             // A pass that has ended has no order to protect, and nothing is left of it.
             Err(_) if *ended => {
                 let at_the_end =
-                    Checkpoint { sample_in_epoch: BEYOND_THE_END, ..after_one.clone() };
+                    Checkpoint { sample_in_epoch: UNREACHED, ..after_one.clone() };
                 progress.load_with(job, &at_the_end, on_mismatch)
             }
             Err(error) => Err(error),

@@ -17,6 +17,8 @@ pub struct Job {
     /// With replicas counted as one rank.
     pub(crate) world: World,
     pub(crate) ranks_on_node: u64,
+    /// Whether samples are repeated to give all ranks equally many.
+    pub(super) is_padded: bool,
 }
 
 /// One epoch's settings, with every default and every value from a checkpoint filled in.
@@ -33,6 +35,7 @@ pub(crate) struct Epoch {
     pub is_fingerprinted: bool,
     /// Whether nothing is left of it, whatever its position.
     pub is_spent: bool,
+    pub is_padded: bool,
 }
 
 impl Epoch {
@@ -57,6 +60,7 @@ impl Job {
             mix,
             world: world.replicate(settings.replication)?,
             ranks_on_node: world.ranks_per_node,
+            is_padded: !settings.evaluation,
             settings,
         })
     }
@@ -78,9 +82,7 @@ impl Job {
     /// The rank's share of an epoch. As upstream's `len`, it leaves out what batching drops and
     /// what canonical nodes add. In evaluation it is exact.
     pub fn samples_per_rank(&self) -> u64 {
-        let World { nodes, ranks_per_node, rank } = self.world;
-        let place = rank % ranks_per_node * nodes + rank / ranks_per_node;
-        let ahead = if self.settings.evaluation { place } else { 0 };
+        let ahead = if self.settings.evaluation { self.world.place() } else { 0 };
         self.mix.epoch_size().saturating_sub(ahead).div_ceil(self.world.size())
     }
 
@@ -131,12 +133,35 @@ impl Job {
         Ok(mix)
     }
 
-    pub(super) fn global_batch_size(&self) -> u64 {
+    pub(crate) fn global_batch_size(&self) -> u64 {
         self.settings.batch_size * self.world.size()
+    }
+
+    /// The global batches between the run's start and `start`. Where a checkpoint doesn't have
+    /// their number, they are taken to have had today's size.
+    pub(crate) fn steps_before(&self, start: &Start) -> Result<u64> {
+        Ok(match (start.step, &start.lanes) {
+            (Some(step), _) => step,
+            (None, Some(lanes)) => lanes.rows / self.global_batch_size(),
+            (None, None) if !start.is_resumed => 0,
+            (None, None) => {
+                let per_epoch = self.layout(&start.moved_to(start.epoch))?.steps;
+                let in_epoch = per_epoch.saturating_sub(self.layout(start)?.steps);
+                start.epoch.saturating_mul(per_epoch).saturating_add(in_epoch)
+            }
+        })
+    }
+
+    /// The seed of all that is drawn for the samples of an epoch, or for a run's buckets.
+    pub(crate) fn seed_of_run(&self, start: &Start) -> u64 {
+        start.run.map_or(self.settings.shuffle_seed, |run| run.shuffle_seed)
     }
 
     /// Whether at least one is left from `start` on.
     pub(super) fn has_a_whole_batch(&self, start: &Start) -> bool {
+        if let Some(lanes) = &start.lanes {
+            return start.step.is_some() || !lanes.have_ended(start.epoch);
+        }
         let after_a_batch = start.sample_in_epoch.saturating_add(self.global_batch_size());
         let is_beyond_the_end =
             self.mix_at(start).is_ok_and(|mix| after_a_batch > mix.epoch_size());
@@ -164,6 +189,7 @@ impl Job {
             number: start.epoch,
             sample_in_epoch: if start.is_spent { 0 } else { start.sample_in_epoch },
             is_spent: start.is_spent,
+            is_padded: self.is_padded,
             canonical_nodes,
             initial_nodes: start.run.and_then(|run| run.initial_nodes),
             block: settings

@@ -1,31 +1,41 @@
 use std::sync::Arc;
 
-use super::{Checkpoint, Job, Start};
+use super::{Checkpoint, Job, Lanes, Start};
 
-/// How far a rank has come in one pass. It is cheap to clone, so every batch carries its own.
+/// How far a rank has come. It is far cheaper than a [`Checkpoint`], so every batch carries one.
 #[derive(Debug, Clone)]
-pub(crate) struct Position {
+pub struct Position {
     pass: Arc<(Job, Start)>,
     /// The rank's samples since the pass's start.
-    pub taken: u64,
+    pub(crate) taken: u64,
+    /// The batches since the run's start, where they are counted.
+    pub(crate) step: Option<u64>,
+    pub(crate) lanes: Option<Arc<Lanes>>,
 }
 
 impl Position {
-    pub fn new(job: &Job, start: &Start, taken: u64) -> Self {
-        Self { pass: Arc::new((job.clone(), start.clone())), taken }
+    pub(crate) fn new(job: &Job, start: &Start, taken: u64) -> Self {
+        Self { pass: Arc::new((job.clone(), start.clone())), taken, step: None, lanes: None }
     }
 
-    pub fn job(&self) -> &Job {
+    pub(crate) fn job(&self) -> &Job {
         &self.pass.0
     }
 
-    pub fn start(&self) -> &Start {
+    pub(crate) fn start(&self) -> &Start {
         &self.pass.1
     }
 
-    /// All ranks are taken to have had as many samples as this one.
+    /// Where reading goes on from here. All ranks are taken to have had as many batches as this one.
     pub fn checkpoint(&self) -> Checkpoint {
-        let consumed = self.job().consumed_by_all(self.start(), self.taken);
-        self.job().checkpoint(self.start(), consumed)
+        let (job, start) = &*self.pass;
+        let Some(lanes) = &self.lanes else {
+            let consumed = job.consumed_by_all(start, self.taken);
+            return Checkpoint { step: self.step, ..job.checkpoint(start, consumed) };
+        };
+        let slowest = lanes.places.iter().map(|place| place.epoch).min();
+        let epoch = slowest.filter(|_| self.step.is_some()).unwrap_or(start.epoch());
+        let reached = Start { lanes: Some(Lanes::clone(lanes)), ..start.moved_to(epoch) };
+        Checkpoint { step: self.step, ..job.checkpoint_at(&reached, 0) }
     }
 }

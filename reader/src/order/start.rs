@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::lanes::Lanes;
 use super::reweigh::Reweighing;
 
 /// What a checkpoint settles for the rest of its run.
@@ -28,6 +29,16 @@ pub struct Start {
     pub(super) added_shards: Vec<Range<usize>>,
     /// Whether that checkpoint ended an epoch of other data or settings, so that nothing is left.
     pub(super) is_spent: bool,
+    /// Whether the pass goes on from a checkpoint.
+    pub(super) is_resumed: bool,
+    /// The checkpoint's, if it is of batches with `steps`.
+    pub(crate) step: Option<u64>,
+    /// The checkpoint's, if it is of packed or bucketed batches.
+    pub(crate) lanes: Option<Lanes>,
+    /// Whether those may go on with other transforms.
+    pub(super) is_lenient: bool,
+    /// The number of lanes, once a checkpoint has settled it.
+    pub(super) lane_count: Option<u64>,
 }
 
 impl Start {
@@ -43,7 +54,8 @@ impl Start {
 
     /// The beginning of another epoch of the same run.
     pub fn moved_to(&self, epoch: u64) -> Self {
-        Self { run: self.run, reweighing: self.reweighing.clone(), ..Self::of_epoch(epoch) }
+        let reweighing = self.reweighing.clone();
+        Self { run: self.run, reweighing, lane_count: self.lane_count, ..Self::of_epoch(epoch) }
     }
 
     /// Whether shards were added since the checkpoint, which this pass leaves out.

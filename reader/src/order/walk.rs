@@ -12,6 +12,8 @@ use crate::Result;
 pub(crate) struct Due {
     pub sample: SampleRef,
     pub step: u64,
+    /// Tells it from all others in its epoch, and is the same on any cluster.
+    pub place: u64,
 }
 
 /// A worker's place in a plan.
@@ -62,8 +64,8 @@ impl Walk {
         while out.len() < Self::STRETCH && self.step < plan.layout.steps {
             let batch = self.locate_batch();
             for slot in 0..plan.layout.batch {
-                if let Some(sample) = self.sample_in(&plan, batch, slot, context)? {
-                    out.push(Due { sample, step: self.step });
+                if let Some(due) = self.sample_in(&plan, batch, slot, context)? {
+                    out.push(due);
                 }
             }
             self.step += self.workers;
@@ -81,7 +83,8 @@ impl Walk {
         self.step = step;
         let plan = self.plan.clone();
         let batch = self.locate_batch();
-        (0..plan.layout.batch).map(|slot| self.sample_in(&plan, batch, slot, context)).collect()
+        let in_slot = |slot| Ok(self.sample_in(&plan, batch, slot, context)?.map(|due| due.sample));
+        (0..plan.layout.batch).map(in_slot).collect()
     }
 
     /// The sample in one slot of a batch, unless the slot is empty.
@@ -92,7 +95,7 @@ impl Walk {
         batch: Option<(usize, u64)>,
         slot: u64,
         context: Context<'_>,
-    ) -> Result<Option<SampleRef>> {
+    ) -> Result<Option<Due>> {
         let Some((grid, spot)) =
             batch.and_then(|(grid, number)| plan.layout.spot(grid, number, self.rank, slot))
         else {
@@ -101,7 +104,8 @@ impl Walk {
         let window = &mut self.windows[grid][spot.row];
         loop {
             if let Some(sample) = window.as_ref().and_then(|window| window.get(spot.position)) {
-                return Ok(Some(sample));
+                let place = spot.position * plan.sequences.len() as u64 + grid as u64;
+                return Ok(Some(Due { sample, step: self.step, place }));
             }
             *window = None;
             *window = Some(plan.sequences[grid].window_at(spot.position, context)?);
@@ -123,5 +127,43 @@ impl Walk {
         self.turns_counted = number;
         let stream = packing.get(turns, number) as usize;
         Some((stream, self.turns_per_stream[stream]))
+    }
+}
+
+/// A way through a plan [of lanes](super::Job::of_lanes), each of which goes at its own pace.
+pub(crate) struct LaneWalk {
+    plan: Arc<Plan>,
+    /// For each row of the grid, the windows between the slowest lane and the fastest.
+    windows: Vec<Vec<Window>>,
+}
+
+impl LaneWalk {
+    pub fn new(plan: Arc<Plan>) -> Self {
+        let windows = (0..plan.layout.grids[0].rows).map(|_| Vec::new()).collect();
+        Self { plan, windows }
+    }
+
+    /// One document of the plan's lane with this index. No lane will ask for one before `slowest`.
+    pub fn document(
+        &mut self,
+        lane: usize,
+        document: u64,
+        slowest: u64,
+        context: Context<'_>,
+    ) -> Result<Option<Due>> {
+        let layout = &self.plan.layout;
+        let Some((_, spot)) = layout.spot(0, document, self.plan.rank, lane as u64) else {
+            return Ok(None);
+        };
+        let windows = &mut self.windows[spot.row];
+        loop {
+            if let Some(sample) = windows.iter().rev().find_map(|window| window.get(spot.position)) {
+                return Ok(Some(Due { sample, step: document, place: spot.position }));
+            }
+            let places_behind = (document.saturating_sub(slowest) + 1) * layout.global_batch;
+            let oldest = spot.position.saturating_sub(places_behind / layout.grids[0].rows + 1);
+            windows.retain(|window| window.end() > oldest);
+            windows.push(self.plan.sequences[0].window_at(spot.position, context)?);
+        }
     }
 }

@@ -1,10 +1,13 @@
 //! One worker's pass over the data.
 
+mod lanes;
 mod next_epoch;
 mod paging;
 mod prefetch;
 mod read_ahead;
 mod reader;
+mod reading;
+mod seeded;
 mod stopper;
 mod supply;
 
@@ -12,9 +15,11 @@ use std::sync::Arc;
 
 use mds_store::fork::ForkLocal;
 
+pub(crate) use self::lanes::{DocumentRef, LaneSamples};
 pub(crate) use self::paging::touch;
 pub(crate) use self::prefetch::{due_by_rates, steps_ahead};
 use self::reader::Reader;
+pub(crate) use self::seeded::Seeded;
 pub use self::stopper::Stopper;
 use crate::dataset::Dataset;
 use crate::error::invalid;
@@ -50,16 +55,36 @@ impl Dataset {
         worker: Worker,
         skipped: u64,
     ) -> Result<Samples> {
+        self.samples_until(Stopper::default(), job, start, worker, skipped)
+    }
+
+    /// Refuses a job of another data set, and a start of another order. Gives notices for the user.
+    pub(crate) fn check_pass(&self, job: &Job, start: &Start) -> Result<Vec<String>> {
         if !Arc::ptr_eq(&job.mix, self.mix()) {
             return Err(invalid!("the job was made for another data set"));
         }
-        let mut notices = Vec::from_iter(job.check_start(start)?);
+        Ok(Vec::from_iter(job.check_start(start)?))
+    }
+
+    pub(crate) fn samples_until(
+        &self,
+        stopper: Stopper,
+        job: &Job,
+        start: &Start,
+        worker: Worker,
+        skipped: u64,
+    ) -> Result<Samples> {
+        let mut notices = self.check_pass(job, start)?;
+        if start.lanes.is_some() {
+            return Err(invalid!(
+                "the state is of packed or bucketed batches, so only batches with the same `pack` or `bucket` can go on from it"
+            ));
+        }
         let cancel = &self.options().cancel;
         self.meter().begin();
         let work_out_plan = || job.plan_with(start, self.order_context(cancel));
         let plan = self.meter().time(Counter::WaitOrder, work_out_plan)?;
         notices.extend_from_slice(plan.notices());
-        let stopper = Stopper::default();
         let cancel = stopper.or(cancel.clone());
         let reader = Reader::start(self, job, start, plan, worker, skipped, cancel)?;
         Ok(Samples {
@@ -109,6 +134,15 @@ impl Samples {
         let sample = self.reader.get_mut()?.next_if_ready()?;
         self.position.taken += 1;
         Some(sample)
+    }
+
+    /// Like `next`, with the sample's seed.
+    pub(crate) fn next_seeded(&mut self) -> Result<Option<Seeded>> {
+        let Some(sample) = self.next().transpose()? else { return Ok(None) };
+        let place = self.reader.get().map_or(0, |reader| reader.latest_place());
+        let start = self.position.start();
+        let seed_of_run = self.position.job().seed_of_run(start);
+        Ok(Some(Seeded::new(sample, seed_of_run, start.epoch(), place)))
     }
 
     /// From now on samples are taken a batch at a time, perhaps for only some columns.

@@ -28,7 +28,7 @@ pub(super) struct Preparation {
     /// The steps of the epoch that is being read.
     pub steps: u64,
     /// Where shards are evicted: the reader, and its timetable, which is to get the next epoch too.
-    pub reader: Option<(Arc<Presence>, Timetable)>,
+    pub reader: Option<(Vec<Arc<Presence>>, Timetable)>,
 }
 
 impl NextEpoch {
@@ -82,10 +82,10 @@ impl Preparation {
     fn try_run(self, cancel: &Cancel) -> Result<()> {
         let context = self.dataset.order_context(cancel);
         let plan = self.job.plan_with(&self.start, context)?;
-        if let Some((presence, mut timetable)) = self.reader {
+        if let Some((presences, mut timetable)) = self.reader {
             timetable.uses.extend(plan.uses().into_iter().map(|span: Use| span.later(self.steps)));
             timetable.uses.sort_unstable();
-            presence.follow(&timetable);
+            presences.iter().for_each(|presence| presence.follow(&timetable));
         }
         if self.job.epoch_size() >= SMALL_EPOCH {
             Walk::new(plan, self.worker).fill(&mut Vec::new(), context)?;

@@ -11,6 +11,19 @@ use crate::Result;
 use crate::cache::{Cache, Prefetched};
 use crate::order::Use;
 
+/// Where a reader is. Only lanes are at several steps at once.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Steps {
+    pub slowest: u64,
+    pub fastest: u64,
+}
+
+impl Steps {
+    pub fn at(step: u64) -> Self {
+        Self { slowest: step, fastest: step }
+    }
+}
+
 /// How a reader moves, and how far ahead of it to fetch.
 pub(crate) struct Pace {
     /// A fixed look-ahead in steps. Without one, it follows the measured rates.
@@ -38,6 +51,8 @@ struct Shared {
     uses: Vec<Use>,
     pace: Pace,
     step: AtomicU64,
+    /// How many steps behind that the reader's slowest lane is.
+    lag: AtomicU64,
     /// The step at which the reader should wake the threads.
     wake_at: AtomicU64,
     is_stopped: AtomicBool,
@@ -61,8 +76,9 @@ struct State {
 }
 
 impl Prefetcher {
-    /// Starts fetching for a reader at `step`, unless none of `uses` needs it.
-    pub fn start(cache: &Arc<Cache>, uses: &[Use], step: u64, pace: Pace) -> Option<Self> {
+    /// Starts fetching for a reader at `steps`, unless none of `uses` needs it.
+    pub fn start(cache: &Arc<Cache>, uses: &[Use], steps: Steps, pace: Pace) -> Option<Self> {
+        let step = steps.fastest;
         let made = uses.iter().filter(|span| cache.can_be_made(span.shard as usize));
         let mut uses = Vec::from_iter(made.copied());
         uses.sort_unstable_by_key(|span| (span.first, span.last));
@@ -82,6 +98,7 @@ impl Prefetcher {
             uses,
             pace,
             step: step.into(),
+            lag: (step - steps.slowest).into(),
             wake_at: u64::MAX.into(),
             is_stopped: false.into(),
             state: state.into(),
@@ -96,11 +113,12 @@ impl Prefetcher {
         (threads > 0).then_some(Self { shared })
     }
 
-    /// Tells the reader's step. If this says so, the reader should call [`Self::wake`].
+    /// Tells where the reader is. If this says so, the reader should call [`Self::wake`].
     #[inline]
-    pub fn reach(&self, step: u64) -> bool {
-        self.shared.step.store(step, Relaxed);
-        step >= self.shared.wake_at.load(Relaxed)
+    pub fn reach(&self, steps: Steps) -> bool {
+        self.shared.lag.store(steps.fastest - steps.slowest, Relaxed);
+        self.shared.step.store(steps.fastest, Relaxed);
+        steps.fastest >= self.shared.wake_at.load(Relaxed)
     }
 
     /// Has the threads look again. `has_room` says that the reader has closed a shard.
@@ -185,11 +203,12 @@ impl Shared {
             let at = state.deferred.first().copied().unwrap_or(state.next);
             let next = self.uses.get(at)?;
             let due_at = self.due_at(&mut state, at, step);
-            if next.last < step || due_at <= step && !state.is_full {
+            let is_past = next.last < step.saturating_sub(self.lag.load(Relaxed));
+            if is_past || due_at <= step && !state.is_full {
                 if !state.deferred.remove(&at) {
                     state.next += 1;
                 }
-                if next.last < step {
+                if is_past {
                     continue;
                 }
                 state.under_way += 1;

@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use mds_store::Cancel;
 
-use super::next_epoch::{NextEpoch, Preparation};
+use super::next_epoch::NextEpoch;
 use super::paging;
+use super::prefetch::Steps;
+use super::reading::Reading;
 use super::supply::Supply;
 use crate::Result;
-use crate::cache::Timetable;
 use crate::dataset::Dataset;
 use crate::order::{Due, Job, Plan, Start, Walk, Worker};
 use crate::shard::{OpenShard, Sample};
@@ -45,19 +46,8 @@ impl Reader {
         let batch_size = job.batch_size();
         let mut walk = Walk::new(plan.clone(), worker);
         let step = walk.skip(skipped / batch_size);
-        let timetable =
-            Timetable { uses: plan.uses(), samples_per_step: batch_size * job.ranks_on_node };
-        let presence = dataset.cache().register_reader(&timetable, step).map(Arc::new);
-        let next_epoch = NextEpoch::schedule(Preparation {
-            dataset: dataset.clone(),
-            job: job.clone(),
-            start: start.moved_to(start.epoch().saturating_add(1)),
-            worker,
-            steps: plan.steps(),
-            reader: presence.clone().map(|presence| (presence, timetable.clone())),
-        });
-        let supply =
-            Supply::start(dataset, job, worker.count, &timetable, step, presence, cancel.clone());
+        let reading = Reading { dataset, job, start, plan: &plan, worker };
+        let (supply, next_epoch) = reading.begin(&[step], cancel.clone());
         let mut reader = Self {
             dataset: dataset.clone(),
             cancel,
@@ -83,11 +73,16 @@ impl Reader {
         }
     }
 
+    /// The [place](Due::place) of the sample that was handed out last.
+    pub fn latest_place(&self) -> u64 {
+        self.due[self.next_due - 1].place
+    }
+
     /// The next sample, unless that needs a lock or a system call.
     #[inline]
     pub fn next_if_ready(&mut self) -> Option<Sample> {
         let due = *self.due.get(self.next_due)?;
-        if self.supply.has_work_at(due.step) {
+        if self.supply.has_work_at(Steps::at(due.step)) {
             return None;
         }
         let shard = self.supply.get(due.sample.shard())?.clone();
@@ -104,8 +99,8 @@ impl Reader {
         };
         self.next_epoch.reach(due.step);
         let number = due.sample.shard();
-        if self.supply.has_work_at(due.step) || self.supply.get(number).is_none() {
-            self.supply.catch_up(due.step)?;
+        if self.supply.has_work_at(Steps::at(due.step)) || self.supply.get(number).is_none() {
+            self.supply.catch_up(Steps::at(due.step))?;
         }
         let shard = match self.supply.get(number) {
             Some(shard) => shard.clone(),

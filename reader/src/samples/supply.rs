@@ -6,7 +6,7 @@ use std::time::Instant;
 use mds_store::Cancel;
 
 use super::paging::Paging;
-use super::prefetch::{Pace, Prefetcher, steps_ahead};
+use super::prefetch::{Pace, Prefetcher, Steps, steps_ahead};
 use crate::Result;
 use crate::cache::{Cache, Presence, Timetable};
 use crate::dataset::Dataset;
@@ -22,20 +22,20 @@ pub(super) struct Supply {
     /// The step at which the next shard is closed.
     next_closing: u64,
     prefetcher: Option<Prefetcher>,
-    presence: Option<Arc<Presence>>,
+    presences: Vec<Arc<Presence>>,
     paging: Paging,
 }
 
 impl Supply {
-    /// Starts fetching for one of a rank's `workers`, which is at `step`. `presence` is how evictors
-    /// see that reader, if anything is ever evicted.
+    /// Starts fetching for one of a rank's `workers`, which is at `steps`. `presences` are how
+    /// evictors see that reader, if anything is ever evicted: its slowest lane, and any fastest.
     pub fn start(
         dataset: &Dataset,
         job: &Job,
         workers: u64,
         timetable: &Timetable,
-        step: u64,
-        presence: Option<Arc<Presence>>,
+        steps: Steps,
+        presences: Vec<Arc<Presence>>,
         cancel: Cancel,
     ) -> Self {
         let cache = dataset.cache();
@@ -52,9 +52,9 @@ impl Supply {
             fetches: options.parallel_fetches,
         };
         Self {
-            presence,
-            prefetcher: Prefetcher::start(cache, uses, step, pace),
-            paging: Paging::choose(dataset, uses, step),
+            presences,
+            prefetcher: Prefetcher::start(cache, uses, steps, pace),
+            paging: Paging::choose(dataset, uses, steps.slowest),
             open: OpenSet::new(cache.len(), u64::MAX),
             cache: cache.clone(),
             next_closing: 0,
@@ -77,22 +77,22 @@ impl Supply {
         self.open.get(shard)
     }
 
-    /// Tells the reader's step. If this says so, the reader must call [`Self::catch_up`].
+    /// Tells where the reader is. If this says so, the reader must call [`Self::catch_up`].
     #[inline]
-    pub fn has_work_at(&self, step: u64) -> bool {
-        let wants_waking = self.prefetcher.as_ref().is_some_and(|ahead| ahead.reach(step));
-        wants_waking || step >= self.next_closing
+    pub fn has_work_at(&self, steps: Steps) -> bool {
+        let wants_waking = self.prefetcher.as_ref().is_some_and(|ahead| ahead.reach(steps));
+        wants_waking || steps.slowest >= self.next_closing
     }
 
-    /// Closes the shards whose use has ended by `step`, and tells all who plan by this reader.
-    pub fn catch_up(&mut self, step: u64) -> Result<()> {
-        if let Some(presence) = &self.presence {
+    /// Closes the shards whose use has ended, and tells all who plan by this reader.
+    pub fn catch_up(&mut self, steps: Steps) -> Result<()> {
+        for (presence, step) in self.presences.iter().zip([steps.slowest, steps.fastest]) {
             presence.move_to(step);
         }
-        self.paging.reach(step);
-        let has_room = step >= self.next_closing;
+        self.paging.reach(steps.fastest);
+        let has_room = steps.slowest >= self.next_closing;
         if has_room {
-            self.close_before(step)?;
+            self.close_before(steps.slowest)?;
         }
         if let Some(prefetcher) = &self.prefetcher {
             prefetcher.wake(has_room);

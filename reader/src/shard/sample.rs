@@ -31,6 +31,10 @@ impl Sample {
         self.id
     }
 
+    pub(crate) fn shard(&self) -> &Arc<OpenShard> {
+        &self.shard
+    }
+
     /// Its shard's settings. Shards of one stream that have the same share one allocation.
     #[inline]
     pub fn settings(&self) -> &Arc<ShardSettings> {

@@ -42,6 +42,11 @@ counters! {
     CompressedHits "compressed_cache_hits" Count "Files made from a compressed one on this node",
     SharedHits "shared_cache_hits" Count "Files taken from the shared cache",
     Evictions "evictions" Count "Shards that lost a form to make room",
+    Transform "transform_seconds" Nanoseconds "Gathering threads spent on transforms",
+    Skipped "skipped_samples" Count "Bad samples that were left out",
+    Tokens "tokens" Count "Tokens in packed or bucketed batches",
+    Padding "padding_tokens" Count "Padding in those batches",
+    UnbucketedPadding "padding_tokens_without_bucket" Count "Padding that bucketed batches would have had in the plain order",
 }
 
 /// Each kind of fetching work, and the wait that it causes.

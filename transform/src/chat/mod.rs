@@ -63,7 +63,7 @@ impl Chat {
 }
 
 impl Step for Chat {
-    fn apply<'a>(&self, values: Named<'a>, context: &Context<'_>) -> Result<Named<'a>> {
+    fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
         let parts = values.iter().map(|(name, cell)| json_of(name, cell));
         let tools = self.also_takes().map(|name| json_of(name, context.row.require(name)?));
         let parts = parts.collect::<Result<Vec<_>>>()?;

@@ -16,7 +16,7 @@ use mds_format::DType;
 pub use self::fill::{PackedArray, cumulative_lengths};
 pub use self::packer::{Packer, PackerState};
 use crate::row::{Numbers, Row};
-use crate::step::{INPUT_IDS, LABELS};
+use crate::step::{INPUT_IDS, LABELS, labels_of};
 use crate::{Error, Result};
 
 /// How to pack.
@@ -44,10 +44,12 @@ impl Pack {
         Self { length, column: INPUT_IDS.into(), method: PackMethod::Concat, lanes: None, pad: 0 }
     }
 
-    /// The column with the labels of [`Self::column`], named as [`crate::Renamed`] would.
-    pub fn label_columns(&self) -> [String; 2] {
-        let prefix = self.column.strip_suffix(INPUT_IDS).map_or(format!("{}_", self.column), String::from);
-        [format!("{prefix}{LABELS}"), LABELS.into()]
+    /// Refuses a length that no row can have.
+    pub fn check(&self) -> Result<()> {
+        match self.length {
+            1..=Self::MAX_LENGTH => Ok(()),
+            length => Err(Error::Invalid(format!("a row's length must be from 1 to 2**24, but is {length}"))),
+        }
     }
 }
 
@@ -94,7 +96,10 @@ impl Document {
     /// Takes a row's ids, and its labels if it has any.
     pub fn of(id: u64, mut row: Row<'_>, pack: &Pack) -> Result<Self> {
         row.require(&pack.column)?;
-        let labels = pack.label_columns().into_iter().find(|name| row.get(name).is_some());
+        let mut others = row.names().filter(|name| name.ends_with(LABELS));
+        let own_labels = others.find(|name| **name == labels_of(&pack.column)).map(String::from);
+        drop(others);
+        let labels = own_labels.or_else(|| row.get(LABELS).map(|_| LABELS.into()));
         let mut take = |name: &str| {
             let refuse = |what: &str| format!("packing needs one axis of integers, but {name:?} holds {what}");
             let numbers = match row.remove(name) {

@@ -22,9 +22,11 @@ use self::driver::{failed, relax_capture_mode};
 use self::pinned::Pinned;
 use self::pool::Pool;
 use super::array_plan::ArrayPlan;
+use super::gather::{Beginning, gather};
 use super::sink::{Sink, Upkeep};
+use crate::order::{Job, Start};
 use crate::stats::{Counter, Meter};
-use crate::{BatchOptions, Batches, Result, Samples};
+use crate::{BatchOptions, Batches, Dataset, Result, Samples};
 
 impl Samples {
     /// Like [`Self::batches`], with the arrays on a GPU. See [`open`].
@@ -33,13 +35,34 @@ impl Samples {
         options: &BatchOptions,
         gpu: &Arc<CudaContext>,
     ) -> Result<Batches<DeviceArray>> {
-        let _context = KeepContext::new();
-        let (done, buffers) = crossbeam_channel::unbounded();
-        (0..options.pinned_buffers.min(1024)).for_each(|_| drop(done.send(None)));
-        let pool = Arc::new(Pool::new(gpu.new_stream().map_err(failed)?));
-        let meter = self.dataset().meter().clone();
-        self.gather_into(options, DeviceSink { pool, buffers, done, meter })
+        gather_on(gpu, Beginning::Samples(Box::new(self)), options)
     }
+}
+
+impl Dataset {
+    /// Like [`Self::batches`], with the arrays on a GPU. See [`open`].
+    pub fn device_batches(
+        &self,
+        job: &Job,
+        start: &Start,
+        options: &BatchOptions,
+        gpu: &Arc<CudaContext>,
+    ) -> Result<Batches<DeviceArray>> {
+        gather_on(gpu, Beginning::Run(self, job, start), options)
+    }
+}
+
+fn gather_on(
+    gpu: &Arc<CudaContext>,
+    beginning: Beginning<'_>,
+    options: &BatchOptions,
+) -> Result<Batches<DeviceArray>> {
+    let _context = KeepContext::new();
+    let (done, buffers) = crossbeam_channel::unbounded();
+    (0..options.pinned_buffers.min(1024)).for_each(|_| drop(done.send(None)));
+    let pool = Arc::new(Pool::new(gpu.new_stream().map_err(failed)?));
+    let meter = beginning.dataset_and_job().0.meter().clone();
+    gather(beginning, options, DeviceSink { pool, buffers, done, meter })
 }
 
 struct DeviceSink {

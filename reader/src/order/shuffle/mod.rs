@@ -180,6 +180,11 @@ enum Samples {
 }
 
 impl Window {
+    /// The position after its last.
+    pub fn end(&self) -> u64 {
+        self.positions.end
+    }
+
     #[inline]
     pub fn get(&self, position: u64) -> Option<SampleRef> {
         self.positions.contains(&position).then(|| {

@@ -1,0 +1,124 @@
+//! A group becomes a batch.
+
+use std::sync::Arc;
+
+use mds_format::DType;
+use mds_transform::{Cell, Pack, PackedArray, PackedRow, Row, cumulative_lengths};
+
+use super::array_plan::{ArrayPlan, Blame, Content};
+use super::collated::{Batch, Columns};
+use super::group::{BucketedRow, Group, Members};
+use super::layout;
+use super::options::BatchOptions;
+use super::sink::Sink;
+use super::transformer::Transformer;
+use crate::Result;
+use crate::samples::Seeded;
+use crate::shard::Sample;
+use crate::stats::Counter;
+
+/// Where each piece of a packed batch starts. FlashAttention takes these as `int32`.
+const CU_SEQ_LENS: &str = "cu_seq_lens";
+
+pub(super) struct Collator<S> {
+    pub options: BatchOptions,
+    pub transformer: Arc<Transformer>,
+    pub sink: S,
+}
+
+impl<S: Sink> Collator<S> {
+    pub fn collate(&self, Group { members, position }: Group) -> Result<Batch<S::Array>> {
+        let (size, ids, columns) = match (members, &self.options.pack) {
+            (Members::Samples(samples), _) => {
+                let (ids, columns) = self.of_samples(samples)?;
+                (ids.len(), ids, columns)
+            }
+            (Members::Bucketed(rows), _) => {
+                self.count_padding(&rows);
+                let (ids, rows): (Vec<_>, Vec<_>) = rows.into_iter().map(|one| (one.id, one.row)).unzip();
+                let columns = self.of_rows(rows, &|row, cause| self.transformer.blame(ids[row], cause))?;
+                (ids.len(), ids, columns)
+            }
+            (Members::Packed(rows), Some(pack)) => {
+                let ids = rows.iter().flat_map(PackedRow::ids).collect();
+                (rows.len(), ids, self.of_packed(&rows, pack)?)
+            }
+            (Members::Packed(_), None) => unreachable!("rows are packed only with `pack`"),
+        };
+        Ok(Batch { size, ids, columns, position })
+    }
+
+    fn of_samples(&self, samples: Vec<Seeded>) -> Result<(Vec<u64>, Columns<S::Array>)> {
+        let mut ids = Vec::from_iter(samples.iter().map(|seeded| seeded.sample.id()));
+        let mut rows = Vec::with_capacity(samples.len());
+        for (seeded, id) in samples.iter().zip(&mut ids) {
+            let transformed = self.transformer.row_or_stand_in(seeded)?;
+            *id = transformed.stand_in.as_ref().map_or(*id, Sample::id);
+            rows.push(transformed.row);
+        }
+        let blame = |row: usize, cause| match self.transformer.is_idle() {
+            true => samples[row].sample.blame(cause),
+            false => self.transformer.blame(ids[row], cause),
+        };
+        let mut columns = self.of_rows(rows, &blame)?;
+        // A stand-in's row borrows nothing, so its batch has no list that is read from samples.
+        if columns.lists.len() > columns.made.len() {
+            columns.samples = samples.into_iter().map(|seeded| seeded.sample).collect();
+        }
+        Ok((ids, columns))
+    }
+
+    fn of_rows(&self, mut rows: Vec<Row<'_>>, blame: Blame<'_>) -> Result<Columns<S::Array>> {
+        let (plans, lists) = layout::plan(&rows, &self.options, blame)?;
+        let arrays = self.place(plans)?;
+        let mut made = Vec::new();
+        for name in lists.iter().filter(|_| !self.transformer.is_idle() || self.options.has_lanes()) {
+            if rows.iter().any(|row| !matches!(row.get(name), Some(Cell::Stored(..)))) {
+                let cells = rows.iter_mut().filter_map(|row| row.remove(name));
+                made.push((name.clone(), cells.map(Cell::into_owned).collect()));
+            }
+        }
+        Ok(Columns { arrays, lists, made, samples: Vec::new() })
+    }
+
+    fn of_packed(&self, rows: &[PackedRow], pack: &Pack) -> Result<Columns<S::Array>> {
+        let plan = |name: &str, dtype, shape, content| {
+            let dtype = self.options.casts.get(name).copied().unwrap_or(dtype);
+            ArrayPlan { name: name.into(), dtype, shape, content }
+        };
+        let mut plans = Vec::from(PackedArray::ALL.map(|array| {
+            let content = Content::Packed { array, rows, pack };
+            plan(array.name(), DType::I64, vec![rows.len(), pack.length], content)
+        }));
+        let ends = cumulative_lengths(rows, pack);
+        plans.push(plan(CU_SEQ_LENS, DType::I32, vec![ends.len()], Content::Offsets(ends)));
+        layout::check_names(&plans, &[], &self.options)?;
+
+        let tokens: usize = rows.iter().map(PackedRow::tokens).sum();
+        self.count(Counter::Tokens, tokens);
+        self.count(Counter::Padding, rows.len() * pack.length - tokens);
+        let arrays = self.place(plans)?;
+        Ok(Columns { arrays, lists: Vec::new(), made: Vec::new(), samples: Vec::new() })
+    }
+
+    fn place(&self, plans: Vec<ArrayPlan<'_>>) -> Result<Vec<(String, S::Array)>> {
+        let placed = self.sink.place(&plans)?;
+        Ok(plans.into_iter().map(|plan| plan.name).zip(placed).collect())
+    }
+
+    fn count_padding(&self, rows: &[BucketedRow]) {
+        let multiple_of = self.options.padded().map(|(_, padding)| padding.multiple_of).max();
+        let padding_of = |length: fn(&BucketedRow) -> usize| {
+            let longest = rows.iter().map(length).max().unwrap_or(0);
+            let padded = longest.next_multiple_of(multiple_of.unwrap_or(1));
+            rows.iter().map(|row| padded - length(row)).sum()
+        };
+        self.count(Counter::Tokens, rows.iter().map(|row| row.length).sum());
+        self.count(Counter::Padding, padding_of(|row| row.length));
+        self.count(Counter::UnbucketedPadding, padding_of(|row| row.unbucketed_length));
+    }
+
+    fn count(&self, counter: Counter, count: usize) {
+        self.transformer.dataset.meter().add(counter, count as u64);
+    }
+}

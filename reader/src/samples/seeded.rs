@@ -1,0 +1,17 @@
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::shard::Sample;
+
+/// A sample, with the seed of all that steps draw for it.
+pub(crate) struct Seeded {
+    pub sample: Sample,
+    pub seed: u64,
+}
+
+impl Seeded {
+    /// `place` is the sample's in the epoch's order, whichever rank reads it.
+    pub(super) fn new(sample: Sample, seed_of_run: u64, epoch: u64, place: u64) -> Self {
+        let bytes = [epoch.to_le_bytes(), place.to_le_bytes()];
+        Self { sample, seed: xxh3_64_with_seed(bytes.as_flattened(), seed_of_run) }
+    }
+}
