@@ -19,12 +19,22 @@ pub fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDe
 
 /// A writable array with a copy of the elements, which so outlives its shard.
 pub fn to_array<'py>(py: Python<'py>, array: &Array<'_>) -> PyResult<Bound<'py, PyAny>> {
-    let bytes = array.as_bytes();
-    // SAFETY: an `Array`'s bytes are exactly as many as its type and shape need, which is what
-    // numpy allocates.
+    copy_of(py, array.dtype(), array.shape(), array.as_bytes())
+}
+
+/// Like [`to_array`], also for arrays that have no axis or no element, which no shard holds.
+#[inline]
+pub fn copy_of<'py>(
+    py: Python<'py>,
+    dtype: DType,
+    shape: &[usize],
+    bytes: &[u8],
+) -> PyResult<Bound<'py, PyAny>> {
+    assert_eq!(bytes.len(), shape.iter().product::<usize>() * dtype.size());
+    // SAFETY: numpy allocates as many bytes as the type and shape need, which was just checked.
     #[allow(unsafe_code)]
     unsafe {
-        let new = new_array(py, array.dtype(), array.shape(), null_mut())?;
+        let new = new_array(py, dtype, shape, null_mut())?;
         std::ptr::copy_nonoverlapping(
             bytes.as_ptr(),
             (*new.as_array_ptr()).fields.data.cast(),
@@ -98,30 +108,41 @@ pub fn to_scalar(py: Python<'_>, scalar: Scalar) -> PyResult<Bound<'_, PyAny>> {
     }
 }
 
-/// Shows `visit` a numpy array's elements, in row-major order. It must not call Python.
+/// An array's type, if shards can hold it.
+pub fn dtype_of(array: &Bound<'_, PyUntypedArray>) -> Option<DType> {
+    let descriptor = array.dtype();
+    let is_same = |dtype: &DType| {
+        dtype.size() == descriptor.itemsize() && dtype.name().as_bytes()[0] == descriptor.kind()
+    };
+    DType::ALL
+        .iter()
+        .copied()
+        .find(is_same)
+        .filter(|_| descriptor.is_native_byteorder() != Some(false))
+}
+
+/// Shows `visit` a numpy array. It must not call Python.
 pub fn with_array<T>(
     array: &Bound<'_, PyUntypedArray>,
     visit: impl FnOnce(Array<'_>) -> T,
 ) -> PyResult<T> {
-    let descriptor = array.dtype();
-    let is_same = |dtype: &&DType| {
-        dtype.size() == descriptor.itemsize() && dtype.name().as_bytes()[0] == descriptor.kind()
-    };
-    let dtype =
-        DType::ALL.iter().find(is_same).filter(|_| descriptor.is_native_byteorder() != Some(false));
-    let dtype =
-        *dtype.ok_or_else(|| PyValueError::new_err(format!("Unsupported dtype: {descriptor}")))?;
-    let visit = |shape: &[usize], bytes: &[u8]| {
-        Array::new(dtype, shape, bytes)
-            .map(visit)
-            .map_err(|cause| PyValueError::new_err(cause.to_string()))
-    };
+    let unsupported = || PyValueError::new_err(format!("Unsupported dtype: {}", array.dtype()));
+    let dtype = dtype_of(array).ok_or_else(unsupported)?;
+    let shape = if array.is_empty() { &[0] } else { array.shape() };
+    with_bytes(array, |bytes| Array::new(dtype, shape, bytes).map(visit))?
+        .map_err(|cause| PyValueError::new_err(cause.to_string()))
+}
+
+/// Shows `visit` a numpy array's elements, in row-major order. It must not call Python.
+pub fn with_bytes<T>(
+    array: &Bound<'_, PyUntypedArray>,
+    visit: impl FnOnce(&[u8]) -> T,
+) -> PyResult<T> {
     if array.is_empty() {
-        return visit(&[0], &[]);
+        return Ok(visit(&[]));
     }
     if !array.is_c_contiguous() || !array.is_exact_instance_of::<PyUntypedArray>() {
-        let copy = array.call_method0("tobytes")?.cast_into::<PyBytes>()?;
-        return visit(array.shape(), copy.as_bytes());
+        return Ok(visit(array.call_method0("tobytes")?.cast_into::<PyBytes>()?.as_bytes()));
     }
     // SAFETY: a contiguous array's elements fill this many bytes from its data pointer. We hold
     // the GIL and a reference, so it is neither resized nor freed meanwhile.
@@ -129,8 +150,8 @@ pub fn with_array<T>(
     let bytes = unsafe {
         std::slice::from_raw_parts(
             (*array.as_array_ptr()).fields.data.cast(),
-            array.len() * dtype.size(),
+            array.len() * array.dtype().itemsize(),
         )
     };
-    visit(array.shape(), bytes)
+    Ok(visit(bytes))
 }

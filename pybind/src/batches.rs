@@ -1,10 +1,8 @@
 //! Batches become dictionaries of arrays and lists.
 
-use std::collections::BTreeMap;
-
-use mds_format::Scalar;
 use mds_reader::gpu::DeviceArray;
-use mds_reader::{Batch, BatchOptions, HostArray, Padding, Ragged};
+use mds_reader::order::Position;
+use mds_reader::{Batch, HostArray};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
@@ -12,16 +10,35 @@ use crate::arguments::Arguments;
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::job::{Job, Start};
-use crate::{arrays, blocking, dlpack};
+use crate::{arrays, batch_options, blocking, cells, dlpack};
 
-/// The rest of an epoch. Each item is the number of samples, and their batch.
+/// The rest of an epoch or a run. Each item is the number of samples, their batch, and any mark.
 #[pyclass(module = "mds_streaming._native")]
 pub struct Batches {
     dataset: Py<Dataset>,
     placed: Placed,
+    #[pyo3(get)]
+    job: Py<Job>,
+    #[pyo3(get)]
+    start: Py<Start>,
+    /// That before the first batch, where a count of samples doesn't tell the position.
+    #[pyo3(get)]
+    first_mark: Option<Py<Mark>>,
     /// What the user should be told about this pass.
     #[pyo3(get)]
     notices: Vec<String>,
+}
+
+/// The position after a batch that is packed, bucketed or one of `steps`.
+#[pyclass(frozen, module = "mds_streaming._native")]
+pub struct Mark(Position);
+
+#[pymethods]
+impl Mark {
+    /// As JSON.
+    fn checkpoint(&self) -> Result<String> {
+        Ok(serde_json::to_string(&self.0.checkpoint())?)
+    }
 }
 
 /// Stops the gathering, even while another thread waits for a batch.
@@ -45,28 +62,50 @@ impl Batches {
     #[new]
     fn new(
         dataset: Bound<'_, Dataset>,
-        job: &Job,
-        start: &Start,
+        job: Bound<'_, Job>,
+        start: Bound<'_, Start>,
         worker: (u64, u64),
         options: &Bound<'_, PyAny>,
     ) -> Result<Self> {
-        let samples = crate::samples::begin(&dataset, job, start, worker, 0)?;
-        let notices = samples.notices().into();
+        let py = options.py();
         let given = Arguments(options);
+        let wanted = batch_options::read(&given)?;
+        let is_marked = wanted.steps.is_some() || wanted.pack.is_some() || wanted.bucket.is_some();
         let gpu = given.get::<Option<usize>>("gpu")?;
-        let wanted = read_options(&given)?;
+        let gpu = blocking::call(py, || gpu.map(mds_reader::gpu::open).transpose())?;
         let readers = match given.flag("is_copied_at_once")? {
             true => dlpack::Readers::NamedStream,
             false => dlpack::Readers::AnyStream,
         };
-        let placed =
-            blocking::call(options.py(), || match gpu.map(mds_reader::gpu::open).transpose()? {
-                None => samples.batches(&wanted).map(Placed::Host),
-                Some(gpu) => samples
-                    .device_batches(&wanted, &gpu)
-                    .map(|batches| Placed::Device(batches, gpu, readers)),
-            })?;
-        Ok(Self { dataset: dataset.unbind(), placed, notices })
+        let of_worker = (worker != (0, 1))
+            .then(|| crate::samples::begin(&dataset, job.get(), start.get(), worker, 0));
+        let of_worker = of_worker.transpose()?;
+        let opened = &dataset.get().dataset;
+        let Job(order) = job.get();
+        let Start(from) = start.get();
+        let placed = blocking::call(py, || match (gpu, of_worker) {
+            (None, None) => opened.batches(order, from, &wanted).map(Placed::Host),
+            (None, Some(samples)) => samples.batches(&wanted).map(Placed::Host),
+            (Some(gpu), samples) => {
+                let batches = match samples {
+                    None => opened.device_batches(order, from, &wanted, &gpu),
+                    Some(samples) => samples.device_batches(&wanted, &gpu),
+                };
+                Ok(Placed::Device(batches?, gpu, readers))
+            }
+        })?;
+        let (position, notices) = match &placed {
+            Placed::Host(batches) => (batches.position(), batches.notices()),
+            Placed::Device(batches, ..) => (batches.position(), batches.notices()),
+        };
+        Ok(Self {
+            first_mark: is_marked.then(|| Py::new(py, Mark(position.clone()))).transpose()?,
+            notices: notices.into(),
+            dataset: dataset.unbind(),
+            job: job.unbind(),
+            start: start.unbind(),
+            placed,
+        })
     }
 
     fn stopper(&self) -> Stopper {
@@ -80,45 +119,84 @@ impl Batches {
         this
     }
 
-    fn __next__<'py>(&mut self, py: Python<'py>) -> Result<Option<(usize, Bound<'py, PyDict>)>> {
+    fn __next__<'py>(&mut self, py: Python<'py>) -> Result<Option<Item<'py>>> {
         let dataset = self.dataset.get();
+        let is_marked = self.first_mark.is_some();
         match &mut self.placed {
-            Placed::Host(batches) => next(py, dataset, batches, |array| to_numpy(py, array)),
-            Placed::Device(batches, gpu, readers) => next(py, dataset, batches, |array| {
-                let array = dlpack::DeviceArray::new(array, gpu.clone(), *readers);
-                Bound::new(py, array).map(Bound::into_any)
-            }),
+            Placed::Host(batches) => {
+                next(py, dataset, batches, is_marked, |array| to_numpy(py, array))
+            }
+            Placed::Device(batches, gpu, readers) => {
+                next(py, dataset, batches, is_marked, |array| {
+                    let array = dlpack::DeviceArray::new(array, gpu.clone(), *readers);
+                    Bound::new(py, array).map(Bound::into_any)
+                })
+            }
         }
     }
 }
+
+type Item<'py> = (usize, Bound<'py, PyDict>, Option<Mark>);
 
 fn next<'py, A: Send>(
     py: Python<'py>,
     dataset: &Dataset,
     batches: &mut mds_reader::Batches<A>,
+    is_marked: bool,
     to_python: impl Fn(A) -> PyResult<Bound<'py, PyAny>>,
-) -> Result<Option<(usize, Bound<'py, PyDict>)>> {
+) -> Result<Option<Item<'py>>> {
     let batch: Option<Batch<A>> = match batches.is_ready() && !crate::logs::are_waiting() {
         true => batches.next().transpose()?,
         false => blocking::call(py, || batches.next().transpose())?,
     };
-    let Some(mut batch) = batch else { return Ok(None) };
+    let Some(batch) = batch else { return Ok(None) };
+    let mark = is_marked.then(|| Mark(batch.position().clone()));
+    Ok(Some((batch.size(), to_dictionary(py, dataset, batch, to_python)?, mark)))
+}
+
+/// One batch of chosen samples, which is no part of a pass.
+#[pyfunction]
+pub fn batch_of<'py>(
+    dataset: &Dataset,
+    job: &Job,
+    start: &Start,
+    ids: Vec<u64>,
+    options: &Bound<'py, PyAny>,
+) -> Result<Bound<'py, PyDict>> {
+    let py = options.py();
+    let wanted = batch_options::read(&Arguments(options))?;
+    let batch = blocking::call(py, || dataset.dataset.batch_of(&job.0, &start.0, &ids, &wanted))?;
+    to_dictionary(py, dataset, batch, |array| to_numpy(py, array))
+}
+
+fn to_dictionary<'py, A>(
+    py: Python<'py>,
+    dataset: &Dataset,
+    mut batch: Batch<A>,
+    to_python: impl Fn(A) -> PyResult<Bound<'py, PyAny>>,
+) -> Result<Bound<'py, PyDict>> {
     let mut values = Vec::new();
     for (name, array) in batch.take_arrays() {
         values.push((name, to_python(array)?));
     }
     for name in batch.list_names() {
         let list = PyList::empty(py);
-        for sample in batch.listed_samples() {
-            list.append(dataset.decoder(py, sample)?.decode_column(py, sample, name)?)?;
+        if let Some(made) = batch.made_list(name) {
+            for cell in made {
+                list.append(cells::to_python(py, cell)?)?;
+            }
+        } else {
+            for sample in batch.listed_samples() {
+                list.append(dataset.decoder(py, sample)?.decode_column(py, sample, name)?)?;
+            }
         }
         values.push((name.clone(), list.into_any()));
     }
     // As the columns are in a sample.
-    values.sort_by(|a, b| a.0.cmp(&b.0));
+    values.sort_by(|left, right| left.0.cmp(&right.0));
     let dictionary = PyDict::new(py);
     values.into_iter().try_for_each(|(name, value)| dictionary.set_item(name, value))?;
-    Ok(Some((batch.ids().len(), dictionary)))
+    Ok(dictionary)
 }
 
 /// Keeps an array's memory for as long as numpy uses it.
@@ -135,31 +213,4 @@ fn to_numpy(py: Python<'_>, mut array: HostArray) -> PyResult<Bound<'_, PyAny>> 
     unsafe {
         arrays::over_memory(dtype, &shape, data, Bound::new(py, Memory(array))?.into_any())
     }
-}
-
-fn read_options(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
-    let mut options = BatchOptions::default();
-    options.columns = given.get("columns")?;
-    options.listed_encodings = given.get("listed_encodings")?;
-    options.drop_last = given.flag("drop_last")?;
-    options.prefetch = given.get("prefetch")?;
-    options.threads = given.get("threads")?;
-    options.pinned_buffers = given.get("pinned_buffers")?;
-    for (name, dtype) in given.get::<BTreeMap<String, String>>("dtypes")? {
-        options.casts.insert(name, dtype.parse()?);
-    }
-    for name in given.get::<Vec<String>>("flat")? {
-        options.ragged.insert(name.clone(), Ragged::Flat { offsets: format!("{name}_offsets") });
-    }
-    for (name, fields) in given.get::<BTreeMap<String, Bound<'_, PyAny>>>("pad")? {
-        let given = Arguments(&fields);
-        let mut padding = Padding::default();
-        padding.value =
-            given.get("value").map(Scalar::I64).or_else(|_| given.get("value").map(Scalar::F64))?;
-        padding.max_length = given.get("max_length")?;
-        padding.multiple_of = given.get("multiple_of")?;
-        padding.mask = given.get("mask")?;
-        options.ragged.insert(name, Ragged::Pad(padding));
-    }
-    Ok(options)
 }

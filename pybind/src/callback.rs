@@ -3,35 +3,13 @@
 //! The code runs on a daemon thread of Python's own. So the caller can be cancelled while it
 //! waits, and an interpreter that exits never tears down a thread with Rust frames on its stack.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
-
-use mds_store::fork::PerProcess;
 use mds_store::{Cancel, Error, ErrorKind};
 use pyo3::exceptions::*;
 use pyo3::prelude::*;
 use pyo3::types::PyCFunction;
 
+use crate::gate;
 use crate::helpers::RUN_METHOD;
-
-#[derive(Default)]
-struct Gate {
-    is_closed: AtomicBool,
-    /// Threads that are waiting for the GIL, or hold it.
-    passing: AtomicUsize,
-}
-
-static GATE: PerProcess<Gate> = PerProcess::new();
-
-/// Called at exit, after which no thread of Rust's may ask for the GIL.
-#[pyfunction]
-pub fn refuse_callbacks(py: Python<'_>) {
-    let gate = GATE.get_or_default();
-    gate.is_closed.store(true, SeqCst);
-    while gate.passing.load(SeqCst) > 0 {
-        py.detach(|| std::thread::sleep(Duration::from_millis(1)));
-    }
-}
 
 /// A Python object whose methods can be called without the GIL.
 pub struct Callback {
@@ -74,14 +52,9 @@ impl Callback {
                 .call1(py, (&self.run, (&self.target, method, arguments, reply)))
                 .map(drop)
         };
-        let gate = GATE.get_or_default();
-        gate.passing.fetch_add(1, SeqCst);
-        let started = (!gate.is_closed.load(SeqCst)).then(|| {
-            Python::try_attach(|py| start(py).map_err(|raised| to_error(py, raised, &place)))
-        });
-        gate.passing.fetch_sub(1, SeqCst);
+        let started = gate::attach(|py| start(py).map_err(|raised| to_error(py, raised, &place)));
         let ended = || Error::new(ErrorKind::Invalid, format_args!("{place}: Python is exiting"));
-        started.flatten().ok_or_else(ended)??;
+        started.ok_or_else(ended)??;
         cancel.receive(&answer)?.ok_or_else(ended)?
     }
 }

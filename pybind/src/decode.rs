@@ -38,7 +38,11 @@ pub fn decode_value<'py>(
 }
 
 #[inline]
-fn to_python<'py>(py: Python<'py>, value: Value<'_>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+pub fn to_python<'py>(
+    py: Python<'py>,
+    value: Value<'_>,
+    bytes: &[u8],
+) -> PyResult<Bound<'py, PyAny>> {
     Ok(match value {
         Value::Str(text) => PyString::new(py, text).into_any(),
         Value::Int(number) => number.into_pyobject(py)?.into_any(),

@@ -4,6 +4,7 @@ use mds_store::{ErrorKind, Refusal};
 use pyo3::exceptions::*;
 use pyo3::prelude::*;
 
+use crate::function::Raised;
 use crate::helpers::S3_ERROR;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -30,6 +31,12 @@ impl From<serde_json::Error> for Error {
 
 impl From<mds_format::Error> for Error {
     fn from(error: mds_format::Error) -> Self {
+        Self(PyValueError::new_err(error.to_string()))
+    }
+}
+
+impl From<mds_reader::transform::Error> for Error {
+    fn from(error: mds_reader::transform::Error) -> Self {
         Self(PyValueError::new_err(error.to_string()))
     }
 }
@@ -63,6 +70,12 @@ impl From<mds_reader::Error> for Error {
             Store(error) => return error.into(),
             Damaged { file, cause: mds_format::Error::IndexSyntax(cause) } => {
                 json_decode_error(format!("Index file at {file} is empty or corrupted: {cause}"))
+            }
+            BadSample { place, cause: mds_reader::transform::Error::Foreign(cause) } => {
+                match cause.downcast::<Raised>() {
+                    Ok(raised) => Python::attach(|py| name_place(py, raised.exception, place)),
+                    Err(cause) => PyValueError::new_err(format!("{place}: {cause}")),
+                }
             }
             NoData(message) | Gpu(message) => PyRuntimeError::new_err(message),
             OutOfRange(message) => PyIndexError::new_err(message),

@@ -21,7 +21,7 @@ pub static RUN_METHOD: Helper = Helper::named("run_method");
 pub static CREDENTIALS: Helper = Helper::named("credentials");
 /// Makes a refusal botocore's exception too, or gives `None`.
 pub static S3_ERROR: Helper = Helper::named("s3_error");
-/// Makes a `Remote`, for the `mds` command.
+/// Makes a `Remote`, for the `mds` command and for tokenizers at URLs.
 pub static MAKE_REMOTE: Helper = Helper::named("make_remote");
 
 impl Helper {

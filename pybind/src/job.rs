@@ -163,6 +163,10 @@ impl Job {
         Ok(self.0.batches(&start.0, drop_last)?)
     }
 
+    fn bucketed_batches(&self, start: &Start, drop_last: bool) -> Result<u64> {
+        Ok(self.0.bucketed_batches(&start.0, drop_last)?)
+    }
+
     fn is_even(&self, start: &Start, drop_last: bool) -> Result<bool> {
         Ok(self.0.is_even(&start.0, drop_last)?)
     }

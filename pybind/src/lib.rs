@@ -6,9 +6,11 @@ compile_error!("a panic must unwind, so that Python gets it as an exception");
 mod arguments;
 mod arrays;
 mod arrow;
+mod batch_options;
 mod batches;
 mod blocking;
 mod callback;
+mod cells;
 mod codecs;
 mod dataset;
 mod decode;
@@ -16,6 +18,8 @@ mod dlpack;
 mod encode;
 mod error;
 mod format;
+mod function;
+mod gate;
 mod helpers;
 mod hook;
 mod job;
@@ -26,6 +30,7 @@ mod record;
 mod samples;
 mod scan;
 mod shard;
+mod steps;
 mod storage;
 mod writer;
 
@@ -39,8 +44,7 @@ mod native {
     #[pymodule_export]
     use crate::{
         arrow::infer_columns,
-        batches::{Batches, Stopper},
-        callback::refuse_callbacks,
+        batches::{Batches, Mark, Stopper, batch_of},
         codecs::{
             compress, compression_extension, compression_levels, decompress, hash_names, hex_digest,
         },
@@ -51,6 +55,7 @@ mod native {
         format::{
             encoded_size, join_list, pack_image, parse_bytes, parse_count, split_list, unpack_image,
         },
+        gate::refuse_callbacks,
         helpers::provide,
         job::{Job, OrderSettings, Start, detect_world, replicate_world, samples_per_shard},
         location::{
@@ -58,10 +63,11 @@ mod native {
             split_location, without_secrets,
         },
         merge::{MergedIndex, find_parts},
-        record::{RankRecord, choose_on_mismatch},
+        record::{RankRecord, choose_on_mismatch, merge_states},
         samples::{Count, Samples},
         scan::read_shard,
         shard::{SampleDecoder, Shard},
+        steps::{Model, Step, Tokenizer},
         storage::{Store, write_whole},
         writer::Writer,
     };

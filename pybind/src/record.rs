@@ -72,6 +72,10 @@ impl RankRecord {
         Ok(self.0.progress()?.is_loaded())
     }
 
+    fn check_for_steps(&self) -> Result<()> {
+        Ok(self.0.progress()?.check_for_steps()?)
+    }
+
     fn set_epoch(&self, job: &Job, epoch: u64) -> Result<Option<String>> {
         Ok(self.0.change(|progress| progress.set_epoch(&job.0, epoch))?)
     }
@@ -139,6 +143,13 @@ pub fn choose_on_mismatch(given: Option<&str>, default: &str) -> Result<String> 
         None => OnMismatch::from_environment()?.map_or_else(|| default.parse(), Ok)?,
     };
     Ok(choice.to_string())
+}
+
+/// All ranks' states of one step, as one. Each is JSON.
+#[pyfunction]
+pub fn merge_states(states: Vec<String>) -> Result<String> {
+    let states = states.iter().map(|state| parse_state(state)).collect::<PyResult<Vec<_>>>()?;
+    Ok(serde_json::to_string(&Checkpoint::merge(&states)?)?)
 }
 
 pub fn parse_state<T: DeserializeOwned>(json: &str) -> PyResult<T> {

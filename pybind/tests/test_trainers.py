@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import json
 import os
 import re
 import socket
@@ -13,8 +14,9 @@ import pytest
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from mds_streaming import Stream, StreamingDataLoader, StreamingDataset
-from mds_streaming.huggingface import _check_even
+from documents import write_ids
+from mds_streaming import Pack, Stream, StreamingDataLoader, StreamingDataset
+from mds_streaming._trainer_loader import check_even
 from support import (
     ALL,
     STARTED,
@@ -31,16 +33,16 @@ HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"
 
 
-def launch(script, *arguments, torchrun=True):
+def launch(script, *arguments, torchrun=True, ranks=2, fails=False):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", f"--master-port={port}"]
     variables = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "OMP_NUM_THREADS": "1"}
     command = [sys.executable, *(launcher if torchrun else []), script, *arguments]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True}
     STARTED.append(subprocess.Popen(command, env=os.environ | variables, text=True, **options))
     printed, _ = STARTED[-1].communicate(timeout=280)
-    assert STARTED[-1].returncode == 0, printed[-9000:]
+    assert (STARTED[-1].returncode != 0) == fails, printed[-9000:]
     return printed
 
 
@@ -49,6 +51,24 @@ def test_each_sample_comes_once_and_a_resume_ends_with_the_same_weights(tmp_path
     data, script = write_numbers(tmp_path / "data", 101), HERE / f"trainers/under_{trainer}.py"
     launch(script, data, tmp_path, torchrun=trainer != "lightning")
     assert len(list(tmp_path.glob("passed-*"))) == 2
+
+
+@pytest.mark.parametrize("trainer", ["huggingface", "lightning"])
+def test_a_trainer_saves_and_restores_all_lanes_by_itself(tmp_path, trainer):
+    script = HERE / f"trainers/packed_under_{trainer}.py"
+    launch(script, write_ids(tmp_path / "data"), tmp_path, torchrun=trainer != "lightning")
+    assert len(list(tmp_path.glob("passed-*"))) == 2
+
+
+def test_a_packed_run_that_is_killed_and_resized_gives_the_same_global_batches(tmp_path):
+    data = write_ids(tmp_path / "data")
+    for ranks, fatal_step in [(2, 8), (3, 17), (1, 0)]:
+        script = HERE / "trainers/packed_until_killed.py"
+        launch(script, data, tmp_path, str(fatal_step), ranks=ranks, fails=fatal_step > 0)
+        assert len(list(tmp_path.glob("step-*"))) == (fatal_step or 25) - 1
+    unbroken = StreamingDataset(local=data, batch_size=12, shuffle=True)
+    for step, batch in enumerate(unbroken.batches(pack=Pack(32, method="best_fit"), steps=24), 1):
+        assert json.loads((tmp_path / f"step-{step}").read_text()) == sorted(batch["input_ids"].tolist())
 
 
 @pytest.mark.parametrize(
@@ -175,7 +195,7 @@ def test_a_resume_that_leaves_ranks_uneven_is_told_of(numbers):
         dataset = make(rank, 3)
         dataset.load_state_dict(make(0, 2).state_dict(12, True) | {"epoch": 0})
         with pytest.raises(ValueError, match="unequal numbers"):
-            _check_even(dataset, drop_last=False)
+            check_even(dataset, drop_last=False)
         with pytest.warns(UserWarning, match="no part in an epoch's last batch"):
             counts.append(len(list(dataset.batches())))
     assert counts == [8, 8, 7]

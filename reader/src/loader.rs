@@ -30,12 +30,16 @@ impl Loader {
 
     /// The next epoch's samples, or what a checkpoint left of its own.
     pub fn next_epoch(&mut self) -> Result<Samples> {
-        self.begin(|dataset, job, start| dataset.samples(job, start, Worker::ONLY), Samples::notices)
+        self.begin(
+            |dataset, job, start| dataset.samples(job, start, Worker::ONLY),
+            Samples::notices,
+        )
     }
 
     /// The next epoch's batches, or with `steps` those that are left of the run. For that, it goes
     /// by the checkpoint that was [loaded](Self::resume), and without one it begins a run.
     pub fn batches(&mut self, options: &BatchOptions) -> Result<Batches> {
+        self.check(options)?;
         self.begin(|dataset, job, start| dataset.batches(job, start, options), Batches::notices)
     }
 
@@ -46,8 +50,15 @@ impl Loader {
         options: &BatchOptions,
         gpu: &std::sync::Arc<cudarc::driver::CudaContext>,
     ) -> Result<Batches<crate::gpu::DeviceArray>> {
-        let open = |dataset: &Dataset, job: &Job, start: &Start| dataset.device_batches(job, start, options, gpu);
+        self.check(options)?;
+        let open = |dataset: &Dataset, job: &Job, start: &Start| {
+            dataset.device_batches(job, start, options, gpu)
+        };
         self.begin(open, Batches::notices)
+    }
+
+    fn check(&self, options: &BatchOptions) -> Result<()> {
+        options.steps.map_or(Ok(()), |_| self.progress.check_for_steps())
     }
 
     /// Opens the next pass. If that fails, it stays the next.

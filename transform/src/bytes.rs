@@ -30,13 +30,20 @@ impl FromBytes {
             (_, Some(Value::Bytes(bytes))) => bytes.to_vec().into(),
             _ => {
                 let kind = cell.kind();
-                return Err(Error::Invalid(format!("FromBytes needs bytes, but {name:?} holds {kind}")));
+                return Err(Error::Invalid(format!(
+                    "FromBytes needs bytes, but {name:?} holds {kind}"
+                )));
             }
         };
-        let fixed = self.shape.iter().flatten().fold(self.dtype.size(), |all, &axis| all.saturating_mul(axis));
+        let fixed = self
+            .shape
+            .iter()
+            .flatten()
+            .fold(self.dtype.size(), |all, &axis| all.saturating_mul(axis));
         let open = if self.shape.contains(&None) { bytes.len() / fixed } else { 1 };
         if open * fixed != bytes.len() {
-            let shape = Vec::from_iter(self.shape.iter().map(|axis| axis.map_or(-1, |axis| axis as i64)));
+            let shape =
+                Vec::from_iter(self.shape.iter().map(|axis| axis.map_or(-1, |axis| axis as i64)));
             return Err(Error::BadRow(format!(
                 "the {} bytes of {name:?} are no array of {} with the shape {shape:?}",
                 bytes.len(),

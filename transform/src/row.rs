@@ -98,7 +98,8 @@ impl<'a> Row<'a> {
 
     /// The same values, none of which borrows.
     pub fn into_owned<'any>(self) -> Row<'any> {
-        let owned = self.0.into_iter().map(|(name, cell)| (name.into_owned().into(), cell.into_owned()));
+        let owned =
+            self.0.into_iter().map(|(name, cell)| (name.into_owned().into(), cell.into_owned()));
         Row(owned.collect())
     }
 
@@ -132,7 +133,10 @@ impl Cell<'_> {
     pub fn is_numeric(&self) -> bool {
         let encoding = self.stored().and_then(|(column, _)| column.encoding());
         matches!(self, Self::Numbers(_))
-            || matches!(encoding, Some(Encoding::Int | Encoding::Scalar(_) | Encoding::Array { .. }))
+            || matches!(
+                encoding,
+                Some(Encoding::Int | Encoding::Scalar(_) | Encoding::Array { .. })
+            )
     }
 
     /// The numbers that it holds, without a copy. `None` for text and the like.
@@ -196,7 +200,11 @@ impl Numbers<'_> {
     /// Token ids or labels as `int64`, which is what models take.
     pub(crate) fn of_ids(ids: impl Iterator<Item = i64>) -> Self {
         let bytes = Vec::from_iter(ids.map(i64::to_le_bytes)).into_flattened();
-        Self { dtype: DType::I64, shape: SmallVec::from_slice(&[bytes.len() / 8]), bytes: bytes.into() }
+        Self {
+            dtype: DType::I64,
+            shape: SmallVec::from_slice(&[bytes.len() / 8]),
+            bytes: bytes.into(),
+        }
     }
 
     /// The same numbers, which don't borrow.

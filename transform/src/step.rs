@@ -78,7 +78,9 @@ impl Step for Renamed {
             }
             (names, results) => {
                 let own = Vec::from_iter(results.iter().map(|(name, _)| name));
-                return Err(Error::Invalid(format!("`output` is {names:?}, but the step gives {own:?}")));
+                return Err(Error::Invalid(format!(
+                    "`output` is {names:?}, but the step gives {own:?}"
+                )));
             }
         }
         Ok(results)
@@ -220,7 +222,8 @@ mod tests {
         let result = transforms.apply(row(), 1).unwrap();
         let names = ["kept", "chosen", "chosen_labels", "bad_input_ids", "bad_labels"];
         assert_eq!(Vec::from_iter(result.names()), names);
-        let [_, chosen, chosen_seed, bad, bad_seed] = names.map(|name| text(result.get(name).unwrap()));
+        let [_, chosen, chosen_seed, bad, bad_seed] =
+            names.map(|name| text(result.get(name).unwrap()));
         assert_eq!([chosen, bad], ["pc", "pr"]);
         assert_ne!(chosen_seed, bad_seed);
         assert_ne!(text(transforms.apply(row(), 2).unwrap().get("bad_labels").unwrap()), bad_seed);
@@ -228,7 +231,9 @@ mod tests {
 
     #[test]
     fn no_value_is_overwritten_and_no_column_is_made_up() {
-        for (column, output, expected) in [("prompt", "kept", "two values"), ("x", "y", "no column")] {
+        for (column, output, expected) in
+            [("prompt", "kept", "two values"), ("x", "y", "no column")]
+        {
             let mut transforms = Transforms::default();
             let error = transforms.add([column], join_as(output)).apply(row(), 0).unwrap_err();
             assert!(!error.is_of_one_row() && error.to_string().contains(expected), "{error}");

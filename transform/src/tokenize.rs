@@ -43,7 +43,8 @@ impl Tokenize {
         let bare = self.tokenizer.encode("a", false)?;
         let whole = self.tokenizer.encode("a", true)?;
         let start = (0..=whole.len()).find(|&start| whole[start..].starts_with(&bare)).unwrap_or(0);
-        self.specials = [whole[..start].into(), whole[(start + bare.len()).min(whole.len())..].into()];
+        self.specials =
+            [whole[..start].into(), whole[(start + bare.len()).min(whole.len())..].into()];
         if max_length <= self.added_tokens() {
             return Err(Error::Invalid(format!(
                 "`max_length` is {max_length}, which leaves no room beside {} special tokens",
@@ -117,7 +118,9 @@ fn text_of<'a>((name, cell): &'a (String, Cell<'_>)) -> Result<&'a str> {
         Some(Value::Str(text)) => Ok(text),
         // What a user's step gave may be text for other rows.
         None => Err(Error::BadRow(format!("Tokenize needs text, but {name:?} holds none"))),
-        _ => Err(Error::Invalid(format!("Tokenize needs text, but {name:?} holds {}", cell.kind()))),
+        _ => {
+            Err(Error::Invalid(format!("Tokenize needs text, but {name:?} holds {}", cell.kind())))
+        }
     }
 }
 
@@ -127,6 +130,13 @@ fn ids_as_cell(ids: &[u32]) -> Cell<'static> {
 
 /// `input_ids`, and `labels` for those that are trained on.
 pub(crate) fn with_labels(ids: &[u32], is_trained: impl Iterator<Item = bool>) -> Named<'static> {
-    let labels = ids.iter().zip(is_trained).map(|(&id, is_trained)| if is_trained { id.into() } else { IGNORED });
-    vec![(INPUT_IDS.into(), ids_as_cell(ids)), (LABELS.into(), Cell::Numbers(Numbers::of_ids(labels)))]
+    let labels = Numbers::of_ids(labels(ids, is_trained));
+    vec![(INPUT_IDS.into(), ids_as_cell(ids)), (LABELS.into(), Cell::Numbers(labels))]
+}
+
+pub(crate) fn labels(
+    ids: &[u32],
+    is_trained: impl Iterator<Item = bool>,
+) -> impl Iterator<Item = i64> {
+    ids.iter().zip(is_trained).map(|(&id, is_trained)| if is_trained { id.into() } else { IGNORED })
 }

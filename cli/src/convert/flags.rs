@@ -1,10 +1,10 @@
-//! The groups of flags that say how to read, to tokenise and to write.
+//! The groups of flags that say how to read and to write.
 
 use anyhow::anyhow;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use mds_format::{Compression, DType, HashAlgorithm, ShardSettings};
+use mds_format::{Compression, HashAlgorithm, ShardSettings};
 use mds_writer::WriterOptions;
-use mds_writer::convert::{Conversion, InputFormat, Tokenizing};
+use mds_writer::convert::{Conversion, InputFormat};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading")]
@@ -63,52 +63,6 @@ impl Reading {
         conversion.select = self.select;
         conversion.rename = self.rename;
         conversion.columns = self.columns;
-    }
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Tokenising")]
-pub struct Tokens {
-    /// Turn text into the column `tokens`, with a tokenizer.json or a model on the Hugging Face Hub.
-    #[arg(long, value_name = "NAME_OR_PATH")]
-    tokenizer: Option<String>,
-
-    /// The column with the text.
-    #[arg(long, default_value = "text", value_name = "NAME", requires = "tokenizer")]
-    text_column: String,
-
-    /// Join all documents, and cut samples of this many tokens. Otherwise each document is one.
-    #[arg(long, value_name = "N", requires = "tokenizer", value_parser = clap::value_parser!(u32).range(1..))]
-    concat_tokens: Option<u32>,
-
-    /// Text whose tokens go before each document.
-    #[arg(long, value_name = "TEXT", requires = "tokenizer")]
-    bos_text: Option<String>,
-
-    /// Text whose tokens go after each document, such as '<|endoftext|>'.
-    #[arg(long, value_name = "TEXT", requires = "tokenizer")]
-    eos_text: Option<String>,
-
-    /// Drop what is left of the document that fills a sample.
-    #[arg(long, requires = "concat_tokens")]
-    no_wrap: bool,
-
-    /// The type that ids are stored as.
-    #[arg(long, default_value = "int32", value_name = "TYPE", requires = "tokenizer")]
-    #[arg(value_parser = PossibleValuesParser::new(DType::ALL.iter().filter(|dtype| !dtype.is_float()).map(|dtype| dtype.name())).try_map(|name| name.parse::<DType>()))]
-    token_type: DType,
-}
-
-impl Tokens {
-    pub fn options(self) -> Option<Tokenizing> {
-        let mut options = Tokenizing::new(self.tokenizer?);
-        options.text_column = self.text_column;
-        options.dtype = self.token_type;
-        options.concat_tokens = self.concat_tokens.map(|count| count as usize);
-        options.wrap = !self.no_wrap;
-        options.bos_text = self.bos_text.unwrap_or_default();
-        options.eos_text = self.eos_text.unwrap_or_default();
-        Some(options)
     }
 }
 

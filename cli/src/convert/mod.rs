@@ -1,5 +1,6 @@
 mod display;
 mod flags;
+mod tokens;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -60,7 +61,7 @@ pub struct Args {
     reading: flags::Reading,
 
     #[command(flatten)]
-    tokens: flags::Tokens,
+    tokens: tokens::Tokens,
 
     #[command(flatten)]
     shards: flags::Shards,
@@ -113,7 +114,7 @@ impl Args {
 
         let mut conversion = Conversion::new(self.inputs, output);
         self.reading.apply(&mut conversion);
-        conversion.tokenizing = self.tokens.options();
+        self.tokens.apply(&mut conversion)?;
         conversion.resume = self.resume;
         conversion.append = self.append;
         conversion.part = self.part;

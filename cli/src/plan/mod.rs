@@ -40,6 +40,14 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     batch_size: u64,
 
+    /// The job packs, in this many lanes. Give --batch-size as the documents in a batch, on average.
+    #[arg(long, value_name = "N")]
+    lanes: Option<u64>,
+
+    /// The standard deviation of the documents' lengths, over their mean.
+    #[arg(long, default_value_t = Scenario::default().length_spread, value_name = "RATIO", requires = "lanes")]
+    length_spread: f64,
+
     /// Epochs, starting with an empty cache.
     #[arg(long, default_value_t = Scenario::default().epochs, value_name = "N")]
     epochs: u64,
@@ -137,6 +145,8 @@ impl Args {
         scenario.ranks_per_node = self.ranks;
         scenario.workers = self.workers;
         scenario.order.batch_size = self.batch_size;
+        scenario.lanes = self.lanes;
+        scenario.length_spread = self.length_spread;
         scenario.epochs = self.epochs;
         scenario.order.shuffle = self.shuffle;
         scenario.order.shuffle_algo = self.shuffle_algo;

@@ -66,6 +66,12 @@ impl Report<'_> {
                 format!("{} for no repeated fetch in an epoch", limit(limits.in_an_epoch)),
             ),
         ];
+        if scenario.lanes.is_some() {
+            rows.push((
+                "",
+                format!("{} of that as lanes drift apart", limit(forecast.drift_bytes)),
+            ));
+        }
         if limits.in_all_epochs > limits.in_an_epoch {
             rows.push(("", format!("{} for none at all", limit(limits.in_all_epochs))));
         }
@@ -139,6 +145,7 @@ impl Report<'_> {
                 "in_all_epochs": least_limit.in_all_epochs,
                 "with_compressed_cache": least_limit.compressed,
             },
+            "drift_bytes": self.forecast.drift_bytes,
             "first_batch_seconds": first_batch_seconds,
             "stall_seconds": self.slowest().1.stall_seconds,
             "mixing": {

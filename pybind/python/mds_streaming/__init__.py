@@ -6,8 +6,8 @@ from mds_streaming import _lazy
 from mds_streaming._native import __version__
 
 if TYPE_CHECKING:
-    from mds_streaming import multimodal, text, vision
-    from mds_streaming.batches import Pad
+    from mds_streaming import multimodal, text, transforms, vision
+    from mds_streaming.batches import Pack, Pad
     from mds_streaming.dataloader import StreamingDataLoader
     from mds_streaming.dataset import StreamingDataset
     from mds_streaming.local import LocalDataset
@@ -21,6 +21,7 @@ __all__ = [
     "JSONWriter",
     "LocalDataset",
     "MDSWriter",
+    "Pack",
     "Pad",
     "Split",
     "Stream",
@@ -31,6 +32,7 @@ __all__ = [
     "__version__",
     "multimodal",
     "text",
+    "transforms",
     "vision",
 ]
 

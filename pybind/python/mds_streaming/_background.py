@@ -1,6 +1,7 @@
 """Runs Python code that one of Rust's threads asks for."""
 
 import atexit
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,4 +22,7 @@ def run(
         reply(result, None)
 
 
-atexit.register(_native.refuse_callbacks)
+@functools.cache
+def close_gate_at_exit() -> None:
+    """Needed before any of Rust's threads may ask for the GIL."""
+    atexit.register(_native.refuse_callbacks)

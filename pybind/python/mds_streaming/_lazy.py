@@ -29,6 +29,7 @@ CLASSES = {
     "JSONWriter": "text_writers",
     "LocalDataset": "local",
     "MDSWriter": "writer",
+    "Pack": "batches",
     "Pad": "batches",
     "Split": "subset",
     "Stream": "stream",

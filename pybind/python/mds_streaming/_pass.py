@@ -12,6 +12,8 @@ class Stateful(Protocol):
 
     def state_dict(self, num_samples: int, from_beginning: bool) -> dict[str, Any]: ...
 
+    def load_state_dict(self, obj: Any) -> None: ...
+
 
 @dataclass
 class Pass:
@@ -19,6 +21,8 @@ class Pass:
     start: _native.Start
     #: The samples that this rank's trainer has had of it.
     samples: int = 0
+    #: The position after them, where they are packed, bucketed or go through epochs.
+    mark: _native.Mark | None = None
 
     def state_dict(self, dataset: Stateful) -> dict[str, Any]:
         """It goes through the data set's method, since subclasses add their own keys there."""

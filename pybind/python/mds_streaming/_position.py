@@ -1,27 +1,18 @@
 """A data set's passes, and the states that they start from."""
 
 import json
-import operator
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from mds_streaming import _cursor
+from mds_streaming._all_ranks import CHECKPOINT_KEYS, as_json
 from mds_streaming._cursor import Cursor, LoadedCursor
 from mds_streaming._native import Dataset, Job, RankRecord, Samples, Start, choose_on_mismatch
 from mds_streaming._pass import Pass
 from mds_streaming._rank import Rank, tell, worker_place
-
-_CHECKPOINT_KEYS = [
-    "epoch",
-    "fingerprint",
-    "initial_physical_nodes",
-    "num_canonical_nodes",
-    "sample_in_epoch",
-    "shuffle_seed",
-]
 
 
 class Position:
@@ -35,6 +26,8 @@ class Position:
         self._on_mismatch = on_mismatch
         self._cursor: Cursor | None = None
         self._loaded: LoadedCursor | None = None
+        #: The latest pass, if only its own mark can tell how far it has come.
+        self.marked: Pass | None = None
 
     def open_pass(self, job: Callable[[], Job]) -> Cursor:
         """Announces a pass of plain iteration."""
@@ -44,6 +37,7 @@ class Position:
         if self._loaded and self._loaded.process != os.getpid():
             self._refuse_cursor("A DataLoader's worker")
         loaded, self._loaded = self._loaded, None
+        self.marked = None
         start = self._rank.join_pass(loaded.snapshot if loaded else None)
         self._cursor = Cursor(start, int(loaded.saved["taken"]) if loaded else 0)
         return self._cursor
@@ -79,7 +73,34 @@ class Position:
         else:
             yield self._rank.own().next()
             self._rank.own().begin()
-        self._cursor = None
+        self._cursor = self.marked = None
+
+    def continue_run(self, job: Job, steps: int) -> list[str]:
+        """Makes a pass with `steps` go on where the latest such pass stopped. Gives notices."""
+        state = self._state_of_run()
+        if state:
+            self.load_checkpoint(job, state)
+        self._rank.shared().check_for_steps()
+        if state and state["step"] >= steps:
+            return [f"the run has had all its {steps} steps. `set_epoch` begins another"]
+        return []
+
+    def refuse_change_of_run(self, name: str) -> None:
+        if self._state_of_run():
+            raise ValueError(
+                f"`{name}` can't be changed in a run with `steps`, whose batches are gathered "
+                "ahead through the epochs. `set_epoch` begins another run"
+            )
+
+    def _state_of_run(self) -> dict[str, Any] | None:
+        mark = self.marked and self.marked.mark
+        state: dict[str, Any] = json.loads(mark.checkpoint()) if mark else {}
+        return state if "step" in state else None
+
+    def set_epoch(self, job: Job, epoch: int) -> str | None:
+        """Gives a notice."""
+        self.marked = None
+        return self._rank.own().set_epoch(job, epoch)
 
     def check_next(self, job: Job) -> None:
         """Raises if the next pass may not be read. It then stays the next, and so raises again."""
@@ -90,8 +111,11 @@ class Position:
         self, job: Callable[[], Job], samples: int, from_beginning: bool, asking: Pass | None
     ) -> dict[str, Any]:
         """The position after `samples` of all ranks, in the pass that is asking or the latest."""
+        asking = asking or self.marked
         if asking is None:
             text = self._rank.shared().checkpoint(job(), samples, from_beginning)
+        elif asking.mark:
+            text = asking.mark.checkpoint()
         elif from_beginning:
             text = asking.job.checkpoint_at(asking.start, samples)
         else:
@@ -103,6 +127,8 @@ class Position:
         """This process's place in its latest pass. A lazy `__iter__` may not have opened it yet."""
         if self._loaded:
             return dict(self._loaded.saved)
+        if self.marked:
+            return self.checkpoint(job, 0, False, self.marked)
         cursor = self._cursor if self._cursor and self._cursor.process == os.getpid() else None
         cursor = cursor or (Cursor(None) if is_lazy else None)
         place = worker_place()
@@ -115,16 +141,17 @@ class Position:
 
     def load_checkpoint(self, job: Job, state: Mapping[str, Any]) -> str | None:
         """Makes the rank's next pass go on from a position of the whole job. Gives a notice."""
-        notice = self._rank.own().load(job, _as_json(state, _CHECKPOINT_KEYS), self._policy())
-        self._cursor = self._loaded = None
+        notice = self._rank.own().load(job, as_json(state, CHECKPOINT_KEYS), self._policy())
+        self._cursor = self._loaded = self.marked = None
         return notice
 
     def load_cursor(self, job: Job, state: Mapping[str, Any]) -> str | None:
         """Makes this process's next pass go on from `cursor`'s result. Gives a notice."""
         worker = worker_place() or (0, 1)
-        cursor = _as_json(state, _cursor.KEYS)
+        cursor = as_json(state, _cursor.KEYS)
         snapshot, notice = self._rank.shared().with_cursor(job, cursor, worker, self._policy())
         self._loaded = LoadedCursor(state, snapshot, os.getpid())
+        self.marked = None
         return notice
 
     def _policy(self) -> str:
@@ -138,8 +165,3 @@ class Position:
         if get_spawning_popen() is not None:
             self._refuse_cursor("A DataLoader's worker")
         return Position, (self._rank, self._on_mismatch)
-
-
-def _as_json(state: Mapping[str, Any], keys: Sequence[str]) -> str:
-    # Subclasses add keys of their own, and a trainer may hand numbers back as numpy's or torch's.
-    return json.dumps({key: state[key] for key in keys if key in state}, default=operator.index)

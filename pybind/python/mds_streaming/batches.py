@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-
 from mds_streaming import _native
+from mds_streaming._all_ranks import States, gathered
+from mds_streaming._chains import describe_chains
+from mds_streaming._dtypes import dtype_name
 from mds_streaming._pass import Pass, Stateful
+from mds_streaming._torch import IterableDataset
 from mds_streaming.encodings import replaced_encodings
 
 
@@ -31,7 +33,28 @@ class Pad:
     mask: str | None = "attention_mask"
 
 
-class Batches(Iterator[dict[str, Any]]):
+@dataclass(frozen=True)
+class Pack:
+    """Makes each batch `batch_size` rows of tokens, with `input_ids`, `labels`, `position_ids`,
+    `sequence_id` and `cu_seq_lens`.
+
+    Args:
+        length: The tokens in a row.
+        column: Where each document's ids are. Its labels are carried along.
+        method: `concat` cuts documents across rows. `best_fit` keeps whole each one that fits.
+        lanes: How many packers the rows come from in turn. A run can go on with any global batch
+            that divides this, or is a multiple of it. Without it, the first run's global batch.
+        pad: The id that fills a row up.
+    """
+
+    length: int
+    column: str = "input_ids"
+    method: str = "concat"
+    lanes: int | None = None
+    pad: int = 0
+
+
+class Batches(IterableDataset, Iterator[dict[str, Any]]):
     """What `StreamingDataset.batches` gives, for these arguments.
 
     Args:
@@ -44,8 +67,14 @@ class Batches(Iterator[dict[str, Any]]):
         device: A GPU, such as `cuda:0`.
         drop_last: Whether to leave out a last batch that is short.
         prefetch: How many batches are gathered ahead.
-        threads: How many threads gather.
+        threads: How many threads gather. Without it, two; or for `transforms`, `pack` and `bucket`
+            this rank's share of the cores.
         pinned_buffers: For a GPU, how many page-locked buffers take turns.
+        transforms: Steps for a column or a tuple of them. See `mds_streaming.transforms`.
+        pack: How to pack documents into rows.
+        bucket: Puts padded samples of like length together, among so many global batches.
+        steps: The batches in all since the run's start, through as many epochs as that takes.
+        on_error: `raise`, or `skip` a sample on which a step fails.
     """
 
     def __init__(
@@ -53,15 +82,21 @@ class Batches(Iterator[dict[str, Any]]):
         dataset: Stateful,
         native: _native.Batches,
         convert: Callable[[Any], Any] | None,
-        own_pass: Pass,
+        reopen: Callable[[], "Batches"] | None = None,
     ) -> None:
-        self._dataset, self._convert, self._pass = dataset, convert, own_pass
-        self._native: Iterator[tuple[int, dict[str, Any]]] = native
+        self._dataset = dataset
+        self._convert = convert
+        self._reopen = reopen
+        self._pass = Pass(native.job, native.start, mark=native.first_mark)
+        self._native: Iterator[tuple[int, dict[str, Any], _native.Mark | None]] = native
         self._stopper = native.stopper()
+
+    def __iter__(self) -> "Batches":
+        return self
 
     @property
     def num_samples_yielded(self) -> int:
-        """The samples in the batches so far."""
+        """The samples, or the packed rows, in the batches so far."""
         return self._pass.samples
 
     @num_samples_yielded.setter
@@ -71,7 +106,7 @@ class Batches(Iterator[dict[str, Any]]):
     def __next__(self) -> dict[str, Any]:
         native = self._native
         try:
-            samples, batch = next(native)
+            samples, batch, mark = next(native)
             if self._convert:
                 for name, value in batch.items():
                     batch[name] = value if type(value) is list else self._convert(value)
@@ -84,6 +119,7 @@ class Batches(Iterator[dict[str, Any]]):
                 raise StopIteration from None
             raise
         self._pass.samples += samples
+        self._pass.mark = mark
         return batch
 
     def close(self) -> None:
@@ -91,9 +127,35 @@ class Batches(Iterator[dict[str, Any]]):
         self._native = iter(())
         self._stopper.stop()
 
-    def state_dict(self) -> dict[str, Any]:
-        """The position after the batches yielded so far, for the data set's `load_state_dict`."""
-        return self._pass.state_dict(self._dataset)
+    def state_dict(self, all_ranks: bool = False) -> dict[str, Any]:
+        """The position after the batches yielded so far.
+
+        With `pack` or `bucket` it has this rank's lanes only. With `all_ranks` it has all, so that
+        any cluster can load it; every rank of the process group must then call this.
+        """
+        state = self._pass.state_dict(self._dataset)
+        return gathered(state) if all_ranks else state
+
+    def load_state_dict(self, state: States) -> None:
+        """Goes on from a state, or from the list of all ranks' states."""
+        if self._reopen is None:
+            raise TypeError("these batches can't be opened again: load the state into the data set")
+        self.close()
+        self._dataset.load_state_dict(state)
+        vars(self).update(vars(self._reopen()))
+
+
+def describe_batches(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `StreamingDataset.batches`, as Rust takes them."""
+    pack = given["pack"]
+    if pack is not None and not isinstance(pack, Pack):
+        raise TypeError(f"`pack` must be like `Pack(8192)`, but is {pack!r}")
+    options = describe_arrays(given["pad"], given["flat"], given["dtypes"])
+    arrays = {*options["pad"], *options["flat"], *options["dtypes"], *([pack.column] if pack else [])}
+    options["transforms"] = describe_chains(given["transforms"], arrays)
+    options["pack"] = vars(pack) if pack else None
+    options["gpu"] = gpu_number(given["device"])
+    return {**given, **options}
 
 
 def describe_arrays(
@@ -112,11 +174,7 @@ def describe_arrays(
 
 def dtype_names(dtypes: Mapping[str, Any] | None) -> dict[str, str]:
     """numpy's and torch's types, by their names."""
-    named = {name: str(dtype).removeprefix("torch.") for name, dtype in (dtypes or {}).items()}
-    return {
-        name: np.dtype(dtype).name if isinstance(dtype, type) else named[name]
-        for name, dtype in (dtypes or {}).items()
-    }
+    return {name: dtype_name(dtype) for name, dtype in (dtypes or {}).items()}
 
 
 def gpu_number(device: Any) -> int | None:

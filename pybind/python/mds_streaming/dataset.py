@@ -4,43 +4,30 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from mds_streaming import _attributes
 from mds_streaming._accelerate import refuse_loss
+from mds_streaming._all_ranks import States, as_one
 from mds_streaming._attributes import Derived, FromShardTable
 from mds_streaming._cursor import TAG, Cursor, without_unfinished_batch
 from mds_streaming._native import Batches as NativeBatches
-from mds_streaming._native import (
-    Dataset,
-    Job,
-    OrderSettings,
-    RankRecord,
-    choose_on_mismatch,
-)
+from mds_streaming._native import Dataset, Job, OrderSettings, RankRecord, choose_on_mismatch
 from mds_streaming._opening import Opening, complete_streams
 from mds_streaming._overrides import refuse_overrides
-from mds_streaming._pass import Pass, asking_pass
+from mds_streaming._pass import asking_pass
 from mds_streaming._position import Position
 from mds_streaming._rank import Rank, tell, worker_place
 from mds_streaming._shard_table import Counts, ShardTable
+from mds_streaming._torch import IterableDataset
 from mds_streaming.array import Array
-from mds_streaming.batches import Batches, Pad, converter, describe_arrays, gpu_number
+from mds_streaming.batches import Batches, Pack, Pad, converter, describe_batches
 from mds_streaming.shards import Reader
 from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
 from mds_streaming.spanner import Spanner
 from mds_streaming.stream import WEIGHTS, Path, Stream
 from mds_streaming.subset import Subset, describe
-
-if TYPE_CHECKING:
-    import torch
-
-    IterableDataset = torch.utils.data.IterableDataset[Any]
-elif find_spec("torch"):
-    from torch.utils.data import IterableDataset
-else:
-    IterableDataset = object
+from mds_streaming.transforms import Transforms
 
 
 class StreamingDataset(Array, IterableDataset):
@@ -253,30 +240,21 @@ class StreamingDataset(Array, IterableDataset):
         device: Any = None,
         drop_last: bool = False,
         prefetch: int = 8,
-        threads: int = 2,
+        threads: int | None = None,
         pinned_buffers: int = 2,
+        transforms: Transforms | None = None,
+        pack: Pack | None = None,
+        bucket: int | None = None,
+        steps: int | None = None,
+        on_error: str = "raise",
     ) -> Batches:
         """The next epoch, in the order of iteration, gathered ahead in batches of `batch_size`.
 
         A batch maps each column of numbers or arrays to one array, and any other to a list.
         `Batches` describes the arguments.
         """
-        if not self._reads_plainly() or self._may_hold_samples():
-            raise TypeError(
-                f"`batches` would skip how {type(self).__name__} reads a sample: use a "
-                "DataLoader, or change whole batches of a plain StreamingDataset"
-            )
-        gpu = gpu_number(device)
-        convert = converter(tensors, gpu is not None)
-        options = describe_arrays(pad, flat, dtypes)
-        options |= {"columns": columns, "drop_last": drop_last, "gpu": gpu}
-        options |= {"prefetch": prefetch, "threads": threads, "pinned_buffers": pinned_buffers}
-        options |= {"is_copied_at_once": convert is not None}
-        job, notices = self._begin()
-        with self._position.trial_pass(job) as start:
-            native = NativeBatches(self._native, job, start, worker_place() or (0, 1), options)
-        tell(notices + native.notices)
-        return Batches(self, native, convert, Pass(job, start))
+        given = {name: value for name, value in locals().items() if name != "self"}
+        return self._open_batches(given)
 
     @property
     def next_epoch(self) -> int:
@@ -296,7 +274,7 @@ class StreamingDataset(Array, IterableDataset):
         if epoch < 0:
             raise ValueError(f"`epoch` must be non-negative, but is {epoch}")
         self._refuse_loss()
-        if notice := self._rank.own().set_epoch(self._job(), epoch):
+        if notice := self._position.set_epoch(self._job(), epoch):
             warnings.warn(notice, stacklevel=2)
 
     def state_dict(
@@ -322,8 +300,9 @@ class StreamingDataset(Array, IterableDataset):
         asking = asking_pass(self)
         return self._position.checkpoint(self._job, num_samples, bool(from_beginning), asking)
 
-    def load_state_dict(self, obj: Mapping[str, Any]) -> None:
-        """Makes the next iteration go on from a state of ours or of upstream's, or raises."""
+    def load_state_dict(self, obj: States) -> None:
+        """Makes the next iteration go on from our state, upstream's, or a list of all ranks'."""
+        obj = as_one(obj)
         if TAG in obj:
             notice = self._position.load_cursor(self._job(), obj)
             return tell([notice] if notice else [])
@@ -397,6 +376,7 @@ class StreamingDataset(Array, IterableDataset):
                 self._reweigh(number, name, int(value) if name == "choose" else value)
 
     def _reweigh(self, stream: int | None, name: str, value: float) -> None:
+        self._position.refuse_change_of_run(name)
         self._rank.shared().reweigh(self._any_job(), stream, {name: value})
 
     @cached_property
@@ -469,6 +449,28 @@ class StreamingDataset(Array, IterableDataset):
         world, notices = self._rank.world()
         self._has_begun = True
         return Job(self._counting(), self._order_settings(), world), notices
+
+    def _check_for_batches(self) -> None:
+        if not self._reads_plainly() or self._may_hold_samples():
+            raise TypeError(
+                f"`batches` would skip how {type(self).__name__} reads a sample: use a "
+                "DataLoader, or give a plain StreamingDataset `transforms`"
+            )
+
+    def _open_batches(self, given: Mapping[str, Any]) -> Batches:
+        self._check_for_batches()
+        options = describe_batches(given)
+        convert = converter(given["tensors"], options["gpu"] is not None)
+        options["is_copied_at_once"] = convert is not None
+        job, notices = self._begin()
+        if given["steps"] is not None and not self._evaluation:
+            notices += self._position.continue_run(job, given["steps"])
+        with self._position.trial_pass(job) as start:
+            native = NativeBatches(self._native, job, start, worker_place() or (0, 1), options)
+        tell(notices + native.notices)
+        batches = Batches(self, native, convert, lambda: self._open_batches(given))
+        self._position.marked = batches._pass if native.first_mark else None
+        return batches
 
     def _read_pass(self, cursor: Cursor) -> Iterator[Any]:
         job, notices = self._begin()

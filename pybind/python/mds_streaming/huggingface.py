@@ -1,11 +1,14 @@
 """Hugging Face's `Trainer`, for data sets that share themselves out among ranks."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader
 
+from mds_streaming import _trainer_eval
+from mds_streaming._trainer_loader import TrainerBatches, TrainerLoader, as_it_is, check_even
 from mds_streaming.dataloader import StreamingDataLoader
 from mds_streaming.dataset import StreamingDataset
 from mds_streaming.util import get_import_exception_message
@@ -18,6 +21,9 @@ except ImportError as error:
 #: Where a checkpoint's `trainer_state.json` has the data set's state.
 _KEY = "mds_streaming"
 
+#: The arguments of `StreamingDataset.batches` that a trainer takes too.
+_OF_BATCHES = ["bucket", "columns", "dtypes", "on_error", "pack", "pad", "threads", "transforms"]
+
 if TYPE_CHECKING:
     _Base = Trainer
 else:
@@ -29,13 +35,28 @@ class StreamingTrainerMixin(_Base):
 
     Each sample is trained on once an epoch, and a resume reads no skipped sample. Data sets of
     other kinds are left to `Trainer`.
+
+    It also takes `transforms`, `pack`, `pad`, `bucket`, `dtypes`, `columns`, `threads` and
+    `on_error`, as `StreamingDataset.batches` does. Rust then collates, for evaluation too.
     """
 
-    _streaming: "_Batches | None" = None
+    _streaming: TrainerBatches | None = None
+    _batch_options: Mapping[str, Any] = {}
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        given = {name: kwargs.pop(name, None) for name in _OF_BATCHES}
+        self._batch_options = {name: value for name, value in given.items() if value is not None}
+        if self._batch_options and kwargs.get("data_collator", args[2] if args[2:] else None):
+            names = ", ".join(f"`{name}`" for name in self._batch_options)
+            raise ValueError(f"a trainer with {names} collates in Rust, so it takes no `data_collator`")
+        super().__init__(*args, **kwargs)
 
     def get_train_dataloader(self) -> DataLoader[Any]:
-        dataset, args = self.train_dataset, self.args
+        dataset = self.train_dataset
+        args = self.args
         if not isinstance(dataset, StreamingDataset):
+            if self._batch_options:
+                raise TypeError(f"{list(self._batch_options)} need a StreamingDataset to train on")
             return super().get_train_dataloader()
         self._check(dataset)
         # Skipping is free, and without it gradient accumulation would be out of step.
@@ -43,18 +64,45 @@ class StreamingTrainerMixin(_Base):
         loader = StreamingDataLoader(
             dataset,
             batch_size=dataset.batch_size,
-            collate_fn=self._get_collator_with_removed_columns(self.data_collator, "Training"),
             num_workers=args.dataloader_num_workers,
             pin_memory=args.dataloader_pin_memory and torch.cuda.is_available(),
             persistent_workers=args.dataloader_persistent_workers,
             prefetch_factor=args.dataloader_prefetch_factor,
             drop_last=args.dataloader_drop_last,
             generator=torch.Generator(),
+            **self._collation(dataset),
         )
-        self._streaming = _Batches(dataset, loader, (args.seed, args.process_index))
+        for_model = self._for_model if self._batch_options else as_it_is
+        self._streaming = TrainerBatches(dataset, loader, (args.seed, args.process_index), for_model)
         self.pop_callback(_Resume)  # type: ignore[no-untyped-call]
         self.add_callback(_Resume())  # type: ignore[no-untyped-call]
-        return _Outer(self._streaming, None, collate_fn=_as_it_is, generator=torch.Generator())
+        return TrainerLoader(self._streaming)
+
+    def _collation(self, dataset: StreamingDataset) -> Mapping[str, Any]:
+        options = self._batch_options
+        if not options:
+            return {"collate_fn": self._get_collator_with_removed_columns(self.data_collator, "Training")}
+        if "pack" not in options and "bucket" not in options:
+            return options
+        accumulation = self.args.gradient_accumulation_steps
+        if self.args.max_steps <= 0 and "pack" in options:
+            raise ValueError("the number of packed batches isn't known beforehand: set `max_steps`")
+        if self.args.max_steps <= 0:
+            per_epoch = dataset._job().bucketed_batches(dataset._rank.shared().next(), False)
+            self.args.max_steps = math.ceil(self.args.num_train_epochs * per_epoch / accumulation)
+        return {**options, "steps": self.args.max_steps * accumulation}
+
+    def _for_model(self, batch: dict[str, Any]) -> dict[str, Any]:
+        self._set_signature_columns_if_needed()  # type: ignore[no-untyped-call]
+        accepted: Any = self._signature_columns
+        if "sequence_id" in batch and "pack" in self._batch_options:
+            if "position_ids" not in accepted:
+                raise ValueError("the model takes no `position_ids`, so it can't tell packed documents apart")
+            # Only without a cache do Hugging Face's models keep attention within each document.
+            batch["use_cache"] = False
+        if not self.args.remove_unused_columns:
+            return batch
+        return {name: value for name, value in batch.items() if name in accepted}
 
     def _check(self, dataset: StreamingDataset) -> None:
         # Trainer's size can change, such as when it looks for one that fits the memory.
@@ -74,7 +122,7 @@ class StreamingTrainerMixin(_Base):
                 f"the data set is shared among {nodes * ranks_per_node} ranks, but Trainer has "
                 f"{ranks} data-parallel ones: set its `replication`, or its `rank` and `world_size`"
             )
-        _check_even(dataset, self.args.dataloader_drop_last)
+        check_even(dataset, self.args.dataloader_drop_last)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader[Any]:
         dataset = self.eval_dataset if eval_dataset is None else eval_dataset
@@ -89,13 +137,24 @@ class StreamingTrainerMixin(_Base):
         return loader
 
     def get_test_dataloader(self, test_dataset: Any) -> DataLoader[Any]:
-        is_ours = isinstance(test_dataset, StreamingDataset)
-        return super().get_test_dataloader(_ById(test_dataset) if is_ours else test_dataset)
+        if not isinstance(test_dataset, StreamingDataset):
+            return super().get_test_dataloader(test_dataset)
+        if not self._batch_options:
+            return super().get_test_dataloader(_trainer_eval.Samples(test_dataset))
+        self._set_signature_columns_if_needed()  # type: ignore[no-untyped-call]
+        accepted = self._signature_columns if self.args.remove_unused_columns else None
+        # The loader keeps the collator that it is made with, so the attribute can go back.
+        collator: Any = self.data_collator
+        self.data_collator = _trainer_eval.BatchOfIds(test_dataset, self._batch_options, accepted)
+        try:
+            return super().get_test_dataloader(_trainer_eval.Ids(test_dataset))
+        finally:
+            self.data_collator = collator
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         if self._streaming:
             saved: Any = self.state.stateful_callbacks
-            saved[_KEY] = self._streaming.loader.state_dict()
+            saved[_KEY] = self._streaming.loader.state_dict(all_ranks=True)
         super()._save_checkpoint(*args, **kwargs)  # type: ignore[no-untyped-call]
 
 
@@ -103,100 +162,11 @@ class StreamingTrainer(StreamingTrainerMixin, Trainer):
     """`Trainer`, with `StreamingTrainerMixin`."""
 
 
-class _Batches(IterableDataset[Any]):
-    """On a resume, Trainer discards the batches that it has had. It gets placeholders for them."""
-
-    def __init__(
-        self, dataset: StreamingDataset, loader: StreamingDataLoader, seeds: tuple[int, int]
-    ) -> None:
-        self.dataset, self.loader, self._seeds = dataset, loader, seeds
-        self._placeholders = 0
-
-    def __len__(self) -> int:
-        # Trainer counts examples by this, and batches by its loader's.
-        return self.dataset.epoch_size
-
-    def __iter__(self) -> Iterator[Any]:
-        placeholders, self._placeholders = self._placeholders, 0
-        yield from [None] * placeholders
-        # A generator of its own leaves alone the one that dropout uses.
-        assert self.loader.generator is not None
-        self.loader.generator.manual_seed(
-            hash((*self._seeds, self.dataset.next_epoch, placeholders))
-        )
-        yield from self.loader
-
-    def resume(self, saved: dict[str, Any] | None, step: int, accumulation: int) -> None:
-        dataset = self.dataset
-        if saved:
-            dataset.load_state_dict(saved)
-            _check_even(dataset, self.loader.drop_last)
-        epoch, steps = divmod(step, max(1, -(-len(self.loader) // accumulation)))
-        self._placeholders = steps * accumulation
-        dataset.set_epoch(epoch)
-        if not saved and steps:
-            own = self._placeholders * (dataset.batch_size or 1)
-            consumed = dataset._rank.consumed_by_all(dataset._job(), own)
-            dataset.load_state_dict(dataset.state_dict(0, True) | {"sample_in_epoch": consumed})
-        start = dataset._rank.shared().next()
-        left = dataset._job().batches(start, self.loader.drop_last)
-        # An epoch that began before shards were added is shorter than those that Trainer expects.
-        is_in_step = start.leaves_out_shards or self._placeholders + left == len(self.loader)
-        if start.epoch != epoch or not is_in_step:
-            raise ValueError(
-                f"the checkpoint's step {step} is another place in the data than it was when "
-                "saved: resume with the same global batch size and the same data"
-            )
-
-
-class _Outer(DataLoader[Any]):
-    dataset: _Batches
-
-    def __len__(self) -> int:
-        return len(self.dataset.loader)
-
-    def set_epoch(self, epoch: int) -> None:
-        self.dataset.dataset.set_epoch(epoch)
-
-
 class _Resume(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        if isinstance(loader := given["train_dataloader"], _Outer):
-            saved, accumulation = (
-                state.stateful_callbacks.get(_KEY),
-                args.gradient_accumulation_steps,
-            )
-            loader.dataset.resume(saved, state.global_step, accumulation)
-
-
-class _ById(Dataset[Any]):
-    """Trainer's metrics are exact only for a data set that it can index and share out itself."""
-
-    def __init__(self, dataset: StreamingDataset) -> None:
-        self._dataset = dataset
-        self._ids: Any = range(dataset.num_samples)
-        if any(stream.repeat != 1 for stream in dataset.streams):
-            self._ids = dataset._any_job().sequence(dataset._rank.shared().next())
-
-    def __len__(self) -> int:
-        return len(self._ids)
-
-    def __getitem__(self, at: int) -> Any:
-        return self._dataset[self._ids[at]]
-
-
-def _check_even(dataset: StreamingDataset, drop_last: bool) -> None:
-    start = dataset._rank.shared().next()
-    if not all(dataset._job().is_even(where, drop_last) for where in [start, start.rewound()]):
-        raise ValueError(
-            "ranks would get unequal numbers of batches, and wait for each other for ever: train "
-            "without `evaluation` and `device_per_stream`, and resume on a number of nodes that "
-            "divides `num_canonical_nodes`, or is a multiple of it"
-        )
-
-
-def _as_it_is(batch: Any) -> Any:
-    return batch
+        if isinstance(loader := given["train_dataloader"], TrainerLoader):
+            saved = state.stateful_callbacks.get(_KEY)
+            loader.dataset.resume(saved, state.global_step, args.gradient_accumulation_steps)
 
 
 def _on_any_cpu(storage: Any, location: str) -> Any:

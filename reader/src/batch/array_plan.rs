@@ -29,7 +29,11 @@ pub(super) enum Content<'a> {
     /// Rows of this many ones, and then zeros.
     Mask(Vec<usize>),
     Offsets(Vec<u64>),
-    Packed { array: PackedArray, rows: &'a [PackedRow], pack: &'a Pack },
+    Packed {
+        array: PackedArray,
+        rows: &'a [PackedRow],
+        pack: &'a Pack,
+    },
 }
 
 /// One sample's value in one column.
@@ -84,10 +88,14 @@ impl ArrayPlan<'_> {
                     } else {
                         uncast.resize(pack.length, 0);
                         let filled = array.fill(row, pack, &mut uncast);
-                        filled.and_then(|()| DType::I64.cast(bytemuck::cast_slice(&uncast), self.dtype, place))
+                        filled.and_then(|()| {
+                            DType::I64.cast(bytemuck::cast_slice(&uncast), self.dtype, place)
+                        })
                     };
                     let ids = || Vec::from_iter(row.ids());
-                    filled.map_err(|cause| invalid!("the row of the samples {:?}: {}", ids(), named(cause)))?;
+                    filled.map_err(|cause| {
+                        invalid!("the row of the samples {:?}: {}", ids(), named(cause))
+                    })?;
                 }
             }
             Content::Offsets(offsets) => {

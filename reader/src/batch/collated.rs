@@ -75,7 +75,9 @@ impl<A> Batch<A> {
         };
         let values = cells.iter().map(|cell| match cell.value() {
             Ok(Some(value)) => Ok(value),
-            Ok(None) => Err(invalid!("the list {name:?} holds a step's own objects: use `made_list`")),
+            Ok(None) => {
+                Err(invalid!("the list {name:?} holds a step's own objects: use `made_list`"))
+            }
             Err(cause) => Err(invalid!("the list {name:?}: {cause}")),
         });
         values.collect()

@@ -35,8 +35,10 @@ impl<S: Sink> Collator<S> {
             }
             (Members::Bucketed(rows), _) => {
                 self.count_padding(&rows);
-                let (ids, rows): (Vec<_>, Vec<_>) = rows.into_iter().map(|one| (one.id, one.row)).unzip();
-                let columns = self.of_rows(rows, &|row, cause| self.transformer.blame(ids[row], cause))?;
+                let (ids, rows): (Vec<_>, Vec<_>) =
+                    rows.into_iter().map(|one| (one.id, one.row)).unzip();
+                let columns =
+                    self.of_rows(rows, &|row, cause| self.transformer.blame(ids[row], cause))?;
                 (ids.len(), ids, columns)
             }
             (Members::Packed(rows), Some(pack)) => {
@@ -72,7 +74,8 @@ impl<S: Sink> Collator<S> {
         let (plans, lists) = layout::plan(&rows, &self.options, blame)?;
         let arrays = self.place(plans)?;
         let mut made = Vec::new();
-        for name in lists.iter().filter(|_| !self.transformer.is_idle() || self.options.has_lanes()) {
+        for name in lists.iter().filter(|_| !self.transformer.is_idle() || self.options.has_lanes())
+        {
             if rows.iter().any(|row| !matches!(row.get(name), Some(Cell::Stored(..)))) {
                 let cells = rows.iter_mut().filter_map(|row| row.remove(name));
                 made.push((name.clone(), cells.map(Cell::into_owned).collect()));

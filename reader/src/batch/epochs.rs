@@ -16,7 +16,11 @@ struct Epochs {
     steps: Option<(u64, u64)>,
 }
 
-pub(super) fn groups(mut samples: Samples, options: &BatchOptions, is_narrow: bool) -> Result<Groups> {
+pub(super) fn groups(
+    mut samples: Samples,
+    options: &BatchOptions,
+    is_narrow: bool,
+) -> Result<Groups> {
     samples.serve_batches(is_narrow);
     let notices = samples.notices().into();
     let reached = samples.reached();
@@ -61,7 +65,10 @@ impl Epochs {
             match &mut self.steps {
                 steps if samples.len() >= fewest => {
                     *steps = steps.map(|(done, all)| (done + 1, all));
-                    return Ok(Some(Group { members: Members::Samples(samples), position: self.position() }));
+                    return Ok(Some(Group {
+                        members: Members::Samples(samples),
+                        position: self.position(),
+                    }));
                 }
                 Some(_) => self.begin_next_epoch()?,
                 None => break,
@@ -74,7 +81,8 @@ impl Epochs {
         let ended = self.samples.reached();
         let start = ended.start().moved_to(ended.start().epoch().saturating_add(1));
         let stopper = self.samples.stopper().clone();
-        self.samples = self.samples.dataset().samples_until(stopper, ended.job(), &start, Worker::ONLY, 0)?;
+        self.samples =
+            self.samples.dataset().samples_until(stopper, ended.job(), &start, Worker::ONLY, 0)?;
         self.samples.serve_batches(self.is_narrow);
         Ok(())
     }

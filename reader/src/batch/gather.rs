@@ -5,7 +5,9 @@ use std::sync::Arc;
 use mds_transform::ordered_map;
 
 use super::batches::{Batches, Pipeline};
+use super::collated::Batch;
 use super::collator::Collator;
+use super::group::{Group, Members};
 use super::host::HostSink;
 use super::options::BatchOptions;
 use super::sink::Sink;
@@ -14,8 +16,8 @@ use super::{epochs, lanes, threads};
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::error::invalid;
-use crate::order::{Job, Start, Worker};
-use crate::samples::{Samples, Stopper};
+use crate::order::{Job, Position, Start, Worker};
+use crate::samples::{Samples, Seeded, Stopper};
 
 impl Samples {
     /// The samples that are left, in batches of the order's `batch_size`.
@@ -34,6 +36,29 @@ impl Dataset {
     pub fn batches(&self, job: &Job, start: &Start, options: &BatchOptions) -> Result<Batches> {
         options.check()?;
         gather(Beginning::Run(self, job, start), options, HostSink::of(options))
+    }
+
+    /// One batch of chosen samples, made on this thread. It is no step of a run, so its checkpoint
+    /// is that of `start`, and a step's draws follow from the sample's id.
+    pub fn batch_of(
+        &self,
+        job: &Job,
+        start: &Start,
+        ids: &[u64],
+        options: &BatchOptions,
+    ) -> Result<Batch> {
+        options.check()?;
+        if ids.is_empty() || options.has_lanes() {
+            return Err(invalid!(
+                "a batch by ids needs at least one, and can't be packed or bucketed"
+            ));
+        }
+        let seeded = |&id: &u64| Ok(Seeded::new(self.get(id)?, job.seed_of_run(start), 0, id));
+        let members = Members::Samples(ids.iter().map(seeded).collect::<Result<_>>()?);
+        let transformer = Arc::new(Transformer::new(self, options)?);
+        let collator =
+            Collator { options: options.clone(), transformer, sink: HostSink::of(options) };
+        collator.collate(Group { members, position: Position::new(job, start, 0) })
     }
 }
 
@@ -89,10 +114,12 @@ pub(super) fn gather<S: Sink>(
         false if transformer.is_idle() => options.threads,
         false => transforming,
     };
-    let ahead = if transformer.is_idle() { options.prefetch } else { options.prefetch.max(gathering) };
+    let ahead =
+        if transformer.is_idle() { options.prefetch } else { options.prefetch.max(gathering) };
     let (workers, queue) = ordered_map(groups.each, ahead);
     let pipeline = Pipeline { queue, upkeep: sink.upkeep() };
-    let batches = Batches::new(&transformer.dataset, pipeline, groups.position, groups.notices, stopper);
+    let batches =
+        Batches::new(&transformer.dataset, pipeline, groups.position, groups.notices, stopper);
 
     let collator = Arc::new(Collator { options: options.clone(), transformer, sink });
     threads::spawn("mds-gather", gathering, workers, move || {

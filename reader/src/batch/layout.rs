@@ -39,7 +39,11 @@ pub(super) fn plan<'a>(
     Ok((layout.arrays, lists))
 }
 
-pub(super) fn check_names(arrays: &[ArrayPlan<'_>], lists: &[String], options: &BatchOptions) -> Result<()> {
+pub(super) fn check_names(
+    arrays: &[ArrayPlan<'_>],
+    lists: &[String],
+    options: &BatchOptions,
+) -> Result<()> {
     let mut names = Vec::from_iter(arrays.iter().map(|array| &array.name));
     let mut named_in_options = options.ragged.keys().chain(options.casts.keys());
     if let Some(name) = named_in_options.find(|name| !names.contains(name)) {

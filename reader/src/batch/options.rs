@@ -143,7 +143,9 @@ impl BatchOptions {
         if let Some(pack) = &self.pack {
             pack.check().map_err(|cause| invalid!("`pack`: {cause}"))?;
             if self.bucket.is_some() || !self.ragged.is_empty() {
-                return Err(invalid!("packed rows have one length, so `pad`, `flat` and `bucket` don't apply"));
+                return Err(invalid!(
+                    "packed rows have one length, so `pad`, `flat` and `bucket` don't apply"
+                ));
             }
         }
         match self.bucket {

@@ -52,12 +52,13 @@ impl Transformer {
     }
 
     /// One sample's row, whatever `on_error` says.
-    pub fn row<'a>(&self, sample: &'a Sample, seed: u64) -> Result<Row<'a>> {
+    fn row<'a>(&self, sample: &'a Sample, seed: u64) -> Result<Row<'a>> {
         let stored = sample.row(self.columns.as_deref())?;
         if self.is_idle() {
             return Ok(stored);
         }
-        let row = self.dataset.meter().time(Counter::Transform, || self.transforms.apply(stored, seed));
+        let row =
+            self.dataset.meter().time(Counter::Transform, || self.transforms.apply(stored, seed));
         row.map_err(|cause| self.blame(sample.id(), cause))
     }
 
@@ -81,9 +82,9 @@ impl Transformer {
     /// A sample's tokens, or the fault for which it is skipped.
     pub fn document(&self, seeded: &Seeded, pack: &Pack) -> Result<Result<Document>> {
         let id = seeded.sample.id();
-        let document = self.row(&seeded.sample, seeded.seed).and_then(|row| {
-            Document::of(id, row, pack).map_err(|cause| self.blame(id, cause))
-        });
+        let document = self
+            .row(&seeded.sample, seeded.seed)
+            .and_then(|row| Document::of(id, row, pack).map_err(|cause| self.blame(id, cause)));
         match document {
             Ok(document) => Ok(Ok(document)),
             Err(fault) => self.skip(fault).map(Err),
@@ -107,11 +108,4 @@ impl Transformer {
 
 fn is_of_one_sample(fault: &Error) -> bool {
     matches!(fault, Error::BadSample { cause, .. } if cause.is_of_one_row())
-}
-
-impl Dataset {
-    /// One sample by its id, after the steps of `options`. Their draws follow from `seed`.
-    pub fn get_transformed(&self, id: u64, options: &BatchOptions, seed: u64) -> Result<Row<'static>> {
-        Transformer::new(self, options)?.row(&self.get(id)?, seed).map(Row::into_owned)
-    }
 }

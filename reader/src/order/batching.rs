@@ -74,7 +74,8 @@ impl Layout {
                 "Resuming further into the dataset ({skip}) than it has samples ({samples})"
             ));
         }
-        if epoch.settings.evaluation && mix.shares.iter().any(|share| share.choose != share.samples) {
+        if epoch.settings.evaluation && mix.shares.iter().any(|share| share.choose != share.samples)
+        {
             return Err(invalid!(
                 "`evaluation` gives every sample once, so it can't be combined with `epoch_size` or weights"
             ));

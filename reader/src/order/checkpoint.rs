@@ -261,7 +261,8 @@ fn start_of(checkpoint: &Checkpoint) -> Result<Start> {
 /// In an unrelated order, each sample that is left has been seen with the chance `consumed / size`.
 fn cost_of_resuming(start: &Start, saved: &Fingerprint) -> String {
     let consumed = start.sample_in_epoch;
-    let Some(size) = saved.count(WEIGHTS).filter(|&size| size > consumed && start.lanes.is_none()) else {
+    let Some(size) = saved.count(WEIGHTS).filter(|&size| size > consumed && start.lanes.is_none())
+    else {
         return "repeats some samples of that epoch, and misses others".into();
     };
     let expected = u128::from(consumed) * u128::from(size - consumed) / u128::from(size);

@@ -64,8 +64,7 @@ impl Cursor {
             }
             // A pass that has ended has no order to protect, and nothing is left of it.
             Err(_) if *ended => {
-                let at_the_end =
-                    Checkpoint { sample_in_epoch: UNREACHED, ..after_one.clone() };
+                let at_the_end = Checkpoint { sample_in_epoch: UNREACHED, ..after_one.clone() };
                 progress.load_with(job, &at_the_end, on_mismatch)
             }
             Err(error) => Err(error),

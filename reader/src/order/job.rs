@@ -96,6 +96,15 @@ impl Job {
         Ok(self.layout(start)?.batches_of(self.world.rank, drop_last))
     }
 
+    /// How many bucketed batches the rank gets in the whole epoch of `start`. Lanes need none of
+    /// the samples that pad the plain order, so these may be fewer than [`Self::batches`].
+    pub fn bucketed_batches(&self, start: &Start, drop_last: bool) -> Result<u64> {
+        let ranks_before = if self.settings.evaluation { self.world.place() } else { 0 };
+        let epoch_size = self.mix_at(start)?.epoch_size();
+        let own = epoch_size.saturating_sub(ranks_before).div_ceil(self.world.size());
+        Ok(if drop_last { own / self.batch_size() } else { own.div_ceil(self.batch_size()) })
+    }
+
     /// Whether all ranks get equally many batches.
     pub fn is_even(&self, start: &Start, drop_last: bool) -> Result<bool> {
         Ok(self.layout(start)?.is_even(drop_last))

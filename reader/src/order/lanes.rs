@@ -100,7 +100,8 @@ impl Lanes {
     pub(super) fn merge<'a>(first: &Self, all: impl Iterator<Item = &'a Self>) -> Result<Self> {
         let mut places = Vec::new();
         for other in all {
-            if (other.count, other.rows, &other.making) != (first.count, first.rows, &first.making) {
+            if (other.count, other.rows, &other.making) != (first.count, first.rows, &first.making)
+            {
                 return Err(not_of_one_step());
             }
             places.extend(&other.places);
@@ -171,7 +172,10 @@ impl Job {
         let count = wanted.or(start.lane_count).unwrap_or(global_batch);
         check_count("lanes", count, 20)?;
         if let Some(saved) = start.lanes.as_ref().filter(|saved| saved.count != count) {
-            return Err(invalid!("the state has {} lanes, so `lanes` can't be {count}", saved.count));
+            return Err(invalid!(
+                "the state has {} lanes, so `lanes` can't be {count}",
+                saved.count
+            ));
         }
         // Otherwise most of each rank's work would be other ranks' rows.
         if !count.is_multiple_of(self.world.size()) && !global_batch.is_multiple_of(count) {
@@ -219,6 +223,8 @@ fn compare_making(then: &str, now: &str, is_lenient: bool) -> Result<Option<Stri
     let cost = "With other `transforms`, `pad` or `bucket`, the documents under way are in part repeated or missed";
     match is_lenient {
         true => Ok(Some(format!("{change}. {cost}"))),
-        false => Err(invalid!("{change}. {cost}. To go on all the same, pass `on_mismatch=\"warn\"`")),
+        false => {
+            Err(invalid!("{change}. {cost}. To go on all the same, pass `on_mismatch=\"warn\"`"))
+        }
     }
 }

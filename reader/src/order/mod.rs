@@ -53,9 +53,9 @@ pub use plan::Plan;
 pub use position::Position;
 pub use progress::Progress;
 pub use reweigh::WeightChange;
+pub(crate) use rng::Rng;
 pub use sampling::samples_per_shard;
 pub use schedule::Use;
-pub(crate) use rng::Rng;
 pub(crate) use schedule::{next_use, working_set};
 pub use settings::{
     BatchingMethod, OnMismatch, OrderSettings, PartitionAlgo, SamplingMethod, ShuffleAlgo,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::start::Run;
 use super::{Checkpoint, Job, OnMismatch, Start, WeightChange};
 use crate::Result;
+use crate::error::invalid;
 
 /// A rank's way through the epochs.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +41,16 @@ impl Progress {
     /// A start with the newest weights and seed.
     fn newest(&self) -> &Start {
         self.after_next.as_ref().unwrap_or(&self.next)
+    }
+
+    /// Refuses a run through several epochs, if those after the next would have other settings.
+    pub fn check_for_steps(&self) -> Result<()> {
+        match self.after_next {
+            None => Ok(()),
+            Some(_) => Err(invalid!(
+                "weights or seeds were changed after a state was loaded, but `steps` keeps the state's for the whole run"
+            )),
+        }
     }
 
     /// Opens the next pass.

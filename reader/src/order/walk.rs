@@ -157,7 +157,8 @@ impl LaneWalk {
         };
         let windows = &mut self.windows[spot.row];
         loop {
-            if let Some(sample) = windows.iter().rev().find_map(|window| window.get(spot.position)) {
+            if let Some(sample) = windows.iter().rev().find_map(|window| window.get(spot.position))
+            {
                 return Ok(Some(Due { sample, step: document, place: spot.position }));
             }
             let places_behind = (document.saturating_sub(slowest) + 1) * layout.global_batch;

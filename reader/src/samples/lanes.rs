@@ -56,7 +56,8 @@ impl LaneSamples {
         places: &[LanePlace],
         cancel: Cancel,
     ) -> Result<(Self, Vec<String>)> {
-        let document_at = |place: &LanePlace| DocumentRef { epoch: place.epoch, number: place.document };
+        let document_at =
+            |place: &LanePlace| DocumentRef { epoch: place.epoch, number: place.document };
         let mut samples = Self {
             dataset: dataset.clone(),
             job: job.of_lanes(start, share),

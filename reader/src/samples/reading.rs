@@ -36,7 +36,8 @@ impl Reading<'_> {
             reader: (!presences.is_empty()).then(|| (presences.clone(), timetable.clone())),
         });
         let steps = Steps { slowest: steps[0], fastest: steps[steps.len() - 1] };
-        let supply = Supply::start(dataset, job, worker.count, &timetable, steps, presences, cancel);
+        let supply =
+            Supply::start(dataset, job, worker.count, &timetable, steps, presences, cancel);
         (supply, next_epoch)
     }
 }

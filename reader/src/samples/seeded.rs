@@ -10,7 +10,7 @@ pub(crate) struct Seeded {
 
 impl Seeded {
     /// `place` is the sample's in the epoch's order, whichever rank reads it.
-    pub(super) fn new(sample: Sample, seed_of_run: u64, epoch: u64, place: u64) -> Self {
+    pub(crate) fn new(sample: Sample, seed_of_run: u64, epoch: u64, place: u64) -> Self {
         let bytes = [epoch.to_le_bytes(), place.to_le_bytes()];
         Self { sample, seed: xxh3_64_with_seed(bytes.as_flattened(), seed_of_run) }
     }

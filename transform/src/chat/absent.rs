@@ -16,7 +16,12 @@ impl Renderer {
         match *self {}
     }
 
-    pub fn render(&self, _: &[&str], _: Option<&str>, _: TrainOn) -> Result<(String, Vec<Range<usize>>)> {
+    pub fn render(
+        &self,
+        _: &[&str],
+        _: Option<&str>,
+        _: TrainOn,
+    ) -> Result<(String, Vec<Range<usize>>)> {
         match *self {}
     }
 }

@@ -23,7 +23,9 @@ pub fn environment() -> Result<Environment<'static>, Error> {
             (Some(text), "strip", []) => Ok(text.trim_matches(is_space).into()),
             (Some(text), "lstrip", []) => Ok(text.trim_start_matches(is_space).into()),
             (Some(text), "rstrip", []) => Ok(text.trim_end_matches(is_space).into()),
-            _ => minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments),
+            _ => minijinja_contrib::pycompat::unknown_method_callback(
+                state, value, method, arguments,
+            ),
         }
     });
     jinja.add_filter("tojson", tojson);

@@ -16,7 +16,7 @@ pub use self::options::{ChatOptions, Tools, TrainOn};
 use self::renderer::Renderer;
 use crate::row::Cell;
 use crate::step::{Context, Named, Step};
-use crate::tokenize::with_labels;
+use crate::tokenize::{labels, with_labels};
 use crate::tokenizer::Tokenizer;
 use crate::{Error, Result};
 
@@ -36,6 +36,13 @@ pub struct Conversation {
     pub ids: Vec<u32>,
     /// For each, whether it is trained on.
     pub is_trained: Vec<bool>,
+}
+
+impl Conversation {
+    /// Each id that is trained on, and [`IGNORED`](crate::IGNORED) for the others.
+    pub fn labels(&self) -> impl Iterator<Item = i64> {
+        labels(&self.ids, self.is_trained.iter().copied())
+    }
 }
 
 impl Chat {
@@ -72,8 +79,19 @@ impl Step for Chat {
     }
 
     fn identity(&self) -> String {
-        let max_length = self.options.max_length.unwrap_or(0);
-        format!("chat {:x} {:x} {max_length}", self.tokenizer.digest(), self.renderer.digest())
+        let ChatOptions { variables, tools, train_on, max_length, .. } = &self.options;
+        let tools = match tools {
+            Tools::None => "",
+            Tools::Column(text) | Tools::Same(text) => text,
+        };
+        format!(
+            "chat {:x} {:x} {} {} {} {tools}",
+            self.tokenizer.digest(),
+            self.renderer.digest(),
+            max_length.unwrap_or(0),
+            train_on.name(),
+            variables.as_deref().unwrap_or_default()
+        )
     }
 
     fn also_takes(&self) -> Option<&str> {

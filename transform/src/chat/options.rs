@@ -83,7 +83,8 @@ impl FromStr for TrainOn {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let found = [Self::Assistant, Self::Last, Self::All].into_iter().find(|own| own.name() == name);
+        let found =
+            [Self::Assistant, Self::Last, Self::All].into_iter().find(|own| own.name() == name);
         found.ok_or_else(|| {
             Error::Invalid(format!("`train_on` must be assistant, last or all, but is {name:?}"))
         })

@@ -38,10 +38,12 @@ pub fn float_repr(value: &Value) -> Option<String> {
 /// transformers' `tojson`, which unlike Jinja's own escapes no HTML and sorts no keys.
 pub fn tojson(value: &Value, arguments: Kwargs) -> Result<String, Error> {
     let indent = arguments.get::<Option<Value>>("indent")?.filter(|indent| !indent.is_none());
-    let indent = indent.map(|indent| indent.as_usize().map_or(indent.to_string(), |count| " ".repeat(count)));
+    let indent = indent
+        .map(|indent| indent.as_usize().map_or(indent.to_string(), |count| " ".repeat(count)));
     let usual = [if indent.is_some() { "," } else { ", " }, ": "].map(String::from);
     let separators = arguments.get::<Option<Vec<String>>>("separators")?;
-    let [between_items, after_key] = separators.and_then(|given| given.try_into().ok()).unwrap_or(usual);
+    let [between_items, after_key] =
+        separators.and_then(|given| given.try_into().ok()).unwrap_or(usual);
     let style = Style {
         indent,
         between_items,
@@ -68,16 +70,23 @@ impl Style {
         match value.kind() {
             ValueKind::None => out.push_str("null"),
             ValueKind::Bool => out.push_str(if value.is_true() { "true" } else { "false" }),
-            ValueKind::Number => out.push_str(match &*float_repr(value).unwrap_or(value.to_string()) {
-                "nan" => "NaN",
-                "inf" => "Infinity",
-                "-inf" => "-Infinity",
-                number => number,
-            }),
+            ValueKind::Number => {
+                out.push_str(match &*float_repr(value).unwrap_or(value.to_string()) {
+                    "nan" => "NaN",
+                    "inf" => "Infinity",
+                    "-inf" => "-Infinity",
+                    number => number,
+                })
+            }
             ValueKind::String => self.write_text(value.as_str().unwrap_or_default(), out),
-            ValueKind::Seq | ValueKind::Iterable | ValueKind::Map => self.write_all(value, depth, out)?,
+            ValueKind::Seq | ValueKind::Iterable | ValueKind::Map => {
+                self.write_all(value, depth, out)?
+            }
             kind => {
-                return Err(Error::new(ErrorKind::InvalidOperation, format!("{kind} has no JSON form")));
+                return Err(Error::new(
+                    ErrorKind::InvalidOperation,
+                    format!("{kind} has no JSON form"),
+                ));
             }
         }
         Ok(())

@@ -32,7 +32,8 @@ impl Renderer {
             for (name, value) in pairs_of(json, "the tokenizer's configuration")? {
                 if name == "chat_template" && !value.is_none() {
                     templates = templates_in(&value);
-                } else if name.ends_with("_token") && !value.is_none() && !name.starts_with("add_") {
+                } else if name.ends_with("_token") && !value.is_none() && !name.starts_with("add_")
+                {
                     variables.insert(name, field(&value, "content").unwrap_or(value));
                 }
             }
@@ -49,7 +50,8 @@ impl Renderer {
         templates.retain(|name, _| [DEFAULT, TOOL_USE].contains(&name.as_str()));
         let jinja = compile(&templates)
             .map_err(|cause| Error::Invalid(format!("the chat template can't be used: {cause}")))?;
-        let digest = xxhash_rust::xxh3::xxh3_64(String::from_iter(templates.into_values()).as_bytes());
+        let digest =
+            xxhash_rust::xxh3::xxh3_64(String::from_iter(templates.into_values()).as_bytes());
         Ok(Self { jinja, variables, digest })
     }
 
@@ -79,7 +81,9 @@ impl Renderer {
         if train_on == TrainOn::All {
             return Ok((text.clone(), Vec::from([0..text.len()])));
         }
-        let mut turns = Vec::from_iter((first_trained..messages.len()).filter(|&at| is_assistant(&messages[at])));
+        let mut turns = Vec::from_iter(
+            (first_trained..messages.len()).filter(|&at| is_assistant(&messages[at])),
+        );
         if train_on == TrainOn::Last {
             turns.drain(..turns.len().saturating_sub(1));
         }
@@ -91,7 +95,10 @@ impl Renderer {
                 }
                 blocks
             }
-            None => turns.into_iter().map(|at| scene.turn(&messages, at, &text)).collect::<Result<_>>()?,
+            None => turns
+                .into_iter()
+                .map(|at| scene.turn(&messages, at, &text))
+                .collect::<Result<_>>()?,
         };
         if spans.windows(2).any(|pair| pair[0].end > pair[1].start) {
             return Err(turns_not_found());
@@ -108,7 +115,8 @@ fn compile(templates: &BTreeMap<String, String>) -> Result<Environment<'static>,
         let template = template.replace("\r\n", "\n");
         let plain = jinja::with_generation_tags_as(&template, "with", "endwith");
         if plain != template {
-            let marked = jinja::with_generation_tags_as(&template, "filter generation", "endfilter");
+            let marked =
+                jinja::with_generation_tags_as(&template, "filter generation", "endfilter");
             jinja.add_template_owned(format!("{name} marked"), marked)?;
         }
         jinja.add_template_owned(name.clone(), plain)?;
@@ -144,12 +152,17 @@ impl Scene<'_> {
         ];
         let others = self.renderer.variables.iter().map(|(name, value)| (&**name, value.clone()));
         let template = self.renderer.jinja.get_template(template);
-        let rendered = template.and_then(|template| template.render(Value::from_pairs(others.chain(own))));
+        let rendered =
+            template.and_then(|template| template.render(Value::from_pairs(others.chain(own))));
         rendered.map_err(|cause| Error::BadRow(format!("the chat template failed: {cause}")))
     }
 
     /// The template's own `{% generation %}` blocks, if it has any and they can be placed in `text`.
-    fn generation_blocks(&self, messages: &[Value], text: &str) -> Result<Option<Vec<Range<usize>>>> {
+    fn generation_blocks(
+        &self,
+        messages: &[Value],
+        text: &str,
+    ) -> Result<Option<Vec<Range<usize>>>> {
         let name = format!("{} marked", self.template);
         if self.renderer.jinja.get_template(&name).is_err() {
             return Ok(None);
@@ -171,7 +184,9 @@ impl Scene<'_> {
         let before = self.render(&messages[..at], Ending::GenerationPrompt);
         let through = self.render(&messages[..=at], Ending::Plain);
         match (before, through) {
-            (Ok(before), Ok(through)) if through.starts_with(&before) && text.starts_with(&through) => {
+            (Ok(before), Ok(through))
+                if through.starts_with(&before) && text.starts_with(&through) =>
+            {
                 Ok(before.len()..through.len())
             }
             _ => self.turn_by_stand_in(messages, at, text),
@@ -208,7 +223,10 @@ fn turns_not_found() -> Error {
 
 /// The bytes in which two texts agree, until they first differ.
 fn common_length(one: impl Iterator<Item = char>, other: impl Iterator<Item = char>) -> usize {
-    one.zip(other).take_while(|(ours, theirs)| ours == theirs).map(|(ours, _)| ours.len_utf8()).sum()
+    one.zip(other)
+        .take_while(|(ours, theirs)| ours == theirs)
+        .map(|(ours, _)| ours.len_utf8())
+        .sum()
 }
 
 fn field(object: &Value, name: &str) -> Option<Value> {
@@ -254,7 +272,9 @@ fn messages_in(json: &str) -> Result<Vec<Value>> {
         _ => vec![value],
     };
     if messages.is_empty() || messages.iter().any(|message| field(message, "role").is_none()) {
-        return Err(Error::BadRow("a conversation must be a list of messages, each with a `role`".into()));
+        return Err(Error::BadRow(
+            "a conversation must be a list of messages, each with a `role`".into(),
+        ));
     }
     Ok(messages)
 }

@@ -34,13 +34,22 @@ impl PackedArray {
     }
 
     /// Writes all of one row, and reads none of it.
-    pub fn fill(self, row: &PackedRow, pack: &Pack, mut target: &mut [i64]) -> mds_format::Result<()> {
+    pub fn fill(
+        self,
+        row: &PackedRow,
+        pack: &Pack,
+        mut target: &mut [i64],
+    ) -> mds_format::Result<()> {
         for (number, (document, tokens)) in (0..).zip(&row.pieces) {
             let (piece, rest) = target.split_at_mut(tokens.len());
             match self {
                 Self::InputIds => copy(&document.tokens, tokens.start, piece)?,
                 Self::Labels => {
-                    copy(document.labels.as_ref().unwrap_or(&document.tokens), tokens.start, piece)?;
+                    copy(
+                        document.labels.as_ref().unwrap_or(&document.tokens),
+                        tokens.start,
+                        piece,
+                    )?;
                     piece[0] = IGNORED;
                 }
                 Self::PositionIds => count_up(piece),

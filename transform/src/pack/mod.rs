@@ -48,7 +48,9 @@ impl Pack {
     pub fn check(&self) -> Result<()> {
         match self.length {
             1..=Self::MAX_LENGTH => Ok(()),
-            length => Err(Error::Invalid(format!("a row's length must be from 1 to 2**24, but is {length}"))),
+            length => Err(Error::Invalid(format!(
+                "a row's length must be from 1 to 2**24, but is {length}"
+            ))),
         }
     }
 }
@@ -78,7 +80,9 @@ impl FromStr for PackMethod {
 
     fn from_str(name: &str) -> Result<Self> {
         let found = [Self::Concat, Self::BestFit].into_iter().find(|own| own.name() == name);
-        found.ok_or_else(|| Error::Invalid(format!("`method` must be concat or best_fit, but is {name:?}")))
+        found.ok_or_else(|| {
+            Error::Invalid(format!("`method` must be concat or best_fit, but is {name:?}"))
+        })
     }
 }
 
@@ -101,31 +105,44 @@ impl Document {
         drop(others);
         let labels = own_labels.or_else(|| row.get(LABELS).map(|_| LABELS.into()));
         let mut take = |name: &str| {
-            let refuse = |what: &str| format!("packing needs one axis of integers, but {name:?} holds {what}");
+            let refuse = |what: &str| {
+                format!("packing needs one axis of integers, but {name:?} holds {what}")
+            };
             let numbers = match row.remove(name) {
                 Some(crate::Cell::Numbers(numbers)) => numbers.into_owned(),
                 Some(cell) => {
-                    let numbers = cell.numbers()?.ok_or_else(|| Error::Invalid(refuse(cell.kind())))?;
+                    let numbers =
+                        cell.numbers()?.ok_or_else(|| Error::Invalid(refuse(cell.kind())))?;
                     numbers.into_owned()
                 }
                 None => return Err(Error::Invalid(refuse("nothing"))),
             };
             match numbers.shape.len() == 1 && !numbers.dtype.is_float() {
                 true => Ok(numbers),
-                false => Err(Error::Invalid(refuse(&format!("{} of the shape {:?}", numbers.dtype, numbers.shape)))),
+                false => Err(Error::Invalid(refuse(&format!(
+                    "{} of the shape {:?}",
+                    numbers.dtype, numbers.shape
+                )))),
             }
         };
         let tokens = take(&pack.column)?;
         let labels = labels.map(|name| take(&name)).transpose()?;
         if let Some(labels) = labels.as_ref().filter(|labels| labels.shape != tokens.shape) {
-            return Err(Error::BadRow(format!("it has {} ids, but {} labels", tokens.shape[0], labels.shape[0])));
+            return Err(Error::BadRow(format!(
+                "it has {} ids, but {} labels",
+                tokens.shape[0], labels.shape[0]
+            )));
         }
         Ok(Self { id, tokens, labels })
     }
 
     /// Stands for a sample that is left out.
     pub fn empty(id: u64) -> Self {
-        let tokens = Numbers { dtype: DType::I64, shape: [0].into_iter().collect(), bytes: Vec::new().into() };
+        let tokens = Numbers {
+            dtype: DType::I64,
+            shape: [0].into_iter().collect(),
+            bytes: Vec::new().into(),
+        };
         Self { id, tokens, labels: None }
     }
 

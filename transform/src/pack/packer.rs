@@ -37,7 +37,13 @@ impl Packer {
     /// Goes on from `state`.
     pub fn new(pack: &Pack, state: PackerState) -> Self {
         let window = VecDeque::new();
-        Self { length: pack.length, method: pack.method, state, window, search: SubsetSum::default() }
+        Self {
+            length: pack.length,
+            method: pack.method,
+            state,
+            window,
+            search: SubsetSum::default(),
+        }
     }
 
     /// Where the next row starts.
@@ -55,7 +61,10 @@ impl Packer {
             let room = self.length - row.tokens;
             let left = first.len().saturating_sub(self.state.offset as usize);
             // A row always starts with the first document, so that none waits for ever.
-            if self.method == PackMethod::Concat || row.tokens == 0 || self.has_no_choice(room, read)? {
+            if self.method == PackMethod::Concat
+                || row.tokens == 0
+                || self.has_no_choice(room, read)?
+            {
                 self.take_from_first(&first, left.min(room), &mut row);
             } else {
                 self.fill_up(&mut row, read)?;

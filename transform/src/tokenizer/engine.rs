@@ -9,10 +9,10 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
+use tokenizers_reference::Tokenizer as Reference;
 use tokenizers_reference::models::wordlevel::WordLevel;
 use tokenizers_reference::normalizers::NormalizerWrapper;
 use tokenizers_reference::pre_tokenizers::PreTokenizerWrapper;
-use tokenizers_reference::Tokenizer as Reference;
 
 use crate::{Error, Result};
 
@@ -24,8 +24,10 @@ const TRIAL: &str = "It's 12,345.60  O'Clock!\r\n\n\t we'LL (see)… e\u{301} É
 
 /// What pre-tokenizers' patterns tell apart, with `@` for a character: contractions in any case,
 /// letters of either case, runs of digits, spaces, and punctuation before a line's end.
-const CONTEXTS: [&str; 12] =
-    ["a'@a", "a'@ea", "a'r@a", "a'l@a", "a'@la", "a@a", "A@A", "aA@a", "1@11", ".@.\n", "  @ a", "\n@\n"];
+const CONTEXTS: [&str; 12] = [
+    "a'@a", "a'@ea", "a'r@a", "a'l@a", "a'@la", "a@a", "A@A", "aA@a", "1@11", ".@.\n", "  @ a",
+    "\n@\n",
+];
 
 /// The first texts are all compared, and then one in this many.
 const AUDITED_AT_FIRST: u64 = 16;
@@ -59,7 +61,8 @@ struct Pair {
 impl Pair {
     fn from_json(json: &str) -> tokenizers_reference::Result<Self> {
         std::thread::scope(|scope| {
-            let load_fast = || tokenizers::from_json(&tokenizers::canonicalize_str(json).ok()?).ok();
+            let load_fast =
+                || tokenizers::from_json(&tokenizers::canonicalize_str(json).ok()?).ok();
             let fast = scope.spawn(load_fast);
             let reference = json.parse::<Reference>();
             let fast = fast.join().ok().flatten();
@@ -107,7 +110,8 @@ impl Engine {
     pub fn from_json(json: &str) -> Result<Self> {
         let mut both = Pair::from_json(json)
             .map_err(|cause| Error::Invalid(format!("is no tokenizer.json: {cause}")))?;
-        let added = Vec::from_iter(both.reference.get_added_vocabulary().get_vocab().keys().cloned());
+        let added =
+            Vec::from_iter(both.reference.get_added_vocabulary().get_vocab().keys().cloned());
         let trials = added.iter().map(|token| format!("{token} a {token} {token}b{token}"));
         let is_turned_off = std::env::var_os(ONLY_REFERENCE).is_some_and(|value| value == "1");
         if is_turned_off || !trials.chain([TRIAL.into()]).all(|text| both.agree_on(&text)) {
@@ -115,8 +119,14 @@ impl Engine {
         }
         let reference = &both.reference;
         let ends_words_at_spaces = !added.iter().any(|token| token.contains(' '))
-            && matches!(reference.get_normalizer(), None | Some(NormalizerWrapper::BertNormalizer(_)))
-            && matches!(reference.get_pre_tokenizer(), Some(PreTokenizerWrapper::BertPreTokenizer(_)));
+            && matches!(
+                reference.get_normalizer(),
+                None | Some(NormalizerWrapper::BertNormalizer(_))
+            )
+            && matches!(
+                reference.get_pre_tokenizer(),
+                Some(PreTokenizerWrapper::BertPreTokenizer(_))
+            );
         Ok(Self {
             word_counters: both.word_counters().ok().filter(|counters| counters.agree_on(TRIAL)),
             both,
@@ -132,7 +142,8 @@ impl Engine {
 
     pub fn encode(&self, text: &str, adds_special: bool) -> Result<Vec<u32>> {
         let may_go_fast = self.both.fast.is_some() && self.has_only_alike_characters(text);
-        let Some(ids) = may_go_fast.then(|| self.both.encode_fast(text, adds_special)).flatten() else {
+        let Some(ids) = may_go_fast.then(|| self.both.encode_fast(text, adds_special)).flatten()
+        else {
             return self.both.encode_slowly(text, adds_special);
         };
         let number = self.texts_gone_fast.fetch_add(1, Relaxed);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mds_format::{Array, Column, Schema, Value};
 use mds_sources::{BadRecord, Keys, RecordEncoder, Records};
 
-use super::tokens::{TOKENS, TokenColumn};
+use super::tokens::{Document, TOKENS, TokenColumns};
 use crate::Result;
 
 /// The samples of one chunk. Where documents are packed, each is just its tokens.
@@ -13,7 +13,7 @@ use crate::Result;
 pub struct Encoded {
     bytes: Vec<u8>,
     ends: Vec<usize>,
-    /// For each column, whether any record had its key.
+    /// For each column that is read, whether any record had its key.
     pub keys_seen: Vec<bool>,
 }
 
@@ -32,30 +32,45 @@ impl Encoded {
 #[derive(Clone)]
 pub struct SampleEncoder {
     schema: Schema,
-    /// Its columns are in the schema's order, with the text where the tokens go.
+    /// The names of the columns that are read: first any that become tokens, and then the others.
+    names_read: Vec<String>,
     record: RecordEncoder,
-    /// The column of tokens, and its number in the schema.
-    tokens: Option<(Arc<TokenColumn>, usize)>,
+    /// For each of the schema's columns, its number among those. `None` if it is made.
+    read_from: Vec<Option<usize>>,
+    tokens: Option<Arc<TokenColumns>>,
 }
 
 impl SampleEncoder {
     pub fn new(
-        mut columns: Vec<Column>,
+        mut kept: Vec<Column>,
         keys: &Keys,
-        tokens: Option<Arc<TokenColumn>>,
+        tokens: Option<Arc<TokenColumns>>,
     ) -> Result<Self> {
-        let stored = |column: &Column| match &tokens {
-            Some(tokens) if tokens.options.text_column == column.name() => tokens.column(),
-            _ => column.clone(),
-        };
-        let schema = Schema::from_columns(columns.iter().map(stored).collect())?;
-        columns.sort_by_cached_key(|column| stored(column).name().to_owned());
-        let tokens = tokens.zip(schema.position(TOKENS));
-        Ok(Self { schema, record: RecordEncoder::new(columns, keys), tokens })
+        let used_up = tokens.as_deref().map_or(&[][..], TokenColumns::inputs);
+        kept.retain(|column| used_up.iter().all(|input| input.name() != column.name()));
+        kept.sort_by(|left, right| left.name().cmp(right.name()));
+        let made = tokens.as_deref().map(TokenColumns::outputs).unwrap_or_default();
+        let schema = Schema::from_columns([&kept[..], &made].concat())?;
+        let read_from = schema.columns().iter().map(|column| {
+            kept.iter().position(|own| own.name() == column.name()).map(|at| used_up.len() + at)
+        });
+        let read_from = read_from.collect();
+        let read = [used_up, &kept].concat();
+        let names_read = read.iter().map(|column| column.name().into()).collect();
+        Ok(Self { schema, names_read, record: RecordEncoder::new(read, keys), read_from, tokens })
     }
 
     pub fn schema(&self) -> &Schema {
         &self.schema
+    }
+
+    /// In the order of [`Encoded::keys_seen`].
+    pub fn names_read(&self) -> &[String] {
+        &self.names_read
+    }
+
+    pub fn tokens(&self) -> Option<&TokenColumns> {
+        self.tokens.as_deref()
     }
 
     /// Adds a sample to `out`, or nothing.
@@ -65,45 +80,60 @@ impl SampleEncoder {
         at: usize,
         out: &mut Encoded,
     ) -> Result<(), BadRecord> {
-        self.record.read(records, at).map_err(|bad| self.without_cure_for_text(bad))?;
-        out.keys_seen.resize(self.schema.columns().len(), false);
+        self.record.read(records, at).map_err(|bad| self.without_cure_for_documents(bad))?;
+        out.keys_seen.resize(self.names_read.len(), false);
         for (seen, is_here) in out.keys_seen.iter_mut().zip(self.record.keys_seen()) {
             *seen |= is_here;
         }
-        match &self.tokens {
-            Some((tokens, number)) if tokens.options.concat_tokens.is_some() => {
-                out.bytes.extend_from_slice(&tokens.document(self.record.value(*number))?.bytes);
+        match self.tokens() {
+            None => self.write_sample(None, &mut out.bytes)?,
+            Some(tokens) => {
+                let second = (tokens.inputs().len() > 1).then(|| self.record.value(1));
+                let document = tokens.document(self.record.value(0), second)?;
+                match tokens.options.concat_tokens {
+                    Some(_) => document.write_for_packing(&mut out.bytes)?,
+                    None => self.write_sample(Some(&document), &mut out.bytes)?,
+                }
             }
-            _ => self.write_sample(&mut out.bytes)?,
         }
         out.ends.push(out.bytes.len());
         Ok(())
     }
 
-    fn write_sample(&self, out: &mut Vec<u8>) -> Result<(), BadRecord> {
+    fn write_sample(
+        &self,
+        document: Option<&Document>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BadRecord> {
         self.schema.encode_with(out, |number, sample| {
-            let value = self.record.value(number);
-            let Some((tokens, _)) = self.tokens.as_ref().filter(|(_, own)| *own == number) else {
-                sample.extend_from_slice(value);
+            if let Some(read) = self.read_from[number] {
+                sample.extend_from_slice(self.record.value(read));
                 return Ok(());
-            };
-            let ids = tokens.document(value)?;
-            if ids.bytes.is_empty() {
-                let cause = "the text has no tokens, and an array can't be empty";
-                return Err(BadRecord::new(cause.into()));
             }
-            let array = Value::Array(Array::new(ids.dtype, &ids.shape, &ids.bytes)?);
-            Ok(self.schema.columns()[number].encode(&array, sample)?)
+            let column = &self.schema.columns()[number];
+            let made = document.and_then(|document| match column.name() {
+                TOKENS => Some(&document.tokens),
+                _ => document.labels.as_ref(),
+            });
+            let empty =
+                || BadRecord::new("the text has no tokens, and an array can't be empty".into());
+            let made = made.filter(|numbers| !numbers.bytes.is_empty()).ok_or_else(empty)?;
+            let array = Value::Array(Array::new(made.dtype, &made.shape, &made.bytes)?);
+            Ok(column.encode(&array, sample)?)
         })
     }
 
-    /// No other encoding helps where text is to be tokenised.
-    fn without_cure_for_text(&self, bad: BadRecord) -> BadRecord {
-        match (&self.tokens, &bad.cure) {
-            (Some((tokens, _)), Some((name, _))) if *name == tokens.options.text_column => {
-                BadRecord::new(format!("the record has no text under {name:?} to tokenise"))
-            }
-            _ => bad,
-        }
+    /// No other encoding helps a column that is to become tokens.
+    fn without_cure_for_documents(&self, bad: BadRecord) -> BadRecord {
+        let inputs = self.tokens().map_or(&[][..], TokenColumns::inputs);
+        let cured = bad
+            .cure
+            .as_ref()
+            .and_then(|(name, _)| inputs.iter().find(|input| input.name() == name));
+        BadRecord::new(match cured.map(|input| (input.name(), input.encoding_name())) {
+            None => return bad,
+            Some((name, "str")) => format!("the record has no text under {name:?} to tokenise"),
+            Some((name, _)) => format!("the record has no list of integers under {name:?}"),
+        })
     }
 }

@@ -22,16 +22,17 @@ use mds_format::{Column, Format, Schema};
 use mds_sources::{Chunk, Inference, Input, Keys, Reading, Search, Share, Unit, guarded};
 pub use mds_sources::{InputFormat, MAX_RECORD_BYTES, Opener, ReadOptions};
 use mds_store::Cancel;
+pub use mds_transform::TrainOn;
 
 #[cfg(feature = "arrow")]
 pub use self::batch::infer_schema;
 use self::encoder::SampleEncoder;
 use self::journal::{Identity, Journal};
-pub use self::options::{Conversion, Report, Tokenizing};
+pub use self::options::{Conversations, Conversion, Documents, Report, Tokenizing};
 use self::pipeline::Pipeline;
 use self::receipts::InputKey;
 use self::sink::Sink;
-use self::tokens::{TOKENS, TokenColumn};
+use self::tokens::TokenColumns;
 use crate::{Error, Result};
 
 /// Hears how a conversion is going.
@@ -77,9 +78,9 @@ impl Conversion {
         let units = self.find_input()?;
         let stop = Stop::default();
         let journal = Journal::open(self, InputKey::of(&units))?;
-        let tokens = self.tokenizing.as_ref().map(|options| TokenColumn::load(options, self));
+        let tokens = self.tokenizing.as_ref().map(|options| TokenColumns::load(options, self));
         let tokens = tokens.transpose()?.map(Arc::new);
-        let identity = Identity::new(self, &units, tokens.as_deref().map(TokenColumn::digest));
+        let identity = Identity::new(self, &units, tokens.as_deref().map(TokenColumns::digest));
         let resumed = journal.resume(&identity)?;
 
         let appended = journal.base.shards.last().map(|entry| &*entry.settings);
@@ -88,7 +89,8 @@ impl Conversion {
                 "only a data set in the format mds can be appended to".into(),
             ));
         }
-        let (given, keys) = self.given_columns(appended.map(|settings| &settings.schema))?;
+        let (given, keys) =
+            self.given_columns(tokens.as_deref(), appended.map(|settings| &settings.schema))?;
         let is_stopped = stop.0.clone();
         let cancel = self.output.cancel.clone();
         let stopped = Cancel::when(move || is_stopped.load(Relaxed));
@@ -113,7 +115,7 @@ impl Conversion {
         let (_, mark) = &resumed;
         reading.narrow(taken, share, mark.chunk);
 
-        let mut sink = Sink::new(self, encoder.schema(), journal, identity, resumed)?;
+        let mut sink = Sink::new(self, &encoder, journal, identity, resumed)?;
         let pipeline = Pipeline {
             encoder: &encoder,
             threads: self.threads.unwrap_or_else(mds_store::cores).max(1),
@@ -189,6 +191,8 @@ impl Conversion {
             "the file of rejects must lie outside the data set"
         } else if is_packed && (self.select.is_some() || !self.columns.is_empty()) {
             "packed samples have tokens alone, so --select and --column don't apply"
+        } else if self.tokenizing.is_none() && !matches!(self.documents, Documents::Text) {
+            "`documents` needs `tokenizing`"
         } else if self.append && self.part.is_some() {
             "a part can't be appended: convert into another folder, and merge"
         } else {
@@ -197,17 +201,20 @@ impl Conversion {
         Err(Error::Input(cause.into()))
     }
 
-    /// The columns that aren't inferred: the user's, the text, and those that are appended to.
-    fn given_columns(&self, appended: Option<&Schema>) -> Result<(Vec<Column>, Keys)> {
-        let text =
-            self.tokenizing.as_ref().map(|options| (options.text_column.clone(), "str".into()));
-        let named =
-            self.columns.iter().chain(&text).map(|(name, encoding)| Column::new(name, encoding));
+    /// The columns that aren't inferred: the user's, those that become tokens, and those that are
+    /// appended to.
+    fn given_columns(
+        &self,
+        tokens: Option<&TokenColumns>,
+        appended: Option<&Schema>,
+    ) -> Result<(Vec<Column>, Keys)> {
+        let used_up = tokens.map_or(&[][..], TokenColumns::inputs);
+        let made = tokens.map(TokenColumns::outputs).unwrap_or_default();
+        let named = self.columns.iter().map(|(name, encoding)| Column::new(name, encoding));
         let mut given = named.collect::<Result<Vec<_>, _>>()?;
+        given.extend_from_slice(used_up);
         for column in appended.iter().flat_map(|schema| schema.columns()) {
-            if !(text.is_some() && column.name() == TOKENS
-                || given.iter().any(|known| known.name() == column.name()))
-            {
+            if given.iter().chain(&made).all(|known| known.name() != column.name()) {
                 given.push(column.clone());
             }
         }
@@ -215,11 +222,12 @@ impl Conversion {
         let mut keys =
             Keys { selected: self.select.clone(), renamed: self.rename.clone(), given: names };
         if let Some(tokenizing) = &self.tokenizing {
-            let text = keys.key_of(&tokenizing.text_column).to_owned();
+            let needed =
+                Vec::from_iter(used_up.iter().map(|column| keys.key_of(column.name()).to_owned()));
             keys.selected = keys
                 .selected
                 .or(tokenizing.concat_tokens.map(|_| Vec::new()))
-                .map(|selected| [selected, vec![text]].concat());
+                .map(|selected| [selected, needed].concat());
         }
         Ok((given, keys))
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use mds_format::{DType, Index};
 use mds_sources::{Opener, ReadOptions};
 use mds_store::Store;
+use mds_transform::TrainOn;
 
 use crate::{Part, WriterOptions};
 
@@ -25,6 +26,8 @@ pub struct Conversion {
     pub columns: Vec<(String, String)>,
     /// Turns one column's text into tokens. This needs the feature `tokenize`.
     pub tokenizing: Option<Tokenizing>,
+    /// What that column holds: text unless set.
+    pub documents: Documents,
     /// The file that bad records go to. Without one, the first stops the run.
     pub rejects: Option<PathBuf>,
     /// Converts only one share of the input. Give the output's folder the name [`Part::folder`].
@@ -51,6 +54,7 @@ impl Conversion {
             rename: Vec::new(),
             columns: Vec::new(),
             tokenizing: None,
+            documents: Documents::Text,
             rejects: None,
             part: None,
             resume: false,
@@ -95,6 +99,33 @@ impl Tokenizing {
             dtype: DType::I32,
         }
     }
+}
+
+/// What the column [`Tokenizing::text_column`] holds.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Documents {
+    /// Text.
+    Text,
+    /// Lists of messages. Samples get `labels` beside their `tokens`.
+    Conversations(Conversations),
+    /// Ids that are already made, so that no tokenizer is read.
+    Ids {
+        /// A column with a label for each id, which becomes `labels`.
+        labels_column: Option<String>,
+    },
+}
+
+/// How conversations become text, and which of it gets labels.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Conversations {
+    /// A Jinja template. Without one, the tokenizer's own.
+    pub template: Option<String>,
+    /// The column with each conversation's tools.
+    pub tools_column: Option<String>,
+    /// The turns that get labels.
+    pub train_on: TrainOn,
 }
 
 /// What a conversion has done.

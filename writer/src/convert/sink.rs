@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-use mds_format::{Index, Schema};
+use mds_format::Index;
 
+use super::encoder::SampleEncoder;
 use super::journal::{Identity, Journal, Mark};
 use super::options::{Conversion, Report};
 use super::packing::Packing;
@@ -20,7 +21,8 @@ pub struct Sink {
     identity: Identity,
     /// The shards that an earlier try stored.
     resumed: Index,
-    keys_seen: Vec<bool>,
+    /// Each column that is read, and whether any record had its key.
+    keys_seen: Vec<(String, bool)>,
 }
 
 struct Shards {
@@ -37,11 +39,12 @@ struct Shards {
 impl Sink {
     pub fn new(
         conversion: &Conversion,
-        schema: &Schema,
+        encoder: &SampleEncoder,
         mut journal: Journal,
         identity: Identity,
         (resumed, mut mark): (Index, Mark),
     ) -> Result<Self> {
+        let schema = encoder.schema();
         let kept = mark.rejects_bytes.or((!conversion.append).then_some(0));
         let rejects =
             conversion.rejects.as_ref().map(|path| Rejects::open(path, kept)).transpose()?;
@@ -57,15 +60,18 @@ impl Sink {
             Writer::after(Some((earlier, next_number)), schema.clone(), conversion.output.clone())?;
         journal.save(&identity, &resumed.shards, mark.clone())?;
 
-        let packer = conversion
-            .tokenizing
-            .as_ref()
-            .and_then(|options| Packing::new(options, schema, mark.waiting_tokens.clone()));
+        let packer = encoder
+            .tokens()
+            .and_then(|tokens| Packing::new(tokens, schema, mark.waiting_tokens.clone()));
         let rejected = mark.rejected;
         let to_skip = mark.samples_done;
         let shards =
             Shards { writer, mark, to_skip, marks: VecDeque::new(), samples: resumed.samples() };
-        let keys_seen = vec![!resumed.shards.is_empty(); schema.columns().len()];
+        let keys_seen = encoder
+            .names_read()
+            .iter()
+            .map(|name| (name.clone(), !resumed.shards.is_empty()))
+            .collect();
         Ok(Self { shards, packer, rejects, rejected, journal, identity, resumed, keys_seen })
     }
 
@@ -90,7 +96,10 @@ impl Sink {
             .filter(|_| done.rejected > 0)
             .try_for_each(|rejects| rejects.add(&done.rejects))?;
         self.rejected += done.rejected;
-        self.keys_seen.iter_mut().zip(&done.encoded.keys_seen).for_each(|(any, here)| *any |= here);
+        self.keys_seen
+            .iter_mut()
+            .zip(&done.encoded.keys_seen)
+            .for_each(|((_, any), here)| *any |= here);
         done.encoded.samples().try_for_each(|sample| match packer {
             Some(packer) => packer.add(sample, |sample| shards.write(sample)),
             None => shards.write(sample),
@@ -134,12 +143,9 @@ impl Sink {
                 return Err(error);
             }
         };
-        let columns = self.shards.writer.settings().schema.columns().iter().zip(&self.keys_seen);
-        for (column, _) in columns.filter(|(_, seen)| !**seen && self.shards.samples > 0) {
-            log::warn!(
-                "no record has the key {:?}, so that column is null throughout",
-                column.name()
-            );
+        for (name, _) in self.keys_seen.iter().filter(|(_, seen)| !seen && self.shards.samples > 0)
+        {
+            log::warn!("no record has the key {name:?}, so that column is null throughout");
         }
         let report = Report {
             index,

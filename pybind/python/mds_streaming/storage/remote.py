@@ -60,4 +60,5 @@ def _s3_error(message: str, status: int, code: str | None) -> OSError | None:
     return make(message, status, code)
 
 
+_background.close_gate_at_exit()
 _native.provide(run_method=_background.run, credentials=credentials, s3_error=_s3_error)

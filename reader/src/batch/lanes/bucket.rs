@@ -28,7 +28,9 @@ pub(super) struct Bucket {
 
 impl Bucket {
     pub fn new(options: &BatchOptions, first: u64, given: u64, seed: u64, lanes: u64) -> Self {
-        let padded = options.padded().map(|(name, padding)| (name.clone(), padding.max_length.unwrap_or(usize::MAX)));
+        let padded = options
+            .padded()
+            .map(|(name, padding)| (name.clone(), padding.max_length.unwrap_or(usize::MAX)));
         let window = options.bucket.unwrap_or(1) as u64;
         Self { window, padded: padded.collect(), seed, lanes, first, given, rest: Vec::new() }
     }
@@ -74,7 +76,9 @@ impl Bucket {
         let window_number = turn.saturating_sub(self.given) / self.window;
         Rng::new(u128::from(self.seed) << 64 | u128::from(window_number)).shuffle(&mut ranks);
         let shuffled = ranks.into_iter().filter_map(|rank| by_length.get_mut(rank)?.take());
-        let rows = shuffled.zip(&plain_lengths).map(|(row, &unbucketed_length)| BucketedRow { unbucketed_length, ..row });
+        let rows = shuffled
+            .zip(&plain_lengths)
+            .map(|(row, &unbucketed_length)| BucketedRow { unbucketed_length, ..row });
         self.rest = rows.skip(self.given as usize).collect();
         self.rest.reverse();
         Ok(plain_lengths.len() as u64)

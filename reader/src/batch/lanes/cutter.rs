@@ -89,7 +89,8 @@ impl Cutter {
         self.lanes.rows = end;
         self.position.step = self.position.step.map(|step| step + 1);
         let fewest = if self.drop_last { size } else { 1 };
-        Ok((rows.len() >= fewest).then(|| Group { members: members_of(rows), position: self.position() }))
+        Ok((rows.len() >= fewest)
+            .then(|| Group { members: members_of(rows), position: self.position() }))
     }
 
     fn receive(&mut self) -> Result<Option<Made>> {

@@ -26,7 +26,13 @@ pub(super) struct Documents {
 
 impl Documents {
     /// They are numbered from the start of the epoch that `place` is in.
-    pub fn new(source: Arc<Source>, index: usize, place: &LanePlace, per_epoch: u64, last_epoch: u64) -> Self {
+    pub fn new(
+        source: Arc<Source>,
+        index: usize,
+        place: &LanePlace,
+        per_epoch: u64,
+        last_epoch: u64,
+    ) -> Self {
         Self { source, index, lane: place.lane, first_epoch: place.epoch, last_epoch, per_epoch }
     }
 
@@ -36,7 +42,9 @@ impl Documents {
 
     fn locate(&self, number: u64) -> DocumentRef {
         match number.checked_div(self.per_epoch) {
-            Some(epochs) => DocumentRef { epoch: self.first_epoch + epochs, number: number % self.per_epoch },
+            Some(epochs) => {
+                DocumentRef { epoch: self.first_epoch + epochs, number: number % self.per_epoch }
+            }
             None => DocumentRef { epoch: self.last_epoch.saturating_add(1), number: 0 },
         }
     }

@@ -28,10 +28,19 @@ pub(super) enum LaneRow {
 
 impl Lane {
     /// One of `lanes`, which goes on from `place`.
-    pub fn new(documents: Documents, place: LanePlace, options: &BatchOptions, seed: u64, lanes: u64) -> Self {
+    pub fn new(
+        documents: Documents,
+        place: LanePlace,
+        options: &BatchOptions,
+        seed: u64,
+        lanes: u64,
+    ) -> Self {
         let LanePlace { document, offset, taken, .. } = place;
         let maker = match &options.pack {
-            Some(pack) => Maker::Packer(Packer::new(pack, PackerState { document, offset, taken }), pack.clone()),
+            Some(pack) => Maker::Packer(
+                Packer::new(pack, PackerState { document, offset, taken }),
+                pack.clone(),
+            ),
             None => Maker::Bucket(Bucket::new(options, document, offset, seed, lanes)),
         };
         Self { documents, maker }
@@ -49,7 +58,9 @@ impl Lane {
     /// The global row with this number, unless the lane has ended.
     pub fn make(&mut self, number: u64) -> Result<Option<LaneRow>> {
         Ok(match &mut self.maker {
-            Maker::Packer(packer, pack) => pack_row(packer, pack, &self.documents)?.map(LaneRow::Packed),
+            Maker::Packer(packer, pack) => {
+                pack_row(packer, pack, &self.documents)?.map(LaneRow::Packed)
+            }
             Maker::Bucket(bucket) => Some(LaneRow::Bucketed(bucket.take(number, &self.documents)?)),
         })
     }
@@ -66,7 +77,9 @@ fn pack_row(packer: &mut Packer, pack: &Pack, documents: &Documents) -> Result<O
                 document
             }
             Err(fault) if skipped_in_a_row == MOST_SKIPPED_IN_A_ROW => {
-                return Err(invalid!("{fault}. The {skipped_in_a_row} samples before it in its lane were bad too"));
+                return Err(invalid!(
+                    "{fault}. The {skipped_in_a_row} samples before it in its lane were bad too"
+                ));
             }
             Err(_) => {
                 skipped_in_a_row += 1;
@@ -76,7 +89,9 @@ fn pack_row(packer: &mut Packer, pack: &Pack, documents: &Documents) -> Result<O
         empty_in_a_row = if document.is_empty() { empty_in_a_row + 1 } else { 0 };
         // With `steps`, such a lane would read on for ever.
         if empty_in_a_row > 2 * documents.per_epoch.max(MOST_SKIPPED_IN_A_ROW as u64) {
-            return Err(invalid!("a lane's documents have had no token for two epochs, so no row can be filled"));
+            return Err(invalid!(
+                "a lane's documents have had no token for two epochs, so no row can be filled"
+            ));
         }
         Ok(Some(document))
     })

@@ -48,9 +48,11 @@ pub(super) fn groups(
     check(job, start, options, epoch_size, share)?;
 
     let cancel = stopper.or(dataset.options().cancel.clone());
-    let (samples, of_order) = LaneSamples::start(dataset, job, start, share, &lanes.places, cancel.clone())?;
+    let (samples, of_order) =
+        LaneSamples::start(dataset, job, start, share, &lanes.places, cancel.clone())?;
     notices.extend(of_order);
-    let source = Arc::new(Source { samples: Mutex::new(samples), transformer: transformer.clone() });
+    let source =
+        Arc::new(Source { samples: Mutex::new(samples), transformer: transformer.clone() });
     let last_epoch = options.steps.map_or(start.epoch(), |_| u64::MAX);
     let mut own_lanes = Vec::new();
     for (index, place) in lanes.places.iter_mut().enumerate() {
@@ -81,7 +83,13 @@ pub(super) fn groups(
     Ok(Groups { each, position, notices })
 }
 
-fn check(job: &Job, start: &Start, options: &BatchOptions, epoch_size: u64, share: LaneShare) -> Result<()> {
+fn check(
+    job: &Job,
+    start: &Start,
+    options: &BatchOptions,
+    epoch_size: u64,
+    share: LaneShare,
+) -> Result<()> {
     let settings = job.settings();
     if settings.batching_method != BatchingMethod::Random {
         return Err(invalid!(
@@ -94,17 +102,25 @@ fn check(job: &Job, start: &Start, options: &BatchOptions, epoch_size: u64, shar
             "an epoch of {epoch_size} samples can't feed {} lanes: lower `lanes` or the global batch size",
             share.count
         )),
-        None if options.pack.is_some() && job.world().size() > 1 && !settings.evaluation => Err(invalid!(
-            "packing on several ranks needs `steps`: their documents fill different numbers of rows, so some would end early and leave the others waiting. With `evaluation`, they may"
-        )),
-        None if start.lanes.is_some() && start.step.is_some() => {
-            Err(invalid!("the state was saved with `steps`, so its lanes may be in several epochs: pass `steps`"))
+        None if options.pack.is_some() && job.world().size() > 1 && !settings.evaluation => {
+            Err(invalid!(
+                "packing on several ranks needs `steps`: their documents fill different numbers of rows, so some would end early and leave the others waiting. With `evaluation`, they may"
+            ))
         }
+        None if start.lanes.is_some() && start.step.is_some() => Err(invalid!(
+            "the state was saved with `steps`, so its lanes may be in several epochs: pass `steps`"
+        )),
         _ => Ok(()),
     }
 }
 
-fn ending(job: &Job, options: &BatchOptions, step: Option<u64>, rows: u64, epoch_size: u64) -> Ending {
+fn ending(
+    job: &Job,
+    options: &BatchOptions,
+    step: Option<u64>,
+    rows: u64,
+    epoch_size: u64,
+) -> Ending {
     if let Some((all, done)) = options.steps.zip(step) {
         let left = all.saturating_sub(done).saturating_mul(job.global_batch_size());
         return Ending::AtRow(rows.saturating_add(left).min(Ending::NEVER));

@@ -4,6 +4,7 @@
 //! and the clock are make-believe.
 
 mod disk;
+mod drift;
 mod node;
 mod scenario;
 mod setup;
@@ -15,6 +16,7 @@ use mds_format::Index;
 use mds_store::cores;
 use mds_transform::map_in_order;
 
+use self::drift::{Expected, InStep};
 use self::node::Simulation;
 pub use self::scenario::Scenario;
 use self::setup::Setup;
@@ -34,6 +36,8 @@ pub struct Forecast {
     pub nodes: Vec<NodeForecast>,
     /// The least `cache_limit` with which no node fetches a shard twice.
     pub least_limit: Limits,
+    /// How much of the least limit for an epoch is there because lanes drift apart.
+    pub drift_bytes: u64,
     /// Seconds to the first batch: the order, as timed on this machine, and its shards.
     pub first_batch_seconds: f64,
     /// How well shards are mixed.
@@ -139,7 +143,12 @@ impl Forecast {
         let later = map_in_order(0..scenario.epochs, cores(), |at| {
             job.plan(&Start::of_epoch(at + 1)).inspect(|_| advance(nodes))
         });
+        let expected = scenario.lanes.map(|lanes| Expected::of(scenario, lanes));
         let setup = Setup {
+            drift: match &expected {
+                Some(expected) => expected,
+                None => &InStep,
+            },
             scenario,
             sizes,
             totals,
@@ -162,6 +171,11 @@ impl Forecast {
             let limit = low + (high - low) / (PROBES - 1) * at + (high - low) % (PROBES - 1);
             (limit, Simulation::run(&setup, 0, Some(limit), 0.0).fetched.iter().sum())
         });
+        let drift_bytes = expected.as_ref().map_or(0, |_| {
+            let unpacked = Setup { drift: &InStep, ..setup.clone() };
+            let limits = map_in_order(0..nodes, cores(), |node| unpacked.needs(node).1.in_an_epoch);
+            most(|limits| limits.in_an_epoch).saturating_sub(limits.into_iter().max().unwrap_or(0))
+        });
         let mixing = setup.mixing()?;
         advance(nodes);
         Ok(Self {
@@ -171,6 +185,7 @@ impl Forecast {
                 in_all_epochs: most(|limits| limits.in_all_epochs),
                 compressed: most(|limits| limits.compressed),
             },
+            drift_bytes,
             nodes: forecasts,
             first_batch_seconds: order_seconds + first_fetch,
             mixing,

@@ -38,6 +38,10 @@ pub struct Scenario {
     pub latency: Duration,
     /// The time that training on one batch takes.
     pub step_time: Duration,
+    /// For a job that packs, its lanes. `batch_size` then counts the documents in a rank's batch.
+    pub lanes: Option<u64>,
+    /// The standard deviation of those documents' lengths, over their mean: 2 unless set.
+    pub length_spread: f64,
 }
 
 impl Default for Scenario {
@@ -54,6 +58,8 @@ impl Default for Scenario {
             bandwidth: f64::from(1 << 30),
             latency: Duration::from_millis(50),
             step_time: Duration::from_millis(100),
+            lanes: None,
+            length_spread: 2.0,
         }
     }
 }
@@ -65,6 +71,11 @@ impl Scenario {
         }
         if !(self.bandwidth >= 1.0 && self.bandwidth.is_finite()) || self.step_time.is_zero() {
             return Err(invalid!("the bandwidth and the time of a step must be above 0"));
+        }
+        if self.lanes == Some(0) || !(0.0..=1000.0).contains(&self.length_spread) {
+            return Err(invalid!(
+                "lanes must be above 0, and the spread of lengths from 0 to 1000"
+            ));
         }
         Worker::new(0, self.workers.max(1))?;
         let ranks = self.nodes.saturating_mul(self.ranks_per_node);

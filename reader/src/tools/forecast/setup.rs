@@ -6,6 +6,7 @@ use std::sync::Arc;
 use mds_store::cores;
 use mds_transform::map_in_order;
 
+use super::drift::Drift;
 use super::{Limits, Mixing, PROBES, Scenario};
 use crate::Result;
 use crate::cache::Totals;
@@ -13,12 +14,14 @@ use crate::cache::policy::Forms;
 use crate::order::{Plan, Use, working_set};
 
 /// What all nodes' simulations share.
+#[derive(Clone)]
 pub(super) struct Setup<'a> {
     pub scenario: &'a Scenario,
     pub sizes: Vec<Forms>,
     pub totals: Totals,
     /// One more than there are epochs, since eviction looks into the next.
     pub plans: Vec<Arc<Plan>>,
+    pub drift: &'a dyn Drift,
 }
 
 impl Setup<'_> {
@@ -31,14 +34,21 @@ impl Setup<'_> {
     pub fn uses(&self, node: u64, epoch: usize) -> Vec<Use> {
         let plan = &self.plans[epoch];
         let steps = self.plans[0].steps();
-        // Each worker is up to two batches ahead of the trainer, so shards stay open that much longer.
         let start = steps * epoch as u64;
-        let drift = 2 * self.scenario.workers;
+        let end = start + steps.saturating_sub(1);
+        // Each worker is up to two batches ahead of the trainer, so shards stay open that much longer.
+        let lead = 2 * self.scenario.workers;
         let mut uses = plan.uses_of(self.scenario.ranks_of(node));
         for span in &mut uses {
-            span.first += start;
-            span.last = start + (span.last + drift).min(steps - 1);
+            let (fastest, _) = self.drift.reach(node, start + span.first);
+            let (_, slowest) = self.drift.reach(node, start + span.last);
+            span.first = fastest.clamp(start, end);
+            span.last = slowest.saturating_add(lead).clamp(span.first, end);
         }
+        // One shard's uses may overlap now.
+        uses.dedup_by(|next, kept| {
+            next.shard == kept.shard && next.first <= kept.last && kept.absorb(next)
+        });
         uses
     }
 

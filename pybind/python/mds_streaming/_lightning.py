@@ -1,0 +1,23 @@
+"""What Lightning is doing with a loader. It tells a loader nothing, so the call stack is the sign."""
+
+import sys
+from typing import Any
+
+
+def is_saving() -> bool:
+    """All ranks then ask for their loader's state, but only that of rank 0 is kept."""
+    return _is_in("trainer.connectors.checkpoint_connector", "dump_checkpoint")
+
+
+def is_preparing_to_train() -> bool:
+    return _is_in("loops.fit_loop", "setup_data")
+
+
+def _is_in(module: str, function: str) -> bool:
+    modules = (f"lightning.pytorch.{module}", f"pytorch_lightning.{module}")
+    frame: Any = sys._getframe()
+    while frame:
+        if frame.f_code.co_name == function and frame.f_globals.get("__name__") in modules:
+            return True
+        frame = frame.f_back
+    return False

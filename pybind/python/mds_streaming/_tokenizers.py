@@ -1,0 +1,54 @@
+"""The ways of naming a tokenizer, and what Rust needs of each."""
+
+import functools
+import json
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from mds_streaming import _native, _remotes
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A `tokenizer.json`. A copy in another process needs no file and no network."""
+
+    text: str
+    place: str
+
+    def load(self) -> _native.Tokenizer:
+        return _load(self.text, self.place)
+
+
+# Steps often share a tokenizer, and a large one takes a second to load.
+_load = functools.lru_cache(maxsize=2)(_native.Tokenizer)
+
+
+class TokenizerSource:
+    """A name, a path or a URL; or an object of `transformers` or `tokenizers`."""
+
+    def __init__(self, given: Any) -> None:
+        self._given = given
+        self._model = None
+        if isinstance(given, str | os.PathLike):
+            _remotes.offer_to_rust()
+            self._model = _native.Model(os.fspath(given))
+
+    def definition(self) -> Definition:
+        if self._model:
+            return Definition(self._model.tokenizer(), self._model.place())
+        backend = getattr(self._given, "backend_tokenizer", self._given)
+        kind = type(self._given).__name__
+        if not hasattr(backend, "to_str"):
+            raise TypeError(f"`tokenizer` must be a name, a path or a fast tokenizer, not a {kind}")
+        return Definition(backend.to_str(), f"the {kind}")
+
+    def chat(self, template: str | None) -> tuple[str | None, list[str]]:
+        """The template, unless it is in the JSON configurations; and those."""
+        if self._model:
+            return self._model.chat(template)
+        own = getattr(self._given, "chat_template", None)
+        if isinstance(own, dict):
+            own = [{"name": name, "template": text} for name, text in own.items()]
+        special_tokens = getattr(self._given, "special_tokens_map", {})
+        return template, [json.dumps({**special_tokens, "chat_template": own})]

@@ -1,0 +1,162 @@
+"""Steps that turn a sample's columns into what a model takes, on Rust's threads.
+
+`StreamingDataset.batches(transforms=...)` maps a column, or a tuple of them, to a step or a list of
+steps. Every step takes `output`: a name for its result, or one for each. Labels that get none are
+named after the ids, such as `chosen_labels` for `chosen` or `chosen_input_ids`.
+"""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mds_streaming import _native
+from mds_streaming._dtypes import dtype_name
+from mds_streaming._tokenizers import TokenizerSource
+
+__all__ = ["Apply", "Chat", "FromBytes", "Step", "Tokenize"]
+
+Output = str | Sequence[str] | None
+
+
+def _as_names(output: Output) -> list[str]:
+    return [output] if isinstance(output, str) else list(output or [])
+
+
+class Step:
+    """One of the steps that Rust runs, outside the GIL. It can be pickled."""
+
+    def __init__(self, output: Output) -> None:
+        self._output = _as_names(output)
+        step = self._build()
+        self._native = step.renamed(self._output) if self._output else step
+
+    def _build(self) -> _native.Step:
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_native"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        Step.__init__(self, self._output)
+
+
+class Tokenize(Step):
+    """Turns text into `input_ids`, the same as those of `mds convert`.
+
+    Given two columns, a prompt and its completion, it also makes `labels`, which are -100 for the
+    prompt.
+
+    Args:
+        tokenizer: A model's name on the Hugging Face Hub; the path or URL of a `tokenizer.json` or
+            its folder; or a fast tokenizer of `transformers` or `tokenizers`.
+        bos_text: Its tokens go before each document's.
+        eos_text: Its tokens go after them.
+        max_length: Longer texts are cut. Special tokens stay, and count.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        bos_text: str = "",
+        eos_text: str = "",
+        max_length: int | None = None,
+        *,
+        output: Output = None,
+    ) -> None:
+        self._definition = TokenizerSource(tokenizer).definition()
+        self._options = {"bos_text": bos_text, "eos_text": eos_text, "max_length": max_length}
+        super().__init__(output)
+
+    def _build(self) -> _native.Step:
+        return _native.Step.tokenize(self._definition.load(), self._options)
+
+
+class Chat(Step):
+    """Turns a list of messages into the `input_ids` of `apply_chat_template`, and `labels`.
+
+    Given several columns, such as a prompt and the chosen answer, it joins their messages and trains
+    on those of the last alone.
+
+    Args:
+        tokenizer: As for `Tokenize`.
+        template: A Jinja template, or a `Path` to one. Without it, the tokenizer's own.
+        tools: The column that has each conversation's tools, or the JSON schemas that all have.
+        train_on: `assistant` for each of its turns, `last` for its last one, or `all`.
+        max_length: Longer conversations lose their end.
+        variables: More for the template, such as `{"enable_thinking": False}`.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        template: str | os.PathLike[str] | None = None,
+        tools: str | Sequence[Mapping[str, Any]] | None = None,
+        train_on: str = "assistant",
+        max_length: int | None = None,
+        *,
+        variables: Mapping[str, Any] | None = None,
+        output: Output = None,
+    ) -> None:
+        if isinstance(template, os.PathLike):
+            template = Path(template).read_text(encoding="utf-8-sig")
+        source = TokenizerSource(tokenizer)
+        self._definition = source.definition()
+        template, configurations = source.chat(template)
+        self._options = {
+            "template": template,
+            "configurations": configurations,
+            "variables": json.dumps(dict(variables)) if variables else None,
+            "tools_column": tools if isinstance(tools, str) else None,
+            "tools": None if tools is None else json.dumps(tools),
+            "train_on": train_on,
+            "max_length": max_length,
+        }
+        super().__init__(output)
+
+    def _build(self) -> _native.Step:
+        return _native.Step.chat(self._definition.load(), self._options)
+
+
+class FromBytes(Step):
+    """Reads a column of bytes as an array, as `numpy.frombuffer` does.
+
+    Args:
+        dtype: The elements' type, little-endian.
+        shape: One of its axes may be -1. Without it, there is one axis.
+    """
+
+    def __init__(
+        self, dtype: Any, shape: int | Sequence[int] | None = None, *, output: Output = None
+    ) -> None:
+        axes = [-1] if shape is None else [shape] if isinstance(shape, int) else list(shape)
+        if any(axis < -1 for axis in axes):
+            raise ValueError(f"an axis must be positive or -1, but `shape` is {shape}")
+        self._dtype = dtype_name(dtype)
+        self._shape = [None if axis == -1 else axis for axis in axes]
+        super().__init__(output)
+
+    def _build(self) -> _native.Step:
+        return _native.Step.from_bytes(self._dtype, self._shape)
+
+
+class Apply:
+    """A Python function as a step. A bare function is the same, without `output`.
+
+    It gets a value for each column, and `rng` if it has that parameter: a numpy generator whose
+    seed follows from the sample's place in the run. It gives one value, a tuple with one for each
+    column, or a dictionary of them by name. It holds the GIL, and must keep no state.
+    """
+
+    def __init__(self, function: Callable[..., Any], *, output: Output = None) -> None:
+        if not callable(function) or isinstance(function, type) and issubclass(function, Step):
+            raise TypeError(f"a step must be a function or one such as `Tokenize(...)`: {function!r}")
+        self.function = function
+        self.output = _as_names(output)
+
+
+Steps = Step | Apply | Callable[..., Any]
+#: What `batches` takes as `transforms`.
+Transforms = Mapping[Any, Steps | Sequence[Steps]]

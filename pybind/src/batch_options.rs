@@ -1,0 +1,57 @@
+//! The arguments of `batches`, as Rust takes them.
+
+use std::collections::BTreeMap;
+
+use mds_format::Scalar;
+use mds_reader::transform::Pack;
+use mds_reader::{BatchOptions, Padding, Ragged};
+use pyo3::prelude::*;
+
+use crate::arguments::Arguments;
+use crate::error::Result;
+use crate::steps::Step;
+
+pub fn read(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
+    let mut options = BatchOptions::default();
+    options.columns = given.get("columns")?;
+    options.listed_encodings = given.get("listed_encodings")?;
+    options.drop_last = given.flag("drop_last")?;
+    options.prefetch = given.get("prefetch")?;
+    options.transform_threads = given.get("threads")?;
+    options.threads = options.transform_threads.unwrap_or(options.threads);
+    options.on_error = given.choice("on_error")?;
+    options.bucket = given.get("bucket")?;
+    options.steps = given.get("steps")?;
+    let pack: Option<Bound<'_, PyAny>> = given.get("pack")?;
+    options.pack = pack.map(|fields| read_pack(&Arguments(&fields))).transpose()?;
+    for (columns, steps) in given.get::<Vec<(Vec<String>, Vec<Step>)>>("transforms")? {
+        options.transforms.add(columns, steps.into_iter().map(|step| step.0));
+    }
+    options.pinned_buffers = given.get("pinned_buffers")?;
+    for (name, dtype) in given.get::<BTreeMap<String, String>>("dtypes")? {
+        options.casts.insert(name, dtype.parse()?);
+    }
+    for name in given.get::<Vec<String>>("flat")? {
+        options.ragged.insert(name.clone(), Ragged::Flat { offsets: format!("{name}_offsets") });
+    }
+    for (name, fields) in given.get::<BTreeMap<String, Bound<'_, PyAny>>>("pad")? {
+        let given = Arguments(&fields);
+        let mut padding = Padding::default();
+        padding.value =
+            given.get("value").map(Scalar::I64).or_else(|_| given.get("value").map(Scalar::F64))?;
+        padding.max_length = given.get("max_length")?;
+        padding.multiple_of = given.get("multiple_of")?;
+        padding.mask = given.get("mask")?;
+        options.ragged.insert(name, Ragged::Pad(padding));
+    }
+    Ok(options)
+}
+
+fn read_pack(given: &Arguments<'_, '_>) -> Result<Pack> {
+    let mut pack = Pack::new(given.get("length")?);
+    pack.column = given.get("column")?;
+    pack.method = given.choice("method")?;
+    pack.lanes = given.get("lanes")?;
+    pack.pad = given.get("pad")?;
+    Ok(pack)
+}

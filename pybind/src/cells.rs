@@ -1,0 +1,52 @@
+//! A row's values, as Python's objects and back.
+
+use std::panic::AssertUnwindSafe;
+
+use mds_reader::transform::{Cell, Foreign, Numbers};
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString};
+
+use crate::error::Result;
+use crate::{arrays, decode};
+
+/// An object that a user's function gave. Rust only hands it on.
+struct Object(AssertUnwindSafe<Py<PyAny>>);
+
+/// A stored value becomes what a sample would have.
+pub fn to_python<'py>(py: Python<'py>, cell: &Cell<'_>) -> Result<Bound<'py, PyAny>> {
+    if let Some((column, bytes)) = cell.stored() {
+        return Ok(match decode::python_codec(py, column, "decode")? {
+            Some(codec) => codec.bind(py).call1((PyBytes::new(py, bytes),))?,
+            None => decode::to_python(py, column.decode(bytes)?, bytes)?,
+        });
+    }
+    let unknown = || PyTypeError::new_err(format!("Python can't take {}", cell.kind()));
+    Ok(match cell {
+        Cell::Numbers(numbers) => {
+            arrays::copy_of(py, numbers.dtype, &numbers.shape, &numbers.bytes)?
+        }
+        Cell::Text(text) => PyString::new(py, text).into_any(),
+        Cell::Bytes(bytes) => PyBytes::new(py, bytes).into_any(),
+        Cell::Foreign(foreign) => foreign.get::<Object>().ok_or_else(unknown)?.0.bind(py).clone(),
+        _ => return Err(unknown().into()),
+    })
+}
+
+/// Text, bytes and arrays of numbers are copied, so that Rust's steps can read them.
+pub fn from_python(value: Bound<'_, PyAny>) -> PyResult<Cell<'static>> {
+    if let Ok(text) = value.cast_exact::<PyString>() {
+        return Ok(Cell::Text(text.to_cow()?.into_owned()));
+    }
+    if let Ok(bytes) = value.cast_exact::<PyBytes>() {
+        return Ok(Cell::Bytes(bytes.as_bytes().into()));
+    }
+    if let Ok(array) = value.cast_exact::<PyUntypedArray>()
+        && let Some(dtype) = arrays::dtype_of(array)
+    {
+        let bytes = arrays::with_bytes(array, <[u8]>::to_vec)?.into();
+        return Ok(Cell::Numbers(Numbers { dtype, shape: array.shape().into(), bytes }));
+    }
+    Ok(Cell::Foreign(Foreign::new(Object(AssertUnwindSafe(value.unbind())))))
+}

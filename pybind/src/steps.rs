@@ -1,0 +1,111 @@
+//! The steps of `mds_streaming.transforms`.
+
+use std::sync::Arc;
+
+use mds_reader::transform::{self, Chat, ChatOptions, FromBytes, Renamed, Tokenize, Tools};
+use mds_store::ModelFiles;
+use pyo3::prelude::*;
+
+use crate::arguments::Arguments;
+use crate::blocking;
+use crate::error::Result;
+use crate::function::Function;
+
+/// A model's files: on disk, at a URL or on the Hub.
+#[pyclass(frozen, module = "mds_streaming._native")]
+pub struct Model(ModelFiles);
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(py: Python<'_>, name: &str) -> Result<Self> {
+        let open = |url: &str| crate::storage::open_for_command(url, &Default::default(), false);
+        blocking::call(py, || ModelFiles::find(name, &open)).map(Self)
+    }
+
+    fn place(&self) -> String {
+        self.0.place()
+    }
+
+    /// Its `tokenizer.json`.
+    fn tokenizer(&self, py: Python<'_>) -> Result<String> {
+        blocking::call(py, || self.0.tokenizer(&blocking::on_signal()))
+    }
+
+    /// The chat template to use, unless that is in the configurations; and those.
+    fn chat(
+        &self,
+        py: Python<'_>,
+        template: Option<String>,
+    ) -> Result<(Option<String>, Vec<String>)> {
+        let options = blocking::call(py, || {
+            ChatOptions::of_model(&self.0, template, &blocking::on_signal())
+        })?;
+        Ok((options.template, options.configurations))
+    }
+}
+
+#[pyclass(frozen, module = "mds_streaming._native")]
+pub struct Tokenizer(transform::Tokenizer);
+
+#[pymethods]
+impl Tokenizer {
+    #[new]
+    fn new(py: Python<'_>, json: &str, place: &str) -> Result<Self> {
+        blocking::call(py, || transform::Tokenizer::from_json(json, place)).map(Self)
+    }
+}
+
+#[pyclass(frozen, from_py_object, module = "mds_streaming._native")]
+#[derive(Clone)]
+pub struct Step(pub Arc<dyn transform::Step>);
+
+#[pymethods]
+impl Step {
+    #[staticmethod]
+    fn tokenize(tokenizer: &Tokenizer, options: &Bound<'_, PyAny>) -> Result<Self> {
+        let given = Arguments(options);
+        let bos_text: String = given.get("bos_text")?;
+        let eos_text: String = given.get("eos_text")?;
+        let mut step = blocking::call(options.py(), || {
+            Tokenize::new(tokenizer.0.clone(), &bos_text, &eos_text)
+        })?;
+        if let Some(max_length) = given.get("max_length")? {
+            step = step.with_max_length(max_length)?;
+        }
+        Ok(Self(Arc::new(step)))
+    }
+
+    #[staticmethod]
+    fn chat(tokenizer: &Tokenizer, options: &Bound<'_, PyAny>) -> Result<Self> {
+        let given = Arguments(options);
+        let mut wanted = ChatOptions::default();
+        wanted.template = given.get("template")?;
+        wanted.configurations = given.get("configurations")?;
+        wanted.variables = given.get("variables")?;
+        wanted.train_on = given.choice("train_on")?;
+        wanted.max_length = given.get("max_length")?;
+        wanted.tools = match (given.get("tools_column")?, given.get("tools")?) {
+            (Some(column), _) => Tools::Column(column),
+            (None, Some(json)) => Tools::Same(json),
+            (None, None) => Tools::None,
+        };
+        let step = blocking::call(options.py(), || Chat::new(tokenizer.0.clone(), wanted))?;
+        Ok(Self(Arc::new(step)))
+    }
+
+    #[staticmethod]
+    fn from_bytes(dtype: &str, shape: Vec<Option<usize>>) -> Result<Self> {
+        Ok(Self(Arc::new(FromBytes::new(dtype.parse()?, shape)?)))
+    }
+
+    /// `function` takes a list of names with values, and a seed, and gives such a list.
+    #[staticmethod]
+    fn of_function(function: Py<PyAny>) -> Self {
+        Self(Arc::new(Function::new(function)))
+    }
+
+    fn renamed(&self, names: Vec<String>) -> Self {
+        Self(Arc::new(Renamed::new(self.0.clone(), names)))
+    }
+}

@@ -1,0 +1,157 @@
+"""Conversations, with `apply_chat_template` as the oracle: at load time, and in `mds convert`."""
+
+import numpy as np
+import pytest
+
+from chat_templates import GEMMA, LLAMA, MARKED, MISTRAL, QWEN, tokenizer_with
+from command import lines
+from documents import open_rank, unpadded, write
+from mds_streaming import Pack, Pad
+from mds_streaming.transforms import Chat
+
+
+def said(*turns):
+    return [{"role": role, "content": text} for role, text in zip(turns[::2], turns[1::2], strict=True)]
+
+
+SHORT = said("user", "Hi", "assistant", "Hello.")
+LONG = said("user", " Où? 中文 ", "assistant", "<think>a</think>\nIci 🙂", "user", "Sure?", "assistant", "Yes")
+SYSTEM = said("system", "Be brief.") + LONG
+CALL = {"function": {"name": "weather", "arguments": {"city": "Zürich <b>", "days": 2.0, "metric": True}}}
+CALLING = [*said("user", "Rain?"), {"role": "assistant", "tool_calls": [CALL]}, *said("tool", "0", "assistant", "No")]
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"z": None, "a": [1e-7, "é"]}}}]
+PAD = {"input_ids": Pad()}
+
+
+def conversations(tmp_path, rows):
+    return write(tmp_path / "chats", dict.fromkeys(rows[0], "json"), rows)
+
+
+def read(folder, step, key="messages"):
+    """Each conversation's ids and labels."""
+    batches = list(open_rank(folder).batches(transforms={key: step}, pad=PAD))
+    return unpadded(batches), unpadded(batches, "labels")
+
+
+def trained_text(tokenizer, labels):
+    """The text of each stretch that has labels."""
+    stretches = np.split(labels, np.flatnonzero(np.diff(np.equal(labels, -100))) + 1)
+    return [tokenizer.decode(ids) for ids in stretches if ids[0] != -100]
+
+
+@pytest.mark.parametrize("template", [LLAMA, QWEN, MISTRAL, GEMMA, MARKED], ids=range(5))
+def test_the_ids_are_those_of_transformers_tools_included(tmp_path, mds, template):
+    rows = [{"messages": messages, "tools": None} for messages in [SHORT, LONG]]
+    rows += [{"messages": SYSTEM, "tools": None}] * (template != GEMMA)
+    rows += [{"messages": CALLING, "tools": TOOLS}] * (template != MARKED)
+    tokenizer = tokenizer_with(template)
+    expected = [tokenizer.apply_chat_template(row["messages"], row["tools"]) for row in rows]
+    tokenizer.save_pretrained(tmp_path / "model")
+    folder = conversations(tmp_path, rows)
+    ids, labels = read(folder, Chat(tokenizer, tools="tools"))
+    assert ids == expected
+    assert read(folder, Chat(tmp_path / "model", tools="tools")) == (ids, labels)
+
+    mds.put("in.jsonl", lines(rows))
+    converted = mds.convert("in.jsonl --tokenizer model --chat --tools-column tools")
+    assert converted == [{"labels": own, "tokens": tokens} for tokens, own in zip(ids, labels, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("template", "messages", "trained"),
+    [
+        (LLAMA, SYSTEM, ["<think>a</think>\nIci 🙂<|eot_id|>", "Yes<|eot_id|>"]),
+        (QWEN, SYSTEM, ["Ici 🙂<|im_end|>\n", "Yes<|im_end|>\n"]),
+        (MISTRAL, SYSTEM, [" <think>a</think>\nIci 🙂</s>", " Yes</s>"]),
+        (GEMMA, LONG, ["<think>a</think>\nIci 🙂<end_of_turn>\n", "Yes<end_of_turn>\n"]),
+        (MARKED, SYSTEM, ["<think>a</think>\nIci 🙂<|im_end|>", "Yes<|im_end|>"]),
+        (QWEN, CALLING, ['WEATHER{"city": "Zürich <b>", "days": 2.0, "metric": true}<|im_end|>\n', "No<|im_end|>\n"]),
+    ],
+    ids=range(6),
+)
+def test_just_the_assistants_turns_are_trained_on(tmp_path, template, messages, trained):
+    tokenizer = tokenizer_with(template)
+    folder = conversations(tmp_path, [{"messages": messages}])
+    whole = tokenizer.apply_chat_template(messages, tokenize=False)
+    for train_on, expected in [("assistant", trained), ("last", trained[-1:]), ("all", [whole])]:
+        _, (labels,) = read(folder, Chat(tokenizer, train_on=train_on))
+        assert trained_text(tokenizer, labels) == expected
+
+
+def test_generation_blocks_give_the_mask_of_transformers(tmp_path):
+    tokenizer = tokenizer_with(MARKED)
+    oracle = tokenizer.apply_chat_template(SYSTEM, return_dict=True, return_assistant_tokens_mask=True)
+    _, (labels,) = read(conversations(tmp_path, [{"messages": SYSTEM}]), Chat(tokenizer))
+    assert [int(label != -100) for label in labels] == oracle["assistant_masks"]
+
+
+def test_a_prompt_and_an_answer_are_joined_and_only_the_answer_is_trained_on(tmp_path):
+    tokenizer = tokenizer_with(None)
+    folder = conversations(tmp_path, [{"prompt": LONG[:3], "chosen": LONG[3:]}])
+    step = Chat(tokenizer, LLAMA, tools=TOOLS)
+    (ids,), (labels,) = read(folder, step, ("prompt", "chosen"))
+    assert ids == tokenizer.apply_chat_template(LONG, TOOLS, chat_template=LLAMA)
+    assert trained_text(tokenizer, labels) == ["Yes<|eot_id|>"]
+    with pytest.raises(ValueError, match="no chat template"):
+        Chat(tokenizer)
+
+
+def test_a_function_may_make_the_messages(tmp_path):
+    tokenizer = tokenizer_with(QWEN)
+    folder = write(tmp_path / "pairs", {"q": "str", "a": "str"}, [{"q": "Hi", "a": "Hello."}])
+    steps = [lambda question, answer: said("user", question, "assistant", answer), Chat(tokenizer, max_length=9)]
+    assert read(folder, steps, ("q", "a"))[0] == [tokenizer.apply_chat_template(SHORT)[:9]]
+
+
+def test_a_conversation_that_the_template_refuses_is_named_or_skipped(tmp_path, mds):
+    rows = [{"messages": messages} for messages in [SHORT, SYSTEM, "no list", LONG]]
+    folder, tokenizer = conversations(tmp_path, rows), tokenizer_with(GEMMA)
+    options = {"transforms": {"messages": Chat(tokenizer)}, "pack": Pack(64, method="best_fit")}
+    with pytest.raises(ValueError, match=r"sample 1.*no system prompt"):
+        list(open_rank(folder, 1).batches(**options))
+    dataset = open_rank(folder, 1)
+    labels = np.concatenate([batch["labels"][0] for batch in dataset.batches(**options, on_error="skip")])
+    assert len(trained_text(tokenizer, labels)) == 3 and dataset.stats()["skipped_samples"] == 2
+
+    tokenizer.save_pretrained(tmp_path / "model")
+    mds.put("in.jsonl", lines(rows))
+    assert "line 2" in mds.refusal("in.jsonl --tokenizer model --chat") and "no system prompt" in mds.told
+
+
+def test_convert_packs_conversations_and_ready_ids_alike(tmp_path, mds):
+    tokenizer_with(None).save_pretrained(tmp_path / "model")
+    mds.put("chat.jinja", "\ufeff" + QWEN.replace("\n", "\r\n"))
+    mds.put("in.jsonl", lines({"talk": messages, "n": 1} for messages in [SHORT, LONG, SYSTEM] * 5))
+    chat = "in.jsonl --tokenizer model --chat --chat-template chat.jinja --text-column talk --train-on all"
+    whole = mds.convert(chat)
+    assert whole[0]["tokens"] == whole[0]["labels"] == tokenizer_with(QWEN).apply_chat_template(SHORT)
+    (tmp_path / "out").rename(tmp_path / "whole")
+    tokens = [token for row in whole for token in row["tokens"]]
+    labels = [label for row in whole for label in [-100, *row["labels"][1:]]]
+    expected = [
+        {"labels": labels[at : at + 16], "tokens": tokens[at : at + 16]}
+        for at in range(0, len(tokens) - 15, 16)
+    ]
+    packing = "--concat-tokens 16 --token-type uint16"
+    assert mds.convert(f"{chat} {packing}") == expected
+    assert mds.report["columns"] == {"labels": "ndarray:int32", "tokens": "ndarray:uint16"}
+
+    mds.put("ids.jsonl", lines(whole))
+    for ready in ["whole", "ids.jsonl"]:
+        assert mds.convert(f"{ready} --ids-column tokens --labels-column labels {packing}") == expected
+        assert mds.convert(f"{ready} --ids-column tokens {packing}") == [{"tokens": row["tokens"]} for row in expected]
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        ({"ids": [1, 70000], "mask": [1, 1]}, "70000"),
+        ({"ids": [1, 2], "mask": [1]}, "2 ids, but 1 labels"),
+        ({"ids": [[1], [2]], "mask": [1, 1]}, "no plain list"),
+        ({"ids": "one", "mask": [1]}, "no list of integers"),
+    ],
+)
+def test_ready_ids_that_cannot_be_stored_are_named(mds, record, cause):
+    mds.put("in.jsonl", lines([{"ids": [1], "mask": [1]}, record]))
+    told = mds.refusal("in.jsonl --ids-column ids --labels-column mask --token-type uint16")
+    assert "line 2" in told and cause in told
