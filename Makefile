@@ -45,10 +45,10 @@ lint: $(DEV_READY)
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/mypy --cache-dir $(CACHE)/mypy
 
-# Parquet and tokens are tested through the wheel, which saves building their crates twice.
+# Parquet is tested through the wheel, which saves building its crates twice.
 test-rust:
 	cargo test --locked --no-fail-fast --workspace --exclude mds-python --exclude mds-benches \
-		--no-default-features --features mds-reader/cuda
+		--no-default-features --features mds-reader/cuda,mds-reader/tokenize
 	$(CARGO_TARGET_DIR)/debug/examples/train
 
 test-python: develop $(OLD_UPSTREAMS) $(MDS_TEST_PACKAGES)/composer $(MDS_TEST_PACKAGES)/hub

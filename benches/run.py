@@ -10,7 +10,18 @@ from harness import Setup
 # The servers of the tests.
 sys.path.append(str(Path(__file__).parents[1] / "pybind" / "tests"))
 
-SUITES = ["race", "batches", "disk", "write", "convert", "order", "start", "cache", "plan"]
+SUITES = [
+    "race",
+    "batches",
+    "transforms",
+    "disk",
+    "write",
+    "convert",
+    "order",
+    "start",
+    "cache",
+    "plan",
+]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--cache", type=Path, required=True, help="where data and peers are kept")

@@ -20,12 +20,16 @@ def writer(**options):
     return MDSWriter(**options)
 
 
-@cache
-def corpus() -> str:
+def source_files() -> list[str]:
     """Real text that every machine has: the sources of Python's standard library."""
     root = Path(sysconfig.get_path("stdlib"))
     paths = sorted(path for path in root.rglob("*.py") if "site-packages" not in path.parts)
-    return "".join(path.read_text("utf-8", "replace") for path in paths)
+    return [path.read_text("utf-8", "replace") for path in paths]
+
+
+@cache
+def corpus() -> str:
+    return "".join(source_files())
 
 
 def windows(items, length, count):
@@ -59,7 +63,28 @@ def image_samples():
     return ({"image": image, "label": at % 1000} for at, image in enumerate(images))
 
 
+def file_samples():
+    return ({"text": text} for text in source_files() if text)
+
+
+def paragraph_samples():
+    return ({"text": text} for text in corpus().split("\n\n") if text.strip())
+
+
+def file_id_samples():
+    from tokenizers import Tokenizer
+
+    from support import hub_tokenizer
+
+    tokenizer = Tokenizer.from_file(hub_tokenizer("openai-community/gpt2"))
+    encoded = tokenizer.encode_batch_fast([sample["text"] for sample in file_samples()])
+    return ({"input_ids": np.array(document.ids, np.uint16)} for document in encoded)
+
+
 WORKLOADS = {
+    "files": ({"text": "str"}, file_samples),
+    "file-ids": ({"input_ids": "ndarray:uint16"}, file_id_samples),
+    "paragraphs": ({"text": "str"}, paragraph_samples),
     "text": ({"id": "int", "text": "str"}, text_samples),
     "tokens": ({"tokens": "ndarray:int32"}, token_samples),
     "images": ({"image": "bytes", "label": "int"}, image_samples),

@@ -96,6 +96,11 @@ impl Start {
         self.0.leaves_out_shards()
     }
 
+    /// Raises if only packed or bucketed batches can go on from it.
+    fn check_plain(&self) -> Result<()> {
+        Ok(self.0.check_plain()?)
+    }
+
     /// The beginning of its epoch.
     fn rewound(&self) -> Self {
         Self(self.0.moved_to(self.0.epoch()))

@@ -51,7 +51,8 @@ MISTRAL = """{%- set system = messages | selectattr('role', 'equalto', 'system')
 {{- bos_token }}
 {%- for turn in turns %}
     {%- if turn.role == 'assistant' %}
-        {{- ' ' + (turn.tool_calls | tojson if turn.tool_calls is defined else turn.content.strip()) + eos_token }}
+        {%- set is_call = turn.tool_calls is defined %}
+        {{- ' ' + (turn.tool_calls | tojson if is_call else turn.content.strip()) + eos_token }}
     {%- else %}
         {{- '[INST] ' + (system[0].content + '\\n\\n' if system and loop.revindex <= 2 else '') + turn.content + '[/INST]' }}
     {%- endif %}

@@ -11,15 +11,40 @@ from mds_streaming.transforms import Chat
 
 
 def said(*turns):
-    return [{"role": role, "content": text} for role, text in zip(turns[::2], turns[1::2], strict=True)]
+    return [
+        {"role": role, "content": text} for role, text in zip(turns[::2], turns[1::2], strict=True)
+    ]
 
 
 SHORT = said("user", "Hi", "assistant", "Hello.")
-LONG = said("user", " Où? 中文 ", "assistant", "<think>a</think>\nIci 🙂", "user", "Sure?", "assistant", "Yes")
+LONG = said(
+    "user",
+    " Où? 中文 ",
+    "assistant",
+    "<think>a</think>\nIci 🙂",
+    "user",
+    "Sure?",
+    "assistant",
+    "Yes",
+)
 SYSTEM = said("system", "Be brief.") + LONG
-CALL = {"function": {"name": "weather", "arguments": {"city": "Zürich <b>", "days": 2.0, "metric": True}}}
-CALLING = [*said("user", "Rain?"), {"role": "assistant", "tool_calls": [CALL]}, *said("tool", "0", "assistant", "No")]
-TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"z": None, "a": [1e-7, "é"]}}}]
+CALL = {
+    "function": {
+        "name": "weather",
+        "arguments": {"city": "Zürich <b>", "days": 2.0, "metric": True},
+    }
+}
+CALLING = [
+    *said("user", "Rain?"),
+    {"role": "assistant", "tool_calls": [CALL]},
+    *said("tool", "0", "assistant", "No"),
+]
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": "weather", "parameters": {"z": None, "a": [1e-7, "é"]}},
+    }
+]
 PAD = {"input_ids": Pad()}
 
 
@@ -54,7 +79,9 @@ def test_the_ids_are_those_of_transformers_tools_included(tmp_path, mds, templat
 
     mds.put("in.jsonl", lines(rows))
     converted = mds.convert("in.jsonl --tokenizer model --chat --tools-column tools")
-    assert converted == [{"labels": own, "tokens": tokens} for tokens, own in zip(ids, labels, strict=True)]
+    assert converted == [
+        {"labels": own, "tokens": tokens} for tokens, own in zip(ids, labels, strict=True)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +92,14 @@ def test_the_ids_are_those_of_transformers_tools_included(tmp_path, mds, templat
         (MISTRAL, SYSTEM, [" <think>a</think>\nIci 🙂</s>", " Yes</s>"]),
         (GEMMA, LONG, ["<think>a</think>\nIci 🙂<end_of_turn>\n", "Yes<end_of_turn>\n"]),
         (MARKED, SYSTEM, ["<think>a</think>\nIci 🙂<|im_end|>", "Yes<|im_end|>"]),
-        (QWEN, CALLING, ['WEATHER{"city": "Zürich <b>", "days": 2.0, "metric": true}<|im_end|>\n', "No<|im_end|>\n"]),
+        (
+            QWEN,
+            CALLING,
+            [
+                'WEATHER{"city": "Zürich <b>", "days": 2.0, "metric": true}<|im_end|>\n',
+                "No<|im_end|>\n",
+            ],
+        ),
     ],
     ids=range(6),
 )
@@ -80,7 +114,9 @@ def test_just_the_assistants_turns_are_trained_on(tmp_path, template, messages, 
 
 def test_generation_blocks_give_the_mask_of_transformers(tmp_path):
     tokenizer = tokenizer_with(MARKED)
-    oracle = tokenizer.apply_chat_template(SYSTEM, return_dict=True, return_assistant_tokens_mask=True)
+    oracle = tokenizer.apply_chat_template(
+        SYSTEM, return_dict=True, return_assistant_tokens_mask=True
+    )
     _, (labels,) = read(conversations(tmp_path, [{"messages": SYSTEM}]), Chat(tokenizer))
     assert [int(label != -100) for label in labels] == oracle["assistant_masks"]
 
@@ -99,7 +135,10 @@ def test_a_prompt_and_an_answer_are_joined_and_only_the_answer_is_trained_on(tmp
 def test_a_function_may_make_the_messages(tmp_path):
     tokenizer = tokenizer_with(QWEN)
     folder = write(tmp_path / "pairs", {"q": "str", "a": "str"}, [{"q": "Hi", "a": "Hello."}])
-    steps = [lambda question, answer: said("user", question, "assistant", answer), Chat(tokenizer, max_length=9)]
+    steps = [
+        lambda question, answer: said("user", question, "assistant", answer),
+        Chat(tokenizer, max_length=9),
+    ]
     assert read(folder, steps, ("q", "a"))[0] == [tokenizer.apply_chat_template(SHORT)[:9]]
 
 
@@ -107,24 +146,32 @@ def test_a_conversation_that_the_template_refuses_is_named_or_skipped(tmp_path, 
     rows = [{"messages": messages} for messages in [SHORT, SYSTEM, "no list", LONG]]
     folder, tokenizer = conversations(tmp_path, rows), tokenizer_with(GEMMA)
     options = {"transforms": {"messages": Chat(tokenizer)}, "pack": Pack(64, method="best_fit")}
-    with pytest.raises(ValueError, match=r"sample 1.*no system prompt"):
+    with pytest.raises(ValueError, match=r"sample id 1.*no system prompt"):
         list(open_rank(folder, 1).batches(**options))
     dataset = open_rank(folder, 1)
-    labels = np.concatenate([batch["labels"][0] for batch in dataset.batches(**options, on_error="skip")])
+    labels = np.concatenate(
+        [batch["labels"][0] for batch in dataset.batches(**options, on_error="skip")]
+    )
     assert len(trained_text(tokenizer, labels)) == 3 and dataset.stats()["skipped_samples"] == 2
 
     tokenizer.save_pretrained(tmp_path / "model")
     mds.put("in.jsonl", lines(rows))
-    assert "line 2" in mds.refusal("in.jsonl --tokenizer model --chat") and "no system prompt" in mds.told
+    assert (
+        "line 2" in mds.refusal("in.jsonl --tokenizer model --chat")
+        and "no system prompt" in mds.told
+    )
 
 
 def test_convert_packs_conversations_and_ready_ids_alike(tmp_path, mds):
     tokenizer_with(None).save_pretrained(tmp_path / "model")
     mds.put("chat.jinja", "\ufeff" + QWEN.replace("\n", "\r\n"))
     mds.put("in.jsonl", lines({"talk": messages, "n": 1} for messages in [SHORT, LONG, SYSTEM] * 5))
-    chat = "in.jsonl --tokenizer model --chat --chat-template chat.jinja --text-column talk --train-on all"
+    chat = "in.jsonl --tokenizer model --chat --chat-template chat.jinja"
+    chat += " --text-column talk --train-on all"
     whole = mds.convert(chat)
-    assert whole[0]["tokens"] == whole[0]["labels"] == tokenizer_with(QWEN).apply_chat_template(SHORT)
+    assert (
+        whole[0]["tokens"] == whole[0]["labels"] == tokenizer_with(QWEN).apply_chat_template(SHORT)
+    )
     (tmp_path / "out").rename(tmp_path / "whole")
     tokens = [token for row in whole for token in row["tokens"]]
     labels = [label for row in whole for label in [-100, *row["labels"][1:]]]
@@ -138,8 +185,12 @@ def test_convert_packs_conversations_and_ready_ids_alike(tmp_path, mds):
 
     mds.put("ids.jsonl", lines(whole))
     for ready in ["whole", "ids.jsonl"]:
-        assert mds.convert(f"{ready} --ids-column tokens --labels-column labels {packing}") == expected
-        assert mds.convert(f"{ready} --ids-column tokens {packing}") == [{"tokens": row["tokens"]} for row in expected]
+        assert (
+            mds.convert(f"{ready} --ids-column tokens --labels-column labels {packing}") == expected
+        )
+        assert mds.convert(f"{ready} --ids-column tokens {packing}") == [
+            {"tokens": row["tokens"]} for row in expected
+        ]
 
 
 @pytest.mark.parametrize(

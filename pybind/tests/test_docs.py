@@ -15,6 +15,7 @@ import pyarrow.parquet
 import pytest
 
 from backends import s3_client
+from documents import paragraphs, write, write_texts
 from mds_streaming import MDSWriter
 from mds_streaming.compression import compress
 from servers import clusters_on_loopback
@@ -35,6 +36,15 @@ def furnish(folder, client, bucket):
     with MDSWriter(out=folder / "corpus", columns={"id": "int", "tokens": "ndarray:int32"}) as out:
         for number in range(512):
             out.write({"id": number, "tokens": np.arange(9, dtype=np.int32)})
+    write_texts(folder / "texts", paragraphs())
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
+    write(
+        folder / "chats",
+        {"messages": "json"},
+        [{"messages": turns * (1 + at % 3)} for at in range(99)],
+    )
+    pair = {"prompt": "Two and two is", "chosen": " four.", "rejected": " five."}
+    write(folder / "pairs", dict.fromkeys(pair, "str"), [pair] * 8)
     table = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), table)
     lines = compress("zstd", "\n".join(map(json.dumps, records)).encode())
@@ -45,8 +55,8 @@ def furnish(folder, client, bucket):
         (folder / name).write_bytes(data)
     client.create_bucket(Bucket=bucket)
     client.put_object(Bucket=bucket, Key="parquet/a.parquet", Body=table.getvalue())
-    for path in (folder / "corpus").iterdir():
-        client.put_object(Bucket=bucket, Key=f"corpus/{path.name}", Body=path.read_bytes())
+    for path in [*folder.glob("corpus/*"), *folder.glob("texts/*")]:
+        client.put_object(Bucket=bucket, Key=str(path.relative_to(folder)), Body=path.read_bytes())
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Packed and bucketed batches, as a Python program uses them. Rust's tests resume from every step."""
+"""Packed and bucketed batches, as a Python program uses them. Rust's tests have the properties."""
 
 import json
 from itertools import islice
@@ -9,7 +9,17 @@ import torch
 from torchdata.stateful_dataloader import StatefulDataLoader
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from documents import END, gpt2, numbered_tokens, open_rank, paragraphs, unpadded, write, write_ids, write_texts
+from documents import (
+    END,
+    gpt2,
+    numbered_tokens,
+    open_rank,
+    paragraphs,
+    unpadded,
+    write,
+    write_ids,
+    write_texts,
+)
 from mds_streaming import Pack, Pad, Stream, StreamingDataLoader, StreamingDataset
 from mds_streaming.transforms import Tokenize
 from support import batch_ids
@@ -28,9 +38,14 @@ def rows_of(batches):
 
 
 def test_a_batch_has_what_a_model_needs(tmp_path):
-    samples = [{"ids": np.array(ids), "labels": np.array(ids) * 10} for ids in [[1, 2, 3], [4, 5, 6, 7], [8]]]
+    samples = [
+        {"ids": np.array(ids), "labels": np.array(ids) * 10}
+        for ids in [[1, 2, 3], [4, 5, 6, 7], [8]]
+    ]
     folder = write(tmp_path / "three", dict.fromkeys(samples[0], "ndarray:int64"), samples)
-    (batch,) = open_rank(folder, 2).batches(pack=Pack(5, "ids", lanes=1, pad=9), dtypes={"sequence_id": "int8"})
+    (batch,) = open_rank(folder, 2).batches(
+        pack=Pack(5, "ids", lanes=1, pad=9), dtypes={"sequence_id": "int8"}
+    )
     assert {name: array.tolist() for name, array in batch.items()} == {
         "input_ids": [[1, 2, 3, 4, 5], [6, 7, 8, 9, 9]],
         "labels": [[-100, 20, 30, -100, 50], [-100, 70, -100, -100, -100]],
@@ -38,7 +53,11 @@ def test_a_batch_has_what_a_model_needs(tmp_path):
         "sequence_id": [[0, 0, 0, 1, 1], [0, 0, 1, -1, -1]],
         "cu_seq_lens": [0, 3, 5, 7, 8, 10],
     }
-    assert [batch[name].dtype for name in ["labels", "cu_seq_lens", "sequence_id"]] == ["int64", "int32", "int8"]
+    assert [batch[name].dtype for name in ["labels", "cu_seq_lens", "sequence_id"]] == [
+        "int64",
+        "int32",
+        "int8",
+    ]
 
 
 def test_best_fit_keeps_whole_each_document_that_fits(tokens):
@@ -52,16 +71,27 @@ def test_best_fit_keeps_whole_each_document_that_fits(tokens):
 @pytest.mark.parametrize("method", ["concat", "best_fit"])
 def test_a_packed_batch_has_the_loss_of_its_pieces_alone(tmp_path, method):
     torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes = {
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+    }
     model = LlamaForCausalLM(LlamaConfig(vocab_size=50257, initializer_range=0.5, **sizes)).eval()
     dataset = open_rank(write_texts(tmp_path / "texts", [text[:70] for text in paragraphs(40)]), 2)
     transforms = {"text": Tokenize(gpt2(), eos_text=END)}
-    batch = next(dataset.batches(transforms=transforms, pack=Pack(96, method=method), tensors="torch"))
+    batch = next(
+        dataset.batches(transforms=transforms, pack=Pack(96, method=method), tensors="torch")
+    )
     inputs = {name: batch[name] for name in ["input_ids", "labels"]}
     packed = model(**inputs, position_ids=batch["position_ids"], use_cache=False).loss.item()
 
     starts = batch["cu_seq_lens"][1:-1].tolist()
-    pieces = zip(batch["input_ids"].ravel().tensor_split(starts), batch["sequence_id"].ravel().tensor_split(starts), strict=True)
+    pieces = zip(
+        batch["input_ids"].ravel().tensor_split(starts),
+        batch["sequence_id"].ravel().tensor_split(starts),
+        strict=True,
+    )
     pieces = [ids[None] for ids, sequence in pieces if sequence[0] >= 0 and len(ids) > 1]
     predicted = [ids.numel() - 1 for ids in pieces]
     alone = np.average([model(ids, labels=ids).loss.item() for ids in pieces], weights=predicted)
@@ -76,7 +106,10 @@ def test_all_ranks_states_resume_on_other_ranks_and_one_alone_says_so(tokens, ki
 
     def global_rows(ranks):
         steps = zip(*map(rows_of, ranks), strict=True)
-        return [sorted([token for token in row if token] for batch in step for row in batch) for step in steps]
+        return [
+            sorted([token for token in row if token] for batch in step for row in batch)
+            for step in steps
+        ]
 
     unbroken = global_rows([make(rank, 2) for rank in range(2)])
     stopped = [make(rank, 2) for rank in range(2)]
@@ -166,7 +199,11 @@ def test_several_ranks_need_steps_but_evaluation_has_each_token_once(tokens):
 
 
 def test_replicas_get_the_same_rows_and_streams_keep_their_weights(tmp_path, tokens):
-    rare = write(tmp_path / "rare", {"input_ids": "ndarray:uint16"}, [{"input_ids": np.full(1, 60000, np.uint16)}] * 7)
+    rare = write(
+        tmp_path / "rare",
+        {"input_ids": "ndarray:uint16"},
+        [{"input_ids": np.full(1, 60000, np.uint16)}] * 7,
+    )
 
     def make(rank):
         streams = [Stream(local=tokens), Stream(local=rare, repeat=3)]
@@ -188,18 +225,23 @@ def test_buckets_give_each_sample_with_less_padding_and_an_exact_length(tokens, 
         assert len(loader) == len(batches)
         seen += unpadded(batches)
         stats = dataset.stats()
-        assert stats["padding_tokens"] == sum((batch["attention_mask"] == 0).sum() for batch in batches)
+        assert stats["padding_tokens"] == sum(
+            (batch["attention_mask"] == 0).sum() for batch in batches
+        )
         padding += stats["padding_tokens"]
         padding_without += stats["padding_tokens_without_bucket"]
     assert {row[0] // 100 for row in seen} == set(range(203))
-    assert len(seen) == (204 if ranks == 3 and not evaluation else 203) and padding < 0.8 * padding_without
+    assert (
+        len(seen) == (204 if ranks == 3 and not evaluation else 203)
+        and padding < 0.8 * padding_without
+    )
 
 
 def test_packing_from_a_server_fetches_each_shard_once_under_a_small_cache(served, cache):
     write_ids(served.root, 640)
     dataset = StreamingDataset(remote=served.url, local=cache, batch_size=4, cache_limit="14kb")
-    assert sum(int((batch["sequence_id"] >= 0).sum()) for batch in dataset.batches(pack=Pack(32))) == sum(
-        len(numbered_tokens(number)) for number in range(640)
-    )
+    assert sum(
+        int((batch["sequence_id"] >= 0).sum()) for batch in dataset.batches(pack=Pack(32))
+    ) == sum(len(numbered_tokens(number)) for number in range(640))
     stats = dataset.stats()
     assert stats["evictions"] > 0 and stats["fetches"] <= 1.1 * dataset.num_shards

@@ -68,7 +68,9 @@ def test_a_packed_run_that_is_killed_and_resized_gives_the_same_global_batches(t
         assert len(list(tmp_path.glob("step-*"))) == (fatal_step or 25) - 1
     unbroken = StreamingDataset(local=data, batch_size=12, shuffle=True)
     for step, batch in enumerate(unbroken.batches(pack=Pack(32, method="best_fit"), steps=24), 1):
-        assert json.loads((tmp_path / f"step-{step}").read_text()) == sorted(batch["input_ids"].tolist())
+        assert json.loads((tmp_path / f"step-{step}").read_text()) == sorted(
+            batch["input_ids"].tolist()
+        )
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,12 @@
 
 import pickle
 import shutil
+import traceback
 
 import numpy as np
 import pytest
 import torch
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from documents import END, bert, gpt2, open_rank, paragraphs, unpadded, write, write_texts
@@ -40,7 +41,9 @@ def test_max_length_cuts_as_transformers_does(texts, max_length):
     oracle = PreTrainedTokenizerFast(tokenizer_file=bert())
     step = Tokenize(bert(), max_length=max_length)
     batches = open_rank(texts).batches(transforms={"text": step}, pad=PAD)
-    assert unpadded(batches) == oracle(paragraphs(), truncation=True, max_length=max_length).input_ids
+    assert (
+        unpadded(batches) == oracle(paragraphs(), truncation=True, max_length=max_length).input_ids
+    )
 
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -48,9 +51,10 @@ SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
 LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 LEAD = r"[^\r\n\p{L}\p{N}]?"
+MARKS = r" ?[^\s\p{L}\p{N}]+[\r\n]*"
 PATTERNS = {
-    "llama": rf"{CONTRACTIONS}|{LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}",
-    "qwen": rf"{CONTRACTIONS}|{LEAD}\p{{L}}+|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}",
+    "llama": rf"{CONTRACTIONS}|{LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{MARKS}|{SPACES}",
+    "qwen": rf"{CONTRACTIONS}|{LEAD}\p{{L}}+|\p{{N}}|{MARKS}|{SPACES}",
     "o200k": rf"{LEAD}{UPPER}*{LOWER}+{CONTRACTIONS}?|{LEAD}{UPPER}+{LOWER}*{CONTRACTIONS}?"
     rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}",
 }
@@ -58,8 +62,6 @@ PATTERNS = {
 
 @pytest.mark.parametrize("name", PATTERNS)
 def test_characters_that_differ_only_in_a_context_get_the_packages_ids(tmp_path, name):
-    from tokenizers import trainers
-
     odd = "\u017f\u212a\u0130\u0131\u00df\ufb06\u01c5"
     forms = ["it'{0}x", "IT'{0}X y", "we'{0}e", "a'l{0}a", "{0}'s{0}", "1{0}2"]
     documents = [form.format(character) for character in odd for form in forms]
@@ -87,18 +89,27 @@ def test_a_prompt_is_shared_by_chosen_and_rejected_and_never_trained_on(tmp_path
     for name in answers:
         answer = [*encode(row[name]).ids, 50256]
         assert batch[name][0].tolist() == encode(row["prompt"]).ids + answer
-        assert batch[f"{name}_labels"].tolist() == [[-100] * 4 + answer, [-100] * 2 + answer + [-100] * 2]
+        assert batch[f"{name}_labels"].tolist() == [
+            [-100] * 4 + answer,
+            [-100] * 2 + answer + [-100] * 2,
+        ]
     assert "prompt" not in batch
 
 
 def test_bytes_become_arrays_that_are_flattened_and_cast(tmp_path):
     arrays = [np.arange(2 * rows, dtype=np.uint16).reshape(rows, 2) for rows in [3, 0, 1]]
-    folder = write(tmp_path / "raw", {"raw": "bytes"}, [{"raw": array.tobytes()} for array in arrays])
+    folder = write(
+        tmp_path / "raw", {"raw": "bytes"}, [{"raw": array.tobytes()} for array in arrays]
+    )
     step = FromBytes(np.uint16, (-1, 2), output="pairs")
-    (batch,) = open_rank(folder).batches(transforms={"raw": step}, flat=["pairs"], dtypes={"pairs": torch.int64})
-    assert batch["pairs"].dtype == np.int64 and np.array_equal(batch["pairs"], np.concatenate(arrays))
+    (batch,) = open_rank(folder).batches(
+        transforms={"raw": step}, flat=["pairs"], dtypes={"pairs": torch.int64}
+    )
+    assert batch["pairs"].dtype == np.int64 and np.array_equal(
+        batch["pairs"], np.concatenate(arrays)
+    )
     assert batch["pairs_offsets"].tolist() == [0, 3, 3, 4]
-    with pytest.raises(ValueError, match=r"sample 0.* 12 bytes"):
+    with pytest.raises(ValueError, match=r"sample id 0.* 12 bytes"):
         list(open_rank(folder).batches(transforms={"raw": FromBytes("int64")}))
 
 
@@ -122,7 +133,11 @@ def test_draws_are_the_same_on_any_threads_and_ranks_and_after_a_resume(texts):
     transforms = {"text": lambda _, rng: rng.random()}
 
     def draws(batches):
-        return {int(number): draw for batch in batches for number, draw in zip(batch["id"], batch["text"], strict=True)}
+        return {
+            int(number): draw
+            for batch in batches
+            for number, draw in zip(batch["id"], batch["text"], strict=True)
+        }
 
     def make(batch_size, rank=0, ranks=1):
         return open_rank(texts, batch_size, rank, ranks, shuffle=True)
@@ -151,8 +166,8 @@ def test_a_bad_sample_raises_its_own_exception_with_its_place(texts):
     assert next(batches)["id"].tolist() == [0, 1]
     with pytest.raises(KeyError) as caught:
         next(batches)
-    message = caught.getrepr(style="native").reprtraceback.lines[-1]
-    assert "sample 3" in message and "stream 0" in message and "shard.00000.mds" in message
+    message = "".join(traceback.format_exception_only(caught.value))
+    assert "sample id 3" in message and "stream 0" in message and "shard.00000.mds" in message
     assert caught.traceback[-1].name == "fussy"
     assert batches.state_dict()["sample_in_epoch"] == 2
 
@@ -163,10 +178,12 @@ def test_skipping_counts_logs_and_keeps_batches_full_and_ranks_level(texts, capl
         batches = list(dataset.batches(transforms={"id": fussy}, on_error="skip"))
         assert [len(batch["text"]) for batch in batches] == [4] * 25
         read = batch_ids(batches)
-        assert [text for batch in batches for text in batch["text"]] == [paragraphs()[at] for at in read]
+        assert [text for batch in batches for text in batch["text"]] == [
+            paragraphs()[at] for at in read
+        ]
         assert set(read) >= {number for number in range(rank, 200, 2) if number % 10 != 3}
         assert dataset.stats()["skipped_samples"] == 20 * rank
-    assert caplog.text.count("unlucky") == 20 and "sample 193" in caplog.text
+    assert caplog.text.count("unlucky") == 20 and "sample id 193" in caplog.text
 
 
 def test_skipping_in_packing_leaves_out_just_the_bad_documents(texts):
@@ -174,13 +191,17 @@ def test_skipping_in_packing_leaves_out_just_the_bad_documents(texts):
     transforms = {"id": Apply(lambda number: [fussy(number) + 1] * 3, output="input_ids")}
     batches = dataset.batches(transforms=transforms, pack=Pack(8), on_error="skip")
     tokens = np.concatenate([batch["input_ids"].ravel() for batch in batches])
-    assert sorted(tokens[tokens > 0] - 1) == [at for at in range(200) if at % 10 != 3 for _ in "123"]
+    assert sorted(tokens[tokens > 0] - 1) == [
+        at for at in range(200) if at % 10 != 3 for _ in "123"
+    ]
     assert dataset.stats()["skipped_samples"] == 20
 
 
 @pytest.mark.parametrize("pack", [None, Pack(8, column="id")])
 def test_a_step_that_always_fails_is_an_error_even_when_skipping(texts, pack):
-    batches = open_rank(texts).batches(transforms={"id": lambda _: 1 / 0}, on_error="skip", pack=pack, steps=5)
+    batches = open_rank(texts).batches(
+        transforms={"id": lambda _: 1 / 0}, on_error="skip", pack=pack, steps=5
+    )
     with pytest.raises(ValueError, match="division by zero"):
         list(batches)
 
@@ -215,7 +236,10 @@ def test_a_loader_gives_the_same_batches_as_tensors(texts):
     batches = list(loader)
     assert len(loader) == len(batches) == 50 and isinstance(batches[0]["input_ids"], torch.Tensor)
     assert unpadded(batches) == unpadded(open_rank(texts).batches(**options))
-    for wrong, cause in [({"batch_size": 3}, "`batch_size`"), ({"collate_fn": list}, "`collate_fn`")]:
+    for wrong, cause in [
+        ({"batch_size": 3}, "`batch_size`"),
+        ({"collate_fn": list}, "`collate_fn`"),
+    ]:
         with pytest.raises(ValueError, match=cause):
             StreamingDataLoader(open_rank(texts), **options, **wrong)
 
@@ -224,7 +248,8 @@ def test_a_program_ends_cleanly_while_its_functions_are_running(texts):
     script = """
         import time
         dataset = StreamingDataset(local=sys.argv[1], batch_size=2)
-        batches = dataset.batches(transforms={"id": lambda _: time.sleep(0.001)}, steps=10**9, prefetch=1000)
+        transforms = {"id": lambda _: time.sleep(0.001)}
+        batches = dataset.batches(transforms=transforms, steps=10**9, prefetch=1000)
         next(batches)
     """
     for process in [start_light(script, texts) for _ in range(4)]:

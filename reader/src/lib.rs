@@ -71,3 +71,7 @@ pub use tools::{checkup, forecast};
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/batches.md")]
 struct BatchesPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/transforms.md")]
+struct TransformsPage;

@@ -74,7 +74,7 @@ impl<'a> Inference<'a> {
                 seen.add(Seen::Typed(JSON.clone()));
             }
         }
-        self.bytes += if records.len() > 0 { records.bytes() } else { 0 };
+        self.bytes += if !records.is_empty() { records.bytes() } else { 0 };
         Ok(())
     }
 

@@ -127,7 +127,7 @@ impl NestedLists {
                 return Err(Refusal::Misfit);
             }
             next = parser.array_step()?;
-            len = len + 1;
+            len += 1;
         }
         match std::mem::replace(&mut self.shape[depth], len) {
             before if len > 0 && (before == 0 || before == len) => Ok(()),

@@ -7,10 +7,11 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use mds_store::Cancel;
-use mds_writer::convert::{Conversion, Observer, Progress, Report};
-use mds_writer::{Result, WriterOptions};
+use mds_writer::WriterOptions;
+use mds_writer::convert::{Conversion, Observer, Progress};
 
 const FILES: usize = 5;
 
@@ -31,21 +32,36 @@ fn conversion(folder: &Path, out: &str) -> Conversion {
     conversion
 }
 
-struct ChunkCounter(Arc<AtomicUsize>);
+struct ChunkCounter {
+    count: Arc<AtomicUsize>,
+    pause: Duration,
+}
 
 impl Observer for ChunkCounter {
     fn progress(&mut self, _: Progress) {
-        // Lets the shards so far be stored, so that the journal can name them.
-        std::thread::sleep(std::time::Duration::from_millis(30));
-        self.0.fetch_add(1, Relaxed);
+        std::thread::sleep(self.pause);
+        self.count.fetch_add(1, Relaxed);
     }
 }
 
-fn run_for_chunks(mut conversion: Conversion, chunks: usize) -> Result<Report> {
+/// The pause after each chunk lets the journal's next save fall due.
+fn cut_off(mut conversion: Conversion, chunks: usize, pause: Duration) {
     let count = Arc::new(AtomicUsize::new(0));
-    let mut counter = ChunkCounter(count.clone());
+    let mut counter = ChunkCounter { count: count.clone(), pause };
     conversion.output.cancel = Cancel::when(move || count.load(Relaxed) >= chunks);
-    conversion.run(&mut counter)
+    assert!(conversion.run(&mut counter).is_err());
+}
+
+/// The slower the disk, the rarer the saves, so this may take several tries.
+fn cut_off_with_a_shard_in_the_journal(folder: &Path, out: &str) {
+    for milliseconds in [30, 300, 3000] {
+        cut_off(conversion(folder, out), FILES - 1, Duration::from_millis(milliseconds));
+        let journal = fs::read_to_string(folder.join(out).join(".mds-convert.json")).unwrap();
+        if journal.contains("shard.00000.mds") {
+            return;
+        }
+    }
+    panic!("the journal never named a shard");
 }
 
 fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
@@ -61,15 +77,16 @@ fn a_run_that_is_cut_off_anywhere_ends_with_the_bytes_of_an_unbroken_one() {
     let folder = folder.path();
     write_corpus(folder);
     conversion(folder, "whole").run(&mut ()).unwrap();
-    let mut resumed_shards = 0;
     for chunks in 1..FILES {
         let out = format!("cut-{chunks}");
-        assert!(run_for_chunks(conversion(folder, &out), chunks).is_err());
+        cut_off(conversion(folder, &out), chunks, Duration::from_millis(30));
         assert!(!folder.join(&out).join("index.json").exists());
-        resumed_shards += conversion(folder, &out).run(&mut ()).unwrap().resumed_shards;
+        conversion(folder, &out).run(&mut ()).unwrap();
         assert_eq!(files(&folder.join(out)), files(&folder.join("whole")));
     }
-    assert!(resumed_shards > 0);
+    cut_off_with_a_shard_in_the_journal(folder, "late");
+    assert!(conversion(folder, "late").run(&mut ()).unwrap().resumed_shards > 0);
+    assert_eq!(files(&folder.join("late")), files(&folder.join("whole")));
 }
 
 #[test]
@@ -84,7 +101,7 @@ fn a_resume_is_refused_once_anything_has_changed() {
     for (change, expected) in changes {
         let folder = tempfile::tempdir().unwrap();
         write_corpus(folder.path());
-        assert!(run_for_chunks(conversion(folder.path(), "out"), FILES - 1).is_err());
+        cut_off_with_a_shard_in_the_journal(folder.path(), "out");
         let mut again = conversion(folder.path(), "out");
         change(folder.path(), &mut again);
         let message = again.run(&mut ()).unwrap_err().to_string();

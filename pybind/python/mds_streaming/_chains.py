@@ -16,14 +16,14 @@ Named = list[tuple[str, Any]]
 def describe_chains(
     transforms: Transforms | None, arrays: Collection[str]
 ) -> list[tuple[list[str], list[_native.Step]]]:
-    """Each chain's columns and steps. `arrays` are the names that will be padded, packed or cast."""
+    """Each chain's columns and steps. `arrays` are the names that are padded, packed or cast."""
     if transforms is not None and not isinstance(transforms, Mapping):
         raise TypeError("`transforms` must map columns to steps, such as {'text': Tokenize(...)}")
     _background.close_gate_at_exit()
     chains = []
     for key, given in (transforms or {}).items():
         columns = list(key) if isinstance(key, tuple) else [key]
-        listed = given if isinstance(given, list | tuple) else [given]
+        listed: Any = given if isinstance(given, list | tuple) else [given]
         if not columns or not all(isinstance(name, str) for name in columns):
             raise TypeError(f"a key of `transforms` must be a column or a tuple of them: {key!r}")
         steps = [step if isinstance(step, Step | Apply) else Apply(step) for step in listed]
@@ -40,7 +40,9 @@ def describe_chains(
 class _Call:
     """Calls a user's function, and gives its results the form that the following step needs."""
 
-    def __init__(self, step: Apply, following: Step | Apply | None, arrays: Collection[str]) -> None:
+    def __init__(
+        self, step: Apply, following: Step | Apply | None, arrays: Collection[str]
+    ) -> None:
         self._function = step.function
         self._output = step.output
         self._takes_rng = _takes_rng(step.function)

@@ -1,4 +1,4 @@
-"""What Lightning is doing with a loader. It tells a loader nothing, so the call stack is the sign."""
+"""What Lightning is doing with a loader. Only the call stack tells that."""
 
 import sys
 from typing import Any

@@ -33,7 +33,7 @@ class Position:
         """Announces a pass of plain iteration."""
         # These take their epoch at once, and others at their first sample.
         if worker_place() or self._loaded:
-            self.check_next(job())
+            self.check_next(job()).check_plain()
         if self._loaded and self._loaded.process != os.getpid():
             self._refuse_cursor("A DataLoader's worker")
         loaded, self._loaded = self._loaded, None
@@ -47,7 +47,7 @@ class Position:
     ) -> Iterator[Any]:
         """The samples of a pass that was announced. `get` makes each from its id, if Rust can't."""
         if cursor.start is None:
-            self.check_next(job)
+            self.check_next(job).check_plain()
             cursor.start = self._rank.own().begin()
         cursor.job = job
         worker = worker_place() or (0, 1)
@@ -102,10 +102,12 @@ class Position:
         self.marked = None
         return self._rank.own().set_epoch(job, epoch)
 
-    def check_next(self, job: Job) -> None:
+    def check_next(self, job: Job) -> Start:
         """Raises if the next pass may not be read. It then stays the next, and so raises again."""
         record = RankRecord(self._loaded.snapshot) if self._loaded else self._rank.shared()
-        job.check_start(record.next())
+        start = record.next()
+        job.check_start(start)
+        return start
 
     def checkpoint(
         self, job: Callable[[], Job], samples: int, from_beginning: bool, asking: Pass | None

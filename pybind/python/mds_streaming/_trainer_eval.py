@@ -38,12 +38,14 @@ class Samples(Ids):
 class BatchOfIds:
     """Collates as training does. But metrics need a row for each sample, so nothing is packed."""
 
-    def __init__(self, dataset: StreamingDataset, options: Mapping[str, Any], accepted: Sequence[str] | None) -> None:
+    def __init__(
+        self, dataset: StreamingDataset, options: Mapping[str, Any], accepted: Sequence[str] | None
+    ) -> None:
         dataset._check_for_batches()
         self._dataset = dataset
         self._accepted = accepted
         self._pack: Pack | None = options.get("pack")
-        self._given = {**StreamingDataset.batches.__kwdefaults__, **options}
+        self._given = {**(StreamingDataset.batches.__kwdefaults__ or {}), **options}
         self._given |= {"pack": None, "bucket": None}
         if self._pack:
             self._given["pad"] = self._padding_for(self._pack)

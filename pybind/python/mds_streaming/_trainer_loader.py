@@ -28,7 +28,7 @@ class TrainerBatches(IterableDataset[Any]):
 
     @property
     def is_one_run(self) -> bool:
-        """Whether all steps are one epoch to Trainer, since lanes cross epochs in their own time."""
+        """Whether all steps are one epoch to Trainer, since lanes cross epochs unevenly."""
         return self.loader._has_lanes()
 
     def __len__(self) -> int:

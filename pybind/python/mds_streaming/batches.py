@@ -151,7 +151,12 @@ def describe_batches(given: Mapping[str, Any]) -> dict[str, Any]:
     if pack is not None and not isinstance(pack, Pack):
         raise TypeError(f"`pack` must be like `Pack(8192)`, but is {pack!r}")
     options = describe_arrays(given["pad"], given["flat"], given["dtypes"])
-    arrays = {*options["pad"], *options["flat"], *options["dtypes"], *([pack.column] if pack else [])}
+    arrays = {
+        *options["pad"],
+        *options["flat"],
+        *options["dtypes"],
+        *([pack.column] if pack else []),
+    }
     options["transforms"] = describe_chains(given["transforms"], arrays)
     options["pack"] = vars(pack) if pack else None
     options["gpu"] = gpu_number(given["device"])

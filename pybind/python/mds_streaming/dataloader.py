@@ -155,7 +155,9 @@ class StreamingDataLoader(DataLoader[Any]):
     def _counted_batches(self) -> Iterator[tuple[int, Any]]:
         is_batched, dataset = self.batch_sampler is not None, self._source_of_samples()
         has_own_count = type(self)._get_batch_size is not StreamingDataLoader._get_batch_size
-        if dataset is not None and (self._batch_options or (not has_own_count and self._can_gather(dataset))):
+        if dataset is not None and (
+            self._batch_options or (not has_own_count and self._can_gather(dataset))
+        ):
             return self._gathered_batches(dataset)
         if has_own_count or (dataset is None and not is_batched):
             return ((self._get_batch_size(batch), batch) for batch in super().__iter__())

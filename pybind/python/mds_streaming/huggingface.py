@@ -48,7 +48,9 @@ class StreamingTrainerMixin(_Base):
         self._batch_options = {name: value for name, value in given.items() if value is not None}
         if self._batch_options and kwargs.get("data_collator", args[2] if args[2:] else None):
             names = ", ".join(f"`{name}`" for name in self._batch_options)
-            raise ValueError(f"a trainer with {names} collates in Rust, so it takes no `data_collator`")
+            raise ValueError(
+                f"a trainer with {names} collates in Rust, so it takes no `data_collator`"
+            )
         super().__init__(*args, **kwargs)
 
     def get_train_dataloader(self) -> DataLoader[Any]:
@@ -73,7 +75,9 @@ class StreamingTrainerMixin(_Base):
             **self._collation(dataset),
         )
         for_model = self._for_model if self._batch_options else as_it_is
-        self._streaming = TrainerBatches(dataset, loader, (args.seed, args.process_index), for_model)
+        self._streaming = TrainerBatches(
+            dataset, loader, (args.seed, args.process_index), for_model
+        )
         self.pop_callback(_Resume)  # type: ignore[no-untyped-call]
         self.add_callback(_Resume())  # type: ignore[no-untyped-call]
         return TrainerLoader(self._streaming)
@@ -81,7 +85,11 @@ class StreamingTrainerMixin(_Base):
     def _collation(self, dataset: StreamingDataset) -> Mapping[str, Any]:
         options = self._batch_options
         if not options:
-            return {"collate_fn": self._get_collator_with_removed_columns(self.data_collator, "Training")}
+            return {
+                "collate_fn": self._get_collator_with_removed_columns(
+                    self.data_collator, "Training"
+                )
+            }
         if "pack" not in options and "bucket" not in options:
             return options
         accumulation = self.args.gradient_accumulation_steps
@@ -97,7 +105,9 @@ class StreamingTrainerMixin(_Base):
         accepted: Any = self._signature_columns
         if "sequence_id" in batch and "pack" in self._batch_options:
             if "position_ids" not in accepted:
-                raise ValueError("the model takes no `position_ids`, so it can't tell packed documents apart")
+                raise ValueError(
+                    "the model takes no `position_ids`, so it can't tell packed documents apart"
+                )
             # Only without a cache do Hugging Face's models keep attention within each document.
             batch["use_cache"] = False
         if not self.args.remove_unused_columns:

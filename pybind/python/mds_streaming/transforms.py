@@ -77,8 +77,8 @@ class Tokenize(Step):
 class Chat(Step):
     """Turns a list of messages into the `input_ids` of `apply_chat_template`, and `labels`.
 
-    Given several columns, such as a prompt and the chosen answer, it joins their messages and trains
-    on those of the last alone.
+    Given several columns, such as a prompt and the chosen answer, it joins their messages and
+    trains on those of the last alone.
 
     Args:
         tokenizer: As for `Tokenize`.
@@ -151,8 +151,10 @@ class Apply:
     """
 
     def __init__(self, function: Callable[..., Any], *, output: Output = None) -> None:
-        if not callable(function) or isinstance(function, type) and issubclass(function, Step):
-            raise TypeError(f"a step must be a function or one such as `Tokenize(...)`: {function!r}")
+        if not callable(function) or (isinstance(function, type) and issubclass(function, Step)):
+            raise TypeError(
+                f"a step must be a function or one such as `Tokenize(...)`: {function!r}"
+            )
         self.function = function
         self.output = _as_names(output)
 

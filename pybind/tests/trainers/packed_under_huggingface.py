@@ -11,21 +11,42 @@ from mds_streaming.huggingface import StreamingTrainer
 from mds_streaming.transforms import Apply
 
 SMALL_IDS = {"input_ids": lambda ids: ids.astype("int64") % 97 + 1}
-LABELLED = {"input_ids": Apply(lambda ids: (ids.astype("int64") % 97 + 1,) * 2, output=["input_ids", "labels"])}
+LABELLED = {
+    "input_ids": Apply(
+        lambda ids: (ids.astype("int64") % 97 + 1,) * 2, output=["input_ids", "labels"]
+    )
+}
 PACKED = {"transforms": SMALL_IDS, "pack": Pack(32)}
 BUCKETED = {"transforms": LABELLED, "pad": {"input_ids": Pad()}, "bucket": 4}
 
 
 def trainer_of(name, options, **arguments):
     torch.manual_seed(0)
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes = {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
     model = LlamaForCausalLM(LlamaConfig(vocab_size=98, **sizes))
     model.rows = []
-    model.register_forward_pre_hook(lambda _, __, given: model.rows.extend(given["input_ids"].tolist()), with_kwargs=True)
+    model.register_forward_pre_hook(
+        lambda _, __, given: model.rows.extend(given["input_ids"].tolist()), with_kwargs=True
+    )
     usual = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2, "save_steps": 5}
-    usual |= {"use_cpu": True, "report_to": [], "disable_tqdm": True, "lr_scheduler_type": "constant"}
+    usual |= {
+        "use_cpu": True,
+        "report_to": [],
+        "disable_tqdm": True,
+        "lr_scheduler_type": "constant",
+    }
     dataset = StreamingDataset(local=DATA, shuffle=True)
-    return StreamingTrainer(model, TrainingArguments(SCRATCH / name, **usual | arguments), train_dataset=dataset, **options)
+    return StreamingTrainer(
+        model,
+        TrainingArguments(SCRATCH / name, **usual | arguments),
+        train_dataset=dataset,
+        **options,
+    )
 
 
 def train(name, options, step=None, **arguments):
@@ -35,7 +56,10 @@ def train(name, options, step=None, **arguments):
     return trainer
 
 
-for options, length, steps in [(PACKED, {"max_steps": 12}, 12), (BUCKETED, {"num_train_epochs": 1}, 13)]:
+for options, length, steps in [
+    (PACKED, {"max_steps": 12}, 12),
+    (BUCKETED, {"num_train_epochs": 1}, 13),
+]:
     unbroken = train("unbroken", options, **length).model
     assert len(unbroken.rows) == steps * 8
     for step in [5, 10]:

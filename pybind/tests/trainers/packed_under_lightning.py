@@ -29,14 +29,19 @@ def train(name, epochs, step=None, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     saving = {"enable_checkpointing": False} if step else {"callbacks": [every_step]}
     shape = {"accelerator": "cpu", "devices": 2, "strategy": "ddp", "max_epochs": epochs}
-    loader = StreamingDataLoader(StreamingDataset(local=DATA, batch_size=8, shuffle=True), **options)
+    loader = StreamingDataLoader(
+        StreamingDataset(local=DATA, batch_size=8, shuffle=True), **options
+    )
     path = step and SCRATCH / f"{name}-step={step}.ckpt"
     lightning.Trainer(**shape, **quiet, **saving).fit(module, loader, ckpt_path=path)
     return module.batches
 
 
 BUCKETED = {"pad": {"input_ids": Pad()}, "dtypes": {"input_ids": "int64"}, "bucket": 3}
-for name, epochs, options in [("packed", 1, {"pack": Pack(32), "steps": 26}), ("bucketed", 2, BUCKETED)]:
+for name, epochs, options in [
+    ("packed", 1, {"pack": Pack(32), "steps": 26}),
+    ("bucketed", 2, BUCKETED),
+]:
     unbroken = train(name, epochs, **options)
     assert len(unbroken) == 26
     for step in [4, 13, 17]:

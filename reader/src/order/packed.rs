@@ -57,8 +57,8 @@ impl Packing {
                 filled += self.bits;
                 if filled >= 64 {
                     words.push(pending as u64);
-                    pending = pending >> 64;
-                    filled = filled - 64;
+                    pending >>= 64;
+                    filled -= 64;
                 }
             }
         }

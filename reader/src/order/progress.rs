@@ -106,7 +106,7 @@ impl Progress {
     /// finishes its own epoch with those. Changes that contradict each other fail at that epoch.
     pub fn reweigh(&mut self, job: &Job, change: WeightChange) {
         let keeps_next = self.is_loaded() && job.is_of_this_order(&self.next);
-        let reweighing = &mut self.to_amend(keeps_next).reweighing;
+        let reweighing = &mut self.start_to_amend(keeps_next).reweighing;
         reweighing.get_or_insert_default().add(&job.mix, change);
     }
 
@@ -122,12 +122,12 @@ impl Progress {
         if self.newest().run.is_some() || initial_nodes.is_some() {
             let shuffle_seed = job.settings.shuffle_seed;
             let canonical_nodes = job.settings.num_canonical_nodes;
-            self.to_amend(self.is_loaded()).run =
+            self.start_to_amend(self.is_loaded()).run =
                 Some(Run { shuffle_seed, canonical_nodes, initial_nodes });
         }
     }
 
-    fn to_amend(&mut self, keeps_next: bool) -> &mut Start {
+    fn start_to_amend(&mut self, keeps_next: bool) -> &mut Start {
         if keeps_next && self.after_next.is_none() {
             self.after_next = Some(self.next.moved_to(0));
         }

@@ -178,7 +178,7 @@ fn choose_per_shard(
                 };
                 picked[shard] += size.min(wanted);
                 wanted = wanted.saturating_sub(size);
-                place = place + 1;
+                place += 1;
             }
             Ok(picked)
         },

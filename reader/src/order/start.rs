@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::lanes::Lanes;
 use super::reweigh::Reweighing;
+use crate::Result;
+use crate::error::invalid;
 
 /// What a checkpoint settles for the rest of its run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +58,16 @@ impl Start {
     pub fn moved_to(&self, epoch: u64) -> Self {
         let reweighing = self.reweighing.clone();
         Self { run: self.run, reweighing, lane_count: self.lane_count, ..Self::of_epoch(epoch) }
+    }
+
+    /// Refuses to read samples one by one from where lanes stopped.
+    pub fn check_plain(&self) -> Result<()> {
+        match self.lanes {
+            None => Ok(()),
+            Some(_) => Err(invalid!(
+                "the state is of packed or bucketed batches, so only batches with the same `pack` or `bucket` can go on from it"
+            )),
+        }
     }
 
     /// Whether shards were added since the checkpoint, which this pass leaves out.

@@ -109,7 +109,7 @@ impl Chosen {
                 let mut word = block * BLOCK;
                 let mut left = nth - before[block];
                 while let Some(rest) = left.checked_sub(words[word].count_ones().into()) {
-                    word = word + 1;
+                    word += 1;
                     left = rest;
                 }
                 let bits = (0..left).fold(words[word], |bits, _| bits & (bits - 1));

@@ -75,11 +75,7 @@ impl Dataset {
         skipped: u64,
     ) -> Result<Samples> {
         let mut notices = self.check_pass(job, start)?;
-        if start.lanes.is_some() {
-            return Err(invalid!(
-                "the state is of packed or bucketed batches, so only batches with the same `pack` or `bucket` can go on from it"
-            ));
-        }
+        start.check_plain()?;
         let cancel = &self.options().cancel;
         self.meter().begin();
         let work_out_plan = || job.plan_with(start, self.order_context(cancel));

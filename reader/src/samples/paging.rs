@@ -85,8 +85,8 @@ impl Paging {
         let most = if let Self::OnDemand = self { 1 } else { usize::MAX };
         for (kept, sample) in samples.iter_mut().zip(coming) {
             *kept = &sample[..sample.len().min(most)];
-            count = count + 1;
-            bytes = bytes + kept.len();
+            count += 1;
+            bytes += kept.len();
             if bytes > TOUCHED_BYTES {
                 break;
             }

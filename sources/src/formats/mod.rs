@@ -40,6 +40,10 @@ pub type Visit<'a> = &'a mut dyn FnMut(&str, Field<'_, '_>) -> Result<(), BadRec
 pub trait Records: Send {
     fn len(&self) -> usize;
 
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
     /// About how much memory they take.
     fn bytes(&self) -> usize;
 

@@ -91,8 +91,8 @@ pub fn read(
         carried.extend_from_slice(&buffer[done..len]);
         let first_line = line;
         let first_record = record;
-        line = line + count_lines(&buffer[..done]);
-        record = record + records.len() as u64;
+        line += count_lines(&buffer[..done]);
+        record += records.len() as u64;
         let syntax = syntax.clone();
         let file = file.clone();
         let spares = spares.clone();

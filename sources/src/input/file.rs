@@ -64,7 +64,6 @@ impl InputFile {
 /// A file that is being read, and whose first bytes are known.
 pub struct Body {
     reader: io::Chain<io::Cursor<Vec<u8>>, Box<dyn Read + Send>>,
-    #[cfg_attr(not(feature = "arrow"), expect(dead_code))]
     pub is_decompressed: bool,
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use jiter::JsonValue;
+use jiter::{Jiter, JiterError, JsonValue};
 use minijinja::value::{Kwargs, Value, ValueKind};
 use minijinja::{Error, ErrorKind};
 
@@ -10,6 +10,25 @@ use minijinja::{Error, ErrorKind};
 pub fn parse(json: &str) -> Result<Value, String> {
     let parsed = JsonValue::parse(json.as_bytes(), true);
     Ok(from_json(&parsed.map_err(|cause| cause.description(json.as_bytes()))?))
+}
+
+/// The wanted members of an object. The others may hold what [`parse`] refuses: a tokenizer's
+/// `model_max_length` is often 10^30.
+pub fn members(
+    json: &str,
+    is_wanted: fn(&str) -> bool,
+) -> Result<Vec<(String, Value)>, JiterError> {
+    let mut parser = Jiter::new(json.as_bytes()).with_allow_inf_nan();
+    let mut members = Vec::new();
+    let mut next = parser.next_object()?.map(String::from);
+    while let Some(name) = next {
+        match is_wanted(&name) {
+            true => members.push((name, from_json(&parser.next_value()?))),
+            false => parser.next_skip()?,
+        }
+        next = parser.next_key()?.map(String::from);
+    }
+    parser.finish().map(|()| members)
 }
 
 fn from_json(json: &JsonValue<'_>) -> Value {

@@ -8,7 +8,7 @@ use minijinja::value::{Value, ValueKind};
 
 use super::jinja::{self, BLOCK_END, BLOCK_START};
 use super::options::{ChatOptions, TrainOn};
-use super::python_text::parse;
+use super::python_text::{members, parse};
 use crate::{Error, Result};
 
 const DEFAULT: &str = "default";
@@ -29,17 +29,17 @@ impl Renderer {
         let mut variables = BTreeMap::new();
         let mut templates = BTreeMap::new();
         for json in &options.configurations {
-            for (name, value) in pairs_of(json, "the tokenizer's configuration")? {
-                if name == "chat_template" && !value.is_none() {
+            let pairs = pairs_of(json, "the tokenizer's configuration", is_for_templates)?;
+            for (name, value) in pairs.into_iter().filter(|(_, value)| !value.is_none()) {
+                if name == "chat_template" {
                     templates = templates_in(&value);
-                } else if name.ends_with("_token") && !value.is_none() && !name.starts_with("add_")
-                {
+                } else {
                     variables.insert(name, field(&value, "content").unwrap_or(value));
                 }
             }
         }
         if let Some(json) = &options.variables {
-            variables.extend(pairs_of(json, "`variables`")?);
+            variables.extend(pairs_of(json, "`variables`", |_| true)?);
         }
         if let Some(template) = &options.template {
             templates = BTreeMap::from([(DEFAULT.into(), template.clone())]);
@@ -79,7 +79,8 @@ impl Renderer {
         let scene = Scene { renderer: self, template, tools };
         let text = scene.render(&messages, Ending::Plain)?;
         if train_on == TrainOn::All {
-            return Ok((text.clone(), Vec::from([0..text.len()])));
+            let whole = 0..text.len();
+            return Ok((text, vec![whole]));
         }
         let mut turns = Vec::from_iter(
             (first_trained..messages.len()).filter(|&at| is_assistant(&messages[at])),
@@ -238,12 +239,13 @@ fn is_assistant(message: &Value) -> bool {
     field(message, "role").is_some_and(|role| role.as_str() == Some("assistant"))
 }
 
-fn pairs_of(json: &str, what: &str) -> Result<Vec<(String, Value)>> {
-    let refuse = |cause: &str| Error::Invalid(format!("{what} is no JSON object: {cause}"));
-    let object = parse(json).map_err(|cause| refuse(&cause))?;
-    let keys = object.try_iter().ok().filter(|_| object.kind() == ValueKind::Map);
-    let keys = keys.ok_or_else(|| refuse("it is another value"))?;
-    Ok(keys.filter_map(|key| Some((key.to_string(), object.get_item(&key).ok()?))).collect())
+fn pairs_of(json: &str, what: &str, is_wanted: fn(&str) -> bool) -> Result<Vec<(String, Value)>> {
+    members(json, is_wanted)
+        .map_err(|cause| Error::Invalid(format!("{what} is no JSON object: {cause}")))
+}
+
+fn is_for_templates(name: &str) -> bool {
+    name == "chat_template" || name.ends_with("_token") && !name.starts_with("add_")
 }
 
 /// A configuration has one template, or a list or an object of named ones.

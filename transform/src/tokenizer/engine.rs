@@ -9,10 +9,12 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
-use tokenizers_reference::Tokenizer as Reference;
 use tokenizers_reference::models::wordlevel::WordLevel;
 use tokenizers_reference::normalizers::NormalizerWrapper;
 use tokenizers_reference::pre_tokenizers::PreTokenizerWrapper;
+use tokenizers_reference::pre_tokenizers::sequence::Sequence;
+use tokenizers_reference::pre_tokenizers::split::{Split, SplitPattern};
+use tokenizers_reference::{SplitDelimiterBehavior, Tokenizer as Reference};
 
 use crate::{Error, Result};
 
@@ -28,6 +30,9 @@ const CONTEXTS: [&str; 12] = [
     "a'@a", "a'@ea", "a'r@a", "a'l@a", "a'@la", "a@a", "A@A", "aA@a", "1@11", ".@.\n", "  @ a",
     "\n@\n",
 ];
+
+/// The pattern that `ByteLevel` splits by.
+const GPT_2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 
 /// The first texts are all compared, and then one in this many.
 const AUDITED_AT_FIRST: u64 = 16;
@@ -77,7 +82,9 @@ impl Pair {
         let model = WordLevel::builder().vocab(vocabulary).unk_token("?".into()).build()?;
         let mut counter = Reference::new(model);
         counter.with_normalizer(self.reference.get_normalizer().cloned())?;
-        counter.with_pre_tokenizer(self.reference.get_pre_tokenizer().cloned());
+        let splitters = self.reference.get_pre_tokenizer().map(splitters_of).transpose()?;
+        let splitters = splitters.filter(|splitters| !splitters.is_empty());
+        counter.with_pre_tokenizer(splitters.map(Sequence::new));
         Self::from_json(&counter.to_string(false)?)
     }
 
@@ -100,6 +107,24 @@ impl Pair {
     fn encode_slowly(&self, text: &str, adds_special: bool) -> Result<Vec<u32>> {
         Ok(self.reference.encode_fast(text, adds_special).map_err(refused)?.get_ids().to_vec())
     }
+}
+
+/// A pre-tokenizer's members, without the mapping of bytes to letters. That moves no word's end, and
+/// the fast engine has it only for BPE.
+fn splitters_of(
+    whole: &PreTokenizerWrapper,
+) -> tokenizers_reference::Result<Vec<PreTokenizerWrapper>> {
+    Ok(match whole {
+        PreTokenizerWrapper::Sequence(members) => {
+            members.as_ref().iter().map(splitters_of).collect::<Result<Vec<_>, _>>()?.concat()
+        }
+        PreTokenizerWrapper::ByteLevel(own) if own.use_regex => {
+            let pattern = SplitPattern::Regex(GPT_2.into());
+            vec![Split::new(pattern, SplitDelimiterBehavior::Isolated, false)?.into()]
+        }
+        PreTokenizerWrapper::ByteLevel(_) => Vec::new(),
+        other => vec![other.clone()],
+    })
 }
 
 fn refused(cause: tokenizers_reference::Error) -> Error {
@@ -226,6 +251,28 @@ mod tests {
         assert!(engine.both.fast.is_some() && engine.word_counters.is_some());
         assert_eq!(engine.encode("x'ſx", false).unwrap(), [2, 1, 2]);
         assert!(engine.is_alike('é'));
+    }
+
+    #[test]
+    fn words_are_counted_for_byte_level_tokenizers_too() {
+        let bytes = |regex| {
+            format!(
+                r#"{{"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": {regex}}}"#
+            )
+        };
+        let split = format!(
+            r#"{{"type": "Split", "pattern": {{"Regex": {LLAMA_3:?}}}, "behavior": "Isolated", "invert": false}}"#
+        );
+        let llama =
+            format!(r#"{{"type": "Sequence", "pretokenizers": [{split}, {}]}}"#, bytes(false));
+        for (pre_tokenizer, is_alike) in [(bytes(true), true), (llama, false)] {
+            let json = format!(
+                r#"{{"version": "1.0", "added_tokens": [], "pre_tokenizer": {pre_tokenizer},
+                "model": {{"type": "BPE", "vocab": {{"a": 0}}, "merges": []}}}}"#
+            );
+            let counters = Engine::from_json(&json).unwrap().word_counters.unwrap();
+            assert_eq!(counters.agree_on("a'ſa"), is_alike);
+        }
     }
 
     #[test]

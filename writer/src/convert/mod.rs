@@ -170,7 +170,7 @@ impl Conversion {
             && let Some(chunk) = reading.next().transpose()?
         {
             guarded(|| chunk.records.place(0).to_string(), || inference.look_at(&*chunk.records))?;
-            taken.extend(Some(chunk).filter(|chunk| chunk.records.len() > 0));
+            taken.extend(Some(chunk).filter(|chunk| !chunk.records.is_empty()));
         }
         Ok((inference.columns(given)?, taken))
     }

@@ -108,10 +108,10 @@ fn fetch(
     deadline: Instant,
     mut take: impl FnMut(&[u8]) -> bool,
 ) -> Result<bool> {
-    if let Some(folder) = store.location().as_path() {
-        if let Ok(opened) = std::fs::File::open(folder.join(&*file.basename)) {
-            forget_pages(&opened);
-        }
+    if let Some(folder) = store.location().as_path()
+        && let Ok(opened) = std::fs::File::open(folder.join(&*file.basename))
+    {
+        forget_pages(&opened);
     }
     let cancel = until(deadline);
     let place = store.location().join(&file.basename);

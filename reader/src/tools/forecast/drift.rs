@@ -29,9 +29,9 @@ impl Expected {
     pub fn of(scenario: &Scenario, lanes: u64) -> Self {
         let ranks = scenario.nodes * scenario.ranks_per_node / scenario.order.replication;
         let global_batch = (scenario.order.batch_size * ranks) as f64;
-        let lanes_of_node = (lanes as f64 / scenario.nodes as f64).max(1.0);
-        // The largest of so many normal draws seldom exceeds this.
-        let deviations = (2.0 * lanes_of_node.ln()).sqrt();
+        // The largest of so many normal draws is a little below the root. The rest is a margin,
+        // since one node that thrashes stalls them all.
+        let deviations = (2.0 * (lanes as f64).ln()).sqrt() + 0.5;
         // A lane has read `step * global_batch / lanes` documents, and each is `lanes` places.
         let deviation = scenario.length_spread * (lanes as f64 / global_batch).sqrt();
         Self { steps_per_root_of_step: deviations * deviation }

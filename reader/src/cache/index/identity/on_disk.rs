@@ -18,7 +18,7 @@ enum Answer {
     Differs,
     /// The store has no whole file of that name.
     Missing,
-    NoAnswer,
+    Unreachable,
 }
 
 impl Identity {
@@ -101,10 +101,10 @@ impl Identity {
                 Err(self.origin().mismatch(format!("{} differs", info.basename)))
             }
             Answer::Differs => Err(outdated(&format!("it is not what {stored} holds"))),
-            Answer::Missing | Answer::NoAnswer if !self.has_remote => {
+            Answer::Missing | Answer::Unreachable if !self.has_remote => {
                 self.vouch_for_own(cached, on_disk, cancel).map(|_| None)
             }
-            Answer::Missing | Answer::NoAnswer => self.use_unchecked(info, note, on_disk),
+            Answer::Missing | Answer::Unreachable => self.use_unchecked(info, note, on_disk),
         }
     }
 
@@ -157,7 +157,7 @@ impl Identity {
         cancel: &Cancel,
     ) -> Result<Answer> {
         if self.is_unreached() || self.folder.state.read(REMOTE_IS_AWAY).is_some() {
-            return Ok(Answer::NoAnswer);
+            return Ok(Answer::Unreachable);
         }
         let confirmation = note.filter(|note| note.store == self.store_id);
         let confirmation = confirmation.and_then(|note| note.confirmation);
@@ -175,7 +175,7 @@ impl Identity {
                         self.folder.local.display()
                     );
                 }
-                Ok(Answer::NoAnswer)
+                Ok(Answer::Unreachable)
             }
             answer => answer,
         }
@@ -235,7 +235,7 @@ impl Identity {
         let is_there = match self.ask_store(cached, note, cancel)? {
             Answer::Same(_) | Answer::Replaced(_) => true,
             Answer::Missing | Answer::Differs => false,
-            Answer::NoAnswer => return Ok(false),
+            Answer::Unreachable => return Ok(false),
         };
         if !is_there && !self.folder.state.mark("warned-of-only-copy") {
             log::warn!(

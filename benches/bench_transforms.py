@@ -1,0 +1,129 @@
+"""Tokenising, packing and padding at load time."""
+
+import os
+import time
+from contextlib import ExitStack
+from itertools import islice
+from statistics import median
+
+from harness import in_turns, memory_mb, table
+
+TURNS = 5
+
+
+def rates(_, loader, tokens_in_a_turn, *arguments):
+    """Tokens for each CPU-second of all threads, turn by turn. The first turn warms up."""
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    import token_loaders
+
+    counts = getattr(token_loaders, loader)(*arguments)
+    while True:
+        began = time.process_time()
+        tokens = 0
+        while tokens < tokens_in_a_turn:
+            tokens += next(counts)
+        yield tokens / (time.process_time() - began)
+
+
+def race(setup, title, tokens_in_a_turn, loaders):
+    """The first of the loaders is ours."""
+    with ExitStack() as running:
+        entrants = {
+            name: running.enter_context(
+                setup.entrant("ours", rates, loader, tokens_in_a_turn, *arguments)
+            )
+            for name, (loader, *arguments) in loaders.items()
+        }
+        medians = {name: median(turns[1:]) for name, turns in in_turns(entrants, 1 + TURNS).items()}
+    ours = next(iter(medians.values()))
+    rows = [[name, f"{rate / 1e6:.2f}", f"{ours / rate:.1f}x"] for name, rate in medians.items()]
+    table(title, ["", "million tokens a CPU-second", "ours is faster by"], rows)
+
+
+def filling(_, folder, tokenizer):
+    from mds_streaming import Pack, StreamingDataset
+    from mds_streaming.transforms import Tokenize
+
+    dataset = StreamingDataset(local=folder, batch_size=8, shuffle=True)
+    transforms = {"text": Tokenize(tokenizer, eos_text="<|endoftext|>")}
+    for _ in dataset.batches(transforms=transforms, pack=Pack(8192, method="best_fit"), steps=500):
+        pass
+    stats = dataset.stats()
+    return stats["tokens"] / (stats["tokens"] + stats["padding_tokens"])
+
+
+def padding(_, folder, tokenizer, bucket):
+    """The share of padding in an epoch's batches, with the bucket and without."""
+    from mds_streaming import Pad, StreamingDataset
+    from mds_streaming.transforms import Tokenize
+
+    dataset = StreamingDataset(local=folder, batch_size=32, shuffle=True)
+    transforms = {"text": Tokenize(tokenizer, max_length=512)}
+    for _ in dataset.batches(transforms=transforms, pad={"input_ids": Pad()}, bucket=bucket):
+        pass
+    stats = dataset.stats()
+    paddings = [stats["padding_tokens"], stats["padding_tokens_without_bucket"]]
+    return [tokens / (tokens + stats["tokens"]) for tokens in paddings]
+
+
+def memory(_, folder, tokenizer, steps):
+    from token_loaders import our_packing
+
+    counts = our_packing(folder, tokenizer, "best_fit")
+    megabytes = []
+    for more_steps in [steps, 9 * steps]:
+        sum(islice(counts, more_steps))
+        megabytes.append(memory_mb("RssAnon"))
+    return megabytes
+
+
+def run(setup):
+    import workloads
+    from support import hub_tokenizer
+
+    gpt2 = hub_tokenizer("openai-community/gpt2")
+    bert = hub_tokenizer("google-bert/bert-base-uncased")
+    files, ids, text, paragraphs = (
+        workloads.dataset(setup.data, name) for name in ["files", "file-ids", "text", "paragraphs"]
+    )
+    # All turns together are less than an epoch, so no tokenizer's cache has seen a document before.
+    from_text = {
+        "ours": ("our_packing", files, gpt2),
+        "a bare `transformers` loop": ("bare_loop", files, gpt2),
+        "grain with `tokenizers`": ("grain_packing", files, gpt2),
+        "Zephon, inline": ("zephon_packing", files, gpt2, "inline"),
+        "Zephon, threads": ("zephon_packing", files, gpt2, "threads"),
+    }
+    race(setup, "Whole files to packed rows, with gpt2.", 2_000_000, from_text)
+    from_ids = {
+        "ours": ("our_packing", ids, None),
+        "ours, `best_fit`": ("our_packing", ids, None, "best_fit"),
+        "grain": ("grain_packing", ids, None),
+    }
+    race(setup, "Ready ids to packed rows.", 50_000_000, from_ids)
+    for max_length in [128, 512]:
+        padded = {
+            "ours": ("our_padding", text, bert, max_length),
+            "in `__getitem__`": ("padding_in_getitem", text, bert, max_length),
+        }
+        race(setup, f"Text to padded BERT batches of up to {max_length}.", 1_000_000, padded)
+
+    rows = [
+        [folder.name, f"{setup.measure('ours', filling, folder, gpt2):.2%}"]
+        for folder in [files, paragraphs]
+    ]
+    table("How full `best_fit` makes rows of 8,192.", ["documents", "full"], rows)
+    rows = [
+        [
+            str(bucket),
+            *(f"{share:.0%}" for share in setup.measure("ours", padding, paragraphs, bert, bucket)),
+        ]
+        for bucket in [16, 128]
+    ]
+    table("Padding in batches of 32 paragraphs.", ["`bucket`", "padding", "without it"], rows)
+    megabytes = setup.measure("ours", memory, files, gpt2, 2000)
+    table(
+        "Private memory while tokenising and packing.",
+        ["MB after 2,000 steps", "after 20,000"],
+        [[f"{size:.0f}" for size in megabytes]],
+    )

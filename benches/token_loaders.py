@@ -1,0 +1,114 @@
+"""Each library's way from stored documents to batches. Each yields its batches' token counts."""
+
+import itertools
+import os
+import random
+import sys
+
+import numpy as np
+from torch.utils.data import DataLoader
+from transformers import PreTrainedTokenizerFast
+
+from mds_streaming import Pack, Pad, StreamingDataset
+from mds_streaming.transforms import Tokenize
+
+sys.path.append(os.path.join(os.environ["MDS_TEST_PACKAGES"], "peers"))
+
+LENGTH = 2048
+ROWS = 8
+BERT_BATCH = 32
+END = "<|endoftext|>"
+END_ID = 50256
+ENDLESS = 10**9
+
+
+def in_memory(folder, column):
+    """Peers that can do without a file format get their documents for nothing."""
+    documents = [sample[column] for sample in StreamingDataset(local=folder, batch_size=1)]
+    random.Random(0).shuffle(documents)
+    return documents
+
+
+def our_packing(folder, tokenizer, method="concat"):
+    dataset = StreamingDataset(local=folder, batch_size=ROWS, shuffle=True)
+    transforms = tokenizer and {"text": Tokenize(tokenizer, eos_text=END)}
+    for batch in dataset.batches(
+        transforms=transforms, pack=Pack(LENGTH, method=method), steps=ENDLESS
+    ):
+        yield batch["input_ids"].size
+
+
+def bare_loop(folder, tokenizer):
+    encode = PreTrainedTokenizerFast(tokenizer_file=tokenizer)
+    for text in itertools.cycle(in_memory(folder, "text")):
+        yield len(encode(text, return_attention_mask=False, return_token_type_ids=False).input_ids)
+
+
+def grain_packing(folder, tokenizer):
+    import grain
+    from tokenizers import Tokenizer
+
+    documents = grain.MapDataset.source(in_memory(folder, "text" if tokenizer else "input_ids"))
+    if tokenizer:
+        encode = Tokenizer.from_file(tokenizer).encode_batch_fast
+        documents = documents.map(lambda text: np.array([*encode([text])[0].ids, END_ID], np.int32))
+    documents = documents.map(lambda ids: {"input_ids": ids}).repeat()
+    unthreaded = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
+    rows = grain.experimental.ConcatThenSplitIterDataset(
+        documents.to_iter_dataset(unthreaded), length_struct={"input_ids": LENGTH}
+    )
+    for batch in rows.batch(ROWS):
+        yield batch["input_ids"].size
+
+
+def zephon_packing(folder, tokenizer, runner):
+    from zephon import Pipeline
+    from zephon.io import Dataset
+    from zephon.work import StaticMixtureWorkSource
+
+    datasets = [Dataset.from_path("files", folder)]
+    work = StaticMixtureWorkSource(
+        datasets, {"files": 1.0}, 64, shuffle_within_shard=True, stop_after_passes=None
+    )
+    encode = PreTrainedTokenizerFast(tokenizer_file=tokenizer, eos_token=END)
+    pipeline = Pipeline(work).tokenize(
+        encode, field="text", special_tokens="eos", add_attention_mask=False
+    )
+    pipeline = pipeline.pack_flat(LENGTH, algorithm="wrap").batch(ROWS).options(runner=runner)
+    for batch in pipeline:
+        yield batch.to_training()["input_ids"].numel()
+
+
+def our_padding(folder, tokenizer, max_length):
+    dataset = StreamingDataset(local=folder, batch_size=BERT_BATCH, shuffle=True, columns=["text"])
+    transforms = {"text": Tokenize(tokenizer, max_length=max_length)}
+    for batch in dataset.batches(
+        transforms=transforms, pad={"input_ids": Pad()}, tensors="torch", steps=ENDLESS
+    ):
+        yield batch["input_ids"].numel()
+
+
+def padding_in_getitem(folder, tokenizer, max_length):
+    """As upstream's text classes do it, but on our reader, and with the cheapest collation."""
+    import torch
+
+    encode = PreTrainedTokenizerFast(tokenizer_file=tokenizer)
+
+    class Tokenised(StreamingDataset):
+        def __getitem__(self, at):
+            return encode(
+                super().__getitem__(at)["text"], truncation=True, max_length=max_length
+            ).input_ids
+
+    def pad(samples):
+        input_ids = np.zeros((len(samples), max(map(len, samples))), np.int64)
+        for row, ids in zip(input_ids, samples, strict=True):
+            row[: len(ids)] = ids
+        return {
+            "input_ids": torch.from_numpy(input_ids),
+            "attention_mask": torch.from_numpy(input_ids > 0),
+        }
+
+    dataset = Tokenised(local=folder, batch_size=BERT_BATCH, shuffle=True, columns=["text"])
+    for batch in DataLoader(dataset, BERT_BATCH, collate_fn=pad):
+        yield batch["input_ids"].numel()
