@@ -20,7 +20,9 @@ LLAMA = """{{- bos_token }}
     {%- endif %}
     {{- '<|eot_id|>' }}
 {%- endfor %}
-{%- if add_generation_prompt %}{{ '<|start_header_id|>assistant<|end_header_id|>\\n\\n' }}{% endif %}"""
+{%- if add_generation_prompt %}
+    {{- '<|start_header_id|>assistant<|end_header_id|>\\n\\n' }}
+{%- endif %}"""
 
 #: ChatML, with Python's string methods. Only the last turn keeps its reasoning.
 QWEN = """{%- set state = namespace(last_question=-1) %}
@@ -54,7 +56,8 @@ MISTRAL = """{%- set system = messages | selectattr('role', 'equalto', 'system')
         {%- set is_call = turn.tool_calls is defined %}
         {{- ' ' + (turn.tool_calls | tojson if is_call else turn.content.strip()) + eos_token }}
     {%- else %}
-        {{- '[INST] ' + (system[0].content + '\\n\\n' if system and loop.revindex <= 2 else '') + turn.content + '[/INST]' }}
+        {%- set lead = system[0].content + '\\n\\n' if system and loop.revindex <= 2 else '' %}
+        {{- '[INST] ' + lead + turn.content + '[/INST]' }}
     {%- endif %}
 {%- endfor %}"""
 

@@ -245,3 +245,14 @@ def test_the_loaders_state_counts_what_was_received(numbers):
     assert batch_ids(islice(loader, 3)) == ALL[:12]
     loader.load_state_dict(loader.state_dict())
     assert batch_ids(loader) == ALL[12:]
+
+
+def test_one_of_several_workers_has_no_state_of_the_rank(numbers):
+    dataset = StreamingDataset(local=numbers, batch_size=4)
+
+    class States(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            yield dataset.batches().state_dict()
+
+    with pytest.raises(TypeError, match="one of several workers"):
+        list(torch.utils.data.DataLoader(States(), None, num_workers=2))

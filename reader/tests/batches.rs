@@ -6,6 +6,7 @@ use std::path::Path;
 
 use mds_format::{Array, DType, Schema, Value};
 use mds_reader::order::{OrderSettings, World};
+use mds_reader::transform::{self, Context, Named, Step};
 use mds_reader::{BatchOptions, Dataset, DatasetOptions, Loader, Padding, Ragged, Stream};
 use mds_store::{Options, Store};
 use mds_writer::{Writer, WriterOptions};
@@ -129,4 +130,28 @@ fn a_gpu_gives_typed_views() {
         seen += batch.ids().len();
     }
     assert_eq!(seen, 100);
+}
+
+/// Hands on a stored value under another name.
+struct Rename;
+
+impl Step for Rename {
+    fn apply<'a>(&self, values: Named<'a>, _: &Context<'_, '_>) -> transform::Result<Named<'a>> {
+        Ok(values.into_iter().map(|(_, cell)| ("body".into(), cell)).collect())
+    }
+
+    fn identity(&self) -> String {
+        "rename".into()
+    }
+}
+
+#[test]
+fn a_list_has_what_a_step_gave_even_if_that_is_a_stored_value() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path());
+    let mut options = padded_to_eight();
+    options.transforms.add(["text"], [std::sync::Arc::new(Rename) as _]);
+    let batch =
+        loader(Stream::local(folder.path())).batches(&options).unwrap().next().unwrap().unwrap();
+    assert_eq!(batch.list("body").unwrap()[0].as_str(), Some(&*batch.ids()[0].to_string()));
 }

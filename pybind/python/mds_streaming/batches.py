@@ -11,6 +11,7 @@ from mds_streaming._all_ranks import States, gathered
 from mds_streaming._chains import describe_chains
 from mds_streaming._dtypes import dtype_name
 from mds_streaming._pass import Pass, Stateful
+from mds_streaming._rank import worker_place
 from mds_streaming._torch import IterableDataset
 from mds_streaming.encodings import replaced_encodings
 
@@ -133,6 +134,8 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         With `pack` or `bucket` it has this rank's lanes only. With `all_ranks` it has all, so that
         any cluster can load it; every rank of the process group must then call this.
         """
+        if (worker_place() or (0, 1))[1] > 1:
+            raise TypeError("one of several workers can't tell how far its rank has come")
         state = self._pass.state_dict(self._dataset)
         return gathered(state) if all_ranks else state
 

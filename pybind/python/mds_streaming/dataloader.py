@@ -196,7 +196,7 @@ class StreamingDataLoader(DataLoader[Any]):
             torch.empty((), dtype=torch.int64).random_(generator=self.generator)
             self._has_drawn_seed = True
         batches = dataset.batches(tensors="torch", drop_last=self.drop_last, **self._batch_options)
-        self._iteration.marked = dataset._position.marked
+        self._iteration.marked = dataset._passes.marked
         is_pinned = self.pin_memory and torch.cuda.is_available()
         before = 0
         for batch in batches:

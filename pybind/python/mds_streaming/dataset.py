@@ -16,7 +16,7 @@ from mds_streaming._native import Dataset, Job, OrderSettings, RankRecord, choos
 from mds_streaming._opening import Opening, complete_streams
 from mds_streaming._overrides import refuse_overrides
 from mds_streaming._pass import asking_pass
-from mds_streaming._position import Position
+from mds_streaming._passes import Passes
 from mds_streaming._rank import Rank, tell, worker_place
 from mds_streaming._shard_table import Counts, ShardTable
 from mds_streaming._torch import IterableDataset
@@ -192,7 +192,7 @@ class StreamingDataset(Array, IterableDataset):
         self._rank = Rank(
             {"rank": rank, "world_size": world_size, "ranks_per_node": ranks_per_node}
         )
-        self._position = Position(self._rank, on_mismatch)
+        self._passes = Passes(self._rank, on_mismatch)
         vars(self)["_native"] = opening.native
         self._adopt(opening, self._rank.shared())
 
@@ -227,7 +227,7 @@ class StreamingDataset(Array, IterableDataset):
     def __iter__(self) -> Iterator[Any]:
         """This worker's samples for the next epoch, each through `__getitem__` and `get_item`."""
         self._refuse_loss()
-        return self._read_pass(self._position.open_pass(self._job))
+        return self._read_pass(self._passes.open_pass(self._job))
 
     def batches(
         self,
@@ -274,7 +274,7 @@ class StreamingDataset(Array, IterableDataset):
         if epoch < 0:
             raise ValueError(f"`epoch` must be non-negative, but is {epoch}")
         self._refuse_loss()
-        if notice := self._position.set_epoch(self._job(), epoch):
+        if notice := self._passes.set_epoch(self._job(), epoch):
             warnings.warn(notice, stacklevel=2)
 
     def state_dict(
@@ -283,6 +283,7 @@ class StreamingDataset(Array, IterableDataset):
         """The position after `num_samples`, which upstream can load too.
 
         With no arguments, as torchdata calls it, it gives this process's place in its own pass.
+        After `batches` with `pack`, `bucket` or `steps`, it is the position after the latest batch.
 
         Args:
             num_samples: What all ranks together have consumed, with replicas counted once.
@@ -298,15 +299,15 @@ class StreamingDataset(Array, IterableDataset):
             raise ValueError(f"`num_samples` must be non-negative, but is {num_samples}")
         self._has_begun = True
         asking = asking_pass(self)
-        return self._position.checkpoint(self._job, num_samples, bool(from_beginning), asking)
+        return self._passes.checkpoint(self._job, num_samples, bool(from_beginning), asking)
 
     def load_state_dict(self, obj: States) -> None:
         """Makes the next iteration go on from our state, upstream's, or a list of all ranks'."""
         obj = as_one(obj)
         if TAG in obj:
-            notice = self._position.load_cursor(self._job(), obj)
+            notice = self._passes.load_cursor(self._job(), obj)
             return tell([notice] if notice else [])
-        notice = self._position.load_checkpoint(self._job(), obj)
+        notice = self._passes.load_checkpoint(self._job(), obj)
         # Past `__setattr__`, which would take these for the program's own changes.
         vars(self).update(_attributes.settled_by(obj))
         if notice:
@@ -376,7 +377,7 @@ class StreamingDataset(Array, IterableDataset):
                 self._reweigh(number, name, int(value) if name == "choose" else value)
 
     def _reweigh(self, stream: int | None, name: str, value: float) -> None:
-        self._position.refuse_change_of_run(name)
+        self._passes.refuse_change_of_run(name)
         self._rank.shared().reweigh(self._any_job(), stream, {name: value})
 
     @cached_property
@@ -419,13 +420,13 @@ class StreamingDataset(Array, IterableDataset):
 
     def _save_cursor(self) -> dict[str, Any]:
         if not self._may_hold_samples():
-            return without_unfinished_batch(self._position.cursor(self._job, False), self)
+            return without_unfinished_batch(self._passes.cursor(self._job, False), self)
         if type(self).state_dict is StreamingDataset.state_dict:
             raise TypeError(
                 f"{type(self).__name__} overrides `__iter__`, so a resume would lose any "
                 "samples that it holds back: override `state_dict` and `load_state_dict` too"
             )
-        return self._position.cursor(self._job, True)
+        return self._passes.cursor(self._job, True)
 
     def _reads_plainly(self) -> bool:
         """Whether a sample is just what Rust makes of it."""
@@ -464,19 +465,19 @@ class StreamingDataset(Array, IterableDataset):
         options["is_copied_at_once"] = convert is not None
         job, notices = self._begin()
         if given["steps"] is not None and not self._evaluation:
-            notices += self._position.continue_run(job, given["steps"])
-        with self._position.trial_pass(job) as start:
+            notices += self._passes.continue_run(job, given["steps"])
+        with self._passes.trial_pass(job) as start:
             native = NativeBatches(self._native, job, start, worker_place() or (0, 1), options)
         tell(notices + native.notices)
         batches = Batches(self, native, convert, lambda: self._open_batches(given))
-        self._position.marked = batches._pass if native.first_mark else None
+        self._passes.marked = batches._pass if native.first_mark else None
         return batches
 
     def _read_pass(self, cursor: Cursor) -> Iterator[Any]:
         job, notices = self._begin()
         get = None if self._reads_plainly() else self.__getitem__
         tell(notices)
-        yield from self._position.read(self._native, job, cursor, get)
+        yield from self._passes.read(self._native, job, cursor, get)
 
     def __getstate__(self) -> dict[str, Any]:
         self._refuse_loss()
@@ -485,7 +486,7 @@ class StreamingDataset(Array, IterableDataset):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "_opening" not in state:
-            self._position = Position(self._rank, None)
+            self._passes = Passes(self._rank, None)
             self._opening = Opening.of_old_pickle(state)
         self._adopt(self._opening, self._rank.inherited)
 

@@ -69,7 +69,8 @@ impl<A> Batches<A> {
         &self.position
     }
 
-    /// The position after the batches that were handed out, whatever has been gathered ahead.
+    /// The position after the batches that were handed out, whatever has been gathered ahead. It
+    /// holds for a rank's only reader.
     pub fn checkpoint(&self) -> Checkpoint {
         self.position.checkpoint()
     }

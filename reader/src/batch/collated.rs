@@ -43,7 +43,7 @@ impl<A> Batch<A> {
         &self.position
     }
 
-    /// Where reading goes on after this batch.
+    /// Where reading goes on after this batch, for a rank's only reader.
     pub fn checkpoint(&self) -> Checkpoint {
         self.position.checkpoint()
     }

@@ -58,7 +58,7 @@ impl<S: Sink> Collator<S> {
             *id = transformed.stand_in.as_ref().map_or(*id, Sample::id);
             rows.push(transformed.row);
         }
-        let blame = |row: usize, cause| match self.transformer.is_idle() {
+        let blame = |row: usize, cause| match self.transformer.has_no_steps() {
             true => samples[row].sample.blame(cause),
             false => self.transformer.blame(ids[row], cause),
         };
@@ -74,9 +74,10 @@ impl<S: Sink> Collator<S> {
         let (plans, lists) = layout::plan(&rows, &self.options, blame)?;
         let arrays = self.place(plans)?;
         let mut made = Vec::new();
-        for name in lists.iter().filter(|_| !self.transformer.is_idle() || self.options.has_lanes())
+        for name in
+            lists.iter().filter(|_| !self.transformer.has_no_steps() || self.options.has_lanes())
         {
-            if rows.iter().any(|row| !matches!(row.get(name), Some(Cell::Stored(..)))) {
+            if rows.iter().any(|row| !is_as_stored(row, name)) {
                 let cells = rows.iter_mut().filter_map(|row| row.remove(name));
                 made.push((name.clone(), cells.map(Cell::into_owned).collect()));
             }
@@ -124,4 +125,10 @@ impl<S: Sink> Collator<S> {
     fn count(&self, counter: Counter, count: usize) {
         self.transformer.dataset.meter().add(counter, count as u64);
     }
+}
+
+/// Whether reading the sample again by this name gives the row's value. A step may hand on one
+/// stored value under the name of another.
+fn is_as_stored(row: &Row<'_>, name: &str) -> bool {
+    matches!(row.get(name), Some(Cell::Stored(column, _)) if column.name() == name)
 }

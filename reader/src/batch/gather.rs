@@ -109,13 +109,14 @@ pub(super) fn gather<S: Sink>(
             epochs::groups(samples, options, is_narrow)?
         }
     };
+    // With lanes, the transforms run on the lanes' threads, and these only collate.
     let gathering = match options.has_lanes() {
         true => options.threads.min(transforming),
-        false if transformer.is_idle() => options.threads,
+        false if transformer.has_no_steps() => options.threads,
         false => transforming,
     };
     let ahead =
-        if transformer.is_idle() { options.prefetch } else { options.prefetch.max(gathering) };
+        if transformer.has_no_steps() { options.prefetch } else { options.prefetch.max(gathering) };
     let (workers, queue) = ordered_map(groups.each, ahead);
     let pipeline = Pipeline { queue, upkeep: sink.upkeep() };
     let batches =

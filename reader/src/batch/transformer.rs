@@ -47,14 +47,14 @@ impl Transformer {
     }
 
     /// Whether a sample's row is just what is stored.
-    pub fn is_idle(&self) -> bool {
+    pub fn has_no_steps(&self) -> bool {
         self.transforms.is_empty()
     }
 
     /// One sample's row, whatever `on_error` says.
     fn row<'a>(&self, sample: &'a Sample, seed: u64) -> Result<Row<'a>> {
         let stored = sample.row(self.columns.as_deref())?;
-        if self.is_idle() {
+        if self.has_no_steps() {
             return Ok(stored);
         }
         let row =

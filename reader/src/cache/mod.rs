@@ -209,6 +209,7 @@ impl Cache {
         let mut _room = None;
         if let Some(budget) = &self.budget {
             shard.check_remote(cancel)?;
+            // First evict only shards that aren't in use. Failing that, close ours and insist.
             _room = budget.admit(&self.shards, Some(number), Need::Ahead(0), cancel)?;
             if _room.is_none() {
                 close_others();
@@ -251,7 +252,7 @@ impl Cache {
 
     /// A reader is done with a shard. If its file was deleted meanwhile, it is made again, as it
     /// would be under upstream, which opens the file for every sample.
-    pub fn leave(&self, number: usize, cancel: &Cancel) {
+    pub fn refetch_if_deleted(&self, number: usize, cancel: &Cancel) {
         let shard = self.shards.get(number);
         if shard.can_be_made() && !shard.is_present() && !self.notes().evicted.contains(&number) {
             self.prefetch(number, u64::MAX, cancel);

@@ -113,7 +113,7 @@ impl Prefetcher {
         (threads > 0).then_some(Self { shared })
     }
 
-    /// Tells where the reader is. If this says so, the reader should call [`Self::wake`].
+    /// Records where the reader is. Gives true if it should call [`Self::wake`].
     #[inline]
     pub fn reach(&self, steps: Steps) -> bool {
         self.shared.lag.store(steps.fastest - steps.slowest, Relaxed);

@@ -77,7 +77,7 @@ impl Supply {
         self.open.get(shard)
     }
 
-    /// Tells where the reader is. If this says so, the reader must call [`Self::catch_up`].
+    /// Records where the reader is. Gives true if it must call [`Self::catch_up`].
     #[inline]
     pub fn has_work_at(&self, steps: Steps) -> bool {
         let wants_waking = self.prefetcher.as_ref().is_some_and(|ahead| ahead.reach(steps));
@@ -122,9 +122,9 @@ impl Supply {
 
     fn close_before(&mut self, step: u64) -> Result<()> {
         while let Some((_, shard)) = self.closings.pop_if(|(last, _)| *last < step) {
-            // Left while it is still open, since only then can't it have been evicted.
+            // Before closing: an open shard isn't evicted for room, so a missing file was deleted.
             if self.open.get(shard).is_some() {
-                self.cache.leave(shard, &self.cancel);
+                self.cache.refetch_if_deleted(shard, &self.cancel);
                 // Under a limit, the room is wanted at once.
                 match self.cache.binding_limit() {
                     Some(_) => drop(self.open.close(shard)),

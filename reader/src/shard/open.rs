@@ -20,7 +20,7 @@ pub(crate) struct OpenShard {
 /// Whose a shard's file is.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Owner {
-    /// No process evicts it while it is open.
+    /// It is locked while it is mapped, so that `cache_limit` doesn't evict it.
     Cache,
     User,
 }

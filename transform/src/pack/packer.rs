@@ -55,20 +55,22 @@ impl Packer {
     /// `None` after the last.
     pub fn next_row<E>(&mut self, read: Read<'_, E>) -> Result<Option<PackedRow>, E> {
         let mut row = PackedRow::default();
+        let mut has_chosen = false;
         while row.tokens < self.length
             && let Some(first) = self.document(0, read)?
         {
             let room = self.length - row.tokens;
             let left = first.len().saturating_sub(self.state.offset as usize);
+            // One that is longer than a row must be cut anyway, so it can fill any room.
+            let may_be_cut = self.method == PackMethod::Concat || first.len() > self.length;
             // A row always starts with the first document, so that none waits for ever.
-            if self.method == PackMethod::Concat
-                || row.tokens == 0
-                || self.has_no_choice(room, read)?
-            {
+            if may_be_cut || row.tokens == 0 || self.has_no_choice(room, read)? {
                 self.take_from_first(&first, left.min(room), &mut row);
+            } else if has_chosen {
+                break;
             } else {
                 self.fill_up(&mut row, read)?;
-                break;
+                has_chosen = true;
             }
         }
         Ok((row.tokens > 0).then_some(row))
@@ -212,7 +214,7 @@ mod tests {
     #[test]
     fn best_fit_fills_rows_with_documents_of_any_usual_size() {
         let mut dice = fastrand::Rng::with_seed(1);
-        for median in [30.0, 600.0, 2000.0] {
+        for median in [30.0, 600.0, 2000.0, 4000.0] {
             let mut draw = || {
                 let normal: f64 = (0..12).map(|_| dice.f64() - 0.5).sum();
                 (median * normal.exp()) as usize

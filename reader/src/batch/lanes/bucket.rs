@@ -1,7 +1,7 @@
 //! A lane's samples in another order, so that each batch has samples of like length.
 //!
 //! Each lane sorts a window of its samples by length. All lanes then hand them out in the same
-//! shuffled order of ranks, so that a global batch has each lane's shortest, say, or its tenth
+//! shuffled order of sizes, so that a global batch has each lane's shortest, say, or its tenth
 //! longest. No lane needs another's lengths, and all GPUs get about equal work in each step.
 
 use mds_transform::{PackerState, Row};
@@ -72,10 +72,10 @@ impl Bucket {
         let mut by_length = Vec::from_iter(rows.into_iter().map(Some));
 
         // It is the same for all lanes, also where their last windows differ in size.
-        let mut ranks = Vec::from_iter(0..self.window as usize);
+        let mut sizes = Vec::from_iter(0..self.window as usize);
         let window_number = turn.saturating_sub(self.given) / self.window;
-        Rng::new(u128::from(self.seed) << 64 | u128::from(window_number)).shuffle(&mut ranks);
-        let shuffled = ranks.into_iter().filter_map(|rank| by_length.get_mut(rank)?.take());
+        Rng::new(u128::from(self.seed) << 64 | u128::from(window_number)).shuffle(&mut sizes);
+        let shuffled = sizes.into_iter().filter_map(|size| by_length.get_mut(size)?.take());
         let rows = shuffled
             .zip(&plain_lengths)
             .map(|(row, &unbucketed_length)| BucketedRow { unbucketed_length, ..row });

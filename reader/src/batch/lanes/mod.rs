@@ -67,7 +67,10 @@ pub(super) fn groups(
     position.step = options.steps.map(|_| job.steps_before(start)).transpose()?;
     let ending = ending(job, options, position.step, lanes.rows, epoch_size);
     let table = Arc::new(Table::new(own_lanes, share, lanes.rows, cancel.clone()));
-    let at_once = job.global_batch_size().min(MOST_ROWS_AT_ONCE * share.stride);
+    // Without transforms a row is so little work that handing it over would cost more.
+    let (thread_count, batches_at_once) =
+        if transformer.has_no_steps() { (1, 8) } else { (thread_count, 1) };
+    let at_once = (batches_at_once * job.global_batch_size()).min(MOST_ROWS_AT_ONCE * share.stride);
     let end = ending.row();
     let stretches = (lanes.rows..end).step_by(at_once as usize);
     let stretches = stretches.map(move |first| first..end.min(first + at_once));

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import mds_streaming
-from mds_streaming._position import Position
+from mds_streaming._passes import Passes
 
 #: Programs compare this with upstream's releases, so it is the one that we stand in for.
 __version__ = "0.13.0"
@@ -37,4 +37,4 @@ def __dir__() -> list[str]:
 sys.meta_path.insert(0, _Aliases())
 
 # Upstream never refuses a state, so its programs load one into data sets that they then replace.
-Position.default_on_mismatch = "defer"
+Passes.default_on_mismatch = "defer"

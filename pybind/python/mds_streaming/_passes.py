@@ -15,7 +15,7 @@ from mds_streaming._pass import Pass
 from mds_streaming._rank import Rank, tell, worker_place
 
 
-class Position:
+class Passes:
     """Opens a data set's passes, and saves and loads its states."""
 
     #: Where neither the program nor the environment chooses. `mds run` changes it.
@@ -166,4 +166,4 @@ class Position:
     def __reduce__(self) -> tuple[Any, ...]:
         if get_spawning_popen() is not None:
             self._refuse_cursor("A DataLoader's worker")
-        return Position, (self._rank, self._on_mismatch)
+        return Passes, (self._rank, self._on_mismatch)
