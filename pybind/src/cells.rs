@@ -8,7 +8,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 
-use crate::error::Result;
+use crate::error::{Result, name_place};
 use crate::{arrays, decode};
 
 /// An object that a user's function gave. Rust only hands it on.
@@ -18,7 +18,12 @@ struct Object(AssertUnwindSafe<Py<PyAny>>);
 pub fn to_python<'py>(py: Python<'py>, cell: &Cell<'_>) -> Result<Bound<'py, PyAny>> {
     if let Some((column, bytes)) = cell.stored() {
         return Ok(match decode::python_codec(py, column, "decode")? {
-            Some(codec) => codec.bind(py).call1((PyBytes::new(py, bytes),))?,
+            Some(codec) => {
+                let decoded = codec.bind(py).call1((PyBytes::new(py, bytes),));
+                decoded.map_err(|raised| {
+                    name_place(py, raised, format!("column {:?}", column.name()))
+                })?
+            }
             None => decode::to_python(py, column.decode(bytes)?, bytes)?,
         });
     }

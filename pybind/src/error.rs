@@ -4,8 +4,8 @@ use mds_store::{ErrorKind, Refusal};
 use pyo3::exceptions::*;
 use pyo3::prelude::*;
 
-use crate::function::Raised;
 use crate::helpers::S3_ERROR;
+use crate::raised::Raised;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -119,6 +119,12 @@ fn json_decode_error(message: String) -> PyErr {
 /// Adds a place to an exception's message, and keeps its type for whoever catches it.
 #[cold]
 pub fn name_place(py: Python<'_>, raised: PyErr, place: String) -> PyErr {
+    // Out of an iterator, it would pass for the end of the data.
+    if raised.is_instance_of::<PyStopIteration>(py) {
+        let wrapped = PyRuntimeError::new_err(format!("StopIteration was raised ({place})"));
+        wrapped.set_cause(py, Some(raised));
+        return wrapped;
+    }
     let exception = raised.value(py);
     let first = exception.getattr("args").and_then(|args| args.extract::<(String,)>());
     match first {

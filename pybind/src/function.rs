@@ -1,12 +1,12 @@
 //! A user's Python function as a step. It runs on the thread that gathers, with the GIL.
 
-use std::fmt;
 use std::panic::AssertUnwindSafe;
 
 use mds_reader::transform::{Context, Error, Named, Result, Step};
 use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
 
+use crate::raised::Raised;
 use crate::{cells, gate};
 
 /// Takes a list of names with values, and a seed. Gives such a list.
@@ -52,23 +52,3 @@ fn to_error(py: Python<'_>, exception: PyErr) -> Error {
         false => Error::Invalid(message),
     }
 }
-
-/// An exception that can be shown without the GIL.
-pub struct Raised {
-    pub exception: PyErr,
-    message: String,
-}
-
-impl fmt::Display for Raised {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl fmt::Debug for Raised {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Raised {}

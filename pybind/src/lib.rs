@@ -26,6 +26,7 @@ mod job;
 mod location;
 mod logs;
 mod merge;
+mod raised;
 mod record;
 mod samples;
 mod scan;

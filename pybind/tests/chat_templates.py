@@ -79,8 +79,15 @@ MARKED = """{%- for turn in messages %}
     {{- '\\n' }}
 {%- endfor %}"""
 
+#: The conversation ends with a marker that begins as a role's does.
+PHI = """{%- for turn in messages %}
+    {{- '<|' + turn.role + '|>\\n' + turn.content + '<|end|>\\n' }}
+{%- endfor %}
+{{- '<|assistant|>\\n' if add_generation_prompt else '<|endoftext|>' }}"""
+
 MARKERS = ["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>", "<|im_start|>", "<|im_end|>"]
 MARKERS += ["[INST]", "[/INST]", "<start_of_turn>", "<end_of_turn>"]
+MARKERS += ["<|user|>", "<|assistant|>", "<|end|>"]
 
 
 def tokenizer_with(template):

@@ -101,9 +101,8 @@ class Soak:
         self.start_over()
 
     def start_over(self):
-        self.stop_ranks()
-        for folder in [self.scratch / "served", self.cache]:
-            shutil.rmtree(folder, ignore_errors=True)
+        self.clear_cache()
+        shutil.rmtree(self.scratch / "served", ignore_errors=True)
         self.data, self.epochs = Data(self.scratch / "served/ours", self.scratch), Epochs()
 
     def stop_ranks(self):
@@ -158,15 +157,22 @@ class Soak:
         job.join()
         assert job.exitcode == 0
 
-    def round(self, number, is_cache_suspect):
-        if not self.open(number % 3):
-            assert is_cache_suspect
-            self.tally.update(["refused at the opening"])
-            self.stop_ranks()
-            shutil.rmtree(self.cache)
+    def clear_cache(self):
+        self.stop_ranks()
+        shutil.rmtree(self.cache, ignore_errors=True)
+        self.may_hold_old_shards = False
+
+    def round(self, number):
+        is_opened = self.open(number % 3)
+        errors = self.train(self.dice.randint(1, 15)) if is_opened else []
+        # The opening compares one shard, so an old one may be refused only when it is read.
+        if not is_opened or errors:
+            assert self.may_hold_old_shards, errors
+            assert all("Reused local directory" in error for error in errors), errors
+            self.tally.update(["refused later" if errors else "refused at the opening"])
+            self.clear_cache()
             assert self.open(number % 3)
-        errors = self.train(self.dice.randint(1, 15))
-        assert not errors, (number, is_cache_suspect, errors)
+            assert not self.train(self.dice.randint(1, 15))
         event = self.dice.choice(["rewritten", "reused", "grown", "grown"])
         if event == "grown" and self.data.parts == MOST_PARTS:
             event = "rewritten"
@@ -174,18 +180,17 @@ class Soak:
             self.data.grow()
         elif event == "rewritten":
             self.data.rewrite(self.dice)
+            self.may_hold_old_shards = True
         else:
             self.reuse_cache()
         errors = self.train(self.dice.randint(1, 25))
-        assert not errors or event != "grown", errors
+        assert not errors or event != "grown" or self.may_hold_old_shards, errors
         self.tally.update([event, *["stopped by an error"] * bool(errors)])
         if event == "reused":
             # It may hold both jobs' shards by now, of which only one is compared at the opening.
-            self.stop_ranks()
-            shutil.rmtree(self.cache, ignore_errors=True)
+            self.clear_cache()
         if self.data.parts == MOST_PARTS and self.epochs.finished > 2:
             self.start_over()
-        return event == "rewritten"
 
 
 def read_or_refuse(remote, local):
@@ -201,10 +206,10 @@ def soak(rounds, dice, scratch):
     server = Server(scratch / "served")
     server.hashes_content = True
     FORK.Process(target=server.serve_forever, daemon=True).start()
-    running, is_cache_suspect = Soak(dice, scratch, server.url), False
+    running = Soak(dice, scratch, server.url)
     try:
         for number in range(rounds):
-            is_cache_suspect = running.round(number, is_cache_suspect)
+            running.round(number)
     finally:
         for rank in running.ranks:
             rank.kill()

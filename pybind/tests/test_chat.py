@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from chat_templates import GEMMA, LLAMA, MARKED, MISTRAL, QWEN, tokenizer_with
+from chat_templates import GEMMA, LLAMA, MARKED, MISTRAL, PHI, QWEN, tokenizer_with
 from command import lines
 from documents import open_rank, unpadded, write
 from mds_streaming import Pack, Pad
@@ -45,6 +45,9 @@ TOOLS = [
         "function": {"name": "weather", "parameters": {"z": None, "a": [1e-7, "é"]}},
     }
 ]
+IN_TWO_BLOCKS = MARKED.replace(
+    "<|im_end|>{% endgeneration", "{% endgeneration %}{% generation %}<|im_end|>{% endgeneration"
+)
 PAD = {"input_ids": Pad()}
 
 
@@ -91,6 +94,8 @@ def test_the_ids_are_those_of_transformers_tools_included(tmp_path, mds, templat
         (QWEN, SYSTEM, ["Ici 🙂<|im_end|>\n", "Yes<|im_end|>\n"]),
         (MISTRAL, SYSTEM, [" <think>a</think>\nIci 🙂</s>", " Yes</s>"]),
         (GEMMA, LONG, ["<think>a</think>\nIci 🙂<end_of_turn>\n", "Yes<end_of_turn>\n"]),
+        (PHI, LONG, ["<think>a</think>\nIci 🙂<|end|>\n", "Yes<|end|>\n<|endoftext|>"]),
+        (IN_TWO_BLOCKS, LONG, ["<think>a</think>\nIci 🙂<|im_end|>", "Yes<|im_end|>"]),
         (MARKED, SYSTEM, ["<think>a</think>\nIci 🙂<|im_end|>", "Yes<|im_end|>"]),
         (
             QWEN,
@@ -101,7 +106,7 @@ def test_the_ids_are_those_of_transformers_tools_included(tmp_path, mds, templat
             ],
         ),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_just_the_assistants_turns_are_trained_on(tmp_path, template, messages, trained):
     tokenizer = tokenizer_with(template)
@@ -132,6 +137,37 @@ def test_a_prompt_and_an_answer_are_joined_and_only_the_answer_is_trained_on(tmp
         Chat(tokenizer)
 
 
+def test_string_methods_are_pythons_and_an_unknown_one_is_never_skipped(tmp_path):
+    calls = ["rsplit(' ', 1)", "rsplit(' ')", "partition('é')", "rpartition('?')", "split()"]
+    calls = [f"{call} | join('+')" for call in calls]
+    calls += [
+        "title()",
+        "find('b')",
+        "rindex('b')",
+        "rfind('?')",
+        "removeprefix('it')",
+        "count('b')",
+    ]
+    template = "".join(f"{{{{ messages[0].content.{call} }}}};" for call in calls)
+    tokenizer = tokenizer_with(template + "{{ additional_special_tokens | length }}")
+    messages = said("user", "it's é  b-B b")
+    folder = conversations(tmp_path, [{"messages": messages}])
+    (ids,), _ = read(folder, Chat(tokenizer, train_on="all"))
+    assert tokenizer.decode(ids) == tokenizer.apply_chat_template(messages, tokenize=False)
+    steps = {"messages": Chat(tokenizer, "{{ messages[0].content.zfill(9) }}")}
+    with pytest.raises(ValueError, match=r"can't be used.*zfill"):
+        list(open_rank(folder).batches(transforms=steps, on_error="skip"))
+
+
+def test_a_state_is_refused_once_a_special_token_of_the_template_has_changed(tmp_path):
+    tokenizer = tokenizer_with(LLAMA)
+    dataset = open_rank(conversations(tmp_path, [{"messages": LONG}] * 9), 1)
+    next(dataset.batches(transforms={"messages": Chat(tokenizer)}, pack=Pack(9), steps=5))
+    tokenizer.bos_token = "</s>"
+    with pytest.raises(ValueError, match="rows were made by"):
+        dataset.batches(transforms={"messages": Chat(tokenizer)}, pack=Pack(9), steps=5)
+
+
 def test_a_function_may_make_the_messages(tmp_path):
     tokenizer = tokenizer_with(QWEN)
     folder = write(tmp_path / "pairs", {"q": "str", "a": "str"}, [{"q": "Hi", "a": "Hello."}])
@@ -143,7 +179,7 @@ def test_a_function_may_make_the_messages(tmp_path):
 
 
 def test_a_conversation_that_the_template_refuses_is_named_or_skipped(tmp_path, mds):
-    rows = [{"messages": messages} for messages in [SHORT, SYSTEM, "no list", LONG]]
+    rows = [{"messages": messages} for messages in [SHORT, SYSTEM, "no list", SHORT[:1], LONG]]
     folder, tokenizer = conversations(tmp_path, rows), tokenizer_with(GEMMA)
     options = {"transforms": {"messages": Chat(tokenizer)}, "pack": Pack(64, method="best_fit")}
     with pytest.raises(ValueError, match=r"sample id 1.*no system prompt"):
@@ -152,7 +188,7 @@ def test_a_conversation_that_the_template_refuses_is_named_or_skipped(tmp_path, 
     labels = np.concatenate(
         [batch["labels"][0] for batch in dataset.batches(**options, on_error="skip")]
     )
-    assert len(trained_text(tokenizer, labels)) == 3 and dataset.stats()["skipped_samples"] == 2
+    assert len(trained_text(tokenizer, labels)) == 3 and dataset.stats()["skipped_samples"] == 3
 
     tokenizer.save_pretrained(tmp_path / "model")
     mds.put("in.jsonl", lines(rows))

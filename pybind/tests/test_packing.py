@@ -164,6 +164,7 @@ def test_a_second_iteration_goes_on_with_the_run(tokens, kind):
     assert dataset.state_dict()["step"] == dataset.state_dict(14 * 16, True)["step"] == 14
     with pytest.raises(ValueError, match="can't be changed in a run"):
         dataset.epoch_size = 50
+    next(iter(dataset))
     assert first + rows_of(dataset.batches(**kind, steps=20)) == unbroken
 
 

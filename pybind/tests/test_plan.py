@@ -6,9 +6,11 @@ import pty
 import subprocess
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 
-from mds_streaming import StreamingDataset
+from documents import write
+from mds_streaming import Pack, StreamingDataset
 from support import MDS, ids, result_of, write_index, write_numbers
 from test_node import start_node
 
@@ -163,3 +165,22 @@ def test_a_terminal_shows_progress(tmp_path):
     command = [MDS, "plan", data, "--batch-size=8", "--shuffle"]
     subprocess.run(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}, check=True)
     assert b"%" in os.read(ours, 9999)
+
+
+def test_with_the_forecast_cache_a_packed_job_fetches_little_more_than_once(mds, served, cache):
+    lengths = np.random.default_rng(0).lognormal(2, 1, 40_000).astype(int) + 1
+    samples = ({"input_ids": np.ones(length, np.uint8)} for length in lengths)
+    write(served.root, {"input_ids": "ndarray:uint8"}, samples)
+    job = {**BLOCK, "batch_size": 64, "epochs": 1}
+    unpacked = plan(mds, served.url, **job)["least_cache_limit"]["in_an_epoch"]
+    packed = plan(mds, served.url, **job, lanes=64, length_spread=lengths.std() / lengths.mean())
+    limit = packed["least_cache_limit"]["in_an_epoch"]
+    assert limit == unpacked + packed["drift_bytes"] > 3 * unpacked
+
+    dataset = StreamingDataset(
+        remote=served.url, local=cache, batch_size=64, cache_limit=limit, **BLOCK
+    )
+    tokens = sum(batch["input_ids"].sum() for batch in dataset.batches(pack=Pack(32)))
+    stats = dataset.stats()
+    assert tokens == lengths.sum() and stats["evictions"] > 0
+    assert stats["fetches"] <= 1.1 * dataset.num_shards

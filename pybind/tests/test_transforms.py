@@ -96,6 +96,29 @@ def test_a_prompt_is_shared_by_chosen_and_rejected_and_never_trained_on(tmp_path
     assert "prompt" not in batch
 
 
+def test_a_pair_has_the_tokenizers_special_tokens_around_both(tmp_path):
+    row = {"prompt": "hello there", "answer": "good day"}
+    dataset = open_rank(write(tmp_path / "pair", dict.fromkeys(row, "str"), [row]))
+    (batch,) = dataset.batches(transforms={("prompt", "answer"): Tokenize(bert())})
+    whole = Tokenizer.from_file(bert()).encode("hello there good day").ids
+    assert batch["input_ids"].tolist() == [whole]
+    assert batch["labels"].tolist() == [[-100] * 3 + whole[3:]]
+    with pytest.raises(ValueError, match='must be named "ids_labels"'):
+        list(
+            dataset.batches(
+                transforms={("prompt", "answer"): Tokenize(bert(), output=["ids", "y"])}
+            )
+        )
+    for setting in [{"truncation_side": "left"}, {"split_special_tokens": True}]:
+        with pytest.raises(ValueError, match=next(iter(setting))):
+            Tokenize(PreTrainedTokenizerFast(tokenizer_file=bert(), **setting), max_length=9)
+
+
+def test_a_functions_stop_iteration_is_not_the_end_of_the_data(texts):
+    with pytest.raises(RuntimeError, match=r"StopIteration.*sample id 0"):
+        list(open_rank(texts).batches(transforms={"id": lambda _: next(iter([]))}))
+
+
 def test_bytes_become_arrays_that_are_flattened_and_cast(tmp_path):
     arrays = [np.arange(2 * rows, dtype=np.uint16).reshape(rows, 2) for rows in [3, 0, 1]]
     folder = write(

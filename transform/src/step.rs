@@ -71,6 +71,15 @@ impl Step for Renamed {
                 *labels = labels_of(name);
                 ids.clone_from(name);
             }
+            // Under any other name, padding and packing wouldn't know them for labels.
+            ([ids, name], [_, (labels, _)])
+                if labels == LABELS && name != LABELS && *name != labels_of(ids) =>
+            {
+                let expected = labels_of(ids);
+                return Err(Error::Invalid(format!(
+                    "the labels of {ids:?} must be named {expected:?}, not {name:?}"
+                )));
+            }
             (names, results) if names.len() == results.len() => {
                 for ((old, _), new) in results.iter_mut().zip(names) {
                     old.clone_from(new);

@@ -34,17 +34,12 @@ impl Tokenize {
         };
         let bos = marker(bos_text)?;
         let eos = marker(eos_text)?;
-        Ok(Self { tokenizer, bos, eos, specials: Default::default(), max_length: None })
+        Ok(Self { specials: specials_of(&tokenizer)?, tokenizer, bos, eos, max_length: None })
     }
 
     /// Cuts a text's own tokens, so that with the special ones and the markers there are at most so
     /// many.
-    pub fn with_max_length(mut self, max_length: usize) -> Result<Self> {
-        let bare = self.tokenizer.encode("a", false)?;
-        let whole = self.tokenizer.encode("a", true)?;
-        let start = (0..=whole.len()).find(|&start| whole[start..].starts_with(&bare)).unwrap_or(0);
-        self.specials =
-            [whole[..start].into(), whole[(start + bare.len()).min(whole.len())..].into()];
+    pub fn with_max_length(self, max_length: usize) -> Result<Self> {
         if max_length <= self.added_tokens() {
             return Err(Error::Invalid(format!(
                 "`max_length` is {max_length}, which leaves no room beside {} special tokens",
@@ -81,13 +76,16 @@ impl Tokenize {
     /// The ids, and how many of them are the prompt's. The two are tokenised apart, since a model
     /// will be prompted with the first alone.
     fn ids_of_pair(&self, prompt: &str, completion: &str) -> Result<(Vec<u32>, usize)> {
-        let mut ids = [&self.bos[..], &self.tokenizer.encode(prompt, true)?].concat();
+        let [before, after] = &self.specials;
+        let mut ids = [&self.bos[..], before, &self.tokenizer.encode(prompt, false)?].concat();
         let in_prompt = ids.len();
         ids.extend(self.tokenizer.encode(completion, false)?);
-        ids.truncate(self.max_length.map_or(usize::MAX, |most| most - self.eos.len()));
+        ids.truncate(
+            self.max_length.map_or(usize::MAX, |most| most - after.len() - self.eos.len()),
+        );
         // An end that follows no completion is nothing to learn.
         let ignored = if ids.len() < in_prompt { usize::MAX } else { in_prompt };
-        ids.extend(&self.eos);
+        ids.extend(after.iter().chain(&self.eos));
         Ok((ids, ignored))
     }
 }
@@ -111,6 +109,17 @@ impl Step for Tokenize {
         let Self { tokenizer, bos, eos, max_length, .. } = self;
         format!("tokenize {:x} {bos:?} {eos:?} {}", tokenizer.digest(), max_length.unwrap_or(0))
     }
+}
+
+/// The special tokens that a tokenizer puts before a text, and after it.
+fn specials_of(tokenizer: &Tokenizer) -> Result<[Vec<u32>; 2]> {
+    if tokenizer.encode("", true)?.is_empty() {
+        return Ok(Default::default());
+    }
+    let bare = tokenizer.encode("a", false)?;
+    let whole = tokenizer.encode("a", true)?;
+    let start = (0..=whole.len()).find(|&start| whole[start..].starts_with(&bare)).unwrap_or(0);
+    Ok([whole[..start].into(), whole[(start + bare.len()).min(whole.len())..].into()])
 }
 
 fn text_of<'a>((name, cell): &'a (String, Cell<'_>)) -> Result<&'a str> {

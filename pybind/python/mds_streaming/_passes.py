@@ -28,6 +28,8 @@ class Passes:
         self._loaded: LoadedCursor | None = None
         #: The latest pass, if only its own mark can tell how far it has come.
         self.marked: Pass | None = None
+        #: The latest with `steps`. A look at the data in between doesn't end its run.
+        self.run: Pass | None = None
 
     def open_pass(self, job: Callable[[], Job]) -> Cursor:
         """Announces a pass of plain iteration."""
@@ -93,13 +95,16 @@ class Passes:
             )
 
     def _state_of_run(self) -> dict[str, Any] | None:
-        mark = self.marked and self.marked.mark
-        state: dict[str, Any] = json.loads(mark.checkpoint()) if mark else {}
-        return state if "step" in state else None
+        return json.loads(self.run.mark.checkpoint()) if self.run and self.run.mark else None
+
+    def note(self, opened: Pass, has_steps: bool) -> None:
+        """Keeps a pass of batches that has just been opened, if it has marks."""
+        self.marked = opened if opened.mark else None
+        self.run = opened if has_steps else self.run
 
     def set_epoch(self, job: Job, epoch: int) -> str | None:
         """Gives a notice."""
-        self.marked = None
+        self.marked = self.run = None
         return self._rank.own().set_epoch(job, epoch)
 
     def check_next(self, job: Job) -> Start:
@@ -144,7 +149,7 @@ class Passes:
     def load_checkpoint(self, job: Job, state: Mapping[str, Any]) -> str | None:
         """Makes the rank's next pass go on from a position of the whole job. Gives a notice."""
         notice = self._rank.own().load(job, as_json(state, CHECKPOINT_KEYS), self._policy())
-        self._cursor = self._loaded = self.marked = None
+        self._cursor = self._loaded = self.marked = self.run = None
         return notice
 
     def load_cursor(self, job: Job, state: Mapping[str, Any]) -> str | None:
@@ -153,7 +158,7 @@ class Passes:
         cursor = as_json(state, _cursor.KEYS)
         snapshot, notice = self._rank.shared().with_cursor(job, cursor, worker, self._policy())
         self._loaded = LoadedCursor(state, snapshot, os.getpid())
-        self.marked = None
+        self.marked = self.run = None
         return notice
 
     def _policy(self) -> str:

@@ -34,13 +34,20 @@ class TokenizerSource:
             _remotes.offer_to_rust()
             self._model = _native.Model(os.fspath(given))
 
-    def definition(self) -> Definition:
+    def definition(self, max_length: int | None) -> Definition:
         if self._model:
             return Definition(self._model.tokenizer(), self._model.place())
         backend = getattr(self._given, "backend_tokenizer", self._given)
         kind = type(self._given).__name__
         if not hasattr(backend, "to_str"):
             raise TypeError(f"`tokenizer` must be a name, a path or a fast tokenizer, not a {kind}")
+        # These settings are no part of the definition.
+        if getattr(self._given, "split_special_tokens", False):
+            raise ValueError("a tokenizer with `split_special_tokens` can't be used")
+        if max_length and getattr(self._given, "truncation_side", "right") != "right":
+            raise ValueError(
+                "`max_length` cuts the end, but the tokenizer's `truncation_side` is left"
+            )
         return Definition(backend.to_str(), f"the {kind}")
 
     def chat(self, template: str | None) -> tuple[str | None, list[str]]:

@@ -74,6 +74,7 @@ class BatchOfIds:
 def _as_in_packing(batch: dict[str, Any], column: str) -> dict[str, Any]:
     input_ids = batch[column].astype(np.int64)
     mask = batch["attention_mask"]
-    labels = batch.get(f"{column}_labels", batch.get("labels", input_ids)).astype(np.int64)
+    prefix = column.removesuffix("input_ids") if column.endswith("input_ids") else f"{column}_"
+    labels = batch.get(f"{prefix}labels", batch.get("labels", input_ids)).astype(np.int64)
     labels[mask == 0] = _IGNORED
     return {"input_ids": input_ids, "attention_mask": mask, "labels": labels}

@@ -470,7 +470,7 @@ class StreamingDataset(Array, IterableDataset):
             native = NativeBatches(self._native, job, start, worker_place() or (0, 1), options)
         tell(notices + native.notices)
         batches = Batches(self, native, convert, lambda: self._open_batches(given))
-        self._passes.marked = batches._pass if native.first_mark else None
+        self._passes.note(batches._pass, given["steps"] is not None and not self._evaluation)
         return batches
 
     def _read_pass(self, cursor: Cursor) -> Iterator[Any]:

@@ -66,7 +66,7 @@ class Tokenize(Step):
         *,
         output: Output = None,
     ) -> None:
-        self._definition = TokenizerSource(tokenizer).definition()
+        self._definition = TokenizerSource(tokenizer).definition(max_length)
         self._options = {"bos_text": bos_text, "eos_text": eos_text, "max_length": max_length}
         super().__init__(output)
 
@@ -103,7 +103,7 @@ class Chat(Step):
         if isinstance(template, os.PathLike):
             template = Path(template).read_text(encoding="utf-8-sig")
         source = TokenizerSource(tokenizer)
-        self._definition = source.definition()
+        self._definition = source.definition(max_length)
         template, configurations = source.chat(template)
         self._options = {
             "template": template,

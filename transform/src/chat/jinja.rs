@@ -6,6 +6,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Value, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind};
 
+use super::python_strings::{is_space, string_method};
 use super::python_text::{float_repr, tojson};
 
 /// These stand around the text of a `{% generation %}` block. Unicode reserves the characters for
@@ -19,14 +20,13 @@ pub fn environment() -> Result<Environment<'static>, Error> {
     jinja.set_auto_escape_callback(|_| AutoEscape::None);
     jinja.set_formatter(|out, _, value| Ok(out.write_str(&as_text(value))?));
     jinja.set_unknown_method_callback(|state, value, method, arguments| {
-        match (value.as_str(), method, arguments) {
-            (Some(text), "strip", []) => Ok(text.trim_matches(is_space).into()),
-            (Some(text), "lstrip", []) => Ok(text.trim_start_matches(is_space).into()),
-            (Some(text), "rstrip", []) => Ok(text.trim_end_matches(is_space).into()),
-            _ => minijinja_contrib::pycompat::unknown_method_callback(
-                state, value, method, arguments,
-            ),
-        }
+        value.as_str().and_then(|text| string_method(text, method, arguments)).unwrap_or_else(
+            || {
+                minijinja_contrib::pycompat::unknown_method_callback(
+                    state, value, method, arguments,
+                )
+            },
+        )
     });
     jinja.add_filter("tojson", tojson);
     jinja.add_filter("string", |value: &Value| as_text(value));
@@ -54,11 +54,6 @@ pub fn environment() -> Result<Environment<'static>, Error> {
 
 fn as_text(value: &Value) -> String {
     float_repr(value).unwrap_or_else(|| value.to_string())
-}
-
-/// Python counts four separators too.
-fn is_space(character: char) -> bool {
-    character.is_whitespace() || ('\u{1c}'..='\u{1f}').contains(&character)
 }
 
 /// A template with other words in place of the tags `generation` and `endgeneration`.

@@ -4,6 +4,8 @@
 mod jinja;
 mod options;
 #[cfg(feature = "tokenize")]
+mod python_strings;
+#[cfg(feature = "tokenize")]
 mod python_text;
 #[cfg_attr(not(feature = "tokenize"), path = "absent.rs")]
 mod renderer;

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use minijinja::Environment;
+use minijinja::ErrorKind::{
+    TooManyArguments, UnknownFilter, UnknownFunction, UnknownMethod, UnknownTest,
+};
 use minijinja::value::{Value, ValueKind};
 
 use super::jinja::{self, BLOCK_END, BLOCK_START};
@@ -50,8 +53,10 @@ impl Renderer {
         templates.retain(|name, _| [DEFAULT, TOOL_USE].contains(&name.as_str()));
         let jinja = compile(&templates)
             .map_err(|cause| Error::Invalid(format!("the chat template can't be used: {cause}")))?;
-        let digest =
-            xxhash_rust::xxh3::xxh3_64(String::from_iter(templates.into_values()).as_bytes());
+        let source = String::from_iter(templates.into_values());
+        let used = variables.iter().filter(|(name, _)| source.contains(*name));
+        let used = String::from_iter(used.map(|(name, value)| format!("{name}={value};")));
+        let digest = xxhash_rust::xxh3::xxh3_64((used + &source).as_bytes());
         Ok(Self { jinja, variables, digest })
     }
 
@@ -89,11 +94,10 @@ impl Renderer {
             turns.drain(..turns.len().saturating_sub(1));
         }
         let spans = match scene.generation_blocks(&messages, &text)? {
+            Some(blocks) if train_on == TrainOn::Assistant && first_trained == 0 => blocks,
             Some(mut blocks) => {
-                let is_all = train_on == TrainOn::Assistant && first_trained == 0;
-                if !is_all {
-                    blocks.drain(..blocks.len().saturating_sub(turns.len()));
-                }
+                let earlier = &messages[..turns.first().copied().unwrap_or(messages.len())];
+                blocks.drain(..scene.count_blocks(earlier)?.min(blocks.len()));
                 blocks
             }
             None => turns
@@ -101,6 +105,10 @@ impl Renderer {
                 .map(|at| scene.turn(&messages, at, &text))
                 .collect::<Result<_>>()?,
         };
+        if spans.is_empty() {
+            let cause = "there is nothing to train on, since no message has the role `assistant`";
+            return Err(Error::BadRow(cause.into()));
+        }
         if spans.windows(2).any(|pair| pair[0].end > pair[1].start) {
             return Err(turns_not_found());
         }
@@ -155,7 +163,23 @@ impl Scene<'_> {
         let template = self.renderer.jinja.get_template(template);
         let rendered =
             template.and_then(|template| template.render(Value::from_pairs(others.chain(own))));
-        rendered.map_err(|cause| Error::BadRow(format!("the chat template failed: {cause}")))
+        rendered.map_err(|cause| match cause.kind() {
+            // Skipping these would drop every conversation that takes one branch of the template.
+            UnknownFilter | UnknownFunction | UnknownMethod | UnknownTest | TooManyArguments => {
+                Error::Invalid(format!("the chat template can't be used: {cause}"))
+            }
+            _ => Error::BadRow(format!("the chat template failed: {cause}")),
+        })
+    }
+
+    /// How many `{% generation %}` blocks some messages have. A turn may have several.
+    fn count_blocks(&self, messages: &[Value]) -> Result<usize> {
+        if messages.is_empty() {
+            return Ok(0);
+        }
+        let marked =
+            self.render_with(&format!("{} marked", self.template), messages, Ending::Plain)?;
+        Ok(marked.matches(BLOCK_START).count())
     }
 
     /// The template's own `{% generation %}` blocks, if it has any and they can be placed in `text`.
@@ -206,13 +230,25 @@ impl Scene<'_> {
         let (_, closing) = up_to_stand_in.rsplit_once(STAND_IN).ok_or_else(turns_not_found)?;
         let start = common_length(before.chars(), text.chars());
         let end = text.len() - common_length(after.chars().rev(), text[start..].chars().rev());
-        let closed = common_length(closing.chars(), after.chars());
+        let closed = shared_closing(closing, after).len();
         // Part of the closing may have been counted into the turn already.
         let counted = after.len() - (text.len() - end);
         if counted > closed {
             return Err(turns_not_found());
         }
         Ok(start..end + closed - counted)
+    }
+}
+
+/// What closes a turn both at the conversation's end and before another turn. Two markers may begin
+/// alike, as `<|endoftext|>` and `<|user|>` do, and no part of those counts.
+fn shared_closing<'a>(at_the_end: &'a str, before_more: &str) -> &'a str {
+    let shared = &at_the_end[..common_length(at_the_end.chars(), before_more.chars())];
+    match shared.len() == at_the_end.len() {
+        true => shared,
+        false => {
+            shared.trim_end_matches(|last: char| !last.is_whitespace() && !">]".contains(last))
+        }
     }
 }
 
@@ -245,7 +281,8 @@ fn pairs_of(json: &str, what: &str, is_wanted: fn(&str) -> bool) -> Result<Vec<(
 }
 
 fn is_for_templates(name: &str) -> bool {
-    name == "chat_template" || name.ends_with("_token") && !name.starts_with("add_")
+    ["chat_template", "additional_special_tokens"].contains(&name)
+        || name.ends_with("_token") && !name.starts_with("add_")
 }
 
 /// A configuration has one template, or a list or an object of named ones.

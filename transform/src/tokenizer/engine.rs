@@ -36,7 +36,8 @@ const GPT_2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}
 
 /// The first texts are all compared, and then one in this many.
 const AUDITED_AT_FIRST: u64 = 16;
-const AUDIT_EVERY: u64 = 2048;
+/// A prime, so that it doesn't always fall on a prompt, say, and never on its completion.
+const AUDIT_EVERY: u64 = 2003;
 
 /// Only so much of a text is compared, or one huge document would stall its reader.
 const AUDITED_BYTES: usize = 16 << 10;
