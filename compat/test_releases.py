@@ -46,7 +46,7 @@ def test_the_python_interface_holds():
         module, _, names = path.partition(":")
         value = functools.reduce(getattr, names.split("."), importlib.import_module(module))
         now = release.parameters_of(value)
-        if path.endswith("StreamingDataset.batches"):
+        if path.endswith(".batches"):
             # Without the arguments that came with this default, it still means two.
             now[now.index(":threads=None")] = ":threads=2"
         if then is not None and not (now is not None and accepts_the_same_calls(then, now)):

@@ -295,6 +295,7 @@ def test_an_azure_urls_own_account_wins_and_gets_no_other_ones_secret(
     assert authorization(url) == "Bearer logged-in"
 
 
+@pytest.mark.parametrize("finder", ["rust"], indirect=True)
 def test_azures_identities(finder, given, issuer, authorization):
     issuer.answers["token"] = {
         "access_token": "issued",

@@ -26,7 +26,7 @@ NODE = """
         place = {"rank": rank, "world_size": ranks, "ranks_per_node": ranks}
         dataset = StreamingDataset(remote=url, local=cache, batch_size=5, **place, **options)
         seen = []
-        with mock.patch("mds_streaming.dataset.worker_place", lambda: (worker, workers)):
+        with mock.patch("mds_streaming._passes.worker_place", lambda: (worker, workers)):
             for _ in range(epochs):
                 samples = iter(dataset)
                 while batch := ids(islice(samples, 5)):

@@ -14,9 +14,10 @@ pub struct Tokens {
     #[arg(long, value_name = "NAME_OR_PATH", group = "ids")]
     tokenizer: Option<String>,
 
-    /// The column with the text. [default: text, or with --chat messages]
-    #[arg(long, value_name = "NAME", requires = "tokenizer")]
-    text_column: Option<String>,
+    /// The column with the text. With --chat, it is `messages` unless set.
+    #[arg(long, default_value = "text", value_name = "NAME", requires = "tokenizer")]
+    #[arg(default_value_if("chat", "true", "messages"))]
+    text_column: String,
 
     /// That column has conversations. Samples get `labels` too, with -100 outside the turns trained on.
     #[arg(long, requires = "tokenizer", conflicts_with_all = ["bos_text", "eos_text"])]
@@ -71,8 +72,7 @@ impl Tokens {
         }
         conversion.documents = self.documents()?;
         let mut options = Tokenizing::new(self.tokenizer.unwrap_or_default());
-        let usual_column = if self.chat { "messages" } else { "text" };
-        options.text_column = self.ids_column.or(self.text_column).unwrap_or(usual_column.into());
+        options.text_column = self.ids_column.unwrap_or(self.text_column);
         options.dtype = self.token_type;
         options.concat_tokens = self.concat_tokens.map(|count| count as usize);
         options.wrap = !self.no_wrap;

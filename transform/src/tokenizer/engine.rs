@@ -226,7 +226,12 @@ impl Engine {
 
     fn try_character(&self, c: char) -> bool {
         let counters = self.word_counters.as_ref().unwrap_or(&self.both);
-        let mut in_contexts = CONTEXTS.iter().map(|context| context.replace('@', &c.to_string()));
+        // A word's end that only moves leaves the count as it is, but not that of every prefix.
+        let prefixes =
+            CONTEXTS.iter().flat_map(|context| (1..=context.len()).map(|end| &context[..end]));
+        let mut in_contexts = prefixes
+            .filter(|prefix| prefix.contains('@'))
+            .map(|prefix| prefix.replace('@', &c.to_string()));
         self.both.agree_on(&format!("a{c}b {c}1{c}.{c} A{c}{c}"))
             && in_contexts.all(|text| counters.agree_on(&text))
     }

@@ -40,6 +40,8 @@ enum Admission {
     /// With a claim, if a shard was to be admitted.
     Granted(Option<Claim>),
     NoRoom,
+    /// A reader opened a shard that was to make room.
+    LookAgain,
     /// These would make room, if the remote has them.
     AskRemoteFor(Vec<(usize, Loss)>),
 }
@@ -147,6 +149,7 @@ impl Budget {
             match self.try_admit(shards, shard, need, unconfirmed, cancel)? {
                 Admission::Granted(claim) => return Ok(claim),
                 Admission::NoRoom => return Ok(None),
+                Admission::LookAgain => cancel.check()?,
                 // Outside the lock, which every fetch on the node needs.
                 Admission::AskRemoteFor(victims) => {
                     for (victim, loss) in victims {
@@ -206,7 +209,10 @@ impl Budget {
                 }
             }
             for (victim, loss) in choice.victims {
-                self.meter.add(Counter::Evictions, disk.remove(victim, loss).into());
+                if !disk.remove(victim, loss) {
+                    return Ok(Admission::LookAgain);
+                }
+                self.meter.add(Counter::Evictions, 1);
             }
             if bytes > 0 && (choice.is_thrashing || excess > 0) {
                 self.warn_of_thrashing(&disk);
