@@ -109,12 +109,12 @@ impl<'a> Row<'a> {
     }
 }
 
-impl<'a> FromIterator<(&'a Column, &'a [u8])> for Row<'a> {
+impl<'a> Extend<(&'a Column, &'a [u8])> for Row<'a> {
     #[inline]
-    fn from_iter<I: IntoIterator<Item = (&'a Column, &'a [u8])>>(fields: I) -> Self {
-        let named =
-            |(column, bytes): (&'a Column, _)| (column.name().into(), Cell::Stored(column, bytes));
-        Self(fields.into_iter().map(named).collect())
+    fn extend<I: IntoIterator<Item = (&'a Column, &'a [u8])>>(&mut self, fields: I) {
+        for (column, bytes) in fields {
+            self.0.push((column.name().into(), Cell::Stored(column, bytes)));
+        }
     }
 }
 

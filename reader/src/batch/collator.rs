@@ -54,6 +54,13 @@ impl<S: Sink> Collator<S> {
         let mut ids = Vec::from_iter(samples.iter().map(|seeded| seeded.sample.id()));
         let mut rows = Vec::with_capacity(samples.len());
         for (seeded, id) in samples.iter().zip(&mut ids) {
+            // A row is large, and each call that hands it on copies it.
+            if self.transformer.has_no_steps() {
+                seeded
+                    .sample
+                    .read_row(self.transformer.columns.as_deref(), rows.push_mut(Row::default()))?;
+                continue;
+            }
             let transformed = self.transformer.row_or_stand_in(seeded)?;
             *id = transformed.stand_in.as_ref().map_or(*id, Sample::id);
             rows.push(transformed.row);

@@ -53,7 +53,8 @@ impl Transformer {
 
     /// One sample's row, whatever `on_error` says.
     fn row<'a>(&self, sample: &'a Sample, seed: u64) -> Result<Row<'a>> {
-        let stored = sample.row(self.columns.as_deref())?;
+        let mut stored = Row::default();
+        sample.read_row(self.columns.as_deref(), &mut stored)?;
         if self.has_no_steps() {
             return Ok(stored);
         }

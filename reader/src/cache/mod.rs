@@ -30,7 +30,7 @@ pub(crate) use self::evict::{Presence, Timetable, Totals, policy};
 use self::fetch::Fetcher;
 pub use self::index::IndexPin;
 pub use self::stream::Stream;
-use crate::node::{Heartbeat, Lock, record};
+use crate::node::{BRIEF, Heartbeat, Lock, record};
 use crate::options::DatasetOptions;
 use crate::shard::OpenShard;
 use crate::stats::{Counter, Meter};
@@ -255,6 +255,8 @@ impl Cache {
     pub fn refetch_if_deleted(&self, number: usize, cancel: &Cancel) {
         let shard = self.shards.get(number);
         if shard.can_be_made() && !shard.is_present() && !self.notes().evicted.contains(&number) {
+            // Whoever made the file may not have let go of it yet, and would seem to be at it again.
+            drop(Lock::wait(shard.lock_key(), BRIEF, cancel));
             self.prefetch(number, u64::MAX, cancel);
         }
     }

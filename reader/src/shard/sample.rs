@@ -92,13 +92,22 @@ impl Sample {
         self.schema().fields(self.as_mds()?).map_err(|cause| self.blame(cause))
     }
 
-    /// Some columns, or with `None` all, as a row that borrows from the shard.
+    /// Adds some columns, or with `None` all, to a row. They borrow from the shard.
     #[inline]
-    pub(crate) fn row(&self, columns: Option<&[String]>) -> Result<Row<'_>> {
+    pub(crate) fn read_row<'a>(
+        &'a self,
+        columns: Option<&[String]>,
+        row: &mut Row<'a>,
+    ) -> Result<()> {
         match columns {
-            Some(names) => names.iter().map(|name| self.field(name)).collect(),
-            None => Ok(self.schema().columns().iter().zip(self.fields()?).collect()),
+            Some(names) => {
+                for name in names {
+                    row.extend([self.field(name)?]);
+                }
+            }
+            None => row.extend(self.schema().columns().iter().zip(self.fields()?)),
         }
+        Ok(())
     }
 
     /// All values, in the schema's order.
