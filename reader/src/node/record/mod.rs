@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,10 @@ pub struct RankRecord {
     file: File,
     cell: io::Result<SharedCell>,
 }
+
+// Only the `io::Error` isn't, and that never changes.
+impl UnwindSafe for RankRecord {}
+impl RefUnwindSafe for RankRecord {}
 
 /// Names one pass over the data, alike in all the workers that share it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
