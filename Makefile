@@ -48,7 +48,7 @@ lint: $(DEV_READY)
 # Parquet is tested through the wheel, which saves building its crates twice.
 test-rust:
 	cargo test --locked --no-fail-fast --workspace --exclude mds-python --exclude mds-benches \
-		--no-default-features --features mds-reader/cuda,mds-reader/tokenize
+		--no-default-features --features mds-reader/cuda,mds-reader/images,mds-reader/tokenize,mds-writer/images
 	$(CARGO_TARGET_DIR)/debug/examples/train
 
 test-python: develop $(OLD_UPSTREAMS) $(MDS_TEST_PACKAGES)/composer $(MDS_TEST_PACKAGES)/hub

@@ -82,6 +82,7 @@ fn name(stage: Stage) -> &'static str {
         Stage::Decompression => "decompression",
         Stage::DiskWrite => "disk write",
         Stage::DiskRead => "disk read",
+        Stage::ImageDecoding => "image decoding",
         _ => "gather",
     }
 }
@@ -139,6 +140,19 @@ fn advice(checkup: &Checkup, index: &Index, is_in_place: bool) -> Vec<String> {
         Stage::DiskWrite | Stage::DiskRead => {
             advice.push("put `local` on a faster disk, or in /dev/shm with a cache_limit".into());
             advice.push("a cache_limit below the free memory keeps reads in the page cache".into());
+        }
+        Stage::ImageDecoding => {
+            if checkup.has_untiled_jpegs {
+                advice.push(format!(
+                    "tiled JPEGs decode faster, to the same pixels: {}",
+                    rewrite("--jpeg-tiles")
+                ));
+            }
+            advice.push(
+                "this is the rate of batches(transforms=...) with Decode: Pillow is slower".into(),
+            );
+            advice
+                .push("images that are stored nearer the size that is trained on cost less".into());
         }
         _ => {
             advice

@@ -29,7 +29,11 @@ pub fn read(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
     }
     options.pinned_buffers = given.get("pinned_buffers")?;
     for (name, dtype) in given.get::<BTreeMap<String, String>>("dtypes")? {
-        options.casts.insert(name, dtype.parse()?);
+        if dtype == "bfloat16" {
+            options.bfloat16.insert(name);
+        } else {
+            options.casts.insert(name, dtype.parse()?);
+        }
     }
     for name in given.get::<Vec<String>>("flat")? {
         options.ragged.insert(name.clone(), Ragged::Flat { offsets: format!("{name}_offsets") });

@@ -28,10 +28,10 @@ pub fn to_python<'py>(py: Python<'py>, cell: &Cell<'_>) -> Result<Bound<'py, PyA
         });
     }
     let unknown = || PyTypeError::new_err(format!("Python can't take {}", cell.kind()));
+    if let Some(numbers) = cell.numbers()? {
+        return Ok(arrays::copy_of(py, numbers.dtype, &numbers.shape, &numbers.bytes)?);
+    }
     Ok(match cell {
-        Cell::Numbers(numbers) => {
-            arrays::copy_of(py, numbers.dtype, &numbers.shape, &numbers.bytes)?
-        }
         Cell::Text(text) => PyString::new(py, text).into_any(),
         Cell::Bytes(bytes) => PyBytes::new(py, bytes).into_any(),
         Cell::Foreign(foreign) => foreign.get::<Object>().ok_or_else(unknown)?.0.bind(py).clone(),

@@ -51,7 +51,7 @@ impl DeviceArray {
 
     #[getter]
     fn dtype(&self) -> &'static str {
-        self.array.dtype().name()
+        if self.array.is_bfloat16() { "bfloat16" } else { self.array.dtype().name() }
     }
 
     fn __dlpack_device__(&self) -> (i32, i32) {
@@ -90,14 +90,16 @@ impl DeviceArray {
         let mut tensor = tensor.map_err(|cause| PyBufferError::new_err(cause.to_string()))?;
         tensor.set_data(address as _);
         tensor.set_device(DLDevice::cuda(self.gpu.ordinal() as i32));
-        tensor.set_dtype(described(self.array.dtype()));
+        tensor.set_dtype(type_of(&self.array));
         // SAFETY: the memory has this type and shape, and the tensor keeps the array alive.
         Ok(unsafe { tensor.finish() }.into_pyobject(py)?)
     }
 }
 
-fn described(dtype: DType) -> DLDataType {
+fn type_of(array: &mds_reader::gpu::DeviceArray) -> DLDataType {
+    let dtype = array.dtype();
     let code = match dtype {
+        _ if array.is_bfloat16() => DLDataTypeCode::BFLOAT,
         DType::U8 | DType::U16 | DType::U32 | DType::U64 => DLDataTypeCode::UINT,
         _ if dtype.is_float() => DLDataTypeCode::FLOAT,
         _ => DLDataTypeCode::INT,

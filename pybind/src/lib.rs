@@ -22,6 +22,7 @@ mod function;
 mod gate;
 mod helpers;
 mod hook;
+mod image_steps;
 mod job;
 mod location;
 mod logs;

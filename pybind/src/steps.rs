@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use mds_reader::transform::{self, Chat, ChatOptions, FromBytes, Renamed, Tokenize, Tools};
+use mds_reader::transform::{
+    self, Chat, ChatOptions, FromBytes, PerStream, Renamed, Tokenize, Tools,
+};
 use mds_store::ModelFiles;
 use pyo3::prelude::*;
 
@@ -97,6 +99,17 @@ impl Step {
     #[staticmethod]
     fn from_bytes(dtype: &str, shape: Vec<Option<usize>>) -> Result<Self> {
         Ok(Self(Arc::new(FromBytes::new(dtype.parse()?, shape)?)))
+    }
+
+    /// `kind` is the name of the step's class.
+    #[staticmethod]
+    fn image(kind: &str, options: &Bound<'_, PyAny>) -> Result<Self> {
+        crate::image_steps::build(kind, &Arguments(options)).map(Self)
+    }
+
+    #[staticmethod]
+    fn per_stream(steps: Vec<Self>) -> Result<Self> {
+        Ok(Self(Arc::new(PerStream::new(steps.into_iter().map(|step| step.0).collect())?)))
     }
 
     /// `function` takes a list of names with values, and a seed, and gives such a list.

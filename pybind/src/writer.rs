@@ -52,9 +52,10 @@ impl Writer {
             .map(|name| name.parse())
             .collect::<mds_format::Result<_>>()?;
         options.size_limit = given.get("size_limit")?;
+        options.jpeg_tiles = given.flag("jpeg_tiles")?;
         options.max_workers = given.get("max_workers")?;
         options.cancel = blocking::on_signal();
-        options.check()?;
+        options.check_for(&schema)?;
 
         // Python makes a text format's lines by itself.
         let encoder = Encoder::new(py, if is_mds { schema.clone() } else { Schema::new([])? })?;
@@ -136,7 +137,7 @@ impl Writer {
 
 #[inline]
 fn write(py: Python<'_>, writer: &mut mds_writer::Writer, sample: &[u8]) -> Result<()> {
-    match writer.would_block(sample.len()) {
+    match writer.would_block(sample.len()) || writer.tiles_jpegs() {
         true => blocking::call(py, || writer.write_encoded(sample)),
         false => Ok(writer.write_encoded(sample)?),
     }

@@ -196,12 +196,19 @@ impl Dataset {
         self.cache().usage()
     }
 
+    /// The number of the stream that has the sample with this id.
+    pub(crate) fn stream_of(&self, id: u64) -> usize {
+        let inventory = self.inventory();
+        let shard = inventory.locate(id).map_or(0, |sample| sample.shard());
+        inventory.streams.partition_point(|shards| shards.end <= shard)
+    }
+
     /// A sample's id, its stream and its shard, for messages.
     pub(crate) fn describe_sample(&self, id: u64) -> String {
         let inventory = self.inventory();
         let Some(sample) = inventory.locate(id) else { return format!("sample id {id}") };
         let shard = sample.shard();
-        let number = inventory.streams.partition_point(|shards| shards.end <= shard);
+        let number = self.stream_of(id);
         let stream = self.cache().streams().nth(number).map(|(stream, _)| match &stream.remote {
             Some(remote) => remote.location().to_string(),
             None => stream.local.display().to_string(),

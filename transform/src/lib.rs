@@ -10,17 +10,23 @@
 //! assert_eq!(squares, [1, 4, 9, 16]);
 //! ```
 
+mod array_type;
 mod bytes;
 mod chat;
 mod cutter;
 mod error;
+#[cfg(feature = "images")]
+pub mod image;
 mod ordered;
 mod pack;
+mod per_stream;
 mod row;
 mod step;
 mod tokenize;
 mod tokenizer;
+mod transforms;
 
+pub use array_type::ArrayType;
 pub use bytes::FromBytes;
 pub use chat::{Chat, ChatOptions, Conversation, Tools, TrainOn};
 pub use cutter::Cutter;
@@ -29,7 +35,9 @@ pub use ordered::{OrderedQueue, Workers, for_each_in_order, map_in_order, ordere
 pub use pack::{
     Document, Pack, PackMethod, PackedArray, PackedRow, Packer, PackerState, cumulative_lengths,
 };
-pub use row::{Cell, Foreign, Numbers, Row};
-pub use step::{Context, IGNORED, INPUT_IDS, LABELS, Named, Renamed, Step, Transforms, labels_of};
+pub use per_stream::PerStream;
+pub use row::{Cell, Deferred, Foreign, Numbers, Row};
+pub use step::{Context, IGNORED, INPUT_IDS, LABELS, Named, Renamed, Step, labels_of};
 pub use tokenize::Tokenize;
 pub use tokenizer::Tokenizer;
+pub use transforms::{Applied, Origin, Transforms};

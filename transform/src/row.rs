@@ -8,7 +8,7 @@ use std::sync::Arc;
 use mds_format::{Array, Column, DType, Element, Encoding, Value};
 use smallvec::SmallVec;
 
-use crate::{Error, Result};
+use crate::{ArrayType, Error, Result};
 
 /// One sample's values.
 #[derive(Debug, Clone, Default)]
@@ -30,6 +30,29 @@ pub enum Cell<'a> {
     Bytes(Vec<u8>),
     /// Whatever else a user's own step made.
     Foreign(Foreign),
+    /// An array that is written only where it is needed, such as an image's pixels.
+    Deferred(Arc<dyn Deferred>),
+}
+
+/// An array whose steps are noted and then done together, so that no work is wasted.
+pub trait Deferred: Any + Send + Sync + RefUnwindSafe {
+    /// The elements' type, unless they are cast.
+    fn dtype(&self) -> DType;
+
+    /// The length of each axis.
+    fn shape(&self) -> SmallVec<[usize; 2]>;
+
+    /// The same array, with all the work done that takes long or finds a damaged value.
+    fn prepared(&self) -> Result<Arc<dyn Deferred>>;
+
+    /// Writes the elements in row-major order. `target` has just the room for them.
+    fn write(&self, kind: ArrayType, target: &mut [u8]) -> mds_format::Result<()>;
+}
+
+impl std::fmt::Debug for dyn Deferred {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Deferred({}, {:?})", self.dtype(), self.shape())
+    }
 }
 
 /// A value that only the step which made it understands, such as a Python object.
@@ -132,18 +155,19 @@ impl Cell<'_> {
     /// Whether [`Self::numbers`] gives any.
     pub fn is_numeric(&self) -> bool {
         let encoding = self.stored().and_then(|(column, _)| column.encoding());
-        matches!(self, Self::Numbers(_))
+        matches!(self, Self::Numbers(_) | Self::Deferred(_))
             || matches!(
                 encoding,
                 Some(Encoding::Int | Encoding::Scalar(_) | Encoding::Array { .. })
             )
     }
 
-    /// The numbers that it holds, without a copy. `None` for text and the like.
+    /// The numbers that it holds, which are borrowed unless deferred. `None` for text and the like.
     #[inline]
     pub fn numbers(&self) -> mds_format::Result<Option<Numbers<'_>>> {
         let (dtype, shape, bytes) = match (self, self.stored()) {
             (Self::Numbers(own), _) => (own.dtype, own.shape.clone(), &*own.bytes),
+            (Self::Deferred(deferred), _) => return Numbers::written_by(&**deferred).map(Some),
             (_, None) => return Ok(None),
             (_, Some((column, bytes))) => match column.decode(bytes)? {
                 Value::Int(_) => (DType::I64, SmallVec::new(), bytes),
@@ -170,7 +194,7 @@ impl Cell<'_> {
     pub fn kind(&self) -> &str {
         match (self, self.stored()) {
             (_, Some((column, _))) => column.encoding_name(),
-            (Self::Numbers(_), _) => "numbers",
+            (Self::Numbers(_) | Self::Deferred(_), _) => "numbers",
             (Self::Text(_), _) => "text",
             (Self::Bytes(_), _) => "bytes",
             _ => "an object",
@@ -186,6 +210,7 @@ impl Cell<'_> {
             Self::Text(text) => Cell::Text(text),
             Self::Bytes(bytes) => Cell::Bytes(bytes),
             Self::Foreign(value) => Cell::Foreign(value),
+            Self::Deferred(array) => Cell::Deferred(array),
         }
     }
 }
@@ -195,6 +220,14 @@ impl Numbers<'_> {
     pub fn from_slice<T: Element>(elements: &[T]) -> Self {
         let bytes = Array::from_slice(elements).as_bytes().to_vec().into();
         Self { dtype: T::DTYPE, shape: SmallVec::from_slice(&[elements.len()]), bytes }
+    }
+
+    fn written_by(deferred: &dyn Deferred) -> mds_format::Result<Self> {
+        let dtype = deferred.dtype();
+        let shape = deferred.shape();
+        let mut bytes = vec![0; shape.iter().product::<usize>() * dtype.size()];
+        deferred.write(ArrayType::Stored(dtype), &mut bytes)?;
+        Ok(Self { dtype, shape, bytes: bytes.into() })
     }
 
     /// Token ids or labels as `int64`, which is what models take.

@@ -1,10 +1,8 @@
-//! Steps, and running them on a row's columns.
+//! What a step is.
 
-use std::fmt;
+use std::cell::RefCell;
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
-
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::row::{Cell, Row};
 use crate::{Error, Result};
@@ -33,6 +31,16 @@ pub struct Context<'a, 'shard> {
     pub row: &'a Row<'shard>,
     /// For any random draw. It follows from the sample's place in the run, and from the step's.
     pub seed: u64,
+    /// The number of the sample's stream.
+    pub stream: usize,
+    pub(crate) reports: &'a RefCell<Named<'static>>,
+}
+
+impl Context<'_, '_> {
+    /// Adds a value to the row, such as a crop's box, which the following steps don't get.
+    pub fn report(&self, name: String, value: Cell<'static>) {
+        self.reports.borrow_mut().push((name, value));
+    }
 }
 
 /// Turns some of a row's values into others. The result must follow from the arguments alone, or
@@ -47,6 +55,12 @@ pub trait Step: Send + Sync + RefUnwindSafe {
     /// A column that it reads from [`Context::row`], and that is used up by that.
     fn also_takes(&self) -> Option<&str> {
         None
+    }
+
+    /// Whether it only notes its work in [deferred](crate::Deferred) arrays. Any other step gets
+    /// them prepared.
+    fn defers(&self) -> bool {
+        false
     }
 }
 
@@ -102,150 +116,8 @@ impl Step for Renamed {
     fn also_takes(&self) -> Option<&str> {
         self.step.also_takes()
     }
-}
 
-/// Chains of steps, each for some columns. All read the row as it is stored, so several can share
-/// a column. Their results then take the place of the columns that were read.
-#[derive(Clone, Default)]
-pub struct Transforms(Vec<Chain>);
-
-#[derive(Clone)]
-struct Chain {
-    columns: Vec<String>,
-    steps: Vec<Arc<dyn Step>>,
-}
-
-impl Transforms {
-    /// Adds steps that run in turn. The first gets the values of `columns`.
-    pub fn add(
-        &mut self,
-        columns: impl IntoIterator<Item = impl Into<String>>,
-        steps: impl IntoIterator<Item = Arc<dyn Step>>,
-    ) -> &mut Self {
-        let columns = columns.into_iter().map(Into::into).collect();
-        self.0.push(Chain { columns, steps: steps.into_iter().collect() });
-        self
-    }
-
-    /// Whether rows stay as they are.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// The columns that the steps read.
-    pub fn columns(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().flat_map(|chain| {
-            let others = chain.steps.iter().filter_map(|step| step.also_takes());
-            chain.columns.iter().map(String::as_str).chain(others)
-        })
-    }
-
-    /// See [`Step::identity`].
-    pub fn identity(&self) -> String {
-        let chains = self.0.iter().map(|chain| {
-            let steps = Vec::from_iter(chain.steps.iter().map(|step| step.identity()));
-            format!("{}: {}", chain.columns.join(","), steps.join(", "))
-        });
-        Vec::from_iter(chains).join("; ")
-    }
-
-    /// Runs the steps. `seed` is the sample's own.
-    pub fn apply<'a>(&self, mut row: Row<'a>, seed: u64) -> Result<Row<'a>> {
-        let mut results = Named::new();
-        for chain in &self.0 {
-            let named = |name: &String| Ok((name.clone(), row.require(name)?.clone()));
-            let mut values = chain.columns.iter().map(named).collect::<Result<_>>()?;
-            // By name, so that adding a chain changes no other's draws.
-            let mut seed = chain.columns.iter().fold(seed, |seed, name| mix(seed, name.as_bytes()));
-            for step in &chain.steps {
-                seed = mix(seed, b"next step");
-                values = step.apply(values, &Context { row: &row, seed })?;
-            }
-            results.extend(values);
-        }
-        for name in self.columns() {
-            row.remove(name);
-        }
-        for (name, cell) in results {
-            if row.get(&name).is_some() {
-                return Err(Error::Invalid(format!(
-                    "a sample would have two values named {name:?}: give a step another `output`, or leave the stored one out with `columns`"
-                )));
-            }
-            row.set(name, cell);
-        }
-        Ok(row)
-    }
-}
-
-fn mix(seed: u64, bytes: &[u8]) -> u64 {
-    xxh3_64_with_seed(bytes, seed)
-}
-
-impl fmt::Debug for Transforms {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Transforms({})", self.identity())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Gives its values joined as `input_ids`, and its seed as `labels`.
-    struct Join;
-
-    impl Step for Join {
-        fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
-            let joined = values.iter().map(|(_, cell)| text(cell)).collect();
-            let seed = context.seed.to_string();
-            Ok(vec![(INPUT_IDS.into(), Cell::Text(joined)), (LABELS.into(), Cell::Text(seed))])
-        }
-
-        fn identity(&self) -> String {
-            "join".into()
-        }
-    }
-
-    fn text(cell: &Cell<'_>) -> String {
-        cell.value().unwrap().unwrap().as_str().unwrap().into()
-    }
-
-    fn join_as(name: &str) -> [Arc<dyn Step>; 1] {
-        [Arc::new(Renamed::new(Arc::new(Join), vec![name.into()]))]
-    }
-
-    fn row() -> Row<'static> {
-        let mut row = Row::default();
-        for name in ["prompt", "chosen", "rejected", "kept"] {
-            row.set(name, Cell::Text(name[..1].into()));
-        }
-        row
-    }
-
-    #[test]
-    fn chains_share_a_column_and_draw_apart() {
-        let mut transforms = Transforms::default();
-        transforms.add(["prompt", "chosen"], join_as("chosen"));
-        transforms.add(["prompt", "rejected"], join_as("bad_input_ids"));
-        let result = transforms.apply(row(), 1).unwrap();
-        let names = ["kept", "chosen", "chosen_labels", "bad_input_ids", "bad_labels"];
-        assert_eq!(Vec::from_iter(result.names()), names);
-        let [_, chosen, chosen_seed, bad, bad_seed] =
-            names.map(|name| text(result.get(name).unwrap()));
-        assert_eq!([chosen, bad], ["pc", "pr"]);
-        assert_ne!(chosen_seed, bad_seed);
-        assert_ne!(text(transforms.apply(row(), 2).unwrap().get("bad_labels").unwrap()), bad_seed);
-    }
-
-    #[test]
-    fn no_value_is_overwritten_and_no_column_is_made_up() {
-        for (column, output, expected) in
-            [("prompt", "kept", "two values"), ("x", "y", "no column")]
-        {
-            let mut transforms = Transforms::default();
-            let error = transforms.add([column], join_as(output)).apply(row(), 0).unwrap_err();
-            assert!(!error.is_of_one_row() && error.to_string().contains(expected), "{error}");
-        }
+    fn defers(&self) -> bool {
+        self.step.defers()
     }
 }

@@ -15,7 +15,8 @@
 //! ```
 //!
 //! The feature `convert` adds the module `convert`, which turns raw corpora into data sets. With
-//! `arrow` it also reads Parquet and Arrow, and with `tokenize` it tokenises.
+//! `arrow` it also reads Parquet and Arrow, and with `tokenize` it tokenises. The feature `images`
+//! is for [`WriterOptions::jpeg_tiles`].
 
 mod buffer;
 #[cfg(feature = "convert")]
@@ -25,6 +26,7 @@ mod old_index;
 mod options;
 mod output;
 mod part;
+mod tiles;
 mod upload_folder;
 mod writer;
 

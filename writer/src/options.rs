@@ -24,6 +24,9 @@ pub struct WriterOptions {
     pub hashes: Vec<HashAlgorithm>,
     /// The most bytes in an uncompressed shard: 64 MiB unless set. `None` fills the format's 4 GiB.
     pub size_limit: Option<u64>,
+    /// Whether JPEGs get restart markers, so that crops of them decode faster. They keep their
+    /// pixels. This needs the feature `images`.
+    pub jpeg_tiles: bool,
     /// How many shards may be compressed, hashed and uploaded at once, each held in memory.
     pub max_workers: Option<usize>,
     /// Stops a wait for those shards.
@@ -50,6 +53,7 @@ impl WriterOptions {
             compression: None,
             hashes: Vec::new(),
             size_limit: Some(1 << 26),
+            jpeg_tiles: false,
             max_workers: None,
             cancel: Cancel::never(),
         }
@@ -66,8 +70,14 @@ impl WriterOptions {
         Ok(())
     }
 
-    pub(crate) fn settings(&self, schema: Schema) -> Result<ShardSettings> {
+    /// Like [`Self::check`], and also checks that the options suit these columns.
+    pub fn check_for(&self, schema: &Schema) -> Result<()> {
         self.check()?;
+        if self.jpeg_tiles { crate::tiles::check(schema) } else { Ok(()) }
+    }
+
+    pub(crate) fn settings(&self, schema: Schema) -> Result<ShardSettings> {
+        self.check_for(&schema)?;
         let mut settings = ShardSettings::new(schema);
         settings.format = self.format.clone();
         settings.compression = self.compression;

@@ -9,9 +9,8 @@ use mds_format::{Index, Schema, ShardBuilder, ShardEntry, ShardSettings, Value};
 use mds_store::fork::ForkLocal;
 use mds_store::{Cancel, ErrorKind};
 
-use crate::buffer;
 use crate::output::Output;
-use crate::{Error, Result, WriterOptions};
+use crate::{Error, Result, WriterOptions, buffer, tiles};
 
 /// A stored shard's entry, and its memory for the next shard to use.
 type Stored = mds_store::Result<(ShardEntry, Vec<u8>)>;
@@ -25,6 +24,9 @@ pub struct Writer {
     sample: Vec<u8>,
     index: Index,
     is_continued: bool,
+    jpeg_tiles: bool,
+    /// Counted only while tiling, for its warnings.
+    samples_written: u64,
     next_number: usize,
     /// The shards that threads are storing. Those threads stay with the parent at a fork.
     in_progress: VecDeque<ForkLocal<Receiver<Stored>>>,
@@ -56,6 +58,8 @@ impl Writer {
             settings,
             sample: Vec::new(),
             is_continued: !index.shards.is_empty(),
+            jpeg_tiles: options.jpeg_tiles,
+            samples_written: 0,
             index,
             next_number,
             in_progress: VecDeque::new(),
@@ -119,9 +123,29 @@ impl Writer {
         !(self.builder.has_room_for(sample_len) || self.is_continued && self.builder.is_empty())
     }
 
+    /// Whether it tiles JPEGs, so that each write takes milliseconds.
+    pub fn tiles_jpegs(&self) -> bool {
+        self.jpeg_tiles
+    }
+
     /// Adds a sample that [`Schema::encode`] made.
     #[inline]
     pub fn write_encoded(&mut self, sample: &[u8]) -> Result<()> {
+        if self.jpeg_tiles { self.write_tiled(sample) } else { self.write_unchanged(sample) }
+    }
+
+    fn write_tiled(&mut self, sample: &[u8]) -> Result<()> {
+        let mut tiled = Vec::with_capacity(sample.len());
+        let place = || format!("sample {}", self.samples_written);
+        tiles::tile_sample(&self.settings.schema, sample, &place, &mut tiled)?;
+        self.write_unchanged(&tiled)?;
+        self.samples_written += 1;
+        Ok(())
+    }
+
+    /// A conversion has tiled any JPEGs already, on all its threads.
+    #[inline]
+    pub(crate) fn write_unchanged(&mut self, sample: &[u8]) -> Result<()> {
         self.check_open()?;
         if self.would_block(sample.len()) {
             self.builder.check_storable(sample.len())?;

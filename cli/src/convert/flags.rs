@@ -80,6 +80,10 @@ pub struct Shards {
     /// The most bytes in a shard, before compression. [default: 64mb]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     size_limit: Option<u64>,
+
+    /// Give JPEGs restart markers, so that crops decode faster. Their pixels stay the same.
+    #[arg(long)]
+    jpeg_tiles: bool,
 }
 
 impl Shards {
@@ -96,6 +100,7 @@ impl Shards {
         }
         output.compression = self.compression.unwrap_or(output.compression);
         output.size_limit = self.size_limit.or(output.size_limit);
+        output.jpeg_tiles = self.jpeg_tiles;
         if let Some(hashes) = self.hashes {
             output.hashes = hashes;
         }

@@ -70,6 +70,8 @@ class _Call:
     def _convert(self, name: str, value: Any) -> Any:
         if isinstance(self._following, Chat):
             return value if isinstance(value, str) else json.dumps(value)
+        if isinstance(self._following, Step) and self._following._takes_images:
+            return _as_pixels(value)
         if self._following is not None:
             return value
         if type(value) is list and (name in self._arrays or name.endswith("labels")):
@@ -78,6 +80,13 @@ class _Call:
         is_tensor = any(kind.__module__ == "torch" for kind in type(value).__mro__)
         is_number = type(value) in (int, float) or isinstance(value, np.number)
         return np.asarray(value) if is_tensor or is_number else value
+
+
+def _as_pixels(image: Any) -> Any:
+    """A tensor or a Pillow image as an array."""
+    if hasattr(image, "convert"):
+        return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
+    return np.asarray(image)
 
 
 def _takes_rng(function: Callable[..., Any]) -> bool:

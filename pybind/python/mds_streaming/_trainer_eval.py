@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils.data import Dataset
 
 from mds_streaming import _native
-from mds_streaming.batches import Pack, Pad, describe_batches
+from mds_streaming.batches import Pack, Pad, converter, describe_batches
 from mds_streaming.dataset import StreamingDataset
 
 _IGNORED = -100
@@ -46,7 +45,7 @@ class BatchOfIds:
         self._accepted = accepted
         self._pack: Pack | None = options.get("pack")
         self._given = {**(StreamingDataset.batches.__kwdefaults__ or {}), **options}
-        self._given |= {"pack": None, "bucket": None}
+        self._given |= {"pack": None, "bucket": None, "tensors": "torch"}
         if self._pack:
             self._given["pad"] = self._padding_for(self._pack)
 
@@ -64,8 +63,9 @@ class BatchOfIds:
         batch = _native.batch_of(dataset._native, dataset._any_job(), start, ids, options)
         if self._pack:
             batch = _as_in_packing(batch, self._pack.column)
+        to_tensor = converter(options)
         return {
-            name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+            name: to_tensor(name, value) if to_tensor and isinstance(value, np.ndarray) else value
             for name, value in batch.items()
             if self._accepted is None or name in self._accepted
         }

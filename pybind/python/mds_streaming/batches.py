@@ -15,6 +15,9 @@ from mds_streaming._rank import worker_place
 from mds_streaming._torch import IterableDataset
 from mds_streaming.encodings import replaced_encodings
 
+#: Turns one of Rust's arrays, with its name, into the kind that was asked for.
+Converter = Callable[[str, Any], Any]
+
 
 @dataclass(frozen=True)
 class Pad:
@@ -64,6 +67,7 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         flat: Columns whose arrays are joined end to end instead. `NAME_offsets` then has
             their starts, and the last one's end.
         dtypes: The type for an array, by its name. A number that doesn't fit is an error.
+            numpy has no `bfloat16`, so that one needs torch's tensors or a GPU.
         tensors: `numpy` (the default) or `torch`. On a GPU, `torch` (the default) or `dlpack`.
         device: A GPU, such as `cuda:0`.
         drop_last: Whether to leave out a last batch that is short.
@@ -82,7 +86,7 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         self,
         dataset: Stateful,
         native: _native.Batches,
-        convert: Callable[[Any], Any] | None,
+        convert: Converter | None,
         reopen: Callable[[], "Batches"] | None = None,
     ) -> None:
         self._dataset = dataset
@@ -110,7 +114,7 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
             samples, batch, mark = next(native)
             if self._convert:
                 for name, value in batch.items():
-                    batch[name] = value if type(value) is list else self._convert(value)
+                    batch[name] = value if type(value) is list else self._convert(name, value)
         except BaseException as error:
             was_closed_meanwhile = self._native is not native
             # Going on would skip the batch that failed.
@@ -199,14 +203,28 @@ def gpu_number(device: Any) -> int | None:
     return int(cuda.current_device()) if cuda.is_available() else 0
 
 
-def converter(tensors: str | None, is_on_gpu: bool) -> Callable[[Any], Any] | None:
-    """What turns one of Rust's arrays into the kind that was asked for."""
+def converter(options: Mapping[str, Any]) -> Converter | None:
+    """For what `describe_batches` gave. `None` if Rust's arrays are the kind that is wanted."""
+    tensors = options["tensors"]
+    is_on_gpu = options["gpu"] is not None
     kinds = ["torch", "dlpack"] if is_on_gpu else ["numpy", "torch"]
     if tensors not in (None, *kinds):
         raise ValueError(f"on this device, `tensors` must be one of {kinds}, but is {tensors!r}")
+    bfloat16 = {name for name, dtype in options["dtypes"].items() if dtype == "bfloat16"}
     if (tensors or kinds[0]) != "torch":
+        if bfloat16 and not is_on_gpu:
+            raise ValueError("numpy has no bfloat16: pass `tensors='torch'`")
         return None
     torch = import_module("torch")
-    # The clone is a fast copy within the GPU, into memory of torch's own. So it follows torch's
-    # rules on any stream, and ours is done with as soon as that copy is.
-    return (lambda array: torch.from_dlpack(array).clone()) if is_on_gpu else torch.from_numpy
+
+    def on_gpu(_name: str, array: Any) -> Any:
+        # The clone is a fast copy within the GPU, into memory of torch's own. So it follows torch's
+        # rules on any stream, and ours is done with as soon as that copy is.
+        return torch.from_dlpack(array).clone()
+
+    def on_host(name: str, array: Any) -> Any:
+        if name in bfloat16:
+            return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+        return torch.from_numpy(array)
+
+    return on_gpu if is_on_gpu else on_host

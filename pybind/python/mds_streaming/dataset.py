@@ -461,7 +461,7 @@ class StreamingDataset(Array, IterableDataset):
     def _open_batches(self, given: Mapping[str, Any]) -> Batches:
         self._check_for_batches()
         options = describe_batches(given)
-        convert = converter(given["tensors"], options["gpu"] is not None)
+        convert = converter(options)
         options["is_copied_at_once"] = convert is not None
         job, notices = self._begin()
         if given["steps"] is not None and not self._evaluation:

@@ -7,40 +7,39 @@ named after the ids, such as `chosen_labels` for `chosen` or `chosen_input_ids`.
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mds_streaming import _native
 from mds_streaming._dtypes import dtype_name
+from mds_streaming._image_steps import (
+    CenterCrop,
+    Decode,
+    Normalize,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    Resize,
+)
+from mds_streaming._step import Output, Step, as_names
 from mds_streaming._tokenizers import TokenizerSource
 
-__all__ = ["Apply", "Chat", "FromBytes", "Step", "Tokenize"]
-
-Output = str | Sequence[str] | None
-
-
-def _as_names(output: Output) -> list[str]:
-    return [output] if isinstance(output, str) else list(output or [])
-
-
-class Step:
-    """One of the steps that Rust runs, outside the GIL. It can be pickled."""
-
-    def __init__(self, output: Output) -> None:
-        self._output = _as_names(output)
-        step = self._build()
-        self._native = step.renamed(self._output) if self._output else step
-
-    def _build(self) -> _native.Step:
-        raise NotImplementedError
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_native"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        Step.__init__(self, self._output)
+__all__ = [
+    "Apply",
+    "CenterCrop",
+    "Chat",
+    "Decode",
+    "FromBytes",
+    "Normalize",
+    "PerStream",
+    "RandomCrop",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "Resize",
+    "Step",
+    "Tokenize",
+]
 
 
 class Tokenize(Step):
@@ -142,6 +141,22 @@ class FromBytes(Step):
         return _native.Step.from_bytes(self._dtype, self._shape)
 
 
+class PerStream(Step):
+    """A step for each stream, in their order, such as a crop of its size for each bucket of images."""
+
+    def __init__(self, steps: Iterable[Step], *, output: Output = None) -> None:
+        self._steps = list(steps)
+        if not all(isinstance(step, Step) for step in self._steps):
+            raise TypeError(
+                "`PerStream` takes a list of steps such as `Resize(...)`, and no functions"
+            )
+        self._takes_images = any(step._takes_images for step in self._steps)
+        super().__init__(output)
+
+    def _build(self) -> _native.Step:
+        return _native.Step.per_stream([step._native for step in self._steps])
+
+
 class Apply:
     """A Python function as a step. A bare function is the same, without `output`.
 
@@ -156,7 +171,7 @@ class Apply:
                 f"a step must be a function or one such as `Tokenize(...)`: {function!r}"
             )
         self.function = function
-        self.output = _as_names(output)
+        self.output = as_names(output)
 
 
 Steps = Step | Apply | Callable[..., Any]

@@ -32,6 +32,8 @@ class Writer(ABC):
         size_limit: The most bytes in a shard before compression, such as `"64mb"`. With `None`,
             a shard ends only at the format's limit of 4 GiB.
         storage_options: Settings for the remote's store, such as `endpoint_url` or `profile`.
+        jpeg_tiles: Whether JPEGs get restart markers, so that crops of them decode faster. Their
+            pixels stay the same.
         **kwargs: `max_workers`, the shards that are compressed and stored at once; `exist_ok`,
             to delete the folder's contents first; `retry` and `progress_bar`, for uploads.
     """
@@ -48,6 +50,7 @@ class Writer(ABC):
         hashes: Sequence[str] | None = None,
         size_limit: int | str | None = 1 << 26,
         storage_options: Mapping[str, Any] | None = None,
+        jpeg_tiles: bool = False,
         **kwargs: Any,
     ) -> None:
         unknown = sorted(set(kwargs) - {"exist_ok", "max_workers", "progress_bar", "retry"})
@@ -58,6 +61,7 @@ class Writer(ABC):
         self.column_encodings = [columns[name] for name in self.column_names]
         self.column_sizes = [self._check_column(name, columns[name]) for name in self.column_names]
         self.keep_local = keep_local
+        self.jpeg_tiles = jpeg_tiles
         self.compression = compression or None
         self.hashes = list(hashes or [])
         if self.hashes != sorted(self.hashes):

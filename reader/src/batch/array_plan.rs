@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use mds_format::{DType, Scalar};
-use mds_transform::{Pack, PackedArray, PackedRow};
+use mds_transform::{ArrayType, Deferred, Pack, PackedArray, PackedRow};
 
 use crate::error::invalid;
 use crate::{Error, Result};
@@ -14,7 +14,7 @@ pub(super) type Blame<'a> = &'a dyn Fn(usize, mds_format::Error) -> Error;
 /// One array of a batch, before there is memory for it.
 pub(crate) struct ArrayPlan<'a> {
     pub name: String,
-    pub dtype: DType,
+    pub kind: ArrayType,
     pub shape: Vec<usize>,
     pub(super) content: Content<'a>,
 }
@@ -26,6 +26,8 @@ pub(super) enum Content<'a> {
         padding: Option<(usize, Scalar)>,
         blame: Blame<'a>,
     },
+    /// Each sample's array, which writes itself.
+    Deferred(Vec<&'a dyn Deferred>),
     /// Rows of this many ones, and then zeros.
     Mask(Vec<usize>),
     Offsets(Vec<u64>),
@@ -44,16 +46,16 @@ pub(super) struct Stretch<'a> {
 
 impl ArrayPlan<'_> {
     pub fn byte_len(&self) -> usize {
-        self.shape.iter().fold(self.dtype.size(), |bytes, &axis| bytes.saturating_mul(axis))
+        self.shape.iter().fold(self.kind.size(), |bytes, &axis| bytes.saturating_mul(axis))
     }
 
     /// Writes every one of the array's [`Self::byte_len`] bytes, and reads none.
     pub fn fill(&self, mut target: &mut [u8]) -> Result<()> {
-        let size = self.dtype.size();
+        let size = self.kind.size();
         let named = |cause: mds_format::Error| cause.at(format_args!("array {:?}", self.name));
         let one_number = |number: Scalar| {
             let mut bytes = vec![0; size];
-            let cast = number.dtype().cast(number.as_bytes(), self.dtype, &mut bytes);
+            let cast = self.kind.cast_from(number.dtype(), number.as_bytes(), &mut bytes);
             cast.map(|()| bytes).map_err(|cause| invalid!("padding {}", named(cause)))
         };
         match &self.content {
@@ -64,11 +66,17 @@ impl ArrayPlan<'_> {
                     let len = row.bytes.len() / row.dtype.size() * size;
                     let (place, rest) =
                         target.split_at_mut(padding.map_or(len, |(stride, _)| stride));
-                    row.dtype
-                        .cast(&row.bytes, self.dtype, &mut place[..len])
+                    self.kind
+                        .cast_from(row.dtype, &row.bytes, &mut place[..len])
                         .map_err(|cause| blame(number, named(cause)))?;
                     repeat(&pad, &mut place[len..]);
                     target = rest;
+                }
+            }
+            Content::Deferred(arrays) => {
+                let places = target.chunks_exact_mut((target.len() / arrays.len()).max(1));
+                for (array, place) in arrays.iter().zip(places) {
+                    array.write(self.kind, place).map_err(|cause| invalid!("{}", named(cause)))?;
                 }
             }
             Content::Mask(lengths) => {
@@ -83,13 +91,13 @@ impl ArrayPlan<'_> {
             Content::Packed { array, rows, pack } => {
                 let mut uncast = Vec::new();
                 for (row, place) in rows.iter().zip(target.chunks_exact_mut(pack.length * size)) {
-                    let filled = if self.dtype == DType::I64 {
+                    let filled = if self.kind == ArrayType::Stored(DType::I64) {
                         array.fill(row, pack, bytemuck::cast_slice_mut(place))
                     } else {
                         uncast.resize(pack.length, 0);
                         let filled = array.fill(row, pack, &mut uncast);
                         filled.and_then(|()| {
-                            DType::I64.cast(bytemuck::cast_slice(&uncast), self.dtype, place)
+                            self.kind.cast_from(DType::I64, bytemuck::cast_slice(&uncast), place)
                         })
                     };
                     let ids = || Vec::from_iter(row.ids());
@@ -99,7 +107,7 @@ impl ArrayPlan<'_> {
                 }
             }
             Content::Offsets(offsets) => {
-                let cast = DType::U64.cast(bytemuck::cast_slice(offsets), self.dtype, target);
+                let cast = self.kind.cast_from(DType::U64, bytemuck::cast_slice(offsets), target);
                 cast.map_err(|cause| invalid!("{}", named(cause)))?;
             }
         }

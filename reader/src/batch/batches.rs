@@ -12,7 +12,7 @@ use super::sink::Upkeep;
 use crate::dataset::Dataset;
 use crate::order::{Checkpoint, Position};
 use crate::samples::Stopper;
-use crate::stats::{Counter, Meter};
+use crate::stats::Meter;
 use crate::{Error, Result};
 
 /// The rest of an epoch or of a run, in batches. After an error there are no more.
@@ -100,7 +100,7 @@ impl<A> Batches<A> {
         self.meter.set_batches_ready(queue.begun());
         let received = match queue.is_ready() {
             true => queue.next(&self.cancel),
-            false => self.meter.time(Counter::WaitBatch, || queue.next(&self.cancel)),
+            false => self.meter.time_wait_for_batch(|| queue.next(&self.cancel)),
         };
         received?.transpose()
     }

@@ -93,9 +93,11 @@ impl<S: Sink> Collator<S> {
     }
 
     fn of_packed(&self, rows: &[PackedRow], pack: &Pack) -> Result<Columns<S::Array>> {
-        let plan = |name: &str, dtype, shape, content| {
-            let dtype = self.options.casts.get(name).copied().unwrap_or(dtype);
-            ArrayPlan { name: name.into(), dtype, shape, content }
+        let plan = |name: &str, dtype, shape, content| ArrayPlan {
+            name: name.into(),
+            kind: self.options.type_of(name, dtype),
+            shape,
+            content,
         };
         let mut plans = Vec::from(PackedArray::ALL.map(|array| {
             let content = Content::Packed { array, rows, pack };

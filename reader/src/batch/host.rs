@@ -3,6 +3,7 @@
 use crossbeam_channel::{Receiver, Sender};
 use mds_format::{DType, Element};
 use mds_store::fork::ForkLocal;
+use mds_transform::ArrayType;
 
 use super::array_plan::ArrayPlan;
 use super::options::BatchOptions;
@@ -12,7 +13,7 @@ use crate::error::invalid;
 
 /// One array of a batch, in row-major order. It owns its memory.
 pub struct HostArray {
-    dtype: DType,
+    kind: ArrayType,
     shape: Vec<usize>,
     len: usize,
     /// Aligned for every type, and perhaps longer than the array.
@@ -21,9 +22,14 @@ pub struct HostArray {
 }
 
 impl HostArray {
-    /// The elements' type.
+    /// The elements' type. For `bfloat16` it is `uint16`, which holds their bits.
     pub fn dtype(&self) -> DType {
-        self.dtype
+        self.kind.storage()
+    }
+
+    /// Whether the elements are `bfloat16`.
+    pub fn is_bfloat16(&self) -> bool {
+        self.kind == ArrayType::BFloat16
     }
 
     /// The length of each axis.
@@ -33,7 +39,7 @@ impl HostArray {
 
     /// The elements. `T` must be the array's own type.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
-        check_type::<T>(self.dtype)?;
+        check_type::<T>(self.dtype())?;
         Ok(&bytemuck::cast_slice(&self.words)[..self.len / size_of::<T>()])
     }
 
@@ -105,7 +111,7 @@ impl Sink for HostSink {
             let len = plan.byte_len();
             let words = self.words(len.div_ceil(8))?;
             let mut array = HostArray {
-                dtype: plan.dtype,
+                kind: plan.kind,
                 shape: plan.shape.clone(),
                 len,
                 words,

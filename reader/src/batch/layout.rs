@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use mds_format::{DType, Scalar};
-use mds_transform::{Cell, IGNORED, LABELS, Row, labels_of};
+use mds_transform::{Cell, Deferred, IGNORED, LABELS, Row, labels_of};
 
 use super::array_plan::{ArrayPlan, Blame, Content, Stretch};
 use super::options::{BatchOptions, Padding, Ragged};
@@ -45,7 +45,8 @@ pub(super) fn check_names(
     options: &BatchOptions,
 ) -> Result<()> {
     let mut names = Vec::from_iter(arrays.iter().map(|array| &array.name));
-    let mut named_in_options = options.ragged.keys().chain(options.casts.keys());
+    let mut named_in_options =
+        options.ragged.keys().chain(options.casts.keys()).chain(&options.bfloat16);
     if let Some(name) = named_in_options.find(|name| !names.contains(name)) {
         return Err(invalid!(
             "{name:?} can't be padded, flattened or cast: the batch's arrays are {names:?}"
@@ -113,7 +114,7 @@ impl<'a> Layout<'a, '_, '_> {
     }
 
     fn values_of(&self, name: &str, is_ragged: bool) -> Result<ColumnValues<'a>> {
-        let is_cast = self.options.casts.contains_key(name);
+        let is_cast = self.options.cast_of(name).is_some();
         let mut stretches: Vec<Stretch<'_>> = Vec::with_capacity(self.rows.len());
         let mut lengths = Vec::new();
         let mut common_axes = Vec::new();
@@ -142,8 +143,12 @@ impl<'a> Layout<'a, '_, '_> {
                     )));
                 }
                 Some(_) if common_axes != axes => {
+                    let remedy = match self.cell(row, name)? {
+                        Cell::Deferred(_) => "resize or crop the images to one size",
+                        _ => "lengths can vary only if it is padded or flattened",
+                    };
                     return Err(refuse(&format!(
-                        "has the shape {:?}, unlike others in its batch: lengths can vary only if it is padded or flattened",
+                        "has the shape {:?}, unlike others in its batch: {remedy}",
                         numbers.shape
                     )));
                 }
@@ -154,10 +159,35 @@ impl<'a> Layout<'a, '_, '_> {
         Ok(ColumnValues { stretches, lengths, common_axes })
     }
 
+    /// The plan for a column whose arrays are all deferred, and of one type and shape.
+    fn deferred(&self, name: &str) -> Option<ArrayPlan<'a>> {
+        let arrays = self.rows.iter().map(|row| match row.get(name)? {
+            Cell::Deferred(array) => Some(&**array),
+            _ => None,
+        });
+        let arrays: Vec<&dyn Deferred> = arrays.collect::<Option<_>>()?;
+        let dtype = arrays[0].dtype();
+        let shape = arrays[0].shape();
+        arrays.iter().all(|array| array.dtype() == dtype && array.shape() == shape).then(|| {
+            ArrayPlan {
+                name: name.into(),
+                kind: self.options.type_of(name, dtype),
+                shape: [&[self.rows.len()], &shape[..]].concat(),
+                content: Content::Deferred(arrays),
+            }
+        })
+    }
+
     fn add_column(&mut self, name: &str) -> Result<()> {
         let ragged = self.ragged(name);
+        if ragged.is_none()
+            && let Some(plan) = self.deferred(name)
+        {
+            self.arrays.push(plan);
+            return Ok(());
+        }
         let mut values = self.values_of(name, ragged.is_some())?;
-        let dtype = self.options.casts.get(name).copied().unwrap_or(values.stretches[0].dtype);
+        let kind = self.options.type_of(name, values.stretches[0].dtype);
         let rows = self.rows.len();
         let (leading_axes, padding, companion) = match ragged.as_deref() {
             None => (vec![rows], None, None),
@@ -172,14 +202,14 @@ impl<'a> Layout<'a, '_, '_> {
             }
             Some(Ragged::Pad(padding)) => {
                 let length = values.cut_to(padding);
-                let stride = length * values.elements_per_step() * dtype.size();
+                let stride = length * values.elements_per_step() * kind.size();
                 let mask = self.mask(padding, length, std::mem::take(&mut values.lengths));
                 (vec![rows, length], Some((stride, padding.value)), mask)
             }
         };
         self.arrays.push(ArrayPlan {
             name: name.into(),
-            dtype,
+            kind,
             shape: [leading_axes, values.common_axes].concat(),
             content: Content::Rows { rows: values.stretches, padding, blame: self.blame },
         });
@@ -201,8 +231,12 @@ impl<'a> Layout<'a, '_, '_> {
 
     /// A mask, or offsets.
     fn companion(&self, name: &str, shape: Vec<usize>, content: Content<'a>) -> ArrayPlan<'a> {
-        let dtype = self.options.casts.get(name).copied().unwrap_or(DType::I64);
-        ArrayPlan { name: name.into(), dtype, shape, content }
+        ArrayPlan {
+            name: name.into(),
+            kind: self.options.type_of(name, DType::I64),
+            shape,
+            content,
+        }
     }
 }
 

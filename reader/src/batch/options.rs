@@ -1,8 +1,8 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use mds_format::{DType, Scalar};
-use mds_transform::{Pack, Transforms};
+use mds_transform::{ArrayType, Pack, Transforms};
 
 use crate::error::invalid;
 use crate::{Error, Result};
@@ -17,6 +17,8 @@ pub struct BatchOptions {
     pub ragged: BTreeMap<String, Ragged>,
     /// The type that an array gets, by its name. See [`DType::cast`].
     pub casts: BTreeMap<String, DType>,
+    /// The arrays that become `bfloat16`, which is no [`DType`].
+    pub bfloat16: BTreeSet<String>,
     /// Encodings whose values stay a list even if they are numbers, such as `int` or `ndarray`.
     pub listed_encodings: Vec<String>,
     /// Whether to leave out a last batch that is short.
@@ -110,6 +112,7 @@ impl Default for BatchOptions {
             columns: None,
             ragged: BTreeMap::new(),
             casts: BTreeMap::new(),
+            bfloat16: BTreeSet::new(),
             listed_encodings: Vec::new(),
             drop_last: false,
             prefetch: 8,
@@ -129,6 +132,19 @@ impl BatchOptions {
     /// Whether rows come from lanes.
     pub(super) fn has_lanes(&self) -> bool {
         self.pack.is_some() || self.bucket.is_some()
+    }
+
+    /// The type that the array of this name is cast to, if any.
+    pub(super) fn cast_of(&self, name: &str) -> Option<ArrayType> {
+        match self.bfloat16.contains(name) {
+            true => Some(ArrayType::BFloat16),
+            false => self.casts.get(name).copied().map(ArrayType::Stored),
+        }
+    }
+
+    /// The type of the array of this name, whose values have the type `own`.
+    pub(super) fn type_of(&self, name: &str, own: DType) -> ArrayType {
+        self.cast_of(name).unwrap_or(ArrayType::Stored(own))
     }
 
     /// The columns that are padded.

@@ -1,6 +1,6 @@
 //! A sample becomes a row: its columns are read, the steps run, and a failure is named or skipped.
 
-use mds_transform::{Document, Pack, Row, Transforms};
+use mds_transform::{Document, Origin, Pack, Row, Transforms};
 
 use super::options::{BatchOptions, OnError};
 use crate::dataset::Dataset;
@@ -58,9 +58,14 @@ impl Transformer {
         if self.has_no_steps() {
             return Ok(stored);
         }
-        let row =
-            self.dataset.meter().time(Counter::Transform, || self.transforms.apply(stored, seed));
-        row.map_err(|cause| self.blame(sample.id(), cause))
+        let meter = self.dataset.meter();
+        let origin = Origin { seed, stream: self.dataset.stream_of(sample.id()) };
+        let applied = meter.time(Counter::Transform, || self.transforms.apply(stored, origin));
+        let applied = applied.map_err(|cause| self.blame(sample.id(), cause))?;
+        if !applied.decoding.is_zero() {
+            meter.add_time(Counter::Decode, applied.decoding);
+        }
+        Ok(applied.row)
     }
 
     pub fn row_or_stand_in<'a>(&self, seeded: &'a Seeded) -> Result<Transformed<'a>> {

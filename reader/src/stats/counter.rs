@@ -27,6 +27,7 @@ counters! {
     WaitDisk "wait_disk_seconds" Nanoseconds "Readers waited for the disk or the page cache",
     WaitOtherRank "wait_other_rank_seconds" Nanoseconds "Readers waited for another rank's fetch",
     WaitBatch "batch_wait_seconds" Nanoseconds "The trainer waited for a native batch",
+    WaitDecode "wait_decode_seconds" Nanoseconds "The part of that wait that decoding images caused",
     WaitGpu "gpu_copy_wait_seconds" Nanoseconds "Gathering waited for a copy to the GPU",
     Download "download_seconds" Nanoseconds "Fetching threads spent on the remote",
     Shared "shared_cache_seconds" Nanoseconds "Fetching threads spent on the shared cache",
@@ -43,6 +44,7 @@ counters! {
     SharedHits "shared_cache_hits" Count "Files taken from the shared cache",
     Evictions "evictions" Count "Shards that lost a form to make room",
     Transform "transform_seconds" Nanoseconds "Gathering threads spent on transforms",
+    Decode "decode_seconds" Nanoseconds "The part of that time that went on decoding and resampling images",
     Skipped "skipped_samples" Count "Bad samples that were left out",
     Tokens "tokens" Count "Tokens in packed or bucketed batches",
     Padding "padding_tokens" Count "Padding in those batches",
@@ -56,3 +58,8 @@ pub(super) const CAUSES: [(Counter, Counter); 4] = [
     (Counter::Decompress, Counter::WaitDecompress),
     (Counter::Disk, Counter::WaitDisk),
 ];
+
+/// Every cause for which readers wait.
+pub(super) fn waits_of_readers() -> impl Iterator<Item = Counter> {
+    CAUSES.into_iter().map(|(_, wait)| wait).chain([Counter::WaitOrder, Counter::WaitOtherRank])
+}

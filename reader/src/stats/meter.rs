@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::counter::{CAUSES, Counter};
+use super::counter::{CAUSES, Counter, waits_of_readers};
 use super::page::{Counts, LATENCY_BUCKETS, Page};
 
 /// Where a data set counts.
@@ -51,6 +51,23 @@ impl Meter {
         let began = Instant::now();
         let result = work();
         self.add_time(counter, began.elapsed());
+        result
+    }
+
+    /// Times the trainer's wait for a batch. Decoding is blamed for as much of it as it took of the
+    /// gathering threads' time meanwhile.
+    pub fn time_wait_for_batch<T>(&self, wait: impl FnOnce() -> T) -> T {
+        let total = |counter| self.counts().counters[counter as usize].load(Relaxed);
+        let gathering = || waits_of_readers().chain([Counter::Transform]).map(total).sum::<u64>();
+        let gathering_before = gathering();
+        let decoding_before = total(Counter::Decode);
+        let began = Instant::now();
+        let result = wait();
+        let waited = began.elapsed();
+        self.add_time(Counter::WaitBatch, waited);
+        let decoding = total(Counter::Decode).saturating_sub(decoding_before);
+        let all = gathering().saturating_sub(gathering_before).max(decoding).max(1);
+        self.add_time(Counter::WaitDecode, waited.mul_f64(decoding as f64 / all as f64));
         result
     }
 

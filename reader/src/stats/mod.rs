@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub(crate) use self::counter::Counter;
-use self::counter::{CAUSES, COUNTERS, Unit};
+use self::counter::{COUNTERS, Unit, waits_of_readers};
 pub(crate) use self::meter::{Laps, Meter, Tally};
 pub(crate) use self::page::Page;
 use crate::Result;
@@ -98,13 +98,9 @@ impl Meter {
             let value = total(counter) as f64 / if is_count { 1.0 } else { 1e9 };
             Figure { name, value, about, is_total: true, is_count }
         }));
-        let waits = CAUSES
-            .iter()
-            .map(|(_, wait)| *wait)
-            .chain([Counter::WaitOrder, Counter::WaitOtherRank]);
         let name = "wait_seconds";
         let about = "Readers waited for data, whatever the cause";
-        let value = waits.map(total).sum::<u64>() as f64 / 1e9;
+        let value = waits_of_readers().map(total).sum::<u64>() as f64 / 1e9;
         figures.push(Figure { name, value, about, is_total: true, is_count: false });
 
         let began = Duration::from_nanos(words.began_at.load(Relaxed));

@@ -6,7 +6,7 @@ use mds_format::{Array, Column, Schema, Value};
 use mds_sources::{BadRecord, Keys, RecordEncoder, Records};
 
 use super::tokens::{Document, TOKENS, TokenColumns};
-use crate::Result;
+use crate::{Result, tiles};
 
 /// The samples of one chunk. Where documents are packed, each is just its tokens.
 #[derive(Default)]
@@ -38,6 +38,7 @@ pub struct SampleEncoder {
     /// For each of the schema's columns, its number among those. `None` if it is made.
     read_from: Vec<Option<usize>>,
     tokens: Option<Arc<TokenColumns>>,
+    jpeg_tiles: bool,
 }
 
 impl SampleEncoder {
@@ -57,7 +58,12 @@ impl SampleEncoder {
         let read_from = read_from.collect();
         let read = [used_up, &kept].concat();
         let names_read = read.iter().map(|column| column.name().into()).collect();
-        Ok(Self { schema, names_read, record: RecordEncoder::new(read, keys), read_from, tokens })
+        let record = RecordEncoder::new(read, keys);
+        Ok(Self { schema, names_read, record, read_from, tokens, jpeg_tiles: false })
+    }
+
+    pub fn with_jpeg_tiles(self, jpeg_tiles: bool) -> Self {
+        Self { jpeg_tiles, ..self }
     }
 
     pub fn schema(&self) -> &Schema {
@@ -85,6 +91,7 @@ impl SampleEncoder {
         for (seen, is_here) in out.keys_seen.iter_mut().zip(self.record.keys_seen()) {
             *seen |= is_here;
         }
+        let start = out.bytes.len();
         match self.tokens() {
             None => self.write_sample(None, &mut out.bytes)?,
             Some(tokens) => {
@@ -95,6 +102,11 @@ impl SampleEncoder {
                     None => self.write_sample(Some(&document), &mut out.bytes)?,
                 }
             }
+        }
+        if self.jpeg_tiles {
+            let untiled = out.bytes.split_off(start);
+            let place = || records.place(at).to_string();
+            tiles::tile_sample(&self.schema, &untiled, &place, &mut out.bytes)?;
         }
         out.ends.push(out.bytes.len());
         Ok(())

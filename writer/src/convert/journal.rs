@@ -92,6 +92,8 @@ impl Identity {
             ("--hashes", &Vec::from_iter(output.hashes.iter().map(|hash| hash.name()))),
             ("--size-limit", &output.size_limit),
         ];
+        // Named only when it is set, so that a journal from before there was such a flag still fits.
+        let tiles = output.jpeg_tiles.then_some(("--jpeg-tiles", &true as &dyn std::fmt::Debug));
         let mut input = Xxh3::new();
         for unit in units {
             unit.files().iter().for_each(|file| {
@@ -103,8 +105,10 @@ impl Identity {
         }
         Self {
             options: options
+                .into_iter()
+                .chain(tiles)
                 .map(|(name, value)| (name.into(), xxh3_64(format!("{value:?}").as_bytes())))
-                .into(),
+                .collect(),
             input: input.finish(),
             unversioned: units
                 .iter()
@@ -115,8 +119,9 @@ impl Identity {
     }
 
     fn difference(&self, earlier: &Self) -> Option<String> {
+        let is_in_both = |option| self.options.contains(option) && earlier.options.contains(option);
         if let Some((name, _)) =
-            self.options.iter().find(|option| !earlier.options.contains(option))
+            self.options.iter().chain(&earlier.options).find(|option| !is_in_both(option))
         {
             return Some(format!("{name} has changed"));
         }

@@ -99,7 +99,8 @@ impl Conversion {
 
         let mut reading = Reading::new(input.clone());
         let (columns, taken) = self.infer_columns(&mut reading, &input.keys, given)?;
-        let encoder = SampleEncoder::new(columns, &input.keys, tokens)?;
+        let encoder = SampleEncoder::new(columns, &input.keys, tokens)?
+            .with_jpeg_tiles(self.output.jpeg_tiles);
         appended
             .map_or(Ok(()), |settings| check_same_columns(encoder.schema(), &settings.schema))?;
         observer.schema(encoder.schema());

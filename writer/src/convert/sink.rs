@@ -171,7 +171,7 @@ impl Shards {
             if self.writer.would_block(sample.len()) {
                 self.marks.push_back((self.writer.ended_shards() + 1, self.mark.clone()));
             }
-            self.writer.write_encoded(sample)?;
+            self.writer.write_unchanged(sample)?;
             self.samples += 1;
         }
         self.mark.samples_done += 1;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use cudarc::driver::{CudaEvent, CudaSlice, CudaStream, CudaView, DevicePtr, DeviceRepr};
 use mds_format::{DType, Element};
 use mds_store::fork::ForkLocal;
+use mds_transform::ArrayType;
 
 use super::driver::{KeepContext, failed};
 use super::pool::Pool;
@@ -17,7 +18,7 @@ use crate::error::invalid;
 ///
 /// It may be dropped as soon as the work that reads it is queued.
 pub struct DeviceArray {
-    dtype: DType,
+    kind: ArrayType,
     shape: Vec<usize>,
     allocation: ForkLocal<Allocation>,
 }
@@ -32,7 +33,7 @@ struct Allocation {
 
 impl DeviceArray {
     pub(super) fn new(
-        dtype: DType,
+        kind: ArrayType,
         shape: Vec<usize>,
         memory: CudaSlice<u8>,
         copied: Arc<CudaEvent>,
@@ -41,12 +42,17 @@ impl DeviceArray {
         let has_unknown_readers = false.into();
         let allocation =
             Allocation { memory, copied, readers: Mutex::default(), has_unknown_readers, pool };
-        Self { dtype, shape, allocation: ForkLocal::new(allocation) }
+        Self { kind, shape, allocation: ForkLocal::new(allocation) }
     }
 
-    /// The elements' type.
+    /// The elements' type. For `bfloat16` it is `uint16`, which holds their bits.
     pub fn dtype(&self) -> DType {
-        self.dtype
+        self.kind.storage()
+    }
+
+    /// Whether the elements are `bfloat16`.
+    pub fn is_bfloat16(&self) -> bool {
+        self.kind == ArrayType::BFloat16
     }
 
     /// The length of each axis.
@@ -59,7 +65,7 @@ impl DeviceArray {
         &self,
         stream: &Arc<CudaStream>,
     ) -> Result<CudaView<'_, T>> {
-        check_type::<T>(self.dtype)?;
+        check_type::<T>(self.dtype())?;
         // SAFETY: the memory is aligned for any number, and starts with this many of `T`.
         #[allow(unsafe_code)]
         let view = unsafe { self.lend_to(stream)?.memory.transmute(self.shape.iter().product()) };

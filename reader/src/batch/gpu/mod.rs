@@ -129,7 +129,7 @@ impl DeviceSink {
         let copied = Arc::new(stream.record_event(None).map_err(failed)?);
         let array = |(plan, memory): (&ArrayPlan<'_>, _)| {
             DeviceArray::new(
-                plan.dtype,
+                plan.kind,
                 plan.shape.clone(),
                 memory,
                 copied.clone(),

@@ -91,14 +91,7 @@ pub(super) fn disk(cache: &Path, filling: &[u8], time: Duration) -> Result<(f64,
 }
 
 /// The rate at which two threads, as `batches` has, decode and copy a shard's samples.
-pub(super) fn gather(
-    raw: Option<Vec<u8>>,
-    specimen: &Specimen,
-    entry: &ShardEntry,
-    time: Duration,
-) -> Result<Option<f64>> {
-    let Some(raw) = raw.filter(|_| entry.meta.is_none()) else { return Ok(None) };
-    let shard = Arc::new(OpenShard::from_vec(raw, None, Path::new(&specimen.place), entry)?);
+pub(super) fn gather(shard: &Arc<OpenShard>, samples: u32, time: Duration) -> Result<f64> {
     let began = Instant::now();
     let threads = cores().min(2);
     let counts = map_in_order(0..threads, threads, |thread| -> Result<usize> {
@@ -108,7 +101,7 @@ pub(super) fn gather(
         while bytes == 0 || began.elapsed() < time {
             for _ in 0..32 {
                 // A large prime makes for jumps all over the shard.
-                at = (at + 2_654_435_761) % u64::from(entry.samples);
+                at = (at + 2_654_435_761) % u64::from(samples);
                 let sample = Sample::new(shard.clone(), at as usize, at);
                 std::hint::black_box(sample.values()?);
                 batch.extend_from_slice(sample.as_bytes()?);
@@ -118,5 +111,5 @@ pub(super) fn gather(
         }
         Ok(bytes)
     });
-    Ok(Some(counts.into_iter().sum::<Result<usize>>()? as f64 / began.elapsed().as_secs_f64()))
+    Ok(counts.into_iter().sum::<Result<usize>>()? as f64 / began.elapsed().as_secs_f64())
 }

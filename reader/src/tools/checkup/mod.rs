@@ -1,9 +1,12 @@
 //! Timing each stage of reading on this machine, to find the slowest. Nothing is left behind.
 
+#[cfg(feature = "images")]
+mod images;
 mod local;
 mod remote;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use mds_format::{Index, ShardEntry};
@@ -11,6 +14,7 @@ use mds_store::Store;
 
 use crate::cache::policy::Forms;
 use crate::options::DEFAULT_FETCHES;
+use crate::shard::OpenShard;
 use crate::{Error, Result};
 
 /// A stage that samples pass through.
@@ -27,6 +31,8 @@ pub enum Stage {
     DiskRead,
     /// Decoding and copying samples in a shuffled order.
     Gather,
+    /// Decoding images and cropping them to 224 x 224, on all cores. It needs the feature `images`.
+    ImageDecoding,
 }
 
 /// What was measured.
@@ -42,6 +48,8 @@ pub struct Checkup {
     pub stages: Vec<(Stage, f64)>,
     /// The raw bytes of an average sample.
     pub sample_bytes: f64,
+    /// Whether the data set has JPEGs that would decode faster if they were tiled.
+    pub has_untiled_jpegs: bool,
 }
 
 impl Checkup {
@@ -83,10 +91,33 @@ impl Checkup {
             let (written, read) = local::disk(cache, &specimen.bytes, slice)?;
             stages.extend([(Stage::DiskWrite, written), (Stage::DiskRead, read)]);
         }
+        let sample_bytes = raw / index.samples() as f64;
+        let mut checkup =
+            Self { latency, bandwidths, stages, sample_bytes, has_untiled_jpegs: false };
+        if let Some(unpacked) = unpacked.filter(|_| first.meta.is_none()) {
+            let shard = OpenShard::from_vec(unpacked, None, Path::new(&specimen.place), first)?;
+            checkup.time_samples(&Arc::new(shard), first.samples, slice / 2, progress)?;
+        }
+        Ok(checkup)
+    }
+
+    fn time_samples(
+        &mut self,
+        shard: &Arc<OpenShard>,
+        samples: u32,
+        time: Duration,
+        progress: impl Fn(Stage),
+    ) -> Result<()> {
         progress(Stage::Gather);
-        let rate = local::gather(unpacked, &specimen, first, slice / 2)?;
-        stages.extend(rate.map(|rate| (Stage::Gather, rate)));
-        Ok(Self { latency, bandwidths, stages, sample_bytes: raw / index.samples() as f64 })
+        self.stages.push((Stage::Gather, local::gather(shard, samples, time)?));
+        #[cfg(feature = "images")]
+        if let Some(images) = images::Images::of(shard, samples)? {
+            progress(Stage::ImageDecoding);
+            self.stages
+                .push((Stage::ImageDecoding, images.samples_per_second(time)? * self.sample_bytes));
+            self.has_untiled_jpegs = images.has_untiled_jpegs;
+        }
+        Ok(())
     }
 
     /// The stage that limits the others.

@@ -1,0 +1,78 @@
+//! The steps for images, from the options of their Python classes.
+
+use std::sync::Arc;
+
+use mds_reader::transform::image::{
+    CenterCrop, Decode, Margins, Normalize, RandomCrop, RandomHorizontalFlip, RandomResizedCrop,
+    Resize, ResizeTo, Size,
+};
+use mds_reader::transform::{Error, Step};
+
+use crate::arguments::Arguments;
+use crate::error::Result;
+
+pub fn build(kind: &str, given: &Arguments<'_, '_>) -> Result<Arc<dyn Step>> {
+    Ok(match kind {
+        "Decode" => Arc::new(decode(given)?),
+        "Resize" => Arc::new(resize(given)?),
+        "CenterCrop" => Arc::new(CenterCrop::new(size(given)?)?),
+        "RandomCrop" => Arc::new(random_crop(given)?),
+        "RandomResizedCrop" => Arc::new(random_resized_crop(given)?),
+        "RandomHorizontalFlip" => Arc::new(flip(given)?),
+        "Normalize" => Arc::new(Normalize::new(given.get("mean")?, given.get("std")?)?),
+        _ => return Err(Error::Invalid(format!("there is no step {kind:?}")).into()),
+    })
+}
+
+fn size(given: &Arguments<'_, '_>) -> Result<Size> {
+    let [height, width] = given.get("size")?;
+    Ok(Size { height, width })
+}
+
+fn decode(given: &Arguments<'_, '_>) -> Result<Decode> {
+    let mut step = Decode::default();
+    step.channels_last = given.flag("channels_last")?;
+    step.apply_exif_orientation = given.flag("apply_exif_orientation")?;
+    step.max_pixels = given.get::<Option<u64>>("max_pixels")?.unwrap_or(step.max_pixels);
+    Ok(step)
+}
+
+fn resize(given: &Arguments<'_, '_>) -> Result<Resize> {
+    let to = match (&given.get::<Vec<usize>>("size")?[..], given.get("max_size")?) {
+        (&[height, width], None) => ResizeTo::Exactly(Size { height, width }),
+        (&[length], max_size) => ResizeTo::Shorter { length, max_size },
+        (&[], Some(max_size)) => ResizeTo::Longer(max_size),
+        _ => {
+            let rule = "`size` must be a height and a width; or a length, `max_size` or both";
+            return Err(Error::Invalid(rule.into()).into());
+        }
+    };
+    let mut step = Resize::new(to)?;
+    step.filter = given.choice("interpolation")?;
+    Ok(step)
+}
+
+fn random_crop(given: &Arguments<'_, '_>) -> Result<RandomCrop> {
+    let mut step = RandomCrop::new(size(given)?)?;
+    let [left, top, right, bottom] = given.get("padding")?;
+    step.padding = Margins { left, top, right, bottom };
+    step.pad_if_needed = given.flag("pad_if_needed")?;
+    step.padding_mode = given.choice("padding_mode")?;
+    step.fill = given.get("fill")?;
+    step.report = given.flag("report")?;
+    Ok(step)
+}
+
+fn random_resized_crop(given: &Arguments<'_, '_>) -> Result<RandomResizedCrop> {
+    let mut step =
+        RandomResizedCrop::with_bounds(size(given)?, given.get("scale")?, given.get("ratio")?)?;
+    step.filter = given.choice("interpolation")?;
+    step.report = given.flag("report")?;
+    Ok(step)
+}
+
+fn flip(given: &Arguments<'_, '_>) -> Result<RandomHorizontalFlip> {
+    let mut step = RandomHorizontalFlip::new(given.get("p")?)?;
+    step.report = given.flag("report")?;
+    Ok(step)
+}

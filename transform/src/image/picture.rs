@@ -1,0 +1,198 @@
+//! An image with steps that are noted, and not yet done.
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use mds_format::DType;
+use smallvec::SmallVec;
+
+use super::formats::Source;
+use super::geometry::{Rect, Size};
+use super::output::{Levels, Output};
+use super::packed::{Layout, Packed};
+use super::padding::{Margins, PaddingMode};
+use super::planes::{Plane, Planes};
+use super::resample::{Filter, Resampling};
+use crate::{ArrayType, Cell, Deferred, Error, Result};
+
+/// Pillow refuses an image with more, as a decompression bomb.
+pub(super) const DEFAULT_MAX_PIXELS: u64 = 178_956_970;
+
+/// A crop of the source, resized, cropped again and flipped. A step that doesn't fit into that
+/// order first has the earlier ones done.
+#[derive(Clone)]
+pub(super) struct Picture {
+    source: Arc<Source>,
+    crop: Rect,
+    resized: Size,
+    filter: Filter,
+    window: Rect,
+    is_flipped: bool,
+    output: Output,
+    max_pixels: u64,
+}
+
+impl Picture {
+    pub fn new(source: Source, is_channels_last: bool, max_pixels: u64) -> Self {
+        let whole = Rect::whole(source.size());
+        Self {
+            source: Arc::new(source),
+            crop: whole,
+            resized: whole.size,
+            filter: Filter::default(),
+            window: whole,
+            is_flipped: false,
+            output: Output { is_channels_last, levels: None },
+            max_pixels,
+        }
+    }
+
+    /// What an earlier step gave: a picture, or an array of bytes with three channels.
+    pub fn of_cell(cell: &Cell<'_>) -> Result<Option<Self>> {
+        if let Cell::Deferred(array) = cell {
+            return Ok((&**array as &dyn Any).downcast_ref().cloned());
+        }
+        let Some(numbers) = cell.numbers()?.filter(|numbers| numbers.dtype == DType::U8) else {
+            return Ok(None);
+        };
+        let (is_channels_last, size) = match numbers.shape[..] {
+            [3, height, width] => (false, Size { height, width }),
+            [height, width, 3] => (true, Size { height, width }),
+            _ => return Ok(None),
+        };
+        size.check(DEFAULT_MAX_PIXELS)?;
+        let source = match is_channels_last {
+            true => Source::Packed(Packed::new(size, Layout::Rgb, numbers.bytes.into())?),
+            false => Source::Planes(std::array::from_fn(|channel| {
+                let mut plane = Plane::new(size);
+                let rows = numbers.bytes.chunks_exact(size.width).skip(channel * size.height);
+                for (y, row) in rows.take(size.height).enumerate() {
+                    plane.row_mut(y).copy_from_slice(row);
+                }
+                plane
+            })),
+        };
+        Ok(Some(Self::new(source, is_channels_last, DEFAULT_MAX_PIXELS)))
+    }
+
+    pub fn size(&self) -> Size {
+        self.window.size
+    }
+
+    pub fn is_normalized(&self) -> bool {
+        self.output.levels.is_some()
+    }
+
+    /// `rect` must lie within the picture.
+    pub fn cropped(mut self, mut rect: Rect) -> Self {
+        if self.is_flipped {
+            rect.left = self.size().width - rect.columns().end;
+        }
+        self.window = self.window.part(rect);
+        self
+    }
+
+    pub fn resized(mut self, size: Size, filter: Filter) -> Result<Self> {
+        if size == self.size() {
+            return Ok(self);
+        }
+        // Rounded weights aren't quite symmetric, so even a flip can't be put off past this.
+        if self.is_flipped || self.resized != self.crop.size {
+            self = self.rendered()?;
+        }
+        self.crop = self.crop.part(self.window);
+        Ok(Self { resized: size, filter, window: Rect::whole(size), ..self })
+    }
+
+    pub fn flipped(self) -> Self {
+        Self { is_flipped: !self.is_flipped, ..self }
+    }
+
+    pub fn padded(self, margins: Margins, mode: PaddingMode, fill: [u8; 3]) -> Result<Self> {
+        if margins == Margins::default() {
+            return Ok(self);
+        }
+        margins.around(self.size()).check(self.max_pixels)?;
+        let planes = self.planes()?;
+        let padded =
+            std::array::from_fn(|channel| mode.pad(&planes[channel], margins, fill[channel]));
+        Ok(self.showing(padded))
+    }
+
+    /// Turns it as EXIF's orientation says.
+    pub fn upright(self, orientation: u8) -> Result<Self> {
+        if !(2..=8).contains(&orientation) {
+            return Ok(self);
+        }
+        let turned = self.planes()?.into_owned().map(|mut plane| {
+            if orientation >= 5 {
+                plane = plane.transposed();
+            }
+            if matches!(orientation, 2 | 3 | 6 | 7) {
+                plane.flip_horizontally();
+            }
+            if matches!(orientation, 3 | 4 | 7 | 8) {
+                plane.flip_vertically();
+            }
+            plane
+        });
+        Ok(self.showing(turned))
+    }
+
+    pub fn normalized(mut self, levels: Arc<Levels>) -> Self {
+        self.output.levels = Some(levels);
+        self
+    }
+
+    fn rendered(&self) -> Result<Self> {
+        Ok(match self.planes()? {
+            Cow::Borrowed(_) => self.clone(),
+            Cow::Owned(planes) => self.showing(planes),
+        })
+    }
+
+    fn showing(&self, planes: Planes) -> Self {
+        let plain = Self::new(Source::Planes(planes), false, self.max_pixels);
+        Self { output: self.output.clone(), ..plain }
+    }
+
+    fn planes(&self) -> Result<Cow<'_, Planes>> {
+        if let Source::Planes(planes) = &*self.source
+            && [self.crop.size, self.resized, self.size()] == [self.source.size(); 3]
+            && !self.is_flipped
+        {
+            return Ok(Cow::Borrowed(planes));
+        }
+        self.size().check(self.max_pixels)?;
+        let resampling = Resampling::new(self.filter, self.crop.size, self.resized, self.window);
+        let needed = self.source.region(self.crop.part(resampling.needed()))?;
+        Ok(Cow::Owned(needed.map(|plane| {
+            let mut plane = resampling.apply(plane);
+            if self.is_flipped {
+                plane.flip_horizontally();
+            }
+            plane
+        })))
+    }
+}
+
+impl Deferred for Picture {
+    fn dtype(&self) -> DType {
+        self.output.dtype()
+    }
+
+    fn shape(&self) -> SmallVec<[usize; 2]> {
+        self.output.shape(self.size())
+    }
+
+    fn prepared(&self) -> Result<Arc<dyn Deferred>> {
+        Ok(Arc::new(self.rendered()?))
+    }
+
+    fn write(&self, kind: ArrayType, target: &mut [u8]) -> mds_format::Result<()> {
+        let corrupt = |cause: Error| mds_format::Error::Corrupt(cause.to_string());
+        let planes = self.planes().map_err(corrupt)?;
+        self.output.write(&planes, kind, target)
+    }
+}

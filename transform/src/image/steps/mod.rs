@@ -1,0 +1,98 @@
+//! The steps. Their arguments, and the boxes that they choose, are torchvision's.
+
+mod crop;
+mod decode;
+mod draws;
+mod flip;
+mod normalize;
+mod random_resized_crop;
+mod resize;
+
+use std::sync::Arc;
+
+pub use self::crop::{CenterCrop, RandomCrop};
+pub use self::decode::Decode;
+pub use self::flip::RandomHorizontalFlip;
+pub use self::normalize::Normalize;
+pub use self::random_resized_crop::RandomResizedCrop;
+pub use self::resize::{Resize, ResizeTo};
+use super::geometry::{Rect, Size};
+use super::picture::{DEFAULT_MAX_PIXELS, Picture};
+use crate::{Cell, Context, Error, Named, Numbers, Result, Step};
+
+/// A step from a picture to a picture.
+trait Edit: std::fmt::Debug {
+    /// `name` is the value's, for any report.
+    fn edit(&self, picture: Picture, name: &str, context: &Context<'_, '_>) -> Result<Picture>;
+}
+
+/// Each value gets the same draws, so that an image and its target stay aligned.
+fn edit_each<'a>(
+    step: &impl Edit,
+    mut values: Named<'a>,
+    context: &Context<'_, '_>,
+) -> Result<Named<'a>> {
+    for (name, cell) in &mut values {
+        let picture = Picture::of_cell(cell)?.ok_or_else(|| {
+            Error::Invalid(format!(
+                "{name:?} holds {}, but the step needs an image from `Decode`, or a `uint8` array with three channels",
+                cell.kind()
+            ))
+        })?;
+        if picture.is_normalized() {
+            return Err(Error::Invalid(format!(
+                "`Normalize` must be the last image step of {name:?}"
+            )));
+        }
+        *cell = Cell::Deferred(Arc::new(step.edit(picture, name, context)?));
+    }
+    Ok(values)
+}
+
+macro_rules! edits_are_steps {
+    ($($edit:ty),*) => {$(
+        impl Step for $edit {
+            fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
+                edit_each(self, values, context)
+            }
+
+            fn identity(&self) -> String {
+                format!("{self:?}")
+            }
+
+            fn defers(&self) -> bool {
+                true
+            }
+        }
+    )*};
+}
+
+edits_are_steps!(
+    CenterCrop,
+    Normalize,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    Resize
+);
+
+fn check_size(size: Size) -> Result<Size> {
+    size.check(DEFAULT_MAX_PIXELS).map_err(|cause| Error::Invalid(format!("`size`: {cause}")))
+}
+
+/// Adds `NAME_box` and `NAME_size` to the row.
+fn report_box(context: &Context<'_, '_>, name: &str, rect: Rect, of: Size) {
+    let cell = |numbers: &[usize]| {
+        Cell::Numbers(Numbers::of_ids(numbers.iter().map(|&number| number as i64)))
+    };
+    context.report(
+        format!("{name}_box"),
+        cell(&[rect.top, rect.left, rect.size.height, rect.size.width]),
+    );
+    context.report(format!("{name}_size"), cell(&[of.height, of.width]));
+}
+
+/// As Python's `round`.
+fn round(number: f64) -> usize {
+    number.round_ties_even() as usize
+}
