@@ -51,7 +51,7 @@ test-rust:
 		--no-default-features --features mds-reader/cuda,mds-reader/images,mds-reader/tokenize,mds-writer/images
 	$(CARGO_TARGET_DIR)/debug/examples/train
 
-test-python: develop $(OLD_UPSTREAMS) $(MDS_TEST_PACKAGES)/composer $(MDS_TEST_PACKAGES)/hub
+test-python: develop $(OLD_UPSTREAMS) $(addprefix $(MDS_TEST_PACKAGES)/,composer hub trl)
 	$(DEV)/bin/pytest -q -n 2 -m "not clouds" $(ARGS)
 
 conformance: develop
@@ -126,6 +126,12 @@ $(MDS_TEST_PACKAGES)/composer: | $(DEV_READY)
 		psutil py-cpuinfo tabulate==0.9.0
 	$(INSTALL) --no-deps --target $@.partial lightning-utilities mosaicml==0.32.1 pytorch-ranger \
 		torch-optimizer==0.3.0 torchmetrics==1.7.4
+	mv $@.partial $@
+
+# With `datasets` at hand, transformers would import it in every test.
+$(MDS_TEST_PACKAGES)/trl: | $(DEV_READY)
+	$(INSTALL) --no-deps --target $@.partial anyio==4.16.0 datasets==5.0.1 dill==0.4.1 h11==0.16.0 \
+		httpcore==1.0.9 httpx==0.29.0 multiprocess==0.70.19 trl==1.20.0
 	mv $@.partial $@
 
 $(MDS_TEST_PACKAGES)/peers: benches/requirements-peers.txt | $(DEV_READY)

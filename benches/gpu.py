@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from mds_streaming import MDSWriter, Pad, StreamingDataset
+from mds_streaming import MDSWriter, Pad, StreamingDataLoader, StreamingDataset
 
 LENGTH, BATCH, STEP_SECONDS = 2048, 32, 0.010
 
@@ -28,6 +28,31 @@ def write(folder):
 
 def open_dataset(folder, **more):
     return StreamingDataset(local=folder, shuffle=True, **{"batch_size": BATCH, **more})
+
+
+def collate(samples):
+    tokens = torch.from_numpy(np.stack([sample["tokens"] for sample in samples]))
+    return {"tokens": tokens, "is_odd": tokens % 2 == 1, "half": tokens[:, :9].bfloat16()}
+
+
+def through_workers(folder, size=BATCH, **more):
+    dataset = open_dataset(folder, batch_size=size, columns=["tokens"])
+    return StreamingDataLoader(dataset, size, num_workers=4, collate_fn=collate, **more)
+
+
+def wrong_batches_of_workers(folder, seconds, **more):
+    copies = []
+    for batch in islice(through_workers(folder, **more), 400):
+        tensors = {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
+        busy(seconds)
+        copies.append({name: tensor.clone() for name, tensor in tensors.items()})
+    return count_wrong(copies, islice(through_workers(folder), 400))
+
+
+def count_wrong(copies, expected):
+    synchronize()
+    pairs = zip(copies, expected, strict=True)
+    return sum(any(not torch.equal(got[k].cpu(), want[k]) for k in want) for got, want in pairs)
 
 
 def synchronize():
@@ -51,10 +76,9 @@ def wrong_batches(folder, seconds, tensors, is_kept):
         arrays = {name: torch.from_dlpack(array) for name, array in batch.items()}
         busy(seconds)
         copies.append({name: array.clone() for name, array in arrays.items()})
-    synchronize()
-    expected = islice(open_dataset(folder).batches(tensors="torch", **shaped), steps)
-    pairs = zip(copies, expected, strict=True)
-    return sum(any(not torch.equal(got[k].cpu(), want[k]) for k in want) for got, want in pairs)
+    return count_wrong(
+        copies, islice(open_dataset(folder).batches(tensors="torch", **shaped), steps)
+    )
 
 
 def check(folder):
@@ -67,6 +91,12 @@ def check(folder):
             if wrong:
                 case = f"{tensors=}, {stream=}, {seconds=}, {is_kept=}"
                 raise SystemExit(f"{wrong} batches are wrong with {case}")
+    for more in [{"device": device}, {"pin_memory": is_gpu}]:
+        for seconds in [0, 0.003]:
+            if wrong := wrong_batches_of_workers(folder, seconds, **more):
+                raise SystemExit(
+                    f"{wrong} of the workers' batches are wrong with {more}, {seconds=}"
+                )
     print("Every byte of every batch is right, under fast and slow consumers.")
 
 
@@ -100,12 +130,16 @@ def measure(folder, size):
         batches = DataLoader(dataset, size, num_workers=4, pin_memory=True)
         return (batch["tokens"].to(device, non_blocking=True) for batch in batches)
 
+    def workers():
+        return (batch["tokens"] for batch in through_workers(folder, size, device=device))
+
     pinned = torch.zeros((size, LENGTH), dtype=torch.int32).pin_memory()
     there, count = pinned.to(device), options.samples // size
     rates = {
         "gathering alone": gigabytes_per_second(tokens()),
         "a bare pinned copy": gigabytes_per_second(there.copy_(pinned, True) for _ in range(count)),
         "DataLoader, 4 workers": gigabytes_per_second(loader()),
+        "our 4 workers": gigabytes_per_second(workers()),
         "batches(device=...)": gigabytes_per_second(tokens(device=device)),
     }
     ceiling = min(rates["gathering alone"], rates["a bare pinned copy"])
@@ -113,7 +147,11 @@ def measure(folder, size):
     for name, rate in rates.items():
         print(f"{name:24}{rate:7.2f} GB/s {rate / ceiling:7.0%} of the lower of the first two")
     unfed = seconds_for_steps(there for _ in range(201))
-    for name, source in [("DataLoader", loader()), ("batches", tokens(device=device))]:
+    for name, source in [
+        ("DataLoader", loader()),
+        ("our workers", workers()),
+        ("batches", tokens(device=device)),
+    ]:
         print(
             f"{name:24}{seconds_for_steps(source) / unfed - 1:7.2%} of a 10 ms step spent waiting"
         )

@@ -14,6 +14,8 @@ SUITES = [
     "race",
     "batches",
     "transforms",
+    "images",
+    "workers",
     "disk",
     "write",
     "convert",

@@ -50,6 +50,11 @@ def token_samples():
     return ({"tokens": tokens} for tokens in windows(np.array(ids, np.int32), 2048, 100_000))
 
 
+def latent_samples():
+    draws = np.random.default_rng(0)
+    return ({"latents": draws.standard_normal((4, 64, 64), np.float32)} for _ in range(12_000))
+
+
 def image_samples():
     from PIL import Image
 
@@ -82,6 +87,7 @@ def file_id_samples():
 
 
 WORKLOADS = {
+    "latents": ({"latents": "ndarray:float32:4,64,64"}, latent_samples),
     "files": ({"text": "str"}, file_samples),
     "file-ids": ({"input_ids": "ndarray:uint16"}, file_id_samples),
     "paragraphs": ({"text": "str"}, paragraph_samples),

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import traceback
 import warnings
+from importlib import import_module
 from itertools import islice
 from multiprocessing.shared_memory import SharedMemory
 from operator import attrgetter
@@ -54,6 +55,10 @@ class Oracle:
 def call(path, *args, **kwargs):
     """Calls any function below `streaming`, such as `base.util.merge_index`."""
     return attrgetter(path)(streaming)(*args, **kwargs)
+
+
+def hook(name, *args):
+    return getattr(import_module("hooks"), name)(streaming, *args)
 
 
 def items(path, **options):

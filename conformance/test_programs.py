@@ -49,7 +49,7 @@ def test_the_alias_is_the_same_modules_and_hides_upstream():
         from streaming import MDSWriter, __version__
         unpickled = pickle.loads(b"cstreaming.base.format.mds.writer\\nMDSWriter\\n.")
         is_light = not {"torch", "transformers"} & set(sys.modules)
-        is_hidden = not find_spec("streaming.base.shared")
+        is_hidden = not find_spec("streaming.text.convert")
         facts = [theirs is ours, unpickled is MDSWriter, is_light, is_hidden]
         print(json.dumps([__version__, *facts, find_spec("support") is not None]))
     """

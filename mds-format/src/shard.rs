@@ -14,6 +14,8 @@ pub struct Shard<B> {
     /// The count and the offsets, where they are not in `bytes`.
     meta: Option<Vec<u8>>,
     samples: usize,
+    /// A foreign format has none, and each of its samples reads as empty.
+    has_offsets: bool,
 }
 
 impl<B: AsRef<[u8]>> Shard<B> {
@@ -46,7 +48,7 @@ impl<B: AsRef<[u8]>> Shard<B> {
         if end != data.len() {
             return Err(corrupt!("its samples end at byte {end}, but it has {}", data.len()));
         }
-        Ok(Self { bytes, meta, samples })
+        Ok(Self { bytes, meta, samples, has_offsets: true })
     }
 
     /// Like [`Self::new`], and checks that the shard is the one that the index describes.
@@ -57,6 +59,9 @@ impl<B: AsRef<[u8]>> Shard<B> {
             part.raw
                 .check_len(meta.as_ref().map_or(0, Vec::len) as u64)
                 .map_err(|cause| cause.at(&part.raw.basename))?;
+        }
+        if entry.settings.format.is_foreign() {
+            return Ok(Self { bytes, meta, samples: entry.samples as usize, has_offsets: false });
         }
         let shard = Self::with_meta(bytes, meta)?;
         if shard.samples != entry.samples as usize {
@@ -82,6 +87,9 @@ impl<B: AsRef<[u8]>> Shard<B> {
     pub fn sample(&self, index: usize) -> Option<&[u8]> {
         if index >= self.samples {
             return None;
+        }
+        if !self.has_offsets {
+            return Some(&[]);
         }
         let data = self.bytes.as_ref();
         let (words, _) = self.meta.as_deref().unwrap_or(data).as_chunks();

@@ -26,6 +26,11 @@ pub enum Format {
         /// What ends a line.
         newline: String,
     },
+    /// A program's own, whose files are fetched and cached, but read by that program alone.
+    Foreign {
+        /// Whether a shard has a second file.
+        has_meta: bool,
+    },
 }
 
 impl Format {
@@ -37,6 +42,8 @@ impl Format {
         };
         let (name, separator) = match name {
             "mds" => return Ok(Self::Mds),
+            "foreign" => return Ok(Self::Foreign { has_meta: false }),
+            "foreign-split" => return Ok(Self::Foreign { has_meta: true }),
             "json" => return Ok(Self::Json { newline: needed(newline, "newline")? }),
             "csv" => ("csv", ",".into()),
             "tsv" => ("tsv", "\t".into()),
@@ -52,14 +59,24 @@ impl Format {
             Self::Mds => "mds",
             Self::Json { .. } => "json",
             Self::Separated { name, .. } => name,
+            Self::Foreign { has_meta: false } => "foreign",
+            Self::Foreign { has_meta: true } => "foreign-split",
         }
+    }
+
+    pub(crate) fn has_meta(&self) -> bool {
+        !matches!(self, Self::Mds | Self::Foreign { has_meta: false })
+    }
+
+    pub(crate) fn is_foreign(&self) -> bool {
+        matches!(self, Self::Foreign { .. })
     }
 
     /// What ends a line, in a text format.
     #[inline]
     pub fn newline(&self) -> Option<&str> {
         match self {
-            Self::Mds => None,
+            Self::Mds | Self::Foreign { .. } => None,
             Self::Json { newline } | Self::Separated { newline, .. } => Some(newline),
         }
     }
@@ -94,6 +111,7 @@ impl Format {
     pub fn to_mds(&self, schema: &Schema, sample: &[u8]) -> Result<Vec<u8>> {
         let cells: Vec<String> = match self {
             Self::Mds => return Ok(sample.into()),
+            Self::Foreign { .. } => return Err(corrupt!("only its own program reads this format")),
             Self::Json { .. } => members(schema, self.line(sample)?)?,
             Self::Separated { .. } => {
                 self.cells(schema, sample)?.into_iter().map(String::from).collect()

@@ -2,6 +2,7 @@
 
 use mds_reader::gpu::DeviceArray;
 use mds_reader::order::Position;
+use mds_reader::transform::ArrayType;
 use mds_reader::{Batch, HostArray};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
@@ -203,14 +204,15 @@ fn to_dictionary<'py, A>(
 #[pyclass(frozen, module = "mds_streaming._native")]
 struct Memory(#[allow(dead_code)] HostArray);
 
+/// numpy has no `bfloat16`, so that stays the `uint16` that holds it.
 fn to_numpy(py: Python<'_>, mut array: HostArray) -> PyResult<Bound<'_, PyAny>> {
-    let dtype = array.dtype();
+    let kind = array.kind();
     let shape = array.shape().to_vec();
     let data = array.as_bytes_mut().as_mut_ptr();
+    let owner = Bound::new(py, Memory(array))?.into_any();
     // SAFETY: the memory is aligned, as long as the type and shape need, and stays where it is for
     // as long as its owner lives, which never touches it.
     #[allow(unsafe_code)]
-    unsafe {
-        arrays::over_memory(dtype, &shape, data, Bound::new(py, Memory(array))?.into_any())
-    }
+    let array = unsafe { arrays::over_memory(kind.storage(), &shape, data, owner) }?;
+    if kind == ArrayType::Bool { array.call_method1("view", (kind.name(),)) } else { Ok(array) }
 }

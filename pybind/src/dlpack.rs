@@ -6,6 +6,7 @@ use dlpark::ffi::{DLDataType, DLDataTypeCode, DLDevice, DLManagedTensor};
 use dlpark::metadata::Dynamic;
 use mds_format::DType;
 use mds_reader::gpu::cudarc::driver::CudaContext;
+use mds_reader::transform::ArrayType;
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -51,7 +52,7 @@ impl DeviceArray {
 
     #[getter]
     fn dtype(&self) -> &'static str {
-        if self.array.is_bfloat16() { "bfloat16" } else { self.array.dtype().name() }
+        self.array.kind().name()
     }
 
     fn __dlpack_device__(&self) -> (i32, i32) {
@@ -90,19 +91,19 @@ impl DeviceArray {
         let mut tensor = tensor.map_err(|cause| PyBufferError::new_err(cause.to_string()))?;
         tensor.set_data(address as _);
         tensor.set_device(DLDevice::cuda(self.gpu.ordinal() as i32));
-        tensor.set_dtype(type_of(&self.array));
+        tensor.set_dtype(type_of(self.array.kind()));
         // SAFETY: the memory has this type and shape, and the tensor keeps the array alive.
         Ok(unsafe { tensor.finish() }.into_pyobject(py)?)
     }
 }
 
-fn type_of(array: &mds_reader::gpu::DeviceArray) -> DLDataType {
-    let dtype = array.dtype();
-    let code = match dtype {
-        _ if array.is_bfloat16() => DLDataTypeCode::BFLOAT,
-        DType::U8 | DType::U16 | DType::U32 | DType::U64 => DLDataTypeCode::UINT,
-        _ if dtype.is_float() => DLDataTypeCode::FLOAT,
-        _ => DLDataTypeCode::INT,
+fn type_of(kind: ArrayType) -> DLDataType {
+    let code = match kind {
+        ArrayType::BFloat16 => DLDataTypeCode::BFLOAT,
+        ArrayType::Bool => DLDataTypeCode::BOOL,
+        ArrayType::Stored(DType::U8 | DType::U16 | DType::U32 | DType::U64) => DLDataTypeCode::UINT,
+        ArrayType::Stored(dtype) if dtype.is_float() => DLDataTypeCode::FLOAT,
+        ArrayType::Stored(_) => DLDataTypeCode::INT,
     };
-    DLDataType::scalar(code, 8 * dtype.size() as u8)
+    DLDataType::scalar(code, 8 * kind.size() as u8)
 }

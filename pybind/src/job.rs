@@ -2,7 +2,7 @@
 
 use mds_reader::WorldHint;
 use mds_reader::order::{self, Mix, Weight, Worker, World};
-use numpy::PyArray1;
+use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 
 use crate::arguments::Arguments;
@@ -12,6 +12,12 @@ use crate::error::Result;
 
 /// A rank, the number of ranks, and the ranks on each node.
 type Place<T> = (T, T, T);
+
+type Ids<'py> = Bound<'py, PyArray1<i64>>;
+
+fn to_ids(py: Python<'_>, ids: Vec<u64>) -> Ids<'_> {
+    PyArray1::from_iter(py, ids.into_iter().map(|id| id as i64))
+}
 
 /// This process's place, and notices for the user. `group` is a live process group's rank and size.
 #[pyfunction]
@@ -74,6 +80,7 @@ impl OrderSettings {
         settings.sampling_granularity = given.get("sampling_granularity")?;
         settings.replication = given.get::<Option<_>>("replication")?.unwrap_or(1);
         settings.evaluation = given.flag("evaluation")?;
+        settings.pads_evaluation = given.flag("pads_evaluation")?;
         settings.check()?;
         Ok(Self(settings))
     }
@@ -99,6 +106,23 @@ impl Start {
     /// Raises if only packed or bucketed batches can go on from it.
     fn check_plain(&self) -> Result<()> {
         Ok(self.0.check_plain()?)
+    }
+
+    /// The beginning of an epoch, with no checkpoint before it.
+    #[staticmethod]
+    fn of_epoch(epoch: u64) -> Self {
+        Self(order::Start::of_epoch(epoch))
+    }
+
+    /// What all ranks together had consumed of its epoch.
+    #[getter]
+    fn sample_in_epoch(&self) -> Option<u64> {
+        self.0.sample_in_epoch()
+    }
+
+    /// The beginning of another epoch of the same run.
+    fn moved_to(&self, epoch: u64) -> Self {
+        Self(self.0.moved_to(epoch))
     }
 
     /// The beginning of its epoch.
@@ -148,7 +172,33 @@ impl Job {
     /// The ids of the whole epoch as it is shuffled.
     fn sequence<'py>(&self, py: Python<'py>, start: &Start) -> Result<Bound<'py, PyArray1<i64>>> {
         let ids = blocking::call(py, || self.0.plan(&start.0)?.sequence(&blocking::on_signal()))?;
-        Ok(PyArray1::from_iter(py, ids.into_iter().map(|id| id as i64)))
+        Ok(to_ids(py, ids))
+    }
+
+    /// The length of each pass over a shard, and the ids of all passes, before any shuffle.
+    fn unshuffled<'py>(
+        &self,
+        py: Python<'py>,
+        start: &Start,
+        stream: Option<usize>,
+    ) -> Result<(Ids<'py>, Ids<'py>)> {
+        let (lengths, ids) =
+            blocking::call(py, || self.0.unshuffled(&start.0, stream, &blocking::on_signal()))?;
+        Ok((PyArray1::from_iter(py, lengths.into_iter().map(i64::from)), to_ids(py, ids)))
+    }
+
+    fn over_passes(&self, lengths_by_stream: Vec<Vec<u32>>) -> Result<Self> {
+        Ok(Self(self.0.over_passes(lengths_by_stream)?))
+    }
+
+    fn of_one_reader(&self, ids: PyReadonlyArray1<'_, u64>, workers: u64) -> Result<Self> {
+        let ids = ids.as_slice().map_err(PyErr::from)?;
+        Ok(Self(self.0.of_one_reader(ids, workers)?))
+    }
+
+    /// With replicas counted once.
+    fn rank(&self) -> u64 {
+        self.0.world().rank()
     }
 
     fn as_of(&self, start: &Start) -> Result<Self> {
@@ -166,6 +216,10 @@ impl Job {
 
     fn batches(&self, start: &Start, drop_last: bool) -> Result<u64> {
         Ok(self.0.batches(&start.0, drop_last)?)
+    }
+
+    fn samples_left(&self, start: &Start) -> Result<u64> {
+        Ok(self.0.samples_left(&start.0)?)
     }
 
     fn bucketed_batches(&self, start: &Start, drop_last: bool) -> Result<u64> {

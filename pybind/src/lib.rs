@@ -34,6 +34,7 @@ mod scan;
 mod shard;
 mod steps;
 mod storage;
+mod uploader;
 mod writer;
 
 use pyo3::prelude::*;
@@ -71,6 +72,7 @@ mod native {
         shard::{SampleDecoder, Shard},
         steps::{Model, Step, Tokenizer},
         storage::{Store, write_whole},
+        uploader::Uploader,
         writer::Writer,
     };
 

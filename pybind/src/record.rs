@@ -103,6 +103,20 @@ impl RankRecord {
         Ok((serde_json::to_string(&progress)?, notice))
     }
 
+    /// Makes the next pass the one that a cursor is in, and gives a notice for the user.
+    fn load_cursor(
+        &self,
+        job: &Job,
+        cursor: &str,
+        worker: (u64, u64),
+        on_mismatch: &str,
+    ) -> Result<Option<String>> {
+        let cursor: Cursor = parse_state(cursor)?;
+        let worker = Worker::new(worker.0, worker.1)?;
+        let on_mismatch = on_mismatch.parse()?;
+        Ok(self.0.change(|progress| cursor.load_into(progress, &job.0, worker, on_mismatch))??)
+    }
+
     /// Sets one of a stream's weights, or without a stream the epoch's size. `setting` has the
     /// attribute's name and value.
     fn reweigh(&self, job: &Job, stream: Option<usize>, setting: &Bound<'_, PyAny>) -> Result<()> {

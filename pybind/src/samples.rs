@@ -67,6 +67,10 @@ impl Samples {
         self.samples.notices().into()
     }
 
+    fn is_latest_padding(&self) -> bool {
+        self.samples.is_latest_padding()
+    }
+
     /// It stands still where only ids are handed out.
     fn delivered(&self) -> Count {
         self.delivered.clone()

@@ -18,6 +18,7 @@ from backends import s3_client
 from documents import paragraphs, write, write_texts
 from mds_streaming import MDSWriter
 from mds_streaming.compression import compress
+from pictures import saved, scene
 from servers import clusters_on_loopback
 from support import STARTED, installed
 
@@ -45,17 +46,22 @@ def furnish(folder, client, bucket):
     )
     pair = {"prompt": "Two and two is", "chosen": " four.", "rejected": " five."}
     write(folder / "pairs", dict.fromkeys(pair, "str"), [pair] * 8)
+    photograph = saved(scene(60, 80))
+    pictures = [{"image": photograph, "label": 0, "caption": "a scene"}] * 12
+    for name in ["pictures", "wide", "tall"]:
+        write(folder / name, {"image": "bytes", "label": "int", "caption": "str"}, pictures, "1mb")
     table = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), table)
     lines = compress("zstd", "\n".join(map(json.dumps, records)).encode())
     train = b"import streaming\nassert streaming.MDSWriter.__module__.startswith('mds_streaming')\n"
     local = {"raw/a.parquet": table.getvalue(), "text/a.jsonl.zst": lines, "train.py": train}
+    local["photos/cat/a.jpg"] = photograph
     for name, data in local.items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
     client.create_bucket(Bucket=bucket)
     client.put_object(Bucket=bucket, Key="parquet/a.parquet", Body=table.getvalue())
-    for path in [*folder.glob("corpus/*"), *folder.glob("texts/*")]:
+    for path in [*folder.glob("corpus/*"), *folder.glob("texts/*"), *folder.glob("pictures/*")]:
         client.put_object(Bucket=bucket, Key=str(path.relative_to(folder)), Body=path.read_bytes())
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from mds_streaming import MDSWriter, StreamingDataset
-from support import result_of, start_light
+from support import result_of, start_light, start_python
 
 ROOT = Path(__file__).parents[2]
 
@@ -89,6 +89,39 @@ CONSUMER = """
     print(json.dumps([len(seen), wrong, count("pinned_allocations"), count("device_allocations")]))
 """
 
+#: torch is real here, but for `from_dlpack`, whose copy reads from the double.
+LOADER = (
+    "\n    import json, os, sys"
+    + CONSUMER[: CONSUMER.index("    options = ")]
+    + """
+    import torch, types
+    from mds_streaming import StreamingDataLoader, StreamingDataset
+
+    uploaded = []
+    def clone(array):
+        uploaded.append(array.shape)
+        return torch.from_numpy(read(array))
+    torch.from_dlpack = lambda array: types.SimpleNamespace(clone=lambda: clone(array))
+
+    def collate(samples):
+        tokens = torch.cat([torch.tensor(sample["tokens"].astype("int64")) for sample in samples])
+        return {"tokens": tokens, "nested": (tokens > 9, tokens[:0], np.arange(2000), "text")}
+
+    def run(**options):
+        dataset = StreamingDataset(local=sys.argv[1], batch_size=4)
+        loader = StreamingDataLoader(dataset, 4, collate_fn=collate, **options)
+        return [(batch, loader.state_dict()["sample_in_epoch"]) for batch in loader]
+
+    seen = run(device="cuda:0", **eval(sys.argv[3]))
+    driver.cuCtxSetCurrent(c_void_p(1))
+    driver.cuStreamSynchronize(computing)
+    flat = lambda batch, position: [batch["tokens"], *batch["nested"], position]
+    same = lambda ours, theirs: all(map(np.array_equal, flat(*ours), flat(*theirs)))
+    wrong = sum(not same(*pair) for pair in zip(seen, run(), strict=True))
+    print(json.dumps([len(seen), wrong, len(uploaded), count("pinned_allocations")]))
+"""
+)
+
 SLOW_COPIES, SLOW_CONSUMER = {"DOUBLE_UPLOAD_US": "1000"}, {"DOUBLE_READ_US": "1000"}
 
 JAX, TORCH, NO_STREAM = {"IS_JAX": "1"}, {"IS_TORCH": "1"}, {"NAMED_STREAM": "-1"}
@@ -110,7 +143,8 @@ def consume(tmp_path_factory):
 
     def run(variables, how="drop", code=CONSUMER, **options):
         environment = {"LD_LIBRARY_PATH": str(folder), **variables}
-        return result_of(start_light(code, folder / "data", how, options, env=environment))
+        start = start_python if code is LOADER else start_light
+        return result_of(start(code, folder / "data", how, options, env=environment))
 
     return run
 
@@ -167,3 +201,17 @@ def test_without_a_driver_a_gpu_is_a_clear_error(numbers):
 def test_the_script_for_a_real_gpu_checks_batches():
     script = [sys.executable, ROOT / "benches/gpu.py", "--device", "cpu", "--samples", "256"]
     assert "Every byte of every batch is right" in subprocess.check_output(script, text=True)
+
+
+@pytest.mark.parametrize(
+    ("speeds", "options"),
+    [
+        (SLOW_COPIES, {"num_workers": 2}),
+        (SLOW_CONSUMER, {"num_workers": 2}),
+        (SLOW_COPIES, {"num_workers": 0}),
+        ({}, {"num_workers": 2, "worker_mode": "thread"}),
+    ],
+)
+def test_a_collators_tensors_go_through_the_pinned_buffers(consume, speeds, options):
+    batches, wrong, uploads, pinned = consume(speeds, code=LOADER, **options)
+    assert (batches, wrong, uploads) == (100, 0, 300) and 2 < pinned <= 12

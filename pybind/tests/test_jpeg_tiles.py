@@ -91,9 +91,10 @@ def test_a_file_that_would_change_is_kept_as_it_is_with_a_warning(mds, tmp_path,
     progressive = saved(scene(64, 64), progressive=True)
     second_scan = progressive.index(b"\xff\xc4", progressive.index(b"\xff\xda"))
     files = [saved(scene(64, 64))[:-99], progressive[:second_scan] + b"\xff\xd9"]
-    with caplog.at_level(logging.WARNING), MDSWriter(
-        out=tmp_path / "written", columns={"image": "bytes"}, jpeg_tiles=True
-    ) as writer:
+    with (
+        caplog.at_level(logging.WARNING),
+        MDSWriter(out=tmp_path / "written", columns={"image": "bytes"}, jpeg_tiles=True) as writer,
+    ):
         for file in files:
             writer.write({"image": file})
     assert "sample 0: " in caplog.text and "ends before" in caplog.text

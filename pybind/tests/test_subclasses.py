@@ -80,12 +80,12 @@ def test_a_registered_stream_may_bring_its_own_readers(numbers, cache):
     assert "scaled" not in streams_registry
 
 
-def test_a_hook_that_would_never_be_called_is_refused(numbers):
-    class Resampling(StreamingDataset):
-        def resample_streams(self, epoch, stream_id=None): ...
+def test_a_hook_that_would_never_be_called_is_refused(tmp_path):
+    class Encoding(MDSWriter):
+        def encode_joint_shard(self): ...
 
-    with pytest.raises(NotImplementedError, match="resample_streams"):
-        Resampling(local=numbers)
+    with pytest.raises(NotImplementedError, match="encode_joint_shard"):
+        Encoding(out=tmp_path, columns=COLUMNS)
 
 
 def test_shard_readers_and_the_spanner(tmp_path):

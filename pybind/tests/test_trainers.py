@@ -9,8 +9,10 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -23,6 +25,7 @@ from support import (
     batch_ids,
     hub_tokenizer,
     ids,
+    installed,
     result_of,
     start_light,
     start_python,
@@ -231,3 +234,32 @@ def test_iteration_and_batches_need_no_torch(numbers):
         print(json.dumps([ids(dataset), batch_ids(dataset.batches())]))
     """
     assert result_of(start_light(script, numbers)) == [ALL, ALL]
+
+
+def test_trls_trainer_prepares_samples_as_it_would_its_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", installed("trl"))
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    tokenizer = hub_tokenizer("openai-community/gpt2")
+    printed = launch(HERE / "trainers/under_trl.py", tmp_path, tokenizer, torchrun=False)
+    assert "TRL's `packing` can't be resumed" in printed
+
+
+def test_the_loader_settings_of_transformers_5_are_kept_and_ulysses_is_refused(numbers, tmp_path):
+    from transformers import TrainingArguments
+
+    from mds_streaming.huggingface import StreamingTrainer
+
+    args = TrainingArguments(tmp_path, dataloader_num_workers=2, report_to=[], use_cpu=True)
+    args.dataloader_multiprocessing_context = "spawn"
+    args.dataloader_in_order = False
+    trainer = StreamingTrainer(
+        torch.nn.Linear(1, 1), args, train_dataset=StreamingDataset(local=numbers)
+    )
+    loader = trainer.get_train_dataloader().dataset.loader
+    assert (loader.multiprocessing_context.get_start_method(), loader.in_order) == ("spawn", False)
+    ulysses = SimpleNamespace(sp_backend="deepspeed", sp_enabled=True)
+    trainer.accelerator = SimpleNamespace(parallelism_config=ulysses)
+    with pytest.raises(NotImplementedError, match="Ulysses"):
+        trainer.get_train_dataloader()

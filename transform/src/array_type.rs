@@ -10,14 +10,26 @@ pub enum ArrayType {
     Stored(DType),
     /// The upper half of a `float32`.
     BFloat16,
+    /// A byte that is 0 or 1.
+    Bool,
 }
 
 impl ArrayType {
-    /// The type whose elements hold its bits: `uint16` for `bfloat16`.
+    /// The type whose elements hold its bits: `uint16` for `bfloat16`, and `uint8` for `bool`.
     pub fn storage(self) -> DType {
         match self {
             Self::Stored(dtype) => dtype,
             Self::BFloat16 => DType::U16,
+            Self::Bool => DType::U8,
+        }
+    }
+
+    /// As torch names it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stored(dtype) => dtype.name(),
+            Self::BFloat16 => "bfloat16",
+            Self::Bool => "bool",
         }
     }
 
@@ -33,6 +45,7 @@ impl ArrayType {
         match self {
             Self::Stored(to) => from.cast(source, to, target),
             Self::BFloat16 => cast_to_bfloat16(from, source, target),
+            Self::Bool => Err(Error::Invalid(format!("{from} can't be cast to bool"))),
         }
     }
 }

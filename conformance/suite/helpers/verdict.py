@@ -1,13 +1,10 @@
 """Holds the run to exceptions.toml: a listed case must fail in its way, and any other must pass."""
 
 import builtins
-import importlib.util
 import shutil
-import sys
 from collections import Counter
 from fnmatch import fnmatchcase
 from pathlib import Path
-from types import ModuleType
 
 import pytest
 import streaming
@@ -24,26 +21,12 @@ REASONS = {
 EXCEPTIONS = vars(builtins) | {"Failed": pytest.fail.Exception}
 GROUPS = tomllib.loads(Path(__file__).with_name("exceptions.toml").read_text())["group"]
 
-#: What only listed cases use, but their files import at the top.
-IMPORT_ONLY = {
-    "base.constant": ["LOCALS", "RESUME"],
-    "base.shared": ["SharedArray", "SharedBarrier", "get_shm_prefix"],
-    "base.shared.memory": ["SharedMemory"],
-    "base.shared.prefix": ["_check_and_find", "_get_path"],
-    "base.storage.upload": ["GCSAuthentication"],
-}
-
 
 def pytest_configure():
     import mds_streaming
 
     if streaming.StreamingDataset is not mds_streaming.StreamingDataset:
         raise pytest.UsageError(f"`streaming` is not ours, but {streaming.__file__}")
-    for path, names in IMPORT_ONLY.items():
-        name = f"streaming.{path}"
-        if "shared" in name or not importlib.util.find_spec(name):
-            sys.modules[name] = ModuleType(name)
-        vars(importlib.import_module(name)).update(dict.fromkeys(names))
 
 
 def _group_of(item):

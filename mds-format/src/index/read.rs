@@ -146,12 +146,13 @@ impl<'a> RawEntry<'a> {
         let (raw_data, zip_data) = check_part(self.raw_data, self.zip_data)?;
         let meta =
             self.raw_meta.map(|raw| check_part(raw, self.zip_meta).map(Box::new)).transpose()?;
-        if meta.is_some() != settings.format.newline().is_some() {
+        if meta.is_some() != settings.format.has_meta() {
             return Err(corrupt!("the text formats need `raw_meta`, and no other has it"));
         }
         let samples = self.samples;
         let bytes = meta.as_ref().map_or(&raw_data, |meta| &meta.0).bytes;
-        if samples.saturating_add(2) > bytes / 4 {
+        let most_samples = if settings.format.is_foreign() { u32::MAX.into() } else { bytes / 4 };
+        if samples.saturating_add(2) > most_samples {
             return Err(corrupt!("it claims {samples} samples, which {bytes} bytes can't hold"));
         }
         Ok(ShardEntry { settings, samples: samples as u32, raw_data, zip_data, meta })

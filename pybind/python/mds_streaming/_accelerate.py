@@ -6,6 +6,7 @@ inherit too.
 """
 
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -21,11 +22,9 @@ _FIX = (
 def refuse_loss(job: Callable[[], _native.Job], start: Callable[[], _native.Start]) -> None:
     if _MODULE not in sys.modules:
         return
-    frame: Any = sys._getframe()
-    while frame:
+    for frame, _ in traceback.walk_stack(None):
         if frame.f_globals.get("__name__") == _MODULE and "self" in frame.f_locals:
             _check(frame.f_locals["self"], job(), start())
-        frame = frame.f_back
 
 
 def _check(loader: Any, job: _native.Job, start: _native.Start) -> None:

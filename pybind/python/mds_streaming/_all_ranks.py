@@ -1,4 +1,4 @@
-"""States of packed batches, of which each rank has a part."""
+"""States of which each rank has a part: its lanes, or its workers' places."""
 
 import json
 import operator
@@ -11,6 +11,9 @@ from mds_streaming._rank import process_group
 
 #: One rank's state, or the list of all ranks'.
 States = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+#: Where a `StreamingDataLoader` keeps its workers' places.
+WORKERS = "mds_workers"
 
 CHECKPOINT_KEYS = [
     "epoch",
@@ -30,9 +33,13 @@ def as_json(state: Mapping[str, Any], keys: Sequence[str]) -> str:
 
 
 def as_one(states: States) -> Mapping[str, Any]:
-    """A state with the lanes of all. A subclass's own keys are the first rank's."""
+    """A state with the parts of all. A subclass's own keys are the first rank's."""
     if not isinstance(states, list | tuple):
         return states  # type: ignore[return-value]
+    if any(WORKERS in state for state in states):
+        slowest = min(states, key=lambda state: (state["epoch"], state["sample_in_epoch"]))
+        entries = [entry for state in states for entry in state.get(WORKERS, [])]
+        return {**states[0], **json.loads(as_json(slowest, CHECKPOINT_KEYS)), WORKERS: entries}
     merged = _native.merge_states([as_json(state, CHECKPOINT_KEYS) for state in states])
     return {**states[0], **json.loads(merged)}
 

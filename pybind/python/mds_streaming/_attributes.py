@@ -96,13 +96,6 @@ def warn_of_short_predownload(predownload: int | None, batch_size: int | None) -
         )
 
 
-def order_of(dataset: object) -> dict[str, Any]:
-    """Read at each use, since programs set these attributes after construction."""
-    settings = {name: getattr(dataset, name) for name in OF_THE_ORDER}
-    given = {name: vars(dataset)[name] for name in DERIVED}
-    return {**settings, **given, "evaluation": vars(dataset)["_evaluation"]}
-
-
 def settled_by(state: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes that a loaded checkpoint sets for the rest of its run."""
     settled = {"shuffle_seed": operator.index(state["shuffle_seed"])}

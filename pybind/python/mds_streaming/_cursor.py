@@ -3,9 +3,10 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+import traceback
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import FrameType
+from itertools import chain
 from typing import Any
 
 from mds_streaming import _native
@@ -19,15 +20,19 @@ KEYS = [TAG, "after_one", "ended", "shape", "taken"]
 class Cursor:
     """`start` stays `None` until the pass has taken its epoch."""
 
-    def __init__(self, start: _native.Start | None, skipped: int = 0) -> None:
+    def __init__(self, start: _native.Start | None, skipped: int, worker: tuple[int, int]) -> None:
         self.start = start
         self.skipped = skipped
+        #: The worker's number, and how many there are.
+        self.worker = worker
         self.process = os.getpid()
         #: The pass's job, once it has begun.
         self.job: _native.Job | None = None
         #: Rust counts the samples that it makes by itself, and `delivered` counts the others.
         self.native_count: _native.Count | None = None
         self.delivered = skipped
+        #: The last of those others.
+        self.latest: Any = None
         self.has_ended = False
         self._saved: dict[str, Any] | None = None
 
@@ -35,12 +40,10 @@ class Cursor:
     def taken(self) -> int:
         return self.native_count.get() if self.native_count else self.delivered
 
-    def save(
-        self, job: Callable[[], _native.Job], upcoming: _native.Start, worker: tuple[int, int]
-    ) -> dict[str, Any]:
+    def save(self, job: Callable[[], _native.Job], upcoming: _native.Start) -> dict[str, Any]:
         saved = self._saved
         if saved is None:
-            saved = json.loads((self.job or job()).cursor(self.start or upcoming, worker))
+            saved = json.loads((self.job or job()).cursor(self.start or upcoming, self.worker))
             self._saved = saved if self.start else None
         return saved | {"taken": self.taken} | ({"ended": True} if self.has_ended else {})
 
@@ -48,7 +51,8 @@ class Cursor:
 def without_unfinished_batch(saved: dict[str, Any], dataset: object) -> dict[str, Any]:
     """A saved cursor, less the samples that a DataLoader has taken for a batch that it is still
     making. There are some if the state is taken by another thread, or in a signal's handler."""
-    for frame in _frames_of_all_threads():
+    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    for frame, _ in chain.from_iterable(stacks):
         if frame.f_globals.get("__name__") != "torch.utils.data._utils.fetch":
             continue
         fetch = frame.f_locals
@@ -58,14 +62,6 @@ def without_unfinished_batch(saved: dict[str, Any], dataset: object) -> dict[str
             unfinished = saved["taken"] % size or (size if is_collating else 0)
             return {**saved, "taken": max(0, saved["taken"] - unfinished), "ended": False}
     return saved
-
-
-def _frames_of_all_threads() -> Iterator[FrameType]:
-    frame: FrameType | None
-    for frame in sys._current_frames().values():
-        while frame:
-            yield frame
-            frame = frame.f_back
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """What Lightning is doing with a loader. Only the call stack tells that."""
 
-import sys
-from typing import Any
+import traceback
 
 
 def is_saving() -> bool:
@@ -15,9 +14,7 @@ def is_preparing_to_train() -> bool:
 
 def _is_in(module: str, function: str) -> bool:
     modules = (f"lightning.pytorch.{module}", f"pytorch_lightning.{module}")
-    frame: Any = sys._getframe()
-    while frame:
-        if frame.f_code.co_name == function and frame.f_globals.get("__name__") in modules:
-            return True
-        frame = frame.f_back
-    return False
+    return any(
+        frame.f_code.co_name == function and frame.f_globals.get("__name__") in modules
+        for frame, _ in traceback.walk_stack(None)
+    )

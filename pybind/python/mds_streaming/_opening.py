@@ -1,13 +1,33 @@
 """Rust's data set and what it was opened with, so that it can be opened again with changes."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mds_streaming._native import Dataset
-from mds_streaming.shards import READERS, Reader
-from mds_streaming.sizes import bytes_to_int
+from mds_streaming.shards import BUILT_IN_READERS, Reader
+from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
 from mds_streaming.stream import Stream, stream_class
+from mds_streaming.subset import describe
+
+_DEFAULTS_OF_STREAMS = [
+    "remote",
+    "local",
+    "split",
+    "download_retry",
+    "download_timeout",
+    "validate_hash",
+    "keep_zip",
+]
+_PASSED_ON = [
+    "allow_unsafe_types",
+    "columns",
+    "compressed_cache",
+    "parallel_fetches",
+    "predownload",
+    "shuffle_seed",
+]
 
 
 @dataclass
@@ -39,7 +59,7 @@ class Opening:
     def has_own_readers(self) -> bool:
         """Whether a subclass reads some shards itself."""
         kinds = {type(shard) for shards in self.own_shards for shard in shards or []}
-        return not kinds.issubset(READERS.values())
+        return not kinds.issubset(BUILT_IN_READERS)
 
     def again(self, changed_options: Mapping[str, Any]) -> "Opening":
         """The same shards and weights, with these options and the streams as they are now."""
@@ -57,14 +77,27 @@ def _places(described: dict[str, Any]) -> tuple[str, str | None]:
     return described["local"], described["remote"] and described["remote"].url
 
 
-def complete_streams(
-    given: Sequence[Stream] | None,
-    defaults: dict[str, Any],
-    storage_options: Mapping[str, Any] | None,
-    class_name: str,
-    class_arguments: dict[str, Any] | None,
-) -> Sequence[Stream]:
+def options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a data set's arguments that Rust opens it with."""
+    converters: dict[str, Callable[[Any], Any]] = {
+        "cache_limit": bytes_to_int,
+        "epoch_size": number_abbrev_to_int,
+        "shared_cache": os.path.abspath,
+        "shared_cache_limit": bytes_to_int,
+    }
+    options = {name: arguments[name] for name in _PASSED_ON}
+    for name, convert in converters.items():
+        options[name] = convert(arguments[name]) if arguments[name] else None
+    return options | {"subset": describe(arguments["subset"])}
+
+
+def complete_streams(arguments: Mapping[str, Any]) -> Sequence[Stream]:
     """The given streams, or else one of a registered class, with the data set's defaults."""
+    given: Sequence[Stream] | None = arguments["streams"]
+    class_name = arguments["stream_name"]
+    class_arguments = arguments["stream_config"]
+    storage_options = arguments["storage_options"]
+    defaults = {name: arguments[name] for name in _DEFAULTS_OF_STREAMS}
     if given and (class_name != "stream" or class_arguments):
         raise ValueError("`stream_name` and `stream_config` don't apply to given `streams`")
     streams = given or [stream_class(class_name)(**defaults | (class_arguments or {}))]

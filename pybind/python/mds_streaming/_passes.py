@@ -10,9 +10,9 @@ from typing import Any
 from mds_streaming import _cursor
 from mds_streaming._all_ranks import CHECKPOINT_KEYS, as_json
 from mds_streaming._cursor import Cursor, LoadedCursor
-from mds_streaming._native import Dataset, Job, RankRecord, Samples, Start, choose_on_mismatch
+from mds_streaming._native import Job, RankRecord, Start, choose_on_mismatch
 from mds_streaming._pass import Pass
-from mds_streaming._rank import Rank, tell, worker_place
+from mds_streaming._rank import Rank, worker_place
 
 
 class Passes:
@@ -26,6 +26,8 @@ class Passes:
         self._on_mismatch = on_mismatch
         self._cursor: Cursor | None = None
         self._loaded: LoadedCursor | None = None
+        #: The samples that a loader's worker has had of the next pass already.
+        self._to_skip = 0
         #: The latest pass, if only its own mark can tell how far it has come.
         self.marked: Pass | None = None
         #: The latest with `steps`. A look at the data in between doesn't end its run.
@@ -41,29 +43,34 @@ class Passes:
         loaded, self._loaded = self._loaded, None
         self.marked = None
         start = self._rank.join_pass(loaded.snapshot if loaded else None)
-        self._cursor = Cursor(start, int(loaded.saved["taken"]) if loaded else 0)
+        skipped, self._to_skip = int(loaded.saved["taken"]) if loaded else self._to_skip, 0
+        self._cursor = Cursor(start, skipped, worker_place() or (0, 1))
         return self._cursor
 
-    def read(
-        self, dataset: Dataset, job: Job, cursor: Cursor, get: Callable[[int], Any] | None
-    ) -> Iterator[Any]:
-        """The samples of a pass that was announced. `get` makes each from its id, if Rust can't."""
+    def open_pass_of_threads(self, job: Job) -> Start:
+        self.check_next(job).check_plain()
+        self._refuse_cursor("A DataLoader's worker")
+        self._cursor = self.marked = None
+        return self._rank.own().begin()
+
+    def resume_worker(self, epochs_ahead: int, taken: int) -> None:
+        """Makes this worker's next pass go on where it had been."""
+        for _ in range(epochs_ahead):
+            self._rank.join_pass(None)
+        self._cursor = None
+        self._to_skip = taken
+
+    @property
+    def latest_cursor(self) -> Cursor | None:
+        return self._cursor
+
+    def start_of(self, cursor: Cursor, job: Job) -> Start:
+        """Takes the epoch of a pass that was announced, unless it has one."""
         if cursor.start is None:
             self.check_next(job).check_plain()
             cursor.start = self._rank.own().begin()
         cursor.job = job
-        worker = worker_place() or (0, 1)
-        samples = Samples(dataset, job, cursor.start, worker, cursor.skipped, get is not None)
-        tell(samples.notices())
-        if get is None:
-            cursor.native_count = samples.delivered()
-            yield from samples
-        else:
-            for sample_id in samples:
-                sample = get(sample_id)
-                cursor.delivered += 1
-                yield sample
-        cursor.has_ended = True
+        return cursor.start
 
     @contextmanager
     def trial_pass(self, job: Job) -> Iterator[Start]:
@@ -136,19 +143,19 @@ class Passes:
             return dict(self._loaded.saved)
         if self.marked:
             return self.checkpoint(job, 0, False, self.marked)
-        cursor = self._cursor if self._cursor and self._cursor.process == os.getpid() else None
-        cursor = cursor or (Cursor(None) if is_lazy else None)
         place = worker_place()
+        cursor = self._cursor if self._cursor and self._cursor.process == os.getpid() else None
+        cursor = cursor or (Cursor(None, 0, place or (0, 1)) if is_lazy else None)
         if cursor is None or not (place or cursor.start in (None, self._rank.own().base())):
             raise TypeError(
                 "`state_dict` needs `num_samples` and `from_beginning`, unless this process is "
                 "iterating the data set. Or call the `state_dict` of a StreamingDataLoader"
             )
-        return cursor.save(job, self._rank.shared().next(), place or (0, 1))
+        return cursor.save(job, self._rank.shared().next())
 
     def load_checkpoint(self, job: Job, state: Mapping[str, Any]) -> str | None:
         """Makes the rank's next pass go on from a position of the whole job. Gives a notice."""
-        notice = self._rank.own().load(job, as_json(state, CHECKPOINT_KEYS), self._policy())
+        notice = self._rank.own().load(job, as_json(state, CHECKPOINT_KEYS), self.policy())
         self._cursor = self._loaded = self.marked = self.run = None
         return notice
 
@@ -156,12 +163,19 @@ class Passes:
         """Makes this process's next pass go on from `cursor`'s result. Gives a notice."""
         worker = worker_place() or (0, 1)
         cursor = as_json(state, _cursor.KEYS)
-        snapshot, notice = self._rank.shared().with_cursor(job, cursor, worker, self._policy())
+        snapshot, notice = self._rank.shared().with_cursor(job, cursor, worker, self.policy())
         self._loaded = LoadedCursor(state, snapshot, os.getpid())
         self.marked = self.run = None
         return notice
 
-    def _policy(self) -> str:
+    def load_start_of(self, job: Job, cursor: Mapping[str, Any], workers: int) -> Start:
+        """Makes the rank's next pass the one that its first worker's cursor is in."""
+        record = self._rank.own()
+        record.load_cursor(job, as_json(cursor, _cursor.KEYS), (0, workers), self.policy())
+        return record.next()
+
+    def policy(self) -> str:
+        """What becomes of a state that doesn't fit."""
         return choose_on_mismatch(self._on_mismatch, self.default_on_mismatch)
 
     def _refuse_cursor(self, user: str) -> None:

@@ -1,6 +1,6 @@
 """Evaluation under Hugging Face's `Trainer`, which reads by id."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,13 @@ class Ids(Dataset[int]):
 
 
 class Samples(Ids):
+    def __init__(self, dataset: StreamingDataset, prepare: Callable[[Any], Any] | None) -> None:
+        super().__init__(dataset)
+        self._prepare = prepare
+
     def __getitem__(self, at: int) -> Any:
-        return self._dataset[self._ids[at]]
+        sample = self._dataset[self._ids[at]]
+        return self._prepare([sample])[0] if self._prepare else sample
 
 
 class BatchOfIds:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
+from mds_streaming._all_ranks import WORKERS
 from mds_streaming.dataloader import StreamingDataLoader
 from mds_streaming.dataset import StreamingDataset
 
@@ -50,7 +51,7 @@ class TrainerBatches(IterableDataset[Any]):
             return self._resume_run(saved, step * accumulation)
         dataset = self.dataset
         if saved:
-            dataset.load_state_dict(saved)
+            self.loader.load_state_dict(saved)
             check_even(dataset, self.loader.drop_last)
         epoch, steps = divmod(step, max(1, -(-len(self.loader) // accumulation)))
         self._placeholders = steps * accumulation
@@ -59,6 +60,9 @@ class TrainerBatches(IterableDataset[Any]):
             own = self._placeholders * (dataset.batch_size or 1)
             consumed = dataset._rank.consumed_by_all(dataset._job(), own)
             dataset.load_state_dict(dataset.state_dict(0, True) | {"sample_in_epoch": consumed})
+        if saved and WORKERS in saved:
+            # Each worker goes on from its own place, which no count of batches can be held against.
+            return
         start = dataset._rank.shared().next()
         left = dataset._job().batches(start, self.loader.drop_last)
         # An epoch that began before shards were added is shorter than those that Trainer expects.

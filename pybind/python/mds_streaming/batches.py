@@ -152,6 +152,12 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         vars(self).update(vars(self._reopen()))
 
 
+def take_options(arguments: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """Takes these out of another class's arguments, and gives those that are set."""
+    given = {name: arguments.pop(name, None) for name in names}
+    return {name: value for name, value in given.items() if value is not None}
+
+
 def describe_batches(given: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of `StreamingDataset.batches`, as Rust takes them."""
     pack = given["pack"]

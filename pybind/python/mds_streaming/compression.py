@@ -60,6 +60,10 @@ class Compression:
         return decompress(self._name, data)
 
 
+#: Upstream has a second base, for the codecs with levels.
+LevelledCompression = Compression
+
+
 # fmt: off
 class Brotli(Compression, extension="br", default=11): ...
 class Bzip2(Compression, extension="bz2", default=9): ...

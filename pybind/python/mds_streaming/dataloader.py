@@ -2,17 +2,24 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
-from mds_streaming import _lightning
+from mds_streaming import _lightning, _loader_state, _own_order, _positions
 from mds_streaming._all_ranks import States, gathered
-from mds_streaming._native import Job, Start
-from mds_streaming._pass import Pass
+from mds_streaming._loader_state import Iteration, Shape
+from mds_streaming._native import Uploader
+from mds_streaming._positions import Positions, Resumed
+from mds_streaming._workers import pool
+from mds_streaming._workers.maker import Recipe, Resumption
+from mds_streaming._workers.processes import Processes
+from mds_streaming._workers.threads import NoWorkers, Threads
+from mds_streaming.batches import gpu_number, take_options
 from mds_streaming.dataset import StreamingDataset
 from mds_streaming.encodings import replaced_encodings
 
@@ -23,7 +30,6 @@ _COLLATED_ALIKE = re.compile(r"bytes|str|int|(?!uint64)(ndarray:)?(u?int|float)\
 _OF_BATCHES = [
     "bucket",
     "columns",
-    "device",
     "dtypes",
     "flat",
     "on_error",
@@ -45,40 +51,37 @@ class _CountingCollator:
         return len(samples) if self._is_batched else 1, self._collate(samples)
 
 
-@dataclass
-class _Iteration:
-    """One run through a loader. It is replaced whole, so a state is never of two of them."""
-
-    samples: int = 0
-    #: The data set's pass that it reads, if that is a `StreamingDataset`.
-    job: Job | None = None
-    start: Start | None = None
-    is_running: bool = False
-    #: That pass, if only its own mark can tell how far it has come.
-    marked: Pass | None = None
-
-
 class StreamingDataLoader(DataLoader[Any]):
-    """torch's `DataLoader`, counting the samples that it yields so that a run can be resumed.
+    """torch's `DataLoader`, with the same batches, faster workers, and a state to resume from.
 
     Where `StreamingDataset.batches` gives the very same batches, it is used, and no worker starts.
     It is used too if any of its arguments is given: `transforms`, `pack`, `pad`, `flat`, `bucket`,
-    `steps`, `device`, `dtypes`, `columns`, `threads` or `on_error`.
+    `steps`, `dtypes`, `columns`, `threads` or `on_error`.
+
+    Args:
+        device: A GPU, such as `cuda:0`, to which each batch's tensors are uploaded.
+        worker_mode: `process`, or `thread` for code that releases the GIL.
     """
 
     _has_drawn_seed = False
     _batch_options: Mapping[str, Any] = {}
+    _device: Any = None
+    worker_mode = "process"
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._iteration = _Iteration()
-        given = {name: kwargs.pop(name, None) for name in _OF_BATCHES}
-        self._batch_options = {name: value for name, value in given.items() if value is not None}
-        if self._batch_options and len(args) < 2:
+    def __init__(
+        self, *args: Any, device: Any = None, worker_mode: str = "process", **kwargs: Any
+    ) -> None:
+        self._iteration = Iteration()
+        self._batch_options = take_options(kwargs, _OF_BATCHES)
+        self._device = device
+        self.worker_mode = worker_mode
+        if (self._batch_options or device) and len(args) < 2:
             dataset = args[0] if args else kwargs.get("dataset")
             kwargs.setdefault("batch_size", getattr(dataset, "batch_size", None))
         super().__init__(*args, **kwargs)
         if self._batch_options:
             self._check_batch_options()
+        self._check_workers()
         # A run of `steps` is one epoch to a trainer, whichever the data set is in.
         if isinstance(self.dataset, StreamingDataset) and "steps" not in self._batch_options:
             # That is where Lightning tells the epoch, which it alone knows after some resumes.
@@ -97,6 +100,44 @@ class StreamingDataLoader(DataLoader[Any]):
         if self.collate_fn is not default_collate:
             raise ValueError(f"a loader with {names} collates in Rust, so it takes no `collate_fn`")
 
+    def _check_workers(self) -> None:
+        if self.worker_mode not in ("process", "thread"):
+            raise ValueError(
+                f"`worker_mode` must be process or thread, but is {self.worker_mode!r}"
+            )
+        if (self._device or self.worker_mode == "thread") and not self._has_own_workers():
+            raise TypeError(
+                "a loader with `device` or threads needs a StreamingDataset, and can't override "
+                "`_get_iterator`"
+            )
+        if self.worker_mode == "thread" and self._source_of_samples() is None:
+            raise TypeError(
+                "threads would share what a data set's own `__iter__` keeps: use processes"
+            )
+
+    def _has_own_workers(self) -> bool:
+        return (
+            isinstance(self.dataset, StreamingDataset)
+            and type(self)._get_iterator is DataLoader._get_iterator
+        )
+
+    def _has_own_count(self) -> bool:
+        return type(self)._get_batch_size is not StreamingDataLoader._get_batch_size
+
+    def _is_in_order(self) -> bool:
+        return self.num_workers <= 1 or getattr(self, "in_order", True)
+
+    def _tracks_workers(self) -> bool:
+        """Whether a count of samples may not tell the position. It is the same on all ranks."""
+        if self._batch_options or self._has_own_count() or not self._has_own_workers():
+            return False
+        dataset = self._source_of_samples()
+        return (
+            dataset is None
+            or not self._is_in_order()
+            or (self.batch_size or 1) != dataset.batch_size
+        )
+
     def _has_lanes(self) -> bool:
         return "pack" in self._batch_options or "bucket" in self._batch_options
 
@@ -107,10 +148,13 @@ class StreamingDataLoader(DataLoader[Any]):
 
     @num_samples_yielded.setter
     def num_samples_yielded(self, samples: int) -> None:
-        vars(self).setdefault("_iteration", _Iteration()).samples = samples
+        vars(self).setdefault("_iteration", Iteration()).samples = samples
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_iteration": _Iteration(self.num_samples_yielded)}
+        return vars(self) | {
+            "_iteration": Iteration(self.num_samples_yielded),
+            "_iterator": None,
+        }
 
     def __len__(self) -> int:
         """The batches in a whole epoch, padding included, since trainers stop at this number."""
@@ -123,6 +167,7 @@ class StreamingDataLoader(DataLoader[Any]):
         dataset = self._source_of_samples()
         if dataset is None or (
             type(dataset).__len__ is not StreamingDataset.__len__
+            or _own_order.is_used_by(dataset)
             or not self.batch_size
             or self.batch_size != dataset.batch_size
         ):
@@ -132,14 +177,18 @@ class StreamingDataLoader(DataLoader[Any]):
         return count(dataset._rank.shared().next().rewound(), self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        iteration, dataset = _Iteration(is_running=True), self.dataset
+        iteration = Iteration(is_running=True)
+        dataset = self.dataset
         if isinstance(dataset, StreamingDataset):
             iteration.job, iteration.start = dataset._job(), dataset._rank.shared().next()
+        resumed = self._iteration.resumed_at(iteration.start)
         self._iteration = iteration
         try:
-            for samples, batch in self._counted_batches():
+            for samples, batch in self._counted_batches(iteration, resumed):
                 # A subclass's `__iter__` may have chosen another epoch.
-                if not iteration.samples and isinstance(dataset, StreamingDataset):
+                if not (iteration.samples or iteration.positions) and isinstance(
+                    dataset, StreamingDataset
+                ):
                     iteration.job, iteration.start = dataset._job(), dataset._rank.shared().base()
                 iteration.samples += samples
                 yield batch
@@ -152,14 +201,20 @@ class StreamingDataLoader(DataLoader[Any]):
         is_known = isinstance(dataset, StreamingDataset) and not dataset._may_hold_samples()
         return cast(StreamingDataset, dataset) if is_known else None
 
-    def _counted_batches(self) -> Iterator[tuple[int, Any]]:
-        is_batched, dataset = self.batch_sampler is not None, self._source_of_samples()
-        has_own_count = type(self)._get_batch_size is not StreamingDataLoader._get_batch_size
-        if dataset is not None and (
-            self._batch_options or (not has_own_count and self._can_gather(dataset))
+    def _counted_batches(
+        self, iteration: Iteration, resumed: Resumed | None
+    ) -> Iterator[tuple[int, Any]]:
+        dataset = self._source_of_samples()
+        if (
+            dataset is not None
+            and not resumed
+            and (self._batch_options or self._can_gather(dataset))
         ):
             return self._gathered_batches(dataset)
-        if has_own_count or (dataset is None and not is_batched):
+        if self._has_own_workers():
+            return self._batches_of_workers(iteration, resumed)
+        is_batched = self.batch_sampler is not None
+        if self._has_own_count() or (dataset is None and not is_batched):
             return ((self._get_batch_size(batch), batch) for batch in super().__iter__())
         # The iterator keeps the collator that it is made with, so the attribute can go back.
         collate = self.collate_fn
@@ -169,11 +224,82 @@ class StreamingDataLoader(DataLoader[Any]):
         finally:
             self.collate_fn = collate
 
+    def _batches_of_workers(
+        self, iteration: Iteration, resumed: Resumed | None
+    ) -> Iterator[tuple[int, Any]]:
+        dataset = cast(StreamingDataset, self.dataset)
+        count = max(1, self.num_workers)
+        if resumed or self._tracks_workers():
+            iteration.positions = Positions.at_start(count, resumed)
+        gpu = gpu_number(self._device)
+        workers = self._start_workers(dataset)
+        turns = pool.Turns(
+            resumed.resumptions() if resumed else [Resumption()] * count,
+            resumed.entry["next_worker"] if resumed else 0,
+            self.prefetch_factor or 1,
+            self._is_in_order(),
+            None if gpu is None else Uploader(dataset._native, gpu),
+        )
+        deliveries = workers.deliveries(turns)
+        if self.pin_memory and gpu is None and torch.cuda.is_available():
+            deliveries = pool.pinned(deliveries, is_ahead=self.num_workers > 0)
+        try:
+            for delivery in deliveries:
+                assert delivery.progress
+                samples = self._count(delivery.content, delivery.progress.items)
+                if iteration.positions:
+                    iteration.positions = iteration.positions.after(
+                        delivery.worker, delivery.progress, samples
+                    )
+                yield samples, delivery.content
+            iteration.positions = iteration.positions and replace(
+                iteration.positions, has_ended=True
+            )
+        finally:
+            deliveries.close()
+            if not self.persistent_workers:
+                workers.close()
+
+    def _start_workers(self, dataset: StreamingDataset) -> pool.Pool:
+        persistent: Any = self._iterator
+        if isinstance(persistent, pool.Pool) and not persistent.is_closed:
+            return persistent
+        recipe = Recipe(dataset, self.batch_size, self.drop_last, self.collate_fn)
+        seed = self._draw_seed()
+        arguments = (recipe, self.num_workers, self.worker_init_fn, self.timeout)
+        workers: Any
+        if self.num_workers == 0:
+            workers = NoWorkers(recipe)
+        elif self.worker_mode == "thread":
+            workers = Threads(*arguments)
+        else:
+            workers = Processes(
+                *arguments, self.multiprocessing_context or torch.multiprocessing, seed
+            )
+        self._iterator = workers if self.persistent_workers else None
+        return cast(pool.Pool, workers)
+
+    def _draw_seed(self) -> int:
+        """torch draws its workers' seed so, which moves the generator that dropout uses too."""
+        self._has_drawn_seed = True
+        return int(torch.empty((), dtype=torch.int64).random_(generator=self.generator))
+
+    def _count(self, batch: Any, items: int) -> int:
+        if self._has_own_count():
+            return self._get_batch_size(batch)
+        if self.batch_size is None and self._source_of_samples() is None:
+            # The subclass may make batches itself.
+            with suppress(TypeError):
+                return self._get_batch_size(batch)
+        return items
+
     def _can_gather(self, dataset: StreamingDataset) -> bool:
-        if not dataset._reads_plainly():
+        is_custom = self._has_own_count() or not self._has_own_workers()
+        if is_custom or not dataset._can_give_batches() or self.collate_fn is not default_collate:
             return False
-        is_custom = type(self)._get_iterator is not DataLoader._get_iterator or self.worker_init_fn
-        if is_custom or self.collate_fn is not default_collate or self.pin_memory:
+        if self._device and self.batch_size == dataset.batch_size:
+            return True
+        if self.worker_init_fn or self.pin_memory:
             return False
         first, *others = dataset._native.layouts()
         shard_format, columns = first
@@ -191,16 +317,15 @@ class StreamingDataLoader(DataLoader[Any]):
         )
 
     def _gathered_batches(self, dataset: StreamingDataset) -> Iterator[tuple[int, Any]]:
-        # torch draws its workers' seed here, which moves the generator that dropout uses too.
         if not (self.persistent_workers and self._has_drawn_seed):
-            torch.empty((), dtype=torch.int64).random_(generator=self.generator)
-            self._has_drawn_seed = True
-        batches = dataset.batches(tensors="torch", drop_last=self.drop_last, **self._batch_options)
+            self._draw_seed()
+        options = {"device": self._device, "drop_last": self.drop_last, **self._batch_options}
+        batches = dataset.batches(tensors="torch", **options)
         self._iteration.marked = dataset._passes.marked
         is_pinned = self.pin_memory and torch.cuda.is_available()
         before = 0
         for batch in batches:
-            if is_pinned and "device" not in self._batch_options:
+            if is_pinned and not self._device:
                 batch = {name: _pinned(value) for name, value in batch.items()}
             yield batches.num_samples_yielded - before, batch
             before = batches.num_samples_yielded
@@ -218,30 +343,26 @@ class StreamingDataLoader(DataLoader[Any]):
     def state_dict(self, all_ranks: bool = False) -> dict[str, Any] | None:
         """The position after the batches yielded so far. `None` for other kinds of data set.
 
-        `all_ranks` is as in `Batches.state_dict`. Lightning's checkpoints get it by themselves.
+        With `pack`, `bucket`, `in_order=False` or an `__iter__` that filters or packs, each rank
+        has its own. With `all_ranks` it has those of all, and every rank of the process group must
+        call this. Lightning's checkpoints get that by themselves.
         """
         if not isinstance(self.dataset, StreamingDataset):
             return None
-        state = self._own_state(self.dataset)
-        is_gathered = self._has_lanes() and (all_ranks or _lightning.is_saving())
-        return gathered(state) if is_gathered else state
-
-    def _own_state(self, dataset: StreamingDataset) -> dict[str, Any]:
-        iteration = self._iteration
-        if not iteration.is_running and dataset._rank.shared().is_loaded():
-            return dataset.state_dict(0, False)
-        if iteration.marked:
-            return iteration.marked.state_dict(dataset)
-        if iteration.job and iteration.start and (iteration.is_running or iteration.samples):
-            return Pass(iteration.job, iteration.start, iteration.samples).state_dict(dataset)
-        consumed = dataset._rank.consumed_by_all(dataset._job(), iteration.samples)
-        return dataset.state_dict(consumed, False)
+        state = _loader_state.save(self.dataset, self._iteration, self._shape())
+        if (self._has_lanes() or self._tracks_workers()) and (all_ranks or _lightning.is_saving()):
+            state = gathered(state)
+        return _positions.without_needless_places(state)
 
     def load_state_dict(self, obj: States) -> None:
-        """Makes the next iteration go on from a saved position."""
+        """Makes the next iteration go on from a saved position, or from a list of all ranks'."""
         if isinstance(self.dataset, StreamingDataset):
-            self.dataset.load_state_dict(obj)
-            self._iteration = _Iteration()
+            has_workers = self._has_own_workers() and not self._batch_options
+            resumed = _loader_state.load(self.dataset, obj, self._shape() if has_workers else None)
+            self._iteration = Iteration(resumed=resumed)
+
+    def _shape(self) -> Shape:
+        return Shape(max(1, self.num_workers), self.batch_size, self._is_in_order())
 
 
 def _pinned(value: Any) -> Any:

@@ -1,32 +1,32 @@
 """Reading data sets for training."""
 
-import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, cast
 
-from mds_streaming import _attributes
+from mds_streaming import _attributes, _own_order, _reading
 from mds_streaming._accelerate import refuse_loss
-from mds_streaming._all_ranks import States, as_one
+from mds_streaming._all_ranks import WORKERS, States, as_one
 from mds_streaming._attributes import Derived, FromShardTable
-from mds_streaming._cursor import TAG, Cursor, without_unfinished_batch
-from mds_streaming._native import Batches as NativeBatches
+from mds_streaming._cursor import TAG
 from mds_streaming._native import Dataset, Job, OrderSettings, RankRecord, choose_on_mismatch
-from mds_streaming._opening import Opening, complete_streams
-from mds_streaming._overrides import refuse_overrides
+from mds_streaming._opening import Opening, complete_streams, options_among
+from mds_streaming._overrides import is_overridden
+from mds_streaming._own_order import WorldOf
 from mds_streaming._pass import asking_pass
 from mds_streaming._passes import Passes
-from mds_streaming._rank import Rank, tell, worker_place
+from mds_streaming._rank import Rank, tell
 from mds_streaming._shard_table import Counts, ShardTable
 from mds_streaming._torch import IterableDataset
 from mds_streaming.array import Array
-from mds_streaming.batches import Batches, Pack, Pad, converter, describe_batches
+from mds_streaming.batches import Batches, Pack, Pad
+from mds_streaming.order import Ids, order_of
 from mds_streaming.shards import Reader
 from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
 from mds_streaming.spanner import Spanner
 from mds_streaming.stream import WEIGHTS, Path, Stream
-from mds_streaming.subset import Subset, describe
+from mds_streaming.subset import Subset
 from mds_streaming.transforms import Transforms
 
 
@@ -68,7 +68,7 @@ class StreamingDataset(Array, IterableDataset):
         subset: The samples to read, by their ids through all streams: a `range`, a list of ids, a
             mask, or a `Split`. The data set then behaves as if it had only those.
         evaluation: Gives every sample exactly once over all ranks, with no padding. Ranks' counts
-            may then differ by one.
+            may then differ by one. With `"pad"` they are equal, and samples have `is_padding`.
         rank: This process's place among those that share the data. Without it and the next two,
             they are found at each use, from a live process group or the launcher's variables.
         world_size: The number of such processes.
@@ -89,6 +89,10 @@ class StreamingDataset(Array, IterableDataset):
     sample_offset_per_stream = FromShardTable[Counts]()
     shards_per_stream = FromShardTable[Counts]()
     shard_offset_per_stream = FromShardTable[Counts]()
+    _unique_rank_world = WorldOf(counts_replicas_once=False, has_workers=False)
+    _unique_worker_world = WorldOf(counts_replicas_once=False, has_workers=True)
+    _parallel_rank_world = WorldOf(counts_replicas_once=True, has_workers=False)
+    _parallel_worker_world = WorldOf(counts_replicas_once=True, has_workers=True)
 
     def __init__(
         self,
@@ -125,12 +129,13 @@ class StreamingDataset(Array, IterableDataset):
         parallel_fetches: int | None = None,
         columns: Sequence[str] | None = None,
         subset: Subset | None = None,
-        evaluation: bool = False,
+        evaluation: bool | str = False,
         rank: int | None = None,
         world_size: int | None = None,
         ranks_per_node: int | None = None,
         on_mismatch: str | None = None,
     ) -> None:
+        given = dict(locals())
         # A program may open a data set anew by calling this again.
         self._forget("_opening", "_native", "_shard_table")
         on_mismatch = on_mismatch and choose_on_mismatch(on_mismatch, "raise")
@@ -151,39 +156,15 @@ class StreamingDataset(Array, IterableDataset):
         self.allow_unsafe_types = allow_unsafe_types
         self.replication = replication
         self.initial_physical_nodes: int | None = None
+        self.epoch_seed_change = shuffle and sampling_method == "balanced"
         self._columns = columns
         self._evaluation = evaluation
         self._has_begun = False
         self._order_settings()
         _attributes.warn_of_short_predownload(predownload, batch_size)
 
-        defaults: dict[str, Any] = {
-            "remote": remote,
-            "local": local,
-            "split": split,
-            "download_retry": download_retry,
-            "download_timeout": download_timeout,
-            "validate_hash": validate_hash,
-            "keep_zip": keep_zip,
-        }
-        self.streams = complete_streams(
-            streams, defaults, storage_options, stream_name, stream_config
-        )
-        refuse_overrides(self, ["resample_streams", "_get_work"])
-        options = {
-            "epoch_size": number_abbrev_to_int(epoch_size) if epoch_size else None,
-            "shuffle_seed": shuffle_seed,
-            "cache_limit": self.cache_limit,
-            "compressed_cache": compressed_cache,
-            "shared_cache": os.path.abspath(shared_cache) if shared_cache else None,
-            "shared_cache_limit": bytes_to_int(shared_cache_limit) if shared_cache_limit else None,
-            "parallel_fetches": parallel_fetches,
-            "predownload": predownload,
-            "columns": columns,
-            "subset": describe(subset),
-            "allow_unsafe_types": allow_unsafe_types,
-        }
-        opening = Opening.of(self.streams, options)
+        self.streams = complete_streams(given)
+        opening = Opening.of(self.streams, options_among(given))
         self._has_own_readers = opening.has_own_readers()
         table = ShardTable(opening)
         self.num_streams = len(self.streams)
@@ -227,7 +208,29 @@ class StreamingDataset(Array, IterableDataset):
     def __iter__(self) -> Iterator[Any]:
         """This worker's samples for the next epoch, each through `__getitem__` and `get_item`."""
         self._refuse_loss()
-        return self._read_pass(self._passes.open_pass(self._job))
+        return _reading.read(self, self._passes.open_pass(self._job))
+
+    def held_state(self) -> Any:
+        """What a subclass's `__iter__` has read but not yet yielded, such as a packer's tokens.
+
+        A `StreamingDataLoader` calls this in each worker after each batch, and saves the result.
+        """
+        return None
+
+    def load_held_state(self, state: Any) -> None:
+        """Takes back what `held_state` gave, before `__iter__` is called on a resume."""
+        raise NotImplementedError(f"{type(self).__name__} must override `load_held_state` too")
+
+    def resample_streams(self, epoch: int, stream_id: int | None = None) -> tuple[Ids, Ids]:
+        """An epoch before it is shuffled: the length of each pass over a shard, and all their ids.
+
+        A subclass may override this, or `_get_work`.
+        """
+        return self._any_job().unshuffled(self._rank.shared().base().moved_to(epoch), stream_id)
+
+    def _get_work(self, epoch: int, sample_in_epoch: int) -> Ids:
+        """This worker's ids for the rest of an epoch. -1 is an empty slot."""
+        return _own_order.default_work(self, epoch, sample_in_epoch)
 
     def batches(
         self,
@@ -254,7 +257,7 @@ class StreamingDataset(Array, IterableDataset):
         `Batches` describes the arguments.
         """
         given = {name: value for name, value in locals().items() if name != "self"}
-        return self._open_batches(given)
+        return _reading.open_batches(self, given)
 
     @property
     def next_epoch(self) -> int:
@@ -290,7 +293,7 @@ class StreamingDataset(Array, IterableDataset):
             from_beginning: Whether that counts from the epoch's start, or from where it resumed.
         """
         if num_samples is None and from_beginning is None:
-            return self._save_cursor()
+            return _reading.save_cursor(self)
         if num_samples is None or from_beginning is None:
             raise TypeError(
                 "`state_dict` takes both `num_samples` and `from_beginning`, or neither"
@@ -304,8 +307,14 @@ class StreamingDataset(Array, IterableDataset):
     def load_state_dict(self, obj: States) -> None:
         """Makes the next iteration go on from our state, upstream's, or a list of all ranks'."""
         obj = as_one(obj)
+        if WORKERS in obj:
+            raise ValueError(
+                "this state has each worker's own place: load it into the StreamingDataLoader"
+            )
         if TAG in obj:
             notice = self._passes.load_cursor(self._job(), obj)
+            if obj.get("held") is not None:
+                self.load_held_state(obj["held"])
             return tell([notice] if notice else [])
         notice = self._passes.load_checkpoint(self._job(), obj)
         # Past `__setattr__`, which would take these for the program's own changes.
@@ -406,7 +415,7 @@ class StreamingDataset(Array, IterableDataset):
         return self._native
 
     def _order_settings(self) -> OrderSettings:
-        return OrderSettings(_attributes.order_of(self))
+        return OrderSettings(order_of(self))
 
     def _job(self) -> Job:
         return Job(self._native, self._order_settings(), self._rank.world()[0])
@@ -417,16 +426,6 @@ class StreamingDataset(Array, IterableDataset):
 
     def _refuse_loss(self) -> None:
         refuse_loss(self._job, lambda: self._rank.shared().next().rewound())
-
-    def _save_cursor(self) -> dict[str, Any]:
-        if not self._may_hold_samples():
-            return without_unfinished_batch(self._passes.cursor(self._job, False), self)
-        if type(self).state_dict is StreamingDataset.state_dict:
-            raise TypeError(
-                f"{type(self).__name__} overrides `__iter__`, so a resume would lose any "
-                "samples that it holds back: override `state_dict` and `load_state_dict` too"
-            )
-        return self._passes.cursor(self._job, True)
 
     def _reads_plainly(self) -> bool:
         """Whether a sample is just what Rust makes of it."""
@@ -439,45 +438,23 @@ class StreamingDataset(Array, IterableDataset):
         """Whether a subclass has an `__iter__` of its own."""
         return type(self).__iter__ is not StreamingDataset.__iter__
 
-    def _begin(self) -> tuple[Job, list[str]]:
-        if self.batch_size is None:
-            raise ValueError(
-                "Please pass `batch_size` to StreamingDataset, the same as to the DataLoader: "
-                "the order depends on it"
-            )
-        if not _attributes.is_same(self.streams, self._opening.streams):
-            raise ValueError("`streams` has been changed since the data set was opened")
-        world, notices = self._rank.world()
-        self._has_begun = True
-        return Job(self._counting(), self._order_settings(), world), notices
+    def _saves_held_samples(self) -> bool:
+        return is_overridden(self, StreamingDataset, "held_state")
+
+    def _marks_padding(self) -> bool:
+        return self._evaluation == "pad"
+
+    def _can_give_batches(self) -> bool:
+        return self._reads_plainly() and not (
+            self._may_hold_samples() or _own_order.is_used_by(self)
+        )
 
     def _check_for_batches(self) -> None:
-        if not self._reads_plainly() or self._may_hold_samples():
+        if not self._can_give_batches():
             raise TypeError(
-                f"`batches` would skip how {type(self).__name__} reads a sample: use a "
-                "DataLoader, or give a plain StreamingDataset `transforms`"
+                f"`batches` would skip how {type(self).__name__} reads or orders samples: use a "
+                "StreamingDataLoader, or give a plain StreamingDataset `transforms`"
             )
-
-    def _open_batches(self, given: Mapping[str, Any]) -> Batches:
-        self._check_for_batches()
-        options = describe_batches(given)
-        convert = converter(options)
-        options["is_copied_at_once"] = convert is not None
-        job, notices = self._begin()
-        if given["steps"] is not None and not self._evaluation:
-            notices += self._passes.continue_run(job, given["steps"])
-        with self._passes.trial_pass(job) as start:
-            native = NativeBatches(self._native, job, start, worker_place() or (0, 1), options)
-        tell(notices + native.notices)
-        batches = Batches(self, native, convert, lambda: self._open_batches(given))
-        self._passes.note(batches._pass, given["steps"] is not None and not self._evaluation)
-        return batches
-
-    def _read_pass(self, cursor: Cursor) -> Iterator[Any]:
-        job, notices = self._begin()
-        get = None if self._reads_plainly() else self.__getitem__
-        tell(notices)
-        yield from self._passes.read(self._native, job, cursor, get)
 
     def __getstate__(self) -> dict[str, Any]:
         self._refuse_loss()

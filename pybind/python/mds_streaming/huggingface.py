@@ -1,7 +1,10 @@
 """Hugging Face's `Trainer`, for data sets that share themselves out among ranks."""
 
+import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -9,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from mds_streaming import _trainer_eval
 from mds_streaming._trainer_loader import TrainerBatches, TrainerLoader, as_it_is, check_even
+from mds_streaming.batches import take_options
 from mds_streaming.dataloader import StreamingDataLoader
 from mds_streaming.dataset import StreamingDataset
 from mds_streaming.util import get_import_exception_message
@@ -44,14 +48,46 @@ class StreamingTrainerMixin(_Base):
     _batch_options: Mapping[str, Any] = {}
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        given = {name: kwargs.pop(name, None) for name in _OF_BATCHES}
-        self._batch_options = {name: value for name, value in given.items() if value is not None}
+        self._batch_options = take_options(kwargs, _OF_BATCHES)
+        #: For each data set, what TRL would have done to its samples beforehand.
+        self._preparations: dict[StreamingDataset, Callable[[Any], Any]] = {}
         if self._batch_options and kwargs.get("data_collator", args[2] if args[2:] else None):
             names = ", ".join(f"`{name}`" for name in self._batch_options)
             raise ValueError(
                 f"a trainer with {names} collates in Rust, so it takes no `data_collator`"
             )
-        super().__init__(*args, **kwargs)
+        if not any(kind.__module__.startswith("trl.") for kind in type(self).__mro__):
+            super().__init__(*args, **kwargs)
+            return
+        given = inspect.signature(super().__init__).bind(*args, **kwargs)
+        datasets = {name: given.arguments.get(name) for name in ["train_dataset", "eval_dataset"]}
+        given.arguments.update(
+            {name: self._stand_in(own) for name, own in datasets.items() if own is not None}
+        )
+        super().__init__(*given.args, **given.kwargs)
+        for name, dataset in datasets.items():
+            setattr(self, name, self._take_back(dataset, getattr(self, name)))
+
+    def _stand_in(self, dataset: Any) -> Any:
+        if type(dataset) is dict:
+            return {name: self._stand_in(own) for name, own in dataset.items()}
+        if not isinstance(dataset, StreamingDataset):
+            return dataset
+        sample = {"input_ids": [0], "labels": [0]} if self._batch_options else dataset[0]
+        return import_module("mds_streaming._trl").StandIn([sample])
+
+    def _take_back(self, dataset: Any, prepared: Any) -> Any:
+        if type(dataset) is dict:
+            return {name: self._take_back(own, prepared[name]) for name, own in dataset.items()}
+        if not isinstance(dataset, StreamingDataset):
+            return prepared
+        self._preparations[dataset] = prepared.preparation
+        return dataset
+
+    def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """TRL calls this also for a data set that is passed to `evaluate`."""
+        prepared = super()._prepare_dataset(self._stand_in(dataset), *args, **kwargs)  # type: ignore[misc]
+        return self._take_back(dataset, prepared)
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         dataset = self.train_dataset
@@ -63,6 +99,9 @@ class StreamingTrainerMixin(_Base):
         self._check(dataset)
         # Skipping is free, and without it gradient accumulation would be out of step.
         args.ignore_data_skip = False
+        # transformers 5 has these two.
+        unordered: Any = {} if getattr(args, "dataloader_in_order", True) else {"in_order": False}
+        context = getattr(args, "dataloader_multiprocessing_context", None)
         loader = StreamingDataLoader(
             dataset,
             batch_size=dataset.batch_size,
@@ -72,6 +111,8 @@ class StreamingTrainerMixin(_Base):
             prefetch_factor=args.dataloader_prefetch_factor,
             drop_last=args.dataloader_drop_last,
             generator=torch.Generator(),
+            multiprocessing_context=context if args.dataloader_num_workers else None,
+            **unordered,
             **self._collation(dataset),
         )
         for_model = self._for_model if self._batch_options else as_it_is
@@ -85,10 +126,12 @@ class StreamingTrainerMixin(_Base):
     def _collation(self, dataset: StreamingDataset) -> Mapping[str, Any]:
         options = self._batch_options
         if not options:
+            collate = self._get_collator_with_removed_columns(self.data_collator, "Training")
+            prepare = self._preparations.get(dataset)
             return {
-                "collate_fn": self._get_collator_with_removed_columns(
-                    self.data_collator, "Training"
-                )
+                "collate_fn": partial(_prepare_and_collate, prepare, collate)
+                if prepare
+                else collate
             }
         if "pack" not in options and "bucket" not in options:
             return options
@@ -115,6 +158,14 @@ class StreamingTrainerMixin(_Base):
         return {name: value for name, value in batch.items() if name in accepted}
 
     def _check(self, dataset: StreamingDataset) -> None:
+        parallelism = getattr(self.accelerator, "parallelism_config", None)
+        if getattr(parallelism, "sp_backend", None) == "deepspeed" and getattr(
+            parallelism, "sp_enabled", False
+        ):
+            raise NotImplementedError(
+                "DeepSpeed Ulysses wraps the loader in one of its own, through which a resume "
+                "can't be made exact. Use context parallelism (`cp_size`) with `replication`"
+            )
         # Trainer's size can change, such as when it looks for one that fits the memory.
         if dataset.batch_size in (None, vars(dataset).get("_trainers_batch_size")):
             dataset.batch_size = vars(dataset)["_trainers_batch_size"] = self._train_batch_size
@@ -150,7 +201,9 @@ class StreamingTrainerMixin(_Base):
         if not isinstance(test_dataset, StreamingDataset):
             return super().get_test_dataloader(test_dataset)
         if not self._batch_options:
-            return super().get_test_dataloader(_trainer_eval.Samples(test_dataset))
+            return super().get_test_dataloader(
+                _trainer_eval.Samples(test_dataset, self._preparations.get(test_dataset))
+            )
         self._set_signature_columns_if_needed()  # type: ignore[no-untyped-call]
         accepted = self._signature_columns if self.args.remove_unused_columns else None
         # The loader keeps the collator that it is made with, so the attribute can go back.
@@ -177,6 +230,12 @@ class _Resume(TrainerCallback):
         if isinstance(loader := given["train_dataloader"], TrainerLoader):
             saved = state.stateful_callbacks.get(_KEY)
             loader.dataset.resume(saved, state.global_step, args.gradient_accumulation_steps)
+
+
+def _prepare_and_collate(
+    prepare: Callable[[Any], Any], collate: Callable[[Any], Any], samples: Any
+) -> Any:
+    return collate(prepare(samples))
 
 
 def _on_any_cpu(storage: Any, location: str) -> Any:

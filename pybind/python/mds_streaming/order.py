@@ -3,13 +3,14 @@
 import json
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mds_streaming import _native
-from mds_streaming._attributes import order_of
+from mds_streaming._attributes import DERIVED, OF_THE_ORDER
 from mds_streaming.world import World
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ _PLAIN = {
     "batching_method": "random",
     "evaluation": False,
     "num_canonical_nodes": None,
+    "pads_evaluation": False,
     "partition_algo": "relaxed",
     "replication": None,
     "sampling_granularity": 1,
@@ -62,16 +64,87 @@ def generate_work(
     sample_in_epoch: int,
 ) -> Ids:
     """Sample ids, by node, rank, worker, batch and slot. -1 is an empty slot."""
+    return batching_methods[batching_method](dataset, world, epoch, sample_in_epoch)
+
+
+def _generate(
+    method: str, dataset: "StreamingDataset", world: World, epoch: int, sample_in_epoch: int
+) -> Ids:
     # As upstream has it, `world` is the one in which replicas count once.
-    own = {"batching_method": batching_method, "replication": None}
-    settings = order_of(dataset) | own
+    settings = order_of(dataset) | {"batching_method": method, "replication": None}
     start = (epoch, sample_in_epoch, dataset.initial_physical_nodes)
     upcoming = dataset._rank.shared().next().rewound()
 
     def make_job(*args: Any) -> _native.Job:
         return _native.Job(dataset._native, *args).as_of(upcoming)
 
-    return _deal(make_job, settings, world, *start)
+    if not has_own_resampling(dataset):
+        return _deal(make_job, settings, world, *start)
+    if method == "random":
+        lengths, ids = dataset.resample_streams(epoch)
+        places = _deal_passes(dataset, lengths, world, epoch, sample_in_epoch)
+    else:
+        streams = [dataset.resample_streams(epoch, stream) for stream in range(dataset.num_streams)]
+        passes = [np.asarray(lengths).tolist() for lengths, _ in streams]
+        if any(sum(own) != len(ids) for own, (_, ids) in zip(passes, streams, strict=True)):
+            raise ValueError("`resample_streams` must give as many ids as its units add up to")
+        ids = np.concatenate([ids for _, ids in streams])
+        places = _deal(lambda *args: make_job(*args).over_passes(passes), settings, world, *start)
+    return np.where(places == -1, -1, np.asarray(ids)[places])
+
+
+def _deal_passes(
+    dataset: "StreamingDataset", lengths: Ids, world: World, epoch: int, sample_in_epoch: int
+) -> Ids:
+    """Places among the ids that `resample_streams` gave."""
+    if np.sum(lengths) < dataset.epoch_size:
+        raise ValueError(
+            f"`resample_streams` gave {np.sum(lengths)} samples, "
+            f"but `epoch_size` is {dataset.epoch_size}"
+        )
+    nodes, block = dataset._job().shuffle_shape(dataset._rank.shared().base())
+    cluster = (
+        world.num_nodes,
+        world.ranks_per_node,
+        world.workers_per_rank,
+        dataset.batch_size or 1,
+    )
+    resumed = (sample_in_epoch, dataset.initial_physical_nodes)
+    places = get_partitions(dataset.partition_algo, dataset.epoch_size, nodes, *cluster, *resumed)
+    if not dataset.shuffle:
+        return places
+    shuffled = get_shuffle(dataset.shuffle_algo, lengths, nodes, dataset.shuffle_seed, epoch, block)
+    return np.where(places == -1, -1, shuffled[places])
+
+
+BUILT_IN_BATCHING: dict[str, Callable[..., Ids]] = {
+    method: partial(_generate, method)
+    for method in ["random", "stratified", "per_stream", "device_per_stream"]
+}
+
+#: The function for each `batching_method`, which takes `generate_work`'s other arguments. A program
+#: may add its own.
+batching_methods = dict(BUILT_IN_BATCHING)
+
+
+def has_own_batching(method: str) -> bool:
+    return batching_methods.get(method) is not BUILT_IN_BATCHING.get(method)
+
+
+def has_own_resampling(dataset: "StreamingDataset") -> bool:
+    return getattr(dataset.resample_streams, "__module__", None) != "mds_streaming.dataset"
+
+
+def order_of(dataset: object) -> dict[str, Any]:
+    """The settings, as Rust takes them. Read at each use, since programs set them later."""
+    settings = {name: getattr(dataset, name) for name in OF_THE_ORDER}
+    settings |= {name: vars(dataset)[name] for name in DERIVED}
+    if has_own_batching(settings["batching_method"]):
+        settings["batching_method"] = "random"
+    evaluation = vars(dataset)["_evaluation"]
+    if isinstance(evaluation, str) and evaluation != "pad":
+        raise ValueError(f"`evaluation` must be True, False or 'pad', but is {evaluation!r}")
+    return settings | {"evaluation": bool(evaluation), "pads_evaluation": evaluation == "pad"}
 
 
 def _deal(
@@ -116,6 +189,27 @@ def get_shuffle(
     settings = _PLAIN | shuffle | {"shuffle_seed": seed, "num_canonical_nodes": num_canonical_nodes}
     job = _native.Job.of_shards(list(shard_sizes), _native.OrderSettings(settings), (0, 1, 1))
     return job.sequence(_start(job, settings, epoch, 0, None))
+
+
+def divide_spans(
+    spans: list[tuple[int, int]], num_samples: int, num_parts: int
+) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
+    """Cuts ranges of ids into equal parts. Gives the pieces, and each part's range of them."""
+    pieces: list[tuple[int, int]] = []
+    ends = []
+    waiting = spans[::-1]
+    done = 0
+    for part in range(1, num_parts + 1):
+        room = num_samples * part // num_parts - done
+        while waiting and (room or waiting[-1][0] == waiting[-1][1]):
+            first, end = waiting.pop()
+            cut = min(end, first + room)
+            pieces.append((first, cut))
+            waiting += [(cut, end)] if cut < end else []
+            room -= cut - first
+            done += cut - first
+        ends.append(len(pieces))
+    return pieces, list(zip([0, *ends], ends, strict=False))
 
 
 def get_sampling(

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -32,7 +32,7 @@ class Reader(Array):
 
     format: ClassVar[str]
     #: The keys of an entry in this format, in the order of the constructor's arguments.
-    _keys: ClassVar[tuple[str, ...]]
+    _keys: ClassVar[tuple[str, ...]] = ("compression", "hashes", "samples", "size_limit")
 
     compression: str | None
     hashes: list[str]
@@ -59,7 +59,7 @@ class Reader(Array):
         """The reader for one entry of the index in `dirname/split`."""
         if obj["version"] != 2:
             raise ValueError(f"Unsupported streaming data version: {obj['version']}")
-        if obj["format"] != cls.format:
+        if obj["format"] != getattr(cls, "format", obj["format"]):
             raise ValueError(f"Unsupported data format: {obj['format']}, for {cls.__name__}")
         files = {key: obj[key] and FileInfo(**obj[key]) for key in _FILES if key in cls._keys}
         return cls(dirname, split, **{key: obj[key] for key in cls._keys} | files)
@@ -68,7 +68,41 @@ class Reader(Array):
         """The shard's entry in an index."""
         entry = {key: getattr(self, key) for key in self._keys}
         files = {key: asdict(entry[key]) for key in _FILES if entry.get(key)}
-        return {"format": self.format, "version": 2, **entry, **files}
+        return {"version": 2, **entry, **files, **self._format_keys()}
+
+    def _format_keys(self) -> dict[str, Any]:
+        if isinstance(self, tuple(BUILT_IN_READERS)):
+            return {"format": self.format}
+        # Rust fetches and caches such a shard, and leaves its reading to this class.
+        columns = {name: [] for name in ["column_encodings", "column_names"]}  # type: ignore[var-annotated]
+        return {"format": "foreign-split" if "raw_meta" in self._keys else "foreign", **columns}
+
+    def set_up_local(self, listing: Container[str], safe_keep_zip: bool) -> int:
+        """The bytes that the shard has on disk, given the paths that are there. A form of it counts
+        only if it is whole. Nothing is removed, since opening a data set sees to that."""
+        forms = [self._paths(form) for form in (0, 1)]
+        return sum(sum(form.values()) for form in forms if all(path in listing for path in form))
+
+    def evict(self) -> int:
+        """Removes the shard's files, and gives their bytes."""
+        present = {
+            path: size
+            for form in (0, 1)
+            for path, size in self._paths(form).items()
+            if os.path.exists(path)
+        }
+        for path in present:
+            os.remove(path)
+        return sum(present.values())
+
+    def _paths(self, form: int) -> dict[str, int]:
+        """The raw files (0) or the compressed ones (1), with their bytes."""
+        files = (pair[form] for pair in self.file_pairs)
+        return {
+            os.path.join(self.dirname, self.split, file.basename): file.bytes
+            for file in files
+            if file
+        }
 
     def validate(self, allow_unsafe_types: bool) -> None:
         """Raises if reading a column could run code, unless that is allowed."""
@@ -135,7 +169,21 @@ def _keys(*own: str) -> tuple[str, ...]:
 _TEXT = ("newline", "raw_meta", "zip_meta")
 
 
-class MDSReader(Reader):
+class JointReader(Reader):
+    """A shard of one file. A new format overrides `get_sample_data` and `decode_sample`."""
+
+    _keys = _keys()
+
+
+class SplitReader(Reader):
+    """A shard of two files: its samples, and where they are."""
+
+    _keys = _keys("raw_meta", "zip_meta")
+    raw_meta: FileInfo
+    zip_meta: FileInfo | None
+
+
+class MDSReader(JointReader):
     """A shard of the binary format."""
 
     format, _keys = "mds", _keys("column_encodings", "column_names", "column_sizes")
@@ -152,14 +200,14 @@ class MDSReader(Reader):
                 )
 
 
-class JSONReader(Reader):
+class JSONReader(SplitReader):
     """A shard with a JSON object on each line."""
 
     format, _keys = "json", _keys("columns", *_TEXT)
     columns: dict[str, str]
 
 
-class XSVReader(Reader):
+class XSVReader(SplitReader):
     """A shard with a separator between its values."""
 
     format, _keys = "xsv", _keys("column_encodings", "column_names", "separator", *_TEXT)
@@ -180,8 +228,10 @@ class TSVReader(XSVReader):
     format, separator, _keys = "tsv", "\t", CSVReader._keys
 
 
-#: The class for each format.
-READERS = {kind.format: kind for kind in [CSVReader, JSONReader, MDSReader, TSVReader, XSVReader]}
+BUILT_IN_READERS: list[type[Reader]] = [CSVReader, JSONReader, MDSReader, TSVReader, XSVReader]
+
+#: The class for each format. A program may add its own.
+READERS = {kind.format: kind for kind in BUILT_IN_READERS}
 
 
 def reader_from_json(dirname: str, split: str | None, obj: Mapping[str, Any]) -> Reader:

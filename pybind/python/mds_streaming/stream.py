@@ -13,11 +13,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mds_streaming import _native
-from mds_streaming._overrides import is_overridden, refuse_overrides
+from mds_streaming._overrides import is_overridden
 from mds_streaming.compression import decompress
+from mds_streaming.hashing import get_hash
 from mds_streaming.registry import TypedRegistry, create_registry
-from mds_streaming.shards import Reader, get_index_basename, readers_of
+from mds_streaming.shards import (
+    BUILT_IN_READERS,
+    READERS,
+    FileInfo,
+    Reader,
+    get_index_basename,
+    readers_of,
+)
 from mds_streaming.storage.download import ReadOnlyClient, remote_for_reading
 from mds_streaming.storage.remote import DEFAULT_TIMEOUT, Remote
 from mds_streaming.world import World
@@ -58,7 +69,8 @@ class Stream:
     come from the data set.
 
     A subclass may override `get_shards`, to choose the shards or give readers of its own, and
-    `_download_file` or `prepare_shard`, to fetch them in its own way.
+    `_download_file`, `prepare_shard`, `_prepare_shard_part` or `_decompress_shard_part`, to fetch
+    them in its own way. Every rank calls an override of `set_up_local` as it opens the stream.
 
     Args:
         remote: Where the data is. Without it, `local` holds the data itself.
@@ -150,7 +162,11 @@ class Stream:
 
     def get_shards(self, world: World | None, allow_unsafe_types: bool) -> list[Reader]:
         """A reader for each shard in the index, which is fetched if need be."""
-        index = self._open_alone(allow_unsafe_types).indexes()[0]
+        if _has_own_formats():
+            with open(self._download_file(get_index_basename()), "rb") as file:
+                index = file.read()
+        else:
+            index = self._open_alone(allow_unsafe_types).indexes()[0]
         return readers_of(index, self.local, self.split)
 
     def get_index_size(self) -> int:
@@ -159,18 +175,55 @@ class Stream:
 
     def prepare_shard(self, shard: Reader) -> int:
         """Puts a shard's uncompressed files into the cache, and gives the bytes that this added."""
-        missing = [
-            pair for pair in shard.file_pairs if not os.path.exists(self._path(pair[0].basename))
+        return sum(
+            self._prepare_shard_part(raw, zip, shard.compression) for raw, zip in shard.file_pairs
+        )
+
+    def _prepare_shard_part(
+        self, raw_info: FileInfo, zip_info: FileInfo | None = None, compression: str | None = None
+    ) -> int:
+        """The same for one of a shard's files."""
+        raw_path = self._path(raw_info.basename)
+        if os.path.exists(raw_path):
+            return 0
+        stored = self._download_file((zip_info or raw_info).basename)
+        if zip_info:
+            self._decompress_shard_part(zip_info, stored, raw_path, compression)
+        return raw_info.bytes
+
+    def _decompress_shard_part(
+        self, zip_info: FileInfo, zip_filename: str, raw_filename: str, compression: str | None
+    ) -> None:
+        """Makes a raw file from a compressed one, and removes that unless it is the only copy."""
+        with open(zip_filename, "rb") as file:
+            data = file.read()
+        if self.validate_hash and get_hash(self.validate_hash, data) != zip_info.hashes.get(
+            self.validate_hash
+        ):
+            raise ValueError(f"Checksum failure: {zip_filename}")
+        _native.write_whole(raw_filename, decompress(compression, data))
+        if self._has_other_remote():
+            os.remove(zip_filename)
+
+    @property
+    def safe_keep_zip(self) -> bool:
+        """Whether compressed files stay: if they are asked to, or are the only copy."""
+        return bool(vars(self).get("safe_keep_zip", self.keep_zip or not self._has_other_remote()))
+
+    @safe_keep_zip.setter
+    def safe_keep_zip(self, keeps: bool) -> None:
+        vars(self)["safe_keep_zip"] = keeps
+
+    def _has_other_remote(self) -> bool:
+        return bool(self.remote and not _native.is_same_folder(self.remote, self.local))
+
+    def set_up_local(self, shards: list[Reader], cache_usage_per_shard: NDArray[np.int64]) -> None:
+        """Fills in the bytes that each shard has on disk."""
+        walked = os.walk(os.path.join(self.local, self.split))
+        listing = {os.path.join(folder, name) for folder, _, names in walked for name in names}
+        cache_usage_per_shard[:] = [
+            shard.set_up_local(listing, self.safe_keep_zip) for shard in shards
         ]
-        for raw, zip in missing:
-            stored = self._download_file((zip or raw).basename)
-            if zip:
-                with open(stored, "rb") as file:
-                    data = decompress(shard.compression, file.read())
-                _native.write_whole(self._path(raw.basename), data)
-                if self.remote and not _native.is_same_folder(self.remote, self.local):
-                    os.remove(stored)
-        return sum(raw.bytes for raw, _ in missing)
 
     def _download_file(self, from_basename: str, to_basename: str | None = None) -> str:
         """Copies one of the remote's files into the cache, and gives its path."""
@@ -202,9 +255,22 @@ class Stream:
 
     def _own_shards(self, allow_unsafe_types: bool) -> list[Reader] | None:
         """The readers that a subclass chooses or prepares, if it does either."""
-        refuse_overrides(self, ["_decompress_shard_part", "_prepare_shard_part", "set_up_local"])
-        is_own = any(is_overridden(self, Stream, name) for name in ["get_shards", "prepare_shard"])
-        return self.get_shards(World.detect(), allow_unsafe_types) if is_own else None
+        is_own = (
+            is_overridden(self, Stream, "get_shards")
+            or self._prepares_shards()
+            or _has_own_formats()
+        )
+        sets_up = is_overridden(self, Stream, "set_up_local")
+        if not (is_own or sets_up):
+            return None
+        shards = self.get_shards(World.detect(), allow_unsafe_types)
+        if sets_up or any(is_overridden(shard, Reader, "set_up_local") for shard in shards):
+            self.set_up_local(shards, np.zeros(len(shards), np.int64))
+        return shards if is_own else None
+
+    def _prepares_shards(self) -> bool:
+        hooks = ["prepare_shard", "_prepare_shard_part", "_decompress_shard_part"]
+        return any(is_overridden(self, Stream, hook) for hook in hooks)
 
     def _describe(self, shards: list[Reader] | None) -> dict[str, Any]:
         """The stream, as Rust takes it."""
@@ -238,7 +304,7 @@ class Stream:
     def _through_overrides(self, shards: list[Reader] | None) -> tuple[Remote | None, list[Any]]:
         """The remote and the index's entries, such that Rust's fetches call the overrides."""
         remote, entries = self._remote(), [shard.to_json() for shard in shards or []]
-        prepared = shards if is_overridden(self, Stream, "prepare_shard") else None
+        prepared = shards if self._prepares_shards() else None
         if not (prepared or is_overridden(self, Stream, "_download_file")):
             return remote, entries
         if remote is None or _native.is_same_folder(remote.url, self._path("")):
@@ -256,6 +322,11 @@ class Stream:
         repeat = choose / samples if samples else 1.0
         self._derived = {"proportion": proportion, "repeat": repeat, "choose": choose}
         vars(self).update(self._derived)
+
+
+def _has_own_formats() -> bool:
+    """Whether a program has registered a reader of its own."""
+    return any(kind not in BUILT_IN_READERS for kind in READERS.values())
 
 
 class _ThroughStream(ReadOnlyClient):

@@ -142,7 +142,7 @@ class FromBytes(Step):
 
 
 class PerStream(Step):
-    """A step for each stream, in their order, such as a crop of its size for each bucket of images."""
+    """A step for each stream, in their order, such as a crop for each bucket of images."""
 
     def __init__(self, steps: Iterable[Step], *, output: Output = None) -> None:
         self._steps = list(steps)

@@ -5,11 +5,16 @@ import random
 import time
 from collections.abc import Callable
 from functools import partial, wraps
+from importlib import import_module
 from typing import Any
 
 
 def clean_stale_shared_memory() -> None:
-    """Has nothing to do: no shared memory is named here, so a killed run leaves none behind."""
+    """Removes what a killed job of upstream's, or of `get_shm_prefix`, left in shared memory.
+
+    Reading leaves nothing there. What a live process has open is left alone.
+    """
+    import_module("mds_streaming.shared.prefix").remove_stale()
 
 
 def get_list_arg(text: str) -> list[str]:

@@ -20,6 +20,12 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
+def refuse_unknown_arguments(arguments: Mapping[str, Any]) -> None:
+    unknown = sorted(set(arguments) - {"exist_ok", "max_workers", "progress_bar", "retry"})
+    if unknown:
+        raise ValueError(f"Invalid Writer argument(s): {unknown}")
+
+
 class Writer(ABC):
     """Writes samples into shards, and then an index. After any failure there is no index.
 
@@ -53,9 +59,7 @@ class Writer(ABC):
         jpeg_tiles: bool = False,
         **kwargs: Any,
     ) -> None:
-        unknown = sorted(set(kwargs) - {"exist_ok", "max_workers", "progress_bar", "retry"})
-        if unknown:
-            raise ValueError(f"Invalid Writer argument(s): {unknown}")
+        refuse_unknown_arguments(kwargs)
         self.columns = columns
         self.column_names = sorted(columns)
         self.column_encodings = [columns[name] for name in self.column_names]

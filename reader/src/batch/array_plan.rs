@@ -28,6 +28,8 @@ pub(super) enum Content<'a> {
     },
     /// Each sample's array, which writes itself.
     Deferred(Vec<&'a dyn Deferred>),
+    /// The elements themselves.
+    Bytes(&'a [u8]),
     /// Rows of this many ones, and then zeros.
     Mask(Vec<usize>),
     Offsets(Vec<u64>),
@@ -73,6 +75,7 @@ impl ArrayPlan<'_> {
                     target = rest;
                 }
             }
+            Content::Bytes(bytes) => target.copy_from_slice(bytes),
             Content::Deferred(arrays) => {
                 let places = target.chunks_exact_mut((target.len() / arrays.len()).max(1));
                 for (array, place) in arrays.iter().zip(places) {

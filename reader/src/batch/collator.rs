@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mds_format::DType;
-use mds_transform::{Cell, Pack, PackedArray, PackedRow, Row, cumulative_lengths};
+use mds_transform::{ArrayType, Cell, Pack, PackedArray, PackedRow, Row, cumulative_lengths};
 
 use super::array_plan::{ArrayPlan, Blame, Content};
 use super::collated::{Batch, Columns};
@@ -20,6 +20,9 @@ use crate::stats::Counter;
 /// Where each piece of a packed batch starts. FlashAttention takes these as `int32`.
 const CU_SEQ_LENS: &str = "cu_seq_lens";
 
+/// Which of a batch's samples only fill it up, in a padded evaluation.
+const IS_PADDING: &str = "is_padding";
+
 pub(super) struct Collator<S> {
     pub options: BatchOptions,
     pub transformer: Arc<Transformer>,
@@ -30,15 +33,16 @@ impl<S: Sink> Collator<S> {
     pub fn collate(&self, Group { members, position }: Group) -> Result<Batch<S::Array>> {
         let (size, ids, columns) = match (members, &self.options.pack) {
             (Members::Samples(samples), _) => {
-                let (ids, columns) = self.of_samples(samples)?;
+                let (ids, columns) =
+                    self.of_samples(samples, position.job().settings().marks_padding())?;
                 (ids.len(), ids, columns)
             }
             (Members::Bucketed(rows), _) => {
                 self.count_padding(&rows);
                 let (ids, rows): (Vec<_>, Vec<_>) =
                     rows.into_iter().map(|one| (one.id, one.row)).unzip();
-                let columns =
-                    self.of_rows(rows, &|row, cause| self.transformer.blame(ids[row], cause))?;
+                let columns = self
+                    .of_rows(rows, None, &|row, cause| self.transformer.blame(ids[row], cause))?;
                 (ids.len(), ids, columns)
             }
             (Members::Packed(rows), Some(pack)) => {
@@ -50,7 +54,11 @@ impl<S: Sink> Collator<S> {
         Ok(Batch { size, ids, columns, position })
     }
 
-    fn of_samples(&self, samples: Vec<Seeded>) -> Result<(Vec<u64>, Columns<S::Array>)> {
+    fn of_samples(
+        &self,
+        samples: Vec<Seeded>,
+        marks_padding: bool,
+    ) -> Result<(Vec<u64>, Columns<S::Array>)> {
         let mut ids = Vec::from_iter(samples.iter().map(|seeded| seeded.sample.id()));
         let mut rows = Vec::with_capacity(samples.len());
         for (seeded, id) in samples.iter().zip(&mut ids) {
@@ -69,7 +77,9 @@ impl<S: Sink> Collator<S> {
             true => samples[row].sample.blame(cause),
             false => self.transformer.blame(ids[row], cause),
         };
-        let mut columns = self.of_rows(rows, &blame)?;
+        let marks = marks_padding
+            .then(|| Vec::from_iter(samples.iter().map(|seeded| u8::from(seeded.is_padding))));
+        let mut columns = self.of_rows(rows, marks.as_deref(), &blame)?;
         // A stand-in's row borrows nothing, so its batch has no list that is read from samples.
         if columns.lists.len() > columns.made.len() {
             columns.samples = samples.into_iter().map(|seeded| seeded.sample).collect();
@@ -77,8 +87,23 @@ impl<S: Sink> Collator<S> {
         Ok((ids, columns))
     }
 
-    fn of_rows(&self, mut rows: Vec<Row<'_>>, blame: Blame<'_>) -> Result<Columns<S::Array>> {
-        let (plans, lists) = layout::plan(&rows, &self.options, blame)?;
+    fn of_rows(
+        &self,
+        mut rows: Vec<Row<'_>>,
+        padding_marks: Option<&[u8]>,
+        blame: Blame<'_>,
+    ) -> Result<Columns<S::Array>> {
+        let (mut plans, lists) = layout::plan(&rows, &self.options, blame)?;
+        if let Some(marks) = padding_marks {
+            let content = Content::Bytes(marks);
+            plans.push(ArrayPlan {
+                name: IS_PADDING.into(),
+                kind: ArrayType::Bool,
+                shape: vec![marks.len()],
+                content,
+            });
+            layout::check_names(&plans, &lists, &self.options)?;
+        }
         let arrays = self.place(plans)?;
         let mut made = Vec::new();
         for name in

@@ -86,6 +86,9 @@ pub(super) fn gather<S: Sink>(
 ) -> Result<Batches<S::Array>> {
     options.check()?;
     let (dataset, job) = beginning.dataset_and_job();
+    if options.has_lanes() && job.settings().marks_padding() {
+        return Err(invalid!("`evaluation=\"pad\"` can't be combined with `pack` or `bucket`"));
+    }
     let transformer = Arc::new(Transformer::new(dataset, options)?);
     let share_of_cores = (mds_store::cores() / job.ranks_on_node as usize).max(1);
     let transforming = options.transform_threads.unwrap_or(share_of_cores);

@@ -22,14 +22,14 @@ pub struct HostArray {
 }
 
 impl HostArray {
-    /// The elements' type. For `bfloat16` it is `uint16`, which holds their bits.
+    /// The type that holds the elements. See [`ArrayType::storage`].
     pub fn dtype(&self) -> DType {
         self.kind.storage()
     }
 
-    /// Whether the elements are `bfloat16`.
-    pub fn is_bfloat16(&self) -> bool {
-        self.kind == ArrayType::BFloat16
+    /// The elements' type, which may be one that shards don't have.
+    pub fn kind(&self) -> ArrayType {
+        self.kind
     }
 
     /// The length of each axis.

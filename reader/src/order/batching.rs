@@ -29,6 +29,8 @@ pub(crate) struct Layout {
     pub steps: u64,
     pub nodes: u64,
     pub ranks_per_node: u64,
+    /// Whether empty slots are filled with marked padding.
+    pub marks_padding: bool,
 }
 
 impl Layout {
@@ -47,9 +49,15 @@ impl Layout {
             steps: 0,
             nodes: world.nodes,
             ranks_per_node: world.ranks_per_node,
+            marks_padding: settings.marks_padding(),
         };
         if mix.epoch_size() == 0 {
             return Err(invalid!("the streams' weights give an epoch of no samples"));
+        }
+        if settings.evaluation && mix.shares.iter().any(|share| share.choose != share.samples) {
+            return Err(invalid!(
+                "`evaluation` gives every sample once, so it can't be combined with `epoch_size` or weights"
+            ));
         }
         match layout.method {
             BatchingMethod::Random => layout.deal_samples(mix, epoch, notices)?,
@@ -69,15 +77,10 @@ impl Layout {
         // Upstream forgets the padding of canonical nodes here, and so refuses its own checkpoints
         // from an epoch's last batches. Ours are known to be good.
         let forgotten = if epoch.is_fingerprinted { rows + ranks } else { 0 };
-        if skip > samples + ranks - samples % ranks + forgotten {
+        let marked = if self.marks_padding { self.global_batch } else { 0 };
+        if skip > samples + ranks - samples % ranks + forgotten + marked {
             return Err(invalid!(
                 "Resuming further into the dataset ({skip}) than it has samples ({samples})"
-            ));
-        }
-        if epoch.settings.evaluation && mix.shares.iter().any(|share| share.choose != share.samples)
-        {
-            return Err(invalid!(
-                "`evaluation` gives every sample once, so it can't be combined with `epoch_size` or weights"
             ));
         }
         let grid = if !epoch.is_padded {
@@ -90,6 +93,9 @@ impl Layout {
         self.grids.push(grid);
         if self.grid_batch != self.batch && !self.is_even(false) {
             notices.push("on this number of nodes, some ranks have no part in an epoch's last batch, so they must not wait for each other after it".into());
+        }
+        if epoch.settings.is_uneven() && !self.is_even(false) {
+            notices.push("some ranks get one batch more than others, and a trainer that stops with the first, as Composer does, leaves it out: `evaluation=\"pad\"` gives all equally many".into());
         }
         Ok(())
     }
@@ -119,6 +125,7 @@ impl Layout {
         let rows = epoch.canonical_nodes;
         let ranks = self.ranks_per_node;
         let grid_nodes = match method {
+            BatchingMethod::PerStream if self.marks_padding => self.nodes,
             BatchingMethod::PerStream => self.relax(epoch)?,
             BatchingMethod::Stratified => 1,
             _ if rows.is_multiple_of(self.nodes) => rows,
@@ -135,12 +142,18 @@ impl Layout {
                     "stream {stream} gives no samples, which `{method}` batching can't use"
                 ));
             }
-            self.grids.push(Grid::padded(share.choose, rows, grid_nodes, ranks, 0, notices)?);
+            self.grids.push(match self.marks_padding {
+                true => Grid::exact(share.choose, rows, grid_nodes, ranks, 0),
+                false => Grid::padded(share.choose, rows, grid_nodes, ranks, 0, notices)?,
+            });
         }
 
         let per_rank = self.grids.iter().map(Grid::per_rank);
         self.counts = match method {
             BatchingMethod::Stratified => stratify(mix, self.global_batch)?,
+            BatchingMethod::PerStream if self.marks_padding => {
+                per_rank.clone().map(|places| places.div_ceil(self.batch)).collect()
+            }
             BatchingMethod::PerStream => {
                 per_rank.clone().map(|places| places / self.grid_batch).collect()
             }
@@ -199,12 +212,21 @@ impl Layout {
         let number = self.batch_number(rank, last);
         let mut is_filled = (0..self.batch).map(|slot| self.spot(0, number, rank, slot).is_some());
         let counts = match self.method {
+            _ if self.marks_padding => true,
             BatchingMethod::Random if drop_last => is_filled.all(|filled| filled),
             BatchingMethod::Random => is_filled.any(|filled| filled),
             BatchingMethod::DevicePerStream => number < self.total_count(),
             _ => true,
         };
         last + u64::from(counts)
+    }
+
+    pub fn samples_of(&self, rank: u64) -> u64 {
+        let whole = self.batches_of(rank, true);
+        let is_filled = |slot: &u64| self.spot(0, whole, rank, *slot).is_some();
+        let has_short_batch = self.batches_of(rank, false) > whole;
+        let rest = if has_short_batch { (0..self.batch).filter(is_filled).count() } else { 0 };
+        whole * self.batch + rest as u64
     }
 
     /// With the per-stream methods, which of the shuffled batches a rank gets at `step`.

@@ -106,7 +106,7 @@ impl Job {
 
     /// The samples that all ranks together have consumed since `start`, once this one has had `own`.
     pub fn consumed_by_all(&self, start: &Start, own: u64) -> u64 {
-        if !self.settings.evaluation {
+        if !self.settings.is_uneven() {
             return own * self.world.size();
         }
         // Only a rank's last batch is short, and after it the others have none left either.

@@ -61,6 +61,9 @@ impl Fingerprint {
             algo => words.add("shuffle", algo),
         }
         match settings.evaluation {
+            true if settings.batching_method != BatchingMethod::Random => {
+                words.add("batching", format!("evaluation/{}", settings.batching_method));
+            }
             true => words.add("batching", "evaluation"),
             false => words.add("batching", settings.batching_method),
         }

@@ -82,6 +82,11 @@ impl Job {
     /// The rank's share of an epoch. As upstream's `len`, it leaves out what batching drops and
     /// what canonical nodes add. In evaluation it is exact.
     pub fn samples_per_rank(&self) -> u64 {
+        if self.settings.marks_padding()
+            && let Ok(layout) = self.layout(&Start::default())
+        {
+            return layout.steps * self.batch_size();
+        }
         let ahead = if self.settings.evaluation { self.world.place() } else { 0 };
         self.mix.epoch_size().saturating_sub(ahead).div_ceil(self.world.size())
     }
@@ -94,6 +99,11 @@ impl Job {
     /// Exactly how many batches the rank gets from `start` on. With `drop_last`, the whole ones.
     pub fn batches(&self, start: &Start, drop_last: bool) -> Result<u64> {
         Ok(self.layout(start)?.batches_of(self.world.rank, drop_last))
+    }
+
+    /// Exactly how many samples the rank gets from `start` on.
+    pub fn samples_left(&self, start: &Start) -> Result<u64> {
+        Ok(self.layout(start)?.samples_of(self.world.rank))
     }
 
     /// How many bucketed batches the rank gets in the whole epoch of `start`. Lanes need none of

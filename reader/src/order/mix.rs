@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::inventory::Inventory;
+use super::listed::Listed;
 use super::subset::Subset;
 use super::weights::{Weight, Weighting, weigh};
 use crate::Result;
@@ -33,6 +34,8 @@ pub struct Mix {
     /// within one stream.
     added: Vec<Range<usize>>,
     seed: u64,
+    /// A program's own order, in place of any shuffle.
+    pub(super) listed: Option<Arc<Listed>>,
 }
 
 impl Mix {
@@ -94,7 +97,23 @@ impl Mix {
             share.choose = choose;
             share.proportion = proportion;
         }
-        Ok(Self { inventory, weighting, shares, added, seed })
+        Ok(Self { inventory, weighting, shares, added, seed, listed: None })
+    }
+
+    /// The same data, of which each epoch is these ids in this order.
+    pub fn in_order(&self, ids: &[u64]) -> Result<Self> {
+        Ok(Self { listed: Some(Listed::new(&self.inventory, ids)?.into()), ..self.clone() })
+    }
+
+    /// A mix with these shares of an epoch, whose streams have shards of other sizes.
+    pub(super) fn with_shards(&self, sizes_by_stream: Vec<Vec<u32>>) -> Result<Self> {
+        let streams =
+            Vec::from_iter(sizes_by_stream.into_iter().map(|sizes| (sizes, Weight::Natural)));
+        let mut mix = Self::new(&streams, None, self.seed)?;
+        for (share, own) in mix.shares.iter_mut().zip(&self.shares) {
+            share.proportion = own.proportion;
+        }
+        Ok(mix)
     }
 
     /// The same shards, under other weights.
@@ -143,7 +162,10 @@ impl Mix {
 
     /// The samples in an epoch, over all ranks and before padding.
     pub fn epoch_size(&self) -> u64 {
-        self.shares.iter().map(|share| share.choose).sum()
+        match &self.listed {
+            Some(listed) => listed.samples.len() as u64,
+            None => self.shares.iter().map(|share| share.choose).sum(),
+        }
     }
 
     /// The samples that the streams have.

@@ -161,6 +161,12 @@ impl Grid {
         Some(Spot { row, position })
     }
 
+    /// What a rank pads with: its own last place if it has any, whose shard is at hand.
+    pub fn spot_for_padding(&self, rank: u64) -> Spot {
+        let mut last_turns = (0..self.per_rank()).rev().take(2);
+        last_turns.find_map(|turn| self.spot(rank, turn)).unwrap_or(Spot { row: 0, position: 0 })
+    }
+
     /// For each row that `positions` touch, the places in the canonical order that they span.
     /// Padding is left out.
     pub fn canonical_spans(

@@ -13,7 +13,8 @@ use super::mix::Mix;
 use super::packed::Packing;
 use super::rng::Rng;
 use super::sampling::Selection;
-use super::shuffle::Sequence;
+use super::sequence::Sequence;
+use super::shuffle::Shuffled;
 use super::{BatchingMethod, Epoch, Walk, Worker};
 use crate::Result;
 use crate::error::invalid;
@@ -36,20 +37,10 @@ impl Plan {
         let method = epoch.settings.batching_method;
         let mut notices = Vec::new();
         let layout = Layout::new(mix, epoch, &mut notices)?;
-        let mut sequences = Vec::new();
-        for grid in 0..layout.grids.len() {
-            let (streams, block) = match method {
-                BatchingMethod::Random => (0..mix.shares.len(), epoch.block),
-                _ => (grid..grid + 1, (epoch.block as f64 * mix.shares[grid].proportion) as u64),
-            };
-            if block == 0 && epoch.settings.shuffle && method == BatchingMethod::DevicePerStream {
-                return Err(invalid!(
-                    "Samples from stream {grid} are not being used: raise `shuffle_block_size`, or its proportion"
-                ));
-            }
-            let selection = Selection::new(mix, streams, epoch, context)?;
-            sequences.push(Sequence::new(selection, epoch, block, context, &mut notices)?);
-        }
+        let sequences = match &mix.listed {
+            Some(listed) => vec![Sequence::Listed(listed.clone())],
+            None => shuffle_grids(mix, &layout, epoch, context, &mut notices)?,
+        };
         let has_turns = method.takes_turns() && mix.shares.len() > 1;
         let turns = has_turns.then(|| shuffle_turns(&layout, epoch, context)).transpose()?;
         notices.dedup();
@@ -132,6 +123,32 @@ impl Plan {
             ready.next().map(|due| Ok(mix.inventory.id_of(due.sample)))
         })
     }
+}
+
+fn shuffle_grids(
+    mix: &Mix,
+    layout: &Layout,
+    epoch: &Epoch,
+    context: Context<'_>,
+    notices: &mut Vec<String>,
+) -> Result<Vec<Sequence>> {
+    let mut sequences = Vec::new();
+    for grid in 0..layout.grids.len() {
+        let (streams, block) = match layout.method {
+            BatchingMethod::Random => (0..mix.shares.len(), epoch.block),
+            _ => (grid..grid + 1, (epoch.block as f64 * mix.shares[grid].proportion) as u64),
+        };
+        if block == 0 && epoch.settings.shuffle && layout.method == BatchingMethod::DevicePerStream
+        {
+            return Err(invalid!(
+                "Samples from stream {grid} are not being used: raise `shuffle_block_size`, or its proportion"
+            ));
+        }
+        let selection = Selection::new(mix, streams, epoch, context)?;
+        let shuffled = Shuffled::new(selection, epoch, block, context, notices)?;
+        sequences.push(Sequence::Shuffled(Box::new(shuffled)));
+    }
+    Ok(sequences)
 }
 
 fn shuffle_turns(

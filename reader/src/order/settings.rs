@@ -148,6 +148,9 @@ pub struct OrderSettings {
     /// Gives every sample exactly once over all ranks, with no padding. Ranks' counts may then
     /// differ by one.
     pub evaluation: bool,
+    /// With `evaluation`, fills every rank's batches up to the same number, with samples that are
+    /// marked as padding. `per_stream` batching can then be used too.
+    pub pads_evaluation: bool,
 }
 
 impl Default for OrderSettings {
@@ -165,6 +168,7 @@ impl Default for OrderSettings {
             sampling_granularity: 1,
             replication: 1,
             evaluation: false,
+            pads_evaluation: false,
         }
     }
 }
@@ -179,13 +183,27 @@ impl OrderSettings {
         if self.shuffle_block_size.is_some_and(|block| block > 1 << 60) {
             return Err(invalid!("`shuffle_block_size` must be at most 2**60"));
         }
-        if self.evaluation && self.batching_method != BatchingMethod::Random {
-            let method = self.batching_method;
-            return Err(invalid!(
-                "`evaluation` gives every sample once, but `{method}` batching drops some"
-            ));
+        match self.batching_method {
+            BatchingMethod::Random => {}
+            BatchingMethod::PerStream if self.marks_padding() => {}
+            method if self.evaluation => {
+                return Err(invalid!(
+                    "`evaluation` gives every sample once, but `{method}` batching drops some: use `random`, or `per_stream` with `evaluation=\"pad\"`"
+                ));
+            }
+            _ => {}
         }
         Ok(())
+    }
+
+    /// Whether some samples are padding, and say so.
+    pub fn marks_padding(&self) -> bool {
+        self.evaluation && self.pads_evaluation
+    }
+
+    /// Whether ranks' counts may differ.
+    pub(super) fn is_uneven(&self) -> bool {
+        self.evaluation && !self.pads_evaluation
     }
 }
 

@@ -54,6 +54,12 @@ impl Start {
         self.epoch
     }
 
+    /// What all ranks together had consumed of the epoch. `None` if nothing is left of it, since the
+    /// checkpoint ended an epoch of other data.
+    pub fn sample_in_epoch(&self) -> Option<u64> {
+        (!self.is_spent).then_some(self.sample_in_epoch)
+    }
+
     /// The beginning of another epoch of the same run.
     pub fn moved_to(&self, epoch: u64) -> Self {
         let reweighing = self.reweighing.clone();

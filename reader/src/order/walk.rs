@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::memo::Context;
-use super::shuffle::Window;
+use super::window::Window;
 use super::{BatchingMethod, Plan, SampleRef, Worker};
 use crate::Result;
 
@@ -14,6 +14,11 @@ pub(crate) struct Due {
     pub step: u64,
     /// Tells it from all others in its epoch, and is the same on any cluster.
     pub place: u64,
+}
+
+impl Due {
+    /// The place of a sample that only fills up a batch.
+    pub const PADDING: u64 = u64::MAX;
 }
 
 /// A worker's place in a plan.
@@ -96,15 +101,19 @@ impl Walk {
         slot: u64,
         context: Context<'_>,
     ) -> Result<Option<Due>> {
-        let Some((grid, spot)) =
-            batch.and_then(|(grid, number)| plan.layout.spot(grid, number, self.rank, slot))
-        else {
-            return Ok(None);
+        let Some((grid, number)) = batch else { return Ok(None) };
+        let (grid, spot, place) = match plan.layout.spot(grid, number, self.rank, slot) {
+            Some((grid, spot)) => {
+                (grid, spot, spot.position * plan.sequences.len() as u64 + grid as u64)
+            }
+            None if plan.layout.marks_padding => {
+                (grid, plan.layout.grids[grid].spot_for_padding(self.rank), Due::PADDING)
+            }
+            None => return Ok(None),
         };
         let window = &mut self.windows[grid][spot.row];
         loop {
             if let Some(sample) = window.as_ref().and_then(|window| window.get(spot.position)) {
-                let place = spot.position * plan.sequences.len() as u64 + grid as u64;
                 return Ok(Some(Due { sample, step: self.step, place }));
             }
             *window = None;

@@ -11,8 +11,6 @@ mod seeded;
 mod stopper;
 mod supply;
 
-use std::sync::Arc;
-
 use mds_store::fork::ForkLocal;
 
 pub(crate) use self::lanes::{DocumentRef, LaneSamples};
@@ -23,7 +21,7 @@ pub(crate) use self::seeded::Seeded;
 pub use self::stopper::Stopper;
 use crate::dataset::Dataset;
 use crate::error::invalid;
-use crate::order::{Checkpoint, Job, Position, Start, Worker};
+use crate::order::{Checkpoint, Due, Job, Position, Start, Worker};
 use crate::shard::Sample;
 use crate::stats::Counter;
 use crate::{Error, Result};
@@ -60,7 +58,7 @@ impl Dataset {
 
     /// Refuses a job of another data set, and a start of another order. Gives notices for the user.
     pub(crate) fn check_pass(&self, job: &Job, start: &Start) -> Result<Vec<String>> {
-        if !Arc::ptr_eq(&job.mix, self.mix()) {
+        if !std::ptr::eq(job.mix.inventory(), self.inventory()) {
             return Err(invalid!("the job was made for another data set"));
         }
         Ok(Vec::from_iter(job.check_start(start)?))
@@ -109,6 +107,12 @@ impl Samples {
     /// to have had as many.
     pub fn checkpoint(&self) -> Checkpoint {
         self.position.checkpoint()
+    }
+
+    /// Whether the sample that was handed out last only fills up a batch. See
+    /// [`OrderSettings::pads_evaluation`](crate::order::OrderSettings::pads_evaluation).
+    pub fn is_latest_padding(&self) -> bool {
+        self.reader.get().is_some_and(|reader| reader.latest_place() == Due::PADDING)
     }
 
     pub(crate) fn reached(&self) -> &Position {

@@ -75,7 +75,7 @@ impl Reader {
 
     /// The [place](Due::place) of the sample that was handed out last.
     pub fn latest_place(&self) -> u64 {
-        self.due[self.next_due - 1].place
+        self.next_due.checked_sub(1).map_or(0, |latest| self.due[latest].place)
     }
 
     /// The next sample, unless that needs a lock or a system call.

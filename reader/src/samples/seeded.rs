@@ -1,17 +1,20 @@
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::order::Due;
 use crate::shard::Sample;
 
 /// A sample, with the seed of all that steps draw for it.
 pub(crate) struct Seeded {
     pub sample: Sample,
     pub seed: u64,
+    pub is_padding: bool,
 }
 
 impl Seeded {
     /// `place` is the sample's in the epoch's order, whichever rank reads it.
     pub(crate) fn new(sample: Sample, seed_of_run: u64, epoch: u64, place: u64) -> Self {
         let bytes = [epoch.to_le_bytes(), place.to_le_bytes()];
-        Self { sample, seed: xxh3_64_with_seed(bytes.as_flattened(), seed_of_run) }
+        let seed = xxh3_64_with_seed(bytes.as_flattened(), seed_of_run);
+        Self { sample, seed, is_padding: place == Due::PADDING }
     }
 }

@@ -14,6 +14,9 @@ from mds_streaming.storage.clients import fsspec_knows
 from mds_streaming.storage.hook import Client
 from mds_streaming.storage.remote import DEFAULT_TIMEOUT, Remote, scheme_of, subclasses
 
+#: The codes in a `ClientError` from S3 that mean that the file is absent, or may not be read.
+BOTOCORE_CLIENT_ERROR_CODES = {"403", "404", "NoSuchKey"}
+
 
 class CloudDownloader(ABC):
     """Copies single files from one kind of storage.

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from enum import Enum
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -145,7 +146,6 @@ class LocalUploader(_BuiltIn):
 
 # fmt: off
 class S3Uploader(_BuiltIn): ...
-class GCSUploader(_BuiltIn): ...
 class AzureUploader(_BuiltIn): ...
 class AzureDataLakeUploader(_BuiltIn): ...
 class HFUploader(_BuiltIn): ...
@@ -154,6 +154,21 @@ class DatabricksUploader(_BuiltIn): ...
 class DBFSUploader(DatabricksUploader): ...
 class DatabricksUnityCatalogUploader(DatabricksUploader): ...
 # fmt: on
+
+
+class GCSAuthentication(Enum):
+    """The kinds of credentials for Google Cloud."""
+
+    HMAC = 1
+    SERVICE_ACCOUNT = 2
+
+
+class GCSUploader(_BuiltIn):
+    @property
+    def authentication(self) -> GCSAuthentication:
+        """Keys in `GCS_KEY` and `GCS_SECRET` come before any other credentials."""
+        has_keys = os.environ.get("GCS_KEY") and os.environ.get("GCS_SECRET")
+        return GCSAuthentication.HMAC if has_keys else GCSAuthentication.SERVICE_ACCOUNT
 
 
 class AlipanUploader(CloudUploader):

@@ -15,13 +15,15 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender};
 pub use cudarc;
 use cudarc::driver::CudaContext;
+use mds_format::DType;
+use mds_transform::ArrayType;
 
 pub use self::array::DeviceArray;
 pub use self::driver::{KeepContext, open};
 use self::driver::{failed, relax_capture_mode};
 use self::pinned::Pinned;
 use self::pool::Pool;
-use super::array_plan::ArrayPlan;
+use super::array_plan::{ArrayPlan, Content};
 use super::gather::{Beginning, gather};
 use super::sink::{Sink, Upkeep};
 use crate::order::{Job, Start};
@@ -58,11 +60,31 @@ fn gather_on(
     options: &BatchOptions,
 ) -> Result<Batches<DeviceArray>> {
     let _context = KeepContext::new();
-    let (done, buffers) = crossbeam_channel::unbounded();
-    (0..options.pinned_buffers.min(1024)).for_each(|_| drop(done.send(None)));
-    let pool = Arc::new(Pool::new(gpu.new_stream().map_err(failed)?));
-    let meter = beginning.dataset_and_job().0.meter().clone();
-    gather(beginning, options, DeviceSink { pool, buffers, done, meter })
+    let sink = DeviceSink::new(beginning.dataset_and_job().0, gpu, options.pinned_buffers)?;
+    gather(beginning, options, sink)
+}
+
+/// Takes batches that were made elsewhere, such as in worker processes, to a GPU.
+pub struct Uploader(DeviceSink);
+
+impl Uploader {
+    /// Its waits count in the data set's `stats`.
+    pub fn new(dataset: &Dataset, gpu: &Arc<CudaContext>) -> Result<Self> {
+        let _context = KeepContext::new();
+        DeviceSink::new(dataset, gpu, BatchOptions::default().pinned_buffers).map(Self)
+    }
+
+    /// Copies one batch's buffers into the next pinned buffer, and queues their upload as `uint8`.
+    pub fn upload(&self, buffers: &[&[u8]]) -> Result<Vec<DeviceArray>> {
+        let _context = KeepContext::new();
+        let plans = buffers.iter().map(|bytes| ArrayPlan {
+            name: String::new(),
+            kind: ArrayType::Stored(DType::U8),
+            shape: vec![bytes.len()],
+            content: Content::Bytes(bytes),
+        });
+        self.0.place(&Vec::from_iter(plans))
+    }
 }
 
 struct DeviceSink {
@@ -99,6 +121,13 @@ impl Sink for DeviceSink {
 }
 
 impl DeviceSink {
+    fn new(dataset: &Dataset, gpu: &Arc<CudaContext>, pinned_buffers: usize) -> Result<Self> {
+        let (done, buffers) = crossbeam_channel::unbounded();
+        (0..pinned_buffers.min(1024)).for_each(|_| drop(done.send(None)));
+        let pool = Arc::new(Pool::new(gpu.new_stream().map_err(failed)?));
+        Ok(Self { pool, buffers, done, meter: dataset.meter().clone() })
+    }
+
     fn upload(
         &self,
         plans: &[ArrayPlan<'_>],

@@ -68,7 +68,11 @@ impl Documents {
     /// A sample to repeat, once there are none left: the lane's last, if it has any.
     pub fn read_again(&self) -> Result<Seeded> {
         let Some(number) = self.per_epoch.checked_sub(1) else {
-            return Ok(Seeded { sample: self.transformer().dataset.get(0)?, seed: self.lane });
+            return Ok(Seeded {
+                sample: self.transformer().dataset.get(0)?,
+                seed: self.lane,
+                is_padding: false,
+            });
         };
         let mut samples = self.source.samples.lock().unwrap_or_else(PoisonError::into_inner);
         samples.read(self.index, DocumentRef { epoch: self.last_epoch, number })

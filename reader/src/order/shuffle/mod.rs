@@ -19,6 +19,7 @@ use super::inventory::SampleRef;
 use super::memo::{Context, Lifetime, SharedWords};
 use super::rng::Rng;
 use super::sampling::Selection;
+use super::window::Window;
 use super::{Epoch, ShuffleAlgo};
 use crate::Result;
 use crate::error::invalid;
@@ -90,15 +91,15 @@ impl Inputs<'_> {
     }
 }
 
-/// The samples of an epoch, or of one stream in it, by position.
-pub(crate) struct Sequence {
+/// The samples of an epoch, or of one stream in it, in upstream's order.
+pub(crate) struct Shuffled {
     spans: Spans,
     shuffle: Box<dyn Shuffle>,
     key: Key,
     is_shuffled: bool,
 }
 
-impl Sequence {
+impl Shuffled {
     pub fn new(
         selection: Selection,
         epoch: &Epoch,
@@ -134,10 +135,7 @@ impl Sequence {
             let unit = self.spans.selection.units[number];
             if !unit.is_partial() {
                 let positions = self.spans.positions_of(number);
-                return Ok(Window {
-                    positions,
-                    samples: Samples::From(SampleRef::new(unit.shard, 0)),
-                });
+                return Ok(Window::consecutive(positions, SampleRef::new(unit.shard, 0)));
             }
         }
         loop {
@@ -150,7 +148,7 @@ impl Sequence {
             match (position.cmp(&positions.start), position.cmp(&positions.end)) {
                 (Ordering::Less, _) => number -= 1,
                 (_, Ordering::Less) => {
-                    return Ok(Window { positions, samples: Samples::Listed(words) });
+                    return Ok(Window::of_words(words));
                 }
                 _ => number += 1,
             }
@@ -164,35 +162,6 @@ impl Sequence {
                 self.spans.selection.units[span.unit as usize].shard,
                 self.shuffle.reach(&self.spans, at),
             )
-        })
-    }
-}
-
-/// The samples at some consecutive positions.
-pub(crate) struct Window {
-    positions: Range<u64>,
-    samples: Samples,
-}
-
-enum Samples {
-    From(SampleRef),
-    Listed(SharedWords),
-}
-
-impl Window {
-    /// The position after its last.
-    pub fn end(&self) -> u64 {
-        self.positions.end
-    }
-
-    #[inline]
-    pub fn get(&self, position: u64) -> Option<SampleRef> {
-        self.positions.contains(&position).then(|| {
-            let offset = position - self.positions.start;
-            match &self.samples {
-                Samples::From(first) => SampleRef(first.0 + offset),
-                Samples::Listed(words) => SampleRef(words[1 + offset as usize]),
-            }
         })
     }
 }

@@ -2,6 +2,7 @@
 
 from mds_streaming import _lazy
 from mds_streaming.shards import (
+    READERS,
     CSVReader,
     FileInfo,
     JSONReader,
@@ -31,5 +32,7 @@ __all__ = [
     "get_index_basename",
     "reader_from_json",
 ]
+
+_readers = READERS
 
 __getattr__ = _lazy.loader(__name__)

@@ -1,5 +1,5 @@
 """Upstream's `streaming.base.format.base.reader`."""
 
-from mds_streaming.shards import FileInfo, Reader
+from mds_streaming.shards import FileInfo, JointReader, Reader, SplitReader
 
-__all__ = ["FileInfo", "Reader"]
+__all__ = ["FileInfo", "JointReader", "Reader", "SplitReader"]

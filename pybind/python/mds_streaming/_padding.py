@@ -1,0 +1,21 @@
+"""Marking the samples that only fill up the batches of `evaluation="pad"`."""
+
+import copy
+from collections.abc import MutableMapping
+from typing import Any
+
+IS_PADDING = "is_padding"
+
+
+def marked(sample: Any, is_padding: bool) -> Any:
+    if type(sample) in (tuple, list):
+        return type(sample)([*sample, is_padding])
+    if not isinstance(sample, MutableMapping) or IS_PADDING in sample:
+        raise TypeError(
+            f"`evaluation='pad'` adds {IS_PADDING!r} to each sample, so that must be a tuple, a "
+            f"list, or a dictionary without this key, but it is a {type(sample).__name__}"
+        )
+    # A subclass may give the same object twice.
+    sample = copy.copy(sample)
+    sample[IS_PADDING] = is_padding
+    return sample

@@ -1,0 +1,7 @@
+"""Upstream's `streaming.base.batching.device_per_stream`."""
+
+from mds_streaming.order import BUILT_IN_BATCHING
+
+__all__ = ["generate_work_device_per_stream_batching"]
+
+generate_work_device_per_stream_batching = BUILT_IN_BATCHING["device_per_stream"]

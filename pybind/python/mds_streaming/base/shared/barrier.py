@@ -1,0 +1,5 @@
+"""Upstream's `streaming.base.shared.barrier`."""
+
+from mds_streaming.shared.barrier import SharedBarrier
+
+__all__ = ["SharedBarrier"]

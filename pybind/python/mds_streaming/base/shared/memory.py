@@ -1,0 +1,5 @@
+"""Upstream's `streaming.base.shared.memory`."""
+
+from mds_streaming.shared.memory import SharedMemory
+
+__all__ = ["SharedMemory"]

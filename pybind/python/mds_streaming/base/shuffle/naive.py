@@ -1,0 +1,9 @@
+"""Upstream's `streaming.base.shuffle.naive`."""
+
+from functools import partial
+
+from mds_streaming.order import get_shuffle
+
+__all__ = ["get_shuffle_naive"]
+
+get_shuffle_naive = partial(get_shuffle, "naive")

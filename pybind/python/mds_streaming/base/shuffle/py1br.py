@@ -1,0 +1,9 @@
+"""Upstream's `streaming.base.shuffle.py1br`."""
+
+from functools import partial
+
+from mds_streaming.order import get_shuffle
+
+__all__ = ["get_shuffle_py1br"]
+
+get_shuffle_py1br = partial(get_shuffle, "py1br")
