@@ -72,7 +72,7 @@ def run(setup):
     setup.python_for("neprr")
     keep_to_loopback(os.environ, setup.data / "nothing")
     results, ceilings = {}, {}
-    for name in workloads.WORKLOADS:
+    for name in workloads.COMPARED:
         folder = workloads.forget_pages(workloads.dataset(setup.data, name))
         with ExitStack() as running:
             entrants = {}

@@ -32,7 +32,7 @@ def run(setup):
     import workloads
 
     rows = []
-    for name in workloads.WORKLOADS:
+    for name in workloads.COMPARED:
         with (
             setup.entrant("upstream", passes, name) as upstream,
             setup.entrant("ours", passes, name) as own,

@@ -97,6 +97,10 @@ WORKLOADS = {
 }
 
 
+#: Those that every library reads and writes.
+COMPARED = ["text", "tokens", "images"]
+
+
 def dataset(root: Path, name: str, compression: str | None = None) -> Path:
     folder = root / (f"{name}-{compression}" if compression else name)
     if not (folder / "index.json").exists():

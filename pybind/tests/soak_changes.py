@@ -117,7 +117,7 @@ class Soak:
         return answers, [answer for answer in answers if isinstance(answer, str)]
 
     def open(self, workers):
-        """Tells whether the cache was accepted."""
+        """Gives the ranks' refusals of the cache."""
         self.stop_ranks()
         self.data.age()
         self.opened = (self.data.writing, self.data.parts * PART)
@@ -125,7 +125,7 @@ class Soak:
             rank.orders.send(("resume", workers, self.epochs.state, self.places))
         refusals = [answer for answer in self.ask_all()[0] if answer != "opened"]
         assert all("Reused local directory" in refusal for refusal in refusals), refusals
-        return not refusals
+        return refusals
 
     def train(self, steps):
         """Gives the errors that ended it early."""
@@ -163,15 +163,15 @@ class Soak:
         self.may_hold_old_shards = False
 
     def round(self, number):
-        is_opened = self.open(number % 3)
-        errors = self.train(self.dice.randint(1, 15)) if is_opened else []
+        refusals = self.open(number % 3)
+        errors = [] if refusals else self.train(self.dice.randint(1, 15))
         # The opening compares one shard, so an old one may be refused only when it is read.
-        if not is_opened or errors:
-            assert self.may_hold_old_shards, errors
+        if refusals or errors:
+            assert self.may_hold_old_shards, (number, self.tally, refusals, errors)
             assert all("Reused local directory" in error for error in errors), errors
             self.tally.update(["refused later" if errors else "refused at the opening"])
             self.clear_cache()
-            assert self.open(number % 3)
+            assert not self.open(number % 3)
             assert not self.train(self.dice.randint(1, 15))
         event = self.dice.choice(["rewritten", "reused", "grown", "grown"])
         if event == "grown" and self.data.parts == MOST_PARTS:

@@ -47,7 +47,7 @@ def furnish(folder, client, bucket):
     pair = {"prompt": "Two and two is", "chosen": " four.", "rejected": " five."}
     write(folder / "pairs", dict.fromkeys(pair, "str"), [pair] * 8)
     photograph = saved(scene(60, 80))
-    pictures = [{"image": photograph, "label": 0, "caption": "a scene"}] * 12
+    pictures = [{"image": photograph, "label": 0, "caption": "a scene"}] * 16
     for name in ["pictures", "wide", "tall"]:
         write(folder / name, {"image": "bytes", "label": "int", "caption": "str"}, pictures, "1mb")
     table = io.BytesIO()

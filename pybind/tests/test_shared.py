@@ -21,7 +21,7 @@ from mds_streaming.base.shared import (
 )
 from mds_streaming.base.util import clean_stale_shared_memory
 from mds_streaming.base.world import World
-from support import result_of, start_light
+from support import result_of, start_light, wait_until
 
 
 @pytest.fixture
@@ -61,10 +61,12 @@ def test_nobody_passes_a_barrier_before_all_have_come(name, tmp_path):
             assert rounds.numpy().min() >= round
 
     fork = multiprocessing.get_context("fork")
-    others = [fork.Process(target=take_part, args=(number,)) for number in (1, 2)]
-    SharedBarrier(str(tmp_path / "lock"), name)
+    others = [fork.Process(target=take_part, args=(number,), daemon=True) for number in (1, 2)]
+    made = SharedBarrier(str(tmp_path / "lock"), name)
     for other in others:
         other.start()
+    # Opening it again in its maker must not forget those who wait.
+    wait_until(lambda: made.num_enter == 2)
     take_part(0)
     for other in others:
         other.join()

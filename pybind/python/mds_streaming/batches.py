@@ -209,28 +209,33 @@ def gpu_number(device: Any) -> int | None:
     return int(cuda.current_device()) if cuda.is_available() else 0
 
 
-def converter(options: Mapping[str, Any]) -> Converter | None:
-    """For what `describe_batches` gave. `None` if Rust's arrays are the kind that is wanted."""
-    tensors = options["tensors"]
-    is_on_gpu = options["gpu"] is not None
+def converter(tensors: str | None, is_on_gpu: bool) -> Callable[[Any], Any] | None:
+    """What turns one of Rust's arrays into the kind that was asked for, unless it is that."""
     kinds = ["torch", "dlpack"] if is_on_gpu else ["numpy", "torch"]
     if tensors not in (None, *kinds):
         raise ValueError(f"on this device, `tensors` must be one of {kinds}, but is {tensors!r}")
-    bfloat16 = {name for name, dtype in options["dtypes"].items() if dtype == "bfloat16"}
     if (tensors or kinds[0]) != "torch":
-        if bfloat16 and not is_on_gpu:
-            raise ValueError("numpy has no bfloat16: pass `tensors='torch'`")
         return None
     torch = import_module("torch")
+    # The clone is a fast copy within the GPU, into memory of torch's own. So it follows torch's
+    # rules on any stream, and ours is done with as soon as that copy is.
+    return (lambda array: torch.from_dlpack(array).clone()) if is_on_gpu else torch.from_numpy
 
-    def on_gpu(_name: str, array: Any) -> Any:
-        # The clone is a fast copy within the GPU, into memory of torch's own. So it follows torch's
-        # rules on any stream, and ours is done with as soon as that copy is.
-        return torch.from_dlpack(array).clone()
 
-    def on_host(name: str, array: Any) -> Any:
+def named_converter(options: Mapping[str, Any]) -> Converter | None:
+    """The same for what `describe_batches` gave, which may ask for `bfloat16`."""
+    is_on_gpu = options["gpu"] is not None
+    convert = converter(options["tensors"], is_on_gpu)
+    dtypes = {} if is_on_gpu else options["dtypes"]
+    bfloat16 = {name for name, dtype in dtypes.items() if dtype == "bfloat16"}
+    if convert is None:
+        if bfloat16:
+            raise ValueError("numpy has no bfloat16: pass `tensors='torch'`")
+        return None
+
+    def convert_named(name: str, array: Any) -> Any:
         if name in bfloat16:
-            return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
-        return torch.from_numpy(array)
+            return convert(array.view("int16")).view(import_module("torch").bfloat16)
+        return convert(array)
 
-    return on_gpu if is_on_gpu else on_host
+    return convert_named

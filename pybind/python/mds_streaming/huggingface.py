@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -143,9 +143,19 @@ class StreamingTrainerMixin(_Base):
             self.args.max_steps = math.ceil(self.args.num_train_epochs * per_epoch / accumulation)
         return {**options, "steps": self.args.max_steps * accumulation}
 
-    def _for_model(self, batch: dict[str, Any]) -> dict[str, Any]:
+    @cached_property
+    def _model_inputs(self) -> list[str]:
+        """What the model takes. TRL's own list is of the columns that its collator takes."""
         self._set_signature_columns_if_needed()  # type: ignore[no-untyped-call]
-        accepted: Any = self._signature_columns
+        of_subclass: Any = self._signature_columns
+        self._signature_columns = None
+        Trainer._set_signature_columns_if_needed(self)  # type: ignore[no-untyped-call]
+        of_model: Any = self._signature_columns
+        self._signature_columns = of_subclass
+        return [*of_model, *of_subclass]
+
+    def _for_model(self, batch: dict[str, Any]) -> dict[str, Any]:
+        accepted = self._model_inputs
         if "sequence_id" in batch and "pack" in self._batch_options:
             if "position_ids" not in accepted:
                 raise ValueError(
@@ -204,8 +214,7 @@ class StreamingTrainerMixin(_Base):
             return super().get_test_dataloader(
                 _trainer_eval.Samples(test_dataset, self._preparations.get(test_dataset))
             )
-        self._set_signature_columns_if_needed()  # type: ignore[no-untyped-call]
-        accepted = self._signature_columns if self.args.remove_unused_columns else None
+        accepted = self._model_inputs if self.args.remove_unused_columns else None
         # The loader keeps the collator that it is made with, so the attribute can go back.
         collator: Any = self.data_collator
         self.data_collator = _trainer_eval.BatchOfIds(test_dataset, self._batch_options, accepted)

@@ -11,9 +11,6 @@ from pathlib import Path
 #: Where Linux keeps the segments of `multiprocessing.shared_memory`, which so sees ours too.
 FOLDER = Path("/dev/shm")
 
-#: The process that made each segment, of those made here or before a fork.
-_MAKERS: dict[str, int] = {}
-
 
 class SharedMemory:
     """Its maker removes it at exit. A process that only attaches to it never does.
@@ -56,7 +53,7 @@ class SharedMemory:
         with tempfile.NamedTemporaryFile(dir=FOLDER, prefix=".mds-") as file:
             os.posix_fallocate(file.fileno(), 0, size)
             os.link(file.name, self._path)
-        self._maker = _MAKERS[self.name] = os.getpid()
+        self._maker = os.getpid()
 
     @property
     def buf(self) -> memoryview:
@@ -69,12 +66,12 @@ class SharedMemory:
         return self
 
     def is_made_here(self) -> bool:
-        """Whether this process made the segment, through this object or another."""
-        return _MAKERS.get(self.name) == os.getpid()
+        """Whether this object made the segment, in this process."""
+        return self._maker == os.getpid()
 
     def cleanup(self) -> None:
         """Removes the segment's name, if this object made it. Those who have it open keep it."""
-        if self._maker == os.getpid():
+        if self.is_made_here():
             self._maker = None
             with suppress(FileNotFoundError):
                 self._path.unlink()
