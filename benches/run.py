@@ -20,6 +20,7 @@ SUITES = [
     "write",
     "convert",
     "order",
+    "mixture",
     "start",
     "cache",
     "plan",

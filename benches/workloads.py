@@ -186,3 +186,28 @@ def linked_shards(root: Path, samples: int, each: int = 8192) -> Path:
         entries.append(entry.replace("shard.00000.mds", name))
     (folder / "index.json").write_text(f'{{"shards": [{", ".join(entries)}], "version": 2}}')
     return folder
+
+
+def linked_streams(folder: Path, count: int) -> list[Path]:
+    """Data sets of their own, which all have the shards of `folder`."""
+    index = (folder / "index.json").read_text().replace('"shard.', '"all/shard.')
+    streams = [folder.with_name(f"{folder.name}-streams") / str(at) for at in range(count)]
+    for stream in streams:
+        if not (stream / "index.json").exists():
+            stream.mkdir(parents=True, exist_ok=True)
+            (stream / "all").symlink_to(folder)
+            (stream / "index.json").write_text(index)
+    return streams
+
+
+def dealt_streams(folder: Path, count: int) -> list[Path]:
+    """Data sets among which the shards of `folder` are dealt out."""
+    index = json.loads((folder / "index.json").read_text().replace('"shard.', '"all/shard.'))
+    streams = [folder.with_name(f"{folder.name}-in-{count}") / str(at) for at in range(count)]
+    for at, stream in enumerate(streams):
+        if not (stream / "index.json").exists():
+            stream.mkdir(parents=True, exist_ok=True)
+            (stream / "all").symlink_to(folder)
+            own = index | {"shards": index["shards"][at::count]}
+            (stream / "index.json").write_text(json.dumps(own))
+    return streams

@@ -5,11 +5,13 @@ mod completions;
 mod convert;
 mod doctor;
 mod inspect;
+mod job;
 mod merge;
 mod plan;
 mod run;
 mod storage;
 mod terminal;
+mod trace;
 mod verify;
 
 use std::ffi::OsString;
@@ -30,6 +32,7 @@ enum Command {
     Verify(verify::Args),
     Merge(merge::Args),
     Plan(Box<plan::Args>),
+    Trace(Box<trace::Args>),
     Doctor(doctor::Args),
     Run(run::Args),
     Completions(completions::Args),
@@ -56,6 +59,7 @@ pub fn run_with(
         Ok(Command::Completions(args)) => args.run(),
         Ok(Command::Merge(args)) => args.run(opener),
         Ok(Command::Plan(args)) => args.run(opener),
+        Ok(Command::Trace(args)) => args.run(opener),
         Ok(Command::Doctor(args)) => args.run(opener),
         Ok(Command::Run(args)) => args.run(package),
         Err(usage) => {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mds_reader::Scan;
+use mds_reader::{Scan, StreamEntry};
 use mds_store::{Cancel, Error, ErrorKind, Options, Store};
 
 /// Opens a store, given its URL, its options, and whether it will be written.
@@ -43,6 +43,13 @@ impl Storage {
             options.settings.insert(name.into(), value.into());
         }
         opener(url, &options, is_written)
+    }
+
+    /// A job's stream. The flags' settings overrule its own.
+    pub fn open_stream(&self, opener: Opener, stream: &StreamEntry) -> mds_store::Result<Store> {
+        let own = stream.storage_options.iter().map(|(name, value)| format!("{name}={value}"));
+        let storage = self.with_settings(own.chain(self.settings.clone()).collect());
+        storage.open(opener, stream.location().as_str(), false)
     }
 
     pub fn scan(&self, opener: Opener, dataset: &str) -> anyhow::Result<Scan> {

@@ -170,6 +170,23 @@ pub fn batch_of<'py>(
     to_dictionary(py, dataset, batch, |array| to_numpy(py, array))
 }
 
+/// The ids in a packed or bucketed global batch, rank after rank.
+#[pyfunction]
+pub fn replayed_ids(
+    dataset: &Dataset,
+    job: &Job,
+    run: &Start,
+    epoch: u64,
+    step: u64,
+    options: &Bound<'_, PyAny>,
+) -> Result<Vec<u64>> {
+    let wanted = batch_options::read(&Arguments(options))?;
+    let batch = blocking::call(options.py(), || {
+        dataset.dataset.replay(&job.0, &run.0, epoch, step, &wanted)?.next().transpose()
+    })?;
+    Ok(batch.map(|batch| batch.ids_by_rank.concat()).unwrap_or_default())
+}
+
 fn to_dictionary<'py, A>(
     py: Python<'py>,
     dataset: &Dataset,

@@ -59,6 +59,12 @@ impl Dataset {
             given.get::<Option<_>>("parallel_fetches")?.unwrap_or(wanted.parallel_fetches);
         wanted.columns = given.get("columns")?;
         wanted.subset = given.get::<Option<_>>("subset")?.map(read_subset).transpose()?;
+        let mixture: Option<Bound<'_, PyAny>> = given.if_there("mixture")?;
+        wanted.mixture =
+            mixture.map(|fields| crate::mixture::read(&Arguments(&fields))).transpose()?;
+        let order: Option<Bound<'_, PyArray1<u64>>> = given.if_there("order")?;
+        wanted.order = order.map(|ids| ids.to_vec()).transpose().map_err(PyErr::from)?;
+        wanted.with_ids = given.if_there("with_ids")?.unwrap_or(false);
         wanted.predownload = given.get("predownload")?;
         wanted.allow_unsafe_types = given.flag("allow_unsafe_types")?;
         wanted.cancel = blocking::on_signal();
@@ -108,7 +114,7 @@ impl Dataset {
     fn get<'py>(&self, id: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
         let py = id.py();
         let sample = self.sample(id)?;
-        self.decoder(py, &sample)?.decode(py, &sample)
+        self.with_ids(self.decoder(py, &sample)?.decode(py, &sample)?, &sample)
     }
 
     /// Like `get`, but `read` makes the sample, from a file that is kept from eviction meanwhile.
@@ -117,8 +123,8 @@ impl Dataset {
         id: &Bound<'py, PyAny>,
         read: &Bound<'py, PyAny>,
     ) -> Result<Bound<'py, PyAny>> {
-        let _held = self.sample(id)?;
-        Ok(read.call0()?)
+        let held = self.sample(id)?;
+        self.with_ids(read.call0()?, &held)
     }
 
     /// The format, and each column's name and encoding, of each kind of shard.
@@ -158,6 +164,12 @@ impl Dataset {
             true => figures.set_item(figure.name, figure.value as u64),
             false => figures.set_item(figure.name, figure.value),
         })?;
+        for stream in stats.streams() {
+            let key = |figure: &str| format!("streams/{}/{figure}", stream.name);
+            figures.set_item(key("samples"), stream.samples)?;
+            figures.set_item(key("tokens"), stream.tokens)?;
+            figures.set_item(key("epochs"), stream.epochs)?;
+        }
         crate::logs::pass_on(py)?;
         Ok(figures)
     }
@@ -191,6 +203,20 @@ impl Dataset {
             Some(sample) => sample,
             None => blocking::call(py, || self.dataset.get(id))?,
         })
+    }
+
+    /// Adds a sample's id and stream to its values, if those were asked for.
+    #[inline]
+    pub fn with_ids<'py>(
+        &self,
+        values: Bound<'py, PyAny>,
+        sample: &Sample,
+    ) -> Result<Bound<'py, PyAny>> {
+        if self.dataset.is_with_ids() {
+            values.set_item(mds_reader::Dataset::SAMPLE_ID, sample.id())?;
+            values.set_item(mds_reader::Dataset::STREAM_ID, self.dataset.stream_of(sample.id()))?;
+        }
+        Ok(values)
     }
 
     pub fn recent(&self) -> MutexGuard<'_, Recent> {
@@ -232,6 +258,7 @@ fn read_subset((kind, value): (String, Bound<'_, PyAny>)) -> PyResult<Subset> {
 
 fn read_stream(given: &Arguments<'_, '_>, pin: Option<IndexPin>) -> Result<Stream> {
     let mut stream = Stream::local(given.get::<std::path::PathBuf>("local")?);
+    stream.name = given.if_there("name")?;
     stream.remote = crate::storage::open_given(given)?;
     let weights = [
         given.get::<Option<_>>("proportion")?.map(Weight::Proportion),

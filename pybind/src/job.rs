@@ -1,5 +1,7 @@
 //! Settings, the rank's place, and what follows from them.
 
+use std::sync::Arc;
+
 use mds_reader::WorldHint;
 use mds_reader::order::{self, Mix, Weight, Worker, World};
 use numpy::{PyArray1, PyReadonlyArray1};
@@ -131,15 +133,36 @@ impl Start {
     }
 }
 
+/// Through this, a job's mixture follows the weights that are set in a rank's record.
+#[pyclass(frozen, module = "mds_streaming._native")]
+pub struct Helm(pub Arc<mds_reader::RankRecord>);
+
 #[pyclass(frozen, module = "mds_streaming._native")]
 pub struct Job(pub order::Job);
 
 #[pymethods]
 impl Job {
     #[new]
-    fn new(dataset: &Dataset, settings: &OrderSettings, world: Place<u64>) -> Result<Self> {
+    #[pyo3(signature = (dataset, settings, world, helm=None))]
+    fn new(
+        dataset: &Dataset,
+        settings: &OrderSettings,
+        world: Place<u64>,
+        helm: Option<&Helm>,
+    ) -> Result<Self> {
         let world = World::new(world.0, world.1, world.2)?;
-        Ok(Self(order::Job::new(dataset.dataset.mix().clone(), settings.0.clone(), world)?))
+        let job = order::Job::new(dataset.dataset.mix().clone(), settings.0.clone(), world)?;
+        Ok(Self(match helm {
+            Some(Helm(record)) => job.steered_by(record.clone()),
+            None => job,
+        }))
+    }
+
+    /// The ids of a global batch, rank after rank.
+    fn samples_at(&self, py: Python<'_>, run: &Start, epoch: u64, step: u64) -> Result<Vec<u64>> {
+        let batch =
+            blocking::call(py, || self.0.samples_at(&run.0, epoch, step, &blocking::on_signal()))?;
+        Ok(batch.ids_by_rank.concat())
     }
 
     /// A job over one stream that has shards of these sizes, and no files.
@@ -245,8 +268,8 @@ impl Job {
         Ok(serde_json::to_string(&cursor)?)
     }
 
-    fn checkpoint_at(&self, start: &Start, sample_in_epoch: u64) -> Result<String> {
-        Ok(serde_json::to_string(&self.0.checkpoint_at(&start.0, sample_in_epoch))?)
+    fn checkpoint_by_count(&self, start: &Start, counted: u64) -> Result<String> {
+        Ok(serde_json::to_string(&self.0.checkpoint_by_count(&start.0, counted))?)
     }
 
     fn consumed_by_all(&self, start: &Start, own: u64) -> u64 {

@@ -24,9 +24,11 @@ mod helpers;
 mod hook;
 mod image_steps;
 mod job;
+mod job_file;
 mod location;
 mod logs;
 mod merge;
+mod mixture;
 mod raised;
 mod record;
 mod samples;
@@ -47,7 +49,7 @@ mod native {
     #[pymodule_export]
     use crate::{
         arrow::infer_columns,
-        batches::{Batches, Mark, Stopper, batch_of},
+        batches::{Batches, Mark, Stopper, batch_of, replayed_ids},
         codecs::{
             compress, compression_extension, compression_levels, decompress, hash_names, hex_digest,
         },
@@ -60,7 +62,8 @@ mod native {
         },
         gate::refuse_callbacks,
         helpers::provide,
-        job::{Job, OrderSettings, Start, detect_world, replicate_world, samples_per_shard},
+        job::{Helm, Job, OrderSettings, Start, detect_world, replicate_world, samples_per_shard},
+        job_file::JobFile,
         location::{
             is_native, is_same_folder, join_location, scheme_of, scratch_root, split_hub_url,
             split_location, without_secrets,

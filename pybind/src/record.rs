@@ -1,4 +1,5 @@
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
 
 use mds_reader::Pass;
 use mds_reader::order::{Checkpoint, Cursor, OnMismatch, Progress, Weight, WeightChange, Worker};
@@ -9,11 +10,12 @@ use serde::de::DeserializeOwned;
 use crate::arguments::Arguments;
 use crate::dataset::Dataset;
 use crate::error::Result;
-use crate::job::{Job, Start};
+use crate::job::{Helm, Job, Start};
+use crate::mixture::Numbers;
 
 /// A rank's progress through the epochs, shared with its workers.
 #[pyclass(frozen, module = "mds_streaming._native")]
-pub struct RankRecord(pub mds_reader::RankRecord);
+pub struct RankRecord(Arc<mds_reader::RankRecord>);
 
 #[pymethods]
 impl RankRecord {
@@ -22,7 +24,7 @@ impl RankRecord {
     #[pyo3(signature = (snapshot=None))]
     fn new(snapshot: Option<&str>) -> Result<Self> {
         let progress: Option<Progress> = snapshot.map(serde_json::from_str).transpose()?;
-        Ok(Self(mds_reader::RankRecord::new(progress.unwrap_or_default())?))
+        Ok(Self(mds_reader::RankRecord::new(progress.unwrap_or_default())?.into()))
     }
 
     /// Takes over a duplicate of another process's `fileno`.
@@ -31,7 +33,7 @@ impl RankRecord {
         // SAFETY: the one caller passes what `multiprocessing` has just detached, which is open
         // and has no other owner.
         #[allow(unsafe_code)]
-        Self(mds_reader::RankRecord::from_fd(unsafe { OwnedFd::from_raw_fd(descriptor) }))
+        Self(mds_reader::RankRecord::from_fd(unsafe { OwnedFd::from_raw_fd(descriptor) }).into())
     }
 
     /// From now on, a data set's `stats` are kept here.
@@ -85,7 +87,23 @@ impl RankRecord {
     fn load(&self, job: &Job, checkpoint: &str, on_mismatch: &str) -> Result<Option<String>> {
         let checkpoint: Checkpoint = parse_state(checkpoint)?;
         let on_mismatch = on_mismatch.parse()?;
-        Ok(self.0.change(|progress| progress.load_with(&job.0, &checkpoint, on_mismatch))??)
+        Ok(self.0.load(&job.0, &checkpoint, on_mismatch)?)
+    }
+
+    fn skip_steps(&self, job: &Job, steps: u64) -> Result<()> {
+        Ok(self.0.change(|progress| progress.skip_steps(&job.0, steps))??)
+    }
+
+    fn helm(&self) -> Helm {
+        Helm(self.0.clone())
+    }
+
+    fn set_weights(&self, job: &Job, weights: Numbers, at_sample: u64) -> Result<()> {
+        Ok(self.0.set_weights(&job.0, &weights.into(), at_sample)?)
+    }
+
+    fn first_unread(&self, job: &Job) -> Result<u64> {
+        Ok(self.0.first_unread(&job.0)?)
     }
 
     /// A snapshot in which the next pass is a cursor's, and a notice for the user.

@@ -102,7 +102,7 @@ impl Samples {
             Some(decoder) if decoder.suits(&sample) => decoder,
             _ => self.decoder.insert(dataset.decoder(py, &sample)?),
         };
-        let decoded = decoder.decode(py, &sample)?;
+        let decoded = dataset.with_ids(decoder.decode(py, &sample)?, &sample)?;
         self.delivered.0.store(self.samples.taken(), Relaxed);
         Ok(Some(decoded))
     }

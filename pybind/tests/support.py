@@ -54,6 +54,10 @@ def ids(samples):
     return [it["id"] for it in samples]
 
 
+def joined(lists):
+    return [item for items in lists for item in items]
+
+
 def batch_ids(loader):
     return [number for batch in loader for number in batch["id"].tolist()]
 

@@ -184,3 +184,49 @@ def test_with_the_forecast_cache_a_packed_job_fetches_little_more_than_once(mds,
     stats = dataset.stats()
     assert tokens == lengths.sum() and stats["evictions"] > 0
     assert stats["fetches"] <= 1.1 * dataset.num_shards
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"mixture": {"phases": {0: [9, 1], 3000: [1, 1]}, "ramp": True}},
+        {"mixture": {"phases": {0: [1, 1]}, "max_epochs": {"b": 0.5}}},
+        {"epoch_size": 6000},
+        {"batching_method": "stratified"},
+        {"batching_method": "per_stream"},
+        {"batching_method": "device_per_stream"},
+    ],
+    ids=str,
+)
+def test_a_job_files_streams_give_and_fetch_what_was_planned(mds, served, cache, job):
+    write_numbers(served.root / "a", 6000, size_limit=3100)
+    write_numbers(served.root / "b", 2000, 6000, size_limit=3100)
+    streams = {
+        name: {"remote": f"{served.url}/{name}", "local": str(cache / name)} for name in "ab"
+    }
+    job = {
+        **job,
+        **BLOCK,
+        "streams": streams,
+        "batch_size": 20,
+        "cache_limit": "160kb",
+        "predownload": 200,
+    }
+    forecast = plan(mds, f"--config {mds.put('job.json', json.dumps(job))}", html="plan.html")
+    dataset = StreamingDataset.from_config(job)
+    read = np.array(ids(dataset) + ids(dataset))
+    assert forecast["steps"] == len(read) / 20
+    for stream, own, size in zip(
+        forecast["streams"], [read < 6000, read >= 6000], [6000, 2000], strict=True
+    ):
+        assert stream["samples"] == pytest.approx(own.sum(), rel=0.02)
+        assert stream["epochs"] == pytest.approx(own.sum() / size, rel=0.02)
+    assert forecast["nodes"][0]["fetched_bytes"] == pytest.approx(served.shard_bytes(), rel=0.1)
+    assert (mds.folder / "plan.html").read_text().count("<polygon") == 2
+
+
+def test_a_plan_tells_where_caps_end_the_run(mds):
+    write_index(mds.folder / "a", [100] * 10)
+    mds.put("job.yaml", "local: a\nbatch_size: 10\nmixture: {phases: {0: [1]}, max_epochs: 2.5}")
+    assert "0: 2.50 epochs of its 1,000 samples" in mds("plan --config job.yaml --epochs 9")
+    assert "ends at step 250" in mds.told

@@ -14,7 +14,7 @@ use crate::node::record::{self, RankRecord};
 use crate::node::{SharedMemo, StateFolder};
 use crate::options::DatasetOptions;
 use crate::order::memo::Context;
-use crate::order::{Inventory, Mix, SampleRef};
+use crate::order::{Inventory, Mix, SampleRef, StreamLabel};
 use crate::shard::{OpenSet, OpenShard, Sample};
 use crate::stats::{Counter, Marks, Meter, Stats};
 use crate::{Error, Result};
@@ -34,6 +34,11 @@ struct Inner {
 }
 
 impl Dataset {
+    /// What [`DatasetOptions::with_ids`] calls a sample's id.
+    pub const SAMPLE_ID: &str = "sample_id";
+    /// What it calls the number of the sample's stream.
+    pub const STREAM_ID: &str = "stream_id";
+
     /// Reads the streams' indexes, fetching them first where there is a remote.
     pub fn open(streams: Vec<Stream>, mut options: DatasetOptions) -> Result<Self> {
         if !(1..=256).contains(&options.parallel_fetches) {
@@ -53,6 +58,18 @@ impl Dataset {
             None => Mix::new(&sizes, epoch_size, seed)?,
         };
         mix.set_folders(folders_of_shards(&cache));
+        if let Some(ids) = options.order.take() {
+            if mix.has_weights() || epoch_size.is_some() {
+                return Err(invalid!(
+                    "`order` is the whole epoch, so it can't be combined with `epoch_size` or weights"
+                ));
+            }
+            mix = mix.in_order(&ids)?;
+        }
+        let labels = labels_of(&cache)?;
+        if let Some(mixture) = &options.mixture {
+            mix = mix.with_mixture_of(mixture, labels)?;
+        }
         let memo =
             SharedMemo(StateFolder::join(Key::of(("order", mix.shard_sizes())), &options.cancel)?);
         Ok(Self(Arc::new(Inner {
@@ -152,6 +169,9 @@ impl Dataset {
     fn hand_out(&self, shard: Arc<OpenShard>, place: SampleRef) -> Sample {
         let sample = self.sample_in(shard, place);
         self.meter().add(Counter::Samples, 1);
+        if self.counts_streams() {
+            self.meter().count_in_stream(self.inventory().stream_of(place));
+        }
         self.meter().add(Counter::Bytes, sample.stored_len() as u64);
         sample
     }
@@ -159,7 +179,27 @@ impl Dataset {
     /// What reading has cost so far, in this process and in those forked from it.
     pub fn stats(&self) -> Stats {
         let marks = self.0.marks.get_or_default();
-        self.meter().read(&mut marks.lock().unwrap_or_else(PoisonError::into_inner))
+        let mut stats =
+            self.meter().read(&mut marks.lock().unwrap_or_else(PoisonError::into_inner));
+        if self.counts_streams() {
+            let streams = self.cache().streams().zip(self.mix().shares()).enumerate();
+            let streams = streams.map(|(number, ((stream, _), share))| {
+                (stream.name.clone().unwrap_or_else(|| number.to_string()), share.samples)
+            });
+            stats.streams = self.meter().read_streams(streams, self.options().mixture.is_some());
+        }
+        stats
+    }
+
+    /// Whether each stream gets figures of its own.
+    #[inline]
+    pub(crate) fn counts_streams(&self) -> bool {
+        self.inventory().streams.len() > 1 || self.options().mixture.is_some()
+    }
+
+    /// See [`DatasetOptions::with_ids`].
+    pub fn is_with_ids(&self) -> bool {
+        self.options().with_ids
     }
 
     /// From now on, keeps the [`Self::stats`] in a rank's record, together with all that have it.
@@ -197,10 +237,9 @@ impl Dataset {
     }
 
     /// The number of the stream that has the sample with this id.
-    pub(crate) fn stream_of(&self, id: u64) -> usize {
+    pub fn stream_of(&self, id: u64) -> usize {
         let inventory = self.inventory();
-        let shard = inventory.locate(id).map_or(0, |sample| sample.shard());
-        inventory.streams.partition_point(|shards| shards.end <= shard)
+        inventory.locate(id).map_or(0, |sample| inventory.stream_of(sample))
     }
 
     /// A sample's id, its stream and its shard, for messages.
@@ -209,10 +248,7 @@ impl Dataset {
         let Some(sample) = inventory.locate(id) else { return format!("sample id {id}") };
         let shard = sample.shard();
         let number = self.stream_of(id);
-        let stream = self.cache().streams().nth(number).map(|(stream, _)| match &stream.remote {
-            Some(remote) => remote.location().to_string(),
-            None => stream.local.display().to_string(),
-        });
+        let stream = self.cache().streams().nth(number).map(|(stream, _)| stream.place());
         format!(
             "sample id {id}, of stream {number} ({}), number {} in its shard {}",
             stream.unwrap_or_default(),
@@ -279,6 +315,10 @@ fn folders_of_shards(cache: &Cache) -> Vec<u64> {
     folders.map(|folder| xxhash_rust::xxh3::xxh3_64(folder.as_bytes())).collect()
 }
 
+fn labels_of(cache: &Cache) -> Result<Vec<StreamLabel>> {
+    StreamLabel::of_all(cache.streams().map(|(stream, _)| (stream.name.clone(), stream.place())))
+}
+
 /// The different settings among a stream's shards.
 fn distinct_settings(index: &Index) -> impl Iterator<Item = &Arc<ShardSettings>> {
     let mut seen = HashSet::new();
@@ -301,6 +341,15 @@ fn check_columns(cache: &Cache, options: &DatasetOptions) -> Result<()> {
             {
                 let names = Vec::from_iter(schema.columns().iter().map(|column| column.name()));
                 return Err(invalid!("{place} has no column {name:?}, but {names:?}"));
+            }
+            let is_taken = |name: &&str| {
+                options.with_ids && is_chosen(name) && schema.position(name).is_some()
+            };
+            if let Some(name) = [Dataset::SAMPLE_ID, Dataset::STREAM_ID].into_iter().find(is_taken)
+            {
+                return Err(invalid!(
+                    "`with_ids` would hide the column {name:?} of {place}: leave that out of `columns`"
+                ));
             }
             let mut read = schema
                 .columns()

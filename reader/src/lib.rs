@@ -52,7 +52,7 @@ mod tools;
 
 #[cfg(feature = "cuda")]
 pub use batch::gpu;
-pub use batch::{Batch, BatchOptions, Batches, HostArray, OnError, Padding, Ragged};
+pub use batch::{Batch, BatchOptions, Batches, HostArray, OnError, Padding, Ragged, Replay};
 pub use cache::{IndexPin, Stream};
 pub use dataset::Dataset;
 pub use error::{Error, Result};
@@ -64,7 +64,8 @@ pub use node::root as node_folder;
 pub use options::DatasetOptions;
 pub use samples::{Samples, Stopper};
 pub use shard::{Sample, ShardFile};
-pub use stats::{Figure, Stats};
+pub use stats::{Figure, Stats, StreamStats};
+pub use tools::job_file::{JobFile, StreamEntry, Tokenizing};
 pub use tools::scan::Scan;
 pub use tools::{checkup, forecast};
 

@@ -1,7 +1,11 @@
+use std::sync::Arc;
+
+use crate::error::invalid;
 use crate::order::{
-    Checkpoint, Job, OnMismatch, OrderSettings, Progress, Start, WeightChange, Worker, World,
+    ByStream, Checkpoint, GlobalBatch, Job, OnMismatch, OrderSettings, Progress, Start,
+    WeightChange, Worker, World,
 };
-use crate::{BatchOptions, Batches, Dataset, Result, Samples};
+use crate::{BatchOptions, Batches, Dataset, RankRecord, Replay, Result, Samples};
 
 /// One rank's reader, which counts epochs and resumes from checkpoints.
 #[derive(Debug)]
@@ -9,13 +13,49 @@ pub struct Loader {
     dataset: Dataset,
     job: Job,
     progress: Progress,
+    /// For a mixture, where its readers learn of new weights.
+    helm: Option<Arc<RankRecord>>,
 }
 
 impl Loader {
     /// A loader at the start of epoch 0. [`World::detect`] finds the world from the launcher.
     pub fn new(dataset: Dataset, settings: OrderSettings, world: World) -> Result<Self> {
         let job = Job::new(dataset.mix().clone(), settings, world)?;
-        Ok(Self { dataset, job, progress: Progress::default() })
+        let mut loader = Self { dataset, job, progress: Progress::default(), helm: None };
+        loader.renew_helm()?;
+        Ok(loader)
+    }
+
+    /// Earlier iterators keep the old one, and so the weights that they had.
+    fn renew_helm(&mut self) -> Result<()> {
+        if self.job.has_mixture() {
+            let helm = Arc::new(RankRecord::new(self.progress.clone())?);
+            self.job = self.job.clone().steered_by(helm.clone());
+            self.helm = Some(helm);
+        }
+        Ok(())
+    }
+
+    /// Changes a mixture's weights, also for iterators that are running. See
+    /// [`RankRecord::set_weights`].
+    pub fn set_weights(&self, weights: impl Into<ByStream>, at_sample: u64) -> Result<()> {
+        let helm = self.helm.as_ref().ok_or_else(|| invalid!("the data set has no `mixture`"))?;
+        helm.set_weights(&self.job, &weights.into(), at_sample)
+    }
+
+    /// Makes the next pass start so many global batches later. See [`Progress::skip_steps`].
+    pub fn skip_steps(&mut self, steps: u64) -> Result<()> {
+        self.progress.skip_steps(&self.job, steps)
+    }
+
+    /// A global batch of this run, counted from the beginning of `epoch`. See [`Job::samples_at`].
+    pub fn samples_at(&self, step: u64, epoch: u64) -> Result<GlobalBatch> {
+        self.job.samples_at(self.progress.base(), epoch, step, &self.dataset.options().cancel)
+    }
+
+    /// The same for packed or bucketed batches, from `step` on. See [`Dataset::replay`].
+    pub fn replay(&self, step: u64, epoch: u64, options: &BatchOptions) -> Result<Replay> {
+        self.dataset.replay(&self.job, self.progress.base(), epoch, step, options)
     }
 
     /// The data set, for reading samples by id.
@@ -100,6 +140,6 @@ impl Loader {
         if let Some(notice) = notice {
             log::warn!("{notice}");
         }
-        Ok(())
+        self.renew_helm()
     }
 }

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use mds_store::Cancel;
 
-use crate::order::{OrderSettings, Subset};
+use crate::order::{Mixture, OrderSettings, Subset};
 
 /// Shards that a node fetches at once, unless it has more readers than that.
 pub(crate) const DEFAULT_FETCHES: u64 = 6;
@@ -34,6 +34,12 @@ pub struct DatasetOptions {
     pub columns: Option<Vec<String>>,
     /// The samples to read. Ids then count these alone, and other shards are never fetched.
     pub subset: Option<Subset>,
+    /// Mixes the streams by a schedule, in place of their weights and upstream's order.
+    pub mixture: Option<Mixture>,
+    /// Makes each epoch these ids, in this order.
+    pub order: Option<Vec<u64>>,
+    /// Whether batches, and samples in Python, get `sample_id` and `stream_id`.
+    pub with_ids: bool,
     /// Whether to accept `pkl` columns, which run code when Python reads them.
     pub allow_unsafe_types: bool,
     /// Stops any call on this data set, or on its iterators, that waits or works for long.
@@ -54,6 +60,9 @@ impl Default for DatasetOptions {
             predownload: None,
             columns: None,
             subset: None,
+            mixture: None,
+            order: None,
+            with_ids: false,
             allow_unsafe_types: false,
             cancel: Cancel::never(),
         }

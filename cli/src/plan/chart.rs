@@ -63,13 +63,29 @@ impl Chart {
         let _ = write!(self.legend, "<span><i class='{colour}'></i>{}</span>", escape(name));
     }
 
+    fn path(&self, points: impl IntoIterator<Item = (f64, f64)>) -> String {
+        let places = points.into_iter().map(|point| self.place(point));
+        places.map(|(x, y)| format!("{x:.1},{y:.1} ")).collect()
+    }
+
     pub fn line(&mut self, colour: &str, points: impl IntoIterator<Item = (f64, f64)>) {
-        let points = points
-            .into_iter()
-            .map(|point| self.place(point))
-            .map(|(x, y)| format!("{x:.1},{y:.1} "));
-        let points = String::from_iter(points);
+        let points = self.path(points);
         let _ = write!(self.marks, "<polyline class='{colour}' points='{points}'/>");
+    }
+
+    /// A filled shape, which shows `hint` under the pointer.
+    pub fn area(
+        &mut self,
+        colour: &str,
+        corners: impl IntoIterator<Item = (f64, f64)>,
+        hint: &str,
+    ) {
+        let points = self.path(corners);
+        let hint = escape(hint);
+        let _ = write!(
+            self.marks,
+            "<polygon class='{colour}' points='{points}'><title>{hint}</title></polygon>"
+        );
     }
 
     /// A box between two corners, which shows `hint` under the pointer.

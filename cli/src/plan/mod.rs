@@ -7,38 +7,24 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
-use mds_reader::forecast::{Forecast, Scenario};
-use mds_reader::order::{OrderSettings, ShuffleAlgo};
-use mds_store::{Location, StagedFile};
+use mds_reader::Scan;
+use mds_reader::forecast::{Forecast, PlannedStream, Scenario};
+use mds_store::{Cancel, StagedFile};
 
 use self::report::Report;
+use crate::job::{Job, JobFlags};
 use crate::storage::{Opener, Storage};
 use crate::terminal::{self, plain, print_json};
 
 /// Forecast what a job will fetch and wait for, and the cache that it needs.
 ///
-/// Only the index is read. The real sample order and eviction policy are run on it.
+/// Only indexes are read. The real sample order and eviction policy are run on them.
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("limited").args(["cache_limit", "config"]).multiple(true))]
 pub struct Args {
-    /// The folder or URL that holds index.json.
-    #[arg(value_name = "DIR")]
-    dataset: String,
-
-    /// Machines, each with a cache of its own.
-    #[arg(long, default_value_t = 1, value_name = "N")]
-    nodes: u64,
-
-    /// Ranks on each node.
-    #[arg(long, default_value_t = 1, value_name = "N")]
-    ranks: u64,
-
-    /// DataLoader workers of each rank.
-    #[arg(long, default_value_t = 0, value_name = "N")]
-    workers: u64,
-
-    /// Samples in one rank's batch.
+    /// DataLoader workers of each rank. [default: 0]
     #[arg(long, value_name = "N")]
-    batch_size: u64,
+    workers: Option<u64>,
 
     /// The job packs, in this many lanes. Give --batch-size as the documents in a batch, on average.
     #[arg(long, value_name = "N")]
@@ -52,32 +38,12 @@ pub struct Args {
     #[arg(long, default_value_t = Scenario::default().epochs, value_name = "N")]
     epochs: u64,
 
-    /// Shuffle.
-    #[arg(long)]
-    shuffle: bool,
-
-    /// py1e, py1br, py1s, py2s or naive.
-    #[arg(long, default_value_t, value_name = "NAME", requires = "shuffle")]
-    shuffle_algo: ShuffleAlgo,
-
-    /// How far samples move.
-    #[arg(long, value_name = "SAMPLES", requires = "shuffle")]
-    shuffle_block_size: Option<u64>,
-
-    /// The seed of the shuffle.
-    #[arg(long, default_value_t = OrderSettings::default().shuffle_seed, value_name = "N")]
-    shuffle_seed: u64,
-
-    /// The parts into which an epoch is cut, whatever the cluster.
-    #[arg(long, value_name = "N")]
-    num_canonical_nodes: Option<u64>,
-
     /// The most bytes in a node's cache, such as 100gb. [default: none]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     cache_limit: Option<u64>,
 
     /// Let a shard that must go keep its compressed form.
-    #[arg(long, requires = "cache_limit")]
+    #[arg(long, requires = "limited")]
     compressed_cache: bool,
 
     /// How many samples ahead of each worker to fetch. [default: by the rates]
@@ -105,26 +71,46 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
+    job: JobFlags,
+
+    #[command(flatten)]
     storage: Storage,
 }
 
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
-        let scan = self.storage.scan(opener, &self.dataset)?;
-        let scenario = self.scenario();
+        let job = self.job.read()?;
+        let scans =
+            job.file.streams.iter().map(|stream| {
+                Scan::open(self.storage.open_stream(opener, stream)?, Cancel::never())
+            });
+        let scans = scans.collect::<mds_reader::Result<Vec<_>>>()?;
+        let streams = Vec::from_iter(job.file.streams.iter().zip(&scans).map(|(stream, scan)| {
+            PlannedStream {
+                name: stream.name.as_deref(),
+                index: scan.index(),
+                weight: stream.weight,
+            }
+        }));
+        let scenario = self.scenario(&job);
         // Before the work, so that a wrong path is refused at once.
         let page = self.html.as_deref().map(StagedFile::create).transpose()?;
         let bar = terminal::steps_bar(1);
-        let forecast = Forecast::of(scan.index(), &scenario, |done, all| {
+        let forecast = Forecast::of_streams(&streams, &scenario, |done, all| {
             bar.set_length(all);
             bar.set_position(done);
         });
         bar.finish_and_clear();
         let forecast = forecast?;
-        let name = Location::new(&self.dataset).to_string();
+        if job.file.pack.is_some() {
+            terminal::report(
+                "warning",
+                "an index has no lengths, so a packed row counts as one document here. To forecast the cache, give --lanes, and --batch-size in documents",
+            );
+        }
         forecast.notices.iter().for_each(|notice| terminal::report("warning", notice));
 
-        let report = Report { name, index: scan.index(), scenario, forecast };
+        let report = Report { job: &job, streams, scenario, forecast };
         if let Some(mut page) = page {
             page.write_all(page::render(&report).as_bytes())?;
             page.publish()?;
@@ -139,23 +125,21 @@ impl Args {
         Ok(report.advice().iter().try_for_each(|line| writeln!(out, "\n{line}"))?)
     }
 
-    fn scenario(&self) -> Scenario {
+    fn scenario(&self, job: &Job) -> Scenario {
+        let options = &job.file.options;
         let mut scenario = Scenario::default();
-        scenario.nodes = self.nodes;
-        scenario.ranks_per_node = self.ranks;
-        scenario.workers = self.workers;
-        scenario.order.batch_size = self.batch_size;
+        scenario.order = job.order.clone();
+        scenario.nodes = job.nodes;
+        scenario.ranks_per_node = job.ranks_per_node;
+        scenario.workers = self.workers.or(job.file.workers).unwrap_or(0);
         scenario.lanes = self.lanes;
         scenario.length_spread = self.length_spread;
         scenario.epochs = self.epochs;
-        scenario.order.shuffle = self.shuffle;
-        scenario.order.shuffle_algo = self.shuffle_algo;
-        scenario.order.shuffle_block_size = self.shuffle_block_size;
-        scenario.predownload = self.predownload;
-        scenario.order.shuffle_seed = self.shuffle_seed;
-        scenario.order.num_canonical_nodes = self.num_canonical_nodes;
-        scenario.cache_limit = self.cache_limit;
-        scenario.compressed_cache = self.compressed_cache;
+        scenario.epoch_size = options.epoch_size;
+        scenario.mixture = options.mixture.clone();
+        scenario.predownload = self.predownload.or(options.predownload);
+        scenario.cache_limit = self.cache_limit.or(options.cache_limit);
+        scenario.compressed_cache = self.compressed_cache || options.compressed_cache;
         scenario.bandwidth = self.bandwidth as f64;
         scenario.latency = self.latency;
         scenario.step_time = self.step_time;

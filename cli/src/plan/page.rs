@@ -10,12 +10,15 @@ use crate::terminal::seconds;
 /// More bars than this can't be told apart.
 const MAX_BARS: usize = 200;
 
+const COLOURS: [&str; 8] = ["blue", "orange", "green", "purple", "yellow", "red", "teal", "grey"];
+
 pub fn render(report: &Report<'_>) -> String {
     let rows = report.rows().into_iter();
     let rows = rows.map(|(label, text)| format!("<tr><th>{label}<td>{}\n", escape(text)));
     let advice = report.advice().into_iter().map(|sentence| format!("<p>{}</p>", escape(sentence)));
-    let charts = [fetches, limits, cache, stalls, spans].map(|chart| chart(report)).concat();
-    let name = escape(&report.name);
+    let mut charts = if report.is_mixed() { shares(report) } else { String::new() };
+    charts.extend([fetches, limits, cache, stalls, spans].map(|chart| chart(report)));
+    let name = escape(&report.job.name);
     let style = include_str!("page.css");
     let rows = String::from_iter(rows);
     let advice = String::from_iter(advice);
@@ -41,7 +44,31 @@ fn count_axis(name: &'static str, end: u64) -> Axis {
 }
 
 fn all_steps(report: &Report<'_>) -> Axis {
-    count_axis("step", report.forecast.steps * report.scenario.epochs)
+    count_axis("step", report.forecast.all_steps)
+}
+
+fn shares(report: &Report<'_>) -> String {
+    let label = |share: f64| format!("{:.0}%", 100.0 * share);
+    let mut chart = Chart::new(all_steps(report), Axis { name: "", end: 1.0, label, unit: 1.0 });
+    let streams = &report.forecast.streams;
+    let mut floors = vec![0.0; streams[0].shares.len()];
+    for ((number, stream), colour) in streams.iter().enumerate().zip(COLOURS.iter().cycle()) {
+        let name = format!("{}: {:.2} epochs", report.job.stream_name(number), stream.epochs);
+        let mut lower = Vec::new();
+        let mut upper = Vec::new();
+        let mut start = 0.0;
+        for (floor, &(end, share)) in floors.iter_mut().zip(&stream.shares) {
+            lower.extend([(start, *floor), (end as f64, *floor)]);
+            *floor += share;
+            upper.extend([(start, *floor), (end as f64, *floor)]);
+            start = end as f64;
+        }
+        chart.area(colour, upper.into_iter().chain(lower.into_iter().rev()), &name);
+        if streams.len() <= COLOURS.len() {
+            chart.key(colour, &name);
+        }
+    }
+    chart.render("Each stream's share")
 }
 
 fn fetches(report: &Report<'_>) -> String {
@@ -108,13 +135,14 @@ fn stalls(report: &Report<'_>) -> String {
 }
 
 fn spans(report: &Report<'_>) -> String {
+    let shards = Vec::from_iter(report.shards());
     let mut uses = report.forecast.uses.clone();
     uses.sort_by_key(|span| (span.first, span.last));
     let up = count_axis("shards, in order of need", uses.len() as u64);
     let mut chart = Chart::new(count_axis("step", report.forecast.steps), up);
     let stride = uses.len().div_ceil(MAX_BARS).max(1);
     for (at, span) in uses.iter().enumerate().step_by(stride) {
-        let name = &report.index.shards[span.shard as usize].raw_data.basename;
+        let name = &shards[span.shard as usize].raw_data.basename;
         let top = (at as f64 + 0.85 * stride as f64).min(uses.len() as f64);
         let hint = format!("{name}: steps {} to {}", span.first, span.last);
         chart.bar("blue", (span.first as f64, at as f64), ((span.last + 1) as f64, top), hint);

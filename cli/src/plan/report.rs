@@ -1,15 +1,16 @@
 //! A forecast in words, and as JSON.
 
 use indicatif::{HumanBytes, HumanCount};
-use mds_format::Index;
-use mds_reader::forecast::{Forecast, NodeForecast, Scenario};
+use mds_format::ShardEntry;
+use mds_reader::forecast::{Forecast, NodeForecast, PlannedStream, Scenario};
 use serde_json::json;
 
+use crate::job::Job;
 use crate::terminal::{count, seconds};
 
 pub struct Report<'a> {
-    pub name: String,
-    pub index: &'a Index,
+    pub job: &'a Job,
+    pub streams: Vec<PlannedStream<'a>>,
     pub scenario: Scenario,
     pub forecast: Forecast,
 }
@@ -28,12 +29,36 @@ impl Report<'_> {
     }
 
     fn training_seconds(&self) -> f64 {
-        (self.forecast.steps * self.scenario.epochs) as f64 * self.scenario.step_time.as_secs_f64()
+        self.forecast.all_steps as f64 * self.scenario.step_time.as_secs_f64()
+    }
+
+    pub fn shards(&self) -> impl Iterator<Item = &ShardEntry> {
+        self.streams.iter().flat_map(|stream| &stream.index.shards)
+    }
+
+    /// Whether there is more to say of the streams than that an epoch goes through the only one.
+    pub fn is_mixed(&self) -> bool {
+        self.streams.len() > 1 || self.scenario.mixture.is_some()
+    }
+
+    fn stream_rows(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let all: u64 = self.forecast.streams.iter().map(|stream| stream.given).sum();
+        let streams = self.forecast.streams.iter().enumerate().filter(|_| self.is_mixed());
+        streams.map(move |(number, stream)| {
+            let text = format!(
+                "{}: {:.2} epochs of its {}, {:.1}% of the run",
+                self.job.stream_name(number),
+                stream.epochs,
+                count(self.streams[number].index.samples(), "sample"),
+                100.0 * stream.given as f64 / all.max(1) as f64,
+            );
+            (if number == 0 { "streams" } else { "" }, text)
+        })
     }
 
     /// Each figure, after its label.
     pub fn rows(&self) -> Vec<(&'static str, String)> {
-        let Self { name, index, scenario, forecast } = self;
+        let Self { job, streams, scenario, forecast } = self;
         let range = |bytes: &dyn Fn(&NodeForecast) -> u64| {
             let all = || forecast.nodes.iter().map(bytes);
             match [all().min(), all().max()].map(|bytes| HumanBytes(bytes.unwrap_or(0)).to_string())
@@ -45,27 +70,30 @@ impl Report<'_> {
         let limits = forecast.least_limit;
         let mixing = forecast.mixing;
         let stall = self.slowest().1.stall_seconds;
-        let samples = count(index.samples(), "sample");
-        let shards = count(index.shards.len() as u64, "shard");
+        let samples = count(streams.iter().map(|stream| stream.index.samples()).sum(), "sample");
+        let shards = count(self.shards().count() as u64, "shard");
         let mut rows = vec![
-            ("data set", format!("{name}: {samples} in {shards}")),
+            ("data set", format!("{}: {samples} in {shards}", job.name)),
             (
                 "job",
                 format!(
                     "{} of {}, {} of {}",
                     count(scenario.nodes, "node"),
                     count(scenario.ranks_per_node, "rank"),
-                    count(scenario.epochs, "epoch"),
+                    count(forecast.nodes[0].fetched.len() as u64, "epoch"),
                     count(forecast.steps, "step"),
                 ),
             ),
+        ];
+        rows.extend(self.stream_rows());
+        rows.extend([
             ("fetched by each node", range(&fetched)),
             ("  of that, repeated", range(&|node| fetched(node).saturating_sub(node.needed))),
             (
                 "least cache_limit",
                 format!("{} for no repeated fetch in an epoch", limit(limits.in_an_epoch)),
             ),
-        ];
+        ]);
         if scenario.lanes.is_some() {
             rows.push((
                 "",
@@ -137,8 +165,18 @@ impl Report<'_> {
                 "thrashes": node.is_thrashing,
             })
         });
+        let streams = self.forecast.streams.iter().enumerate().map(|(number, stream)| {
+            json!({
+                "name": self.job.stream_name(number),
+                "samples": stream.given,
+                "epochs": stream.epochs,
+                "share_until_step": stream.shares,
+            })
+        });
         json!({
             "steps_per_epoch": steps,
+            "steps": self.forecast.all_steps,
+            "streams": Vec::from_iter(streams),
             "nodes": Vec::from_iter(nodes),
             "least_cache_limit": {
                 "in_an_epoch": least_limit.in_an_epoch,

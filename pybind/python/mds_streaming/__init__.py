@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mds_streaming.dataloader import StreamingDataLoader
     from mds_streaming.dataset import StreamingDataset
     from mds_streaming.local import LocalDataset
+    from mds_streaming.mixture import Mixture
     from mds_streaming.stream import Stream
     from mds_streaming.subset import Split
     from mds_streaming.text_writers import CSVWriter, JSONWriter, TSVWriter, XSVWriter
@@ -21,6 +22,7 @@ __all__ = [
     "JSONWriter",
     "LocalDataset",
     "MDSWriter",
+    "Mixture",
     "Pack",
     "Pad",
     "Split",

@@ -20,10 +20,13 @@ CHECKPOINT_KEYS = [
     "fingerprint",
     "initial_physical_nodes",
     "lanes",
+    "mixture",
     "num_canonical_nodes",
     "sample_in_epoch",
     "shuffle_seed",
+    "skipped_samples",
     "step",
+    "steps_to_skip",
 ]
 
 

@@ -44,7 +44,9 @@ class Cursor:
         saved = self._saved
         if saved is None:
             saved = json.loads((self.job or job()).cursor(self.start or upcoming, self.worker))
-            self._saved = saved if self.start else None
+            # A mixture's weights may be set before the next time.
+            is_settled = self.start and "mixture" not in saved["after_one"]
+            self._saved = saved if is_settled else None
         return saved | {"taken": self.taken} | ({"ended": True} if self.has_ended else {})
 
 

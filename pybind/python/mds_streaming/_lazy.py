@@ -29,6 +29,7 @@ CLASSES = {
     "JSONWriter": "text_writers",
     "LocalDataset": "local",
     "MDSWriter": "writer",
+    "Mixture": "mixture",
     "Pack": "batches",
     "Pad": "batches",
     "Split": "subset",

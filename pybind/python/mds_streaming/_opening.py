@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from mds_streaming._native import Dataset
+from mds_streaming.mixture import describe_mixture
 from mds_streaming.shards import BUILT_IN_READERS, Reader
 from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
 from mds_streaming.stream import Stream, stream_class
-from mds_streaming.subset import describe
+from mds_streaming.subset import as_ids, describe
 
 _DEFAULTS_OF_STREAMS = [
     "remote",
@@ -56,6 +57,10 @@ class Opening:
         streams = list(state["streams"])
         return cls(state["_native"], streams, state["_own_shards"], described, options)
 
+    @property
+    def has_mixture(self) -> bool:
+        return self.options.get("mixture") is not None
+
     def has_own_readers(self) -> bool:
         """Whether a subclass reads some shards itself."""
         kinds = {type(shard) for shards in self.own_shards for shard in shards or []}
@@ -88,7 +93,12 @@ def options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
     options = {name: arguments[name] for name in _PASSED_ON}
     for name, convert in converters.items():
         options[name] = convert(arguments[name]) if arguments[name] else None
-    return options | {"subset": describe(arguments["subset"])}
+    return options | {
+        "mixture": describe_mixture(arguments["mixture"]),
+        "order": None if arguments["order"] is None else as_ids(arguments["order"], "order"),
+        "subset": describe(arguments["subset"]),
+        "with_ids": bool(arguments["with_ids"]),
+    }
 
 
 def complete_streams(arguments: Mapping[str, Any]) -> Sequence[Stream]:

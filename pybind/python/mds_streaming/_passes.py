@@ -32,6 +32,8 @@ class Passes:
         self.marked: Pass | None = None
         #: The latest with `steps`. A look at the data in between doesn't end its run.
         self.run: Pass | None = None
+        #: The arguments of the latest `batches`.
+        self.batching: Mapping[str, Any] = {}
 
     def open_pass(self, job: Callable[[], Job]) -> Cursor:
         """Announces a pass of plain iteration."""
@@ -42,6 +44,7 @@ class Passes:
             self._refuse_cursor("A DataLoader's worker")
         loaded, self._loaded = self._loaded, None
         self.marked = None
+        self.batching = {}
         start = self._rank.join_pass(loaded.snapshot if loaded else None)
         skipped, self._to_skip = int(loaded.saved["taken"]) if loaded else self._to_skip, 0
         self._cursor = Cursor(start, skipped, worker_place() or (0, 1))
@@ -94,6 +97,14 @@ class Passes:
             return [f"the run has had all its {steps} steps. `set_epoch` begins another"]
         return []
 
+    def skip_steps(self, job: Job, steps: int) -> None:
+        if self._loaded:
+            raise ValueError("steps can't be skipped from one process's cursor, only from a state")
+        if state := self._state_of_run():
+            self.load_checkpoint(job, state)
+        self._rank.own().skip_steps(job, steps)
+        self._cursor = self.marked = None
+
     def refuse_change_of_run(self, name: str) -> None:
         if self._state_of_run():
             raise ValueError(
@@ -104,8 +115,9 @@ class Passes:
     def _state_of_run(self) -> dict[str, Any] | None:
         return json.loads(self.run.mark.checkpoint()) if self.run and self.run.mark else None
 
-    def note(self, opened: Pass, has_steps: bool) -> None:
+    def note(self, opened: Pass, given: Mapping[str, Any], has_steps: bool) -> None:
         """Keeps a pass of batches that has just been opened, if it has marks."""
+        self.batching = given
         self.marked = opened if opened.mark else None
         self.run = opened if has_steps else self.run
 
@@ -131,7 +143,7 @@ class Passes:
         elif asking.mark:
             text = asking.mark.checkpoint()
         elif from_beginning:
-            text = asking.job.checkpoint_at(asking.start, samples)
+            text = asking.job.checkpoint_by_count(asking.start, samples)
         else:
             text = asking.job.checkpoint(asking.start, samples)
         state: dict[str, Any] = json.loads(text)

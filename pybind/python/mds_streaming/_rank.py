@@ -16,6 +16,9 @@ from typing import Any
 
 from mds_streaming import _native
 
+#: The data set's arguments that say where it is in the cluster.
+PLACE_ARGUMENTS = ["rank", "world_size", "ranks_per_node"]
+
 
 def worker_place() -> tuple[int, int] | None:
     """This DataLoader worker's number, and how many there are. `None` in any other process."""

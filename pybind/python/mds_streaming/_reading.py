@@ -1,16 +1,15 @@
 """A data set's passes: its samples through whatever a subclass overrides, or Rust's batches."""
 
-import copy
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mds_streaming import _attributes, _own_order
-from mds_streaming._cursor import Cursor, without_unfinished_batch
+from mds_streaming._cursor import Cursor
 from mds_streaming._native import Batches as NativeBatches
 from mds_streaming._native import Job, Samples, Start
 from mds_streaming._padding import marked
 from mds_streaming._rank import tell, worker_place
-from mds_streaming.batches import Batches, named_converter, describe_batches
+from mds_streaming.batches import Batches, describe_batches, named_converter
 
 if TYPE_CHECKING:
     from mds_streaming.dataset import StreamingDataset
@@ -60,23 +59,10 @@ def open_batches(dataset: "StreamingDataset", given: Mapping[str, Any]) -> Batch
         native = NativeBatches(dataset._native, job, start, worker_place() or (0, 1), options)
     tell(notices + native.notices)
     batches = Batches(dataset, native, convert, lambda: open_batches(dataset, given))
-    dataset._passes.note(batches._pass, given["steps"] is not None and not dataset._evaluation)
+    dataset._passes.note(
+        batches._pass, given, given["steps"] is not None and not dataset._evaluation
+    )
     return batches
-
-
-def save_cursor(dataset: "StreamingDataset") -> dict[str, Any]:
-    if not dataset._may_hold_samples():
-        return without_unfinished_batch(dataset._passes.cursor(dataset._job, False), dataset)
-    if dataset._saves_held_samples():
-        return dataset._passes.cursor(dataset._job, True) | {
-            "held": copy.deepcopy(dataset.held_state())
-        }
-    if type(dataset).state_dict.__module__ == "mds_streaming.dataset":
-        raise TypeError(
-            f"{type(dataset).__name__} overrides `__iter__`, so a resume would lose any "
-            "samples that it holds back: override `held_state` and `load_held_state` too"
-        )
-    return dataset._passes.cursor(dataset._job, True)
 
 
 def _begin(dataset: "StreamingDataset") -> tuple[Job, list[str]]:
@@ -89,4 +75,5 @@ def _begin(dataset: "StreamingDataset") -> tuple[Job, list[str]]:
         raise ValueError("`streams` has been changed since the data set was opened")
     world, notices = dataset._rank.world()
     dataset._has_begun = True
-    return Job(dataset._counting(), dataset._order_settings(), world), notices
+    dataset._counting()
+    return dataset._job_in(world), notices

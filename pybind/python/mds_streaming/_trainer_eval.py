@@ -7,7 +7,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from mds_streaming import _native
-from mds_streaming.batches import Pack, Pad, named_converter, describe_batches
+from mds_streaming.batches import Pack, Pad, describe_batches, named_converter
 from mds_streaming.dataset import StreamingDataset
 
 _IGNORED = -100

@@ -28,6 +28,9 @@ class Preparation:
 
 
 class StandIn(IterableDataset):  # type: ignore[misc]
+    #: TRL's packing reads this before it calls `with_format`.
+    _formatting = None
+
     def __init__(self, samples: Sequence[Any]) -> None:
         self.preparation = Preparation()
         self._rows = self.preparation(samples)

@@ -3,24 +3,24 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-from mds_streaming import _attributes, _own_order, _reading
+from mds_streaming import _attributes, _own_order, _reading, _states, _steering
 from mds_streaming._accelerate import refuse_loss
-from mds_streaming._all_ranks import WORKERS, States, as_one
+from mds_streaming._all_ranks import States
 from mds_streaming._attributes import Derived, FromShardTable
-from mds_streaming._cursor import TAG
+from mds_streaming._job_file import Config, arguments_in
 from mds_streaming._native import Dataset, Job, OrderSettings, RankRecord, choose_on_mismatch
 from mds_streaming._opening import Opening, complete_streams, options_among
 from mds_streaming._overrides import is_overridden
 from mds_streaming._own_order import WorldOf
-from mds_streaming._pass import asking_pass
 from mds_streaming._passes import Passes
-from mds_streaming._rank import Rank, tell
+from mds_streaming._rank import PLACE_ARGUMENTS, Rank
 from mds_streaming._shard_table import Counts, ShardTable
 from mds_streaming._torch import IterableDataset
 from mds_streaming.array import Array
 from mds_streaming.batches import Batches, Pack, Pad
+from mds_streaming.mixture import ByStream, Mixture, describe_numbers
 from mds_streaming.order import Ids, order_of
 from mds_streaming.shards import Reader
 from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
@@ -28,6 +28,8 @@ from mds_streaming.spanner import Spanner
 from mds_streaming.stream import WEIGHTS, Path, Stream
 from mds_streaming.subset import Subset
 from mds_streaming.transforms import Transforms
+
+D = TypeVar("D", bound="StreamingDataset")
 
 
 class StreamingDataset(Array, IterableDataset):
@@ -67,6 +69,9 @@ class StreamingDataset(Array, IterableDataset):
         columns: The columns to read. The others are not touched.
         subset: The samples to read, by their ids through all streams: a `range`, a list of ids, a
             mask, or a `Split`. The data set then behaves as if it had only those.
+        mixture: Mixes the streams by a schedule that can be steered, in place of their weights.
+        order: Makes each epoch these ids, in this order.
+        with_ids: Whether samples and batches get `sample_id` and `stream_id`.
         evaluation: Gives every sample exactly once over all ranks, with no padding. Ranks' counts
             may then differ by one. With `"pad"` they are equal, and samples have `is_padding`.
         rank: This process's place among those that share the data. Without it and the next two,
@@ -129,6 +134,9 @@ class StreamingDataset(Array, IterableDataset):
         parallel_fetches: int | None = None,
         columns: Sequence[str] | None = None,
         subset: Subset | None = None,
+        mixture: Mixture | None = None,
+        order: Sequence[int] | Ids | None = None,
+        with_ids: bool = False,
         evaluation: bool | str = False,
         rank: int | None = None,
         world_size: int | None = None,
@@ -170,12 +178,18 @@ class StreamingDataset(Array, IterableDataset):
         self.num_streams = len(self.streams)
         self.num_shards = int(table.shards_per_stream.sum())
         self.num_samples = int(table.samples_per_stream.sum())
-        self._rank = Rank(
-            {"rank": rank, "world_size": world_size, "ranks_per_node": ranks_per_node}
-        )
+        self._rank = Rank({name: given[name] for name in PLACE_ARGUMENTS})
         self._passes = Passes(self._rank, on_mismatch)
         vars(self)["_native"] = opening.native
         self._adopt(opening, self._rank.shared())
+        if mixture is not None or order is not None:
+            # Settings that don't suit those are refused now, and not in a worker.
+            self._any_job()
+
+    @classmethod
+    def from_config(cls: type[D], config: Config, **overrides: Any) -> D:
+        """The data set of a job file, with any arguments in place of the file's."""
+        return cls(**arguments_in(config, overrides))
 
     @property
     def size(self) -> int:
@@ -280,6 +294,31 @@ class StreamingDataset(Array, IterableDataset):
         if notice := self._passes.set_epoch(self._job(), epoch):
             warnings.warn(notice, stacklevel=2)
 
+    def set_weights(self, weights: ByStream, at_sample: int) -> None:
+        """Changes a mixture's weights from a position on, until the next change or phase.
+
+        Every rank must make the same call, and `at_sample` must not be below its `first_unread`.
+        """
+        _steering.check_counts(at_sample=at_sample)
+        self._rank.shared().set_weights(self._job(), describe_numbers(weights), at_sample)
+
+    @property
+    def first_unread(self) -> int:
+        """The first position of a mixture that this rank and its workers haven't read ahead to."""
+        return self._rank.shared().first_unread(self._job())
+
+    def samples_at(self, step: int, epoch: int = 0, **batching: Any) -> list[int]:
+        """The ids in a global batch, rank after rank. Steps count from `epoch` on, through others.
+
+        Packed or bucketed batches are made again, with these arguments of `batches` or the latest.
+        """
+        return _steering.samples_at(self, step, epoch, batching)
+
+    def skip_steps(self, steps: int) -> None:
+        """Makes the next iteration start so many global batches later, in any epoch."""
+        _steering.check_counts(steps=steps)
+        self._passes.skip_steps(self._job(), steps)
+
     def state_dict(
         self, num_samples: int | None = None, from_beginning: bool | None = None
     ) -> dict[str, Any]:
@@ -292,35 +331,11 @@ class StreamingDataset(Array, IterableDataset):
             num_samples: What all ranks together have consumed, with replicas counted once.
             from_beginning: Whether that counts from the epoch's start, or from where it resumed.
         """
-        if num_samples is None and from_beginning is None:
-            return _reading.save_cursor(self)
-        if num_samples is None or from_beginning is None:
-            raise TypeError(
-                "`state_dict` takes both `num_samples` and `from_beginning`, or neither"
-            )
-        if num_samples < 0:
-            raise ValueError(f"`num_samples` must be non-negative, but is {num_samples}")
-        self._has_begun = True
-        asking = asking_pass(self)
-        return self._passes.checkpoint(self._job, num_samples, bool(from_beginning), asking)
+        return _states.save(self, num_samples, from_beginning)
 
     def load_state_dict(self, obj: States) -> None:
         """Makes the next iteration go on from our state, upstream's, or a list of all ranks'."""
-        obj = as_one(obj)
-        if WORKERS in obj:
-            raise ValueError(
-                "this state has each worker's own place: load it into the StreamingDataLoader"
-            )
-        if TAG in obj:
-            notice = self._passes.load_cursor(self._job(), obj)
-            if obj.get("held") is not None:
-                self.load_held_state(obj["held"])
-            return tell([notice] if notice else [])
-        notice = self._passes.load_checkpoint(self._job(), obj)
-        # Past `__setattr__`, which would take these for the program's own changes.
-        vars(self).update(_attributes.settled_by(obj))
-        if notice:
-            warnings.warn(notice, stacklevel=2)
+        _states.load(self, obj)
 
     @property
     def epoch_size(self) -> int:
@@ -369,6 +384,8 @@ class StreamingDataset(Array, IterableDataset):
         if "_opening" not in vars(self):
             return super().__setattr__(name, value)
         _attributes.check_settable(self, name, value)
+        if self._opening.has_mixture:
+            _steering.check_settable(self, name, value)
         is_watched = name in _attributes.OF_THE_RUN | _attributes.OF_THE_OPENING
         is_changed = is_watched and vars(self).get(name) != value
         super().__setattr__(name, value)
@@ -418,11 +435,15 @@ class StreamingDataset(Array, IterableDataset):
         return OrderSettings(order_of(self))
 
     def _job(self) -> Job:
-        return Job(self._native, self._order_settings(), self._rank.world()[0])
+        return self._job_in(self._rank.world()[0])
+
+    def _job_in(self, world: tuple[int, int, int]) -> Job:
+        helm = self._rank.shared().helm() if self._opening.has_mixture else None
+        return Job(self._native, self._order_settings(), world, helm)
 
     def _any_job(self) -> Job:
         """For what doesn't depend on the rank's place, which may not be known yet."""
-        return Job(self._native, self._order_settings(), (0, self.replication or 1, 1))
+        return self._job_in((0, self.replication or 1, 1))
 
     def _refuse_loss(self) -> None:
         refuse_loss(self._job, lambda: self._rank.shared().next().rewound())

@@ -84,11 +84,13 @@ class Stream:
         validate_hash: A hash from the index that each shard must match.
         keep_zip: Whether compressed shards stay in the cache once decompressed.
         storage_options: Settings for the remote's store, such as `endpoint_url` or `profile`.
+        name: What a `Mixture`, its states and `stats` call it.
     """
 
     proportion: float
     repeat: float
     choose: int
+    _name_in_mixture: str | None = None
 
     def __init__(
         self,
@@ -104,14 +106,17 @@ class Stream:
         validate_hash: str | None = None,
         keep_zip: bool | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        name: str | None = None,
     ) -> None:
+        # Subclasses have their own uses for an attribute `name`.
+        self._name_in_mixture = name
         weights = {"proportion": proportion, "repeat": repeat, "choose": choose}
-        self._weight = {name: weight for name, weight in weights.items() if weight is not None}
+        self._weight = {kind: weight for kind, weight in weights.items() if weight is not None}
         if len(self._weight) > 1:
             raise ValueError("At most one of `proportion`, `repeat`, and `choose` may be given")
-        for name, number in {**self._weight, "download_retry": download_retry or 0}.items():
+        for kind, number in {**self._weight, "download_retry": download_retry or 0}.items():
             if number < 0:
-                raise ValueError(f"`{name}` must be non-negative, but is {number}")
+                raise ValueError(f"`{kind}` must be non-negative, but is {number}")
         if download_timeout is not None and download_timeout <= 0:
             raise ValueError(f"`download_timeout` must be positive, but is {download_timeout}")
         vars(self).update(self._weight)
@@ -282,6 +287,7 @@ class Stream:
             raise ValueError("At most one of `proportion`, `repeat`, and `choose` may be given")
         choose = self._weight.get("choose")
         return self._describe_access(shards) | {
+            "name": self._name_in_mixture,
             "proportion": self._weight.get("proportion"),
             "repeat": self._weight.get("repeat"),
             "choose": None if choose is None else int(choose),

@@ -46,9 +46,16 @@ def describe(subset: Subset | None) -> tuple[str, Any] | None:
         raise TypeError("`subset` must be a range, a Split, or one list of ids or of booleans")
     if values.dtype == bool:
         return "mask", values.copy()
+    return "ids", as_ids(values, "subset")
+
+
+def as_ids(given: Sequence[int] | NDArray[Any], argument: str) -> NDArray[np.uint64]:
+    values = np.asarray(given)
+    if values.ndim != 1 or (values.size and values.dtype.kind not in "iu"):
+        raise TypeError(f"`{argument}` must be one list of ids")
     if values.size and values.min() < 0:
-        raise ValueError(f"the subset has the id {values.min()}, but ids count from 0")
-    return "ids", values.astype(np.uint64)
+        raise ValueError(f"the {argument} has the id {values.min()}, but ids count from 0")
+    return values.astype(np.uint64)
 
 
 class SubsetSpanner(Spanner):

@@ -33,6 +33,7 @@ pub(super) enum Content<'a> {
     /// Rows of this many ones, and then zeros.
     Mask(Vec<usize>),
     Offsets(Vec<u64>),
+    Ids(Vec<i64>),
     Packed {
         array: PackedArray,
         rows: &'a [PackedRow],
@@ -108,6 +109,10 @@ impl ArrayPlan<'_> {
                         invalid!("the row of the samples {:?}: {}", ids(), named(cause))
                     })?;
                 }
+            }
+            Content::Ids(ids) => {
+                let cast = self.kind.cast_from(DType::I64, bytemuck::cast_slice(ids), target);
+                cast.map_err(|cause| invalid!("{}", named(cause)))?;
             }
             Content::Offsets(offsets) => {
                 let cast = self.kind.cast_from(DType::U64, bytemuck::cast_slice(offsets), target);

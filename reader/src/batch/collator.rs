@@ -1,5 +1,6 @@
 //! A group becomes a batch.
 
+use std::iter::repeat_n;
 use std::sync::Arc;
 
 use mds_format::DType;
@@ -13,6 +14,7 @@ use super::options::BatchOptions;
 use super::sink::Sink;
 use super::transformer::Transformer;
 use crate::Result;
+use crate::dataset::Dataset;
 use crate::samples::Seeded;
 use crate::shard::Sample;
 use crate::stats::Counter;
@@ -41,8 +43,9 @@ impl<S: Sink> Collator<S> {
                 self.count_padding(&rows);
                 let (ids, rows): (Vec<_>, Vec<_>) =
                     rows.into_iter().map(|one| (one.id, one.row)).unzip();
-                let columns = self
-                    .of_rows(rows, None, &|row, cause| self.transformer.blame(ids[row], cause))?;
+                let columns = self.of_rows(rows, &ids, None, &|row, cause| {
+                    self.transformer.blame(ids[row], cause)
+                })?;
                 (ids.len(), ids, columns)
             }
             (Members::Packed(rows), Some(pack)) => {
@@ -79,7 +82,7 @@ impl<S: Sink> Collator<S> {
         };
         let marks = marks_padding
             .then(|| Vec::from_iter(samples.iter().map(|seeded| u8::from(seeded.is_padding))));
-        let mut columns = self.of_rows(rows, marks.as_deref(), &blame)?;
+        let mut columns = self.of_rows(rows, &ids, marks.as_deref(), &blame)?;
         // A stand-in's row borrows nothing, so its batch has no list that is read from samples.
         if columns.lists.len() > columns.made.len() {
             columns.samples = samples.into_iter().map(|seeded| seeded.sample).collect();
@@ -90,10 +93,12 @@ impl<S: Sink> Collator<S> {
     fn of_rows(
         &self,
         mut rows: Vec<Row<'_>>,
+        ids: &[u64],
         padding_marks: Option<&[u8]>,
         blame: Blame<'_>,
     ) -> Result<Columns<S::Array>> {
         let (mut plans, lists) = layout::plan(&rows, &self.options, blame)?;
+        plans.extend(self.arrays_of_ids(vec![ids.len()], ids.iter().map(|&id| (Some(id), 1))));
         if let Some(marks) = padding_marks {
             let content = Content::Bytes(marks);
             plans.push(ArrayPlan {
@@ -102,8 +107,8 @@ impl<S: Sink> Collator<S> {
                 shape: vec![marks.len()],
                 content,
             });
-            layout::check_names(&plans, &lists, &self.options)?;
         }
+        layout::check_names(&plans, &lists, &self.options)?;
         let arrays = self.place(plans)?;
         let mut made = Vec::new();
         for name in
@@ -130,13 +135,53 @@ impl<S: Sink> Collator<S> {
         }));
         let ends = cumulative_lengths(rows, pack);
         plans.push(plan(CU_SEQ_LENS, DType::I32, vec![ends.len()], Content::Offsets(ends)));
+        let pieces = rows.iter().flat_map(|row| {
+            row.ids().map(Some).zip(row.lengths()).chain([(None, pack.length - row.tokens())])
+        });
+        plans.extend(self.arrays_of_ids(vec![rows.len(), pack.length], pieces));
         layout::check_names(&plans, &[], &self.options)?;
+        self.count_in_streams(rows.iter().flat_map(|row| row.ids().zip(row.lengths())));
 
         let tokens: usize = rows.iter().map(PackedRow::tokens).sum();
         self.count(Counter::Tokens, tokens);
         self.count(Counter::Padding, rows.len() * pack.length - tokens);
         let arrays = self.place(plans)?;
         Ok(Columns { arrays, lists: Vec::new(), made: Vec::new(), samples: Vec::new() })
+    }
+
+    /// The arrays of `with_ids`, from each sample's id and how often it comes. Padding gets -1.
+    fn arrays_of_ids(
+        &self,
+        shape: Vec<usize>,
+        runs: impl Iterator<Item = (Option<u64>, usize)>,
+    ) -> Vec<ArrayPlan<'static>> {
+        let dataset = &self.transformer.dataset;
+        if !dataset.is_with_ids() {
+            return Vec::new();
+        }
+        let mut samples = Vec::new();
+        let mut streams = Vec::new();
+        for (id, count) in runs {
+            samples.extend(repeat_n(id.map_or(-1, |id| id as i64), count));
+            streams.extend(repeat_n(id.map_or(-1, |id| dataset.stream_of(id) as i64), count));
+        }
+        Vec::from([(Dataset::SAMPLE_ID, samples), (Dataset::STREAM_ID, streams)].map(
+            |(name, ids)| ArrayPlan {
+                name: name.into(),
+                kind: self.options.type_of(name, DType::I64),
+                shape: shape.clone(),
+                content: Content::Ids(ids),
+            },
+        ))
+    }
+
+    /// Takes each sample's id and tokens.
+    fn count_in_streams(&self, samples: impl Iterator<Item = (u64, usize)>) {
+        let dataset = &self.transformer.dataset;
+        if dataset.counts_streams() {
+            samples
+                .for_each(|(id, tokens)| dataset.meter().add_tokens(dataset.stream_of(id), tokens));
+        }
     }
 
     fn place(&self, plans: Vec<ArrayPlan<'_>>) -> Result<Vec<(String, S::Array)>> {
@@ -152,6 +197,7 @@ impl<S: Sink> Collator<S> {
             rows.iter().map(|row| padded - length(row)).sum()
         };
         self.count(Counter::Tokens, rows.iter().map(|row| row.length).sum());
+        self.count_in_streams(rows.iter().map(|row| (row.id, row.length)));
         self.count(Counter::Padding, padding_of(|row| row.length));
         self.count(Counter::UnbucketedPadding, padding_of(|row| row.unbucketed_length));
     }

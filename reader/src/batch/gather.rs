@@ -105,7 +105,8 @@ pub(super) fn gather<S: Sink>(
         }
         Beginning::Samples(samples) => epochs::groups(*samples, options, is_narrow)?,
         Beginning::Run(_, job, start) if options.has_lanes() => {
-            lanes::groups(&transformer, job, start, options, transforming, &stopper)?
+            let groups = lanes::groups(&transformer, job, start, options, transforming, &stopper);
+            groups.inspect_err(|_| stopper.stop())?
         }
         Beginning::Run(dataset, job, start) => {
             let samples = dataset.samples_until(stopper.clone(), job, start, Worker::ONLY, 0)?;

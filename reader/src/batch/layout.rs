@@ -35,7 +35,6 @@ pub(super) fn plan<'a>(
         }
         lists.push(name.to_owned());
     }
-    check_names(&layout.arrays, &lists, options)?;
     Ok((layout.arrays, lists))
 }
 

@@ -13,6 +13,8 @@ use crate::order::Weight;
 pub struct Stream {
     /// With a `remote`, the folder that caches it. Without, the data itself, which is never deleted.
     pub local: PathBuf,
+    /// What a mixture, its checkpoints and the stats call it.
+    pub name: Option<String>,
     /// Where the index and shards are fetched from.
     pub remote: Option<Store>,
     /// The stream's part in each epoch.
@@ -36,6 +38,7 @@ impl Stream {
     pub fn local(folder: impl Into<PathBuf>) -> Self {
         Self {
             local: folder.into(),
+            name: None,
             remote: None,
             weight: Weight::Natural,
             validate_hash: None,
@@ -50,5 +53,13 @@ impl Stream {
     /// A data set in a store, cached in a folder.
     pub fn remote(remote: Store, cache: impl Into<PathBuf>) -> Self {
         Self { remote: Some(remote), ..Self::local(cache) }
+    }
+
+    /// Its remote without any secret, or else its folder.
+    pub(crate) fn place(&self) -> String {
+        match &self.remote {
+            Some(remote) => remote.location().to_string(),
+            None => self.local.display().to_string(),
+        }
     }
 }

@@ -51,6 +51,9 @@ impl Layout {
             ranks_per_node: world.ranks_per_node,
             marks_padding: settings.marks_padding(),
         };
+        if let Some(pass) = &mix.pass {
+            pass.check_not_ended()?;
+        }
         if mix.epoch_size() == 0 {
             return Err(invalid!("the streams' weights give an epoch of no samples"));
         }
@@ -71,7 +74,8 @@ impl Layout {
 
     fn deal_samples(&mut self, mix: &Mix, epoch: &Epoch, notices: &mut Vec<String>) -> Result<()> {
         let samples = mix.epoch_size();
-        let rows = epoch.canonical_nodes;
+        // A mixture deals its positions to canonical nodes by itself.
+        let rows = if mix.pass.is_some() { 1 } else { epoch.canonical_nodes };
         let skip = epoch.sample_in_epoch;
         let ranks = epoch.world.size();
         // Upstream forgets the padding of canonical nodes here, and so refuses its own checkpoints

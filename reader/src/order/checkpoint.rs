@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::fingerprint::{BATCHES, DATA, ENDED, Fingerprint, REWEIGHED, WEIGHTS};
 use super::growth::added_shards;
 use super::lanes::{Lanes, UNREACHED, not_of_one_step};
+use super::mixture::Course;
 use super::settings::check_count;
 use super::start::Run;
 use super::{Job, OnMismatch, Start};
@@ -36,7 +37,18 @@ pub struct Checkpoint {
     /// beyond any epoch, so that a reader which knows nothing of lanes refuses it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lanes: Option<Lanes>,
+    /// The steps that those lanes are still to skip.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) steps_to_skip: Option<u64>,
+    /// How far `sample_in_epoch` is beyond a trainer's own count, since steps were skipped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) skipped_samples: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) mixture: Option<Box<Course>>,
 }
+
+/// A mixture's fingerprint, which makes a reader that knows no mixtures refuse the checkpoint.
+const OF_A_MIXTURE: &str = "shuffle=mixture";
 
 impl Checkpoint {
     /// All ranks' checkpoints of one step, as one from which any cluster can go on.
@@ -75,7 +87,7 @@ impl Job {
     pub fn checkpoint(&self, start: &Start, samples: u64) -> Checkpoint {
         let checkpoint = self.checkpoint_at(start, start.sample_in_epoch.saturating_add(samples));
         // A position that was only taken on trust isn't vouched for.
-        let is_vouched_for = samples > 0 || start.fingerprint.is_some();
+        let is_vouched_for = samples > 0 || start.fingerprint.is_some() || self.has_mixture();
         let fingerprint = checkpoint.fingerprint.filter(|_| is_vouched_for);
         Checkpoint { fingerprint, step: start.step.filter(|_| samples == 0), ..checkpoint }
     }
@@ -84,10 +96,12 @@ impl Job {
     pub fn checkpoint_at(&self, start: &Start, sample_in_epoch: u64) -> Checkpoint {
         let epoch = self.epoch(start);
         let sample_in_epoch = if start.lanes.is_some() { UNREACHED } else { sample_in_epoch };
-        let fingerprint = match self.fit(start) {
+        let mixture = self.course_at(start).ok().map(Box::new);
+        let fingerprint = match (!self.has_mixture()).then(|| self.fit(start)) {
+            None => Some(OF_A_MIXTURE.into()),
             // Saving a position again doesn't make it one of this order.
-            Ok(Fit::Other { .. }) | Err(_) => start.fingerprint.clone(),
-            Ok(_) => {
+            Some(Ok(Fit::Other { .. }) | Err(_)) => start.fingerprint.clone(),
+            Some(Ok(_)) => {
                 let reached = Start { sample_in_epoch, ..start.clone() };
                 self.fingerprint(&reached).ok().map(|words| words.to_string())
             }
@@ -101,7 +115,16 @@ impl Job {
             fingerprint: fingerprint.filter(|_| sample_in_epoch > 0),
             step: None,
             lanes: start.lanes.clone(),
+            steps_to_skip: Some(start.steps_to_skip).filter(|&steps| steps > 0),
+            skipped_samples: Some(start.skipped_samples).filter(|&samples| samples != 0),
+            mixture,
         }
+    }
+
+    /// The checkpoint for when a trainer has counted so many samples in the epoch of `start`. Its
+    /// count leaves out any that were skipped.
+    pub fn checkpoint_by_count(&self, start: &Start, counted: u64) -> Checkpoint {
+        self.checkpoint_at(start, counted.saturating_add_signed(start.skipped_samples))
     }
 
     /// The samples that all ranks together have consumed since `start`, once this one has had `own`.
@@ -132,11 +155,15 @@ impl Job {
             lanes.check(self.world)?;
             start.is_lenient = on_mismatch == OnMismatch::Warn;
         }
+        if self.has_mixture() || checkpoint.mixture.is_some() {
+            return self.resume_mixture(checkpoint, start, on_mismatch);
+        }
         let Some(saved) = start.fingerprint.as_deref().map(Fingerprint::parse) else {
             return Ok((start, None));
         };
         // Lanes may be in several epochs, so no one epoch could do without the added shards.
         if start.lanes.is_none()
+            && self.mix.listed.is_none()
             && matches!(self.fit(&start)?, Fit::Other { names, .. } if names.contains(&DATA.into()))
         {
             start.added_shards = added_shards(&self.mix, &saved).unwrap_or_default();
@@ -175,6 +202,28 @@ impl Job {
                 self.check_start(&start).map(|_| (start, None))
             }
             OnMismatch::Raise | OnMismatch::Defer => Ok((start, None)),
+        }
+    }
+
+    fn resume_mixture(
+        &self,
+        checkpoint: &Checkpoint,
+        mut start: Start,
+        on_mismatch: OnMismatch,
+    ) -> Result<(Start, Option<String>)> {
+        start.fingerprint = None;
+        match (&checkpoint.mixture, self.has_mixture()) {
+            (Some(saved), true) => {
+                let (course, notice) = self.carry_on(saved, &start, on_mismatch)?;
+                Ok((Start { course: Some(course.into()), ..start }, notice))
+            }
+            (Some(_), false) => {
+                Err(invalid!("the state is of a `mixture`, but the data set has none"))
+            }
+            (None, _) if start.epoch == 0 && checkpoint.sample_in_epoch == 0 => Ok((start, None)),
+            (None, _) => Err(invalid!(
+                "the data set has a `mixture`, but the state has none, so it doesn't tell where each stream is"
+            )),
         }
     }
 
@@ -246,6 +295,8 @@ fn start_of(checkpoint: &Checkpoint) -> Result<Start> {
         sample_in_epoch: if checkpoint.lanes.is_some() { 0 } else { sample_in_epoch },
         is_resumed: true,
         step: checkpoint.step,
+        steps_to_skip: checkpoint.steps_to_skip.filter(|_| checkpoint.lanes.is_some()).unwrap_or(0),
+        skipped_samples: checkpoint.skipped_samples.unwrap_or(0),
         lanes: checkpoint.lanes.clone(),
         lane_count: checkpoint.lanes.as_ref().map(|lanes| lanes.count),
         // Before the first epoch the cluster may not have been known yet, and no order was begun.

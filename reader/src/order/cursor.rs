@@ -53,6 +53,9 @@ impl Cursor {
                 "the cursor was saved with {shape}, and can't go on with {own_shape}: only StreamingDataLoader's state moves between those"
             ));
         }
+        if after_one.mixture.is_some() {
+            return self.load_mixture_into(progress, job, on_mismatch);
+        }
         match progress.load_with(
             job,
             after_one,
@@ -69,6 +72,32 @@ impl Cursor {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// No worker knows how far the others had come, so none can tell a mixture's past from its future.
+    fn load_mixture_into(
+        &self,
+        progress: &mut Progress,
+        job: &Job,
+        on_mismatch: OnMismatch,
+    ) -> Result<Option<String>> {
+        let mut checkpoint = self.after_one.clone();
+        let Some(saved) = &self.after_one.mixture else { return Ok(None) };
+        checkpoint.sample_in_epoch = match self.ended {
+            true => saved.length_of(checkpoint.epoch.max(0) as u64)?,
+            false => checkpoint.sample_in_epoch.saturating_sub(1),
+        };
+        let mut loaded = progress.clone();
+        let notice = loaded.load_with(job, &checkpoint, on_mismatch)?;
+        if !self.ended
+            && !loaded.next().course.as_ref().is_some_and(|course| course.is_same_order(saved))
+        {
+            return Err(invalid!(
+                "the state has each worker's own place, so its mixture's streams, shuffle and schedule must stay as they were. Those can change with a plain StreamingDataLoader's state, or by `set_weights`"
+            ));
+        }
+        *progress = loaded;
+        Ok(notice)
     }
 }
 

@@ -54,6 +54,9 @@ impl Fingerprint {
         let counts = mix.shares.iter().map(|share| share.choose);
         words.add(WEIGHTS, format!("{}/{}", mix.epoch_size(), digest(counts)));
         match settings.shuffle_algo {
+            _ if let Some(listed) = &mix.listed => {
+                words.add("shuffle", format!("order/{:016x}", listed.digest));
+            }
             _ if !settings.shuffle => words.add("shuffle", "off"),
             algo @ (ShuffleAlgo::Py1e | ShuffleAlgo::Py1br) => {
                 words.add("shuffle", format!("{algo}/{}", epoch.block));
@@ -151,7 +154,7 @@ pub(super) fn parts_word(mix: &Mix) -> Option<String> {
     (!folders.is_empty()).then(|| digest(all_shards(mix).map(|shard| folders[shard])))
 }
 
-fn digest(numbers: impl Iterator<Item = u64>) -> String {
+pub(super) fn digest(numbers: impl Iterator<Item = u64>) -> String {
     let mut hasher = Xxh3Default::new();
     numbers.for_each(|number| hasher.update(&number.to_le_bytes()));
     format!("{:016x}", hasher.digest())

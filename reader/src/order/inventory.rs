@@ -81,6 +81,16 @@ impl Inventory {
         self.first_ids[sample.shard()] + sample.index() as u64
     }
 
+    #[inline]
+    pub fn stream_of(&self, sample: SampleRef) -> usize {
+        self.streams.partition_point(|shards| shards.end <= sample.shard())
+    }
+
+    /// A hash of the subfolder that a shard is in.
+    pub fn folder_of(&self, shard: usize) -> u64 {
+        self.folders.get(shard).copied().unwrap_or_else(|| xxhash_rust::xxh3::xxh3_64(b""))
+    }
+
     /// A sample's place in its shard's file.
     #[inline]
     pub fn stored_index(&self, sample: SampleRef) -> usize {

@@ -6,8 +6,11 @@ use mds_store::Cancel;
 
 use super::batching::Layout;
 use super::memo::Context;
-use super::{Mix, OrderSettings, Plan, SamplingMethod, ShuffleAlgo, Start, World};
+use super::{
+    BatchingMethod, Helm, Mix, OrderSettings, Plan, SamplingMethod, ShuffleAlgo, Start, World,
+};
 use crate::Result;
+use crate::error::invalid;
 
 /// One rank's part in a run, over all epochs.
 #[derive(Debug, Clone)]
@@ -19,6 +22,8 @@ pub struct Job {
     pub(crate) ranks_on_node: u64,
     /// Whether samples are repeated to give all ranks equally many.
     pub(super) is_padded: bool,
+    /// Where a mixture's weights are set during the run.
+    pub(super) helm: Option<Arc<dyn Helm>>,
 }
 
 /// One epoch's settings, with every default and every value from a checkpoint filled in.
@@ -56,11 +61,13 @@ impl Job {
     /// Checks the settings, and that they suit the world.
     pub fn new(mix: Arc<Mix>, settings: OrderSettings, world: World) -> Result<Self> {
         settings.check()?;
+        check_own_order(&mix, &settings)?;
         Ok(Self {
-            mix,
             world: world.replicate(settings.replication)?,
             ranks_on_node: world.ranks_per_node,
-            is_padded: !settings.evaluation,
+            is_padded: !settings.evaluation && mix.schedule.is_none(),
+            helm: None,
+            mix,
             settings,
         })
     }
@@ -142,6 +149,16 @@ impl Job {
 
     /// The mix of one pass, which may have other weights or fewer shards than the data set.
     pub(super) fn mix_at(&self, start: &Start) -> Result<Arc<Mix>> {
+        if let Some(argument) = self.mix.own_order().filter(|_| start.reweighing.is_some()) {
+            return Err(invalid!(
+                "with `{argument}`, `epoch_size` and streams' weights can't be set"
+            ));
+        }
+        if self.has_mixture() {
+            let mut mix = Mix::clone(&self.mix);
+            mix.pass = Some(self.mixed_pass(start)?.into());
+            return Ok(mix.into());
+        }
         let mut mix = self.mix.clone();
         if start.leaves_out_shards() {
             mix = mix.before_adding(start.added_shards.clone())?.into();
@@ -197,12 +214,14 @@ impl Job {
             settings.shuffle_seed = run.shuffle_seed;
             settings.num_canonical_nodes = run.canonical_nodes.or(settings.num_canonical_nodes);
         }
-        let per_node = if matches!(settings.shuffle_algo, ShuffleAlgo::Py1s | ShuffleAlgo::Py2s) {
-            64
-        } else {
-            1
+        let shuffles_within_shards = !self.has_mixture()
+            && matches!(settings.shuffle_algo, ShuffleAlgo::Py1s | ShuffleAlgo::Py2s);
+        let per_node = if shuffles_within_shards { 64 } else { 1 };
+        let canonical_nodes = match self.mix.listed {
+            // Several would each read a part of the list, side by side.
+            Some(_) => 1,
+            None => settings.num_canonical_nodes.unwrap_or(per_node * self.world.nodes),
         };
-        let canonical_nodes = settings.num_canonical_nodes.unwrap_or(per_node * self.world.nodes);
         Epoch {
             world: self.world,
             number: start.epoch,
@@ -218,4 +237,19 @@ impl Job {
             settings,
         }
     }
+}
+
+/// Refuses settings that only upstream's order has.
+fn check_own_order(mix: &Mix, settings: &OrderSettings) -> Result<()> {
+    let Some(argument) = mix.own_order() else { return Ok(()) };
+    let other = if settings.batching_method != BatchingMethod::Random {
+        format!("`{}` batching", settings.batching_method)
+    } else if mix.listed.is_some() && settings.shuffle {
+        "`shuffle`".into()
+    } else if mix.schedule.is_some() && settings.evaluation {
+        "`evaluation`".into()
+    } else {
+        return Ok(());
+    };
+    Err(invalid!("`{argument}` can't be combined with {other}"))
 }

@@ -28,6 +28,39 @@ pub struct Lanes {
     pub(crate) making: String,
     /// Sorted by lane.
     pub(crate) places: Vec<LanePlace>,
+    /// Under a mixture, where each lane is in each stream that it has read. Sorted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) in_streams: Vec<StreamPlace>,
+}
+
+/// Where one lane is in one member of a mixture. The rest is as in a [`LanePlace`], but documents
+/// are numbered on through the stream's epochs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "[u64; 5]", into = "[u64; 5]")]
+pub(crate) struct StreamPlace {
+    pub lane: u64,
+    pub member: u64,
+    pub document: u64,
+    pub offset: u64,
+    pub taken: u64,
+}
+
+impl From<[u64; 5]> for StreamPlace {
+    fn from([lane, member, document, offset, taken]: [u64; 5]) -> Self {
+        Self { lane, member, document, offset, taken }
+    }
+}
+
+impl From<StreamPlace> for [u64; 5] {
+    fn from(place: StreamPlace) -> Self {
+        [place.lane, place.member, place.document, place.offset, place.taken]
+    }
+}
+
+impl StreamPlace {
+    fn owner(&self) -> (u64, u64) {
+        (self.lane, self.member)
+    }
 }
 
 /// Where one lane is.
@@ -99,27 +132,62 @@ impl Lanes {
     /// The lanes of several ranks' states together.
     pub(super) fn merge<'a>(first: &Self, all: impl Iterator<Item = &'a Self>) -> Result<Self> {
         let mut places = Vec::new();
+        let mut in_streams = Vec::new();
         for other in all {
             if (other.count, other.rows, &other.making) != (first.count, first.rows, &first.making)
             {
                 return Err(not_of_one_step());
             }
             places.extend(&other.places);
+            in_streams.extend(&other.in_streams);
         }
         places.sort_unstable();
         places.dedup();
-        let merged = Self { places, ..first.clone() };
-        if merged.places.windows(2).any(|pair| pair[0].lane == pair[1].lane) {
-            return Err(not_of_one_step());
+        in_streams.sort_unstable();
+        in_streams.dedup();
+        let merged = Self { places, in_streams, ..first.clone() };
+        if merged.has_each_place_once() { Ok(merged) } else { Err(not_of_one_step()) }
+    }
+
+    fn has_each_place_once(&self) -> bool {
+        self.places.is_sorted_by(|one, next| one.lane < next.lane)
+            && self.in_streams.is_sorted_by(|one, next| one.owner() < next.owner())
+    }
+
+    /// Notes where a lane has come to in a stream.
+    pub(crate) fn move_in_stream(&mut self, place: StreamPlace) {
+        match self.in_streams.binary_search_by_key(&place.owner(), StreamPlace::owner) {
+            Ok(at) => self.in_streams[at] = place,
+            Err(at) => self.in_streams.insert(at, place),
         }
-        Ok(merged)
+    }
+
+    /// The last of a member's draws that any lane has begun.
+    pub(super) fn latest_draw(&self, member: usize) -> Result<Option<u64>> {
+        if (self.places.len() as u64) < self.count {
+            return Err(invalid!(
+                "a stream has grown, and all ranks must agree on the epoch that gets its new shards: pass a list of all ranks' states, or save with `all_ranks=True`"
+            ));
+        }
+        let own = self.in_streams.iter().filter(|place| place.member == member as u64);
+        let latest = own.filter_map(|place| {
+            let begun = place.taken | u64::from(place.offset > 0);
+            let documents =
+                place.document + begun.checked_ilog2().map_or(0, |last| u64::from(last) + 1);
+            Some(documents.checked_sub(1)? * self.count + place.lane)
+        });
+        Ok(latest.max())
     }
 
     /// Refuses a state that is damaged, or that lacks lanes which the ranks of `world` need.
     pub(super) fn check(&self, world: World) -> Result<()> {
         check_count("lanes", self.count, 20)?;
         let is_sound = self.rows < UNREACHED
-            && self.places.is_sorted_by(|one, next| one.lane < next.lane)
+            && self.has_each_place_once()
+            && self
+                .in_streams
+                .iter()
+                .all(|place| place.lane < self.count && place.document < UNREACHED / self.count)
             && self.places.iter().all(|&place| {
                 place.lane < self.count && <[u64; 5]>::from(place).iter().all(|&n| n < UNREACHED)
             });
@@ -187,6 +255,11 @@ impl Job {
         let share = LaneShare::of(self.world, count);
         let cluster = self.world.shape();
         let Some(saved) = &start.lanes else {
+            if self.has_mixture() && start.is_resumed && self.mixture_position(start)? > 0 {
+                return Err(invalid!(
+                    "with `pack` a mixture's positions count rows, so it can't go on from a state that counts samples"
+                ));
+            }
             // A checkpoint of plain batches is at one place in the order for all lanes.
             let size = self.mix_at(start)?.epoch_size();
             let rows = if start.is_spent { size } else { start.sample_in_epoch.min(size) };
@@ -194,12 +267,45 @@ impl Job {
                 let document = share.documents_among(lane, rows);
                 LanePlace { lane, epoch: start.epoch, document, ..LanePlace::default() }
             });
-            return Ok((Lanes { count, rows, cluster, making, places: places.collect() }, None));
+            let places = places.collect();
+            return Ok((
+                Lanes { count, rows, cluster, making, places, in_streams: Vec::new() },
+                None,
+            ));
         };
         saved.check(self.world)?;
         let notice = compare_making(&saved.making, &making, start.is_lenient)?;
         let places = share.lanes().filter_map(|lane| saved.place_of(lane)).collect();
-        Ok((Lanes { count, rows: saved.rows, cluster, making, places }, notice))
+        let in_streams =
+            saved.in_streams.iter().filter(|place| place.lane % share.stride == share.first);
+        let in_streams = in_streams.copied().collect();
+        Ok((Lanes { count, rows: saved.rows, cluster, making, places, in_streams }, notice))
+    }
+
+    /// The job of one rank that makes all ranks' rows, and the latest start from which it can reach
+    /// a step. It takes no part in the run.
+    pub(crate) fn for_replay(&self, run: &Start, epoch: u64, step: u64) -> Result<(Self, Start)> {
+        let (job, run) = self.aside(run.for_lanes())?;
+        let global_batch = self.global_batch_size();
+        let is_before = |lanes: &Lanes| lanes.rows <= step.saturating_mul(global_batch);
+        let has_all = |lanes: &Lanes| lanes.places.len() as u64 == lanes.count;
+        if run.lanes.as_ref().is_some_and(|lanes| is_before(lanes) && !has_all(lanes)) {
+            log::warn!(
+                "the state has one rank's lanes only, so rows are made again from the run's beginning: all ranks' states would save that"
+            );
+        }
+        // Without `steps`, rows are counted in each epoch anew.
+        let first_epoch = if run.step.is_some() { 0 } else { run.epoch };
+        let start = match run.lanes.as_ref().is_some_and(|lanes| is_before(lanes) && has_all(lanes))
+            && epoch == first_epoch
+        {
+            true => run.clone(),
+            false => run.moved_to(epoch),
+        };
+        let mut settings = job.settings.clone();
+        settings.num_canonical_nodes = Some(self.epoch(&run).canonical_nodes);
+        settings.batch_size = global_batch;
+        Ok((Self { settings, world: World::ALONE, ranks_on_node: 1, ..job }, start))
     }
 
     /// The job whose step `n` has document `n` of each of some lanes. Its shuffle is this one's.

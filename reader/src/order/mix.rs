@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::inventory::Inventory;
 use super::listed::Listed;
+use super::mixture::{MixedPass, Mixture, Schedule, StreamLabel};
 use super::subset::Subset;
 use super::weights::{Weight, Weighting, weigh};
 use crate::Result;
@@ -36,6 +37,10 @@ pub struct Mix {
     seed: u64,
     /// A program's own order, in place of any shuffle.
     pub(super) listed: Option<Arc<Listed>>,
+    /// A mixture, in place of the streams' weights.
+    pub(super) schedule: Option<Arc<Schedule>>,
+    /// Where this is the mix of one pass through that mixture.
+    pub(super) pass: Option<Arc<MixedPass>>,
 }
 
 impl Mix {
@@ -97,12 +102,54 @@ impl Mix {
             share.choose = choose;
             share.proportion = proportion;
         }
-        Ok(Self { inventory, weighting, shares, added, seed, listed: None })
+        Ok(Self {
+            inventory,
+            weighting,
+            shares,
+            added,
+            seed,
+            listed: None,
+            schedule: None,
+            pass: None,
+        })
     }
 
     /// The same data, of which each epoch is these ids in this order.
     pub fn in_order(&self, ids: &[u64]) -> Result<Self> {
         Ok(Self { listed: Some(Listed::new(&self.inventory, ids)?.into()), ..self.clone() })
+    }
+
+    /// The same data, in the order of a mixture, whose streams go by their numbers.
+    pub fn with_mixture(&self, mixture: &Mixture) -> Result<Self> {
+        let numbers = 0..self.shares.len() as u64;
+        self.with_mixture_of(
+            mixture,
+            numbers.map(|source| StreamLabel { name: None, source }).collect(),
+        )
+    }
+
+    pub(crate) fn with_mixture_of(
+        &self,
+        mixture: &Mixture,
+        labels: Vec<StreamLabel>,
+    ) -> Result<Self> {
+        if self.has_weights() || self.listed.is_some() {
+            return Err(invalid!(
+                "a `mixture` has the weights, so it can't be combined with `order`, or with a stream's `proportion`, `repeat` or `choose`"
+            ));
+        }
+        let schedule = Schedule::new(mixture, labels, &self.inventory)?;
+        Ok(Self { schedule: Some(schedule.into()), ..self.clone() })
+    }
+
+    /// Whether any stream has a weight of its own.
+    pub(crate) fn has_weights(&self) -> bool {
+        self.weighting.weights.iter().any(|&weight| weight != Weight::Natural)
+    }
+
+    /// The argument that gives the order, where that isn't upstream's.
+    pub(super) fn own_order(&self) -> Option<&'static str> {
+        self.listed.as_ref().map(|_| "order").or(self.schedule.as_ref().map(|_| "mixture"))
     }
 
     /// A mix with these shares of an epoch, whose streams have shards of other sizes.
@@ -162,10 +209,16 @@ impl Mix {
 
     /// The samples in an epoch, over all ranks and before padding.
     pub fn epoch_size(&self) -> u64 {
-        match &self.listed {
-            Some(listed) => listed.samples.len() as u64,
-            None => self.shares.iter().map(|share| share.choose).sum(),
+        match (&self.listed, &self.pass) {
+            (Some(listed), _) => listed.samples.len() as u64,
+            (_, Some(pass)) => pass.positions.end - pass.positions.start,
+            _ => self.weighed_size(),
         }
+    }
+
+    /// What the streams' weights, or a given epoch size, come to.
+    pub(super) fn weighed_size(&self) -> u64 {
+        self.shares.iter().map(|share| share.choose).sum()
     }
 
     /// The samples that the streams have.

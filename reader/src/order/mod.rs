@@ -1,5 +1,6 @@
 //! The order of samples: a pure function of shard sizes, settings, the epoch, and one's place in
-//! the cluster. It is upstream's, id for id, and ranks never talk to each other to find it.
+//! the cluster. Unless there is a [`Mixture`], it is upstream's, id for id. Ranks never talk to
+//! each other to find it.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -25,6 +26,7 @@ mod lanes;
 mod listed;
 pub(crate) mod memo;
 mod mix;
+mod mixture;
 mod own_order;
 mod packed;
 mod partition;
@@ -39,6 +41,7 @@ mod sequence;
 mod settings;
 mod shuffle;
 mod start;
+mod steps;
 mod subset;
 mod walk;
 mod weights;
@@ -51,8 +54,13 @@ pub(crate) use inventory::{Inventory, SampleRef};
 use job::Epoch;
 pub use job::Job;
 pub use lanes::Lanes;
-pub(crate) use lanes::{LanePlace, LaneShare};
+pub(crate) use lanes::{LanePlace, LaneShare, StreamPlace};
 pub use mix::{Mix, Share};
+pub(crate) use mixture::{
+    Blend, BlendWalk, Change, Expected, Helm, Outlook, Sectors, StreamCursor, StreamLabel, Watch,
+    Wheel,
+};
+pub use mixture::{ByStream, Mixture};
 pub use plan::Plan;
 pub use position::Position;
 pub use progress::Progress;
@@ -60,11 +68,12 @@ pub use reweigh::WeightChange;
 pub(crate) use rng::Rng;
 pub use sampling::samples_per_shard;
 pub use schedule::Use;
-pub(crate) use schedule::{next_use, working_set};
+pub(crate) use schedule::{merged, next_use, working_set};
 pub use settings::{
     BatchingMethod, OnMismatch, OrderSettings, PartitionAlgo, SamplingMethod, ShuffleAlgo,
 };
 pub use start::Start;
+pub use steps::{Appearance, GlobalBatch, Steps};
 pub use subset::{Split, Subset};
 pub(crate) use walk::{Due, LaneWalk, Walk};
 pub use weights::Weight;

@@ -20,6 +20,9 @@ impl Job {
         cancel: &Cancel,
     ) -> Result<(Vec<u32>, Vec<u64>)> {
         let mix = self.mix_at(start)?;
+        if let Some(argument) = mix.own_order() {
+            return Err(invalid!("with `{argument}`, no epoch is sampled and then shuffled"));
+        }
         let count = mix.shares.len();
         let streams = match stream {
             None => 0..count,
@@ -51,6 +54,7 @@ impl Job {
             world: World::ALONE,
             ranks_on_node: self.ranks_on_node * workers,
             is_padded: false,
+            helm: None,
         })
     }
 }

@@ -15,7 +15,7 @@ use super::rng::Rng;
 use super::sampling::Selection;
 use super::sequence::Sequence;
 use super::shuffle::Shuffled;
-use super::{BatchingMethod, Epoch, Walk, Worker};
+use super::{BatchingMethod, Blend, BlendWalk, Epoch, Walk, Worker};
 use crate::Result;
 use crate::error::invalid;
 use crate::key::Key;
@@ -29,7 +29,15 @@ pub struct Plan {
     pub(super) sequences: Vec<Sequence>,
     /// With the per-stream methods and several streams, the stream of each batch.
     pub(super) turns: Option<(Packing, SharedWords)>,
+    /// A mixture, in place of the sequences.
+    pub(super) mixed: Option<MixedPlan>,
     notices: Vec<String>,
+}
+
+pub(super) struct MixedPlan {
+    pub blend: Arc<Blend>,
+    /// The epoch's positions.
+    pub positions: Range<u64>,
 }
 
 impl Plan {
@@ -37,14 +45,37 @@ impl Plan {
         let method = epoch.settings.batching_method;
         let mut notices = Vec::new();
         let layout = Layout::new(mix, epoch, &mut notices)?;
+        let mixed = mix.pass.as_ref().map(|pass| MixedPlan {
+            blend: pass.blend(&mix.inventory),
+            positions: pass.positions.clone(),
+        });
+        let rows = epoch.canonical_nodes;
+        if mixed.is_some()
+            && !rows.is_multiple_of(layout.nodes)
+            && !layout.nodes.is_multiple_of(rows)
+        {
+            notices.push(format!(
+                "{} nodes can't share {rows} canonical nodes, so several fetch each shard",
+                layout.nodes
+            ));
+        }
         let sequences = match &mix.listed {
+            _ if mixed.is_some() => Vec::new(),
             Some(listed) => vec![Sequence::Listed(listed.clone())],
             None => shuffle_grids(mix, &layout, epoch, context, &mut notices)?,
         };
         let has_turns = method.takes_turns() && mix.shares.len() > 1;
         let turns = has_turns.then(|| shuffle_turns(&layout, epoch, context)).transpose()?;
         notices.dedup();
-        Ok(Self { mix: mix.clone(), rank: epoch.world.rank, layout, sequences, turns, notices })
+        Ok(Self {
+            mix: mix.clone(),
+            rank: epoch.world.rank,
+            layout,
+            sequences,
+            turns,
+            mixed,
+            notices,
+        })
     }
 
     /// What a user should be told about this order, such as that samples are repeated.
@@ -55,6 +86,11 @@ impl Plan {
     /// The number of global batches.
     pub fn steps(&self) -> u64 {
         self.layout.steps
+    }
+
+    /// In a mixture, the position at which the first step starts.
+    pub(crate) fn origin(&self) -> Option<u64> {
+        self.mixed.as_ref().map(|mixed| mixed.positions.start + self.layout.grids[0].skipped)
     }
 
     /// The id in each slot of each of the rank's batches, as one array. A short batch has gaps.
@@ -71,7 +107,8 @@ impl Plan {
         Ok(slots)
     }
 
-    /// The shards in some ranks' batches at one step. Only for a single stream.
+    /// The shards in some ranks' batches at one step. With `device_per_stream`, those are of this
+    /// rank's list of turns.
     pub(crate) fn shards_in_batch(
         self: &Arc<Self>,
         ranks: Range<u64>,
@@ -91,6 +128,13 @@ impl Plan {
     /// method other than `random`, each stream's follow the last one's.
     pub fn sequence(&self, cancel: &Cancel) -> Result<Vec<u64>> {
         let mut ids = Vec::new();
+        if let Some(MixedPlan { blend, positions }) = &self.mixed {
+            let mut walk = BlendWalk::new(blend.clone());
+            for position in positions.clone() {
+                cancel.check()?;
+                ids.push(self.mix.inventory.id_of(walk.sample_at(position)?.sample));
+            }
+        }
         for sequence in &self.sequences {
             let first = ids.len();
             while ((ids.len() - first) as u64) < sequence.len() {

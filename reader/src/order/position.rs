@@ -26,6 +26,13 @@ impl Position {
         &self.pass.1
     }
 
+    /// With `steps`, the slowest lane's.
+    pub(crate) fn epoch(&self) -> u64 {
+        let lanes = self.lanes.iter().filter(|_| self.step.is_some());
+        let epochs = lanes.flat_map(|lanes| &lanes.places).map(|place| place.epoch);
+        epochs.min().unwrap_or(self.start().epoch())
+    }
+
     /// Where reading goes on from here. All ranks are taken to have had as many batches as this one.
     pub fn checkpoint(&self) -> Checkpoint {
         let (job, start) = &*self.pass;
@@ -33,9 +40,7 @@ impl Position {
             let consumed = job.consumed_by_all(start, self.taken);
             return Checkpoint { step: self.step, ..job.checkpoint(start, consumed) };
         };
-        let slowest = lanes.places.iter().map(|place| place.epoch).min();
-        let epoch = slowest.filter(|_| self.step.is_some()).unwrap_or(start.epoch());
-        let reached = Start { lanes: Some(Lanes::clone(lanes)), ..start.moved_to(epoch) };
+        let reached = Start { lanes: Some(Lanes::clone(lanes)), ..start.moved_to(self.epoch()) };
         Checkpoint { step: self.step, ..job.checkpoint_at(&reached, 0) }
     }
 }

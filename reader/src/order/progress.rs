@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::start::Run;
-use super::{Checkpoint, Job, OnMismatch, Start, WeightChange};
+use super::{Change, Checkpoint, Job, OnMismatch, Start, WeightChange};
 use crate::Result;
 use crate::error::invalid;
 
@@ -16,6 +16,8 @@ pub struct Progress {
     latest: Option<Start>,
     /// What later passes go by, if that was changed while a loaded checkpoint waited to be read.
     after_next: Option<Start>,
+    /// A mixture's weights that were set since the latest load.
+    pub(crate) changes: Vec<Change>,
 }
 
 /// How the next pass was chosen.
@@ -56,6 +58,7 @@ impl Progress {
     /// Opens the next pass.
     pub fn begin(&mut self) -> Start {
         let mut following = self.newest().moved_to(self.next.epoch.saturating_add(1));
+        following.is_counted = true;
         if let Some(reweighing) = &mut following.reweighing {
             reweighing.is_used = self.after_next.is_none();
         }
@@ -85,7 +88,20 @@ impl Progress {
         self.next = start;
         self.next_is = Chosen::Loaded;
         self.after_next = None;
+        self.changes.clear();
         Ok(notice)
+    }
+
+    /// Makes the next pass start so many global batches later, in a later epoch if need be. They
+    /// don't count among a run's `steps`.
+    pub fn skip_steps(&mut self, job: &Job, steps: u64) -> Result<()> {
+        let skipped = job.skip(&self.next, self.newest(), steps)?;
+        if skipped.epoch != self.next.epoch {
+            self.after_next = None;
+        }
+        self.next = skipped;
+        self.next_is = Chosen::Loaded;
+        Ok(())
     }
 
     /// Moves a loaded checkpoint's position back. What its fingerprint told still holds.
@@ -96,7 +112,8 @@ impl Progress {
     /// Goes on from another's next pass. If that overrules [`Self::set_epoch`], this gives a notice.
     pub(crate) fn take_over(&mut self, resumed: Self) -> Option<String> {
         let epoch = resumed.next.epoch;
-        let old = std::mem::replace(self, resumed);
+        let mut old = std::mem::replace(self, resumed);
+        self.changes = std::mem::take(&mut old.changes);
         (old.next_is == Chosen::Set && old.next.epoch != epoch).then(|| {
             format!("epoch {} was asked for, but the loaded state applies first: the rest of epoch {epoch}", old.next.epoch)
         })
@@ -169,7 +186,7 @@ impl Progress {
         let start =
             if self.next_is == Chosen::Set && samples == 0 { &self.next } else { self.base() };
         let mut checkpoint = match from_beginning {
-            true => job.checkpoint_at(start, samples),
+            true => job.checkpoint_by_count(start, samples),
             false => job.checkpoint(start, samples),
         };
         if self.latest.is_none() && self.next_is == Chosen::Counted {

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::batching::Layout;
-use super::{BatchingMethod, Plan};
+use super::{BatchingMethod, BlendWalk, Outlook, Plan, World};
 
 /// A stretch of steps over which a rank reads a shard. A step is one global batch, counted from
 /// where the plan starts.
@@ -51,6 +51,12 @@ impl Plan {
     /// The same, of several ranks together.
     pub(crate) fn uses_of(&self, ranks: Range<u64>) -> Vec<Use> {
         let layout = &self.layout;
+        if let Some(mixed) = &self.mixed {
+            let mut uses =
+                self.mixed_uses(&BlendWalk::new(mixed.blend.clone()), ranks, 0..layout.steps);
+            uses.iter_mut().for_each(|span| span.last = span.last.min(layout.steps - 1));
+            return uses;
+        }
         let mut uses = Vec::new();
         for (stream, (sequence, grid)) in self.sequences.iter().zip(&layout.grids).enumerate() {
             let mut is_used = vec![false; grid.rows as usize];
@@ -66,13 +72,56 @@ impl Plan {
                 uses.extend(steps.map(|(first, last)| Use { shard: shard.into(), first, last }));
             }
         }
-        uses.sort_unstable();
-        uses.dedup_by(|next, kept| {
-            next.shard == kept.shard && next.first <= kept.last + 1 && kept.absorb(next)
-        });
-        uses.shrink_to_fit();
-        uses
+        merged(uses)
     }
+
+    /// The canonical nodes of a mixture that some ranks read.
+    pub(super) fn canonical_nodes_of(&self, ranks: Range<u64>) -> Vec<u64> {
+        let (Some(mixed), Some(origin)) = (&self.mixed, self.origin()) else { return Vec::new() };
+        let Layout { nodes, ranks_per_node, .. } = self.layout;
+        let period = gcd(nodes * ranks_per_node, mixed.blend.nodes);
+        let mut is_read = vec![false; period as usize];
+        for rank in ranks {
+            is_read[((origin + World { nodes, ranks_per_node, rank }.place()) % period) as usize] =
+                true;
+        }
+        (0..mixed.blend.nodes).filter(|node| is_read[(node % period) as usize]).collect()
+    }
+
+    /// Some ranks' uses in a mixture, over steps that may lie beyond the epoch.
+    pub(super) fn mixed_uses(
+        &self,
+        walk: &BlendWalk,
+        ranks: Range<u64>,
+        steps: Range<u64>,
+    ) -> Vec<Use> {
+        let origin = self.origin().unwrap_or(0);
+        let per_step = self.layout.global_batch;
+        let positions = origin + steps.start * per_step..origin + steps.end * per_step;
+        let nodes = self.canonical_nodes_of(ranks);
+        // Beyond a mixture's end, no shard is used.
+        let Ok(draws) = walk.draws_at(&nodes, positions.start) else { return Vec::new() };
+        let outlook = Outlook {
+            blend: walk.blend(),
+            positions,
+            nodes: &nodes,
+            draws: &draws,
+            pace: &|_| 1.0,
+        };
+        merged(
+            outlook.expected().iter().map(|expected| expected.in_steps(origin, per_step)).collect(),
+        )
+    }
+}
+
+/// Sorts uses, and joins those of one shard that touch.
+pub(crate) fn merged(mut uses: Vec<Use>) -> Vec<Use> {
+    uses.sort_unstable();
+    uses.dedup_by(|next, kept| {
+        next.shard == kept.shard && next.first <= kept.last + 1 && kept.absorb(next)
+    });
+    uses.shrink_to_fit();
+    uses
 }
 
 impl Layout {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::lanes::Lanes;
+use super::mixture::Course;
 use super::reweigh::Reweighing;
 use crate::Result;
 use crate::error::invalid;
@@ -41,6 +42,16 @@ pub struct Start {
     pub(super) is_lenient: bool,
     /// The number of lanes, once a checkpoint has settled it.
     pub(super) lane_count: Option<u64>,
+    /// A mixture's, once a checkpoint has settled it.
+    pub(super) course: Option<Box<Course>>,
+    /// Whether it is just the epoch after the last, which nobody chose.
+    pub(crate) is_counted: bool,
+    /// How far the position is beyond a trainer's count of the epoch, since steps were skipped.
+    pub(super) skipped_samples: i64,
+    /// Steps that lanes are still to skip. They have to make those batches to know where they end.
+    pub(crate) steps_to_skip: u64,
+    /// Where lanes start, if skipping has moved this.
+    pub(super) before_skip: Option<Box<Start>>,
 }
 
 impl Start {
@@ -62,8 +73,24 @@ impl Start {
 
     /// The beginning of another epoch of the same run.
     pub fn moved_to(&self, epoch: u64) -> Self {
-        let reweighing = self.reweighing.clone();
-        Self { run: self.run, reweighing, lane_count: self.lane_count, ..Self::of_epoch(epoch) }
+        Self {
+            run: self.run,
+            reweighing: self.reweighing.clone(),
+            lane_count: self.lane_count,
+            course: self.course.clone(),
+            ..Self::of_epoch(epoch)
+        }
+    }
+
+    /// The same, but its own epoch goes on leaving out the shards that were added.
+    pub(crate) fn beginning_of(&self, epoch: u64) -> Self {
+        let added_shards = if epoch == self.epoch { self.added_shards.clone() } else { Vec::new() };
+        Self { added_shards, ..self.moved_to(epoch) }
+    }
+
+    /// Where packed or bucketed batches start.
+    pub(crate) fn for_lanes(&self) -> &Self {
+        self.before_skip.as_deref().unwrap_or(self)
     }
 
     /// Refuses to read samples one by one from where lanes stopped.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::memo::Context;
 use super::window::Window;
-use super::{BatchingMethod, Plan, SampleRef, Worker};
+use super::{BatchingMethod, Blend, BlendWalk, Plan, SampleRef, Use, Worker};
 use crate::Result;
 
 /// A sample, and the step whose batch it is in.
@@ -14,6 +14,8 @@ pub(crate) struct Due {
     pub step: u64,
     /// Tells it from all others in its epoch, and is the same on any cluster.
     pub place: u64,
+    /// In a mixture, how far its stream has come with it. Otherwise 0.
+    pub epochs: f32,
 }
 
 impl Due {
@@ -32,6 +34,7 @@ pub(crate) struct Walk {
     /// How many of the plan's turns have been counted, and how many of those were each stream's.
     turns_counted: u64,
     turns_per_stream: Vec<u64>,
+    mixed: Option<BlendWalk>,
 }
 
 impl Walk {
@@ -44,6 +47,7 @@ impl Walk {
         let turns_per_stream = vec![0; grids.len()];
         Self {
             rank: plan.rank,
+            mixed: plan.mixed.as_ref().map(|mixed| BlendWalk::new(mixed.blend.clone())),
             plan,
             step: worker.index,
             workers: worker.count,
@@ -62,9 +66,46 @@ impl Walk {
         self.step
     }
 
+    /// The mixture that it follows, if any.
+    pub fn blend(&self) -> Option<&Arc<Blend>> {
+        self.mixed.as_ref().map(BlendWalk::blend)
+    }
+
+    /// Goes back to one of the steps of the latest [`Self::fill`], and on with changed weights.
+    pub fn follow(&mut self, changed: Arc<Blend>, step: u64) {
+        if let Some(mixed) = &mut self.mixed {
+            mixed.follow(changed);
+            self.step = step;
+        }
+    }
+
+    /// In a mixture, the rank's uses of about so many shards from `step` on, and the steps that
+    /// those last.
+    pub fn uses_ahead(&self, step: u64, shards: u64) -> (Vec<Use>, u64) {
+        let Some(mixed) = &self.mixed else { return (Vec::new(), 0) };
+        let ranks = self.rank..self.rank + 1;
+        let nodes = self.plan.canonical_nodes_of(ranks.clone()).len();
+        let steps = mixed.blend().positions_in(shards, nodes) / self.plan.layout.global_batch;
+        let steps = steps.max(16 * self.workers);
+        (self.plan.mixed_uses(mixed, ranks, step..step + steps), steps)
+    }
+
+    /// In a mixture, about how far each stream has come at a step.
+    pub fn epochs_at(&self, step: u64) -> Vec<(usize, f64)> {
+        let Some((mixed, origin)) = self.mixed.as_ref().zip(self.plan.origin()) else {
+            return Vec::new();
+        };
+        let nodes = self.plan.canonical_nodes_of(self.rank..self.rank + 1);
+        let draws = mixed.draws_at(&nodes[..1], origin + step * self.plan.layout.global_batch);
+        mixed.blend().epochs_in(draws.into_iter().flatten().map(|draws| draws.start)).collect()
+    }
+
     /// Replaces `out` with the worker's next batches. It is left empty only at the epoch's end.
     pub fn fill(&mut self, out: &mut Vec<Due>, context: Context<'_>) -> Result<()> {
         out.clear();
+        if let Some(mixed) = &mut self.mixed {
+            mixed.mark();
+        }
         let plan = self.plan.clone();
         while out.len() < Self::STRETCH && self.step < plan.layout.steps {
             let batch = self.locate_batch();
@@ -102,6 +143,19 @@ impl Walk {
         context: Context<'_>,
     ) -> Result<Option<Due>> {
         let Some((grid, number)) = batch else { return Ok(None) };
+        if let Some((walk, mixed)) = self.mixed.as_mut().zip(plan.mixed.as_ref()) {
+            let Some((_, spot)) = plan.layout.spot(grid, number, self.rank, slot) else {
+                return Ok(None);
+            };
+            let drawn = walk.sample_at(mixed.positions.start + spot.position)?;
+            let place = spot.position;
+            return Ok(Some(Due {
+                sample: drawn.sample,
+                step: self.step,
+                place,
+                epochs: drawn.epochs,
+            }));
+        }
         let (grid, spot, place) = match plan.layout.spot(grid, number, self.rank, slot) {
             Some((grid, spot)) => {
                 (grid, spot, spot.position * plan.sequences.len() as u64 + grid as u64)
@@ -114,7 +168,7 @@ impl Walk {
         let window = &mut self.windows[grid][spot.row];
         loop {
             if let Some(sample) = window.as_ref().and_then(|window| window.get(spot.position)) {
-                return Ok(Some(Due { sample, step: self.step, place }));
+                return Ok(Some(Due { sample, step: self.step, place, epochs: 0.0 }));
             }
             *window = None;
             *window = Some(plan.sequences[grid].window_at(spot.position, context)?);
@@ -168,7 +222,7 @@ impl LaneWalk {
         loop {
             if let Some(sample) = windows.iter().rev().find_map(|window| window.get(spot.position))
             {
-                return Ok(Some(Due { sample, step: document, place: spot.position }));
+                return Ok(Some(Due { sample, step: document, place: spot.position, epochs: 0.0 }));
             }
             let places_behind = (document.saturating_sub(slowest) + 1) * layout.global_batch;
             let oldest = spot.position.saturating_sub(places_behind / layout.grids[0].rows + 1);

@@ -61,6 +61,11 @@ impl World {
         self.rank % self.ranks_per_node * self.nodes + self.rank / self.ranks_per_node
     }
 
+    /// The rank that a place in the canonical order is dealt to.
+    pub(crate) fn rank_at(self, place: u64) -> u64 {
+        place % self.nodes * self.ranks_per_node + place % self.size() / self.nodes
+    }
+
     /// The world in which each `replication` consecutive ranks count as one.
     pub fn replicate(self, replication: u64) -> Result<Self> {
         if replication == 0 {

@@ -107,6 +107,9 @@ impl LaneSamples {
         let sample = self.dataset.sample_in(shard, due.sample);
         if let Some(tally) = &mut self.tally {
             tally.count(sample.stored_len());
+            if self.dataset.counts_streams() {
+                tally.count_in_stream(self.dataset.inventory().stream_of(due.sample), 0.0);
+            }
         }
         Ok(Seeded::new(sample, self.job.seed_of_run(&self.start), document.epoch, due.place))
     }

@@ -1,6 +1,7 @@
 //! One worker's pass over the data.
 
 mod lanes;
+mod mixed_lanes;
 mod next_epoch;
 mod paging;
 mod prefetch;
@@ -8,12 +9,14 @@ mod read_ahead;
 mod reader;
 mod reading;
 mod seeded;
+mod steered;
 mod stopper;
 mod supply;
 
 use mds_store::fork::ForkLocal;
 
 pub(crate) use self::lanes::{DocumentRef, LaneSamples};
+pub(crate) use self::mixed_lanes::MixedSamples;
 pub(crate) use self::paging::touch;
 pub(crate) use self::prefetch::{due_by_rates, steps_ahead};
 use self::reader::Reader;
@@ -61,6 +64,7 @@ impl Dataset {
         if !std::ptr::eq(job.mix.inventory(), self.inventory()) {
             return Err(invalid!("the job was made for another data set"));
         }
+        self.meter().set_ranks(job.world().size());
         Ok(Vec::from_iter(job.check_start(start)?))
     }
 
@@ -79,6 +83,7 @@ impl Dataset {
         let work_out_plan = || job.plan_with(start, self.order_context(cancel));
         let plan = self.meter().time(Counter::WaitOrder, work_out_plan)?;
         notices.extend_from_slice(plan.notices());
+        steered::warn_of_gap(job, start, &plan);
         let cancel = stopper.or(cancel.clone());
         let reader = Reader::start(self, job, start, plan, worker, skipped, cancel)?;
         Ok(Samples {

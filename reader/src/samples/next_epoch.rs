@@ -14,6 +14,7 @@ use crate::order::{Job, Start, Use, Walk, Worker};
 const SMALL_EPOCH: u64 = 1 << 20;
 
 /// The work on the next epoch. Dropping this stops it, unless [`Self::let_finish`] was called.
+#[derive(Default)]
 pub(super) struct NextEpoch {
     /// The step at which to start, and the work itself.
     waiting: Option<(u64, Preparation)>,

@@ -57,6 +57,14 @@ impl Paging {
         }
     }
 
+    /// Goes by other uses. Those that have begun were read ahead already.
+    pub fn follow(&mut self, cache: &Arc<Cache>, uses: &[Use], step: u64) {
+        if let Self::Shards(read_ahead) = self {
+            let later = Vec::from_iter(uses.iter().copied().filter(|span| span.first > step));
+            *read_ahead = ReadAhead::start(cache, &later, step);
+        }
+    }
+
     pub fn reach(&mut self, step: u64) {
         if let Self::Shards(Some(read_ahead)) = self {
             read_ahead.reach(step);

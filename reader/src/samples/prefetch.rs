@@ -25,6 +25,7 @@ impl Steps {
 }
 
 /// How a reader moves, and how far ahead of it to fetch.
+#[derive(Clone, Copy)]
 pub(crate) struct Pace {
     /// A fixed look-ahead in steps. Without one, it follows the measured rates.
     pub steps_ahead: Option<u64>,
@@ -55,7 +56,10 @@ struct Shared {
     lag: AtomicU64,
     /// The step at which the reader should wake the threads.
     wake_at: AtomicU64,
-    is_stopped: AtomicBool,
+    /// Cancels the fetches under way, and those of all that this has replaced.
+    is_stopped: Arc<AtomicBool>,
+    /// Only keeps new fetches from starting.
+    is_replaced: AtomicBool,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -68,6 +72,11 @@ struct State {
     /// Whether to wait until the reader has closed a shard.
     is_full: bool,
     under_way: usize,
+    rates: Rates,
+}
+
+#[derive(Clone, Copy)]
+struct Rates {
     fetch_time: Duration,
     /// The step and time from which the reader's rate is measured, moved on by its waits for data.
     measured_from_step: u64,
@@ -78,39 +87,23 @@ struct State {
 impl Prefetcher {
     /// Starts fetching for a reader at `steps`, unless none of `uses` needs it.
     pub fn start(cache: &Arc<Cache>, uses: &[Use], steps: Steps, pace: Pace) -> Option<Self> {
-        let step = steps.fastest;
-        let made = uses.iter().filter(|span| cache.can_be_made(span.shard as usize));
-        let mut uses = Vec::from_iter(made.copied());
-        uses.sort_unstable_by_key(|span| (span.first, span.last));
-        let threads = pace.fetches.div_ceil(pace.readers).min(uses.len() as u64);
-        let state = State {
-            next: 0,
-            deferred: BTreeSet::new(),
-            is_full: false,
-            under_way: 0,
+        let rates = Rates {
             fetch_time: Duration::ZERO,
-            measured_from_step: step,
+            measured_from_step: steps.fastest,
             measured_from_time: Instant::now(),
             steps_per_second: 0.0,
         };
-        let shared = Arc::new(Shared {
-            cache: cache.clone(),
-            uses,
-            pace,
-            step: step.into(),
-            lag: (step - steps.slowest).into(),
-            wake_at: u64::MAX.into(),
-            is_stopped: false.into(),
-            state: state.into(),
-            changed: Condvar::new(),
-        });
-        for _ in 0..threads {
-            let shared = shared.clone();
-            // Without the thread, the reader fetches each shard itself when it gets there.
-            let _ =
-                std::thread::Builder::new().name("mds-prefetch".into()).spawn(move || shared.run());
-        }
-        (threads > 0).then_some(Self { shared })
+        let shared = Shared::start(cache, uses, steps, pace, rates, Arc::default());
+        (!shared.uses.is_empty()).then(|| Self { shared })
+    }
+
+    /// Goes by other uses. The fetches under way go on, since they are likely to be wanted still.
+    pub fn follow(&mut self, uses: &[Use], steps: Steps) {
+        self.shared.is_replaced.store(true, Relaxed);
+        self.wake(false);
+        let Shared { cache, pace, is_stopped, .. } = &*self.shared;
+        let rates = self.shared.lock().rates;
+        self.shared = Shared::start(cache, uses, steps, *pace, rates, is_stopped.clone());
     }
 
     /// Records where the reader is. Gives true if it should call [`Self::wake`].
@@ -132,8 +125,8 @@ impl Prefetcher {
     /// The reader had to wait for a shard, which says nothing of how fast it could go.
     pub fn note_wait(&self, wait: Duration) {
         let mut state = self.shared.lock();
-        state.measured_from_time += wait;
-        state.fetch_time = state.fetch_time.max(wait);
+        state.rates.measured_from_time += wait;
+        state.rates.fetch_time = state.rates.fetch_time.max(wait);
     }
 
     /// Lets the fetches under way end, and starts no more. The epoch's last shards may be for
@@ -156,6 +149,41 @@ impl Drop for Prefetcher {
 }
 
 impl Shared {
+    fn start(
+        cache: &Arc<Cache>,
+        uses: &[Use],
+        steps: Steps,
+        pace: Pace,
+        rates: Rates,
+        is_stopped: Arc<AtomicBool>,
+    ) -> Arc<Self> {
+        let made = uses.iter().filter(|span| cache.can_be_made(span.shard as usize));
+        let mut uses = Vec::from_iter(made.copied());
+        uses.sort_unstable_by_key(|span| (span.first, span.last));
+        let threads = pace.fetches.div_ceil(pace.readers).min(uses.len() as u64);
+        let state =
+            State { next: 0, deferred: BTreeSet::new(), is_full: false, under_way: 0, rates };
+        let shared = Arc::new(Self {
+            cache: cache.clone(),
+            uses,
+            pace,
+            step: steps.fastest.into(),
+            lag: (steps.fastest - steps.slowest).into(),
+            wake_at: u64::MAX.into(),
+            is_stopped,
+            is_replaced: false.into(),
+            state: state.into(),
+            changed: Condvar::new(),
+        });
+        for _ in 0..threads {
+            let shared = shared.clone();
+            // Without the thread, the reader fetches each shard itself when it gets there.
+            let _ =
+                std::thread::Builder::new().name("mds-prefetch".into()).spawn(move || shared.run());
+        }
+        shared
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -183,7 +211,8 @@ impl Shared {
             match outcome {
                 Prefetched::Fetched => {
                     // Quick to grow and slow to shrink, since it is the slow fetches that stall.
-                    state.fetch_time = started.elapsed().max(state.fetch_time.mul_f64(0.9));
+                    state.rates.fetch_time =
+                        started.elapsed().max(state.rates.fetch_time.mul_f64(0.9));
                     self.changed.notify_all();
                 }
                 Prefetched::NoRoom => {
@@ -198,7 +227,7 @@ impl Shared {
     /// Waits until the next use is within the look-ahead, and takes it up.
     fn take_next(&self) -> Option<usize> {
         let mut state = self.lock();
-        while !self.is_stopped.load(Relaxed) {
+        while !self.is_stopped.load(Relaxed) && !self.is_replaced.load(Relaxed) {
             let step = self.step.load(Relaxed);
             let at = state.deferred.first().copied().unwrap_or(state.next);
             let next = self.uses.get(at)?;
@@ -228,16 +257,16 @@ impl Shared {
         if let Some(steps_ahead) = self.pace.steps_ahead {
             return first.saturating_sub(steps_ahead);
         }
-        let steps = step.saturating_sub(state.measured_from_step);
-        let elapsed = state.measured_from_time.elapsed();
+        let steps = step.saturating_sub(state.rates.measured_from_step);
+        let elapsed = state.rates.measured_from_time.elapsed();
         let recent = steps as f64 / elapsed.as_secs_f64().max(1e-4);
-        let rate = recent.max(state.steps_per_second);
+        let rate = recent.max(state.rates.steps_per_second);
         if elapsed > Duration::from_secs(10) {
-            state.steps_per_second = recent;
-            state.measured_from_step = step;
-            state.measured_from_time = Instant::now();
+            state.rates.steps_per_second = recent;
+            state.rates.measured_from_step = step;
+            state.rates.measured_from_time = Instant::now();
         }
-        due_by_rates(&self.uses, at, rate * state.fetch_time.as_secs_f64())
+        due_by_rates(&self.uses, at, rate * state.rates.fetch_time.as_secs_f64())
     }
 }
 

@@ -1,14 +1,15 @@
 //! The hot loop: the next place in the order becomes a sample of an open shard.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use mds_store::Cancel;
 
 use super::next_epoch::NextEpoch;
 use super::paging;
 use super::prefetch::Steps;
-use super::reading::Reading;
+use super::reading::{Reading, supply_mixture};
+use super::steered::{SHARDS_PLANNED, Steered};
 use super::supply::Supply;
 use crate::Result;
 use crate::dataset::Dataset;
@@ -30,6 +31,7 @@ pub(super) struct Reader {
     is_read_at_once: bool,
     supply: Supply,
     next_epoch: NextEpoch,
+    steered: Option<Steered>,
 }
 
 impl Reader {
@@ -46,8 +48,22 @@ impl Reader {
         let batch_size = job.batch_size();
         let mut walk = Walk::new(plan.clone(), worker);
         let step = walk.skip(skipped / batch_size);
-        let reading = Reading { dataset, job, start, plan: &plan, worker };
-        let (supply, next_epoch) = reading.begin(&[step], cancel.clone());
+        let mut steered = Steered::new(job, &plan).filter(|_| step < plan.steps());
+        let (supply, next_epoch) = match &mut steered {
+            None => {
+                Reading { dataset, job, start, plan: &plan, worker }.begin(&[step], cancel.clone())
+            }
+            Some(steered) => {
+                claim(steered, &mut walk, step)?;
+                for (stream, epochs) in walk.epochs_at(step) {
+                    dataset.meter().set_epochs(stream, epochs);
+                }
+                let (uses, steps) = walk.uses_ahead(step, SHARDS_PLANNED);
+                steered.replanning.note_done(Duration::ZERO, step + steps / 2);
+                let supply = supply_mixture(dataset, job, worker.count, uses, step, cancel.clone());
+                (supply, NextEpoch::default())
+            }
+        };
         let mut reader = Self {
             dataset: dataset.clone(),
             cancel,
@@ -59,6 +75,7 @@ impl Reader {
             is_read_at_once: true,
             supply,
             next_epoch,
+            steered,
         };
         reader.refill()?;
         reader.next_due = reader.due.len().min((skipped % batch_size) as usize);
@@ -82,7 +99,7 @@ impl Reader {
     #[inline]
     pub fn next_if_ready(&mut self) -> Option<Sample> {
         let due = *self.due.get(self.next_due)?;
-        if self.supply.has_work_at(Steps::at(due.step)) {
+        if !self.admits(due.step) || self.supply.has_work_at(Steps::at(due.step)) {
             return None;
         }
         let shard = self.supply.get(due.sample.shard())?.clone();
@@ -92,6 +109,11 @@ impl Reader {
     pub fn next(&mut self) -> Result<Option<Sample>> {
         if self.next_due == self.due.len() {
             self.refill()?;
+        }
+        if let Some(step) = self.due.get(self.next_due).map(|due| due.step)
+            && !self.admits(step)
+        {
+            self.steer(step)?;
         }
         let Some(&due) = self.due.get(self.next_due) else {
             self.next_epoch.let_finish();
@@ -107,6 +129,24 @@ impl Reader {
             None => self.open(number)?,
         };
         Ok(Some(self.hand_out(due, shard)))
+    }
+
+    #[inline]
+    fn admits(&mut self, step: u64) -> bool {
+        self.steered.as_mut().is_none_or(|steered| steered.admits(step))
+    }
+
+    /// At the start of a mixture's batch, takes up new weights and plans the shards ahead.
+    fn steer(&mut self, step: u64) -> Result<()> {
+        let Some(steered) = &mut self.steered else { return Ok(()) };
+        let has_changed = claim(steered, &mut self.walk, step)?;
+        if steered.replanning.is_due(step) {
+            let began = Instant::now();
+            let (uses, steps) = self.walk.uses_ahead(step, SHARDS_PLANNED);
+            self.supply.follow(uses, step)?;
+            steered.replanning.note_done(began.elapsed(), step + steps / 2);
+        }
+        if has_changed { self.refill() } else { Ok(()) }
     }
 
     fn refill(&mut self) -> Result<()> {
@@ -140,6 +180,9 @@ impl Reader {
         let sample = self.dataset.sample_in(shard, due.sample);
         if let Some(tally) = &mut self.tally {
             tally.count(sample.stored_len());
+            if self.dataset.counts_streams() {
+                tally.count_in_stream(self.dataset.inventory().stream_of(due.sample), due.epochs);
+            }
         }
         sample
     }
@@ -161,4 +204,12 @@ impl Reader {
             self.dataset.meter().add_time(Counter::WaitDisk, began.elapsed());
         }
     }
+}
+
+/// Claims a step of a mixture. Tells whether the weights have changed, and the walk gone back to it.
+fn claim(steered: &mut Steered, walk: &mut Walk, step: u64) -> Result<bool> {
+    let Some(blend) = walk.blend() else { return Ok(false) };
+    let Some(changed) = steered.claim(step, blend)? else { return Ok(false) };
+    walk.follow(changed, step);
+    Ok(true)
 }

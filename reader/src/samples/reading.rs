@@ -7,9 +7,9 @@ use mds_store::Cancel;
 use super::next_epoch::{NextEpoch, Preparation};
 use super::prefetch::Steps;
 use super::supply::Supply;
-use crate::cache::Timetable;
+use crate::cache::{Presence, Timetable};
 use crate::dataset::Dataset;
-use crate::order::{Job, Plan, Start, Worker};
+use crate::order::{Job, Plan, Start, Use, Worker};
 
 pub(super) struct Reading<'a> {
     pub dataset: &'a Dataset,
@@ -23,10 +23,8 @@ impl Reading<'_> {
     /// `steps` has the reader's step, or those of its slowest lane and its fastest.
     pub fn begin(self, steps: &[u64], cancel: Cancel) -> (Supply, NextEpoch) {
         let Self { dataset, job, start, plan, worker } = self;
-        let samples_per_step = job.batch_size() * job.ranks_on_node;
-        let timetable = Timetable { uses: plan.uses(), samples_per_step };
-        let register = |&step: &u64| dataset.cache().register_reader(&timetable, step);
-        let presences = Vec::from_iter(steps.iter().filter_map(register).map(Arc::new));
+        let timetable = timetable_of(job, plan.uses());
+        let presences = register(dataset, &timetable, steps);
         let next_epoch = NextEpoch::schedule(Preparation {
             dataset: dataset.clone(),
             job: job.clone(),
@@ -40,4 +38,28 @@ impl Reading<'_> {
             Supply::start(dataset, job, worker.count, &timetable, steps, presences, cancel);
         (supply, next_epoch)
     }
+}
+
+/// The supply of a mixture's reader, whose `uses` go on into the next epoch by themselves.
+pub(super) fn supply_mixture(
+    dataset: &Dataset,
+    job: &Job,
+    workers: u64,
+    uses: Vec<Use>,
+    step: u64,
+    cancel: Cancel,
+) -> Supply {
+    let timetable = timetable_of(job, uses);
+    let presences = register(dataset, &timetable, &[step]);
+    Supply::start(dataset, job, workers, &timetable, Steps::at(step), presences, cancel)
+}
+
+fn timetable_of(job: &Job, uses: Vec<Use>) -> Timetable {
+    Timetable { uses, samples_per_step: job.batch_size() * job.ranks_on_node }
+}
+
+fn register(dataset: &Dataset, timetable: &Timetable, steps: &[u64]) -> Vec<Arc<Presence>> {
+    let presences =
+        steps.iter().filter_map(|&step| dataset.cache().register_reader(timetable, step));
+    presences.map(Arc::new).collect()
 }

@@ -10,7 +10,7 @@ use super::prefetch::{Pace, Prefetcher, Steps, steps_ahead};
 use crate::Result;
 use crate::cache::{Cache, Presence, Timetable};
 use crate::dataset::Dataset;
-use crate::order::Job;
+use crate::order::{Job, Use, next_use};
 use crate::shard::{OpenSet, OpenShard};
 
 pub(super) struct Supply {
@@ -21,6 +21,7 @@ pub(super) struct Supply {
     closings: Vec<(u64, usize)>,
     /// The step at which the next shard is closed.
     next_closing: u64,
+    pace: Pace,
     prefetcher: Option<Prefetcher>,
     presences: Vec<Arc<Presence>>,
     paging: Paging,
@@ -41,8 +42,6 @@ impl Supply {
         let cache = dataset.cache();
         let options = dataset.options();
         let uses = &timetable.uses;
-        let mut closings = Vec::from_iter(uses.iter().map(|span| (span.last, span.shard as usize)));
-        closings.sort_unstable_by_key(|&closing| std::cmp::Reverse(closing));
         let pace = Pace {
             steps_ahead: options
                 .predownload
@@ -58,9 +57,28 @@ impl Supply {
             open: OpenSet::new(cache.len(), u64::MAX),
             cache: cache.clone(),
             next_closing: 0,
-            closings,
+            closings: closings_of(uses),
+            pace,
             cancel,
         }
+    }
+
+    /// Goes by these uses from `step` on, in place of all earlier ones.
+    pub fn follow(&mut self, uses: Vec<Use>, step: u64) -> Result<()> {
+        self.closings = closings_of(&uses);
+        let is_in_use = |shard| next_use(&uses, shard, step).is_some_and(|span| span.first <= step);
+        let done = self.open.shards().into_iter().filter(|&shard| !is_in_use(shard));
+        self.closings.extend(done.map(|shard| (0, shard)));
+        self.next_closing = 0;
+        self.paging.follow(&self.cache, &uses, step);
+        let timetable = Timetable { uses, samples_per_step: self.pace.samples_per_step };
+        self.presences.iter().for_each(|presence| presence.follow(&timetable));
+        let steps = Steps::at(step);
+        match &mut self.prefetcher {
+            Some(prefetcher) => prefetcher.follow(&timetable.uses, steps),
+            none => *none = Prefetcher::start(&self.cache, &timetable.uses, steps, self.pace),
+        }
+        self.catch_up(steps)
     }
 
     pub fn paging(&self) -> &Paging {
@@ -136,4 +154,10 @@ impl Supply {
         self.next_closing = self.closings.last().map_or(u64::MAX, |(last, _)| last + 1);
         Ok(self.cancel.check()?)
     }
+}
+
+fn closings_of(uses: &[Use]) -> Vec<(u64, usize)> {
+    let mut closings = Vec::from_iter(uses.iter().map(|span| (span.last, span.shard as usize)));
+    closings.sort_unstable_by_key(|&closing| std::cmp::Reverse(closing));
+    closings
 }

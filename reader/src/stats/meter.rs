@@ -135,6 +135,11 @@ pub(crate) struct Tally {
 
 impl Tally {
     #[inline]
+    pub fn count_in_stream(&mut self, stream: usize, epochs: f32) {
+        self.page.counts().count_in_stream(stream, epochs);
+    }
+
+    #[inline]
     pub fn count(&mut self, bytes: usize) {
         let words = self.page.counts();
         if let Some(lane) = self.lane.map(|lane| &words.lanes[lane]) {

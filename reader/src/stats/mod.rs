@@ -3,6 +3,7 @@
 mod counter;
 mod meter;
 mod page;
+mod streams;
 
 use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,13 +12,17 @@ use std::time::Duration;
 pub(crate) use self::counter::Counter;
 use self::counter::{COUNTERS, Unit, waits_of_readers};
 pub(crate) use self::meter::{Laps, Meter, Tally};
-pub(crate) use self::page::Page;
+pub(crate) use self::page::{Page, Steering};
+pub use self::streams::StreamStats;
 use crate::Result;
 use crate::error::invalid;
 
 /// The figures at one moment. The names are the same every time, and every value is finite.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Stats(Vec<Figure>);
+pub struct Stats {
+    figures: Vec<Figure>,
+    pub(crate) streams: Vec<StreamStats>,
+}
 
 /// One of the [`Stats`].
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -38,12 +43,17 @@ pub struct Figure {
 impl Stats {
     /// Every figure.
     pub fn figures(&self) -> &[Figure] {
-        &self.0
+        &self.figures
+    }
+
+    /// Each stream's own, where there are several or a mixture.
+    pub fn streams(&self) -> &[StreamStats] {
+        &self.streams
     }
 
     /// The value of this name.
     pub fn get(&self, name: &str) -> Option<f64> {
-        self.0.iter().find(|figure| figure.name == name).map(|figure| figure.value)
+        self.figures.iter().find(|figure| figure.name == name).map(|figure| figure.value)
     }
 
     /// Prometheus's text format, with these labels on every line.
@@ -53,20 +63,53 @@ impl Stats {
             if !is_word || name.bytes().next().is_none_or(|first| first.is_ascii_digit()) {
                 return Err(invalid!("{name:?} can't name a label: use letters, digits and _"));
             }
-            let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            Ok(format!("{name}=\"{value}\""))
+            Ok(label(name, value))
         });
-        let labels = labels.collect::<Result<Vec<_>>>()?.join(",");
+        let labels = labels.collect::<Result<Vec<_>>>()?;
+        let braced = |labels: &[String]| match labels {
+            [] => String::new(),
+            _ => format!("{{{}}}", labels.join(",")),
+        };
         let mut text = String::new();
-        let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
-        for Figure { name, value, about, is_total, .. } in &self.0 {
-            let (suffix, kind) = if *is_total { ("_total", "counter") } else { ("", "gauge") };
-            let name = format!("mds_{name}{suffix}");
-            let _ = writeln!(text, "# HELP {name} {about}.\n# TYPE {name} {kind}");
-            let _ = writeln!(text, "{name}{labels} {value}");
+        for Figure { name, value, about, is_total, .. } in &self.figures {
+            let name = declare(&mut text, name, about, *is_total);
+            let _ = writeln!(text, "{name}{} {value}", braced(&labels));
+        }
+        for (name, about, is_total, value_of) in
+            OF_STREAMS.iter().filter(|_| !self.streams.is_empty())
+        {
+            let name = declare(&mut text, name, about, *is_total);
+            for stream in &self.streams {
+                let labels = [&labels[..], &[label("stream", &stream.name)]].concat();
+                let _ = writeln!(text, "{name}{} {}", braced(&labels), value_of(stream));
+            }
         }
         Ok(text)
     }
+}
+
+/// A figure's name, its meaning, whether it only grows, and its value.
+type OfStream = (&'static str, &'static str, bool, fn(&StreamStats) -> f64);
+
+const OF_STREAMS: [OfStream; 3] = [
+    ("stream_samples", "Samples read of one stream", true, |stream| stream.samples as f64),
+    ("stream_tokens", "Their tokens, in packed or bucketed batches", true, |stream| {
+        stream.tokens as f64
+    }),
+    ("stream_epochs", "Passes of all ranks through one stream", false, |stream| stream.epochs),
+];
+
+fn label(name: &str, value: &str) -> String {
+    let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    format!("{name}=\"{value}\"")
+}
+
+/// Writes the lines that come before a figure's values, and gives its full name.
+fn declare(text: &mut String, name: &str, about: &str, is_total: bool) -> String {
+    let (suffix, kind) = if is_total { ("_total", "counter") } else { ("", "gauge") };
+    let name = format!("mds_{name}{suffix}");
+    let _ = writeln!(text, "# HELP {name} {about}.\n# TYPE {name} {kind}");
+    name
 }
 
 /// Rates are taken over at least this long, so that frequent calls don't make them jump.
@@ -136,7 +179,7 @@ impl Meter {
             is_total: false,
             is_count,
         }));
-        Stats(figures)
+        Stats { figures, streams: Vec::new() }
     }
 }
 

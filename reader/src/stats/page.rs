@@ -13,6 +13,9 @@ use super::counter::COUNTERS;
 /// Four to each doubling of microseconds, up to over an hour.
 pub(super) const LATENCY_BUCKETS: usize = 128;
 
+/// Streams beyond these get no figures of their own.
+const MOST_STREAMS: usize = 4096;
+
 #[repr(C)]
 pub(super) struct Counts {
     pub counters: [AtomicU64; COUNTERS.len()],
@@ -24,6 +27,26 @@ pub(super) struct Counts {
     pub fetches: [Seat; 256],
     /// One for each reader, so that counting a sample takes no atomic addition.
     pub lanes: [Lane; 256],
+    /// The ranks that share the data, with replicas counted once.
+    pub ranks: AtomicU64,
+    pub streams: [StreamCounts; MOST_STREAMS],
+    steering: Steering,
+}
+
+#[repr(C)]
+pub(super) struct StreamCounts {
+    pub samples: AtomicU64,
+    pub tokens: AtomicU64,
+    /// In a mixture, the bits of an `f32`: how far the stream has come since the run's start.
+    pub epochs: AtomicU64,
+}
+
+/// What a mixture's readers share with whoever sets its weights.
+#[repr(C, align(64))]
+pub(crate) struct Steering {
+    /// No reader has handed out a sample at or beyond this position.
+    pub claimed: AtomicU64,
+    pub version: AtomicU64,
 }
 
 /// Its counts stay for the next owner to add to.
@@ -59,6 +82,7 @@ fn is_alive(process: u64) -> bool {
     process != 0 && nix::sys::signal::kill(Pid::from_raw(process as i32), None) != Err(Errno::ESRCH)
 }
 
+#[derive(Debug)]
 pub(crate) struct Page {
     map: MmapRaw,
     /// Tells this page's file from any other.
@@ -76,6 +100,11 @@ impl Page {
         }
         let map = MmapOptions::new().len(Self::LEN as usize).map_raw(file)?;
         Ok(Self { map, inode: stat.ino() })
+    }
+
+    #[inline]
+    pub fn steering(&self) -> &Steering {
+        &self.counts().steering
     }
 
     #[inline]

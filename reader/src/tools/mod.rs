@@ -2,4 +2,5 @@
 
 pub mod checkup;
 pub mod forecast;
+pub mod job_file;
 pub(crate) mod scan;

@@ -176,6 +176,11 @@ impl PackedRow {
         self.pieces.iter().map(|(document, _)| document.id)
     }
 
+    /// The tokens in each piece.
+    pub fn lengths(&self) -> impl Iterator<Item = usize> {
+        self.pieces.iter().map(|(_, tokens)| tokens.len())
+    }
+
     fn push(&mut self, document: &Arc<Document>, tokens: Range<usize>) {
         if !tokens.is_empty() {
             self.tokens += tokens.len();

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use mds_store::Cancel;
 use mds_transform::OrderedQueue;
 
-use super::lane::LaneRow;
+use super::lane::{LaneRow, Reached};
 use super::table::Made;
 use crate::Result;
 use crate::batch::group::{Group, Members};
+use crate::error::invalid;
 use crate::order::{LaneShare, Lanes, Position};
 
 /// When there are no more batches.
@@ -64,6 +65,20 @@ impl Cutter {
         position
     }
 
+    /// Makes so many batches and drops them. They don't count among the run's steps.
+    pub fn skip(&mut self, steps: u64) -> Result<()> {
+        let step = self.position.step;
+        for skipped in 0..steps {
+            if self.next_group()?.is_none() {
+                return Err(invalid!(
+                    "{steps} steps can't be skipped, since the epoch ends after {skipped}. With `steps`, packed and bucketed batches go on into the next"
+                ));
+            }
+        }
+        self.position.step = step;
+        Ok(())
+    }
+
     pub fn next_group(&mut self) -> Result<Option<Group>> {
         let job = self.position.job();
         let world = job.world();
@@ -79,7 +94,12 @@ impl Cutter {
             && let Some(made) = self.receive()?
         {
             let row = made.row?;
-            self.lanes.places[share.index_of(made.number)] = made.place;
+            match made.reached {
+                Reached::InOrder(place) => self.lanes.places[share.index_of(made.number)] = place,
+                Reached::InStreams(places) => {
+                    places.into_iter().for_each(|place| self.lanes.move_in_stream(place));
+                }
+            }
             self.missing_in_a_row = if row.is_none() { self.missing_in_a_row + 1 } else { 0 };
             // With fewer lanes than ranks, the others are other ranks' rows.
             rows.extend(row.filter(|_| made.number % world.size() == world.place()));

@@ -1,17 +1,46 @@
 //! One lane, which makes a row at a time.
 
-use mds_transform::{Document, Pack, PackedRow, Packer, PackerState};
+use mds_transform::{Pack, PackedRow, Packer, PackerState};
 
 use super::bucket::Bucket;
 use super::documents::Documents;
+use super::mixed::MixedLane;
+use super::packing::pack_row;
 use crate::Result;
 use crate::batch::group::BucketedRow;
 use crate::batch::options::BatchOptions;
-use crate::batch::transformer::MOST_SKIPPED_IN_A_ROW;
-use crate::error::invalid;
-use crate::order::LanePlace;
+use crate::order::{LanePlace, StreamPlace};
 
-pub(super) struct Lane {
+pub(super) enum Lane {
+    Strided(StridedLane),
+    Mixed(MixedLane),
+}
+
+/// Where a lane is after a row.
+pub(super) enum Reached {
+    InOrder(LanePlace),
+    InStreams(Vec<StreamPlace>),
+}
+
+impl Lane {
+    /// The global row with this number, unless the lane has ended.
+    pub fn make(&mut self, number: u64) -> (Result<Option<LaneRow>>, Reached) {
+        match self {
+            Self::Strided(lane) => {
+                let row = lane.make(number);
+                (row, Reached::InOrder(lane.place()))
+            }
+            Self::Mixed(lane) => {
+                let mut moved = Vec::new();
+                let row = lane.make(number, &mut moved);
+                (row.map(|row| Some(LaneRow::Packed(row))), Reached::InStreams(moved))
+            }
+        }
+    }
+}
+
+/// A lane that reads its stride of each epoch's order.
+pub(super) struct StridedLane {
     documents: Documents,
     maker: Maker,
 }
@@ -26,7 +55,7 @@ pub(super) enum LaneRow {
     Bucketed(BucketedRow),
 }
 
-impl Lane {
+impl StridedLane {
     /// One of `lanes`, which goes on from `place`.
     pub fn new(
         documents: Documents,
@@ -55,44 +84,15 @@ impl Lane {
         LanePlace { offset, taken, ..self.documents.place_at(document) }
     }
 
-    /// The global row with this number, unless the lane has ended.
-    pub fn make(&mut self, number: u64) -> Result<Option<LaneRow>> {
+    fn make(&mut self, number: u64) -> Result<Option<LaneRow>> {
+        let documents = &self.documents;
         Ok(match &mut self.maker {
             Maker::Packer(packer, pack) => {
-                pack_row(packer, pack, &self.documents)?.map(LaneRow::Packed)
+                let read = |number| documents.read(number);
+                pack_row(packer, pack, documents.transformer(), documents.per_epoch, read)?
+                    .map(LaneRow::Packed)
             }
-            Maker::Bucket(bucket) => Some(LaneRow::Bucketed(bucket.take(number, &self.documents)?)),
+            Maker::Bucket(bucket) => Some(LaneRow::Bucketed(bucket.take(number, documents)?)),
         })
     }
-}
-
-fn pack_row(packer: &mut Packer, pack: &Pack, documents: &Documents) -> Result<Option<PackedRow>> {
-    let mut skipped_in_a_row = 0;
-    let mut empty_in_a_row = 0;
-    packer.next_row(&mut |number| {
-        let Some(seeded) = documents.read(number)? else { return Ok(None) };
-        let document = match documents.transformer().document(&seeded, pack)? {
-            Ok(document) => {
-                skipped_in_a_row = 0;
-                document
-            }
-            Err(fault) if skipped_in_a_row == MOST_SKIPPED_IN_A_ROW => {
-                return Err(invalid!(
-                    "{fault}. The {skipped_in_a_row} samples before it in its lane were bad too"
-                ));
-            }
-            Err(_) => {
-                skipped_in_a_row += 1;
-                Document::empty(seeded.sample.id())
-            }
-        };
-        empty_in_a_row = if document.is_empty() { empty_in_a_row + 1 } else { 0 };
-        // With `steps`, such a lane would read on for ever.
-        if empty_in_a_row > 2 * documents.per_epoch.max(MOST_SKIPPED_IN_A_ROW as u64) {
-            return Err(invalid!(
-                "a lane's documents have had no token for two epochs, so no row can be filled"
-            ));
-        }
-        Ok(Some(document))
-    })
 }

@@ -7,16 +7,20 @@ mod bucket;
 mod cutter;
 mod documents;
 mod lane;
+mod mixed;
+mod packing;
 mod table;
 
 use std::sync::{Arc, Mutex};
 
+use mds_store::Cancel;
 use mds_transform::ordered_map;
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::cutter::{Cutter, Ending};
 use self::documents::{Documents, Source};
-use self::lane::Lane;
+use self::lane::{Lane, StridedLane};
+use self::mixed::{MixedLane, MixedSource};
 use self::table::Table;
 use super::group::Groups;
 use super::options::BatchOptions;
@@ -24,8 +28,8 @@ use super::threads;
 use super::transformer::Transformer;
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{BatchingMethod, Job, LaneShare, Position, Start};
-use crate::samples::{LaneSamples, Stopper};
+use crate::order::{BatchingMethod, Job, LaneShare, Lanes, Position, Start, Wheel};
+use crate::samples::{LaneSamples, MixedSamples, Stopper};
 
 /// The most rows that a thread makes at a time.
 const MOST_ROWS_AT_ONCE: u64 = 256;
@@ -39,6 +43,9 @@ pub(super) fn groups(
     stopper: &Stopper,
 ) -> Result<Groups> {
     let dataset = &transformer.dataset;
+    let mut start = start.for_lanes().clone();
+    let skipped = std::mem::take(&mut start.steps_to_skip);
+    let start = &start;
     let mut notices = dataset.check_pass(job, start)?;
     let wanted = options.pack.as_ref().and_then(|pack| pack.lanes);
     let (mut lanes, notice) = job.lanes_at(start, wanted, making(options))?;
@@ -48,24 +55,22 @@ pub(super) fn groups(
     check(job, start, options, epoch_size, share)?;
 
     let cancel = stopper.or(dataset.options().cancel.clone());
-    let (samples, of_order) =
-        LaneSamples::start(dataset, job, start, share, &lanes.places, cancel.clone())?;
-    notices.extend(of_order);
-    let source =
-        Arc::new(Source { samples: Mutex::new(samples), transformer: transformer.clone() });
-    let last_epoch = options.steps.map_or(start.epoch(), |_| u64::MAX);
-    let mut own_lanes = Vec::new();
-    for (index, place) in lanes.places.iter_mut().enumerate() {
-        let per_epoch = share.documents_among(place.lane, epoch_size);
-        let documents = Documents::new(source.clone(), index, place, per_epoch, last_epoch);
-        let lane = Lane::new(documents, *place, options, job.seed_of_run(start), share.count);
-        *place = lane.place();
-        own_lanes.push(lane);
-    }
+    let own_lanes = match job.has_mixture() {
+        true => mixed_lanes(transformer, job, start, options, &lanes, cancel.clone())?,
+        false => strided_lanes(
+            transformer,
+            job,
+            start,
+            options,
+            &mut lanes,
+            &mut notices,
+            cancel.clone(),
+        )?,
+    };
 
     let mut position = Position::new(job, start, 0);
     position.step = options.steps.map(|_| job.steps_before(start)).transpose()?;
-    let ending = ending(job, options, position.step, lanes.rows, epoch_size);
+    let ending = ending(job, options, position.step, skipped, lanes.rows, epoch_size);
     let table = Arc::new(Table::new(own_lanes, share, lanes.rows, cancel.clone()));
     // Without transforms a row is so little work that handing it over would cost more.
     let (thread_count, batches_at_once) =
@@ -81,9 +86,66 @@ pub(super) fn groups(
     })?;
 
     let mut cutter = Cutter::new(rows, lanes, position, ending, options.drop_last, cancel);
+    cutter.skip(skipped)?;
     let position = cutter.position();
     let each = Box::new(std::iter::from_fn(move || cutter.next_group().transpose()));
     Ok(Groups { each, position, notices })
+}
+
+fn strided_lanes(
+    transformer: &Arc<Transformer>,
+    job: &Job,
+    start: &Start,
+    options: &BatchOptions,
+    lanes: &mut Lanes,
+    notices: &mut Vec<String>,
+    cancel: Cancel,
+) -> Result<Vec<Lane>> {
+    let share = LaneShare::of(job.world(), lanes.count);
+    let epoch_size = job.as_of(start)?.epoch_size();
+    let (samples, of_order) =
+        LaneSamples::start(&transformer.dataset, job, start, share, &lanes.places, cancel)?;
+    notices.extend(of_order);
+    let source =
+        Arc::new(Source { samples: Mutex::new(samples), transformer: transformer.clone() });
+    let last_epoch = options.steps.map_or(start.epoch(), |_| u64::MAX);
+    let own_lanes = lanes.places.iter_mut().enumerate().map(|(index, place)| {
+        let per_epoch = share.documents_among(place.lane, epoch_size);
+        let documents = Documents::new(source.clone(), index, place, per_epoch, last_epoch);
+        let lane =
+            StridedLane::new(documents, *place, options, job.seed_of_run(start), share.count);
+        *place = lane.place();
+        Lane::Strided(lane)
+    });
+    Ok(own_lanes.collect())
+}
+
+fn mixed_lanes(
+    transformer: &Arc<Transformer>,
+    job: &Job,
+    start: &Start,
+    options: &BatchOptions,
+    lanes: &Lanes,
+    cancel: Cancel,
+) -> Result<Vec<Lane>> {
+    let Some(pack) = options.pack.clone() else {
+        return Err(invalid!("`bucket` can't be combined with a `mixture`"));
+    };
+    if options.steps.is_none() {
+        return Err(invalid!("packed rows of a `mixture` have no epochs, so they need `steps`"));
+    }
+    let share = LaneShare::of(job.world(), lanes.count);
+    let samples = MixedSamples::start(&transformer.dataset, job, start, lanes, cancel)?;
+    let members = samples.members();
+    let source = Arc::new(MixedSource {
+        samples: Mutex::new(samples),
+        transformer: transformer.clone(),
+        wheel: Wheel::dealing_to(share.count),
+        pack,
+        share,
+    });
+    let lane = |number| Lane::Mixed(MixedLane::new(source.clone(), number, members, lanes));
+    Ok(share.lanes().map(lane).collect())
 }
 
 fn check(
@@ -101,6 +163,7 @@ fn check(
         ));
     }
     match options.steps {
+        _ if job.has_mixture() => Ok(()),
         Some(_) if epoch_size < share.count => Err(invalid!(
             "an epoch of {epoch_size} samples can't feed {} lanes: lower `lanes` or the global batch size",
             share.count
@@ -121,11 +184,15 @@ fn ending(
     job: &Job,
     options: &BatchOptions,
     step: Option<u64>,
+    skipped: u64,
     rows: u64,
     epoch_size: u64,
 ) -> Ending {
     if let Some((all, done)) = options.steps.zip(step) {
-        let left = all.saturating_sub(done).saturating_mul(job.global_batch_size());
+        let left = all
+            .saturating_sub(done)
+            .saturating_add(skipped)
+            .saturating_mul(job.global_batch_size());
         return Ending::AtRow(rows.saturating_add(left).min(Ending::NEVER));
     }
     if options.pack.is_some() {

@@ -6,9 +6,9 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use mds_store::Cancel;
 
-use super::lane::{Lane, LaneRow};
+use super::lane::{Lane, LaneRow, Reached};
 use crate::Result;
-use crate::order::{LanePlace, LaneShare};
+use crate::order::LaneShare;
 
 pub(super) struct Table {
     share: LaneShare,
@@ -28,8 +28,7 @@ pub(super) struct Made {
     pub number: u64,
     /// `None` once its lane has ended.
     pub row: Result<Option<LaneRow>>,
-    /// Where its lane is after it.
-    pub place: LanePlace,
+    pub reached: Reached,
 }
 
 impl Table {
@@ -52,8 +51,8 @@ impl Table {
         while !wanted.is_empty() {
             let (at, mut lane) = self.take_any(&wanted)?;
             let number = wanted.remove(at);
-            let row = lane.make(number);
-            made.push(Made { number, row, place: lane.place() });
+            let (row, reached) = lane.make(number);
+            made.push(Made { number, row, reached });
             self.put_back(number + self.share.count, lane);
         }
         made.sort_unstable_by_key(|row| row.number);

@@ -5,6 +5,7 @@
 //! descriptor, and is gone when the last process that has it ends.
 
 mod cell;
+mod steering;
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -25,6 +26,7 @@ pub struct RankRecord {
     /// The counters' page comes first, and then the cell.
     file: File,
     cell: io::Result<SharedCell>,
+    page: io::Result<Page>,
 }
 
 // Only the `io::Error` isn't, and that never changes.
@@ -45,6 +47,8 @@ struct Contents {
     progress: Progress,
     /// The latest passes, newest first, for workers that have yet to arrive at them.
     passes: VecDeque<(Pass, Start)>,
+    /// How often readers have looked for new weights. Counting defeats a setter that was passed.
+    looks: u64,
 }
 
 const PASSES_KEPT: usize = 16;
@@ -62,7 +66,7 @@ impl RankRecord {
     /// The record behind a descriptor from [`Self::as_fd`].
     pub fn from_fd(descriptor: OwnedFd) -> Self {
         let file = File::from(descriptor);
-        Self { cell: SharedCell::at(&file, Page::LEN), file }
+        Self { cell: SharedCell::at(&file, Page::LEN), page: Page::over(&file), file }
     }
 
     /// The descriptor to hand to a spawned worker.
@@ -98,7 +102,7 @@ impl RankRecord {
 
     /// Like [`Self::join`], but a pass that isn't open yet starts from `resumed`, if that is given.
     pub fn join_at(&self, pass: Pass, resumed: Option<Progress>) -> Result<Start> {
-        let (start, notice) = self.change_contents(|Contents { progress, passes }| {
+        let (start, notice) = self.change_contents(|Contents { progress, passes, .. }| {
             // The crew's earliest pass on record that isn't before this one. It is a later one
             // only for a worker that loops over the data by itself, and has fallen far behind.
             let known = passes

@@ -8,6 +8,7 @@ mod drift;
 mod node;
 mod scenario;
 mod setup;
+mod streams;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
@@ -18,13 +19,14 @@ use mds_transform::map_in_order;
 
 use self::drift::{Expected, InStep};
 use self::node::Simulation;
-pub use self::scenario::Scenario;
+pub use self::scenario::{PlannedStream, Scenario};
 use self::setup::Setup;
+pub use self::streams::StreamForecast;
 use crate::Result;
 use crate::cache::Totals;
 use crate::cache::policy::Forms;
 use crate::error::invalid;
-use crate::order::{Start, Use};
+use crate::order::{Start, Use, Weight};
 
 /// The outcome of a [`Scenario`].
 #[derive(Debug, Clone)]
@@ -32,6 +34,10 @@ use crate::order::{Start, Use};
 pub struct Forecast {
     /// Global batches in an epoch.
     pub steps: u64,
+    /// Those of all epochs, of which a mixture's caps may leave fewer.
+    pub all_steps: u64,
+    /// Each stream's figures.
+    pub streams: Vec<StreamForecast>,
     /// Each node's figures.
     pub nodes: Vec<NodeForecast>,
     /// The least `cache_limit` with which no node fetches a shard twice.
@@ -120,9 +126,26 @@ impl Forecast {
         scenario: &Scenario,
         progress: impl Fn(u64, u64) + Sync,
     ) -> Result<Self> {
-        let job = scenario.job(index)?;
-        let sizes = Vec::from_iter(index.shards.iter().map(Forms::of));
-        let totals = Totals::of(sizes.iter().copied(), index.to_json().len() as u64);
+        Self::of_streams(
+            &[PlannedStream { name: None, index, weight: Weight::Natural }],
+            scenario,
+            progress,
+        )
+    }
+
+    /// The same for several streams. Their shards are numbered through all of them.
+    pub fn of_streams(
+        streams: &[PlannedStream<'_>],
+        scenario: &Scenario,
+        progress: impl Fn(u64, u64) + Sync,
+    ) -> Result<Self> {
+        let job = scenario.job(streams)?;
+        let (epochs, end_notice) = streams::epochs_before_the_end(&job, scenario)?;
+        let scenario = &Scenario { epochs, ..scenario.clone() };
+        let sizes =
+            Vec::from_iter(streams.iter().flat_map(|stream| &stream.index.shards).map(Forms::of));
+        let index_bytes = streams.iter().map(|stream| stream.index.to_json().len() as u64).sum();
+        let totals = Totals::of(sizes.iter().copied(), index_bytes);
         scenario.cache_limit.map(|limit| totals.check(limit)).transpose()?;
         if totals.shards.total() > MAX_BYTES {
             return Err(invalid!(
@@ -141,7 +164,11 @@ impl Forecast {
         let order_seconds = began.elapsed().as_secs_f64();
         advance(nodes);
         let later = map_in_order(0..scenario.epochs, cores(), |at| {
-            job.plan(&Start::of_epoch(at + 1)).inspect(|_| advance(nodes))
+            // The last one is only looked into, and so may lie beyond a mixture's end.
+            let is_beyond =
+                at + 1 == epochs && job.as_of(&Start::of_epoch(epochs))?.epoch_size() == 0;
+            job.plan(&Start::of_epoch(if is_beyond { at } else { at + 1 }))
+                .inspect(|_| advance(nodes))
         });
         let expected = scenario.lanes.map(|lanes| Expected::of(scenario, lanes));
         let setup = Setup {
@@ -178,8 +205,11 @@ impl Forecast {
         });
         let mixing = setup.mixing()?;
         advance(nodes);
+        let all_steps = setup.plans[..epochs as usize].iter().map(|plan| plan.steps()).sum();
         Ok(Self {
             steps: first.steps(),
+            all_steps,
+            streams: streams::forecast(&job, scenario, all_steps)?,
             least_limit: Limits {
                 in_an_epoch: most(|limits| limits.in_an_epoch),
                 in_all_epochs: most(|limits| limits.in_all_epochs),
@@ -191,7 +221,7 @@ impl Forecast {
             mixing,
             uses: first.uses_of(scenario.ranks_of(0)),
             fetched_by_limit,
-            notices: first.notices().into(),
+            notices: first.notices().iter().cloned().chain(end_notice).collect(),
         })
     }
 }

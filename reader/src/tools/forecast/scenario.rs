@@ -7,7 +7,7 @@ use mds_format::Index;
 
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{Job, Mix, OrderSettings, Weight, Worker, World};
+use crate::order::{Job, Mix, Mixture, OrderSettings, StreamLabel, Weight, Worker, World};
 
 const MAX_EPOCHS: u64 = 100;
 const MAX_NODES: u64 = 1 << 16;
@@ -42,6 +42,21 @@ pub struct Scenario {
     pub lanes: Option<u64>,
     /// The standard deviation of those documents' lengths, over their mean: 2 unless set.
     pub length_spread: f64,
+    /// As in [`DatasetOptions`](crate::DatasetOptions).
+    pub epoch_size: Option<u64>,
+    /// As in [`DatasetOptions`](crate::DatasetOptions).
+    pub mixture: Option<Mixture>,
+}
+
+/// One of the streams that a forecast is about.
+#[derive(Debug, Clone, Copy)]
+pub struct PlannedStream<'a> {
+    /// What a mixture calls it.
+    pub name: Option<&'a str>,
+    /// Its shards.
+    pub index: &'a Index,
+    /// Its part in each epoch.
+    pub weight: Weight,
 }
 
 impl Default for Scenario {
@@ -60,12 +75,14 @@ impl Default for Scenario {
             step_time: Duration::from_millis(100),
             lanes: None,
             length_spread: 2.0,
+            epoch_size: None,
+            mixture: None,
         }
     }
 }
 
 impl Scenario {
-    pub(super) fn job(&self, index: &Index) -> Result<Job> {
+    pub(super) fn job(&self, streams: &[PlannedStream<'_>]) -> Result<Job> {
         if !(1..=MAX_EPOCHS).contains(&self.epochs) {
             return Err(invalid!("a forecast covers 1 to {MAX_EPOCHS} epochs"));
         }
@@ -83,8 +100,15 @@ impl Scenario {
         if self.nodes > MAX_NODES {
             return Err(invalid!("a forecast covers up to {MAX_NODES} nodes"));
         }
-        let sizes = index.shards.iter().map(|entry| entry.samples).collect();
-        let mix = Mix::new(&[(sizes, Weight::Natural)], None, self.order.shuffle_seed)?;
+        let sizes = streams.iter().map(|stream| {
+            (stream.index.shards.iter().map(|entry| entry.samples).collect(), stream.weight)
+        });
+        let mut mix = Mix::new(&Vec::from_iter(sizes), self.epoch_size, self.order.shuffle_seed)?;
+        if let Some(mixture) = &self.mixture {
+            let labels =
+                streams.iter().map(|stream| (stream.name.map(String::from), String::new()));
+            mix = mix.with_mixture_of(mixture, StreamLabel::of_all(labels)?)?;
+        }
         Job::new(mix.into(), self.order.clone(), world)
     }
 

@@ -1,0 +1,179 @@
+mod packing;
+
+use std::io::{self, BufWriter, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use mds_format::json;
+use mds_reader::order::{self, Checkpoint, GlobalBatch, Start, World};
+use mds_reader::{Dataset, Scan, Stream};
+use mds_store::Cancel;
+
+use self::packing::Packing;
+use crate::job::{Job, JobFlags, parse_count};
+use crate::storage::{Opener, Storage};
+
+/// Print the samples of a job's step, or the steps in which a sample came, as JSON Lines.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A global batch such as 41230, or several such as 100..110, which ends before 110. They count
+    /// from 0, from the beginning of --epoch and on through later epochs.
+    #[arg(long, value_name = "N", value_parser = parse_steps, required_unless_present = "sample")]
+    step: Option<Range<u64>>,
+
+    /// Print only this sample's steps: within --step, or else within --epochs.
+    #[arg(long, value_name = "ID")]
+    sample: Option<u64>,
+
+    /// The epoch from whose beginning steps count.
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    epoch: u64,
+
+    /// How many epochs --sample is looked for in.
+    #[arg(long, default_value_t = 1, value_name = "N", conflicts_with = "step")]
+    epochs: u64,
+
+    /// The job's state as JSON, or a list of all ranks'. It has the seed, the canonical nodes, the
+    /// weights that were set, and where packing can start from.
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
+
+    /// Leave the samples' values out. Unless the job packs, no shard is then read.
+    #[arg(long)]
+    ids: bool,
+
+    /// A folder that keeps the shards that are fetched. [default: a temporary one]
+    #[arg(long, value_name = "DIR")]
+    cache: Option<PathBuf>,
+
+    #[command(flatten)]
+    job: JobFlags,
+
+    #[command(flatten)]
+    packing: Packing,
+
+    #[command(flatten)]
+    storage: Storage,
+}
+
+/// A sample in a step.
+struct Found {
+    step: u64,
+    epoch: u64,
+    rank: u64,
+    id: u64,
+}
+
+impl Args {
+    pub fn run(self, opener: Opener) -> anyhow::Result<()> {
+        let described = self.job.read()?;
+        let packing = self.packing.options(&described.file, opener)?;
+        let scratch = tempfile::tempdir()?;
+        let dataset =
+            self.open(&described, self.cache.as_deref().unwrap_or(scratch.path()), opener)?;
+        let ranks = described.nodes.saturating_mul(described.ranks_per_node);
+        let world = World::new(0, ranks, described.ranks_per_node)?;
+        let job = order::Job::new(dataset.mix().clone(), described.order.clone(), world)?;
+        let run = match &self.state {
+            Some(path) => read_state(path, &job).with_context(|| path.display().to_string())?,
+            None => Start::default(),
+        };
+        let cancel = Cancel::never();
+        let mut out = BufWriter::new(io::stdout().lock());
+        let mut print = |found: Found| self.print(&found, &described, &dataset, &mut out);
+        if let (None, Some(id)) = (&self.step, self.sample) {
+            ensure!(
+                packing.is_none(),
+                "packed rows have to be made again, so give the steps to look in, such as --step 0..1000"
+            );
+            let epochs = self.epoch..self.epoch.saturating_add(self.epochs);
+            for came in job.appearances_of(&run, id, epochs, &cancel)? {
+                print(Found { step: came.step, epoch: came.epoch, rank: came.rank, id })?;
+            }
+        }
+        if let Some(steps) = self.step.clone() {
+            self.sample.map(|id| dataset.original_id(id)).transpose()?;
+            let batches: Box<dyn Iterator<Item = mds_reader::Result<GlobalBatch>>> = match &packing
+            {
+                Some(options) => {
+                    Box::new(dataset.replay(&job, &run, self.epoch, steps.start, options)?)
+                }
+                None => Box::new(job.steps_from(&run, self.epoch, steps.start, &cancel)),
+            };
+            for (step, batch) in steps.zip(batches) {
+                let GlobalBatch { epoch, ids_by_rank, .. } = batch?;
+                for (rank, ids) in (0..).zip(ids_by_rank) {
+                    let mut wanted =
+                        ids.into_iter().filter(|&id| self.sample.is_none_or(|sought| sought == id));
+                    wanted.try_for_each(|id| print(Found { step, epoch, rank, id }))?;
+                }
+            }
+        }
+        Ok(out.flush()?)
+    }
+
+    /// The job may be running, so its own caches are left alone.
+    fn open(&self, job: &Job, cache: &Path, opener: Opener) -> anyhow::Result<Dataset> {
+        let mut streams = Vec::new();
+        for (number, entry) in job.file.streams.iter().enumerate() {
+            let store = self.storage.open_stream(opener, entry)?;
+            let mut stream = Stream::remote(store.clone(), cache.join(number.to_string()));
+            if let Some(folder) = store.location().as_path() {
+                let scan = Scan::open(store.clone(), Cancel::never())?;
+                if scan.index().shards.iter().all(|shard| shard.zip_data.is_none()) {
+                    stream = Stream::local(std::path::absolute(folder)?);
+                }
+            }
+            stream.name = entry.name.clone();
+            stream.weight = entry.weight;
+            streams.push(stream);
+        }
+        let mut options = job.file.options.clone();
+        // Pickles are printed as Base64, and never run.
+        options.allow_unsafe_types = true;
+        options.cache_limit =
+            options.cache_limit.filter(|_| streams.iter().all(|stream| stream.remote.is_some()));
+        Ok(Dataset::open(streams, options)?)
+    }
+
+    fn print(
+        &self,
+        found: &Found,
+        job: &Job,
+        dataset: &Dataset,
+        out: &mut impl Write,
+    ) -> anyhow::Result<()> {
+        let Found { step, epoch, rank, id } = *found;
+        let mut line = Vec::new();
+        write!(line, r#"{{"step":{step},"epoch":{epoch},"rank":{rank},"id":{id},"stream":"#)?;
+        json::write_readable_str(&job.stream_name(dataset.stream_of(id)), &mut line);
+        if !self.ids {
+            let sample = dataset.get(id)?;
+            line.extend(br#","sample":"#);
+            json::render_sample(sample.schema(), sample.as_mds()?, &mut line)
+                .map_err(|cause| sample.blame(cause))?;
+        }
+        line.extend(b"}\n");
+        Ok(out.write_all(&line)?)
+    }
+}
+
+fn read_state(path: &Path, job: &order::Job) -> anyhow::Result<Start> {
+    let text = std::fs::read_to_string(path)?;
+    let text = text.trim_start_matches('\u{feff}').trim_start();
+    let checkpoint = match text.starts_with('[') {
+        true => Checkpoint::merge(&serde_json::from_str::<Vec<_>>(text)?)?,
+        false => serde_json::from_str(text).context("this is not a data set's state")?,
+    };
+    Ok(job.resume_point(&checkpoint)?)
+}
+
+fn parse_steps(text: &str) -> anyhow::Result<Range<u64>> {
+    let steps = match text.split_once("..") {
+        Some((first, end)) => parse_count(first)?..parse_count(end)?,
+        None => parse_count(text).map(|step| step..step.saturating_add(1))?,
+    };
+    ensure!(!steps.is_empty(), "that has no step");
+    Ok(steps)
+}

@@ -1,0 +1,102 @@
+//! The flags that say how a traced job makes packed rows.
+
+use anyhow::ensure;
+use mds_reader::transform::{Pack, PackMethod};
+use mds_reader::{BatchOptions, JobFile, Tokenizing};
+
+use crate::storage::Opener;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Packing")]
+pub struct Packing {
+    /// The job packs rows of this many tokens. They are made again, which reads shards.
+    #[arg(long, value_name = "LENGTH")]
+    pack: Option<usize>,
+
+    /// The column with each document's ids. [default: input_ids]
+    #[arg(long, value_name = "NAME", requires = "pack")]
+    pack_column: Option<String>,
+
+    /// concat or best_fit. [default: concat]
+    #[arg(long, value_name = "NAME", requires = "pack")]
+    pack_method: Option<PackMethod>,
+
+    /// The packers that rows come from in turn. [default: the state's, or the global batch size]
+    #[arg(long, value_name = "N", requires = "pack")]
+    lanes: Option<u64>,
+
+    /// What makes the ids: a tokenizer.json, or a model on the Hugging Face Hub.
+    #[arg(long, value_name = "NAME_OR_PATH")]
+    tokenizer: Option<String>,
+
+    /// The column with the text. [default: text]
+    #[arg(long, value_name = "NAME", requires = "tokenizer")]
+    text_column: Option<String>,
+
+    /// Text whose tokens go before each document.
+    #[arg(long, value_name = "TEXT", requires = "tokenizer")]
+    bos_text: Option<String>,
+
+    /// Text whose tokens go after each document.
+    #[arg(long, value_name = "TEXT", requires = "tokenizer")]
+    eos_text: Option<String>,
+}
+
+impl Packing {
+    /// `None` for a job that doesn't pack.
+    pub fn options(&self, file: &JobFile, opener: Opener) -> anyhow::Result<Option<BatchOptions>> {
+        let mut options = BatchOptions::default();
+        options.pack = self.pack().or_else(|| file.pack.clone());
+        if options.pack.is_none() {
+            ensure!(self.tokenizer.is_none(), "--tokenizer counts only with --pack");
+            return Ok(None);
+        }
+        if let Some(tokenizing) = self.tokenizing().as_ref().or(file.tokenize.as_ref()) {
+            add_tokenize(&mut options, tokenizing, opener)?;
+        }
+        Ok(Some(options))
+    }
+
+    fn pack(&self) -> Option<Pack> {
+        let mut pack = Pack::new(self.pack?);
+        pack.column = self.pack_column.clone().unwrap_or(pack.column);
+        pack.method = self.pack_method.unwrap_or(pack.method);
+        pack.lanes = self.lanes;
+        Some(pack)
+    }
+
+    fn tokenizing(&self) -> Option<Tokenizing> {
+        let mut tokenizing = Tokenizing::new(self.tokenizer.clone()?);
+        tokenizing.column = self.text_column.clone().unwrap_or(tokenizing.column);
+        tokenizing.bos_text = self.bos_text.clone().unwrap_or_default();
+        tokenizing.eos_text = self.eos_text.clone().unwrap_or_default();
+        Some(tokenizing)
+    }
+}
+
+#[cfg(feature = "tokenize")]
+fn add_tokenize(
+    options: &mut BatchOptions,
+    given: &Tokenizing,
+    opener: Opener,
+) -> anyhow::Result<()> {
+    use mds_reader::transform::{Step, Tokenize, Tokenizer};
+
+    let files = mds_store::ModelFiles::find(&given.tokenizer, &|url| {
+        opener(url, &Default::default(), false)
+    })?;
+    let tokenizer =
+        Tokenizer::from_json(&files.tokenizer(&mds_store::Cancel::never())?, &files.place())?;
+    let mut step = Tokenize::new(tokenizer, &given.bos_text, &given.eos_text)?;
+    if let Some(max_length) = given.max_length {
+        step = step.with_max_length(max_length)?;
+    }
+    let step: std::sync::Arc<dyn Step> = std::sync::Arc::new(step);
+    options.transforms.add([given.column.clone()], [step]);
+    Ok(())
+}
+
+#[cfg(not(feature = "tokenize"))]
+fn add_tokenize(_: &mut BatchOptions, _: &Tokenizing, _: Opener) -> anyhow::Result<()> {
+    anyhow::bail!("this build has no tokenizer: build it with the feature `tokenize`")
+}

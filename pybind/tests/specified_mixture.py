@@ -1,0 +1,115 @@
+"""A mixture's order, written from docs/order.md alone, and by walking where the library counts."""
+
+import math
+from collections import Counter
+from functools import cache
+
+P = 4_294_967_291
+STRIDES = [1589009607, 1760743821, 1674842717, 1159857232, 1159297027, 1675276948, 1761178975]
+WORD = 2**64
+
+
+def derive(key, *numbers):
+    for number in numbers:
+        key = (key + (number + 1) * 0x9E3779B97F4A7C15) % WORD
+        key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9 % WORD
+        key = (key ^ key >> 27) * 0x94D049BB133111EB % WORD
+        key ^= key >> 31
+    return key
+
+
+def shuffled(items, key):
+    width = 2 ** math.ceil((max(len(items), 1).bit_length() - 1) / 2)
+    height = math.ceil(len(items) / width)
+
+    def moved(place):
+        row, column = divmod(place, width)
+        for offset in [0, 2]:
+            row = (row + ((derive(key, 4 * column + offset) >> 32) * height >> 32)) % height
+            column = (column + derive(key, 4 * row + offset + 1)) % width
+        place = row * width + column
+        return place if place < len(items) else moved(place)
+
+    return [items[moved(place)] for place in range(len(items))]
+
+
+def stride_for(nodes):
+    def unevenness(stride):
+        larger, smaller, total = P, stride * nodes % P, 0
+        while smaller:
+            total += larger // smaller
+            larger, smaller = smaller, larger % smaller
+        return total
+
+    return min(STRIDES, key=unevenness)
+
+
+def shares_of(weights):
+    return [math.ceil(weight / sum(weights) * P) for weight in weights]
+
+
+def shares_at(phases, is_ramp, position):
+    key = max(key for key in phases if key <= position)
+    following = min((key for key in phases if key > position), default=None)
+    if not is_ramp or following is None:
+        return shares_of(phases[key])
+    length = following - key
+    step = (position - key) * 64 // length
+    done = math.ceil(step * length / 64) + math.ceil((step + 1) * length / 64)
+    ends = zip(shares_of(phases[key]), shares_of(phases[following]), strict=True)
+    return [(first * (2 * length - done) + last * done) // (2 * length) for first, last in ends]
+
+
+def first_share(phases, is_ramp, stream):
+    shares = [shares_of(weights)[stream] for _, weights in sorted(phases.items())]
+    if is_ramp:
+        shares = [max(pair) for pair in zip(shares, [*shares[1:], 0], strict=True)]
+    return next((share for share in shares if share), 0)
+
+
+def part(shards, key, epoch, node, nodes, most_open):
+    """One canonical node's samples of one epoch. Each shard is a list of ids."""
+    lineup = [(shard[0], sample) for shard in shuffled(shards, derive(key, 0)) for sample in shard]
+    draws = Counter(draw % nodes for draw in range(epoch * len(lineup), (epoch + 1) * len(lineup)))
+    start = sum(draws[earlier] for earlier in range(node))
+    spans = {}
+    for shard, sample in lineup[start : start + draws[node]]:
+        spans.setdefault(shard, []).append(sample)
+    key = derive(key, epoch + 1, node)
+    spans = shuffled(list(spans.values()), derive(key, 0))
+    spans = [shuffled(span, derive(key, 2 * at + 1)) for at, span in enumerate(spans)]
+    count = min(most_open, len(spans))
+    windows = [[] for _ in range(len(spans) - count + 1)]
+    for at, span in enumerate(spans):
+        for piece in range(count):
+            window = min(max(at + piece + 1 - count, 0), len(windows) - 1)
+            windows[window] += span[len(span) * piece // count : len(span) * (piece + 1) // count]
+    windows = [shuffled(window, derive(key, 2 * at + 2)) for at, window in enumerate(windows)]
+    return [sample for window in windows for sample in window]
+
+
+def order(streams, phases, is_ramp, caps, nodes, block, seed, count):
+    """The first ids. `streams` has each one's shards, and `caps` each one's epochs or `None`."""
+    sizes = [sum(map(len, shards)) for shards in streams]
+
+    @cache
+    def part_of(stream, epoch, node):
+        share = first_share(phases, is_ramp, stream)
+        most_open = block * share // P * len(streams[stream]) // sizes[stream] + 1
+        key = derive(seed, stream)
+        return part(streams[stream], key, epoch, node, nodes, min(max(most_open, 2), 4096))
+
+    turns = Counter()
+    for position in range(count):
+        node = position % nodes
+        shares = shares_at(phases, is_ramp, position)
+        for stream, cap in enumerate(caps):
+            quota = math.inf if cap is None else round(cap * 10**6) * sizes[stream] // 10**6
+            if turns[stream, node] * nodes + node >= quota:
+                shares[stream] = 0
+        point = position * stride_for(nodes) % P
+        ends = [sum(shares[: stream + 1]) * P // sum(shares) for stream in range(len(shares))]
+        stream = next(stream for stream, end in enumerate(ends) if point < end)
+        epoch, in_epoch = divmod(turns[stream, node] * nodes + node, sizes[stream])
+        turns[stream, node] += 1
+        yield part_of(stream, epoch, node)[in_epoch // nodes]

@@ -1,0 +1,210 @@
+//! A mixture as a user gives it, and the same once it is checked against a data set's streams.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::course::{CAP_UNIT, Leg, Ramp};
+use super::wheel::POINTS;
+use crate::Result;
+use crate::error::invalid;
+use crate::order::Inventory;
+use crate::order::lanes::UNREACHED;
+
+/// A number for each stream, such as its weight.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a number, a list of numbers, or streams' names with a number each")]
+#[non_exhaustive]
+pub enum ByStream {
+    /// The same for all streams.
+    All(f64),
+    /// One for every stream, in their order. `None` is as if it were left out.
+    List(Vec<Option<f64>>),
+    /// For some streams, by name or by number.
+    Named(BTreeMap<String, f64>),
+}
+
+impl From<Vec<f64>> for ByStream {
+    fn from(numbers: Vec<f64>) -> Self {
+        Self::List(numbers.into_iter().map(Some).collect())
+    }
+}
+
+impl<const N: usize> From<[f64; N]> for ByStream {
+    fn from(numbers: [f64; N]) -> Self {
+        Vec::from(numbers).into()
+    }
+}
+
+impl<const N: usize> From<[(&str, f64); N]> for ByStream {
+    fn from(numbers: [(&str, f64); N]) -> Self {
+        Self::Named(numbers.map(|(name, number)| (name.into(), number)).into())
+    }
+}
+
+/// Weights that follow a schedule, over streams that each have a cursor and epochs of their own.
+///
+/// ```
+/// use mds_reader::order::Mixture;
+///
+/// let mut mixture = Mixture::new([0.8, 0.2]).then(50_000_000, [0.5, 0.5]);
+/// mixture.max_epochs = Some([("code", 4.0)].into());
+/// ```
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Mixture {
+    /// The weights from each position on, in samples or packed rows from the run's start. If the
+    /// first isn't 0, a checkpoint must give the weights before it.
+    pub phases: BTreeMap<u64, ByStream>,
+    /// Whether the weights move in a line from each phase's to the next's.
+    pub ramp: bool,
+    /// The epochs after which a stream's weight goes to the others.
+    pub max_epochs: Option<ByStream>,
+}
+
+impl Mixture {
+    /// With these weights from the start. Only their ratios count.
+    pub fn new(weights: impl Into<ByStream>) -> Self {
+        Self::default().then(0, weights)
+    }
+
+    /// Adds a phase.
+    pub fn then(mut self, position: u64, weights: impl Into<ByStream>) -> Self {
+        self.phases.insert(position, weights.into());
+        self
+    }
+}
+
+/// What tells a stream from the others, when a run resumes with more or fewer.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct StreamLabel {
+    pub name: Option<String>,
+    /// A hash of its remote or its folder.
+    pub source: u64,
+}
+
+impl StreamLabel {
+    /// Takes each stream's name and place.
+    pub fn of_all(streams: impl Iterator<Item = (Option<String>, String)>) -> Result<Vec<Self>> {
+        let mut names = HashSet::new();
+        let labels = streams.map(|(name, place)| match name {
+            Some(name) if !names.insert(name.clone()) => {
+                Err(invalid!("two streams are named {name:?}"))
+            }
+            name => Ok(Self { name, source: xxh3_64(place.trim_end_matches('/').as_bytes()) }),
+        });
+        labels.collect()
+    }
+}
+
+/// Its shares and caps are in the order of the data set's streams.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Schedule {
+    pub(super) labels: Vec<StreamLabel>,
+    pub(super) legs: Vec<Leg>,
+    pub(super) caps: Vec<Option<u64>>,
+}
+
+impl Schedule {
+    pub fn new(mixture: &Mixture, labels: Vec<StreamLabel>, inventory: &Inventory) -> Result<Self> {
+        let mut schedule = Self { caps: vec![None; labels.len()], labels, legs: Vec::new() };
+        for (&key, weights) in &mixture.phases {
+            let shares = schedule.shares_of(weights, inventory);
+            let shares =
+                shares.map_err(|cause| invalid!("the mixture's phase at {key}: {cause}"))?;
+            if key >= UNREACHED {
+                return Err(invalid!(
+                    "a mixture's positions must be below 2**53, but one is {key}"
+                ));
+            }
+            if let Some(before) =
+                schedule.legs.last_mut().filter(|before| mixture.ramp && before.shares != shares)
+            {
+                before.ramp = Some(Ramp { from: before.key, to: key, last_shares: shares.clone() });
+            }
+            schedule.legs.push(Leg { start: key, key, shares, ramp: None });
+        }
+        if schedule.legs.is_empty() {
+            return Err(invalid!("a mixture needs at least one phase"));
+        }
+        if let Some(given) = &mixture.max_epochs {
+            let epochs =
+                schedule.listed(given).map_err(|cause| invalid!("`max_epochs`: {cause}"))?;
+            let in_units =
+                |epochs: f64| ((epochs * CAP_UNIT as f64).round() as u64).min(UNREACHED - 1);
+            schedule.caps = epochs.into_iter().map(|epochs| epochs.map(in_units)).collect();
+        }
+        Ok(schedule)
+    }
+
+    /// Each stream's weight as points of the wheel.
+    pub(super) fn shares_of(&self, weights: &ByStream, inventory: &Inventory) -> Result<Vec<u64>> {
+        let weights =
+            Vec::from_iter(self.listed(weights)?.into_iter().map(Option::unwrap_or_default));
+        let total: f64 = weights.iter().sum();
+        if !(total > 0.0 && total.is_finite()) {
+            return Err(invalid!("the weights add up to {total}"));
+        }
+        let is_empty = |stream: usize| inventory.samples_in(&inventory.streams[stream]) == 0;
+        if let Some(stream) =
+            (0..weights.len()).find(|&stream| weights[stream] > 0.0 && is_empty(stream))
+        {
+            return Err(invalid!(
+                "{} has a weight, but no sample in the subset",
+                self.describe(stream)
+            ));
+        }
+        Ok(weights.iter().map(|weight| (weight / total * POINTS as f64).ceil() as u64).collect())
+    }
+
+    fn listed(&self, given: &ByStream) -> Result<Vec<Option<f64>>> {
+        let streams = self.labels.len();
+        let mut numbers = vec![None; streams];
+        match given {
+            ByStream::All(number) => numbers.fill(Some(*number)),
+            ByStream::List(list) if list.len() == streams => numbers.clone_from(list),
+            ByStream::List(list) => {
+                return Err(invalid!("there are {} numbers for {streams} streams", list.len()));
+            }
+            ByStream::Named(named) => {
+                for (name, &number) in named {
+                    let stream = self.stream_named(name)?;
+                    if numbers[stream].replace(number).is_some() {
+                        return Err(invalid!("{} is given twice", self.describe(stream)));
+                    }
+                }
+            }
+        }
+        let is_wrong = |number: f64| !(number.is_finite() && number >= 0.0);
+        match (0..)
+            .zip(&numbers)
+            .find_map(|(stream, number)| Some((stream, number.filter(|&number| is_wrong(number))?)))
+        {
+            None => Ok(numbers),
+            Some((stream, number)) => Err(invalid!(
+                "{} has {number}, which must be non-negative and finite",
+                self.describe(stream)
+            )),
+        }
+    }
+
+    fn stream_named(&self, name: &str) -> Result<usize> {
+        let named = self.labels.iter().position(|label| label.name.as_deref() == Some(name));
+        named.or(name.parse().ok().filter(|&number| number < self.labels.len())).ok_or_else(|| {
+            let names = Vec::from_iter(self.labels.iter().filter_map(|label| label.name.as_ref()));
+            invalid!(
+                "there is no stream {name:?} among {}, whose names are {names:?}",
+                self.labels.len()
+            )
+        })
+    }
+
+    /// A stream, for messages.
+    pub(super) fn describe(&self, stream: usize) -> String {
+        match &self.labels[stream].name {
+            Some(name) => format!("stream {name:?}"),
+            None => format!("stream {stream}"),
+        }
+    }
+}

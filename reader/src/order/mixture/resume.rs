@@ -1,0 +1,306 @@
+//! A state's course, carried on under the streams and the schedule that there are now.
+//!
+//! What lies before the state's position stays as it was saved. From there on, the new ones hold.
+
+use super::canonical_node;
+use super::course::{Cap, Course, Extent, Iterations, Leg, Member, leg_at};
+use super::given::Schedule;
+use super::pass::{by_member, position_in};
+use crate::Result;
+use crate::error::invalid;
+use crate::order::{Job, OnMismatch, Start};
+
+/// Two shares that differ by less than this are the same weight, typed or rounded otherwise.
+const TOLERANCE: f64 = 1e-4;
+
+struct Resuming<'a> {
+    job: &'a Job,
+    schedule: &'a Schedule,
+    start: &'a Start,
+    saved: &'a Course,
+    position: u64,
+    course: Course,
+    /// Each change that can't hold, and what going on all the same comes to.
+    mismatches: Vec<(String, &'static str)>,
+}
+
+impl Job {
+    /// The course from `start` on, and a notice for the user.
+    pub(in crate::order) fn carry_on(
+        &self,
+        saved: &Course,
+        start: &Start,
+        on_mismatch: OnMismatch,
+    ) -> Result<(Course, Option<String>)> {
+        saved.check()?;
+        let mut resuming = Resuming {
+            job: self,
+            schedule: self.schedule()?,
+            start,
+            saved,
+            position: position_in(saved, start),
+            course: saved.clone(),
+            mismatches: Vec::new(),
+        };
+        resuming.compare_settings();
+        resuming.match_streams()?;
+        resuming.splice_schedule();
+        resuming.fit_iterations()?;
+        let Resuming { course, mismatches, position, .. } = resuming;
+        if mismatches.is_empty() || position == 0 {
+            return Ok((course, None));
+        }
+        let told = mismatches
+            .iter()
+            .map(|(change, cost)| format!("{change}. To go on all the same {cost}"));
+        let told =
+            format!("the mixture can't go on exactly: {}", Vec::from_iter(told).join(". Also, "));
+        match on_mismatch {
+            OnMismatch::Warn => Ok((course, Some(told))),
+            _ => Err(invalid!("{told}: to accept that, pass `on_mismatch=\"warn\"`")),
+        }
+    }
+}
+
+impl Course {
+    /// Whether both give the same samples, wherever their streams are stored.
+    pub(in crate::order) fn is_same_order(&self, other: &Self) -> bool {
+        let are_alike = |(own, other): (&Member, &Member)| {
+            own.extents == other.extents && own.caps == other.caps
+        };
+        (&self.legs, self.block) == (&other.legs, other.block)
+            && self.members.iter().zip(&other.members).all(are_alike)
+    }
+
+    /// The length of one of the data set's epochs.
+    pub(in crate::order) fn length_of(&self, epoch: u64) -> Result<u64> {
+        self.check()?;
+        let positions = self.positions_of(epoch);
+        Ok(positions.end - positions.start)
+    }
+}
+
+impl Resuming<'_> {
+    fn compare_settings(&mut self) {
+        let block = self.job.mixture_block(self.start);
+        let describe = |block: Option<u64>| {
+            block.map_or("off".into(), |block| format!("in blocks of {block}"))
+        };
+        if self.position == 0 {
+            self.course.block = block;
+        } else if block != self.saved.block {
+            let change = format!(
+                "the shuffle was {} and is {}",
+                describe(self.saved.block),
+                describe(block)
+            );
+            self.mismatches.push((change, "keeps the state's"));
+        }
+        self.course.subset = self.job.subset_word();
+        if self.course.subset != self.saved.subset {
+            self.mismatches
+                .push(("the subset is another".into(), "repeats some samples, and misses others"));
+        }
+    }
+
+    fn match_streams(&mut self) -> Result<()> {
+        let slots = self.slots_of_streams();
+        self.course.members.iter_mut().for_each(|member| member.stream = None);
+        for (stream, slot) in slots.into_iter().enumerate() {
+            let now = self.job.new_member(self.schedule, stream);
+            match slot {
+                Some(slot) if self.has_shards_of(stream, slot) => self.renew(slot, now)?,
+                Some(slot) => {
+                    let then = self.saved.members[slot].latest_extent();
+                    let change = format!(
+                        "{} had {} samples in {} shards, and its {} in {} don't begin with those",
+                        self.schedule.describe(stream),
+                        then.samples,
+                        then.shards,
+                        now.extents[0].samples,
+                        now.extents[0].shards
+                    );
+                    self.mismatches.push((change, "begins it anew"));
+                    self.course.members.push(now);
+                }
+                None => self.course.members.push(now),
+            }
+        }
+        for member in &mut self.course.members {
+            let most = member.stream.map_or(Some(0), |stream| self.schedule.caps[stream]);
+            member.caps.retain(|cap| cap.from < self.position);
+            if member.caps.last().is_none_or(|cap| cap.most != most) {
+                member.caps.push(Cap { from: self.position, most });
+            }
+        }
+        let count = self.course.members.len();
+        let Course { legs, changes, .. } = &mut self.course;
+        for Leg { shares, ramp, .. } in legs {
+            shares.resize(count, 0);
+            ramp.iter_mut().for_each(|ramp| ramp.last_shares.resize(count, 0));
+        }
+        changes.iter_mut().for_each(|change| change.shares.resize(count, 0));
+        Ok(())
+    }
+
+    /// The saved member that each stream is: by its name, or else its place, or else its shards.
+    fn slots_of_streams(&self) -> Vec<Option<usize>> {
+        let labels = &self.schedule.labels;
+        let members = &self.saved.members;
+        let name_of = |stream: usize, slot: usize| {
+            labels[stream].name.as_ref().zip(members[slot].name.as_ref())
+        };
+        let has_moved =
+            |stream, slot| name_of(stream, slot).is_none() && self.has_shards_of(stream, slot);
+        let signs: [&dyn Fn(usize, usize) -> bool; 4] = [
+            &|stream, slot| name_of(stream, slot).is_some_and(|(now, then)| now == then),
+            &|stream, slot| format!("{:016x}", labels[stream].source) == members[slot].source,
+            &|stream, slot| members[slot].stream == Some(stream) && has_moved(stream, slot),
+            &|stream, slot| members[slot].stream.is_some() && has_moved(stream, slot),
+        ];
+        // A stream that was begun anew has left a dropped member of the same name behind.
+        let mut free = Vec::from_iter((0..members.len()).rev());
+        free.sort_by_key(|&slot| members[slot].stream.unwrap_or(usize::MAX));
+        let mut slots = vec![None; labels.len()];
+        for is_same in signs {
+            for (stream, slot) in slots.iter_mut().enumerate().filter(|(_, slot)| slot.is_none()) {
+                *slot =
+                    free.iter().position(|&slot| is_same(stream, slot)).map(|at| free.remove(at));
+            }
+        }
+        slots
+    }
+
+    /// Whether a stream begins with all the shards that a saved member had.
+    fn has_shards_of(&self, stream: usize, slot: usize) -> bool {
+        let is_there = |then: &Extent| {
+            Extent { first_epoch: then.first_epoch, ..self.job.extent_of(stream, then.shards) }
+                == *then
+        };
+        self.saved.members[slot].extents.iter().all(is_there)
+    }
+
+    /// Shards that were added wait for the first of the stream's epochs that hasn't begun.
+    fn renew(&mut self, slot: usize, mut now: Member) -> Result<()> {
+        let then = &self.saved.members[slot];
+        let whole = std::mem::replace(&mut now.extents, then.extents.clone()).remove(0);
+        if whole.shards > then.latest_extent().shards {
+            let latest = self.latest_draw(slot)?;
+            let first_epoch = latest.map_or(0, |draw| then.epoch_of(draw).number + 1);
+            now.extents.retain(|extent| extent.first_epoch < first_epoch);
+            now.extents.push(Extent { first_epoch, ..whole });
+        }
+        self.course.members[slot] = Member { caps: then.caps.clone(), ..now };
+        Ok(())
+    }
+
+    fn latest_draw(&self, slot: usize) -> Result<Option<u64>> {
+        if let Some(lanes) = &self.start.lanes {
+            return lanes.latest_draw(slot);
+        }
+        let nodes = self.job.epoch(self.start).canonical_nodes;
+        let mut latest = None;
+        for (number, node) in (0..).zip(canonical_node::all_at(self.saved, nodes, self.position)) {
+            latest =
+                latest.max(node?.counts[slot].checked_sub(1).map(|turn| turn * nodes + number));
+        }
+        Ok(latest)
+    }
+
+    fn splice_schedule(&mut self) {
+        let members = &self.course.members;
+        let mut given = self.schedule.legs.clone();
+        for Leg { shares, ramp, .. } in &mut given {
+            *shares = by_member(members, shares);
+            ramp.iter_mut()
+                .for_each(|ramp| ramp.last_shares = by_member(members, &ramp.last_shares));
+        }
+        self.compare_past(&given);
+        let cut = self.position.max(given[0].start);
+        let legs = &mut self.course.legs;
+        legs.retain(|leg| leg.start < cut);
+        let mut later = given
+            .into_iter()
+            .rev()
+            .scan(false, |is_done, leg| {
+                (!std::mem::replace(is_done, leg.start <= cut)).then_some(leg)
+            })
+            .collect::<Vec<_>>();
+        if let Some(before) = legs.last()
+            && let Some(across) = later.pop_if(|leg| leg.start < cut)
+            && (&across.shares, &across.ramp) != (&before.shares, &before.ramp)
+        {
+            later.push(Leg { start: cut, key: before.key, ..across });
+        }
+        legs.extend(later.into_iter().rev());
+    }
+
+    /// Both schedules are straight between their keys, so those are the places to compare.
+    fn compare_past(&mut self, given: &[Leg]) {
+        let past = given[0].start..self.position;
+        let starts = given.iter().chain(&self.course.legs).map(|leg| leg.start).chain([past.end]);
+        let mut places = Vec::from_iter(starts.flat_map(|start| [start.saturating_sub(1), start]));
+        places.retain(|place| past.contains(place));
+        places.sort_unstable();
+        let members = &self.course.members;
+        // Only the streams that are left can be compared, so those are scaled to the whole.
+        let weights_at = |legs: &[Leg], place: u64| {
+            let leg = &legs[leg_at(legs, place).unwrap_or(0)];
+            let shares = leg.on_line(leg.ramp.as_ref().map_or(0, |ramp| 2 * (place - ramp.from)));
+            let mut weights = vec![0.0; self.schedule.labels.len()];
+            for (member, share) in members.iter().zip(shares) {
+                member.stream.inspect(|&stream| weights[stream] = share as f64);
+            }
+            let total: f64 = weights.iter().sum();
+            (total > 0.0).then(|| Vec::from_iter(weights.iter().map(|weight| weight / total)))
+        };
+        let change = places.into_iter().find_map(|place| {
+            let then = weights_at(&self.course.legs, place)?;
+            let now = weights_at(given, place)?;
+            let differences = then.iter().zip(&now).map(|(then, now)| (then - now).abs()).enumerate();
+            let (stream, difference) = differences.max_by(|one, other| one.1.total_cmp(&other.1))?;
+            (difference > TOLERANCE).then(|| {
+                format!(
+                    "its past has changed, since at position {place} {} had the weight {:.4} and now has {:.4}. Give the new weights a phase at {} or later",
+                    self.schedule.describe(stream),
+                    then[stream],
+                    now[stream],
+                    past.end
+                )
+            })
+        });
+        self.mismatches.extend(change.map(|change| (change, "keeps the past as it was")));
+    }
+
+    /// The state's epoch keeps its length if the ranks can share the rest. Later ones get today's.
+    fn fit_iterations(&mut self) -> Result<()> {
+        let regular = self.job.iteration_length();
+        let iterations = &mut self.course.iterations;
+        if self.position == 0 || self.start.lanes.is_some() {
+            *iterations = vec![Iterations { first_epoch: 0, start: 0, length: regular }];
+            return Ok(());
+        }
+        let Start { epoch, sample_in_epoch: done, .. } = *self.start;
+        let positions = self.saved.positions_of(epoch);
+        let saved_length = positions.end - positions.start;
+        let left = saved_length.checked_sub(done).ok_or_else(|| {
+            invalid!(
+                "Resuming further into the dataset ({done}) than it has samples ({saved_length})"
+            )
+        })?;
+        let length = match left.is_multiple_of(self.job.world.size()) {
+            _ if done == 0 => regular,
+            true => saved_length,
+            false => done + left.next_multiple_of(self.job.global_batch_size()),
+        };
+        iterations.retain(|own| own.first_epoch < epoch);
+        iterations.push(Iterations { first_epoch: epoch, start: positions.start, length });
+        iterations.push(Iterations {
+            first_epoch: epoch + 1,
+            start: positions.start + length,
+            length: regular,
+        });
+        iterations.dedup_by_key(|own| own.length);
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! Each stream's own figures.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::meter::Meter;
+use super::page::Counts;
+
+/// What one stream has given.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct StreamStats {
+    /// Its name, or else its number.
+    pub name: String,
+    /// The samples that this rank has read of it.
+    pub samples: u64,
+    /// Their tokens, in packed or bucketed batches.
+    pub tokens: u64,
+    /// In a mixture, how often all ranks have been through it since the run's start. Otherwise
+    /// `samples` for all ranks, over its size.
+    pub epochs: f64,
+}
+
+impl Counts {
+    #[inline]
+    pub(super) fn count_in_stream(&self, stream: usize, epochs: f32) {
+        if let Some(own) = self.streams.get(stream) {
+            own.samples.fetch_add(1, Relaxed);
+            if epochs > 0.0 {
+                own.epochs.store(epochs.to_bits().into(), Relaxed);
+            }
+        }
+    }
+}
+
+impl Meter {
+    pub fn count_in_stream(&self, stream: usize) {
+        self.counts().count_in_stream(stream, 0.0);
+    }
+
+    pub fn add_tokens(&self, stream: usize, tokens: usize) {
+        if let Some(own) = self.counts().streams.get(stream) {
+            own.tokens.fetch_add(tokens as u64, Relaxed);
+        }
+    }
+
+    /// Notes where a mixture's stream is, when a reader begins.
+    pub fn set_epochs(&self, stream: usize, epochs: f64) {
+        if let Some(own) = self.counts().streams.get(stream) {
+            own.epochs.store((epochs as f32).to_bits().into(), Relaxed);
+        }
+    }
+
+    pub fn set_ranks(&self, ranks: u64) {
+        self.counts().ranks.store(ranks, Relaxed);
+    }
+
+    /// Takes each stream's name and size.
+    pub fn read_streams(
+        &self,
+        streams: impl Iterator<Item = (String, u64)>,
+        is_mixture: bool,
+    ) -> Vec<StreamStats> {
+        let ranks = self.counts().ranks.load(Relaxed).max(1);
+        let read = streams.zip(&self.counts().streams).map(|((name, size), own)| {
+            let samples = own.samples.load(Relaxed);
+            let epochs = match is_mixture {
+                true => f32::from_bits(own.epochs.load(Relaxed) as u32).into(),
+                false => (samples * ranks) as f64 / size.max(1) as f64,
+            };
+            StreamStats { name, samples, tokens: own.tokens.load(Relaxed), epochs }
+        });
+        read.collect()
+    }
+}

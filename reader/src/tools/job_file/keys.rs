@@ -1,0 +1,201 @@
+//! What each key of a job file sets.
+
+use std::collections::BTreeMap;
+
+use mds_transform::Pack;
+use serde_norway::Value;
+
+use super::references::as_text;
+use super::section::{Section, whole};
+use super::{JobFile, StreamEntry, Tokenizing};
+use crate::Result;
+use crate::error::invalid;
+use crate::order::{ByStream, Mixture, Weight};
+
+/// The arguments of `StreamingDataset` that mean nothing to an order or a forecast.
+const PASSED_ON: [&str; 10] = [
+    "allow_unsafe_types",
+    "columns",
+    "download_retry",
+    "download_timeout",
+    "keep_zip",
+    "on_mismatch",
+    "parallel_fetches",
+    "shared_cache",
+    "shared_cache_limit",
+    "validate_hash",
+];
+
+const PASSED_ON_BY_STREAMS: [&str; 4] =
+    ["download_retry", "download_timeout", "keep_zip", "validate_hash"];
+
+impl JobFile {
+    /// Takes the keys that are arguments of `StreamingDataset`.
+    pub(super) fn take_dataset(&mut self, section: &mut Section) -> Result<()> {
+        self.take_streams(section)?;
+        self.take_order(section)?;
+        let options = &mut self.options;
+        options.seed = self.order.shuffle_seed;
+        options.epoch_size = section.count("epoch_size")?;
+        options.predownload = section.count("predownload")?;
+        options.cache_limit = section.bytes("cache_limit")?.filter(|&limit| limit > 0);
+        options.compressed_cache = section.take("compressed_cache")?.unwrap_or(false);
+        options.with_ids = section.take("with_ids")?.unwrap_or(false);
+        if let Some(mut fields) = section.section("mixture")? {
+            options.mixture = Some(read_mixture(&mut fields)?);
+            section.note("mixture", &fields.arguments)?;
+        }
+        PASSED_ON.iter().try_for_each(|key| section.take::<serde_json::Value>(key).map(drop))?;
+        self.arguments =
+            serde_json::Value::from(std::mem::take(&mut section.arguments)).to_string();
+        Ok(())
+    }
+
+    fn take_streams(&mut self, section: &mut Section) -> Result<()> {
+        let Some(given) = section.raw("streams") else {
+            self.streams = vec![read_place(section)?];
+            return self.streams[0].check().map_err(|cause| section.blame("streams", cause));
+        };
+        let named: Vec<(Option<String>, Value)> = match given {
+            Value::Mapping(named) => {
+                named.into_iter().map(|(name, fields)| (as_text(&name), fields)).collect()
+            }
+            Value::Sequence(listed) => listed.into_iter().map(|fields| (None, fields)).collect(),
+            _ => return Err(section.blame("streams", "it must list streams, or name them")),
+        };
+        let defaults = read_place(section)?;
+        // llm-foundry's files often keep these beside their streams, which are what counts there.
+        section.arguments.retain(|key, _| key != "remote" && key != "local");
+        let mut described = Vec::new();
+        for (number, (name, fields)) in named.into_iter().enumerate() {
+            let key = format!("streams.{}", name.clone().unwrap_or_else(|| number.to_string()));
+            let mut fields = section.child(&key, fields)?;
+            let mut stream = read_stream(&mut fields, name)?;
+            stream.check().map_err(|cause| section.blame(&key, cause))?;
+            stream.split = stream.split.or_else(|| defaults.split.clone());
+            let is_url = stream.location().as_path().is_none();
+            if stream.storage_options.is_empty() && is_url {
+                stream.storage_options = defaults.storage_options.clone();
+            }
+            self.streams.push(stream);
+            described.push(fields.arguments);
+        }
+        section.note("streams", &described)
+    }
+
+    fn take_order(&mut self, section: &mut Section) -> Result<()> {
+        let order = &mut self.order;
+        self.batch_size = section.count("batch_size")?;
+        order.shuffle = section.take("shuffle")?.unwrap_or(false);
+        order.shuffle_algo = section.choice("shuffle_algo")?.unwrap_or_default();
+        order.shuffle_seed = section.count("shuffle_seed")?.unwrap_or(order.shuffle_seed);
+        order.shuffle_block_size = section.count("shuffle_block_size")?;
+        order.num_canonical_nodes =
+            section.count("num_canonical_nodes")?.filter(|&nodes| nodes > 0);
+        order.partition_algo = section.choice("partition_algo")?.unwrap_or_default();
+        order.batching_method = section.choice("batching_method")?.unwrap_or_default();
+        order.sampling_method = section.choice("sampling_method")?.unwrap_or_default();
+        order.sampling_granularity = section.count("sampling_granularity")?.unwrap_or(1);
+        order.replication = section.count("replication")?.unwrap_or(1);
+        order.check()
+    }
+
+    /// Takes the keys that tell how the data set is used.
+    pub(super) fn take_usage(&mut self, section: &mut Section) -> Result<()> {
+        self.global_batch_size = section.count("global_batch_size")?;
+        self.nodes = section.count("nodes")?;
+        self.ranks_per_node = section.count("ranks")?;
+        self.workers = section.count("workers")?;
+        self.pack = section.section("pack")?.map(read_pack).transpose()?;
+        self.tokenize = section.section("tokenize")?.map(read_tokenize).transpose()?;
+        Ok(())
+    }
+}
+
+fn read_place(section: &mut Section) -> Result<StreamEntry> {
+    let settings: BTreeMap<String, Value> = section.take("storage_options")?.unwrap_or_default();
+    let settings = settings.into_iter().filter_map(|(name, value)| Some((name, as_text(&value)?)));
+    Ok(StreamEntry {
+        remote: section.take("remote")?,
+        local: section.take("local")?,
+        split: section.take("split")?,
+        storage_options: settings.collect(),
+        ..StreamEntry::default()
+    })
+}
+
+fn read_stream(section: &mut Section, key: Option<String>) -> Result<StreamEntry> {
+    let name = section.take("name")?.or(key);
+    section.note("name", &name)?;
+    let weights = [
+        section.take("proportion")?.map(Weight::Proportion),
+        section.take("repeat")?.map(Weight::Repeat),
+        section.count("choose")?.map(Weight::Choose),
+    ];
+    let mut weights = weights.into_iter().flatten();
+    let stream =
+        StreamEntry { name, weight: weights.next().unwrap_or_default(), ..read_place(section)? };
+    if weights.next().is_some() {
+        return Err(section.blame("proportion", "give at most one of it, `repeat` and `choose`"));
+    }
+    PASSED_ON_BY_STREAMS
+        .iter()
+        .try_for_each(|key| section.take::<serde_json::Value>(key).map(drop))?;
+    section.check_all_taken().map(|()| stream)
+}
+
+fn read_mixture(section: &mut Section) -> Result<Mixture> {
+    let phases = section.take_with("phases", |value| {
+        let Value::Mapping(given) = value else {
+            return Err(invalid!("it must have weights for each position, such as `0: [4, 1]`"));
+        };
+        let mut phases = BTreeMap::new();
+        for (position, weights) in given {
+            let position = whole(&position, mds_format::parse_count)?;
+            if phases.insert(position, read_numbers(weights)?).is_some() {
+                return Err(invalid!("two phases are at {position}"));
+            }
+        }
+        Ok(phases)
+    })?;
+    let mixture = Mixture {
+        phases: phases.unwrap_or_default(),
+        ramp: section.take("ramp")?.unwrap_or(false),
+        max_epochs: section.take_with("max_epochs", read_numbers)?,
+    };
+    section.note("phases", &mixture.phases)?;
+    section.check_all_taken().map(|()| mixture)
+}
+
+fn read_numbers(mut value: Value) -> Result<ByStream> {
+    // A stream's number is a name like any other.
+    if let Value::Mapping(named) = &mut value {
+        let entries = std::mem::take(named).into_iter();
+        *named = entries
+            .map(|(name, number)| (as_text(&name).map_or(name, Value::String), number))
+            .collect();
+    }
+    serde_norway::from_value(value).map_err(|cause| invalid!("it must be {cause}"))
+}
+
+fn read_pack(mut section: Section) -> Result<Pack> {
+    let length =
+        section.count("length")?.ok_or_else(|| section.blame("length", "it is missing"))?;
+    let mut pack = Pack::new(length as usize);
+    pack.column = section.take("column")?.unwrap_or(pack.column);
+    pack.method = section.choice("method")?.unwrap_or(pack.method);
+    pack.lanes = section.count("lanes")?;
+    pack.pad = section.take("pad")?.unwrap_or(pack.pad);
+    section.check_all_taken().map(|()| pack)
+}
+
+fn read_tokenize(mut section: Section) -> Result<Tokenizing> {
+    let tokenizer: Option<String> = section.take("tokenizer")?;
+    let mut step =
+        Tokenizing::new(tokenizer.ok_or_else(|| section.blame("tokenizer", "it is missing"))?);
+    step.column = section.take("column")?.unwrap_or(step.column);
+    step.bos_text = section.take("bos_text")?.unwrap_or_default();
+    step.eos_text = section.take("eos_text")?.unwrap_or_default();
+    step.max_length = section.take("max_length")?;
+    section.check_all_taken().map(|()| step)
+}

@@ -1,0 +1,191 @@
+//! A job, described in YAML or JSON: for `mds plan`, `mds trace` and `StreamingDataset.from_config`.
+
+mod keys;
+mod references;
+mod section;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use mds_store::Location;
+use mds_transform::Pack;
+use serde_norway::Value;
+
+use self::references::References;
+use self::section::Section;
+use crate::error::invalid;
+use crate::order::{OrderSettings, Weight};
+use crate::{DatasetOptions, Result};
+
+const MOST_BYTES: u64 = 16 << 20;
+
+/// What a job file says. `docs/mixing.md` lists its keys.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct JobFile {
+    /// The streams, in their order.
+    pub streams: Vec<StreamEntry>,
+    /// The order's settings, but for the batch size: see [`Self::batch_size_on`].
+    pub order: OrderSettings,
+    /// The epoch's size, the mixture, and what a forecast of the cache needs.
+    pub options: DatasetOptions,
+    /// Samples in one rank's batch.
+    pub batch_size: Option<u64>,
+    /// Samples in all ranks' batches together.
+    pub global_batch_size: Option<u64>,
+    /// Machines.
+    pub nodes: Option<u64>,
+    /// Ranks on each.
+    pub ranks_per_node: Option<u64>,
+    /// DataLoader workers of each rank.
+    pub workers: Option<u64>,
+    /// How the job packs.
+    pub pack: Option<Pack>,
+    /// How it makes the ids that it packs.
+    pub tokenize: Option<Tokenizing>,
+    arguments: String,
+}
+
+/// One of a job file's streams.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct StreamEntry {
+    /// What a mixture calls it.
+    pub name: Option<String>,
+    /// Where the data is.
+    pub remote: Option<String>,
+    /// Its cache, or without a `remote` the data.
+    pub local: Option<String>,
+    /// A subfolder of both.
+    pub split: Option<String>,
+    /// Its part in each epoch.
+    pub weight: Weight,
+    /// Settings for the remote's store.
+    pub storage_options: BTreeMap<String, String>,
+}
+
+/// The arguments of a job's `Tokenize`.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Tokenizing {
+    /// A `tokenizer.json`, or a model on the Hugging Face Hub.
+    pub tokenizer: String,
+    /// The column with the text: `text` unless set.
+    pub column: String,
+    /// Text whose tokens go before each document.
+    pub bos_text: String,
+    /// Text whose tokens go after it.
+    pub eos_text: String,
+    /// The most tokens of a document.
+    pub max_length: Option<usize>,
+}
+
+impl Tokenizing {
+    /// With nothing added or cut.
+    pub fn new(tokenizer: String) -> Self {
+        Self {
+            tokenizer,
+            column: "text".into(),
+            bos_text: String::new(),
+            eos_text: String::new(),
+            max_length: None,
+        }
+    }
+}
+
+impl StreamEntry {
+    /// A data set in a folder or at a URL.
+    pub fn at(location: impl Into<String>) -> Self {
+        Self { remote: Some(location.into()), ..Self::default() }
+    }
+
+    /// Where its index is.
+    pub fn location(&self) -> Location {
+        let root = Location::new(
+            self.remote.as_ref().or(self.local.as_ref()).cloned().unwrap_or_default(),
+        );
+        match self.split.as_deref() {
+            None | Some("") => root,
+            Some(split) => root.join(split),
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        match (&self.remote, &self.local) {
+            (None, None) => Err(invalid!("no `remote` or `local` says where the data is")),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl JobFile {
+    /// Reads a file of our own keys, or one of llm-foundry's.
+    pub fn read(path: &Path) -> Result<Self> {
+        let unreadable = |cause| mds_store::Error::at_path(path, cause);
+        let job = match std::fs::metadata(path).map_err(unreadable)?.len() {
+            ..=MOST_BYTES => Self::from_bytes(&std::fs::read(path).map_err(unreadable)?),
+            _ => Err(invalid!("a job file has at most {} MiB", MOST_BYTES >> 20)),
+        };
+        job.map_err(|cause| invalid!("{}: {cause}", path.display()))
+    }
+
+    /// The same, from a file's text.
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::from_bytes(text.as_bytes())
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let text = str::from_utf8(bytes).map_err(|_| invalid!("it isn't UTF-8 text"))?;
+        let mut root: Value = serde_norway::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|cause| invalid!("{cause}"))?;
+        root.apply_merge().map_err(|cause| invalid!("{cause}"))?;
+        let mut job = Self::default();
+        // What MosaicML's platform runs has llm-foundry's keys one level down.
+        if let Some(foundry) =
+            [&root, &root["parameters"]].into_iter().find(|part| part.get("train_loader").is_some())
+        {
+            job.take_from_foundry(foundry)?;
+        } else {
+            let mut section = Section::new("", References::within(&root).resolve(&root)?)?;
+            section.raw("variables");
+            job.take_dataset(&mut section)?;
+            job.take_usage(&mut section)?;
+            section.check_all_taken()?;
+        }
+        Ok(job)
+    }
+
+    /// Its other keys are for the model and the collator, so they are passed over.
+    fn take_from_foundry(&mut self, root: &Value) -> Result<()> {
+        let mut references = References::within(root);
+        let mut loader = Section::new("train_loader", references.resolve(&root["train_loader"])?)?;
+        let dataset = loader.section("dataset")?;
+        self.take_dataset(&mut dataset.ok_or_else(|| loader.blame("dataset", "it is missing"))?)?;
+        self.workers = loader.count("num_workers")?;
+        let key = "global_train_batch_size";
+        let only_that = [(key.into(), references.resolve(&root[key])?)];
+        self.global_batch_size =
+            Section::new("", Value::Mapping(only_that.into_iter().collect()))?.count(key)?;
+        Ok(())
+    }
+
+    /// The arguments of Python's `StreamingDataset`, as a JSON object.
+    pub fn arguments(&self) -> &str {
+        &self.arguments
+    }
+
+    /// One rank's batch on so many ranks, with replicas counted once. `None` if the file doesn't say.
+    pub fn batch_size_on(&self, ranks: u64) -> Result<Option<u64>> {
+        let Some(global) = self.global_batch_size else { return Ok(self.batch_size) };
+        let own = self.batch_size.or(global.checked_div(ranks));
+        match own.and_then(|own| own.checked_mul(ranks)) == Some(global) {
+            true => Ok(own),
+            false => Err(invalid!(
+                "{ranks} ranks with batches of {} don't make the global batch of {global}",
+                own.unwrap_or(0)
+            )),
+        }
+    }
+}
