@@ -87,6 +87,12 @@ def run(setup):
     for name, path in [("JSON Lines", lines), ("Parquet", parquet)]:
         theirs = partial(once, "upstream", python_loop, path, like=expected)
         add(name, "a loop over upstream's writer", theirs, convert(path, like=expected))
+    add(
+        "JSON Lines, with `--shuffle`",
+        "ours without",
+        convert(lines),
+        convert(lines, "--shuffle", "1"),
+    )
     if shutil.which("zstd"):
         theirs = partial(once, "ours", command, "zstd", "-q", "-T2", lines, "-o")
         ours = convert(lines, "--compression", "zstd")
@@ -104,8 +110,12 @@ def run(setup):
     table(title, ["", "peer", "its seconds", "ours", "ratio", "our peak MB"], rows)
 
     rows = [
-        [name, *(f"{convert(*[path] * times)()[1]:.0f}" for times in [1, 10])]
-        for name, path in [("JSON Lines", lines), ("Parquet", parquet)]
+        [name, *(f"{convert(*[path] * times, *flags)()[1]:.0f}" for times in [1, 10])]
+        for name, path, *flags in [
+            ("JSON Lines", lines),
+            ("Parquet", parquet),
+            ("JSON Lines, with `--shuffle`", lines, "--shuffle", "1"),
+        ]
     ]
     table("Peak MB as the input grows.", ["", "once", "ten times"], rows)
 

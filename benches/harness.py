@@ -13,6 +13,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+# The servers and helpers of the tests.
+sys.path.append(str(Path(__file__).parents[1] / "pybind" / "tests"))
+
 
 @dataclass
 class Setup:

@@ -1,14 +1,10 @@
 """Runs us beside our peers, and prints ratios. `make bench` calls this."""
 
 import argparse
-import sys
 from importlib import import_module
 from pathlib import Path
 
 from harness import Setup
-
-# The servers of the tests.
-sys.path.append(str(Path(__file__).parents[1] / "pybind" / "tests"))
 
 SUITES = [
     "race",

@@ -1,8 +1,11 @@
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal};
+use std::ops::Range;
 
-use mds_format::json;
+use anyhow::ensure;
 
-use crate::storage::{Opener, Storage};
+use crate::job::parse_count;
+use crate::lines::{View, write_lines};
+use crate::storage::{Opener, Storage, load_tokenizer};
 
 /// Print a data set's samples as JSON Lines, in stored order.
 ///
@@ -13,6 +16,22 @@ pub struct Args {
     #[arg(value_name = "DIR")]
     dataset: String,
 
+    /// Only the samples with these ids, in this order, with commas between them. They count from 0.
+    #[arg(long, value_delimiter = ',', value_name = "IDS", conflicts_with = "range")]
+    ids: Option<Vec<u64>>,
+
+    /// Only the samples from START to before END, such as 100..110, 1m.. or ..5.
+    #[arg(long, value_name = "START..END", value_parser = parse_range)]
+    range: Option<Range<u64>>,
+
+    /// Only these columns, with commas between them.
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    columns: Option<Vec<String>>,
+
+    /// Print `tokens` and `input_ids` as text, with a tokenizer.json or a model on the Hugging Face Hub.
+    #[arg(long, value_name = "NAME_OR_PATH")]
+    tokenizer: Option<String>,
+
     #[command(flatten)]
     storage: Storage,
 }
@@ -20,16 +39,43 @@ pub struct Args {
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let scan = self.storage.scan(opener, &self.dataset)?;
-        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        let mut line = Vec::new();
-        for sample in scan.samples() {
-            let sample = sample?;
-            line.clear();
-            json::render_sample(sample.schema(), sample.as_mds()?, &mut line)
-                .map_err(|cause| sample.blame(cause))?;
-            line.push(b'\n');
-            out.write_all(&line)?;
+        let tokenizer =
+            self.tokenizer.as_deref().map(|name| load_tokenizer(name, opener)).transpose()?;
+        let recorded =
+            tokenizer.as_ref().map(|_| scan.about()).transpose()?.and_then(|about| about.tokens);
+        if let Some((tokenizer, recorded)) = tokenizer.as_ref().zip(recorded)
+            && recorded
+                .vocabulary
+                .is_some_and(|own| own != format!("{:016x}", tokenizer.vocabulary_digest()))
+        {
+            log::warn!(
+                "these tokens were made with another tokenizer, {:?}",
+                recorded.tokenizer.unwrap_or_default()
+            );
         }
-        Ok(out.flush()?)
+        let samples: Box<dyn Iterator<Item = _>> = match (self.ids, self.range) {
+            (Some(ids), _) => Box::new(scan.samples_at(ids.into_iter())),
+            (_, Some(range)) => {
+                Box::new(scan.samples_at(range.start..range.end.min(scan.index().samples())))
+            }
+            _ => Box::new(scan.samples()),
+        };
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        write_lines(
+            samples,
+            View::new(self.columns, tokenizer),
+            !io::stdout().is_terminal(),
+            &mut out,
+        )
     }
+}
+
+fn parse_range(text: &str) -> anyhow::Result<Range<u64>> {
+    let Some((start, end)) = text.split_once("..").or(text.split_once(':')) else {
+        anyhow::bail!("write it like 100..110")
+    };
+    let bound = |text: &str, open| if text.is_empty() { Ok(open) } else { parse_count(text) };
+    let range = bound(start, 0)?..bound(end, u64::MAX)?;
+    ensure!(range.start <= range.end, "it ends before it starts");
+    Ok(range)
 }

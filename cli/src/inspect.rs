@@ -2,13 +2,15 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use indicatif::{HumanBytes, HumanCount};
-use mds_format::{Part, ShardEntry};
+use mds_format::{AboutTokens, Part, ShardEntry};
 use serde_json::json;
 
 use crate::storage::{Opener, Storage};
 use crate::terminal::{columns_json, count, plain, print_json, write_columns};
 
-/// Show a data set's size, columns and settings. Only its index is read.
+const SHOWN_CLASSES: usize = 10;
+
+/// Show a data set's size, columns and settings. No shard is read.
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder or URL that holds index.json.
@@ -27,6 +29,9 @@ impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let scan = self.storage.scan(opener, &self.dataset)?;
         let index = scan.index();
+        let about = scan.about()?;
+        let tokens = about.tokens_in(index.samples());
+        let AboutTokens { tokenizer, length, .. } = about.tokens.unwrap_or_default();
         let mut out = io::stdout().lock();
         let total = |bytes: fn(Part<'_>) -> u64| {
             index.shards.iter().flat_map(ShardEntry::parts).map(bytes).fold(0, u64::saturating_add)
@@ -50,19 +55,48 @@ impl Args {
                     "columns": columns_json(&settings.schema),
                 })
             });
-            return Ok(print_json(&json!({
+            let mut result = json!({
                 "samples": index.samples(),
                 "shards": index.shards.len(),
                 "raw_bytes": raw,
                 "stored_bytes": stored,
                 "layouts": Vec::from_iter(layouts),
-            }))?);
+            });
+            let classes = Some(about.classes).filter(|classes| !classes.is_empty());
+            let recorded = [
+                ("tokens", json!(tokens)),
+                ("tokenizer", json!(tokenizer)),
+                ("tokens_per_sample", json!(length)),
+                ("classes", json!(classes)),
+            ];
+            for (name, value) in recorded.into_iter().filter(|(_, value)| !value.is_null()) {
+                result[name] = value;
+            }
+            return Ok(print_json(&result)?);
         }
 
         writeln!(out, "samples      {}", HumanCount(index.samples()))?;
         writeln!(out, "shards       {}", HumanCount(index.shards.len() as u64))?;
         writeln!(out, "raw size     {}", HumanBytes(raw))?;
         writeln!(out, "stored size  {}", HumanBytes(stored))?;
+        if let Some(tokens) = tokens {
+            let each = length.map(|length| format!(", {} in each sample", HumanCount(length)));
+            writeln!(out, "tokens       {}{}", HumanCount(tokens), each.unwrap_or_default())?;
+        }
+        if let Some(tokenizer) = tokenizer {
+            writeln!(out, "tokenizer    {}", plain(tokenizer))?;
+        }
+        for (column, names) in &about.classes {
+            let first = names[..names.len().min(SHOWN_CLASSES)].join(", ");
+            let more = if names.len() > SHOWN_CLASSES { ", ..." } else { "" };
+            writeln!(
+                out,
+                "classes      {} in {}: {}{more}",
+                HumanCount(names.len() as u64),
+                plain(column),
+                plain(first)
+            )?;
+        }
         let or_none = |text: Option<String>| {
             plain(text.filter(|text| !text.is_empty()).as_deref().unwrap_or("none"))
         };

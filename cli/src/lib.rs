@@ -4,8 +4,10 @@ mod cat;
 mod completions;
 mod convert;
 mod doctor;
+mod export;
 mod inspect;
 mod job;
+mod lines;
 mod merge;
 mod plan;
 mod run;
@@ -29,6 +31,7 @@ enum Command {
     Convert(Box<convert::Args>),
     Inspect(inspect::Args),
     Cat(cat::Args),
+    Export(export::Args),
     Verify(verify::Args),
     Merge(merge::Args),
     Plan(Box<plan::Args>),
@@ -55,6 +58,7 @@ pub fn run_with(
         Ok(Command::Convert(args)) => args.run(opener),
         Ok(Command::Inspect(args)) => args.run(opener),
         Ok(Command::Cat(args)) => args.run(opener),
+        Ok(Command::Export(args)) => args.run(opener),
         Ok(Command::Verify(args)) => args.run(opener),
         Ok(Command::Completions(args)) => args.run(),
         Ok(Command::Merge(args)) => args.run(opener),

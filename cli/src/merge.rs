@@ -33,6 +33,7 @@ impl Args {
             written.location()
         );
         let index = merge::keep_own_shards(merge::join(&parts, &cancel)?, &root, &names, &cancel)?;
+        merge::publish_about(&merge::join_abouts(&parts, &index, &cancel)?, &written, &cancel)?;
         merge::publish(&index, &written, &cancel)?;
         Ok(writeln!(
             io::stdout(),

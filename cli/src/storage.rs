@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use mds_reader::transform::Tokenizer;
 use mds_reader::{Scan, StreamEntry};
-use mds_store::{Cancel, Error, ErrorKind, Options, Store};
+use mds_store::{Cancel, Error, ErrorKind, ModelFiles, Options, Store};
 
 /// Opens a store, given its URL, its options, and whether it will be written.
 pub type Opener = fn(&str, &Options, bool) -> mds_store::Result<Store>;
@@ -55,4 +56,10 @@ impl Storage {
     pub fn scan(&self, opener: Opener, dataset: &str) -> anyhow::Result<Scan> {
         Ok(Scan::open(self.open(opener, dataset, false)?, Cancel::never())?)
     }
+}
+
+/// A tokenizer.json, its folder or URL, or a model on the Hub.
+pub fn load_tokenizer(name: &str, opener: Opener) -> anyhow::Result<Tokenizer> {
+    let files = ModelFiles::find(name, &|url| opener(url, &Options::default(), false))?;
+    Ok(Tokenizer::from_json(&files.tokenizer(&Cancel::never())?, &files.place())?)
 }

@@ -1,12 +1,13 @@
 //! The inputs of a conversion, whose format and dialect are sniffed.
 
-use mds_format::{Compression, json};
+use mds_format::{Array, Compression, Schema, Value, json};
 use mds_reader::Scan;
 use mds_store::{Cancel, Options, Store};
 use mds_writer::WriterOptions;
 use mds_writer::convert::Conversion;
 
-const NAMES: [&str; 6] = ["in", "in.json", "in.csv", "in.tsv", "in.txt", "in.tar"];
+const NAMES: [&str; 8] =
+    ["in", "in.json", "in.csv", "in.tsv", "in.txt", "in.tar", "in.npy", "in.idx"];
 
 /// A byte that picks the file's name, and its contents.
 pub fn convert(data: &[u8]) {
@@ -16,6 +17,7 @@ pub fn convert(data: &[u8]) {
     let input = folder.path().join(NAMES[usize::from(name) % NAMES.len()]);
     let out = folder.path().join("out");
     std::fs::write(&input, contents).unwrap();
+    std::fs::write(folder.path().join("in.bin"), [7; 10]).unwrap();
     let mut conversion = Conversion::new(vec![input], WriterOptions::new(&out));
     conversion.threads = Some(1);
     match conversion.run(&mut ()) {
@@ -41,7 +43,21 @@ pub fn files() -> Vec<Vec<u8>> {
     let utf16 = "\u{feff}a\tb\r\n1\t\u{e9}\r\n".encode_utf16().flat_map(u16::to_le_bytes);
     let mut zipped = Vec::new();
     "gz".parse::<Compression>().unwrap().compress(&[lines], &mut zipped).unwrap();
-    let files: [(u8, &[u8]); 9] = [
+    let npy_header = b"{'descr': '<u2', 'fortran_order': False, 'shape': (2, 2), }";
+    let npy =
+        [b"\x93NUMPY\x01\x00", &[npy_header.len() as u8, 0][..], npy_header, &[1; 8]].concat();
+    let words =
+        |numbers: &[u64]| Vec::from_iter(numbers.iter().flat_map(|number| number.to_le_bytes()));
+    let lengths = 2 | 3 << 32;
+    let megatron =
+        [b"MMIDIDX\0\0", &words(&[1])[..], &[8], &words(&[2, 3, lengths, 0, 4, 0, 1, 2])].concat();
+    let files: [(u8, &[u8]); 15] = [
+        (6, &npy),
+        (7, &megatron),
+        (0, &printed()),
+        (1, br#"{"a": {"0": 1, "1": 2}, "b": {"0": "x", "1": null}}"#),
+        (1, br#"{"columns": ["a", 1], "index": [0], "data": [[1, {"b": 2}]]}"#),
+        (1, br#"{"version": 1, "data": [{"a": 1}, {"b": 0.5}]}"#),
         (0, lines),
         (0, &zipped),
         (1, b"\xef\xbb\xbf[{\"a\": \"x]\"},\n {\"a\": \"y\"}]"),
@@ -62,6 +78,19 @@ pub fn files() -> Vec<Vec<u8>> {
         (0, &[member("a.txt", b"hi"), vec![0; 1024]].concat()),
     ];
     files.map(|(name, contents)| [&[name], contents].concat()).into()
+}
+
+/// As `mds cat` prints a sample.
+fn printed() -> Vec<u8> {
+    let schema = Schema::new([("a", "bytes"), ("b", "ndarray"), ("c", "str_int")]).unwrap();
+    let values =
+        [Value::Bytes(b"\xff"), Value::Array(Array::from_slice(&[1u16, 2])), Value::Number("7")];
+    let mut sample = Vec::new();
+    schema.encode(&values, &mut sample).unwrap();
+    let mut line = Vec::new();
+    json::render_sample(&schema, &sample, &mut line).unwrap();
+    json::TypeNotes::default().write(&schema, &sample, &mut line).unwrap();
+    line
 }
 
 fn member(name: &str, contents: &[u8]) -> Vec<u8> {

@@ -77,6 +77,20 @@ impl Codec {
             }
         })
     }
+
+    /// Like [`Self::decoder`], for a user's own file, which may be from `zstd --long=31`.
+    pub fn file_decoder<'a>(self, compressed: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
+        Ok(match self {
+            Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(compressed)),
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(compressed)),
+            Self::Zstd => {
+                let mut decoder = zstd::Decoder::with_buffer(compressed)?;
+                decoder.window_log_max(31)?;
+                Box::new(decoder)
+            }
+            _ => return Err(io::Error::other("no file can be told to be in this codec")),
+        })
+    }
 }
 
 /// A codec and its level, written `zstd` or `zstd:7`.

@@ -24,6 +24,7 @@
 #[cfg(target_endian = "big")]
 compile_error!("MDS arrays are little-endian, and this crate hands them out as they are stored");
 
+mod about;
 mod compression;
 mod encoding;
 mod error;
@@ -36,6 +37,7 @@ mod size;
 mod text;
 mod value;
 
+pub use about::{ABOUT_NAME, About, AboutTokens, TokenCount};
 pub use compression::{Codec, Compression};
 pub use encoding::{Encoding, ImageFormat};
 pub use error::{Error, Result};

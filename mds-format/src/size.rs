@@ -3,10 +3,10 @@
 use crate::Result;
 use crate::error::invalid;
 
-/// Reads a number of bytes such as `1000`, `500b` or `1.5gb`. A kilobyte is 1,024 bytes.
+/// Reads a number of bytes such as `1000`, `500b`, `1.5gb` or `64MiB`. A kilobyte is 1,024 bytes.
 pub fn parse_bytes(text: &str) -> Result<u128> {
     const SUFFIXES: [&str; 9] = ["b", "kb", "mb", "gb", "tb", "pb", "eb", "zb", "yb"];
-    let lower = text.trim().to_ascii_lowercase();
+    let lower = text.trim().to_ascii_lowercase().replace("ib", "b");
     scaled(&lower, &SUFFIXES[1..], 1024.0)
         .or_else(|| whole(lower.strip_suffix('b').unwrap_or(&lower)))
         .ok_or_else(|| unsupported(text, &SUFFIXES))

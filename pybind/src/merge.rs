@@ -13,9 +13,12 @@ pub fn find_parts(remote: &Bound<'_, PyAny>, names: Vec<String>) -> Result<Vec<(
     Ok(parts.into_iter().map(|part| (part.name, part.folder)).collect())
 }
 
-/// An index of several parts' shards.
+/// An index of several parts' shards, and what they record of their tokens and classes.
 #[pyclass(frozen, module = "mds_streaming._native")]
-pub struct MergedIndex(mds_format::Index);
+pub struct MergedIndex {
+    index: mds_format::Index,
+    about: mds_format::About,
+}
 
 #[pymethods]
 impl MergedIndex {
@@ -30,31 +33,37 @@ impl MergedIndex {
             let store = earlier.map_or_else(|| storage::open(remote), Ok)?;
             opened.push(Part { store, name: name.clone(), folder: folder.clone() });
         }
-        blocking::call(py, || merge::join(&opened, &on_signal())).map(Self)
+        blocking::call(py, || {
+            let index = merge::join(&opened, &on_signal())?;
+            merge::join_abouts(&opened, &index, &on_signal()).map(|about| Self { index, about })
+        })
     }
 
     /// With the shards that the index of `root` lists beside itself. `names` are all its files.
     fn keeping_own_shards(&self, root: &Bound<'_, PyAny>, names: Vec<String>) -> Result<Self> {
         let store = storage::open(root)?;
-        let keep = || merge::keep_own_shards(self.0.clone(), &store, &names, &on_signal());
-        blocking::call(root.py(), keep).map(Self)
+        let keep = || merge::keep_own_shards(self.index.clone(), &store, &names, &on_signal());
+        blocking::call(root.py(), keep).map(|index| Self { index, about: self.about.clone() })
     }
 
     fn warn_of_dropped_shards(&self, root: &Bound<'_, PyAny>) -> Result<()> {
         let store = storage::open(root)?;
         blocking::call(root.py(), || {
-            merge::warn_of_dropped_shards(&self.0, &store, &on_signal());
+            merge::warn_of_dropped_shards(&self.index, &store, &on_signal());
             PyResult::Ok(())
         })
     }
 
     fn publish(&self, remote: &Bound<'_, PyAny>) -> Result<()> {
         let store = storage::open(remote)?;
-        blocking::call(remote.py(), || merge::publish(&self.0, &store, &on_signal()))
+        blocking::call(remote.py(), || {
+            merge::publish_about(&self.about, &store, &on_signal())?;
+            merge::publish(&self.index, &store, &on_signal())
+        })
     }
 
     fn stored_names(&self) -> Vec<&str> {
-        self.0
+        self.index
             .shards
             .iter()
             .flat_map(|entry| entry.parts())

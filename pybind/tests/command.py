@@ -1,19 +1,24 @@
 """The installed `mds` command, run in a folder."""
 
+import io
 import json
 import os
 import shlex
 import shutil
 import subprocess
+import tarfile
+import zipfile
 
 import pytest
 
+from mds_streaming import LocalDataset
 from support import MDS
 
 
 class Command:
     def __init__(self, folder):
         self.folder = folder
+        self.told = ""
 
     def put(self, name, data):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -41,6 +46,11 @@ class Command:
         self.report = json.loads(self(f"convert {line} --out out --json", **options))
         return self.rows()
 
+    def samples(self, folder="out"):
+        """As a reader gets them."""
+        dataset = LocalDataset(str(self.folder / folder))
+        return [dataset[number] for number in range(len(dataset))]
+
     def refusal(self, line, **options):
         """The message of a conversion that fails, and leaves nothing behind."""
         assert self.run(f"convert {line} --out refused", **options) == 1, self.told
@@ -51,6 +61,32 @@ class Command:
 @pytest.fixture
 def mds(tmp_path):
     return Command(tmp_path)
+
+
+def archive(members, kind="tar"):
+    """The bytes of a tar or a zip with these names and contents."""
+    file = io.BytesIO()
+    members = [(name, data.encode() if isinstance(data, str) else data) for name, data in members]
+    if kind == "zip":
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as out:
+            for name, data in members:
+                out.writestr(name, data)
+        return file.getvalue()
+    with tarfile.open(fileobj=file, mode="w:gz" if kind == "tar.gz" else "w") as out:
+        for name, data in members:
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            out.addfile(info, io.BytesIO(data))
+    return file.getvalue()
+
+
+def parquet(table, **options):
+    import pyarrow.parquet
+
+    file = io.BytesIO()
+    table = pyarrow.Table.from_pylist(table) if isinstance(table, list) else table
+    pyarrow.parquet.write_table(table, file, **options)
+    return file.getvalue()
 
 
 def lines(records):

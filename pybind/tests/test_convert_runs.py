@@ -35,7 +35,7 @@ def test_skipped_records_are_counted_and_kept(mds):
         b"\n".join([bad[0], lines([sample(0)]).encode(), *bad[1:], lines([sample(1)]).encode()]),
     )
     for _ in range(2):
-        assert mds.convert("in.jsonl --on-error skip") == [sample(0), sample(1)]
+        assert mds.convert("in.jsonl --on-error skip --strict") == [sample(0), sample(1)]
         assert mds.told == "warning: rejected 4 records, which are in out.rejects.jsonl\n"
         assert mds.report["rejected"] == 4 and mds.report["samples"] == 2
         rejects = list(

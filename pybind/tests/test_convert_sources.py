@@ -57,7 +57,7 @@ def test_every_store_is_an_input(mds, backend, numbers):
     assert mds.convert(url("raw/b.jsonl")) == SAMPLES[2:]
     assert len(mds.convert(url(""))) == 100
     assert "raw/c.jsonl" in mds.refusal(url("raw/c.jsonl"))
-    if not base.startswith(("http", "hf")):
+    if not base.startswith("http"):
         assert mds.convert(url("raw")) == mds.convert(url("r*/*.json*")) == SAMPLES
 
 
@@ -70,7 +70,7 @@ def test_keys_are_picked_and_renamed(mds):
     assert mds.convert("in.json --select d --column d=json") == [{"d": None}, {"d": []}]
     assert 'no key "z": its first record has {"a", "b", "c"}' in mds.refusal("in.json --select a,z")
     assert 'no key "z"' in mds.refusal("in.json --rename z=y")
-    assert "two columns named" in mds.refusal("in.json --rename a=b")
+    assert "one value would be lost" in mds.refusal("in.json --rename a=b")
     assert "is not kept" in mds.refusal("in.json --select a --rename b=c")
 
 
@@ -141,7 +141,7 @@ def test_a_tars_members_are_grouped_by_name(mds):
     for damaged in [data[:5000], data[: 512 * 19], data[: 512 * 19 + 100], data + data]:
         assert "standard input: " in mds.refusal("-", input=damaged)
     uneven = tar([*members(0), *members(1)[1:]])
-    assert 'sample 2: column "jpg" has no key' in mds.refusal("-", input=uneven)
+    assert 'sample 2: column "jpg" has no key' in mds.refusal("- --strict", input=uneven)
 
 
 def test_a_data_set_is_cut_and_compressed_anew(mds):

@@ -7,6 +7,8 @@ import random
 
 import pytest
 
+from command import archive
+
 ROWS = [
     {"big": 10**30, "code": "007", "id": 1, "score": 0.5, "text": 'a "b", c;\nd\té'},
     {"big": 1, "code": "12", "id": -2, "score": float("nan"), "text": ""},
@@ -93,7 +95,7 @@ def test_rows_are_whole_across_chunks(mds):
     ids=lambda it: str(it)[:20],
 )
 def test_what_is_ambiguous_names_a_flag_that_works(mds, text, cause, flags, first):
-    assert cause in mds.refusal(mds.put("in.csv", text))
+    assert cause in mds.refusal(f"{mds.put('in.csv', text)} --strict")
     assert flags.split()[0] in mds.told
     assert mds.convert(f"in.csv {flags}")[0] == first
 
@@ -121,8 +123,10 @@ def test_cells_keep_their_values(mds, text, flags, rows):
         ("a,b\n1,2\n3\n4,5\n", "line 3: the row has 1 cells"),
         ("a,b\nx,caf\xe9\n".encode("latin-1"), "line 2: byte 6 is not UTF-8"),
         ("a,b\n", "holds no records"),
-        (b"PK\x03\x04", "save it as CSV"),
+        (b"PK\x03\x04", "ZIP archive is damaged"),
+        (archive([("[Content_Types].xml", "")], "zip"), "save it as CSV"),
     ],
+    ids=lambda given: given if isinstance(given, str) else "bytes",
 )
 def test_a_broken_table_is_refused_with_its_cause(mds, data, cause):
     assert cause in mds.refusal(mds.put("in.csv", data))

@@ -125,7 +125,7 @@ def test_a_tokenizer_is_found_by_its_name_on_the_hub(mds, served):
 def test_what_cannot_be_tokenised_is_refused(mds, record, flags, cause):
     tokenizer = shlex.quote(hub_tokenizer(GPT2))
     assert cause in mds.refusal(
-        f"- --tokenizer {tokenizer} {flags}", input=lines([record]).encode()
+        f"- --strict --tokenizer {tokenizer} {flags}", input=lines([record]).encode()
     )
 
 

@@ -11,15 +11,29 @@ pub struct BadRecord {
     pub cause: String,
     /// The column and the encoding that would make it fit. The cause then leads up to them.
     pub cure: Option<(String, String)>,
+    pub misfit: Misfit,
+}
+
+/// How a value differs from what its column holds.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Misfit {
+    /// The key is in some records only, or its value is null or empty.
+    Absent,
+    /// It is a table's empty cell.
+    Blank,
+    /// It is of the same kind, such as a fraction among integers.
+    Wider,
+    /// It is of another kind, or no value at all.
+    Clash,
 }
 
 impl BadRecord {
     pub fn new(cause: String) -> Self {
-        Self { cause, cure: None }
+        Self { cause, cure: None, misfit: Misfit::Clash }
     }
 
-    pub fn cured_by(column: &str, encoding: &str, cause: String) -> Self {
-        Self { cause, cure: Some((column.into(), encoding.into())) }
+    pub fn cured_by(column: &str, encoding: &str, misfit: Misfit, cause: String) -> Self {
+        Self { cause, cure: Some((column.into(), encoding.into())), misfit }
     }
 
     pub fn syntax(record: &[u8], cause: &JiterError) -> Self {
@@ -78,6 +92,7 @@ pub fn utf8(bytes: &[u8]) -> Result<&str, BadRecord> {
 /// The start of some input, safe to print.
 pub fn excerpt(text: &[u8]) -> String {
     let start = String::from_utf8_lossy(&text[..text.len().min(60)]);
+    let start = start.replace('\t', r"\t").replace('\n', r"\n");
     let mut shown: String =
         start.chars().map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect();
     if text.len() > 60 {
@@ -86,16 +101,22 @@ pub fn excerpt(text: &[u8]) -> String {
     shown
 }
 
-/// The flag that gives a column an encoding, quoted so that a shell takes the name as text.
+/// The flag that gives a column an encoding.
 pub fn flag(name: &str, encoding: &str) -> String {
-    if name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
-        && !name.starts_with('-')
-    {
-        return format!("--column {name}={encoding}");
+    quoted_flag("--column", &format!("{name}={encoding}"))
+}
+
+/// A flag and its value, quoted so that a shell takes the value as text.
+pub fn quoted_flag(flag: &str, value: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.=:,".contains(c);
+    if value.chars().all(is_plain) && !value.starts_with('-') {
+        return format!("{flag} {value}");
     }
-    if !name.contains(char::is_control) {
-        return format!("--column='{}={encoding}'", name.replace('\'', r"'\''"));
+    if !value.contains(char::is_control) {
+        return format!("{flag}='{}'", value.replace('\'', r"'\''"));
     }
-    let escaped: String = name.bytes().map(|byte| format!("\\x{byte:02x}")).collect();
-    format!("--column=$'{escaped}={encoding}'")
+    let escape = |byte: u8| {
+        if is_plain(byte.into()) { char::from(byte).to_string() } else { format!("\\x{byte:02x}") }
+    };
+    format!("{flag}=$'{}'", String::from_iter(value.bytes().map(escape)))
 }

@@ -2,7 +2,8 @@
 
 use mds_format::{Column, Encoding};
 
-use crate::bad_record::BadRecord;
+use crate::bad_record::{BadRecord, Misfit};
+use crate::field::{Field, is_binary, json_text, parser_of};
 use crate::formats::{Records, Scratch};
 use crate::keys::Keys;
 
@@ -13,6 +14,8 @@ struct Slot {
     /// Whether the user chose its encoding.
     is_given: bool,
     is_filled: bool,
+    /// Whether it has no bytes, because the record has no value.
+    is_emptied: bool,
     bytes: Vec<u8>,
 }
 
@@ -23,6 +26,7 @@ pub struct RecordEncoder {
     /// Sorted, and each with its slot.
     keys: Vec<(String, usize)>,
     skips_other_keys: bool,
+    is_strict: bool,
     scratch: Scratch,
 }
 
@@ -31,29 +35,88 @@ impl RecordEncoder {
     pub fn new(columns: Vec<Column>, keys: &Keys) -> Self {
         let slot_of = |column: Column| {
             let is_given = keys.given.iter().any(|name| name == column.name());
-            Slot { column, is_given, is_filled: false, bytes: Vec::new() }
+            Slot { column, is_given, is_filled: false, is_emptied: false, bytes: Vec::new() }
         };
         let slots = Vec::from_iter(columns.into_iter().map(slot_of));
-        let names = slots.iter().map(|slot| keys.key_of(slot.column.name()).to_owned());
-        let mut sorted = Vec::from_iter(names.zip(0..));
+        let by_key = slots.iter().zip(0..).flat_map(|(slot, number)| {
+            keys.keys_of(slot.column.name()).into_iter().map(move |key| (key.to_owned(), number))
+        });
+        let mut sorted = Vec::from_iter(by_key);
         sorted.sort();
         let skips_other_keys = keys.selected.is_some();
-        Self { slots, keys: sorted, skips_other_keys, scratch: Scratch::default() }
+        Self {
+            slots,
+            keys: sorted,
+            skips_other_keys,
+            is_strict: keys.is_strict,
+            scratch: Scratch::default(),
+        }
     }
 
     /// Encodes one of some records, for [`Self::value`].
     pub fn read(&mut self, records: &dyn Records, at: usize) -> Result<(), BadRecord> {
-        self.fill_slots(records, at)?;
-        for slot in self.slots.iter_mut().filter(|slot| !slot.is_filled) {
-            let name = slot.column.name();
-            if !slot.is_given || slot.column.encoding() != Some(&Encoding::Json) {
-                let cause =
-                    format!("column {name:?} has no key in this record. To store null there, pass");
-                return Err(BadRecord::cured_by(name, "json", cause));
+        self.read_with(records, at, |_, field, slot| slot.fill(field), Err)
+    }
+
+    /// Like [`Self::read`], but goes on through the whole record, and gives all of its misfits.
+    /// `see` is told each key that is kept.
+    pub(crate) fn misfits(
+        &mut self,
+        records: &dyn Records,
+        at: usize,
+        mut see: impl FnMut(&str),
+    ) -> Result<Vec<BadRecord>, BadRecord> {
+        let mut misfits = Vec::new();
+        let fill = |key: &str, field: Field<'_, '_>, slot: &mut Slot| {
+            see(key);
+            // A misfit would leave the parser in the middle of its value.
+            let Field::Json(parser, record) = field else { return slot.fill(field) };
+            let text = json_text(parser, record)?;
+            slot.fill(Field::Json(&mut parser_of(text), text))
+        };
+        self.read_with(records, at, fill, |bad| {
+            if bad.cure.is_none() {
+                return Err(bad);
             }
-            b"null"[..].clone_into(&mut slot.bytes);
+            misfits.push(bad);
+            Ok(())
+        })?;
+        Ok(misfits)
+    }
+
+    #[inline]
+    fn read_with(
+        &mut self,
+        records: &dyn Records,
+        at: usize,
+        mut fill: impl FnMut(&str, Field<'_, '_>, &mut Slot) -> Result<(), BadRecord>,
+        mut refuse: impl FnMut(BadRecord) -> Result<(), BadRecord>,
+    ) -> Result<(), BadRecord> {
+        let Self { slots, keys, scratch, skips_other_keys, is_strict } = self;
+        for slot in slots.iter_mut() {
+            slot.is_filled = false;
         }
-        Ok(())
+        records.fields(at, scratch, &mut |key, field| {
+            let slot = match keys.binary_search_by(|(known, _)| known.as_str().cmp(key)) {
+                Ok(at) => &mut slots[keys[at].1],
+                Err(_) if *skips_other_keys => return field.skip(),
+                Err(_) => {
+                    let is_bytes = matches!(field, Field::Typed(column, _) if is_binary(column));
+                    field.skip()?;
+                    return refuse(unknown_key(key, is_bytes));
+                }
+            };
+            if std::mem::replace(&mut slot.is_filled, true) {
+                let name = slot.column.name();
+                return Err(BadRecord::new(match name == key {
+                    true => format!("the key {key:?} appears twice, and one value would be lost"),
+                    false => format!("the key {key:?} is the second for the column {name:?}, and one value would be lost"),
+                }));
+            }
+            fill(key, field, slot).or_else(&mut refuse)
+        })?;
+        let mut unfilled = slots.iter_mut().filter(|slot| !slot.is_filled);
+        unfilled.try_for_each(|slot| slot.fill_absent(*is_strict).or_else(&mut refuse))
     }
 
     /// The bytes of the latest record's value in the column with this number.
@@ -67,25 +130,51 @@ impl RecordEncoder {
         self.slots.iter().map(|slot| slot.is_filled)
     }
 
-    fn fill_slots(&mut self, records: &dyn Records, at: usize) -> Result<(), BadRecord> {
-        let Self { slots, keys, scratch, skips_other_keys } = self;
-        for slot in slots.iter_mut() {
-            slot.is_filled = false;
-        }
-        records.fields(at, scratch, &mut |key, field| {
-            let slot = match keys.binary_search_by(|(known, _)| known.as_str().cmp(key)) {
-                Ok(at) => &mut slots[keys[at].1],
-                Err(_) if *skips_other_keys => return field.skip(),
-                Err(_) => {
-                    let cause = format!("the key {key:?} is not in the first record. To keep it, with null where it is absent, pass");
-                    return Err(BadRecord::cured_by(key, "json", cause));
-                }
-            };
-            if std::mem::replace(&mut slot.is_filled, true) {
-                return Err(BadRecord::new(format!("the key {key:?} appears twice, and one value would be lost")));
-            }
-            slot.bytes.clear();
-            field.encode(&slot.column, slot.is_given, &mut slot.bytes)
-        })
+    /// For each column, whether empty bytes stand for a value that the latest record lacks.
+    pub fn emptied(&self) -> impl Iterator<Item = bool> {
+        self.slots.iter().map(|slot| slot.is_emptied)
     }
+}
+
+impl Slot {
+    fn holds_bytes(&self) -> bool {
+        self.column.encoding() == Some(&Encoding::Bytes)
+    }
+
+    #[inline]
+    fn fill(&mut self, mut field: Field<'_, '_>) -> Result<(), BadRecord> {
+        self.bytes.clear();
+        self.is_emptied = self.holds_bytes() && field.is_null();
+        if self.is_emptied {
+            field.skip()
+        } else {
+            field.encode(&self.column, self.is_given, &mut self.bytes)
+        }
+    }
+
+    fn fill_absent(&mut self, is_strict: bool) -> Result<(), BadRecord> {
+        self.bytes.clear();
+        self.is_emptied = self.holds_bytes() && (self.is_given || !is_strict);
+        if self.is_given && self.column.encoding() == Some(&Encoding::Json) {
+            self.bytes.extend(b"null");
+        } else if !self.is_emptied {
+            let name = self.column.name();
+            let (encoding, stored) = match is_binary(&self.column) {
+                true => ("bytes", "no bytes"),
+                false => ("json", "null"),
+            };
+            let cause =
+                format!("column {name:?} has no key in this record. To store {stored} there, pass");
+            return Err(BadRecord::cured_by(name, encoding, Misfit::Absent, cause));
+        }
+        Ok(())
+    }
+}
+
+fn unknown_key(key: &str, is_bytes: bool) -> BadRecord {
+    let (encoding, stored) = if is_bytes { ("bytes", "no bytes") } else { ("json", "null") };
+    let cause = format!(
+        "the key {key:?} is not in the first record. To keep it, with {stored} where it is absent, pass"
+    );
+    BadRecord::cured_by(key, encoding, Misfit::Absent, cause)
 }

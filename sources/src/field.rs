@@ -3,13 +3,13 @@
 //! A value that isn't in its column's encoding already goes by way of JSON, so the rules of what
 //! fits where stand once.
 
-use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType};
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use mds_format::{Column, Encoding, Value, json};
 
-use crate::bad_record::{BadRecord, excerpt, utf8};
+use crate::bad_record::{BadRecord, Misfit, excerpt, utf8};
+use crate::cell::{as_number, with_point, without_padding};
 use crate::kind::Kind;
 use crate::value::{self, Refusal};
 
@@ -36,7 +36,64 @@ pub enum Field<'a, 'json> {
     Typed(&'a Column, &'a [u8]),
 }
 
+/// A value, whatever it was read from.
+#[derive(Clone, Copy)]
+pub enum Plain<'a> {
+    Text(&'a str),
+    Bytes(&'a [u8]),
+    /// Anything else.
+    Json(&'a [u8]),
+}
+
+/// Whether a column's values would be Base64 in JSON.
+pub fn is_binary(column: &Column) -> bool {
+    use mds_format::ImageFormat::{Jpeg, Png};
+    matches!(column.encoding(), Some(Encoding::Bytes | Encoding::Image(Jpeg | Png)))
+}
+
+pub fn parser_of(json: &[u8]) -> Jiter<'_> {
+    Jiter::new(json).with_allow_inf_nan()
+}
+
 impl Field<'_, '_> {
+    pub fn is_null(&mut self) -> bool {
+        match self {
+            Self::Json(parser, _) => parser.peek().is_ok_and(|peek| peek == Peek::Null),
+            Self::Typed(column, bytes) => {
+                *bytes == b"null" && column.encoding() == Some(&Encoding::Json)
+            }
+            Self::Cell(..) => false,
+        }
+    }
+
+    pub fn with_plain<R>(self, take: &mut dyn FnMut(Plain<'_>) -> R) -> Result<R, BadRecord> {
+        match self {
+            Self::Json(parser, record) => {
+                let syntax = |cause| BadRecord::syntax(record, &cause);
+                if parser.peek().map_err(syntax)? == Peek::String {
+                    return Ok(take(Plain::Text(parser.known_str().map_err(syntax)?)));
+                }
+                let mut spelled = Vec::new();
+                json::respell(json_text(parser, record)?, &mut spelled)?;
+                Ok(take(Plain::Json(&spelled)))
+            }
+            Self::Cell(text, _) if text.trim().is_empty() => Ok(take(Plain::Json(b"null"))),
+            Self::Cell(text, has_comma) => {
+                let spelled = with_point(text, has_comma);
+                Ok(take(as_number(spelled.as_bytes()).map_or(Plain::Text(text), Plain::Json)))
+            }
+            Self::Typed(column, bytes) => match column.decode(bytes)? {
+                Value::Str(text) => Ok(take(Plain::Text(text))),
+                Value::Bytes(bytes) => Ok(take(Plain::Bytes(bytes))),
+                value => {
+                    let mut text = Vec::new();
+                    json::render_value(&value, &mut text)?;
+                    Field::Json(&mut parser_of(&text), &text).with_plain(take)
+                }
+            },
+        }
+    }
+
     pub fn skip(self) -> Result<(), BadRecord> {
         match self {
             Self::Json(parser, record) => json_text(parser, record).map(drop),
@@ -107,20 +164,31 @@ fn encode_json(
     })
 }
 
-fn encode_json_text(text: &[u8], column: &Column, out: &mut Vec<u8>) -> Result<(), BadRecord> {
-    encode_json(&mut Jiter::new(text).with_allow_inf_nan(), text, column, out)
+pub fn encode_json_text(text: &[u8], column: &Column, out: &mut Vec<u8>) -> Result<(), BadRecord> {
+    encode_json(&mut parser_of(text), text, column, out)
 }
 
 fn misfit(column: &Column, shown: &[u8], kind: Kind) -> BadRecord {
-    let wider = column.encoding().map_or(Kind::Other, Kind::held_by).and(kind).encoding();
-    refusal(column, shown, if wider == column.encoding_name() { "json" } else { wider })
+    let both = column.encoding().map_or(Kind::Other, Kind::held_by).and(kind);
+    let is_empty_list = shown.starts_with(b"[") && shown[1..].trim_ascii_start() == b"]";
+    let misfit = match both {
+        _ if shown == b"null" || is_empty_list => Misfit::Absent,
+        Kind::Number(_) | Kind::List(_) => Misfit::Wider,
+        _ => Misfit::Clash,
+    };
+    let cure = match both.encoding() {
+        _ if is_binary(column) && misfit == Misfit::Absent => "bytes",
+        same if same == column.encoding_name() => "json",
+        wider => wider,
+    };
+    refusal(column, shown, cure, misfit)
 }
 
-fn refusal(column: &Column, shown: &[u8], cure: &str) -> BadRecord {
+fn refusal(column: &Column, shown: &[u8], cure: &str, misfit: Misfit) -> BadRecord {
     let name = column.name();
     let encoding = column.encoding_name();
     let cause = format!("column {name:?} is {encoding}, which can't hold {}. Pass", excerpt(shown));
-    BadRecord::cured_by(name, cure, cause)
+    BadRecord::cured_by(name, cure, misfit, cause)
 }
 
 fn recode(
@@ -135,7 +203,9 @@ fn recode(
             out.extend_from_slice(utf8(bytes)?.as_bytes())
         }
         (Value::Bytes(bytes), encoding) if encoding != Some(&Encoding::Json) => {
-            column.decode(bytes).map_err(|_| refusal(column, b"these bytes", "bytes"))?;
+            column
+                .decode(bytes)
+                .map_err(|_| refusal(column, b"these bytes", "bytes", Misfit::Clash))?;
             out.extend_from_slice(bytes);
         }
         (Value::Array(array), Some(Encoding::Array { dtype: Some(dtype), .. }))
@@ -153,13 +223,18 @@ fn recode(
                     column,
                     format!("this array ({cause})").as_bytes(),
                     &format!("ndarray:{}", array.dtype()),
+                    Misfit::Wider,
                 )
             })?;
         }
         (Value::Array(array), Some(Encoding::Array { dtype, .. }))
             if dtype.is_none_or(|wanted| wanted == array.dtype()) =>
         {
-            column.encode(&value, out)?;
+            let cure = format!("ndarray:{}", array.dtype());
+            let shown = || format!("an array of the shape {:?}", array.shape());
+            column
+                .encode(&value, out)
+                .map_err(|_| refusal(column, shown().as_bytes(), &cure, Misfit::Wider))?;
         }
         _ => {
             let mut text = Vec::new();
@@ -188,44 +263,11 @@ fn encode_cell(
     match as_number(spelled.as_bytes()) {
         Some(number) => encode_json_text(number, column, out),
         None if text.trim().is_empty() => encode_json_text(b"null", column, out)
-            .map_err(|_| refusal(column, b"an empty cell", "json")),
+            .map_err(|_| refusal(column, b"an empty cell", "json", Misfit::Blank)),
         None if is_given && json::respell(text.as_bytes(), &mut Vec::new()).is_ok() => {
             encode_json_text(text.as_bytes(), column, out)
         }
         None if is_given && is_json => recode(&STR, text.as_bytes(), column, out),
-        None => Err(refusal(column, format!("{text:?}").as_bytes(), "str")),
+        None => Err(refusal(column, format!("{text:?}").as_bytes(), "str", Misfit::Clash)),
     }
-}
-
-/// A cell as it would be with a decimal point. With a decimal comma, a point makes it no number.
-pub fn with_point(cell: &str, has_comma: bool) -> Cow<'_, str> {
-    match has_comma {
-        true => cell.replace('.', "'").replace(',', ".").into(),
-        false => cell.into(),
-    }
-}
-
-/// `+007` as `7`, and `.5` as `0.5`, for a user who has said that these are numbers.
-fn without_padding(cell: &str) -> Cow<'_, str> {
-    let cell = cell.trim();
-    let (sign, unsigned) = cell.split_at(usize::from(cell.starts_with(['+', '-'])));
-    if !unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
-        return cell.into();
-    }
-    let digits = unsigned.trim_start_matches('0');
-    let zero = if digits.starts_with(|c: char| c.is_ascii_digit()) { "" } else { "0" };
-    format!("{}{zero}{digits}", sign.trim_matches('+')).into()
-}
-
-/// A cell in JSON's spelling, if it is plainly a number. `007` and `+1` are not.
-pub fn as_number(cell: &[u8]) -> Option<&[u8]> {
-    let text: &[u8] = match cell.trim_ascii() {
-        b"nan" => b"NaN",
-        b"inf" | b"Inf" => b"Infinity",
-        b"-inf" | b"-Inf" => b"-Infinity",
-        text => text,
-    };
-    let mut parser = Jiter::new(text).with_allow_inf_nan();
-    let peek = parser.peek().ok().filter(|peek| peek.is_num())?;
-    parser.known_skip(peek).and_then(|()| parser.finish()).ok().map(|()| text)
 }

@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mds_format::Column;
+use mds_format::{About, Column};
 
 use crate::bad_record::{BadRecord, excerpt, flag};
-use crate::field::{Field, JSON, as_number, json_text, with_point};
-use crate::formats::{Records, Scratch};
-use crate::keys::Keys;
+use crate::cell::{Decimals, as_number, with_point};
+use crate::field::{BYTES, Field, is_binary, json_text};
+use crate::formats::{Hints, Records, Scratch};
+use crate::keys::{Keys, path_below};
 use crate::kind::Kind;
 use crate::{Error, Result};
 
 /// Inference stops at whichever of these comes first.
-const RECORDS: usize = 10_000;
-const BYTES: usize = 16 << 20;
+const MOST_RECORDS: usize = 10_000;
+const MOST_BYTES: usize = 16 << 20;
 
 pub struct Inference<'a> {
     keys: &'a Keys,
@@ -21,14 +22,31 @@ pub struct Inference<'a> {
     /// The first record's keys, and those that the user named.
     seen: BTreeMap<String, Seen>,
     first_keys: BTreeSet<String>,
+    all_keys: BTreeSet<String>,
+    /// Keys whose values came apart, as `image` does into `image.bytes` and `image.path`.
+    flattened: BTreeSet<String>,
+    is_uneven: bool,
+    about: About,
     first_fault: Option<Error>,
     records: usize,
     bytes: usize,
 }
 
+/// What the first records tell.
+pub struct Inferred {
+    pub columns: Vec<Column>,
+    /// The keys, with the renames that follow from the user's.
+    pub keys: Keys,
+    /// Whether some of those records lack a key that others have.
+    pub is_uneven: bool,
+    /// By key.
+    pub about: About,
+}
+
 /// What a column has to hold.
 #[derive(Clone)]
 enum Seen {
+    Null,
     Typed(Column),
     Json(Kind),
     Cells(Cells),
@@ -44,21 +62,41 @@ struct Cells {
     numbers_lead: i32,
     /// A cell like `1,5`.
     with_comma: Option<String>,
+    decimals: Option<Decimals>,
 }
 
 impl<'a> Inference<'a> {
     pub fn new(keys: &'a Keys, skips_bad_records: bool) -> Self {
-        let (seen, first_keys) = Default::default();
-        Self { keys, skips_bad_records, seen, first_keys, first_fault: None, records: 0, bytes: 0 }
+        Self {
+            keys,
+            skips_bad_records,
+            seen: BTreeMap::new(),
+            first_keys: BTreeSet::new(),
+            all_keys: BTreeSet::new(),
+            flattened: BTreeSet::new(),
+            is_uneven: false,
+            about: About::default(),
+            first_fault: None,
+            records: 0,
+            bytes: 0,
+        }
     }
 
     pub fn wants_more(&self) -> bool {
-        self.records < RECORDS && self.bytes < BYTES
+        self.records < MOST_RECORDS && self.bytes < MOST_BYTES
     }
 
     pub fn look_at(&mut self, records: &dyn Records) -> Result<()> {
         let mut scratch = Scratch::default();
-        for at in 0..records.len().min(RECORDS - self.records) {
+        let no_hints = Hints::default();
+        let hints = records.hints().unwrap_or(&no_hints);
+        self.flattened.extend(hints.flattened.iter().cloned());
+        if let Some(about) = hints.about.as_ref().filter(|_| !records.is_empty()) {
+            self.about
+                .join(about)
+                .map_err(|cause| Error::Input(format!("{}: {cause}", records.place(0))))?;
+        }
+        for at in 0..records.len().min(MOST_RECORDS - self.records) {
             let mut values = Vec::new();
             let read = records.fields(at, &mut scratch, &mut |key, field| {
                 Seen::of(field).map(|seen| values.push((key.to_owned(), seen)))
@@ -69,73 +107,118 @@ impl<'a> Inference<'a> {
                 Err(fault) => return Err(fault),
             }
         }
-        for key in records.keys_with_nulls() {
+        for key in &hints.with_nulls {
             if let Some(seen) = self.seen.get_mut(key) {
-                seen.add(Seen::Typed(JSON.clone()));
+                seen.add(Seen::Null);
             }
         }
         self.bytes += if !records.is_empty() { records.bytes() } else { 0 };
         Ok(())
     }
 
+    fn is_kept(&self, key: &str) -> bool {
+        let is_part_of =
+            |whole: &String| path_below(whole, key).is_some() && self.keys.is_kept(whole);
+        self.keys.is_kept(key) || self.flattened.iter().any(is_part_of)
+    }
+
     fn add(&mut self, values: Vec<(String, Seen)>) {
+        let mut kept = 0;
         for (key, seen) in values {
             if self.records == 0 {
                 self.first_keys.insert(key.clone());
             }
-            let is_new = || self.records == 0 || self.keys.named().any(|named| named == key);
-            match self.seen.get_mut(&key) {
-                Some(known) => known.add(seen),
-                None if self.keys.is_kept(&key) && is_new() => drop(self.seen.insert(key, seen)),
-                // A key that the first record lacks is reported when its own record is encoded.
-                None => {}
+            if !self.keys.consulted.is_empty() && !self.all_keys.contains(&key) {
+                self.all_keys.insert(key.clone());
             }
+            if let Some(known) = self.seen.get_mut(&key) {
+                known.add(seen);
+            } else if self.is_kept(&key) {
+                self.is_uneven |= self.records > 0;
+                // Any other key that the first record lacks is for a survey to find.
+                if self.records == 0 || self.keys.named().any(|named| named == key) {
+                    self.seen.insert(key, seen);
+                }
+            } else {
+                continue;
+            }
+            kept += 1;
         }
+        self.is_uneven |= kept < self.seen.len();
         self.records += 1;
     }
 
-    /// The columns that were `given`, and one for each other key.
-    pub fn columns(self, mut given: Vec<Column>) -> Result<Vec<Column>> {
+    /// Refuses a key that the user has named, and that can't be what was meant.
+    fn check_names(&self, given: &[Column]) -> Result<()> {
         let Self { keys, seen, first_keys, .. } = self;
+        let is_found = |key: &str| {
+            let column = keys.column_of(key);
+            let is_optional = |own: &Column| {
+                own.name() == column && ["json", "bytes"].contains(&own.encoding_name())
+            };
+            self.flattened.contains(key)
+                || seen.contains_key(key)
+                || keys
+                    .renamed
+                    .iter()
+                    .any(|(alias, name)| name == column && seen.contains_key(alias))
+                || given.iter().any(is_optional)
+        };
+        let unknown = keys.named().find(|key| self.is_kept(key) && !is_found(key));
+        let unconsulted = keys.consulted.iter().find(|&key| !self.all_keys.contains(key));
+        if let Some(key) = unknown.or(unconsulted.map(String::as_str)) {
+            return Err(Error::Input(format!(
+                "the input has no key {key:?}: its first record has {first_keys:?}"
+            )));
+        }
+        match keys.named().find(|key| !self.is_kept(key)) {
+            Some(key) => Err(Error::Input(format!(
+                "the key {key:?} is given a name or an encoding, but is not kept"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The columns that were `given`, and one for each other key.
+    pub fn finish(self, mut given: Vec<Column>) -> Result<Inferred> {
         if self.records == 0 {
             return Err(self
                 .first_fault
                 .unwrap_or(Error::Input("the input holds no records".into())));
         }
-        let may_be_absent = |key: &str| {
-            given
-                .iter()
-                .any(|column| keys.key_of(column.name()) == key && column.encoding_name() == "json")
-        };
-        if let Some(key) = keys
-            .named()
-            .find(|key| keys.is_kept(key) && !seen.contains_key(*key) && !may_be_absent(key))
+        self.check_names(&given)?;
+        let mut keys = self.keys.clone();
+        for (whole, name) in
+            self.keys.renamed.iter().filter(|(key, _)| self.flattened.contains(key))
         {
-            return Err(Error::Input(format!(
-                "the input has no key {key:?}: its first record has {first_keys:?}"
-            )));
+            let parts = self.seen.keys().filter_map(|key| {
+                Some((key.clone(), format!("{name}.{}", path_below(whole, key)?)))
+            });
+            keys.renamed.extend(parts);
         }
-        if let Some(key) = keys.named().find(|key| !keys.is_kept(key)) {
-            return Err(Error::Input(format!(
-                "the key {key:?} is given a name or an encoding, but is not kept"
-            )));
+        let mut by_column = BTreeMap::<&str, Seen>::new();
+        for (key, seen) in &self.seen {
+            let known = by_column.entry(keys.column_of(key));
+            known.and_modify(|known| known.add(seen.clone())).or_insert_with(|| seen.clone());
         }
-        let is_given: BTreeSet<_> =
-            given.iter().map(|column| keys.key_of(column.name()).to_owned()).collect();
-        for (key, seen) in seen.iter().filter(|(key, _)| !is_given.contains(*key)) {
-            given.push(seen.column(keys.column_of(key))?);
+        by_column.retain(|name, _| given.iter().all(|column| column.name() != *name));
+        for (name, seen) in by_column {
+            given.push(seen.column(name)?);
         }
         if given.is_empty() {
             return Err(Error::Input(
                 "the first record has no keys: name the columns with --column".into(),
             ));
         }
-        Ok(given)
+        Ok(Inferred { columns: given, keys, is_uneven: self.is_uneven, about: self.about })
     }
 }
 
 impl Seen {
-    fn of(field: Field<'_, '_>) -> Result<Self, BadRecord> {
+    fn of(mut field: Field<'_, '_>) -> Result<Self, BadRecord> {
+        if field.is_null() {
+            return field.skip().map(|()| Self::Null);
+        }
         Ok(match field {
             Field::Json(parser, record) => Self::Json(Kind::of(json_text(parser, record)?)),
             Field::Typed(column, _) => Self::Typed(column.clone()),
@@ -146,9 +229,10 @@ impl Seen {
                 let has_blank = text.trim().is_empty();
                 let with_comma = (numbers.is_none() && kind(true).is_some()).then(|| text.into());
                 let is_text = numbers.is_none() && !has_blank && with_comma.is_none();
+                let decimals = numbers.and_then(|_| Decimals::of(&with_point(text, has_comma)));
                 let text = is_text.then(|| excerpt(text.as_bytes()));
                 let numbers_lead = i32::from(numbers.is_some()) - i32::from(is_text);
-                Self::Cells(Cells { numbers, has_blank, text, numbers_lead, with_comma })
+                Self::Cells(Cells { numbers, has_blank, text, numbers_lead, with_comma, decimals })
             }
         })
     }
@@ -157,7 +241,16 @@ impl Seen {
         match (&mut *self, other) {
             (Self::Typed(known), Self::Typed(new))
                 if known.encoding_name() == new.encoding_name() => {}
+            (Self::Null, Self::Null) => {}
+            // In JSON, these would become Base64.
+            (Self::Typed(known), Self::Typed(new)) if is_binary(known) && is_binary(&new) => {
+                *known = BYTES.clone()
+            }
+            (Self::Typed(known), Self::Null) if is_binary(known) => *known = BYTES.clone(),
+            (Self::Null, Self::Typed(new)) if is_binary(&new) => *self = Self::Typed(BYTES.clone()),
             (Self::Cells(known), Self::Cells(new)) => {
+                known.decimals =
+                    known.decimals.take().into_iter().chain(new.decimals).reduce(Decimals::and);
                 known.numbers = known.numbers.into_iter().chain(new.numbers).reduce(Kind::and);
                 known.has_blank |= new.has_blank;
                 known.text = known.text.take().or(new.text);
@@ -171,6 +264,7 @@ impl Seen {
     fn kind(&self) -> Kind {
         match self {
             Self::Typed(column) => column.encoding().map_or(Kind::Other, Kind::held_by),
+            Self::Null => Kind::Other,
             Self::Json(kind) => *kind,
             Self::Cells(Cells {
                 numbers: Some(numbers),
@@ -195,6 +289,15 @@ impl Seen {
             log::warn!(
                 "column {name:?} is mostly numbers, but is kept as text because of {cell:?}. To say so, pass {flag}"
             );
+        }
+        if let Self::Cells(Cells { text: None, decimals: Some(decimals), .. }) = self
+            && let Some(cell) = decimals.with_telling_zero()
+        {
+            let flag = flag(name, "float64");
+            log::warn!(
+                "column {name:?} is kept as text, since {cell:?} would lose its last zero. For numbers, pass {flag}"
+            );
+            return Ok(Column::new(name, "str")?);
         }
         match self {
             Self::Typed(column) => {

@@ -21,7 +21,7 @@ pub enum InputFormat {
     Text,
     /// Text, with a document on each line.
     Lines,
-    /// A tar whose members that share a name make one sample.
+    /// A tar or a zip, whose members that share a name make one sample.
     WebDataset,
     /// An image in each file.
     Image,
@@ -31,6 +31,12 @@ pub enum InputFormat {
     Video,
     /// A data set.
     Mds,
+    /// Megatron's tokens: a `.bin` file, with an `.idx` file beside it.
+    Megatron,
+    /// Tokens of one type, with nothing around them.
+    Bin,
+    /// An array that numpy has saved.
+    Npy,
 }
 
 /// Each format's name, and its extensions.
@@ -41,11 +47,14 @@ const FORMATS: &[(InputFormat, &str, &str)] = &[
     (InputFormat::Arrow, "arrow", "arrow arrows feather ipc"),
     (InputFormat::Text, "text", "txt text md rst"),
     (InputFormat::Lines, "lines", ""),
-    (InputFormat::WebDataset, "webdataset", "tar tgz tbz2 txz tzst"),
+    (InputFormat::WebDataset, "webdataset", "tar tgz tbz2 txz tzst zip"),
     (InputFormat::Image, "image", "jpg jpeg jfif png gif bmp webp tif tiff ppm pgm avif heic jxl"),
     (InputFormat::Audio, "audio", "wav flac mp3 ogg oga opus m4a aac aif aiff wma"),
     (InputFormat::Video, "video", "mp4 m4v mkv webm avi mov mpg mpeg flv wmv"),
     (InputFormat::Mds, "mds", ""),
+    (InputFormat::Megatron, "megatron", "idx"),
+    (InputFormat::Bin, "bin", "bin"),
+    (InputFormat::Npy, "npy", "npy"),
 ];
 
 impl InputFormat {
@@ -62,21 +71,30 @@ impl InputFormat {
             .map(|(format, ..)| *format)
     }
 
+    pub(crate) fn is_media(self) -> bool {
+        matches!(self, Self::Image | Self::Audio | Self::Video)
+    }
+
     /// Whether a file is one sample.
     pub(crate) fn is_whole_file(self) -> bool {
-        matches!(self, Self::Text | Self::Image | Self::Audio | Self::Video)
+        self == Self::Text || self.is_media()
     }
+}
+
+const COMPRESSIONS: [&str; 6] = ["gz", "gzip", "zst", "zstd", "bz2", "xz"];
+
+pub(crate) fn is_named_compressed(name: &str) -> bool {
+    name.rsplit_once('.')
+        .is_some_and(|(_, last)| COMPRESSIONS.contains(&&*last.to_ascii_lowercase()))
 }
 
 /// A file's extension in lower case, before that of its compression.
 pub(crate) fn extension(name: &str) -> Option<String> {
     let name = name.rsplit('/').next()?.to_ascii_lowercase();
-    let is_compression =
-        |extension: &&str| ["gz", "gzip", "zst", "zstd", "bz2", "xz"].contains(extension);
     name.split_once('.')?
         .1
         .rsplit('.')
-        .find(|extension| !is_compression(extension))
+        .find(|extension| !COMPRESSIONS.contains(extension))
         .map(String::from)
 }
 

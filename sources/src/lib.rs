@@ -1,6 +1,6 @@
 //! Reads corpora as typed rows: JSON, CSV, Parquet, Arrow, text, tars, media and MDS shards.
 //!
-//! [`units`] finds the files, [`Reading`] cuts them into chunks of [`Records`], [`Inference`] chooses
+//! [`Corpus`] finds the files, [`Reading`] cuts them into chunks of [`Records`], [`Inference`] chooses
 //! columns from the first ones, and a [`RecordEncoder`] gives each record's values in those. All of
 //! that needs the feature `corpora`, and Parquet and Arrow need `arrow`. [`stored`] is always there.
 //!
@@ -11,6 +11,10 @@
 
 #[cfg(feature = "corpora")]
 mod bad_record;
+#[cfg(feature = "corpora")]
+mod cell;
+#[cfg(feature = "corpora")]
+mod choosing;
 #[cfg(feature = "corpora")]
 mod encoder;
 mod error;
@@ -38,21 +42,28 @@ mod reading;
 mod rejects;
 pub mod stored;
 #[cfg(feature = "corpora")]
+mod survey;
+#[cfg(feature = "corpora")]
 mod value;
+#[cfg(feature = "corpora")]
+mod widening;
 
 #[cfg(feature = "arrow")]
-pub use self::formats::arrow::records_of_batch;
+pub use self::formats::arrow::{ABOUT_KEY, ENCODING_KEY, records_of_batch};
 #[cfg(feature = "corpora")]
 pub use self::{
-    bad_record::{BadRecord, utf8},
+    bad_record::{BadRecord, Misfit, flag, utf8},
+    choosing::{Choosing, Chosen},
     encoder::RecordEncoder,
-    formats::{MAX_RECORD_BYTES, Place, Records},
-    infer::Inference,
-    input::{InputFile, Search, Unit, units},
+    formats::{Input, Place, Records},
+    infer::{Inference, Inferred},
+    input::{Corpus, InputFile, MAX_RECORD_BYTES, Search, Unit},
     input_format::InputFormat,
     keys::Keys,
     options::{Opener, ReadOptions},
-    reading::{Chunk, Input, Position, Reading, Share, guarded},
+    reading::{Chunk, Position, Reading, Share, guarded},
     rejects::describe_reject,
+    survey::Survey,
+    widening::Widening,
 };
 pub use error::{Error, Result};

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use mds_format::{DType, Schema};
 use mds_store::Store;
 
 use crate::input_format::InputFormat;
@@ -21,4 +22,16 @@ pub struct ReadOptions {
     pub no_quotes: bool,
     /// Whether `1,5` in a table is a number.
     pub decimal_comma: bool,
+    /// Whether a table's quoted cell may span lines that each look like a row.
+    pub trusts_quotes: bool,
+    /// The key under which a JSON file has its records. With `.`, the whole object is one.
+    pub records_key: Option<String>,
+    /// The columns that JSON was printed from by `mds cat`, so that Base64 becomes bytes again.
+    pub printed_from: Option<Schema>,
+    /// Whether a tar's members are sorted into samples, even if the first ones are together.
+    pub is_unsorted: bool,
+    /// The type of the numbers in a flat file.
+    pub bin_type: Option<DType>,
+    /// The splits to read, of a folder that has several.
+    pub splits: Vec<String>,
 }

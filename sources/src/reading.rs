@@ -7,13 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crossbeam_channel::Receiver;
-use mds_store::Cancel;
 use serde::{Deserialize, Serialize};
 
-use crate::formats::{Reader, Records};
+use crate::formats::{Input, Reader, Records, with_nested_keys};
 use crate::input::{Unit, Whereabouts};
-use crate::keys::Keys;
-use crate::options::ReadOptions;
 use crate::{Error, Result};
 
 /// A unit's number, and a chunk's within it.
@@ -31,15 +28,6 @@ pub struct Chunk {
     /// The unit's stored bytes that had been read by the chunk's end.
     pub bytes_read: u64,
     pub records: Box<dyn Records>,
-}
-
-/// All that is read, and how.
-pub struct Input {
-    pub units: Vec<Unit>,
-    pub options: ReadOptions,
-    pub keys: Keys,
-    /// Ends the threads, which nobody waits for: one may be stuck on a pipe.
-    pub cancel: Cancel,
 }
 
 /// The chunks that one part converts.
@@ -108,16 +96,16 @@ impl Reading {
                 let bytes_read = Arc::<AtomicU64>::default();
                 let mut chunks = 0..;
                 let unit = &input.units[number];
+                let nested_keys: Arc<[String]> = input.keys.nested().into();
                 let mut emit = |records| {
+                    let records = with_nested_keys(records, &nested_keys);
                     let position = Position(number, chunks.next().unwrap_or_default());
                     let chunk = Chunk { position, bytes_read: bytes_read.load(Relaxed), records };
                     sender
                         .send(Ok(chunk))
                         .map_err(|_| Error::Closed("the conversion has ended".into()))
                 };
-                let Input { options, keys, cancel, .. } = &*input;
-                let mut reader =
-                    Reader { options, keys, cancel, bytes_read: &bytes_read, emit: &mut emit };
+                let mut reader = Reader::new(&input, &bytes_read, &mut emit);
                 if let Err(error) = guarded(|| unit.place(), || reader.read(unit)) {
                     let _ = sender.send(Err(error));
                 }

@@ -21,6 +21,9 @@
 mod buffer;
 #[cfg(feature = "convert")]
 pub mod convert;
+#[cfg(feature = "arrow")]
+pub mod export;
+mod layouts;
 pub mod merge;
 mod old_index;
 mod options;

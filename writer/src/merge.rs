@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use mds_format::{INDEX_NAME, Index};
+use mds_format::{ABOUT_NAME, About, INDEX_NAME, Index, TokenCount};
+use mds_sources::stored::read_about;
 use mds_store::{Cancel, Store};
 
+use crate::layouts::Layouts;
 use crate::{Error, Result};
 
 /// Fetching an index is mostly waiting.
@@ -67,8 +69,11 @@ pub fn join(parts: &[Part], cancel: &Cancel) -> Result<Index> {
     check_none_missing(parts)?;
     let mut joined = Index::default();
     let mut seen = HashMap::new();
-    for (part, json) in parts.iter().zip(read_all(parts, cancel)?) {
+    let mut layouts = Layouts::default();
+    let indexes = read_all(parts, cancel, |part, stop| Ok(part.store.read(&part.name, stop)?))?;
+    for (part, json) in parts.iter().zip(indexes) {
         let shards = Index::from_json(&json).map_err(|cause| cause.at(place(part)))?.shards;
+        shards.iter().for_each(|entry| layouts.add(&part.folder, &entry.settings.schema));
         let mut own = HashSet::new();
         for entry in shards {
             let entry = entry.moved_into(&part.folder).map_err(|cause| cause.at(place(part)))?;
@@ -94,7 +99,36 @@ pub fn join(parts: &[Part], cancel: &Cancel) -> Result<Index> {
             }
         }
     }
-    Ok(joined)
+    layouts.check().map(|()| joined)
+}
+
+/// What the parts record of their tokens and classes, all together. Parts in which the same numbers
+/// mean other things are refused. `joined` is their [`join`], with any shards of the root's own.
+pub fn join_abouts(parts: &[Part], joined: &Index, cancel: &Cancel) -> Result<About> {
+    let read = |part: &Part, stop: &Cancel| {
+        let (folder, _) = part.name.rsplit_once('/').unwrap_or_default();
+        Ok(read_about(&part.store, folder, stop)?)
+    };
+    let mut all = About::default();
+    let mut count = TokenCount { tokens: 0, samples: 0 };
+    for (part, about) in parts.iter().zip(read_all(parts, cancel, read)?) {
+        let place = part.store.location().join(&part.name).split().0;
+        all.join(&about)
+            .map_err(|cause| Error::Input(format!("{place} can't be merged: {cause}")))?;
+        if let Some(own) = about.tokens.and_then(|tokens| tokens.count) {
+            count.tokens = count.tokens.saturating_add(own.tokens);
+            count.samples = count.samples.saturating_add(own.samples);
+        }
+    }
+    if let Some(tokens) = &mut all.tokens {
+        tokens.count = (count.samples == joined.samples()).then_some(count);
+    }
+    Ok(all)
+}
+
+/// Stores the result of [`join_abouts`], unless there is nothing to record. Do so before [`publish`].
+pub fn publish_about(about: &About, store: &Store, cancel: &Cancel) -> Result<()> {
+    if about.is_empty() { Ok(()) } else { Ok(store.write(ABOUT_NAME, &about.to_json(), cancel)?) }
 }
 
 /// Adds to `joined` the shards that lie in the root folder itself and that its index lists, such
@@ -193,7 +227,11 @@ fn check_none_missing(parts: &[Part]) -> Result<()> {
     Ok(())
 }
 
-fn read_all(parts: &[Part], cancel: &Cancel) -> Result<Vec<Vec<u8>>> {
+fn read_all<T: Clone + Default + Send>(
+    parts: &[Part],
+    cancel: &Cancel,
+    read: impl Fn(&Part, &Cancel) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     let next = AtomicUsize::new(0);
     let has_failed = Arc::new(AtomicBool::new(false));
     let (done, results) = crossbeam_channel::unbounded();
@@ -203,17 +241,16 @@ fn read_all(parts: &[Part], cancel: &Cancel) -> Result<Vec<Vec<u8>>> {
         for done in std::iter::repeat_n(done, THREADS.min(parts.len())) {
             let next = &next;
             let stop = &stop;
+            let read = &read;
             scope.spawn(move || {
                 let turns = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
                 let mut mine = turns
                     .map_while(|at| Some((at, parts.get(at).filter(|_| stop.check().is_ok())?)));
-                mine.try_for_each(|(at, part)| {
-                    done.send((at, part.store.read(&part.name, stop))).ok()
-                })
+                mine.try_for_each(|(at, part)| done.send((at, read(part, stop))).ok())
             });
         }
         let collect = || {
-            let mut all = vec![Vec::new(); parts.len()];
+            let mut all = vec![T::default(); parts.len()];
             while let Some((at, json)) = cancel.receive(&results)? {
                 cancel.check()?;
                 all[at] = json?;

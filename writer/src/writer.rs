@@ -162,15 +162,21 @@ impl Writer {
 
     /// Stores the last shard, waits for all of them, and publishes the index.
     pub fn finish(&mut self) -> Result<&Index> {
+        self.store_all()?;
+        self.or_close(|writer| Ok(writer.output.commit(&writer.index, &writer.cancel)?))?;
+        self.close("it has finished".into());
+        Ok(&self.index)
+    }
+
+    /// Stores the last shard, and waits for all of them.
+    pub(crate) fn store_all(&mut self) -> Result<()> {
         self.end_shard()?;
         self.or_close(|writer| {
             while !writer.in_progress.is_empty() {
                 writer.collect_oldest()?;
             }
-            Ok(writer.output.commit(&writer.index, &writer.cancel)?)
-        })?;
-        self.close("it has finished".into());
-        Ok(&self.index)
+            Ok(())
+        })
     }
 
     /// Gives up. No index appears, and shards that are already stored stay.

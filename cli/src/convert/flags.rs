@@ -1,10 +1,18 @@
 //! The groups of flags that say how to read and to write.
 
-use anyhow::anyhow;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use mds_format::{Compression, HashAlgorithm, ShardSettings};
+use anyhow::{Context, anyhow};
+use clap::builder::PossibleValuesParser;
+use mds_format::{Compression, DType, HashAlgorithm, ShardSettings};
+use mds_reader::Scan;
+use mds_store::{Cancel, Location};
 use mds_writer::WriterOptions;
-use mds_writer::convert::{Conversion, InputFormat};
+use mds_writer::convert::{Conversion, InputFormat, Opener};
+
+const COLUMN_HELP: &str = "Set a column's encoding instead of inferring it. Repeat for more columns. \
+    Where a record lacks its key, a column set to json stores null, and one set to bytes none.";
+
+const ENCODINGS: &str = "The encodings are str, int, json, bytes, uint8 to uint64, int8 to int64, \
+    float16 to float64, ndarray[:DTYPE[:SHAPE]], str_int, str_float, str_decimal, and for image files jpeg and png.";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading")]
@@ -12,10 +20,39 @@ pub struct Reading {
     /// The inputs' format, where names and first bytes don't tell it.
     ///
     /// With `text` each file is a document, and with `lines` each line is.
-    #[arg(long, value_parser = PossibleValuesParser::new(InputFormat::names()).try_map(|name| name.parse::<InputFormat>()))]
-    format: Option<InputFormat>,
+    #[arg(long, value_parser = PossibleValuesParser::new(InputFormat::names().chain(["jsonl", "tsv"])))]
+    format: Option<String>,
 
-    /// The keys to keep, with commas between them. The others are left out.
+    /// The split to read, of a folder that has several such as train and test. Give more with commas.
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    input_split: Vec<String>,
+
+    /// The classes of media in folders, in the order of their labels: names with commas between them,
+    /// a file with one on each line, or a data set that has them.
+    #[arg(long, value_name = "NAMES")]
+    classes: Option<String>,
+
+    /// Stop at a record that doesn't fit the first ones' columns, instead of widening those.
+    #[arg(long)]
+    strict: bool,
+
+    /// The key under which a JSON file has its records. With `.`, the whole file is one.
+    #[arg(long, value_name = "KEY")]
+    records: Option<String>,
+
+    /// The JSON was printed from this data set, so give its values the same encodings.
+    #[arg(long, value_name = "DIR")]
+    like: Option<String>,
+
+    /// The members of a tar's samples are not all together.
+    #[arg(long)]
+    unsorted: bool,
+
+    /// The type of the tokens in a flat .bin file, such as uint16.
+    #[arg(long, value_name = "TYPE")]
+    bin_type: Option<DType>,
+
+    /// The keys to keep, with commas between them. One like meta.source lies within another.
     #[arg(long, value_delimiter = ',', value_name = "KEYS")]
     select: Option<Vec<String>>,
 
@@ -24,11 +61,7 @@ pub struct Reading {
     rename: Vec<(String, String)>,
 
     /// Set a column's encoding instead of inferring it. Repeat for more columns.
-    ///
-    /// Encodings: str, int, json, bytes, uint8 to uint64, int8 to int64, float16 to float64,
-    /// ndarray[:DTYPE[:SHAPE]], str_int, str_float, str_decimal, and for image files jpeg and png.
-    /// A column set to json stores null where a record lacks its key.
-    #[arg(long = "column", value_name = "NAME=ENCODING", value_parser = parse_column)]
+    #[arg(long = "column", value_name = "NAME=ENCODING", value_parser = parse_column, long_help = format!("{COLUMN_HELP}\n\n{ENCODINGS}"))]
     columns: Vec<(String, String)>,
 
     /// The character between a table's cells, or `tab`.
@@ -47,22 +80,71 @@ pub struct Reading {
     #[arg(long)]
     no_quotes: bool,
 
+    /// A table's quoted cell may span lines that each look like a row.
+    #[arg(long, conflicts_with = "no_quotes")]
+    trust_quotes: bool,
+
     /// In a table, 1,5 is one and a half.
     #[arg(long)]
     decimal_comma: bool,
 }
 
 impl Reading {
-    pub fn apply(self, conversion: &mut Conversion) {
+    pub fn apply(self, conversion: &mut Conversion) -> anyhow::Result<()> {
+        let open = &conversion.opener;
+        conversion.classes = self.classes.map(|given| read_classes(&given, open)).transpose()?;
         let read = &mut conversion.read;
-        read.format = self.format;
-        read.delimiter = self.delimiter;
+        if let Some(like) = &self.like {
+            let scan = Scan::open(open(like)?, Cancel::never())?;
+            read.printed_from =
+                scan.index().shards.first().map(|entry| entry.settings.schema.clone());
+        }
+        let (format, delimiter) = match self.format.as_deref() {
+            Some("jsonl") => (Some("json"), None),
+            Some("tsv") => (Some("csv"), Some(b'\t')),
+            name => (name, None),
+        };
+        read.format = format.map(str::parse).transpose()?;
+        read.delimiter = self.delimiter.or(delimiter);
+        read.splits = self.input_split;
+        read.records_key = self.records;
+        read.is_unsorted = self.unsorted;
+        read.bin_type = self.bin_type;
+        read.trusts_quotes = self.trust_quotes;
         read.header_line = self.header_line.or(self.no_header.then_some(0));
         read.no_quotes = self.no_quotes;
         read.decimal_comma = self.decimal_comma;
         conversion.select = self.select;
         conversion.rename = self.rename;
         conversion.columns = self.columns;
+        conversion.strict = self.strict;
+        Ok(())
+    }
+}
+
+fn read_classes(given: &str, open: &Opener) -> anyhow::Result<Vec<String>> {
+    let location = Location::new(given);
+    let listed = match location.as_path() {
+        Some(path) if path.is_file() => {
+            let text = std::fs::read_to_string(path).with_context(|| path.display().to_string())?;
+            Vec::from_iter(
+                text.trim_start_matches('\u{feff}').lines().map(|name| name.trim().to_owned()),
+            )
+        }
+        Some(path) if !path.is_dir() && !given.contains('/') => {
+            given.split(',').map(String::from).collect()
+        }
+        _ => {
+            let mut recorded = Scan::open(open(given)?, Cancel::never())?.about()?.classes;
+            let names = recorded.remove("label").or_else(|| recorded.into_values().next());
+            return names.with_context(|| format!("{location} has no record of its classes"));
+        }
+    };
+    let names = Vec::from_iter(listed.into_iter().filter(|name| !name.is_empty()));
+    let mut seen = std::collections::HashSet::new();
+    match names.iter().find(|name| !seen.insert(*name)) {
+        Some(name) => Err(anyhow!("--classes has {name:?} twice")),
+        None => Ok(names),
     }
 }
 
@@ -88,7 +170,7 @@ pub struct Shards {
 
 impl Shards {
     pub fn apply(
-        self,
+        &self,
         output: &mut WriterOptions,
         appended: Option<&ShardSettings>,
     ) -> anyhow::Result<()> {
@@ -101,8 +183,8 @@ impl Shards {
         output.compression = self.compression.unwrap_or(output.compression);
         output.size_limit = self.size_limit.or(output.size_limit);
         output.jpeg_tiles = self.jpeg_tiles;
-        if let Some(hashes) = self.hashes {
-            output.hashes = hashes;
+        if let Some(hashes) = &self.hashes {
+            output.hashes = hashes.clone();
         }
         output.hashes.sort_by_key(|hash| hash.name());
         output.hashes.dedup_by_key(|hash| hash.name());
@@ -129,7 +211,7 @@ fn parse_pair(text: &str) -> anyhow::Result<(String, String)> {
 
 fn parse_column(text: &str) -> anyhow::Result<(String, String)> {
     let (name, encoding) = parse_pair(text)?;
-    encoding.parse::<mds_format::Encoding>()?;
+    encoding.parse::<mds_format::Encoding>().map_err(|cause| anyhow!("{cause}. {ENCODINGS}"))?;
     Ok((name, encoding))
 }
 

@@ -1,5 +1,6 @@
 mod display;
 mod flags;
+mod preparing;
 mod tokens;
 
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use std::sync::Arc;
 
 use mds_format::{INDEX_NAME, Index};
 use mds_store::{Cancel, ErrorKind, Location};
-use mds_writer::convert::Conversion;
+use mds_writer::convert::{Conversion, OutputSplit};
 use mds_writer::{Part, WriterOptions};
 
 use self::display::Display;
@@ -15,9 +16,9 @@ use crate::storage::{Opener, Storage};
 
 /// Convert a raw corpus into a data set.
 ///
-/// Reads JSON, Parquet, Arrow, CSV, text, WebDataset, folders of images, audio or video, and MDS.
-/// Each key becomes a column, whose encoding is inferred from the first 10,000 records. A record
-/// that doesn't fit stops the run, and the message names the flag that would make it fit.
+/// Reads JSON, Parquet, Arrow, CSV, text, tars and zips, folders of images, audio or video, token
+/// files, and MDS. Each key becomes a column, whose encoding is inferred from the first 10,000
+/// records, and widened if later ones need it.
 #[derive(clap::Args)]
 pub struct Args {
     /// Files, folders, quoted patterns such as 'data/*.jsonl', URLs of any of these, or - for
@@ -64,6 +65,9 @@ pub struct Args {
     tokens: tokens::Tokens,
 
     #[command(flatten)]
+    preparing: preparing::Preparing,
+
+    #[command(flatten)]
     shards: flags::Shards,
 
     #[command(flatten)]
@@ -84,37 +88,22 @@ enum OnError {
 
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
-        let root = Location::new(self.out);
-        let out = self.part.map_or(root.clone(), |part| root.join(&part.folder()));
-        let has_url = self
-            .inputs
-            .iter()
-            .any(|input| Location::new(input.to_string_lossy()).as_path().is_none());
-        let plain = self.storage.with_settings(Vec::new());
-        let for_output = if has_url && out.as_path().is_some() { &plain } else { &self.storage };
-        let store = for_output.open(opener, out.as_str(), true)?;
-        let mut output =
-            out.as_path().map_or_else(|| WriterOptions::for_remote(store), WriterOptions::new);
-        let mut appended = None;
-        if self.append {
-            let reading = for_output.open(opener, out.as_str(), false)?;
-            appended = match reading.read(INDEX_NAME, &Cancel::never()) {
-                // Where there is nothing to append to, the conversion says so.
-                Err(error) if error.kind() == ErrorKind::NotFound => None,
-                json => {
-                    let index = Index::from_json(&json?);
-                    Some(index.map_err(|cause| cause.at(out.join(INDEX_NAME)))?)
-                }
-            };
-        }
-        self.shards.apply(
-            &mut output,
-            appended.as_ref().and_then(|index| index.shards.last()).map(|entry| &*entry.settings),
-        )?;
-
+        let root = Location::new(&self.out);
+        let in_part =
+            |folder: Location| self.part.map_or(folder.clone(), |part| folder.join(&part.folder()));
+        let out = in_part(root.clone());
+        let mut places =
+            Vec::from_iter(self.preparing.split.iter().map(|(name, _)| in_part(root.join(name))));
+        let splits = self.preparing.split.iter().zip(&places).map(|((_, share), place)| {
+            Ok(OutputSplit { share: *share, output: self.output_at(place, opener)? })
+        });
+        let splits = splits.collect::<anyhow::Result<Vec<_>>>()?;
+        places.extend(places.is_empty().then(|| out.clone()));
+        // With splits, this only keeps what lies below it from being read as input.
+        let whole = if splits.is_empty() { &out } else { &root };
+        let output = self.output_at(whole, opener)?;
         let mut conversion = Conversion::new(self.inputs, output);
-        self.reading.apply(&mut conversion);
-        self.tokens.apply(&mut conversion)?;
+        conversion.preparing.splits = splits;
         conversion.resume = self.resume;
         conversion.append = self.append;
         conversion.part = self.part;
@@ -139,11 +128,41 @@ impl Args {
             }
         });
 
+        self.reading.apply(&mut conversion)?;
+        self.tokens.apply(&mut conversion)?;
+        self.preparing.apply(&mut conversion)?;
+
         mds_store::keep_freed_memory();
         let mut display = Display::new(self.json);
         let report = conversion.run(&mut display);
         display.clear();
-        Ok(display.finish(&report?, &out, conversion.rejects.as_deref())?)
+        Ok(display.finish(&report?, &places, conversion.rejects.as_deref())?)
+    }
+
+    fn output_at(&self, out: &Location, opener: Opener) -> anyhow::Result<WriterOptions> {
+        let has_url = self
+            .inputs
+            .iter()
+            .any(|input| Location::new(input.to_string_lossy()).as_path().is_none());
+        let plain = self.storage.with_settings(Vec::new());
+        let for_output = if has_url && out.as_path().is_some() { &plain } else { &self.storage };
+        let store = for_output.open(opener, out.as_str(), true)?;
+        let mut output =
+            out.as_path().map_or_else(|| WriterOptions::for_remote(store), WriterOptions::new);
+        let mut appended = None;
+        if self.append {
+            let reading = for_output.open(opener, out.as_str(), false)?;
+            appended = match reading.read(INDEX_NAME, &Cancel::never()) {
+                // Where there is nothing to append to, the conversion says so.
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                json => {
+                    Some(Index::from_json(&json?).map_err(|cause| cause.at(out.join(INDEX_NAME)))?)
+                }
+            };
+        }
+        let last = appended.as_ref().and_then(|index| index.shards.last());
+        self.shards.apply(&mut output, last.map(|entry| &*entry.settings))?;
+        Ok(output)
     }
 }
 

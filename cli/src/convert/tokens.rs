@@ -9,6 +9,7 @@ use mds_writer::convert::{Conversations, Conversion, Documents, Tokenizing, Trai
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tokenising", group = clap::ArgGroup::new("ids"))]
+#[command(group = clap::ArgGroup::new("tokens").args(["tokenizer", "ids_column", "concat_tokens"]).multiple(true))]
 pub struct Tokens {
     /// Turn text into the column `tokens`, with a tokenizer.json or a model on the Hugging Face Hub.
     #[arg(long, value_name = "NAME_OR_PATH", group = "ids")]
@@ -44,7 +45,9 @@ pub struct Tokens {
     labels_column: Option<String>,
 
     /// Join all documents, and cut samples of this many tokens. Otherwise each document is one.
-    #[arg(long, value_name = "N", requires = "ids", value_parser = clap::value_parser!(u32).range(1..))]
+    ///
+    /// With neither --tokenizer nor --ids-column, the documents are the ids in the column `tokens`.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     concat_tokens: Option<u32>,
 
     /// Text whose tokens go before each document.
@@ -59,21 +62,24 @@ pub struct Tokens {
     #[arg(long, requires = "concat_tokens")]
     no_wrap: bool,
 
-    /// The type that ids are stored as.
-    #[arg(long, default_value = "int32", value_name = "TYPE", requires = "ids")]
+    /// The type that ids are stored as. [default: int32, or that of --bin-type]
+    #[arg(long, value_name = "TYPE", requires = "tokens")]
     #[arg(value_parser = PossibleValuesParser::new(DType::ALL.iter().filter(|dtype| !dtype.is_float()).map(|dtype| dtype.name())).try_map(|name| name.parse::<DType>()))]
-    token_type: DType,
+    token_type: Option<DType>,
 }
 
 impl Tokens {
-    pub fn apply(self, conversion: &mut Conversion) -> anyhow::Result<()> {
+    pub fn apply(mut self, conversion: &mut Conversion) -> anyhow::Result<()> {
         if self.tokenizer.is_none() && self.ids_column.is_none() {
-            return Ok(());
+            if self.concat_tokens.is_none() {
+                return Ok(());
+            }
+            self.ids_column = Some("tokens".into());
         }
         conversion.documents = self.documents()?;
         let mut options = Tokenizing::new(self.tokenizer.unwrap_or_default());
         options.text_column = self.ids_column.unwrap_or(self.text_column);
-        options.dtype = self.token_type;
+        options.dtype = self.token_type.or(conversion.read.bin_type).unwrap_or(options.dtype);
         options.concat_tokens = self.concat_tokens.map(|count| count as usize);
         options.wrap = !self.no_wrap;
         options.bos_text = self.bos_text.unwrap_or_default();

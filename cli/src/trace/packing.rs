@@ -1,10 +1,12 @@
 //! The flags that say how a traced job makes packed rows.
 
+use std::sync::Arc;
+
 use anyhow::ensure;
-use mds_reader::transform::{Pack, PackMethod};
+use mds_reader::transform::{Pack, PackMethod, Step, Tokenize};
 use mds_reader::{BatchOptions, JobFile, Tokenizing};
 
-use crate::storage::Opener;
+use crate::storage::{Opener, load_tokenizer};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Packing")]
@@ -74,29 +76,17 @@ impl Packing {
     }
 }
 
-#[cfg(feature = "tokenize")]
 fn add_tokenize(
     options: &mut BatchOptions,
     given: &Tokenizing,
     opener: Opener,
 ) -> anyhow::Result<()> {
-    use mds_reader::transform::{Step, Tokenize, Tokenizer};
-
-    let files = mds_store::ModelFiles::find(&given.tokenizer, &|url| {
-        opener(url, &Default::default(), false)
-    })?;
-    let tokenizer =
-        Tokenizer::from_json(&files.tokenizer(&mds_store::Cancel::never())?, &files.place())?;
-    let mut step = Tokenize::new(tokenizer, &given.bos_text, &given.eos_text)?;
+    let mut step =
+        Tokenize::new(load_tokenizer(&given.tokenizer, opener)?, &given.bos_text, &given.eos_text)?;
     if let Some(max_length) = given.max_length {
         step = step.with_max_length(max_length)?;
     }
-    let step: std::sync::Arc<dyn Step> = std::sync::Arc::new(step);
+    let step: Arc<dyn Step> = Arc::new(step);
     options.transforms.add([given.column.clone()], [step]);
     Ok(())
-}
-
-#[cfg(not(feature = "tokenize"))]
-fn add_tokenize(_: &mut BatchOptions, _: &Tokenizing, _: Opener) -> anyhow::Result<()> {
-    anyhow::bail!("this build has no tokenizer: build it with the feature `tokenize`")
 }

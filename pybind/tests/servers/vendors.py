@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64decode, b64encode
+from hashlib import sha1
 
 from servers.web import Handler
 
@@ -19,7 +20,8 @@ class Hub(JsonHandler):
     """The repository `owner/data`, whose files come through a redirect, as the Hub's do."""
 
     def route(self, asked):
-        resolve, api = "/datasets/owner/data/resolve/main/", "/api/datasets/owner/data/"
+        revision = asked.path.partition("/resolve/")[2].partition("/")[0]
+        resolve, api = f"/datasets/owner/data/resolve/{revision}/", "/api/datasets/owner/data/"
         action = asked.path.removeprefix(api).split("/")[0]
         if asked.path.startswith("/cdn/"):
             self.serve_file(asked.path.removeprefix("/cdn/"))
@@ -33,8 +35,7 @@ class Hub(JsonHandler):
         elif action == "revision":
             self.answer({"id": "owner/data"})
         elif action == "tree":
-            entry = {"type": "file", "size": 0, "oid": "0"}
-            self.answer([{"path": path, **entry} for path in self.files_below("")])
+            self.list_page(asked)
         elif action == "preupload":
             mode = {"uploadMode": "regular", "shouldIgnore": False}
             self.answer({"files": [{**it, **mode} for it in json.loads(self.body)["files"]]})
@@ -48,6 +49,21 @@ class Hub(JsonHandler):
             self.answer({"commitUrl": commit, "commitOid": "0" * 40})
         else:
             raise FileNotFoundError
+
+    def list_page(self, asked):
+        folder = asked.path.partition("/tree/")[2].partition("/")[2]
+        paths = [
+            path for path in self.files_below("") if path.startswith(f"{folder}/" * bool(folder))
+        ]
+        first = int(asked.query.get("cursor", 0))
+        page = [
+            {"type": "file", "path": path, "size": len(data), "oid": sha1(data).hexdigest()}
+            for path in paths[first : first + 5]
+            for data in [self.file(path).read_bytes()]
+        ]
+        following = f"{self.server.url}{asked.path}?recursive=true&cursor={first + 5}"
+        headers = {"Link": f'<{following}>; rel="next"'} if paths[first + 5 :] else {}
+        self.reply(200, json.dumps(page).encode(), {"Content-Type": "application/json", **headers})
 
     def not_found(self):
         self.reply(404, headers={"X-Error-Code": "EntryNotFound"})

@@ -22,7 +22,13 @@ impl Syntax for Lines {
         Ok(split_lines(text, if has_only_cr { b'\r' } else { b'\n' }, is_last, records))
     }
 
-    fn fields(&self, line: &[u8], _: &mut Scratch, visit: Visit<'_>) -> Result<(), BadRecord> {
+    fn fields(
+        &self,
+        _: usize,
+        line: &[u8],
+        _: &mut Scratch,
+        visit: Visit<'_>,
+    ) -> Result<(), BadRecord> {
         visit("text", Field::Typed(&STR, utf8(line)?.as_bytes()))
     }
 }

@@ -1,34 +1,36 @@
 //! Reading each format as chunks of records. Cutting is quick, and parsing is left to other threads.
 
+mod archive;
 #[cfg(feature = "arrow")]
 pub mod arrow;
 mod csv;
+mod extended;
 mod json;
 mod lines;
 mod mds;
+mod nested;
 #[cfg(feature = "arrow")]
 mod parquet;
 mod rows;
-mod tar;
 mod text;
+mod tokens;
 mod whole;
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use mds_format::About;
 use mds_store::Cancel;
 
-pub use self::json::Scratch;
+pub use self::nested::with_nested_keys;
 use crate::bad_record::BadRecord;
 use crate::field::Field;
-use crate::input::{Body, InputFile, InputFormat, Unit, unreadable};
+use crate::input::{Body, InputFile, InputFormat, MAX_RECORD_BYTES, Unit, too_large, unreadable};
+use crate::input_format::is_named_compressed;
 use crate::keys::Keys;
 use crate::options::ReadOptions;
 use crate::{Error, Result};
-
-/// The largest record that is read.
-pub const MAX_RECORD_BYTES: usize = 256 << 20;
 
 /// Small enough to stay in the processor's cache from reading to parsing.
 const CHUNK_BYTES: usize = 1 << 19;
@@ -36,8 +38,15 @@ const CHUNK_BYTES: usize = 1 << 19;
 /// Takes a record's key and value.
 pub type Visit<'a> = &'a mut dyn FnMut(&str, Field<'_, '_>) -> Result<(), BadRecord>;
 
+/// Memory that is reused from record to record.
+#[derive(Default, Clone)]
+pub struct Scratch {
+    key: String,
+    bytes: Vec<u8>,
+}
+
 /// Consecutive records of one [`Unit`]. Where they are cut depends on the input alone.
-pub trait Records: Send {
+pub trait Records: Send + Sync {
     fn len(&self) -> usize;
 
     fn is_empty(&self) -> bool {
@@ -56,10 +65,20 @@ pub trait Records: Send {
         None
     }
 
-    /// Keys that are known to be null somewhere, here or later on.
-    fn keys_with_nulls(&self) -> &[String] {
-        &[]
+    /// What their file says of them, beyond their values.
+    fn hints(&self) -> Option<&Hints> {
+        None
     }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Hints {
+    /// Keys that are known to be null somewhere, here or later on.
+    pub with_nulls: Vec<String>,
+    /// Keys whose values came apart, as `image` does into `image.bytes` and `image.path`.
+    pub flattened: Vec<String>,
+    /// By key.
+    pub about: Option<Arc<About>>,
 }
 
 /// Where a record is.
@@ -83,31 +102,69 @@ impl fmt::Display for Place {
     }
 }
 
-/// What the reader of one unit works with.
-pub struct Reader<'a> {
-    pub options: &'a ReadOptions,
-    #[cfg_attr(not(feature = "arrow"), allow(dead_code))]
-    pub keys: &'a Keys,
-    pub cancel: &'a Cancel,
-    pub bytes_read: &'a Arc<AtomicU64>,
-    /// Fails once nobody wants more.
-    pub emit: &'a mut dyn FnMut(Box<dyn Records>) -> Result<()>,
+/// All that is read, and how.
+pub struct Input {
+    pub units: Arc<[Unit]>,
+    pub options: ReadOptions,
+    pub keys: Keys,
+    /// Whether documents are joined and cut anew, so that it doesn't matter where records end.
+    pub is_packed: bool,
+    /// Ends the threads, which nobody waits for: one may be stuck on a pipe.
+    pub cancel: Cancel,
 }
 
-impl Reader<'_> {
+/// Takes a chunk. It fails once nobody wants more.
+type Emit<'a> = &'a mut dyn FnMut(Box<dyn Records>) -> Result<()>;
+
+/// What the reader of one unit works with.
+pub struct Reader<'a> {
+    input: &'a Input,
+    options: &'a ReadOptions,
+    cancel: &'a Cancel,
+    bytes_read: &'a Arc<AtomicU64>,
+    emit: Emit<'a>,
+    /// The archives around the file that is being read.
+    depth: usize,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(input: &'a Input, bytes_read: &'a Arc<AtomicU64>, emit: Emit<'a>) -> Self {
+        Self { input, options: &input.options, cancel: &input.cancel, bytes_read, emit, depth: 0 }
+    }
+
     pub fn read(&mut self, unit: &Unit) -> Result<()> {
         match unit {
-            Unit::File(file, format) => self.read_file(file, *format),
-            Unit::Whole(files, format, classes) => whole::read(self, files, *format, classes),
+            Unit::File(file, format) => {
+                let body = file.open(self.bytes_read, self.cancel)?;
+                extended::read(self, file, |reader| reader.read_body(file, body, *format))
+            }
+            Unit::Whole(files, format) => whole::read(self, files, *format),
             Unit::Shard(store, entry) => mds::read(self, store, entry),
         }
     }
 
-    fn read_file(&mut self, file: &InputFile, named: Option<InputFormat>) -> Result<()> {
+    fn read_body(
+        &mut self,
+        file: &InputFile,
+        body: Body<'_>,
+        named: Option<InputFormat>,
+    ) -> Result<()> {
         let place = file.place();
         let failed = |cause| unreadable(&place, cause);
-        let body = file.open(self.bytes_read, self.cancel)?.decompressed().map_err(failed)?;
-        match binary_format(&body).filter(|_| self.options.format.is_none()).or(named) {
+        // Bare numbers may begin like anything.
+        match named {
+            Some(InputFormat::Megatron) => return tokens::read_megatron(self, file, body),
+            Some(InputFormat::Bin)
+                if self.options.bin_type.is_some() && !is_named_compressed(&file.name) =>
+            {
+                return tokens::read_flat(self, &place, body);
+            }
+            _ => {}
+        }
+        let body = body.decompressed().map_err(failed)?;
+        let found = binary_format(&body);
+        let is_archive = found == Some(InputFormat::WebDataset);
+        match found.filter(|_| is_archive || self.options.format.is_none()).or(named) {
             #[cfg(feature = "arrow")]
             Some(InputFormat::Parquet) => parquet::read(self, file, body),
             #[cfg(feature = "arrow")]
@@ -116,38 +173,41 @@ impl Reader<'_> {
             Some(format @ (InputFormat::Parquet | InputFormat::Arrow)) => Err(Error::Input(
                 format!("{place}: this build can't read {format}: turn on the feature `arrow`"),
             )),
-            Some(InputFormat::WebDataset) => tar::read(self, &place, body),
+            Some(InputFormat::WebDataset) => archive::read(self, file, body),
+            Some(InputFormat::Npy) => tokens::read_npy(self, &place, body),
+            Some(InputFormat::Bin)
+                if self.options.bin_type.is_some() || !json::may_be(body.start()) =>
+            {
+                tokens::read_flat(self, &place, body)
+            }
             format => {
                 let body = body.into_text().map_err(failed)?;
-                let is_json = matches!(text::skip_blanks(body.start()), [] | [b'{' | b'[', ..]);
                 match format {
                     Some(InputFormat::Csv) => {
                         text::read(self, &place, body, csv::Csv::new(self.options, file))
                     }
                     Some(InputFormat::Lines) => text::read(self, &place, body, lines::Lines),
-                    None if !is_json => Err(Error::Input(format!(
+                    None if !json::may_be(body.start()) => Err(Error::Input(format!(
                         "{place}: neither its name nor its first bytes tell its format: pass --format"
                     ))),
-                    _ => text::read(self, &place, body, json::Json::default()),
+                    _ => text::read(self, &place, body, json::Json::new(self.input, file)),
                 }
             }
         }
     }
 }
 
-fn binary_format(body: &Body) -> Option<InputFormat> {
+fn binary_format(body: &Body<'_>) -> Option<InputFormat> {
     match body.start() {
         [b'P', b'A', b'R', b'1', 0x15, ..] => Some(InputFormat::Parquet),
         [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] | [0xff, 0xff, 0xff, 0xff, ..] => {
             Some(InputFormat::Arrow)
         }
+        start if start.starts_with(tokens::NPY_MARK) => Some(InputFormat::Npy),
+        start if start.starts_with(archive::ZIP_MARK) => Some(InputFormat::WebDataset),
         start if matches!(start.get(257..265), Some(b"ustar\x0000" | b"ustar  \0")) => {
             Some(InputFormat::WebDataset)
         }
         _ => None,
     }
-}
-
-fn too_large(place: impl fmt::Display, hint: &str) -> Error {
-    Error::Input(format!("{place}: the record is longer than 256 MiB, the limit{hint}"))
 }

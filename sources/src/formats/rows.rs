@@ -1,8 +1,6 @@
 //! Records whose values are whole files.
 
-use std::io::{self, Read};
-
-use super::{MAX_RECORD_BYTES, Place, Records, Scratch, Visit};
+use super::{Place, Records, Scratch, Visit};
 use crate::bad_record::{BadRecord, utf8};
 use crate::field::{BYTES, Field, INT, JSON, STR};
 use crate::formats::text::BOM;
@@ -22,21 +20,22 @@ pub struct Row {
     pub values: Vec<(String, Content, Vec<u8>)>,
 }
 
+impl Content {
+    /// What a file with this extension holds, by WebDataset's customs.
+    pub fn of_extension(extension: &str) -> Self {
+        match extension.rsplit('.').next() {
+            Some("txt" | "text" | "transcript") => Self::Text,
+            Some("json") => Self::Json,
+            Some("cls" | "cls2" | "index" | "inx" | "id") => Self::Cell,
+            _ => Self::Bytes,
+        }
+    }
+}
+
 impl Row {
     pub fn bytes(&self) -> usize {
         self.values.iter().map(|(name, _, bytes)| name.len() + bytes.len()).sum()
     }
-}
-
-/// All that is left of a file, or `None` if that is more than a record may have.
-pub fn read_limited(file: impl Read, size: Option<u64>) -> io::Result<Option<Vec<u8>>> {
-    let limit = MAX_RECORD_BYTES as u64;
-    if size > Some(limit) {
-        return Ok(None);
-    }
-    let mut bytes = Vec::with_capacity(size.unwrap_or(0) as usize);
-    file.take(limit + 1).read_to_end(&mut bytes)?;
-    Ok((bytes.len() <= MAX_RECORD_BYTES).then_some(bytes))
 }
 
 impl Records for Vec<Row> {

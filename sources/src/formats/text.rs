@@ -16,7 +16,7 @@ pub const BOM: &[u8] = "\u{feff}".as_bytes();
 /// Where a file is broken beyond one record, and how.
 pub type Broken = (usize, String);
 
-pub trait Syntax: Clone + Send + 'static {
+pub trait Syntax: Clone + Send + Sync + 'static {
     /// Finds the whole records at the start of `text`, and tells how many bytes are done with.
     fn split(
         &mut self,
@@ -25,8 +25,10 @@ pub trait Syntax: Clone + Send + 'static {
         records: &mut Vec<Range<usize>>,
     ) -> Result<usize, Broken>;
 
+    /// Visits the record with this number among those of the latest `split`.
     fn fields(
         &self,
+        at: usize,
         record: &[u8],
         scratch: &mut Scratch,
         visit: Visit<'_>,
@@ -40,6 +42,11 @@ pub trait Syntax: Clone + Send + 'static {
     /// The likely cause of a record that has no end.
     fn hint(&self) -> &'static str {
         ""
+    }
+
+    /// Where a file's only record is really several, their text.
+    fn unfold(&self, _record: &[u8]) -> Result<Option<Vec<u8>>, String> {
+        Ok(None)
     }
 }
 
@@ -56,9 +63,10 @@ struct Chunk<S> {
 pub fn read(
     reader: &mut Reader<'_>,
     place: &str,
-    mut body: Body,
+    mut body: Body<'_>,
     mut syntax: impl Syntax,
 ) -> Result<()> {
+    let fresh = syntax.clone();
     let file = Arc::<str>::from(place);
     let (spares, recycled) = crossbeam_channel::bounded::<Vec<u8>>(16);
     let mut line = 1;
@@ -87,6 +95,14 @@ pub fn read(
                 Ok(done) => break (done, is_last),
             }
         };
+        if let ([only], 1, true) = (&records[..], record, is_last)
+            && let Some(text) = syntax
+                .unfold(&buffer[only.clone()])
+                .map_err(|cause| Error::Input(format!("{place}: {cause}")))?
+        {
+            let body = Body::new(&text[..], true).map_err(|cause| unreadable(place, cause))?;
+            return read(reader, &format!("{place} (its records)"), body, fresh);
+        }
         carried.clear();
         carried.extend_from_slice(&buffer[done..len]);
         let first_line = line;
@@ -112,7 +128,7 @@ pub fn read(
 }
 
 /// Reads until the buffer is full, or the file ends.
-fn fill(body: &mut Body, buffer: &mut [u8], len: &mut usize) -> io::Result<()> {
+fn fill(body: &mut Body<'_>, buffer: &mut [u8], len: &mut usize) -> io::Result<()> {
     while *len < buffer.len() {
         match body.read(&mut buffer[*len..]) {
             Ok(0) => break,
@@ -173,7 +189,7 @@ impl<S: Syntax> Records for Chunk<S> {
     }
 
     fn fields(&self, at: usize, scratch: &mut Scratch, visit: Visit<'_>) -> Result<(), BadRecord> {
-        self.syntax.fields(&self.buffer[self.records[at].clone()], scratch, visit)
+        self.syntax.fields(at, &self.buffer[self.records[at].clone()], scratch, visit)
     }
 
     fn text(&self, at: usize) -> Option<&[u8]> {

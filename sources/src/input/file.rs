@@ -1,9 +1,9 @@
 //! One input file, wherever it is, and its bytes whatever their compression or byte order mark.
 
 use std::fs::{File, Metadata};
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -12,6 +12,7 @@ use encoding_rs_rw::{DecodingReader, MalformedError};
 use mds_format::Codec;
 use mds_store::{Cancel, Stat, Store};
 
+use crate::input_format::InputFormat;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone)]
@@ -19,6 +20,8 @@ pub enum Whereabouts {
     Local(PathBuf),
     Stored(Store, String),
     Stdin,
+    /// In an archive, whose reader hands its bytes over. This is its place.
+    Member(String),
 }
 
 #[derive(Debug, Clone)]
@@ -27,15 +30,83 @@ pub struct InputFile {
     /// Its path below the folder that it was found in, or else as it was given.
     pub name: String,
     pub stat: Stat,
+    /// Files that are read with it: an index, a caption, or the media that a table describes.
+    pub companions: Vec<InputFile>,
+    /// What folders such as `year=2020` say of all its records.
+    pub partition: Vec<(String, String)>,
+    /// For media, the name of its class, and once all are known its label.
+    pub class: Option<(String, i64)>,
 }
 
 impl InputFile {
+    pub fn new(whereabouts: Whereabouts, name: String, stat: Stat) -> Self {
+        Self { whereabouts, name, stat, companions: Vec::new(), partition: Vec::new(), class: None }
+    }
+
+    /// The format that its name and its companions suggest.
+    pub fn format(&self) -> Option<InputFormat> {
+        match InputFormat::of_name(&self.name) {
+            Some(InputFormat::Bin) if !self.companions.is_empty() => Some(InputFormat::Megatron),
+            named => named,
+        }
+    }
+
+    /// Its name without any folder.
+    pub fn base_name(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The folders in its name, with the last slash.
+    pub fn folder(&self) -> &str {
+        &self.name[..self.name.len() - self.base_name().len()]
+    }
+
+    /// The file that has the same name, but for its last extension. `None` if there is no such.
+    pub fn with_extension(&self, extension: &str, cancel: &Cancel) -> Result<Option<Self>> {
+        let renamed = |name: &str| Path::new(name).with_extension(extension).display().to_string();
+        let found = match &self.whereabouts {
+            Whereabouts::Local(path) => {
+                let path = path.with_extension(extension);
+                let found =
+                    path.metadata().map_err(|cause| mds_store::Error::at_path(&path, cause));
+                found.map(|found| Self::local(path, renamed(&self.name), &found))
+            }
+            Whereabouts::Stored(store, name) => store.stat(&renamed(name), cancel).map(|stat| {
+                Self::new(
+                    Whereabouts::Stored(store.clone(), renamed(name)),
+                    renamed(&self.name),
+                    stat,
+                )
+            }),
+            _ => return Ok(None),
+        };
+        match found {
+            Err(error) if error.kind() == mds_store::ErrorKind::NotFound => Ok(None),
+            found => Ok(Some(found?)),
+        }
+    }
+
+    /// The file itself, if it can be read from any place.
+    pub fn open_in_place(&self) -> Result<Option<File>> {
+        match &self.whereabouts {
+            Whereabouts::Local(path) if self.stat.size.is_some() => {
+                Ok(Some(File::open(path).map_err(|cause| mds_store::Error::at_path(path, cause))?))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether it can be read a second time, as a pipe can't.
+    pub fn is_repeatable(&self) -> bool {
+        self.stat.size.is_some() || matches!(self.whereabouts, Whereabouts::Stored(..))
+    }
+
     pub fn local(path: PathBuf, name: String, found: &Metadata) -> Self {
         let version = Some(format!("{}.{:09}", found.mtime(), found.mtime_nsec()));
         let stat = Stat { size: Some(found.len()), version };
         // A pipe has neither.
         let stat = if found.is_file() { stat } else { Stat::default() };
-        Self { whereabouts: Whereabouts::Local(path), name, stat }
+        Self::new(Whereabouts::Local(path), name, stat)
     }
 
     /// Where it is, for messages.
@@ -44,17 +115,21 @@ impl InputFile {
             Whereabouts::Local(path) => path.display().to_string(),
             Whereabouts::Stored(store, name) => store.location().join(name).to_string(),
             Whereabouts::Stdin => "standard input".into(),
+            Whereabouts::Member(place) => place.clone(),
         }
     }
 
     /// Its bytes as they are stored. Their number is added to `count` as they are read.
-    pub fn open(&self, count: &Arc<AtomicU64>, cancel: &Cancel) -> Result<Body> {
+    pub fn open(&self, count: &Arc<AtomicU64>, cancel: &Cancel) -> Result<Body<'static>> {
         let rest: Box<dyn Read + Send> = match &self.whereabouts {
             Whereabouts::Local(path) => {
                 Box::new(File::open(path).map_err(|cause| mds_store::Error::at_path(path, cause))?)
             }
             Whereabouts::Stored(store, name) => store.get(name, self.stat.size, cancel)?.body,
             Whereabouts::Stdin => Box::new(io::stdin()),
+            Whereabouts::Member(place) => {
+                return Err(Error::Input(format!("{place} can't be read alone")));
+            }
         };
         Body::new(Counted { file: rest, count: count.clone(), place: self.place() }, false)
             .map_err(|cause| unreadable(&self.place(), cause))
@@ -62,13 +137,13 @@ impl InputFile {
 }
 
 /// A file that is being read, and whose first bytes are known.
-pub struct Body {
-    reader: io::Chain<io::Cursor<Vec<u8>>, Box<dyn Read + Send>>,
+pub struct Body<'a> {
+    reader: io::Chain<io::Cursor<Vec<u8>>, Box<dyn Read + 'a>>,
     pub is_decompressed: bool,
 }
 
-impl Body {
-    fn new(mut rest: impl Read + Send + 'static, is_decompressed: bool) -> io::Result<Self> {
+impl<'a> Body<'a> {
+    pub fn new(mut rest: impl Read + 'a, is_decompressed: bool) -> io::Result<Self> {
         let mut start = Vec::with_capacity(512);
         rest.by_ref().take(512).read_to_end(&mut start)?;
         Ok(Self { reader: io::Cursor::new(start).chain(Box::new(rest)), is_decompressed })
@@ -90,7 +165,7 @@ impl Body {
         };
         let stored = BufReader::with_capacity(1 << 17, self);
         match codec {
-            Some(codec) => Self::new(codec.decoder(stored, 0)?, true),
+            Some(codec) => Self::new(codec.file_decoder(stored)?, true),
             None => Self::new(lzma_rust2::XzReader::new(stored, true), true),
         }
     }
@@ -101,11 +176,6 @@ impl Body {
             [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
                 return Err(io::Error::other("this is UTF-32 text: save it as UTF-8"));
             }
-            [b'P', b'K', 3, 4, ..] => {
-                let cause =
-                    "this is a ZIP archive: unpack it, or if it is a spreadsheet, save it as CSV";
-                return Err(io::Error::other(cause));
-            }
             [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => UTF_16LE,
             [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => UTF_16BE,
             _ => return Ok(self),
@@ -114,7 +184,28 @@ impl Body {
     }
 }
 
-impl Read for Body {
+/// The file itself, or a temporary copy of one that can be read only from the start.
+pub fn seekable(file: &InputFile, mut body: Body<'_>) -> Result<File> {
+    if !body.is_decompressed
+        && let Some(opened) = file.open_in_place()?
+    {
+        return Ok(opened);
+    }
+    let mut copy = tempfile::tempfile().map_err(at_temp)?;
+    let mut buffer = vec![0; 1 << 19];
+    loop {
+        match body.read(&mut buffer).map_err(|cause| unreadable(&file.place(), cause))? {
+            0 => return copy.rewind().map(|()| copy).map_err(at_temp),
+            count => copy.write_all(&buffer[..count]).map_err(at_temp)?,
+        }
+    }
+}
+
+pub fn at_temp(cause: io::Error) -> Error {
+    mds_store::Error::at_path(&std::env::temp_dir(), cause).into()
+}
+
+impl Read for Body<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.reader.read(buffer)
     }

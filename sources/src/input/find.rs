@@ -29,6 +29,8 @@ const MATCHING: MatchOptions = MatchOptions {
 pub struct Search<'a> {
     /// The format of all files, if the user has given it.
     pub format: Option<InputFormat>,
+    /// The splits to take, of a folder that has several.
+    pub splits: &'a [String],
     /// Opens URLs.
     pub opener: &'a Opener,
     /// Stops the search.
@@ -50,13 +52,8 @@ impl Search<'_> {
                 input.to_str().map(Location::new).filter(|location| location.scheme().is_some());
             match &url {
                 None if input.as_os_str() == "-" => {
-                    let name = "-".into();
-                    let stat = Stat::default();
-                    found.push(Found::Files(vec![InputFile {
-                        whereabouts: Whereabouts::Stdin,
-                        name,
-                        stat,
-                    }]));
+                    let file = InputFile::new(Whereabouts::Stdin, "-".into(), Stat::default());
+                    found.push(Found::Files(vec![file]));
                 }
                 Some(url) if url.as_path().is_none() => found.push(self.remote(url)?),
                 _ => found
@@ -76,6 +73,12 @@ impl Search<'_> {
     fn local(&self, path: &Path) -> Result<Vec<Found>> {
         let missing =
             path.symlink_metadata().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound);
+        // Megatron's own programs name a pair of files without their extensions.
+        let mut index = path.as_os_str().to_owned();
+        index.push(".idx");
+        if missing && Path::new(&index).is_file() {
+            return Ok(vec![self.path(Path::new(&index))?]);
+        }
         let Some(pattern) = path.to_str().filter(|text| missing && text.contains(['*', '?', '[']))
         else {
             if self.is_own(path) {
@@ -166,7 +169,7 @@ impl Search<'_> {
             let store = open(parent.as_str())?;
             let stat = store.stat(&name, self.cancel)?;
             let whereabouts = Whereabouts::Stored(store, name.clone());
-            Ok(Found::Files(vec![InputFile { whereabouts, name: name.clone(), stat }]))
+            Ok(Found::Files(vec![InputFile::new(whereabouts, name.clone(), stat)]))
         };
         let as_folder = || -> Result<_> {
             let store = open(text)?;
@@ -203,10 +206,8 @@ impl Search<'_> {
                 .is_some_and(|own| store.location().join(name).as_str().starts_with(own));
             !(is_own || name.is_empty() || folders.contains(name) || name.split('/').any(is_litter))
         });
-        let file = |(name, stat): (String, _)| InputFile {
-            whereabouts: Whereabouts::Stored(store.clone(), name.clone()),
-            name,
-            stat,
+        let file = |(name, stat): (String, _)| {
+            InputFile::new(Whereabouts::Stored(store.clone(), name.clone()), name, stat)
         };
         Ok(files.into_iter().map(file).collect())
     }
@@ -227,6 +228,23 @@ pub fn is_litter(name: &str) -> bool {
         || names.contains(&name)
         || name.starts_with("_committed_")
         || name.starts_with("_started_")
+}
+
+/// Whether a file tells of the data, such as a README, and is none.
+pub fn is_about_data(base_name: &str) -> bool {
+    let name = base_name.to_ascii_lowercase();
+    matches!(name.split('.').next(), Some("readme" | "license" | "licence"))
+        || ["dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"]
+            .contains(&&*name)
+}
+
+pub fn warn_of_left_out<'a>(files: impl IntoIterator<Item = &'a InputFile>, reason: &str) {
+    let mut files = files.into_iter();
+    match (files.next(), files.count()) {
+        (None, _) => {}
+        (Some(only), 0) => log::warn!("{} is left out{reason}", only.place()),
+        (Some(first), more) => log::warn!("{} and {more} more are left out{reason}", first.place()),
+    }
 }
 
 fn bad_pattern(pattern: impl std::fmt::Display, cause: glob::PatternError) -> Error {

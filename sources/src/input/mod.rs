@@ -2,18 +2,23 @@
 
 mod file;
 mod find;
+mod folder;
+mod limit;
+mod media;
+mod splits;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use mds_format::ShardEntry;
+use mds_format::{About, ShardEntry};
 use mds_store::Store;
 
-pub use self::file::{Body, InputFile, Whereabouts, unreadable};
+pub use self::file::{Body, InputFile, Whereabouts, at_temp, seekable, unreadable};
 use self::find::Found;
-pub use self::find::Search;
+pub use self::find::{Search, is_about_data, warn_of_left_out};
+pub use self::limit::{MAX_RECORD_BYTES, read_limited, read_whole, too_large};
 pub(crate) use crate::input_format::{InputFormat, extension};
+use crate::stored::read_about;
 use crate::{Error, Result};
 
 /// What one thread reads from start to end.
@@ -21,8 +26,8 @@ use crate::{Error, Result};
 pub enum Unit {
     /// A file of records. Without a format, its first bytes tell.
     File(InputFile, Option<InputFormat>),
-    /// A few files that are one sample each, and the sorted names of all classes.
-    Whole(Vec<InputFile>, InputFormat, Arc<[String]>),
+    /// A few files that are one sample each.
+    Whole(Vec<InputFile>, InputFormat),
     Shard(Store, Box<ShardEntry>),
 }
 
@@ -31,12 +36,14 @@ const GROUP_FILES: usize = 32;
 const GROUP_BYTES: u64 = 1 << 20;
 
 impl Unit {
-    pub fn files(&self) -> &[InputFile] {
-        match self {
+    /// Its files, with their companions.
+    pub fn files(&self) -> impl Iterator<Item = &InputFile> + Clone {
+        let own = match self {
             Self::File(file, _) => std::slice::from_ref(file),
-            Self::Whole(files, ..) => files,
+            Self::Whole(files, _) => files,
             Self::Shard(..) => &[],
-        }
+        };
+        own.iter().flat_map(|file| [file].into_iter().chain(&file.companions))
     }
 
     /// Its bytes as they are stored, where those are known.
@@ -45,7 +52,7 @@ impl Unit {
             Self::Shard(_, entry) => {
                 Some(entry.parts().map(|part| part.stored().bytes).fold(0, u64::saturating_add))
             }
-            _ => self.files().iter().map(|file| file.stat.size).sum(),
+            _ => self.files().map(|file| file.stat.size).sum(),
         }
     }
 
@@ -54,111 +61,151 @@ impl Unit {
             Self::Shard(store, entry) => {
                 store.location().join(&entry.stored().basename).to_string()
             }
-            _ => self.files()[0].place(),
+            _ => self.files().next().map(InputFile::place).unwrap_or_default(),
         }
     }
 }
 
-/// Looks at every input first, so that a wrong name is found before hours of work.
-pub fn units(inputs: &[PathBuf], search: &Search<'_>) -> Result<Vec<Unit>> {
-    let mut units = Vec::new();
-    let given = search.format;
-    for found in search.all(inputs)? {
-        let files = match found {
-            Found::DataSet(store, index) => {
-                units.extend(
-                    index.shards.into_iter().map(|entry| Unit::Shard(store.clone(), entry.into())),
-                );
-                continue;
-            }
-            Found::Files(files) => files,
-            Found::Folder(place, files) => of_one_format(&place, files, given)?,
-        };
-        for file in files {
-            let format = given.or_else(|| InputFormat::of_name(&file.name));
-            let has_room = |group: &[InputFile]| {
-                let bytes: u64 = group.iter().filter_map(|file| file.stat.size).sum();
-                group.len() < GROUP_FILES && bytes < GROUP_BYTES
-            };
-            match (format.filter(|format| format.is_whole_file()), units.last_mut()) {
-                (Some(format), Some(Unit::Whole(group, same, _)))
-                    if *same == format && has_room(group) =>
-                {
-                    group.push(file)
+/// All that the user's inputs stand for.
+#[derive(Default)]
+pub struct Corpus {
+    pub units: Vec<Unit>,
+    /// What the data sets among them have recorded.
+    pub about: About,
+    first_classes: Vec<String>,
+}
+
+impl Corpus {
+    /// Looks at every input first, so that a wrong name is found before hours of work.
+    pub fn find(inputs: &[PathBuf], search: &Search<'_>) -> Result<Self> {
+        let mut corpus = Self::default();
+        let found = search.all(inputs)?;
+        let named = found
+            .iter()
+            .flat_map(|found| if let Found::Files(files) = found { &files[..] } else { &[] });
+        let shared_folders = shared_folders(named);
+        let mut token_files = HashSet::new();
+        for found in found {
+            let (mut files, skipped_folders) = match found {
+                Found::DataSet(store, index) => {
+                    let joined = corpus.about.join(&read_about(&store, "", search.cancel)?);
+                    joined
+                        .map_err(|cause| Error::Input(format!("{}: {cause}", store.location())))?;
+                    let shards = index.shards.into_iter();
+                    corpus
+                        .units
+                        .extend(shards.map(|entry| Unit::Shard(store.clone(), entry.into())));
+                    continue;
                 }
-                (Some(format), _) => units.push(Unit::Whole(vec![file], format, Arc::default())),
-                (None, _) => units.push(Unit::File(file, format)),
+                Found::Files(mut files) => {
+                    folder::pair_token_files(&mut files, search)?;
+                    files.iter_mut().for_each(|file| media::note_class(file, &[]));
+                    (files, shared_folders)
+                }
+                Found::Folder(place, files) => {
+                    let folder = folder::data_in(&place, files, search)?;
+                    corpus.first_classes.extend(folder.first_classes);
+                    (folder.files, 0)
+                }
+            };
+            // A pattern names both files of a pair.
+            files.retain(|file| {
+                file.format() != Some(InputFormat::Megatron) || token_files.insert(file.place())
+            });
+            for mut file in files {
+                file.partition = partition_of(&file, skipped_folders);
+                corpus.add(file, search.format);
             }
         }
+        Ok(corpus)
     }
-    name_classes(&mut units)?;
-    Ok(units)
-}
 
-/// The folder that a file is in, unless it lies directly in the one that was named.
-pub fn class_of(file: &InputFile) -> Option<&str> {
-    file.name.rsplit('/').nth(1).filter(|name| !["", ".", ".."].contains(name))
-}
-
-fn name_classes(units: &mut [Unit]) -> Result<()> {
-    let is_media =
-        |unit: &&Unit| matches!(unit, Unit::Whole(_, format, _) if *format != InputFormat::Text);
-    let files = || units.iter().filter(is_media).flat_map(Unit::files);
-    let names: BTreeSet<_> = files().filter_map(class_of).collect();
-    if let Some((loose, class)) = files().find(|file| class_of(file).is_none()).zip(names.first()) {
-        return Err(Error::Input(format!(
-            "{} has no label, since it is in no folder like {class:?}: move it, or name the folders with a pattern",
-            loose.place()
-        )));
-    }
-    let names: Arc<[String]> = names.into_iter().map(String::from).collect();
-    for unit in units {
-        if let Unit::Whole(.., classes) = unit {
-            *classes = names.clone();
+    fn add(&mut self, file: InputFile, given: Option<InputFormat>) {
+        let format = given.or_else(|| file.format());
+        let has_room = |group: &[InputFile]| {
+            let bytes: u64 = group.iter().filter_map(|file| file.stat.size).sum();
+            group.len() < GROUP_FILES && bytes < GROUP_BYTES
+        };
+        match (format.filter(|format| format.is_whole_file()), self.units.last_mut()) {
+            (Some(format), Some(Unit::Whole(group, same)))
+                if *same == format && has_room(group) =>
+            {
+                group.push(file)
+            }
+            (Some(format), _) => self.units.push(Unit::Whole(vec![file], format)),
+            (None, _) => self.units.push(Unit::File(file, format)),
         }
     }
-    Ok(())
+
+    fn media(&mut self) -> impl Iterator<Item = &mut InputFile> {
+        self.units.iter_mut().flat_map(|unit| match unit {
+            Unit::Whole(files, format) if format.is_media() => &mut files[..],
+            _ => &mut [],
+        })
+    }
+
+    /// Whether there are media in folders, which get labels.
+    pub fn has_classes(&mut self) -> bool {
+        self.media().any(|file| file.class.is_some())
+    }
+
+    /// Labels the media, and gives the name of each label. The `known` classes keep theirs, and
+    /// others follow, unless the list `is_closed`.
+    pub fn label(&mut self, known: Vec<String>, is_closed: bool) -> Result<Vec<String>> {
+        let own: BTreeSet<String> =
+            self.media().filter_map(|file| Some(file.class.clone()?.0)).collect();
+        let mut first = std::mem::take(&mut self.first_classes);
+        if !first.iter().any(|name| own.contains(name)) {
+            first.clear();
+        }
+        let others = first.into_iter().chain(own).filter(|_| !is_closed);
+        let mut labels = HashMap::new();
+        let mut names = Vec::new();
+        for name in known.into_iter().chain(others) {
+            labels.entry(name).or_insert_with_key(|name| {
+                names.push(name.clone());
+                names.len() as i64 - 1
+            });
+        }
+        for file in self.media() {
+            let place = file.place();
+            let Some((class, label)) = &mut file.class else {
+                return Err(Error::Input(format!(
+                    "{place} has no label, since it is in no folder like {:?}: move it, or name the folders with a pattern",
+                    names.first().map_or("", String::as_str)
+                )));
+            };
+            let unknown = || {
+                Error::Input(format!(
+                    "{place} is of the class {class:?}, which --classes doesn't have"
+                ))
+            };
+            *label = *labels.get(class).ok_or_else(unknown)?;
+        }
+        Ok(names)
+    }
 }
 
-/// A folder's data files. What else is in it is never read as data, nor left out silently.
-fn of_one_format(
-    place: &str,
-    mut files: Vec<InputFile>,
-    given: Option<InputFormat>,
-) -> Result<Vec<InputFile>> {
-    let format = |file: &InputFile| InputFormat::of_name(&file.name);
-    let is_about_data = |file: &InputFile| {
-        let name = file.name.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
-        matches!(name.split('.').next(), Some("readme" | "license" | "licence"))
-            || ["dataset_info.json", "dataset_dict.json", "state.json"].contains(&&*name)
-    };
-    let wanted =
-        given.map(|format| if format == InputFormat::Lines { InputFormat::Text } else { format });
-    let is_text = wanted
-        .or_else(|| files.iter().find(|file| !is_about_data(file)).and_then(format))
-        == Some(InputFormat::Text);
-    // Source code has a thousand extensions. Files of other formats have theirs, or none.
-    let takes_unknown = is_text || files.iter().all(|file| format(file) != wanted);
-    let is_data = |file: &InputFile| match (wanted, format(file)) {
-        _ if is_about_data(file) && !(is_text && given.is_some()) => false,
-        (None, _) => true,
-        (Some(_), None) => takes_unknown,
-        (wanted, found) => wanted == found,
-    };
-    let others: Vec<_> = files.extract_if(.., |file| !is_data(file)).collect();
-    match &others[..] {
-        [] => {}
-        [other] => log::warn!("{} is left out", other.place()),
-        [other, more @ ..] => log::warn!("{} and {} more are left out", other.place(), more.len()),
-    }
-    let Some(first) = files.first() else {
-        return Err(Error::Input(format!("{place} holds no files to convert")));
-    };
-    match files.iter().find(|file| given.is_none() && format(file) != format(first)) {
-        None => Ok(files),
-        Some(odd) => Err(Error::Input(format!(
-            "{place} holds files of different kinds, such as {} and {}: choose with --format, or with a pattern",
-            first.name, odd.name
-        ))),
-    }
+/// How many folders all of these files' names begin with. Those say nothing of any one.
+fn shared_folders<'a>(files: impl Iterator<Item = &'a InputFile>) -> usize {
+    let folders = files.map(|file| Vec::from_iter(file.folder().split_terminator('/')));
+    let shared = folders.reduce(|mut shared, own| {
+        shared.truncate(shared.iter().zip(&own).take_while(|(one, other)| one == other).count());
+        shared
+    });
+    shared.map_or(0, |shared| shared.len())
+}
+
+/// The columns in Hive's folder names.
+fn partition_of(file: &InputFile, skipped_folders: usize) -> Vec<(String, String)> {
+    let pairs =
+        file.folder().split('/').skip(skipped_folders).filter_map(|name| name.split_once('='));
+    let decoded =
+        |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let pairs = pairs.filter(|(key, _)| !key.is_empty());
+    pairs
+        .map(|(key, value)| {
+            (decoded(key), decoded(value).replace("__HIVE_DEFAULT_PARTITION__", ""))
+        })
+        .collect()
 }

@@ -3,7 +3,7 @@
 
 mod unpack;
 
-use mds_format::{FileInfo, HashAlgorithm, Part, ShardEntry};
+use mds_format::{ABOUT_NAME, About, FileInfo, HashAlgorithm, Part, ShardEntry};
 use mds_store::{Cancel, ErrorKind, Store};
 
 pub use self::unpack::{Arrival, Work};
@@ -64,6 +64,19 @@ pub fn read_shard(
     let meta = entry.meta().map(read).transpose()?.map(|(bytes, _)| bytes);
     let (data, place) = read(entry.data())?;
     Ok(RawShard { data, meta, place })
+}
+
+/// What is recorded beside the index in a store's subfolder. Most data sets have nothing.
+pub fn read_about(store: &Store, folder: &str, cancel: &Cancel) -> Result<About> {
+    let name = if folder.is_empty() { ABOUT_NAME.into() } else { format!("{folder}/{ABOUT_NAME}") };
+    match store.read(&name, cancel) {
+        // S3 denies what isn't there, to those who may not list.
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Denied) => {
+            Ok(About::default())
+        }
+        json => About::from_json(&json?)
+            .map_err(|cause| Error::damaged(&store.location().join(&name).to_string(), cause)),
+    }
 }
 
 /// A file's raw bytes, and where they came from.

@@ -10,6 +10,7 @@ mod credentials;
 mod download;
 mod failure;
 mod google;
+mod hub;
 mod objects;
 mod piece;
 mod place;
@@ -135,6 +136,9 @@ impl Cloud {
 
     fn list_some(&self, limit: usize, cancel: &Cancel) -> Result<Vec<(String, Stat)>> {
         let target = self.for_writing("");
+        if let Some(tree) = self.places[0].tree.clone() {
+            return runtime::wait(cancel, list_on_hub(target, tree, limit));
+        }
         runtime::wait(cancel, async move {
             let prefix = &target.key;
             target
@@ -144,6 +148,21 @@ impl Cloud {
                 .await
         })
     }
+}
+
+async fn list_on_hub(target: Target, tree: hub::Tree, limit: usize) -> Result<Vec<(String, Stat)>> {
+    let mut files = Vec::new();
+    let mut next = Some(tree.url.clone());
+    while let Some(url) = next.filter(|_| files.len() < limit) {
+        let url = &url;
+        let tree = &tree;
+        let page = target
+            .request(|connection| async move { tree.page(connection.web()?, url).await })
+            .await?;
+        files.extend(page.files);
+        next = page.next;
+    }
+    Ok(files)
 }
 
 impl Backend for Cloud {

@@ -3,6 +3,7 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::failure::{Attempt, Failure};
+use super::hub::Tree;
 use super::settings::Settings;
 use super::{aws, azure, google, web};
 use crate::Location;
@@ -20,6 +21,8 @@ pub struct Place {
     pub service: Service,
     /// A prefix of keys, or on the web an address.
     folder: Location,
+    /// For a data set on the Hub.
+    pub tree: Option<Tree>,
 }
 
 const ESCAPED: &AsciiSet =
@@ -49,14 +52,18 @@ impl Place {
             "hf" => Self::on_hub(location, settings)?,
             _ => {
                 reqwest::Url::parse(location.as_str()).map_err(Failure::invalid)?;
-                Self { service: Service::Web { is_hub: false }, folder: location.clone() }
+                Self {
+                    service: Service::Web { is_hub: false },
+                    folder: location.clone(),
+                    tree: None,
+                }
             }
         };
         Ok((None, place))
     }
 
     fn new(service: Service, path: &str) -> Self {
-        Self { service, folder: Location::new(path.trim_matches('/')) }
+        Self { service, folder: Location::new(path.trim_matches('/')), tree: None }
     }
 
     /// Upstream writes `azure://container/path`, and reads `azure://anything/container/path`.
@@ -98,15 +105,22 @@ impl Place {
     fn on_hub(location: &Location, settings: &Settings) -> Attempt<Self> {
         let endpoint = settings.endpoint(&["HF_ENDPOINT"], None)?;
         let endpoint = endpoint.as_deref().unwrap_or("https://huggingface.co");
+        let mut tree = None;
         let folder = if let Some(model) = location.as_str().strip_prefix("hf://models/") {
             let (model, revision) = model.split_once('@').unwrap_or((model, "main"));
             format!("{endpoint}/{}/resolve/{revision}", utf8_percent_encode(model, ESCAPED))
         } else {
             let (repository, revision, path) = location.hub_parts()?;
+            let prefix = if path.is_empty() { String::new() } else { format!("{path}/") };
             let path = utf8_percent_encode(path, ESCAPED);
+            let folder = format!("{endpoint}/api/datasets/{repository}/tree/{revision}/{path}");
+            tree = Some(Tree {
+                url: format!("{}?recursive=true", folder.trim_end_matches('/')),
+                prefix,
+            });
             format!("{endpoint}/datasets/{repository}/resolve/{revision}/{path}")
         };
-        Ok(Self { service: Service::Web { is_hub: true }, folder: Location::new(folder) })
+        Ok(Self { service: Service::Web { is_hub: true }, folder: Location::new(folder), tree })
     }
 
     /// A file's key or address. For no name, what all keys in the folder start with.

@@ -55,6 +55,13 @@ impl Connection {
         }
     }
 
+    pub fn web(&self) -> Attempt<&Web> {
+        match self {
+            Self::Web(web) => Ok(web),
+            Self::Objects(_) => Err(Failure::invalid("this is no web server")),
+        }
+    }
+
     pub fn objects(&self) -> Attempt<&Objects> {
         match self {
             Self::Objects(objects) => Ok(objects),

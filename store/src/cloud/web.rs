@@ -15,7 +15,7 @@ pub const SETTINGS: &[&str] = &["ca_bundle", "token"];
 pub const HUB_SETTINGS: &[&str] = &["ca_bundle", "endpoint_url", "token"];
 
 pub struct Web {
-    client: Client,
+    pub client: Client,
     pub token: Option<String>,
 }
 
@@ -51,12 +51,18 @@ impl Web {
         self.request(Method::HEAD, url, Span::WHOLE).await
     }
 
-    async fn request(&self, method: Method, url: &str, span: Span) -> Attempt<Piece> {
-        let request = self.client.inner.request(method, url);
-        let mut request = request.header(header::ACCEPT_ENCODING, "identity");
-        if let Some(token) = &self.token {
-            request = request.bearer_auth(token);
+    /// A request with the token, if there is one.
+    pub fn signed(&self, method: Method, url: &str) -> reqwest::RequestBuilder {
+        let request =
+            self.client.inner.request(method, url).header(header::ACCEPT_ENCODING, "identity");
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
         }
+    }
+
+    async fn request(&self, method: Method, url: &str, span: Span) -> Attempt<Piece> {
+        let mut request = self.signed(method, url);
         if span != Span::WHOLE {
             let last = span.end.map(|end| (end - 1).to_string()).unwrap_or_default();
             request = request.header(header::RANGE, format!("bytes={}-{last}", span.start));

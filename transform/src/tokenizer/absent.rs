@@ -15,6 +15,14 @@ impl Engine {
         match *self {}
     }
 
+    pub fn vocabulary_digest(&self) -> u64 {
+        match *self {}
+    }
+
+    pub fn decode(&self, _: &[u32]) -> Result<String> {
+        match *self {}
+    }
+
     pub fn encode(&self, _: &str, _: bool) -> Result<Vec<u32>> {
         match *self {}
     }

@@ -180,6 +180,21 @@ impl Engine {
     }
 
     /// The ids without special tokens, and the bytes of each in the text.
+    pub fn vocabulary_digest(&self) -> u64 {
+        let vocabulary = self.both.reference.get_vocab(true).into_iter();
+        let hashes = vocabulary
+            .map(|(token, id)| xxhash_rust::xxh3::xxh3_64_with_seed(token.as_bytes(), id.into()));
+        hashes.fold(0, u64::wrapping_add)
+    }
+
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        let reference = &self.both.reference;
+        match ids.iter().find(|&&id| reference.id_to_token(id).is_none()) {
+            Some(id) => Err(Error::Invalid(format!("the tokenizer has no token {id}"))),
+            None => reference.decode(ids, false).map_err(refused),
+        }
+    }
+
     pub fn encode_with_offsets(&self, text: &str) -> Result<(Vec<u32>, Vec<Range<usize>>)> {
         let encoding = self.both.reference.encode(text, false).map_err(refused)?;
         let offsets = encoding.get_offsets().iter().map(|&(start, end)| start..end);

@@ -39,6 +39,16 @@ impl Tokenizer {
         self.engine.largest_id()
     }
 
+    /// A hash of its tokens and their ids, which stays when its definition is saved anew.
+    pub fn vocabulary_digest(&self) -> u64 {
+        self.engine.vocabulary_digest()
+    }
+
+    /// The text of some ids, with special tokens. An id that it doesn't have is an error.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        self.engine.decode(ids)
+    }
+
     /// With `adds_special`, the ids have the tokenizer's own special tokens around them.
     pub(crate) fn encode(&self, text: &str, adds_special: bool) -> Result<Vec<u32>> {
         self.engine.encode(text, adds_special)

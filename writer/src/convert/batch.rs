@@ -4,7 +4,7 @@ use arrow_array::RecordBatch;
 use mds_format::Schema;
 use mds_sources::{Inference, Keys, Records, records_of_batch};
 
-use super::encoder::{Encoded, SampleEncoder};
+use super::encoder::{Encoded, SampleEncoder, warn_of_emptied};
 use crate::{Error, Result, Writer};
 
 /// The columns that keep the values of these batches, as a conversion would choose them.
@@ -12,7 +12,7 @@ pub fn infer_schema(batches: &[RecordBatch]) -> Result<Schema> {
     let keys = Keys::default();
     let mut inference = Inference::new(&keys, false);
     batches.iter().try_for_each(|batch| inference.look_at(&records_of_batch(batch, &keys)?))?;
-    Ok(Schema::from_columns(inference.columns(Vec::new())?)?)
+    Ok(Schema::from_columns(inference.finish(Vec::new())?.columns)?)
 }
 
 impl Writer {
@@ -24,7 +24,11 @@ impl Writer {
         }
         let columns = self.settings().schema.columns().to_vec();
         let names = Vec::from_iter(columns.iter().map(|column| column.name().to_owned()));
-        let keys = Keys { selected: Some(names), ..Keys::default() };
+        let fixed = columns
+            .iter()
+            .map(|column| (column.name().into(), column.encoding_name().into()))
+            .collect();
+        let keys = Keys { selected: Some(names), fixed, is_strict: true, ..Keys::default() };
         let rows = records_of_batch(batch, &keys)?;
         let mut encoded = Encoded::default();
         let mut encoder = SampleEncoder::new(columns, &keys, None)?;
@@ -41,6 +45,8 @@ impl Writer {
                 ))
             })?;
         }
+        let notes = encoder.names_read().iter().zip(&encoded.columns);
+        notes.filter(|(_, notes)| notes.was_emptied).for_each(|(name, _)| warn_of_emptied(name));
         encoded.samples().try_for_each(|sample| self.write_encoded(sample))
     }
 }

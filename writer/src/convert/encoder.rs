@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mds_format::{Array, Column, Schema, Value};
-use mds_sources::{BadRecord, Keys, RecordEncoder, Records};
+use mds_sources::{BadRecord, Keys, Misfit, RecordEncoder, Records};
 
 use super::tokens::{Document, TOKENS, TokenColumns};
 use crate::{Result, tiles};
@@ -13,14 +13,30 @@ use crate::{Result, tiles};
 pub struct Encoded {
     bytes: Vec<u8>,
     ends: Vec<usize>,
-    /// For each column that is read, whether any record had its key.
-    pub keys_seen: Vec<bool>,
+    /// One for each column that is read.
+    pub columns: Vec<ColumnNotes>,
+}
+
+/// What has been true of a column in any record.
+#[derive(Clone, Copy, Default)]
+pub struct ColumnNotes {
+    pub had_key: bool,
+    /// Whether empty bytes stood for no value.
+    pub was_emptied: bool,
+}
+
+impl ColumnNotes {
+    pub fn add(&mut self, more: Self) {
+        self.had_key |= more.had_key;
+        self.was_emptied |= more.was_emptied;
+    }
 }
 
 impl Encoded {
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.ends.clear();
+        self.columns.clear();
     }
 
     pub fn samples(&self) -> impl Iterator<Item = &[u8]> {
@@ -39,6 +55,7 @@ pub struct SampleEncoder {
     read_from: Vec<Option<usize>>,
     tokens: Option<Arc<TokenColumns>>,
     jpeg_tiles: bool,
+    refuses_empty_documents: bool,
 }
 
 impl SampleEncoder {
@@ -59,7 +76,15 @@ impl SampleEncoder {
         let read = [used_up, &kept].concat();
         let names_read = read.iter().map(|column| column.name().into()).collect();
         let record = RecordEncoder::new(read, keys);
-        Ok(Self { schema, names_read, record, read_from, tokens, jpeg_tiles: false })
+        Ok(Self {
+            schema,
+            names_read,
+            record,
+            read_from,
+            tokens,
+            jpeg_tiles: false,
+            refuses_empty_documents: keys.is_strict,
+        })
     }
 
     pub fn with_jpeg_tiles(self, jpeg_tiles: bool) -> Self {
@@ -70,7 +95,7 @@ impl SampleEncoder {
         &self.schema
     }
 
-    /// In the order of [`Encoded::keys_seen`].
+    /// In the order of [`Encoded::columns`].
     pub fn names_read(&self) -> &[String] {
         &self.names_read
     }
@@ -79,17 +104,22 @@ impl SampleEncoder {
         self.tokens.as_deref()
     }
 
-    /// Adds a sample to `out`, or nothing.
+    /// Adds a sample to `out`, and tells whether there was one. A document without tokens gives none.
     pub fn encode(
         &mut self,
         records: &dyn Records,
         at: usize,
         out: &mut Encoded,
-    ) -> Result<(), BadRecord> {
-        self.record.read(records, at).map_err(|bad| self.without_cure_for_documents(bad))?;
-        out.keys_seen.resize(self.names_read.len(), false);
-        for (seen, is_here) in out.keys_seen.iter_mut().zip(self.record.keys_seen()) {
-            *seen |= is_here;
+    ) -> Result<bool, BadRecord> {
+        match self.record.read(records, at) {
+            Err(bad) if self.lacks_document(&bad) => return Ok(false),
+            read => read?,
+        }
+        out.columns.resize(self.names_read.len(), ColumnNotes::default());
+        for (notes, (had_key, was_emptied)) in
+            out.columns.iter_mut().zip(self.record.keys_seen().zip(self.record.emptied()))
+        {
+            notes.add(ColumnNotes { had_key, was_emptied });
         }
         let start = out.bytes.len();
         match self.tokens() {
@@ -99,6 +129,9 @@ impl SampleEncoder {
                 let document = tokens.document(self.record.value(0), second)?;
                 match tokens.options.concat_tokens {
                     Some(_) => document.write_for_packing(&mut out.bytes)?,
+                    None if document.tokens.bytes.is_empty() && !self.refuses_empty_documents => {
+                        return Ok(false);
+                    }
                     None => self.write_sample(Some(&document), &mut out.bytes)?,
                 }
             }
@@ -109,7 +142,15 @@ impl SampleEncoder {
             tiles::tile_sample(&self.schema, &untiled, &place, &mut out.bytes)?;
         }
         out.ends.push(out.bytes.len());
-        Ok(())
+        Ok(true)
+    }
+
+    /// Whether a record's only fault may be that it has no document.
+    pub fn lacks_document(&self, bad: &BadRecord) -> bool {
+        let document = self.tokens().map(|tokens| tokens.inputs()[0].name());
+        let is_of_document =
+            bad.cure.as_ref().is_some_and(|(name, _)| Some(name.as_str()) == document);
+        is_of_document && bad.misfit == Misfit::Absent && !self.refuses_empty_documents
     }
 
     fn write_sample(
@@ -136,7 +177,7 @@ impl SampleEncoder {
     }
 
     /// No other encoding helps a column that is to become tokens.
-    fn without_cure_for_documents(&self, bad: BadRecord) -> BadRecord {
+    pub fn without_cure_for_documents(&self, bad: BadRecord) -> BadRecord {
         let inputs = self.tokens().map_or(&[][..], TokenColumns::inputs);
         let cured = bad
             .cure
@@ -148,4 +189,10 @@ impl SampleEncoder {
             Some((name, _)) => format!("the record has no list of integers under {name:?}"),
         })
     }
+}
+
+pub fn warn_of_emptied(column: &str) {
+    log::warn!(
+        "some records have no value for the column {column:?}, so their samples have no bytes there"
+    );
 }

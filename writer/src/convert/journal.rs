@@ -2,20 +2,20 @@
 //! removed once the index is there.
 
 use std::fs::{File, TryLockError};
-use std::hash::{Hash, Hasher};
 use std::time::{Duration, Instant};
 
-use mds_format::{INDEX_NAME, Index, ShardEntry};
-use mds_sources::{Position, Unit};
+use mds_format::{ABOUT_NAME, About, INDEX_NAME, Index, ShardEntry};
+use mds_sources::{Position, Widening};
 use mds_store::{Cancel, ErrorKind, StagedFile, Store};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::options::Conversion;
+use super::identity::Identity;
+use super::options::{Conversion, Dropped};
 use super::receipts::{Appended, InputKey, RECEIPTS_NAME, Receipts};
 use crate::output::{Output, not_empty};
-use crate::{Error, Result};
+use crate::{Error, Result, WriterOptions};
 
 const NAME: &str = ".mds-convert.json";
 
@@ -28,16 +28,11 @@ pub struct Mark {
     pub waiting_tokens: Vec<u8>,
     pub rejected: u64,
     pub rejects_bytes: Option<u64>,
-}
-
-/// What must not change between two tries.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Identity {
-    /// Each option by its flag, and a hash of its value: a URL may hold a secret.
-    options: Vec<(String, u64)>,
-    input: u64,
-    /// An input of which a change can't be seen.
-    unversioned: Option<String>,
+    #[serde(default)]
+    pub dropped: Dropped,
+    /// The tokens in the samples before the chunk.
+    #[serde(default)]
+    pub tokens: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,6 +42,9 @@ struct Saved {
     base: (usize, u64),
     mark: Mark,
     index: Box<RawValue>,
+    /// `None` in the journal of a release that widened nothing, and counted no tokens.
+    #[serde(default)]
+    widening: Option<Widening>,
 }
 
 pub struct Journal {
@@ -57,87 +55,20 @@ pub struct Journal {
     /// The index as this run found it.
     found_index: Option<Vec<u8>>,
     saved: Option<Saved>,
+    /// What is saved from now on.
+    pub widening: Option<Widening>,
+    /// What is recorded of the data set that is appended to.
+    pub base_about: About,
     /// For an append: the earlier ones, and this one's input.
     receipts: Option<(Receipts, InputKey)>,
     next_save: Instant,
     _lock: Option<File>,
 }
 
-impl Identity {
-    pub fn new(conversion: &Conversion, units: &[Unit], tokenizer: Option<u64>) -> Self {
-        let Conversion {
-            read,
-            select,
-            rename,
-            columns,
-            tokenizing,
-            rejects,
-            part,
-            append,
-            output,
-            ..
-        } = conversion;
-        let options: [(_, &dyn std::fmt::Debug); _] = [
-            ("the version of mds", &env!("CARGO_PKG_VERSION")),
-            ("a flag on how to read", read),
-            ("--select", select),
-            ("--rename", rename),
-            ("--column", columns),
-            ("a flag on tokens", tokenizing),
-            ("the tokenizer", &tokenizer),
-            ("--on-error or --rejects", rejects),
-            ("--part", part),
-            ("--append", append),
-            ("--compression", &output.compression),
-            ("--hashes", &Vec::from_iter(output.hashes.iter().map(|hash| hash.name()))),
-            ("--size-limit", &output.size_limit),
-        ];
-        // Named only when it is set, so that a journal from before there was such a flag still fits.
-        let tiles = output.jpeg_tiles.then_some(("--jpeg-tiles", &true as &dyn std::fmt::Debug));
-        let mut input = Xxh3::new();
-        for unit in units {
-            unit.files().iter().for_each(|file| {
-                (file.place(), file.stat.size, &file.stat.version).hash(&mut input)
-            });
-            if let Unit::Shard(_, entry) = unit {
-                (unit.place(), entry.to_json()).hash(&mut input);
-            }
-        }
-        Self {
-            options: options
-                .into_iter()
-                .chain(tiles)
-                .map(|(name, value)| (name.into(), xxh3_64(format!("{value:?}").as_bytes())))
-                .collect(),
-            input: input.finish(),
-            unversioned: units
-                .iter()
-                .flat_map(Unit::files)
-                .find(|file| file.stat.version.is_none())
-                .map(|file| file.place()),
-        }
-    }
-
-    fn difference(&self, earlier: &Self) -> Option<String> {
-        let is_in_both = |option| self.options.contains(option) && earlier.options.contains(option);
-        if let Some((name, _)) =
-            self.options.iter().chain(&earlier.options).find(|option| !is_in_both(option))
-        {
-            return Some(format!("{name} has changed"));
-        }
-        let unseen = self
-            .unversioned
-            .as_ref()
-            .map(|place| format!("there is no telling whether {place} has changed"));
-        unseen.or((self.input != earlier.input)
-            .then(|| "the input's files, or their sizes or times, have changed".into()))
-    }
-}
-
 impl Journal {
     /// Looks at the output, and refuses one that the conversion may not write to.
-    pub fn open(conversion: &Conversion, input: InputKey) -> Result<Self> {
-        let Conversion { output, resume, append, .. } = conversion;
+    pub fn open(conversion: &Conversion, output: &WriterOptions, input: InputKey) -> Result<Self> {
+        let Conversion { resume, append, .. } = conversion;
         let store = match (&output.remote, &output.local) {
             (Some(remote), _) => remote.clone(),
             (None, local) => Store::open(
@@ -202,8 +133,35 @@ impl Journal {
         if let Some(Saved { base: (shards, _), .. }) = &saved {
             base.shards.truncate(*shards);
         }
+        let about = if *append { read(ABOUT_NAME)? } else { None };
+        let base_about = about.map(|json| About::from_json(&json)).transpose();
+        let base_about =
+            base_about.map_err(|cause| damaged(ABOUT_NAME, cause.to_string()))?.unwrap_or_default();
+        let widening =
+            saved.as_ref().map_or(Some(Widening::default()), |saved| saved.widening.clone());
         let next_save = Instant::now();
-        Ok(Self { store, cancel, base, found_index, saved, receipts, next_save, _lock: lock })
+        Ok(Self {
+            store,
+            cancel,
+            base,
+            found_index,
+            saved,
+            widening,
+            base_about,
+            receipts,
+            next_save,
+            _lock: lock,
+        })
+    }
+
+    /// The data set's own store.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Records what the data set's numbers mean, before its index is committed.
+    pub fn write_about(&self, about: &About) -> Result<()> {
+        Ok(self.store.write(ABOUT_NAME, &about.to_json(), &self.cancel)?)
     }
 
     /// The shards that an earlier try stored, and where the next one starts.
@@ -263,7 +221,9 @@ impl Journal {
         let base = self.saved.as_ref().map_or_else(|| self.base_identity(), |saved| saved.base);
         let index = serde_json::from_slice(&Index { shards: shards.into() }.to_json())
             .map_err(unwritable)?;
-        let saved = self.saved.insert(Saved { identity: identity.clone(), base, mark, index });
+        let widening = self.widening.clone();
+        let saved =
+            self.saved.insert(Saved { identity: identity.clone(), base, mark, index, widening });
         self.store.write(NAME, &serde_json::to_vec(saved).map_err(unwritable)?, &self.cancel)?;
         self.next_save = Instant::now() + (started.elapsed() * 20).min(Duration::from_secs(60));
         Ok(())
@@ -293,9 +253,17 @@ impl Journal {
         Ok(self.store.write(RECEIPTS_NAME, &json, &self.cancel)?)
     }
 
-    /// Ends the conversion for good, and removes some of its shards.
-    pub fn close(self, unwanted: &[ShardEntry]) {
-        let mut names = unwanted.iter().map(|entry| &*entry.stored().basename).chain([NAME]);
+    /// Removes shards that an earlier try has stored.
+    pub fn remove(&self, unwanted: &[ShardEntry]) {
+        self.delete(unwanted.iter().map(|entry| &*entry.stored().basename));
+    }
+
+    /// Ends the conversion for good.
+    pub fn close(&self) {
+        self.delete([NAME].into_iter());
+    }
+
+    fn delete<'a>(&self, mut names: impl Iterator<Item = &'a str>) {
         if let Err(error) = names.try_for_each(|name| self.store.delete(name, &self.cancel)) {
             log::warn!("files that are of no use are left: {error}");
         }

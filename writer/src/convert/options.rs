@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use mds_format::{DType, Index};
+use mds_format::{DType, Index, Schema};
 use mds_sources::{Opener, ReadOptions};
 use mds_store::Store;
 use mds_transform::TrainOn;
+use serde::{Deserialize, Serialize};
 
 use crate::{Part, WriterOptions};
 
@@ -28,6 +29,12 @@ pub struct Conversion {
     pub tokenizing: Option<Tokenizing>,
     /// What that column holds: text unless set.
     pub documents: Documents,
+    /// The classes of media in folders, in the order of their labels. No others are allowed.
+    pub classes: Option<Vec<String>>,
+    /// Refuses a record that doesn't fit the first ones' columns, where those would be widened.
+    pub strict: bool,
+    /// Which records are kept, and in what order.
+    pub preparing: Preparing,
     /// The file that bad records go to. Without one, the first stops the run.
     pub rejects: Option<PathBuf>,
     /// Converts only one share of the input. Give the output's folder the name [`Part::folder`].
@@ -55,6 +62,9 @@ impl Conversion {
             columns: Vec::new(),
             tokenizing: None,
             documents: Documents::Text,
+            classes: None,
+            strict: false,
+            preparing: Preparing::default(),
             rejects: None,
             part: None,
             resume: false,
@@ -64,6 +74,47 @@ impl Conversion {
             opener: Arc::new(|url| Store::open(url, &Default::default())),
         }
     }
+}
+
+/// What is done to a corpus on its way, in this order. By default, nothing.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Preparing {
+    /// A Jinja expression of the input's keys. Only records for which it is true are kept.
+    pub filter: Option<String>,
+    /// Of the records with one value under this key, only the first is kept.
+    pub dedupe: Option<String>,
+    /// Several data sets to deal the records to, in place of [`Conversion::output`].
+    pub splits: Vec<OutputSplit>,
+    /// The key whose hash deals them. Without one, that of the whole record.
+    pub split_by: Option<String>,
+    /// The seed with which all samples are shuffled.
+    pub shuffle: Option<u64>,
+    /// The most samples. Each split gets its share.
+    pub limit: Option<u64>,
+    /// The folder for what shuffling and deduplicating can't keep in memory. Unless set, `TMPDIR`.
+    pub scratch: Option<PathBuf>,
+}
+
+/// One of the data sets that a corpus is split into.
+#[derive(Debug, Clone)]
+pub struct OutputSplit {
+    /// Its part of the records, relative to the others'.
+    pub share: f64,
+    /// Where and how it is written.
+    pub output: WriterOptions,
+}
+
+/// Records that gave no sample, though nothing is wrong with them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Dropped {
+    /// Those for which the filter is false.
+    pub filtered: u64,
+    /// Those whose key had come before.
+    pub duplicates: u64,
+    /// Documents that are null, or have no tokens.
+    pub empty: u64,
 }
 
 /// How text becomes tokens. The defaults are llm-foundry's.
@@ -142,4 +193,33 @@ pub struct Report {
     pub rejected: u64,
     /// Tokens at the end that were too few for a sample.
     pub tokens_left: u64,
+    /// Records that were left out on purpose.
+    pub dropped: Dropped,
+    /// With splits, the fields above are of the first, and these are the reports of the others.
+    pub other_splits: Vec<Report>,
+}
+
+/// Hears how a conversion is going.
+pub trait Observer {
+    /// The columns are settled, and writing is about to start.
+    fn schema(&mut self, _schema: &Schema) {}
+
+    /// More of the input has been written.
+    fn progress(&mut self, _progress: Progress) {}
+}
+
+impl Observer for () {}
+
+/// How far a conversion has come.
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Samples written.
+    pub samples: u64,
+    /// Records rejected.
+    pub rejected: u64,
+    /// Bytes read from the input files, before decompression.
+    pub bytes_read: u64,
+    /// The input files' size, unless one of them doesn't tell it.
+    pub bytes_total: Option<u64>,
 }

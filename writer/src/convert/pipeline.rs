@@ -1,10 +1,19 @@
 //! Encoding chunks on all cores, and handing the results on in input order.
 
-use mds_sources::{Chunk, Position, Reading, describe_reject, guarded};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use mds_format::About;
+use mds_sources::{
+    BadRecord, Choosing, Chosen, Chunk, Position, Reading, Records, Survey, describe_reject,
+    guarded,
+};
 use mds_store::Cancel;
 use mds_transform::{OrderedQueue, ordered_map};
 
 use super::encoder::{Encoded, SampleEncoder};
+use super::options::Dropped;
 use crate::{Error, Result};
 
 /// What has become of one chunk.
@@ -13,42 +22,65 @@ pub struct Done {
     pub position: Position,
     pub bytes_read: u64,
     pub encoded: Encoded,
+    /// One for each sample.
+    pub chosen: Vec<Chosen>,
+    pub dropped: Dropped,
     pub rejected: u64,
     /// The lines for the file of rejects.
     pub rejects: Vec<u8>,
+    /// What its file records, and where that is.
+    pub about: Option<(Arc<About>, String)>,
+    /// If a record needs wider columns, the first such one's fault, and what all need. The samples
+    /// are then of no use.
+    pub misfit: Option<(String, Survey)>,
+}
+
+/// Each thread has a clone of its own.
+#[derive(Clone)]
+pub struct Worker {
+    pub encoder: SampleEncoder,
+    pub choosing: Choosing,
+    /// `None` if no column may be widened.
+    pub survey: Option<Survey>,
+    pub skips_bad_records: bool,
 }
 
 pub struct Pipeline<'a> {
-    pub encoder: &'a SampleEncoder,
+    pub worker: &'a Worker,
     pub threads: usize,
-    pub skips_bad_records: bool,
     /// Called at the end, and must make `reading` stop.
     pub stop: &'a dyn Fn(),
 }
 
 impl Pipeline<'_> {
-    /// Calls `take` with each result in turn, and with `None` while it waits for one.
+    /// Calls `take` with each result in turn, and with `None` while it waits for one. After a result
+    /// with a misfit, records are only surveyed.
     pub fn run(
         &self,
         reading: Reading,
-        take: impl FnMut(Option<&Done>) -> Result<()>,
+        mut take: impl FnMut(Option<&Done>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let skips = self.skips_bad_records;
         // A result's buffers are used again, which spares the page faults of fresh ones.
         let (recycle, spares) = crossbeam_channel::bounded(4 * self.threads);
+        let only_surveys = AtomicBool::new(false);
         std::thread::scope(|scope| {
             let (workers, results) = ordered_map(reading, 2 * self.threads);
             for workers in std::iter::repeat_n(workers, self.threads) {
-                let mut encoder = self.encoder.clone();
+                let mut worker = self.worker.clone();
                 let spares = &spares;
+                let only_surveys = &only_surveys;
                 let work = move |chunk: Result<Chunk>| {
                     let chunk = chunk?;
                     let spare = spares.try_recv().unwrap_or_default();
                     let place = || chunk.records.place(0).to_string();
-                    guarded(place, || encode(&mut encoder, &chunk, skips, spare))
+                    guarded(place, || worker.work_on(&chunk, only_surveys.load(Relaxed), spare))
                 };
                 scope.spawn(|| workers.run(work));
             }
+            let take = |done: Option<&Done>| {
+                only_surveys.fetch_or(done.is_some_and(|done| done.misfit.is_some()), Relaxed);
+                take(done)
+            };
             let taken = take_all(results, take, |done| drop(recycle.try_send(done)));
             (self.stop)();
             taken
@@ -58,44 +90,102 @@ impl Pipeline<'_> {
 
 fn take_all(
     mut results: OrderedQueue<Result<Done>>,
-    mut take: impl FnMut(Option<&Done>) -> Result<()>,
+    mut take: impl FnMut(Option<&Done>) -> Result<ControlFlow<()>>,
     recycle: impl Fn(Done),
 ) -> Result<()> {
     loop {
         while !results.is_ready_within(Cancel::PATIENCE) {
-            take(None)?;
+            if take(None)?.is_break() {
+                return Ok(());
+            }
         }
         let next = results.next(&Cancel::never());
         let Some(done) = next.map_err(|panic| Error::Closed(panic.to_string()))?.transpose()?
         else {
             return Ok(());
         };
-        take(Some(&done))?;
+        if take(Some(&done))?.is_break() {
+            return Ok(());
+        }
         recycle(done);
     }
 }
 
-fn encode(
-    encoder: &mut SampleEncoder,
-    chunk: &Chunk,
-    skips_bad_records: bool,
-    mut done: Done,
-) -> Result<Done> {
-    done.position = chunk.position;
-    done.bytes_read = chunk.bytes_read;
-    done.rejected = 0;
-    done.encoded.clear();
-    done.rejects.clear();
-    let records = &*chunk.records;
-    for at in 0..records.len() {
-        match encoder.encode(records, at, &mut done.encoded) {
-            Ok(()) => {}
-            Err(bad) if skips_bad_records => {
-                describe_reject(records, at, &bad, &mut done.rejects);
-                done.rejected += 1;
+impl Worker {
+    pub fn work_on(&mut self, chunk: &Chunk, only_surveys: bool, spare: Done) -> Result<Done> {
+        let Done { mut encoded, mut chosen, mut rejects, .. } = spare;
+        encoded.clear();
+        chosen.clear();
+        rejects.clear();
+        let records = &*chunk.records;
+        let about =
+            records.hints().and_then(|hints| hints.about.clone()).filter(|_| !records.is_empty());
+        let about = about.map(|about| (about, records.place(0).to_string()));
+        let mut done = Done {
+            position: chunk.position,
+            bytes_read: chunk.bytes_read,
+            encoded,
+            chosen,
+            rejects,
+            about,
+            ..Done::default()
+        };
+        for at in 0..records.len() {
+            let only_surveys = only_surveys || done.misfit.is_some();
+            match self
+                .add(records, at, only_surveys, &mut done)
+                .map_err(|bad| self.encoder.without_cure_for_documents(bad))
+            {
+                Ok(()) => {}
+                Err(bad) if self.skips_bad_records => {
+                    describe_reject(records, at, &bad, &mut done.rejects);
+                    done.rejected += 1;
+                }
+                Err(bad) => return Err(Error::Input(format!("{}: {bad}", records.place(at)))),
             }
-            Err(bad) => return Err(Error::Input(format!("{}: {bad}", records.place(at)))),
+        }
+        Ok(done)
+    }
+
+    #[inline]
+    fn add(
+        &mut self,
+        records: &dyn Records,
+        at: usize,
+        only_surveys: bool,
+        done: &mut Done,
+    ) -> Result<(), BadRecord> {
+        let Some(chosen) = self.choosing.judge(records, at)? else {
+            done.dropped.filtered += 1;
+            return Ok(());
+        };
+        let mut fault = None;
+        if !only_surveys {
+            match self.encoder.encode(records, at, &mut done.encoded) {
+                Ok(true) => done.chosen.push(chosen),
+                Ok(false) => done.dropped.empty += 1,
+                Err(bad) if bad.cure.is_some() && self.survey.is_some() => fault = Some(bad),
+                Err(bad) => return Err(bad),
+            }
+        }
+        let Some(survey) = self.survey.as_mut().filter(|_| only_surveys || fault.is_some()) else {
+            return Ok(());
+        };
+        match survey.look_at(records, at) {
+            Ok(true) => {
+                let (_, found) = done.misfit.get_or_insert_with(|| {
+                    let cause = fault.map(|bad| format!(": {bad}")).unwrap_or_default();
+                    (format!("{}{cause}", records.place(at)), survey.clone())
+                });
+                found.take_from(survey);
+                Ok(())
+            }
+            Ok(false) => fault.map_or(Ok(()), Err),
+            Err(bad) if self.encoder.lacks_document(&bad) => {
+                done.dropped.empty += 1;
+                Ok(())
+            }
+            Err(bad) => Err(bad),
         }
     }
-    Ok(done)
 }

@@ -1,28 +1,36 @@
-//! Writing encoded chunks in order, and noting where each shard starts.
+//! One output's samples, written in order, with a note of where each shard starts.
 
 use std::collections::VecDeque;
 
-use mds_format::Index;
+use mds_format::{About, Index, Schema, TokenCount};
+use mds_sources::Widening;
 
 use super::encoder::SampleEncoder;
-use super::journal::{Identity, Journal, Mark};
-use super::options::{Conversion, Report};
+use super::identity::Identity;
+use super::journal::{Journal, Mark};
+use super::options::Report;
 use super::packing::Packing;
-use super::pipeline::Done;
-use super::rejects::Rejects;
-use crate::{Error, Result, Writer};
+use super::shuffle::Shuffle;
+use super::tokens::TOKENS;
+use crate::{Error, Result, Writer, WriterOptions};
 
-pub struct Sink {
-    shards: Shards,
+/// A data set to write, and what an earlier try has left there.
+pub struct Destination {
+    pub output: WriterOptions,
+    pub journal: Journal,
+    /// The shards that an earlier try stored, and where the next one starts.
+    pub resumed: (Index, Mark),
+    /// Records whose lots are up to this, and above the previous output's, come here.
+    pub last_lot: u64,
+    pub limit: Option<u64>,
+}
+
+pub struct Sink<'a> {
+    destination: &'a mut Destination,
+    identity: &'a Identity,
     packer: Option<Packing>,
-    rejects: Option<Rejects>,
-    rejected: u64,
-    journal: Journal,
-    identity: Identity,
-    /// The shards that an earlier try stored.
-    resumed: Index,
-    /// Each column that is read, and whether any record had its key.
-    keys_seen: Vec<(String, bool)>,
+    shuffle: Option<Shuffle>,
+    shards: Shards,
 }
 
 struct Shards {
@@ -34,137 +42,210 @@ struct Shards {
     /// The marks that aren't saved yet, each with the number of shards before it.
     marks: VecDeque<(usize, Mark)>,
     samples: u64,
+    limit: u64,
+    /// The number of the column of tokens, if they are counted.
+    token_column: Option<usize>,
+    tokens: u64,
 }
 
-impl Sink {
+impl<'a> Sink<'a> {
     pub fn new(
-        conversion: &Conversion,
+        destination: &'a mut Destination,
+        identity: &'a Identity,
         encoder: &SampleEncoder,
-        mut journal: Journal,
-        identity: Identity,
-        (resumed, mut mark): (Index, Mark),
+        shuffle: Option<Shuffle>,
+        counts_tokens: bool,
     ) -> Result<Self> {
         let schema = encoder.schema();
-        let kept = mark.rejects_bytes.or((!conversion.append).then_some(0));
-        let rejects =
-            conversion.rejects.as_ref().map(|path| Rejects::open(path, kept)).transpose()?;
-        mark.rejects_bytes = rejects.as_ref().map(|rejects| rejects.bytes);
-
+        let Destination { output, journal, resumed: (resumed, mark), limit, .. } = destination;
+        if resumed.shards.last().is_some_and(|entry| entry.settings.schema != *schema) {
+            let place = journal.store().location();
+            return Err(Error::Input(format!(
+                "{place} can't be resumed, since its shards have other columns than the input gives now"
+            )));
+        }
         let earlier = Index { shards: [&journal.base.shards[..], &resumed.shards].concat() };
         let numbers = earlier.shards.iter().filter_map(|entry| {
             entry.raw_data.basename.strip_prefix("shard.")?.split('.').next()?.parse().ok()
         });
         let next_number =
             numbers.map(|number: u32| number as usize + 1).fold(earlier.shards.len(), usize::max);
-        let writer =
-            Writer::after(Some((earlier, next_number)), schema.clone(), conversion.output.clone())?;
-        journal.save(&identity, &resumed.shards, mark.clone())?;
+        let writer = Writer::after(Some((earlier, next_number)), schema.clone(), output.clone())?;
+        journal.save(identity, &resumed.shards, mark.clone())?;
 
         let packer = encoder
             .tokens()
             .and_then(|tokens| Packing::new(tokens, schema, mark.waiting_tokens.clone()));
-        let rejected = mark.rejected;
-        let to_skip = mark.samples_done;
-        let shards =
-            Shards { writer, mark, to_skip, marks: VecDeque::new(), samples: resumed.samples() };
-        let keys_seen = encoder
-            .names_read()
-            .iter()
-            .map(|name| (name.clone(), !resumed.shards.is_empty()))
-            .collect();
-        Ok(Self { shards, packer, rejects, rejected, journal, identity, resumed, keys_seen })
-    }
-
-    /// The samples that are written, and the records that are rejected.
-    pub fn counts(&self) -> (u64, u64) {
-        (self.shards.samples, self.rejected)
-    }
-
-    pub fn write(&mut self, done: &Done) -> Result<()> {
-        let Self { shards, packer, rejects, .. } = self;
-        shards.mark = Mark {
-            chunk: done.position,
-            samples_done: 0,
-            waiting_tokens: packer
-                .as_ref()
-                .map_or_else(Vec::new, |packer| packer.waiting().to_vec()),
-            rejected: self.rejected,
-            rejects_bytes: rejects.as_ref().map(|rejects| rejects.bytes),
+        let shards = Shards {
+            writer,
+            mark: Mark { samples_done: 0, ..mark.clone() },
+            to_skip: mark.samples_done,
+            marks: VecDeque::new(),
+            samples: resumed.samples(),
+            limit: limit.unwrap_or(u64::MAX),
+            token_column: schema
+                .position(TOKENS)
+                .filter(|_| counts_tokens && journal.widening.is_some()),
+            tokens: mark.tokens,
         };
-        rejects
-            .iter_mut()
-            .filter(|_| done.rejected > 0)
-            .try_for_each(|rejects| rejects.add(&done.rejects))?;
-        self.rejected += done.rejected;
-        self.keys_seen
-            .iter_mut()
-            .zip(&done.encoded.keys_seen)
-            .for_each(|((_, any), here)| *any |= here);
-        done.encoded.samples().try_for_each(|sample| match packer {
-            Some(packer) => packer.add(sample, |sample| shards.write(sample)),
-            None => shards.write(sample),
+        Ok(Self { destination, identity, packer, shuffle, shards })
+    }
+
+    pub fn samples(&self) -> u64 {
+        self.shards.samples
+    }
+
+    pub fn last_lot(&self) -> u64 {
+        self.destination.last_lot
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.shards.is_full()
+    }
+
+    /// Whether an earlier try has stored all that this gets of the chunk of `mark`.
+    pub fn is_past(&self, mark: &Mark) -> bool {
+        mark.chunk < self.destination.resumed.1.chunk
+    }
+
+    /// Notes that a resume can start at this chunk.
+    pub fn begin_chunk(&mut self, mark: &Mark) {
+        let waiting_tokens =
+            self.packer.as_ref().map_or_else(Vec::new, |packer| packer.waiting().to_vec());
+        self.shards.mark = Mark { waiting_tokens, tokens: self.shards.tokens, ..mark.clone() };
+    }
+
+    /// Adds a sample, or a document's tokens.
+    #[inline]
+    pub fn add(&mut self, sample: &[u8]) -> Result<()> {
+        let mut write = |sample: &[u8]| match &mut self.shuffle {
+            Some(shuffle) => shuffle.add(sample),
+            None => self.shards.write(sample),
+        };
+        match &mut self.packer {
+            Some(packer) => packer.add(sample, write),
+            None => write(sample),
+        }
+    }
+
+    /// Writes what the shuffle holds. `tick` is called now and then, with the samples so far.
+    pub fn write_shuffled(&mut self, tick: &mut dyn FnMut(u64) -> Result<()>) -> Result<()> {
+        let Some(shuffle) = self.shuffle.take() else { return Ok(()) };
+        let mut bytes = 0;
+        shuffle.drain(&mut |sample| {
+            self.shards.write(sample)?;
+            bytes += sample.len();
+            if bytes >= 1 << 20 {
+                bytes = 0;
+                tick(self.samples())?;
+                if self.is_save_due()? {
+                    self.save()?;
+                }
+            }
+            Ok(!self.is_full())
         })
     }
 
-    /// Saves the start of the shard after the last whole one, unless that was done just now.
-    pub fn note_stored_shards(&mut self) -> Result<()> {
+    /// Takes note of the shards that have been stored, and tells whether the journal may be saved.
+    pub fn is_save_due(&mut self) -> Result<bool> {
         self.shards.writer.collect_ready()?;
-        if self.journal.is_due() { self.save() } else { Ok(()) }
+        let stored = self.shards.writer.index().shards.len();
+        Ok(self.destination.journal.is_due()
+            && self.shards.marks.front().is_some_and(|(before, _)| *before <= stored))
     }
 
-    fn save(&mut self) -> Result<()> {
+    /// Saves the start of the shard after the last whole one.
+    pub fn save(&mut self) -> Result<()> {
         let Shards { writer, marks, .. } = &mut self.shards;
+        let journal = &mut self.destination.journal;
         let stored = &writer.index().shards;
         let whole = marks.partition_point(|(before, _)| *before <= stored.len());
         let Some((before, mark)) = marks.drain(..whole).next_back() else { return Ok(()) };
-        self.rejects.iter().try_for_each(Rejects::sync)?;
-        self.journal.save(&self.identity, &stored[self.journal.base.shards.len()..before], mark)
+        journal.save(self.identity, &stored[journal.base.shards.len()..before], mark)
     }
 
-    /// Commits the data set, unless `written` or this fails.
-    pub fn finish(mut self, written: Result<()>) -> Result<Report> {
-        let committed = written.and_then(|()| {
-            self.rejects.iter().try_for_each(Rejects::sync)?;
-            self.journal.check_index_unchanged()?;
-            self.shards.writer.finish().cloned()
-        });
-        let index = match committed {
-            Ok(index) => index,
-            // The same run may get past a fault of the disk or the network.
-            Err(Error::Store(error)) => {
-                let _ = self.save();
-                return Err(error
-                    .adding(". The shards so far are kept: pass --resume to go on")
-                    .into());
-            }
-            Err(error) => {
-                self.shards.writer.discard();
-                self.journal.close(&self.resumed.shards);
-                return Err(error);
-            }
-        };
-        for (name, _) in self.keys_seen.iter().filter(|(_, seen)| !seen && self.shards.samples > 0)
-        {
-            log::warn!("no record has the key {name:?}, so that column is null throughout");
+    /// Does all before [`Self::commit`] that may find the conversion to be of no use.
+    pub fn prepare(&mut self) -> Result<()> {
+        self.shards.writer.store_all()?;
+        self.destination.journal.check_index_unchanged()
+    }
+
+    /// Publishes the data set. Its journal stays until [`Self::close`].
+    pub fn commit(&mut self, about: &About) -> Result<Report> {
+        let journal = &self.destination.journal;
+        if !about.is_empty() {
+            journal.write_about(&self.with_token_count(about.clone()))?;
         }
-        let report = Report {
-            index,
-            earlier_shards: self.journal.base.shards.len(),
-            resumed_shards: self.resumed.shards.len(),
-            rejected: self.rejected,
-            tokens_left: self.packer.as_ref().map_or(0, Packing::tokens_left),
-        };
-        match self.journal.write_receipt(&report.index) {
-            Ok(()) => self.journal.close(&[]),
+        Ok(Report {
+            index: self.shards.writer.finish()?.clone(),
+            earlier_shards: journal.base.shards.len(),
+            resumed_shards: self.destination.resumed.0.shards.len(),
+            rejected: 0,
+            tokens_left: self
+                .packer
+                .as_ref()
+                .filter(|_| !self.is_full())
+                .map_or(0, Packing::tokens_left),
+            dropped: Default::default(),
+            other_splits: Vec::new(),
+        })
+    }
+
+    fn with_token_count(&self, mut about: About) -> About {
+        let Journal { base, base_about, .. } = &self.destination.journal;
+        let samples = base.samples() + self.shards.samples;
+        let before =
+            if base.shards.is_empty() { Some(0) } else { base_about.tokens_in(base.samples()) };
+        let counted = before
+            .filter(|_| self.shards.token_column.is_some())
+            .map(|before| before + self.shards.tokens);
+        // An append that was cut off just before its commit has recorded the sum already.
+        let tokens = counted.or(base_about.tokens_in(samples));
+        if let Some(own) = &mut about.tokens {
+            own.count = tokens.map(|tokens| TokenCount { tokens, samples });
+        }
+        about
+    }
+
+    pub fn close(&mut self, committed: &Index) {
+        let journal = &mut self.destination.journal;
+        match journal.write_receipt(committed) {
+            Ok(()) => journal.close(),
             Err(error) => log::warn!("the append is whole, but its journal is left: {error}"),
         }
-        Ok(report)
+    }
+
+    /// Removes this conversion's shards, and then its journal.
+    pub fn abandon(self) {
+        self.shards.writer.discard();
+        let Destination { journal, resumed: (resumed, _), .. } = self.destination;
+        journal.remove(&resumed.shards);
+        journal.close();
+    }
+
+    /// Removes this conversion's shards, for another try with wider columns.
+    pub fn start_over(self, widening: &Widening) -> Result<()> {
+        let Destination { journal, resumed, .. } = self.destination;
+        journal.widening = Some(widening.clone());
+        // First, so that a kill leaves no journal of shards that are gone.
+        journal.save(self.identity, &[], Mark::default())?;
+        self.shards.writer.discard();
+        let (stale, _) = std::mem::take(resumed);
+        journal.remove(&stale.shards);
+        Ok(())
     }
 }
 
 impl Shards {
+    fn is_full(&self) -> bool {
+        self.samples >= self.limit && self.to_skip == 0
+    }
+
     #[inline]
     fn write(&mut self, sample: &[u8]) -> Result<()> {
+        if self.is_full() {
+            return Ok(());
+        }
         if self.to_skip > 0 {
             self.to_skip -= 1;
         } else {
@@ -174,7 +255,16 @@ impl Shards {
             self.writer.write_unchanged(sample)?;
             self.samples += 1;
         }
+        if let Some(column) = self.token_column {
+            self.tokens += tokens_in(&self.writer.settings().schema, column, sample)?;
+        }
         self.mark.samples_done += 1;
         Ok(())
     }
+}
+
+fn tokens_in(schema: &Schema, column: usize, sample: &[u8]) -> Result<u64> {
+    let bytes = schema.fields(sample)?.nth(column).unwrap_or_default();
+    let value = schema.columns()[column].decode(bytes)?;
+    Ok(value.as_array().map_or(0, |array| array.shape().iter().product::<usize>() as u64))
 }

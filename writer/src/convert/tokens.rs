@@ -1,6 +1,6 @@
 //! A conversion's documents become tokens, and perhaps labels.
 
-use mds_format::{Column, DType};
+use mds_format::{AboutTokens, Column, DType};
 use mds_sources::{BadRecord, MAX_RECORD_BYTES, utf8};
 use mds_store::{Location, ModelFiles};
 use mds_transform::{
@@ -18,6 +18,7 @@ pub const TOKENS: &str = "tokens";
 pub struct TokenColumns {
     pub options: Tokenizing,
     maker: Maker,
+    vocabulary: Option<u64>,
     /// The documents' column, and then any of tools or of labels.
     inputs: Vec<Column>,
 }
@@ -46,11 +47,17 @@ impl TokenColumns {
         if has_markers && !matches!(conversion.documents, Documents::Text) {
             return Err(Error::Input("--bos-text and --eos-text apply to plain text alone".into()));
         }
+        let mut vocabulary = None;
         let (maker, encoding, second) = match &conversion.documents {
-            Documents::Text => (Maker::Text(load_tokenize(options, conversion)?), "str", &None),
+            Documents::Text => {
+                let tokenize = load_tokenize(options, conversion)?;
+                vocabulary = Some(tokenize.tokenizer().vocabulary_digest());
+                (Maker::Text(tokenize), "str", &None)
+            }
             Documents::Ids { labels_column } => (Maker::Ids, "ndarray:int64", labels_column),
             Documents::Conversations(given) => {
                 let (files, tokenizer) = load_tokenizer(options, conversion)?;
+                vocabulary = Some(tokenizer.vocabulary_digest());
                 let mut wanted = ChatOptions::of_model(
                     &files,
                     given.template.clone(),
@@ -64,7 +71,7 @@ impl TokenColumns {
         };
         let names = [&options.text_column].into_iter().chain(second);
         let inputs = names.map(|name| Column::new(name, encoding)).collect::<Result<_, _>>()?;
-        Ok(Self { options: options.clone(), maker, inputs })
+        Ok(Self { options: options.clone(), maker, vocabulary, inputs })
     }
 
     /// A hash of the tokenizer's definition, and of all else that the flags on tokens don't show.
@@ -75,6 +82,17 @@ impl TokenColumns {
             Maker::Chat(chat) => xxh3_64(format!("{} {names:?}", chat.identity()).as_bytes()),
             Maker::Ids => xxh3_64(format!("{names:?}").as_bytes()),
         }
+    }
+
+    /// What a data set records of its tokens. Ids that are already made keep what is known of them.
+    pub fn about(&self, of_input: Option<AboutTokens>) -> AboutTokens {
+        let mut about = AboutTokens { count: None, ..of_input.unwrap_or_default() };
+        if let Some(vocabulary) = self.vocabulary {
+            about.tokenizer = Some(Location::new(&self.options.tokenizer).to_string());
+            about.vocabulary = Some(format!("{vocabulary:016x}"));
+        }
+        about.length = self.options.concat_tokens.map(|length| length as u64);
+        about
     }
 
     /// The columns that are used up.

@@ -5,8 +5,8 @@ mod verify;
 use std::path::Path;
 use std::sync::Arc;
 
-use mds_format::{INDEX_NAME, Index, ShardEntry};
-use mds_sources::stored::{HashCheck, RawShard, read_shard};
+use mds_format::{About, INDEX_NAME, Index, ShardEntry};
+use mds_sources::stored::{HashCheck, RawShard, read_about, read_shard};
 use mds_store::{Cancel, Store};
 
 use crate::shard::{OpenShard, Sample};
@@ -47,6 +47,38 @@ impl Scan {
             let first_id = next_id;
             next_id += u64::from(entry.samples);
             samples_of(self.read(entry, HashCheck::None), first_id)
+        })
+    }
+
+    /// What is recorded beside the index, such as its tokenizer.
+    pub fn about(&self) -> Result<About> {
+        Ok(read_about(&self.store, "", &self.cancel)?)
+    }
+
+    /// The samples with these ids, in this order. Only their shards are read, each once for a run of
+    /// ids that lie in it.
+    pub fn samples_at(
+        &self,
+        ids: impl Iterator<Item = u64>,
+    ) -> impl Iterator<Item = Result<Sample>> {
+        let ends = self.index.shards.iter().scan(0, |end, entry| {
+            *end += u64::from(entry.samples);
+            Some(*end)
+        });
+        let ends = Vec::from_iter(ends);
+        let mut latest: Option<(usize, Arc<OpenShard>)> = None;
+        ids.map(move |id| {
+            let number = ends.partition_point(|&end| end <= id);
+            let beyond = || {
+                Error::OutOfRange(format!("there is no sample {id} among {}", self.index.samples()))
+            };
+            let entry = self.index.shards.get(number).ok_or_else(beyond)?;
+            let shard = match latest.take().filter(|(own, _)| *own == number) {
+                Some((_, shard)) => shard,
+                None => self.read(entry, HashCheck::None)?.into(),
+            };
+            latest = Some((number, shard.clone()));
+            Ok(Sample::new(shard, (id + u64::from(entry.samples) - ends[number]) as usize, id))
         })
     }
 

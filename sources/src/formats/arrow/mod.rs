@@ -1,11 +1,11 @@
 //! Arrow's batches, from its own files, from Parquet or from memory.
 
 mod nested;
+mod notes;
 mod time;
 mod value;
 
-use std::fs::File;
-use std::io::{self, BufReader, Seek};
+use std::io::BufReader;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,12 +13,14 @@ use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::{ArrowError, DataType};
-use mds_format::{Column, Encoding, Value, json};
+use mds_format::{Array, Column, Encoding, Value, json};
 
-use super::{CHUNK_BYTES, MAX_RECORD_BYTES, Place, Reader, Records, Scratch, Visit};
+pub use self::notes::{ABOUT_KEY, ENCODING_KEY, Notes};
+use super::extended::FILE_NAME;
+use super::{CHUNK_BYTES, Hints, MAX_RECORD_BYTES, Place, Reader, Records, Scratch, Visit};
 use crate::bad_record::BadRecord;
 use crate::field::{Field, JSON};
-use crate::input::{Body, InputFile, Whereabouts, unreadable};
+use crate::input::{Body, InputFile, seekable, unreadable};
 use crate::keys::Keys;
 use crate::{Error, Result};
 
@@ -27,7 +29,7 @@ pub struct Table {
     file: Arc<str>,
     first_row: u64,
     columns: Vec<(Column, ArrayRef)>,
-    with_nulls: Vec<String>,
+    hints: Hints,
     rows: usize,
     bytes: usize,
 }
@@ -37,50 +39,87 @@ struct Rows {
     range: Range<usize>,
 }
 
+fn is_bytes(kind: &DataType) -> bool {
+    value::encoding_for(kind) == "bytes"
+}
+
+/// Whether a struct has bytes in it, other than within a list.
+fn has_bytes(kind: &DataType) -> bool {
+    matches!(kind, DataType::Struct(all) if all.iter().any(|field| is_bytes(field.data_type()) || has_bytes(field.data_type())))
+}
+
+fn has_bytes_in_list(kind: &DataType) -> bool {
+    use DataType::*;
+    match kind {
+        List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => {
+            is_bytes(item.data_type())
+                || has_bytes(item.data_type())
+                || has_bytes_in_list(item.data_type())
+        }
+        Struct(all) => all.iter().any(|field| has_bytes_in_list(field.data_type())),
+        _ => false,
+    }
+}
+
 impl Table {
-    /// `with_nulls` has the keys that are known to be null in other batches.
     pub fn new(
         batch: &RecordBatch,
         keys: &Keys,
         file: Arc<str>,
         first_row: u64,
-        with_nulls: &[String],
+        notes: &Notes,
     ) -> Result<Self> {
         let rows = batch.num_rows();
-        let with_nulls = with_nulls.into();
-        let mut table = Self { file, first_row, columns: Vec::new(), with_nulls, rows, bytes: 0 };
+        let hints = notes.hints.clone();
+        let mut table = Self { file, first_row, columns: Vec::new(), hints, rows, bytes: 0 };
         for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            table.add(field.name().clone(), array.clone(), keys)?;
+            if keys.is_read(field.name()) || field.name() == FILE_NAME {
+                table.add(field.name().clone(), array.clone(), keys, notes)?;
+            }
         }
         Ok(table)
     }
 
-    fn add(&mut self, key: String, array: ArrayRef, keys: &Keys) -> Result<()> {
-        // Images come as `struct<bytes, path>`, and would swell by a third as Base64 in JSON.
-        let has_bytes = |kind: &DataType| matches!(kind, DataType::Struct(all) if all.iter().any(|field| value::encoding_for(field.data_type()) == "bytes"));
-        if has_bytes(array.data_type()) && !keys.named().any(|named| named == key) {
+    fn add(&mut self, key: String, mut array: ArrayRef, keys: &Keys, notes: &Notes) -> Result<()> {
+        let wanted = keys.fixed.get(keys.column_of(&key)).map(String::as_str);
+        // Images come as `struct<bytes, path>`, and would be Base64 in JSON.
+        if has_bytes(array.data_type()) && wanted != Some("json") {
             let (fields, arrays) = array.as_struct().flatten();
-            return fields.iter().zip(arrays).try_for_each(|(field, array)| {
-                self.add(format!("{key}.{}", field.name()), array, keys)
-            });
-        }
-        if keys.is_kept(&key) {
-            let column = Column::new(&key, &value::encoding_for(array.data_type()))?;
-            self.with_nulls.extend((array.logical_null_count() > 0).then_some(key));
-            self.bytes += match array.data_type() {
-                DataType::Utf8View => {
-                    array.as_string_view().lengths().map(|len| len as usize).sum()
-                }
-                DataType::BinaryView => {
-                    array.as_binary_view().lengths().map(|len| len as usize).sum()
-                }
-                _ => array
-                    .to_data()
-                    .get_slice_memory_size()
-                    .unwrap_or_else(|_| array.get_buffer_memory_size()),
+            let mut parts = fields.iter().zip(arrays);
+            let file =
+                wanted.and_then(|_| parts.clone().find(|(field, _)| is_bytes(field.data_type())));
+            let Some((_, bytes)) = file else {
+                self.hints.flattened.push(key.clone());
+                return parts.try_for_each(|(field, array)| {
+                    self.add(format!("{key}.{}", field.name()), array, keys, notes)
+                });
             };
-            self.columns.push((column, array));
+            array = bytes;
         }
+        if self.first_row == 0
+            && wanted.is_none()
+            && keys.is_kept(&key)
+            && has_bytes_in_list(array.data_type())
+        {
+            log::warn!(
+                "{}: the bytes in the lists of {key:?} become Base64 text, within JSON",
+                self.file
+            );
+        }
+        let column = match notes.columns.iter().find(|column| column.name() == key) {
+            Some(noted) => noted.clone(),
+            None => Column::new(&key, &value::encoding_for(array.data_type()))?,
+        };
+        self.hints.with_nulls.extend((array.logical_null_count() > 0).then_some(key));
+        self.bytes += match array.data_type() {
+            DataType::Utf8View => array.as_string_view().lengths().map(|len| len as usize).sum(),
+            DataType::BinaryView => array.as_binary_view().lengths().map(|len| len as usize).sum(),
+            _ => array
+                .to_data()
+                .get_slice_memory_size()
+                .unwrap_or_else(|_| array.get_buffer_memory_size()),
+        };
+        self.columns.push((column, array));
         Ok(())
     }
 
@@ -117,19 +156,31 @@ impl Records for Rows {
         self.table.columns.iter().try_for_each(|(column, array)| {
             let name = column.name();
             let row = self.range.start + at;
-            let found =
-                value::resolve(array, row).filter(|_| column.encoding() != Some(&Encoding::Json));
+            let is_text = matches!(
+                array.data_type(),
+                DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View
+            );
+            let found = value::resolve(array, row)
+                .filter(|_| is_text || column.encoding() != Some(&Encoding::Json));
             let value = match found {
                 Some((array, row)) => value::as_leaf(array, row, text)?
                     .or_else(|| value::as_array(array, row).map(Value::Array)),
                 None => None,
             };
             bytes.clear();
-            let (natural, bytes) = match value {
-                Some(Value::Str(text)) => (column, text.as_bytes()),
-                Some(Value::Bytes(bytes)) => (column, bytes),
-                Some(value) => column.encode(&value, bytes).map(|()| (column, &bytes[..]))?,
-                None => {
+            let (natural, bytes) = match (value, column.encoding()) {
+                (Some(Value::Str(text)), Some(Encoding::Json)) => {
+                    json::respell(text.as_bytes(), bytes).map(|()| (column, &bytes[..]))?
+                }
+                (Some(Value::Str(text)), _) => (column, text.as_bytes()),
+                (Some(Value::Bytes(bytes)), _) => (column, bytes),
+                // A tensor's numbers are one flat list.
+                (Some(Value::Array(flat)), Some(Encoding::Array { shape: Some(shape), .. })) => {
+                    let shaped = Value::Array(Array::new(flat.dtype(), shape, flat.as_bytes())?);
+                    column.encode(&shaped, bytes).map(|()| (column, &bytes[..]))?
+                }
+                (Some(value), _) => column.encode(&value, bytes).map(|()| (column, &bytes[..]))?,
+                (None, _) => {
                     let mut readable = Vec::new();
                     nested::write_json(array, row, &mut readable)?;
                     json::respell(&readable, bytes).map(|()| (&*JSON, &bytes[..]))?
@@ -142,24 +193,32 @@ impl Records for Rows {
         })
     }
 
-    fn keys_with_nulls(&self) -> &[String] {
-        &self.table.with_nulls
+    fn hints(&self) -> Option<&Hints> {
+        Some(&self.table.hints)
     }
 }
 
-pub fn read(reader: &mut Reader<'_>, file: &InputFile, body: Body) -> Result<()> {
+pub fn read(reader: &mut Reader<'_>, file: &InputFile, body: Body<'_>) -> Result<()> {
     let place = file.place();
     let failed = |cause| not_valid(&place, "Arrow", cause);
     if !body.start().starts_with(b"ARROW1") {
         let batches =
             StreamReader::try_new(BufReader::with_capacity(1 << 16, body), None).map_err(failed)?;
-        return emit_all(reader, &place, &[], batches.map(|batch| batch.map_err(failed)), |_| {});
+        let notes = Notes::of(&batches.schema(), &place)?;
+        return emit_all(
+            reader,
+            &place,
+            &notes,
+            batches.map(|batch| batch.map_err(failed)),
+            |_| {},
+        );
     }
     let batches = FileReader::try_new_buffered(seekable(file, body)?, None).map_err(failed)?;
+    let notes = Notes::of(&batches.schema(), &place)?;
     let count = batches.num_batches() as f64;
     let mut done = 0.0;
     let progress = progress(reader, file);
-    emit_all(reader, &place, &[], batches.map(|batch| batch.map_err(failed)), |_| {
+    emit_all(reader, &place, &notes, batches.map(|batch| batch.map_err(failed)), |_| {
         done += 1.0;
         progress(done / count);
     })
@@ -169,14 +228,14 @@ pub fn read(reader: &mut Reader<'_>, file: &InputFile, body: Body) -> Result<()>
 pub fn emit_all(
     reader: &mut Reader<'_>,
     place: &str,
-    with_nulls: &[String],
+    notes: &Notes,
     batches: impl Iterator<Item = Result<RecordBatch>>,
     mut note: impl FnMut(u64),
 ) -> Result<()> {
     let file = Arc::<str>::from(place);
     let mut rows = 0;
     for batch in batches {
-        let table = Table::new(&batch?, reader.keys, file.clone(), rows, with_nulls)?;
+        let table = Table::new(&batch?, &reader.input.keys, file.clone(), rows, notes)?;
         rows += table.rows as u64;
         note(rows);
         table.emit(reader)?;
@@ -189,26 +248,10 @@ pub fn progress(reader: &Reader<'_>, file: &InputFile) -> impl Fn(f64) + use<> {
     use std::sync::atomic::Ordering::Relaxed;
     let bytes_read = reader.bytes_read.clone();
     let size = file.stat.size.unwrap_or(bytes_read.load(Relaxed));
-    move |part| bytes_read.store((part * size as f64) as u64, Relaxed)
-}
-
-/// The file itself, or a temporary copy of one that can be read only from the start.
-pub fn seekable(file: &InputFile, mut body: Body) -> Result<File> {
-    if let Whereabouts::Local(path) = &file.whereabouts
-        && file.stat.size.is_some()
-        && !body.is_decompressed
-    {
-        return Ok(File::open(path).map_err(|cause| mds_store::Error::at_path(path, cause))?);
-    }
-    let at_temp = |cause| mds_store::Error::at_path(&std::env::temp_dir(), cause);
-    let mut copy = tempfile::tempfile().map_err(at_temp)?;
-    let mut buffer = vec![0; CHUNK_BYTES];
-    loop {
-        match io::Read::read(&mut body, &mut buffer)
-            .map_err(|cause| unreadable(&file.place(), cause))?
-        {
-            0 => return Ok(copy.rewind().map(|()| copy).map_err(at_temp)?),
-            count => io::Write::write_all(&mut copy, &buffer[..count]).map_err(at_temp)?,
+    let is_member = reader.depth > 0;
+    move |part| {
+        if !is_member {
+            bytes_read.store((part * size as f64) as u64, Relaxed);
         }
     }
 }
@@ -222,6 +265,7 @@ pub fn not_valid(place: &str, format: &str, cause: ArrowError) -> Error {
 
 /// The rows of a batch that a program has in memory.
 pub fn records_of_batch(batch: &RecordBatch, keys: &Keys) -> Result<impl Records + use<>> {
-    let table = Table::new(batch, keys, "the batch".into(), 0, &[])?;
+    let notes = Notes::of(batch.schema_ref(), "the batch")?;
+    let table = Table::new(batch, keys, "the batch".into(), 0, &notes)?;
     Ok(Rows { table: Arc::new(table), range: 0..batch.num_rows() })
 }

@@ -124,11 +124,20 @@ pub fn as_array(array: &dyn Array, row: usize) -> Option<mds_format::Array<'_>> 
         if range.is_empty() || has_null {
             return None;
         }
-        let DataType::FixedSizeList(_, size) = *values.data_type() else { break };
-        let size = size as usize;
-        values = values.as_fixed_size_list().values();
-        range = range.start * size..range.end * size;
-        shape.push(size);
+        let (inner, first) = match values.data_type() {
+            DataType::FixedSizeList(..) => items(values, range.start)?,
+            // Only a column that notes its encoding asks for these.
+            DataType::LargeList(_) => {
+                let offsets = &values.as_list::<i64>().value_offsets()[range.start..=range.end];
+                let is_even =
+                    offsets.windows(2).all(|ends| ends[1] - ends[0] == offsets[1] - offsets[0]);
+                items(values, range.start).filter(|_| is_even)?
+            }
+            _ => break,
+        };
+        shape.push(first.len());
+        range = first.start..first.start + range.len() * first.len();
+        values = inner;
     }
     let dtype = dtype_of(values.data_type())?;
     mds_format::Array::new(

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::bad_record::{BadRecord, excerpt};
+use crate::cell::as_number;
 use crate::formats::text::BOM;
 
 #[derive(Clone, Copy)]
@@ -55,6 +56,23 @@ impl Dialect {
     /// Whether a row has nothing but delimiters, as a spreadsheet saves an empty one.
     pub fn is_blank(self, row: &[u8]) -> bool {
         row.iter().all(|&byte| byte == self.delimiter || matches!(byte, b' ' | b'\t' | 0x1a))
+    }
+
+    /// Whether a row of so many cells is several lines, which would each be a row without quotes.
+    pub fn may_have_swallowed_rows(self, row: &str, width: usize) -> bool {
+        if width < 2 || memchr::memchr2(b'\n', b'\r', row.as_bytes()).is_none() {
+            return false;
+        }
+        let lines = row.split(['\n', '\r']).filter(|line| !line.is_empty());
+        let lines = Vec::from_iter(
+            lines.map(|line| Vec::from_iter(line.split(char::from(self.delimiter)))),
+        );
+        let is_numbers =
+            |column: usize| lines.iter().all(|cells| as_number(cells[column].as_bytes()).is_some());
+        // Prose is full of commas, so there it takes more than their count.
+        lines.len() > 1
+            && lines.iter().all(|cells| cells.len() == width)
+            && (self.delimiter == b'\t' || (0..width).any(is_numbers))
     }
 
     pub fn cells(self, row: &str) -> impl Iterator<Item = Result<Cow<'_, str>, BadRecord>> {

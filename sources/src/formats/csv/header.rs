@@ -6,8 +6,9 @@ use std::ops::Range;
 use super::dialect::Dialect;
 use crate::ReadOptions;
 use crate::bad_record::{excerpt, utf8};
-use crate::field::as_number;
+use crate::cell::as_number;
 use crate::formats::text::{Broken, count_lines, skip_blanks};
+use crate::input_format::InputFormat;
 
 const ROWS_LOOKED_AT: usize = 200;
 
@@ -138,6 +139,34 @@ impl Reading {
         (self.width < 2, first, Reverse(self.rows.iter().filter(|row| fits(row)).count()))
     }
 
+    /// Whether a row has a cell that is more like those below it than like a name.
+    fn is_like_data(&self, row: usize) -> bool {
+        let signs: [fn(&str) -> bool; 4] = [
+            |cell| cell.ends_with(['.', '!', '?', '。', '！', '？']),
+            |cell| cell.split_whitespace().count() > 5,
+            |cell| cell.starts_with(|c: char| c.is_ascii_digit()) && cell.contains(['-', '/', ':']),
+            |cell| {
+                cell.contains("://")
+                    || InputFormat::of_name(cell).is_some_and(InputFormat::is_media)
+            },
+        ];
+        let (_, first) = &self.rows[row];
+        let others = Vec::from_iter(
+            self.rows[row + 1..].iter().map(|(_, cells)| cells).filter(|cells| *cells != first),
+        );
+        first.iter().enumerate().any(|(column, cell)| {
+            let below = || others.iter().filter_map(|cells| cells.get(column));
+            let is_shared = |has: &fn(&str) -> bool| {
+                has(cell) && 2 * below().filter(|other| has(other)).count() > others.len()
+            };
+            // Such as a class's name. In a lone column, a word may come once by chance.
+            let recurs = self.width > 1
+                && !cell.is_empty()
+                && 10 * below().filter(|other| *other == cell).count() > others.len().max(10);
+            as_number(cell.as_bytes()).is_some() || signs.iter().any(is_shared) || recurs
+        })
+    }
+
     fn header(&self, text: &[u8], options: &ReadOptions) -> Result<Header, Broken> {
         let has = |cells: &[String], column: usize| {
             cells.get(column).is_some_and(|cell| !cell.is_empty())
@@ -169,9 +198,26 @@ impl Reading {
         let whole = utf8(&text[row.clone()])
             .and_then(|line| dialect.cells(line).try_for_each(|cell| cell.map(drop)));
         whole.map_err(|bad| (row.start, bad.to_string()))?;
+        let is_like_data = is_ragged(cells) || self.is_like_data(at);
+        let (first_row, first_cells) = &self.rows[0];
+        let has_prose_commas = !dialect.is_spaced
+            && text[row.clone()].windows(2).any(|pair| pair == [dialect.delimiter, b' ']);
         if is_guessed
-            && (is_ragged(cells) || cells.iter().any(|cell| as_number(cell.as_bytes()).is_some()))
+            && (2..self.width).contains(&first_cells.len())
+            && (is_like_data || has_prose_commas)
         {
+            return Err((
+                first_row.start,
+                format!(
+                    "{} has {} cells, but most rows have {}. If it is the header, save the file with quotes around the cells that hold a {:?}. Otherwise pass --header-line or --no-header",
+                    excerpt(&text[first_row.clone()]),
+                    first_cells.len(),
+                    self.width,
+                    char::from(dialect.delimiter)
+                ),
+            ));
+        }
+        if is_guessed && is_like_data {
             return Err((
                 row.start,
                 format!(

@@ -80,12 +80,24 @@ impl Syntax for Csv {
         }
     }
 
-    fn fields(&self, row: &[u8], _: &mut Scratch, visit: Visit<'_>) -> Result<(), BadRecord> {
+    fn fields(
+        &self,
+        _: usize,
+        row: &[u8],
+        _: &mut Scratch,
+        visit: Visit<'_>,
+    ) -> Result<(), BadRecord> {
         let Some((Header { dialect, names, .. }, _)) = self.header.as_deref() else {
             return Ok(());
         };
         let row = utf8(row)?;
         let cells = dialect.cells(row).collect::<Result<Vec<_>, _>>()?;
+        if !self.options.trusts_quotes && dialect.may_have_swallowed_rows(row, cells.len()) {
+            return Err(BadRecord::new(format!(
+                "a quote joins lines that each look like a row: {}. If quotes are ordinary text here, pass --no-quotes, and if this is one row, --trust-quotes",
+                excerpt(row.as_bytes())
+            )));
+        }
         let named = names.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         let is_lost = |(at, cell): (usize, &std::borrow::Cow<'_, str>)| {
             !cell.trim().is_empty() && names.get(at).is_none_or(Option::is_none)

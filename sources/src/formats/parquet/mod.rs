@@ -1,5 +1,6 @@
 //! Parquet files.
 
+mod int96;
 mod pages;
 
 use std::sync::Arc;
@@ -11,39 +12,38 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 
 use self::pages::{Pages, SharedFile};
-use super::arrow::{emit_all, not_valid, progress, seekable};
+use super::arrow::{Notes, emit_all, not_valid, progress};
 use super::{CHUNK_BYTES, Reader};
-use crate::Result;
-use crate::input::{Body, InputFile};
+use crate::input::{Body, InputFile, seekable};
+use crate::{Error, Result};
 
 /// A dictionary's values may be far larger once they are spelled out.
 const MAX_BATCH_ROWS: i64 = 4096;
 
-pub fn read(reader: &mut Reader<'_>, input: &InputFile, body: Body) -> Result<()> {
+pub fn read(reader: &mut Reader<'_>, input: &InputFile, body: Body<'_>) -> Result<()> {
     let place = input.place();
     let failed = |cause: ParquetError| not_valid(&place, "Parquet", cause.into());
+    let is_encrypted = body.start().starts_with(b"PARE");
     let file = Arc::new(SharedFile::new(seekable(input, body)?));
+    if is_encrypted || file.has_signed_footer() {
+        return Err(Error::Input(format!(
+            "{place} is encrypted: save it without encryption, with a program that has its keys"
+        )));
+    }
     let footer = ArrowReaderMetadata::load(&*file, Default::default()).map_err(failed)?;
     let metadata = footer.metadata();
     let fields = footer.schema().fields();
+    let mut notes = Notes::of(footer.schema(), &place)?;
+    notes.hints.with_nulls = keys_with_nulls(metadata);
 
-    let is_within = |key: &str, root: &str| {
-        key.strip_prefix(root).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-    };
-    let is_read = |root: &str| {
-        reader.keys.selected.as_ref().is_none_or(|all| all.iter().any(|key| is_within(key, root)))
-    };
-    // With no column at all, a mistyped key couldn't be told from an empty file.
-    let roots = (0..fields.len()).filter(|&root| {
-        is_read(fields[root].name()) || !fields.iter().any(|field| is_read(field.name()))
-    });
-    let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
-    let levels = parquet_to_arrow_field_levels(
-        footer.parquet_schema(),
-        mask,
-        Some(&fields.iter().map(as_view).collect()),
-    )
-    .map_err(failed)?;
+    let keys = &reader.input.keys;
+    // A table of media needs its files' names, and with no column at all, a mistyped key couldn't be
+    // told from an empty file.
+    let reads_all =
+        !input.companions.is_empty() || !fields.iter().any(|field| keys.is_read(field.name()));
+    let roots = Vec::from_iter(
+        (0..fields.len()).filter(|&root| reads_all || keys.is_read(fields[root].name())),
+    );
 
     let rows = metadata.file_metadata().num_rows().max(1);
     let bytes = metadata
@@ -53,17 +53,29 @@ pub fn read(reader: &mut Reader<'_>, input: &InputFile, body: Body) -> Result<()
         .fold(1, i64::saturating_add);
     let batch_rows = (CHUNK_BYTES as i64 / (bytes / rows).max(1)).clamp(1, MAX_BATCH_ROWS);
     let pages = Pages { file, metadata: metadata.clone() };
-    let batches = ParquetRecordBatchReader::try_new_with_row_groups(
-        &levels,
-        &pages,
-        batch_rows as usize,
-        None,
-    )
-    .map_err(failed)?;
+    let open = |roots: &[usize], wanted: fn(&FieldRef) -> Field| {
+        let mask = ProjectionMask::roots(footer.parquet_schema(), roots.iter().copied());
+        let types = fields.iter().map(wanted).collect();
+        let levels = parquet_to_arrow_field_levels(footer.parquet_schema(), mask, Some(&types))?;
+        ParquetRecordBatchReader::try_new_with_row_groups(
+            &levels,
+            &pages,
+            batch_rows as usize,
+            None,
+        )
+    };
+    let batches = open(&roots, as_view).map_err(failed)?;
+    let with_times = int96::roots_among(&roots, footer.parquet_schema());
+    let coarse = (!with_times.is_empty()).then(|| open(&with_times, int96::in_microseconds));
+    let mut coarse = coarse.transpose().map_err(failed)?.into_iter().flatten();
+    let batches = batches.map(|batch| match coarse.next() {
+        Some(coarse) => int96::mend(batch?, &coarse?),
+        None => batch,
+    });
     let progress = progress(reader, input);
     let mut read = 0;
     let batches = batches.map(|batch| batch.map_err(|cause| not_valid(&place, "Parquet", cause)));
-    emit_all(reader, &place, &keys_with_nulls(metadata), batches, |done| {
+    emit_all(reader, &place, &notes, batches, |done| {
         read = done as i64;
         progress(done as f64 / rows as f64);
     })?;

@@ -12,7 +12,7 @@ use crossbeam_channel::{Receiver, Sender};
 use parquet::arrow::arrow_reader::RowGroups;
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
@@ -29,6 +29,25 @@ impl SharedFile {
     pub fn new(file: File) -> Self {
         let len = file.len();
         Self(file.into(), len)
+    }
+
+    /// Whether the columns are encrypted, under a footer that isn't. Such a footer is followed by a
+    /// signature of 28 bytes.
+    pub fn has_signed_footer(&self) -> bool {
+        let tail = self.1.checked_sub(8).and_then(|start| self.get_bytes(start, 8).ok());
+        let Some([length @ .., b'P', b'A', b'R', b'1']) =
+            tail.and_then(|tail| <[u8; 8]>::try_from(&tail[..]).ok())
+        else {
+            return false;
+        };
+        let length = u32::from_le_bytes(length) as usize;
+        let footer = (self.1 - 8)
+            .checked_sub(length as u64)
+            .and_then(|start| self.get_bytes(start, length).ok());
+        let is_whole = |bytes: &[u8]| ParquetMetaDataReader::decode_metadata(bytes).is_ok();
+        footer.is_some_and(|footer| {
+            length > 28 && footer[length - 29] == 0 && is_whole(&footer[..length - 28])
+        })
     }
 }
 

@@ -1,0 +1,160 @@
+//! Which of a folder's files are data, by the layouts that other programs write.
+
+use std::collections::HashSet;
+
+use mds_store::Cancel;
+use serde::Deserialize;
+
+use super::find::{is_about_data, warn_of_left_out};
+use super::{InputFile, InputFormat, Search, media, read_whole, splits};
+use crate::{Error, Result};
+
+pub struct Folder {
+    pub files: Vec<InputFile>,
+    /// The classes of its training split, which come first in any of its splits.
+    pub first_classes: Vec<String>,
+}
+
+pub fn data_in(place: &str, mut files: Vec<InputFile>, search: &Search<'_>) -> Result<Folder> {
+    let is_dataset_dict = files.iter().any(|file| file.name == "dataset_dict.json");
+    follow_saved_states(&mut files, search.cancel)?;
+    let is_download = drop_img2dataset_reports(&mut files, search.format);
+    let first_classes = splits::classes_in_training(&files);
+    splits::choose(place, &mut files, search.splits, is_dataset_dict)?;
+    pair_token_files(&mut files, search)?;
+    // With a format, the files of all others are left out.
+    if search.format.is_none() {
+        media::attach_descriptions(&mut files);
+    }
+    let mut files = of_one_format(place, files, search.format)?;
+    for file in files.iter_mut().filter(|_| !is_download) {
+        media::note_class(file, search.splits);
+    }
+    Ok(Folder { files, first_classes })
+}
+
+/// What `save_to_disk` of Hugging Face's `datasets` writes as `state.json`.
+#[derive(Deserialize)]
+struct SavedState {
+    #[serde(rename = "_data_files")]
+    files: Vec<SavedFile>,
+}
+
+#[derive(Deserialize)]
+struct SavedFile {
+    filename: String,
+}
+
+/// Such a folder also holds the results of each `map`, which are not the data set.
+fn follow_saved_states(files: &mut Vec<InputFile>, cancel: &Cancel) -> Result<()> {
+    let with_info = files.iter().filter(|file| file.base_name() == "dataset_info.json");
+    let with_info = Vec::from_iter(with_info.map(|file| file.folder().to_owned()));
+    for folder in with_info {
+        let state = files.iter().find(|file| file.name == format!("{folder}state.json")).cloned();
+        let mut own = Vec::from_iter(files.extract_if(.., |file| {
+            file.folder() == folder && file.format() == Some(InputFormat::Arrow)
+        }));
+        if let Some(state) = state.filter(|_| !own.is_empty()) {
+            let saved: SavedState =
+                serde_json::from_slice(&read_whole(&state, &Default::default(), cancel)?)
+                    .map_err(|cause| Error::Input(format!("{}: {cause}", state.place())))?;
+            let listed = saved.files.iter().map(|SavedFile { filename }| {
+                let found = own.iter().find(|file| file.base_name() == filename).cloned();
+                found.ok_or_else(|| {
+                    Error::Input(format!("{} lists {filename:?}, which is missing", state.place()))
+                })
+            });
+            own = listed.collect::<Result<_>>()?;
+        } else {
+            own.retain(|file| !file.base_name().starts_with("cache-"));
+        }
+        let is_record =
+            |file: &InputFile| ["state.json", "dataset_info.json"].contains(&file.base_name());
+        files.retain(|file| {
+            !(file.folder() == folder && is_record(file)) && file.name != "dataset_dict.json"
+        });
+        let at = files.partition_point(|file| file.name < folder);
+        files.splice(at..at, own);
+    }
+    Ok(())
+}
+
+/// Beside each shard, img2dataset writes its counts, and a table of all that it tried to download.
+fn drop_img2dataset_reports(files: &mut Vec<InputFile>, given: Option<InputFormat>) -> bool {
+    let shards = files.iter().filter_map(|file| file.name.strip_suffix("_stats.json"));
+    let shards: HashSet<String> = shards.map(String::from).collect();
+    let is_of_shard = |file: &InputFile, ending| {
+        file.name.strip_suffix(ending).is_some_and(|shard| shards.contains(shard))
+    };
+    if !files.iter().any(|file| is_of_shard(file, ".parquet")) {
+        return false;
+    }
+    files.retain(|file| !is_of_shard(file, "_stats.json"));
+    if given != Some(InputFormat::Parquet)
+        && files.iter().any(|file| !is_of_shard(file, ".parquet"))
+    {
+        files.retain(|file| !is_of_shard(file, ".parquet"));
+    }
+    true
+}
+
+/// Gives each `.bin` its `.idx` as a companion, whichever of them was named.
+pub fn pair_token_files(files: &mut Vec<InputFile>, search: &Search<'_>) -> Result<()> {
+    if search.format.is_some_and(|format| format != InputFormat::Megatron) {
+        return Ok(());
+    }
+    let mut paired = HashSet::new();
+    for mut file in std::mem::take(files) {
+        match file.format() {
+            Some(InputFormat::Bin) => {
+                file.companions.extend(file.with_extension("idx", search.cancel)?)
+            }
+            Some(InputFormat::Megatron) => {
+                if let Some(tokens) = file.with_extension("bin", search.cancel)? {
+                    let index = std::mem::replace(&mut file, tokens);
+                    file.companions.push(index);
+                }
+            }
+            _ => {}
+        }
+        if file.companions.is_empty() || paired.insert(file.name.clone()) {
+            files.push(file);
+        }
+    }
+    Ok(())
+}
+
+/// A folder's data files. What else is in it is never read as data, nor left out silently.
+fn of_one_format(
+    place: &str,
+    mut files: Vec<InputFile>,
+    given: Option<InputFormat>,
+) -> Result<Vec<InputFile>> {
+    let format = InputFile::format;
+    let is_about_data = |file: &InputFile| is_about_data(file.base_name());
+    let wanted =
+        given.map(|format| if format == InputFormat::Lines { InputFormat::Text } else { format });
+    let is_text = wanted
+        .or_else(|| files.iter().find(|file| !is_about_data(file)).and_then(format))
+        == Some(InputFormat::Text);
+    // Source code has a thousand extensions. Files of other formats have theirs, or none.
+    let takes_unknown = is_text || files.iter().all(|file| format(file) != wanted);
+    let is_data = |file: &InputFile| match (wanted, format(file)) {
+        _ if is_about_data(file) && !(is_text && given.is_some()) => false,
+        (None, _) => true,
+        (Some(_), None) => takes_unknown,
+        (wanted, found) => wanted == found,
+    };
+    let others: Vec<_> = files.extract_if(.., |file| !is_data(file)).collect();
+    warn_of_left_out(&others, "");
+    let Some(first) = files.first() else {
+        return Err(Error::Input(format!("{place} holds no files to convert")));
+    };
+    match files.iter().find(|file| given.is_none() && format(file) != format(first)) {
+        None => Ok(files),
+        Some(odd) => Err(Error::Input(format!(
+            "{place} holds files of different kinds, such as {} and {}: choose with --format, or with a pattern",
+            first.name, odd.name
+        ))),
+    }
+}
