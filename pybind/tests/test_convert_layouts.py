@@ -374,3 +374,53 @@ def test_a_revision_on_the_hub_is_listed_page_by_page(mds):
         for line in ["@v1 --input-split train", "@v1/data/train-*"]:
             assert mds.convert(f"hf://datasets/owner/data{line}", **variables) == records
     assert all("/v1" in asked.path for asked in hub.requests if not asked.path.startswith("/cdn"))
+
+
+def test_the_split_is_told_by_whole_names_first_and_wherever_the_files_are(mds):
+    names = [
+        "dev-docs/train.jsonl",
+        "news/train_sft-0.jsonl",
+        "dev-docs/test.jsonl",
+        "x_test.jsonl",
+    ]
+    members = [(name, lines([own])) for name, own in zip(names, SAMPLES, strict=True)]
+    for name, data in members:
+        mds.put(f"in/{name}", data)
+    mds.put("in.zip", archive(members, "zip"))
+    assert "--input-split" in mds.refusal("in.zip")
+    for given in ["in", "in.zip", "'in/**/*.jsonl'"]:
+        assert mds.convert(f"{given} --input-split train") == SAMPLES[:2]
+        assert mds.convert(f"{given} --input-split train_sft") == SAMPLES[1:2]
+        assert 'no split "val"' in mds.refusal(f"{given} --input-split val")
+    for name in ["dev-tools", "test-prep", "cooking"]:
+        mds.put(f"topics/{name}.jsonl", lines(SAMPLES[:1]))
+    assert len(mds.convert("topics")) == 3
+
+
+def test_a_subfolder_that_all_classes_have_is_none(mds):
+    put_classes(mds, "in", ["cat/images", "dog/images"])
+    mds.convert("in")
+    assert labels_in(mds) == [("cat", 0), ("dog", 1)]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "told"),
+    [
+        ("in.tar", archive([("info.json", "{}"), ("a.jsonl", lines(SAMPLES))]), "--format"),
+        ("in.csv", "text\nHello, world\nYes, please\nNo, thanks\n", "--delimiter tab"),
+        ("in.csv", "genres\nAction|Drama\nComedy|Kids\nA|B\n", "--delimiter tab"),
+        ("in.json", '{"text": ["a", "b"], "label": [0, 1]}', "--records ."),
+        ("in.json", '{"train": [{"a": 1}], "test": [{"a": 2}]}', "--records"),
+        ("in/_delta_log/0.json", "{}", "Delta table"),
+    ],
+    ids=lambda given: given if isinstance(given, str) else "bytes",
+)
+def test_what_could_be_read_in_two_ways_is_refused(mds, name, data, told):
+    assert told in mds.refusal(mds.put(name, data).split("/")[0])
+
+
+def test_headers_that_are_questions_or_lack_the_rows_last_comma(mds):
+    assert mds.convert(mds.put("in.csv", "n,Why?\n1,It was good.\n")) == [
+        {"n": 1, "Why?": "It was good."}
+    ]
+    assert mds.convert(mds.put("in.csv", "a,b\n1,2,\n3,4,\n"))[0] == {"a": 1, "b": 2}

@@ -245,3 +245,18 @@ def test_an_export_is_resumed(mds):
     mds("export numbers --out folder --resume")
     assert files(mds.folder / "folder") == whole and len(whole) > 5
     assert mds.convert("folder") == list(map(sample, range(100)))
+
+
+def test_where_takes_a_tables_text_as_text(mds):
+    mds.put("in.csv", "id,zip,title,score\n1,02134,1984,NA\n2,10001,Dune,0.9\n")
+    assert ids_of(mds.convert("in.csv --select id --where 'zip == \"10001\"'")) == [2]
+    assert ids_of(mds.convert("in.csv --where 'title|length == 4'")) == [1, 2]
+    assert "score|float" in mds.refusal("in.csv --where 'score >= 0.5'")
+    assert ids_of(mds.convert("in.csv --where 'score != \"NA\" and score|float > 0.5'")) == [2]
+
+
+def test_a_nested_key_that_records_are_chosen_by_is_checked_and_not_kept(mds):
+    mds.put("in.jsonl", lines(RECORDS))
+    assert mds.convert("in.jsonl --dedupe meta.lang") == [RECORDS[at] for at in [0, 2, 3]]
+    assert 'no key "meta.lnag"' in mds.refusal("in.jsonl --where meta.lnag")
+    assert "is none" in mds.refusal("in.jsonl --where 'text == null'")

@@ -314,3 +314,45 @@ def test_a_capped_stream_gives_each_token_once_to_packed_rows(packed):
     )
     short = sorted(tokens[(tokens >= 0) & (tokens < 10**6)].tolist())
     assert short == [token for number in range(400) for token in dataset[number]["input_ids"]]
+
+
+def test_a_packed_run_has_no_second_epoch_that_would_repeat_it(packed):
+    dataset = packed()
+    dataset.set_epoch(1)
+    with pytest.raises(ValueError, match="would repeat"):
+        dataset.batches(pack=Pack(64), steps=3)
+
+
+def test_an_early_end_and_an_overruled_schedule_are_warned_of(mixed):
+    with pytest.warns(UserWarning, match="ends at position 60"):
+        assert (
+            len(
+                ids(
+                    mixed(
+                        Mixture({0: {"math": 1}, 500: 1}, max_epochs={"math": 1}),
+                        num_canonical_nodes=1,
+                    )
+                )
+            )
+            == 60
+        )
+    dataset = mixed(STEADY)
+    dataset.set_weights([1, 1, 0], at_sample=400)
+    state = dataset.state_dict(80, False) | {"epoch": 0}
+    with pytest.warns(UserWarning, match="at 400 overrule it"):
+        mixed(Mixture({80: [1, 1, 1]})).load_state_dict(state)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_torchdatas_late_loading_hides_no_skip_and_no_change_to_the_past(mixed, workers):
+    first = StatefulDataLoader(mixed(STEADY), batch_size=8, num_workers=workers)
+    batch_ids(islice(first, 25))
+    for change, message in [
+        (lambda dataset: dataset.skip_steps(3), "can't be skipped"),
+        (lambda dataset: dataset.set_weights([1, 0, 0], at_sample=8), "were set at 8"),
+    ]:
+        second = StatefulDataLoader(mixed(STEADY), batch_size=8, num_workers=workers)
+        second.load_state_dict(first.state_dict())
+        change(second.dataset)
+        with pytest.raises(ValueError, match=message):
+            next(iter(second))

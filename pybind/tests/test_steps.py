@@ -286,3 +286,13 @@ def test_from_config_takes_llm_foundrys_file_or_a_dictionary(mds, opened, monkey
     assert ids(StreamingDataset.from_config(mds.put("job.yaml", json.dumps(config)))) == expected
     with pytest.raises(ValueError, match=r"job.yaml: `shufle`"):
         StreamingDataset.from_config(mds.put("job.yaml", "local: a\nshufle: true"))
+
+
+def test_a_loop_over_epochs_is_told_that_a_skip_went_beyond_its_own(opened):
+    dataset = opened()
+    dataset.skip_steps(60)
+    with pytest.warns(UserWarning, match="which is read instead"):
+        dataset.set_epoch(0)
+    assert ids(dataset)[0] == 32
+    with pytest.warns(UserWarning, match="epoch 1 now comes again"):
+        dataset.set_epoch(1)

@@ -1,32 +1,24 @@
 //! What records are chosen by: an expression, a key that must be unique, and a hash for splitting.
 
-use std::sync::{Arc, LazyLock};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use jiter::{Jiter, JiterError, Peek};
-use minijinja::{Environment, Expression, UndefinedBehavior, Value};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use crate::bad_record::BadRecord;
-use crate::field::{Plain, parser_of};
-use crate::formats::{Records, Scratch};
+use crate::field::{Field, Plain, parser_of};
+use crate::filter::{Filter, to_jinja};
+use crate::formats::{Records, Scratch, value_at};
 use crate::keys::{Keys, path_below};
-use crate::number::Number;
 use crate::{Error, Result};
-
-static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
-    let mut jinja = Environment::new();
-    // `meta.lang` of a record without `meta` is then absent too, and no error.
-    jinja.set_undefined_behavior(UndefinedBehavior::Chainable);
-    jinja
-});
 
 #[derive(Clone, Default)]
 pub struct Choosing {
-    filter: Option<Arc<Expression<'static, 'static>>>,
-    /// The keys that it names.
-    variables: Vec<String>,
+    filter: Option<Arc<Filter>>,
     unique_key: Option<String>,
     split_by: Option<SplitBy>,
+    /// A table's columns of text, in which a cell like `1984` is text too.
+    text_keys: BTreeSet<String>,
     scratch: Scratch,
 }
 
@@ -48,12 +40,7 @@ pub struct Chosen {
 
 impl Choosing {
     pub fn set_filter(&mut self, source: &str) -> Result<()> {
-        let filter = JINJA.compile_expression_owned(source.to_owned());
-        let filter =
-            filter.map_err(|cause| Error::Input(format!("--where can't be read: {cause}")))?;
-        self.variables = filter.undeclared_variables(false).into_iter().collect();
-        self.variables.sort();
-        self.filter = Some(filter.into());
+        self.filter = Some(Filter::new(source)?.into());
         Ok(())
     }
 
@@ -66,13 +53,62 @@ impl Choosing {
         self.split_by = Some(key.map_or(SplitBy::Record, |key| SplitBy::Key(key.into())));
     }
 
-    /// Makes sure that the keys which this looks at are read.
+    fn split_key(&self) -> Option<&String> {
+        if let Some(SplitBy::Key(key)) = &self.split_by { Some(key) } else { None }
+    }
+
+    /// The keys that this looks at, of which some may lie within others.
+    fn paths(&self) -> impl Iterator<Item = &String> {
+        self.filter
+            .iter()
+            .flat_map(|filter| &filter.paths)
+            .chain(&self.unique_key)
+            .chain(self.split_key())
+    }
+
+    /// Makes sure that those are read.
     pub fn add_to(&self, keys: &mut Keys) {
-        keys.consulted.extend(self.variables.iter().chain(&self.unique_key).cloned());
-        match &self.split_by {
-            Some(SplitBy::Key(key)) => keys.consulted.push(key.clone()),
-            Some(SplitBy::Record) => keys.reads_all = true,
-            None => {}
+        keys.consulted.extend(self.paths().cloned());
+        keys.reads_all = matches!(self.split_by, Some(SplitBy::Record));
+    }
+
+    /// Refuses a key that none of the first records has, and notes which of a table's columns are
+    /// text: `text_keys`, and any other with a cell that is no number.
+    pub fn look_at_first<'a>(
+        &mut self,
+        chunks: impl Iterator<Item = &'a dyn Records>,
+        mut text_keys: BTreeSet<String>,
+    ) -> Result<()> {
+        let mut unseen = BTreeSet::from_iter(self.paths().cloned());
+        let wanted = unseen.clone();
+        for records in chunks.filter(|_| !wanted.is_empty()) {
+            for at in 0..records.len() {
+                // A bad record is reported in its turn.
+                let _ = records.fields(at, &mut self.scratch, &mut |key, field| {
+                    let is_cell = matches!(field, Field::Cell(..));
+                    if !(is_cell && wanted.contains(key)
+                        || unseen.iter().any(|path| leads_to(key, path)))
+                    {
+                        return field.skip();
+                    }
+                    field.with_plain(&mut |value| {
+                        unseen.retain(|path| with_value_at(key, value, path, |_| ()).is_none());
+                        if is_cell && matches!(value, Plain::Text(_)) && !text_keys.contains(key) {
+                            text_keys.insert(key.into());
+                        }
+                    })
+                });
+            }
+        }
+        self.text_keys = text_keys;
+        match unseen.first().map(String::as_str) {
+            None => Ok(()),
+            Some("null") => {
+                Err(Error::Input("--where has no `null`: write `is none`, or `is not none`".into()))
+            }
+            Some(key) => {
+                Err(Error::Input(format!("the input has no key {key:?} in its first records")))
+            }
         }
     }
 
@@ -82,54 +118,76 @@ impl Choosing {
         if self.filter.is_none() && self.unique_key.is_none() && self.split_by.is_none() {
             return Ok(Some(Chosen::default()));
         }
-        let mut variables = Vec::new();
+        let mut scratch = std::mem::take(&mut self.scratch);
+        let variables = self.filter.as_ref().map_or(&[][..], |filter| &filter.variables);
+        let mut values = vec![None; variables.len()];
         let mut identity = None;
         let mut lot = None;
-        let mut outer: Option<String> = None;
-        records.fields(at, &mut self.scratch, &mut |key, field| {
-            let variable = self.variables.iter().find(|&name| name == key);
-            let is_nested =
-                |key| outer.as_deref().is_some_and(|outer| path_below(outer, key).is_some());
-            let is_unique = self.unique_key.as_deref() == Some(key);
-            let splits = match &self.split_by {
-                Some(SplitBy::Key(own)) => own == key,
-                // A nested key is there only when it is named, and its value counts in the outer one.
-                Some(SplitBy::Record) => !is_nested(key),
-                None => false,
-            };
-            if splits {
-                key.clone_into(outer.get_or_insert_default());
+        let mut outer = String::new();
+        records.fields(at, &mut scratch, &mut |key, field| {
+            let variable = variables.iter().position(|name| name == key);
+            // A nested key is there only when it is named, and its value counts in the outer one.
+            let is_in_lot =
+                matches!(self.split_by, Some(SplitBy::Record)) && path_below(&outer, key).is_none();
+            if is_in_lot {
+                key.clone_into(&mut outer);
             }
-            if !(variable.is_some() || is_unique || splits) {
+            let is_hashed =
+                self.unique_key.iter().chain(self.split_key()).any(|path| leads_to(key, path));
+            if !(variable.is_some() || is_in_lot || is_hashed) {
                 return field.skip();
             }
+            let as_text = match field {
+                Field::Cell(text, _) if self.text_keys.contains(key) => Some(Plain::Text(text)),
+                _ => None,
+            };
             field.with_plain(&mut |value| {
-                variables.extend(variable.map(|name| (name.as_str(), to_jinja(value))));
-                let hash = (is_unique || splits).then(|| hash_of(key, value)).flatten();
-                identity = if is_unique { hash } else { identity };
-                if let Some(hash) = hash.filter(|_| splits) {
+                if let Some(variable) = variable {
+                    values[variable] = Some(to_jinja(as_text.unwrap_or(value)));
+                }
+                let hash_at = |path: Option<&String>| {
+                    path.and_then(|path| {
+                        with_value_at(key, value, path, |found| hash_of(path, found))?
+                    })
+                };
+                identity = hash_at(self.unique_key.as_ref()).or(identity);
+                lot = hash_at(self.split_key()).map(|hash| hash as u64).or(lot);
+                if let Some(hash) = is_in_lot.then(|| hash_of(key, value)).flatten() {
                     lot = Some((hash as u64).wrapping_add(lot.unwrap_or(0)));
                 }
             })
         })?;
-        if let Some(filter) = &self.filter {
-            let absent =
-                self.variables.iter().filter(|&name| variables.iter().all(|(own, _)| own != name));
-            let absent = Vec::from_iter(absent.map(|name| (name.as_str(), Value::from(()))));
-            let result = filter.eval(Value::from_pairs(variables.into_iter().chain(absent)));
-            if !result
-                .map_err(|cause| BadRecord::new(format!("--where failed: {cause}")))?
-                .is_true()
-            {
-                return Ok(None);
-            }
+        self.scratch = scratch;
+        if !self.filter.as_ref().map_or(Ok(true), |filter| filter.keeps(values))? {
+            return Ok(None);
         }
-        if let (Some(SplitBy::Key(key)), None) = (&self.split_by, lot) {
+        if let (Some(key), None) = (self.split_key(), lot) {
             return Err(BadRecord::new(format!(
                 "the record has no {key:?} to choose its split by"
             )));
         }
         Ok(Some(Chosen { identity, lot: lot.unwrap_or(0) }))
+    }
+}
+
+fn leads_to(key: &str, path: &str) -> bool {
+    key == path || path_below(key, path).is_some()
+}
+
+/// Calls `take` with the value at `path`, if that is the key's own or lies within it.
+fn with_value_at<R>(
+    key: &str,
+    value: Plain<'_>,
+    path: &str,
+    mut take: impl FnMut(Plain<'_>) -> R,
+) -> Option<R> {
+    match value {
+        _ if key == path => Some(take(value)),
+        Plain::Json(object) => {
+            let within = value_at(object, path_below(key, path)?)?;
+            Field::Json(&mut parser_of(within), within).with_plain(&mut take).ok()
+        }
+        _ => None,
     }
 }
 
@@ -142,43 +200,4 @@ fn hash_of(key: &str, value: Plain<'_>) -> Option<u128> {
         Plain::Json(json) => (1, json),
     };
     Some(xxh3_128_with_seed(bytes, xxh3_64(key.as_bytes()) ^ kind))
-}
-
-fn to_jinja(value: Plain<'_>) -> Value {
-    match value {
-        Plain::Text(text) => text.into(),
-        Plain::Bytes(bytes) => Value::from_bytes(bytes.into()),
-        Plain::Json(json) => json_to_jinja(&mut parser_of(json)).unwrap_or_default(),
-    }
-}
-
-fn json_to_jinja(parser: &mut Jiter<'_>) -> Result<Value, JiterError> {
-    Ok(match parser.peek()? {
-        Peek::Null => parser.known_null()?.into(),
-        peek @ (Peek::True | Peek::False) => parser.known_bool(peek)?.into(),
-        Peek::String => parser.known_str()?.into(),
-        Peek::Array => {
-            let mut items = Vec::new();
-            let mut next = parser.known_array()?;
-            while next.is_some() {
-                items.push(json_to_jinja(parser)?);
-                next = parser.array_step()?;
-            }
-            items.into_iter().collect()
-        }
-        Peek::Object => {
-            let mut members = Vec::new();
-            let mut next = parser.known_object()?.map(Value::from);
-            while let Some(key) = next {
-                members.push((key, json_to_jinja(parser)?));
-                next = parser.next_key()?.map(Value::from);
-            }
-            Value::from_pairs(members)
-        }
-        number => match Number::parse(parser.known_number_bytes(number)?) {
-            Number::Integer(integer) => integer.into(),
-            Number::Float(float) => float.into(),
-            Number::Huge => Value::UNDEFINED,
-        },
-    })
 }

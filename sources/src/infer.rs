@@ -22,7 +22,6 @@ pub struct Inference<'a> {
     /// The first record's keys, and those that the user named.
     seen: BTreeMap<String, Seen>,
     first_keys: BTreeSet<String>,
-    all_keys: BTreeSet<String>,
     /// Keys whose values came apart, as `image` does into `image.bytes` and `image.path`.
     flattened: BTreeSet<String>,
     is_uneven: bool,
@@ -72,7 +71,6 @@ impl<'a> Inference<'a> {
             skips_bad_records,
             seen: BTreeMap::new(),
             first_keys: BTreeSet::new(),
-            all_keys: BTreeSet::new(),
             flattened: BTreeSet::new(),
             is_uneven: false,
             about: About::default(),
@@ -128,9 +126,6 @@ impl<'a> Inference<'a> {
             if self.records == 0 {
                 self.first_keys.insert(key.clone());
             }
-            if !self.keys.consulted.is_empty() && !self.all_keys.contains(&key) {
-                self.all_keys.insert(key.clone());
-            }
             if let Some(known) = self.seen.get_mut(&key) {
                 known.add(seen);
             } else if self.is_kept(&key) {
@@ -164,9 +159,7 @@ impl<'a> Inference<'a> {
                     .any(|(alias, name)| name == column && seen.contains_key(alias))
                 || given.iter().any(is_optional)
         };
-        let unknown = keys.named().find(|key| self.is_kept(key) && !is_found(key));
-        let unconsulted = keys.consulted.iter().find(|&key| !self.all_keys.contains(key));
-        if let Some(key) = unknown.or(unconsulted.map(String::as_str)) {
+        if let Some(key) = keys.named().find(|key| self.is_kept(key) && !is_found(key)) {
             return Err(Error::Input(format!(
                 "the input has no key {key:?}: its first record has {first_keys:?}"
             )));

@@ -62,8 +62,8 @@ impl Keys {
 
     /// Those that may lie within another key's value, such as `meta.source`.
     pub fn nested(&self) -> Vec<String> {
-        let all = self.named().chain(self.consulted.iter().map(String::as_str));
-        let nested = std::collections::BTreeSet::from_iter(all.filter(|key| key.contains('.')));
+        let nested =
+            std::collections::BTreeSet::from_iter(self.named().filter(|key| key.contains('.')));
         nested.into_iter().map(String::from).collect()
     }
 }

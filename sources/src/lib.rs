@@ -21,6 +21,8 @@ mod error;
 #[cfg(feature = "corpora")]
 mod field;
 #[cfg(feature = "corpora")]
+mod filter;
+#[cfg(feature = "corpora")]
 mod formats;
 #[cfg(feature = "corpora")]
 mod infer;

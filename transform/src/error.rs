@@ -28,3 +28,10 @@ impl From<mds_format::Error> for Error {
         Self::BadRow(cause.to_string())
     }
 }
+
+#[cfg(feature = "images")]
+impl Error {
+    pub(crate) fn undecodable(format: &str, cause: impl std::fmt::Display) -> Self {
+        Self::BadRow(format!("the {format} can't be decoded: {cause}"))
+    }
+}

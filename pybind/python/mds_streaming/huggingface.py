@@ -149,7 +149,7 @@ class StreamingTrainerMixin(_Base):
         self._set_signature_columns_if_needed()  # type: ignore[no-untyped-call]
         of_subclass: Any = self._signature_columns
         self._signature_columns = None
-        Trainer._set_signature_columns_if_needed(self)  # type: ignore[no-untyped-call]
+        Trainer._set_signature_columns_if_needed(self)
         of_model: Any = self._signature_columns
         self._signature_columns = of_subclass
         return [*of_model, *of_subclass]

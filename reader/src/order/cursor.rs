@@ -53,8 +53,13 @@ impl Cursor {
                 "the cursor was saved with {shape}, and can't go on with {own_shape}: only StreamingDataLoader's state moves between those"
             ));
         }
+        if progress.is_loaded() && progress.next().before_skip.is_some() {
+            return Err(invalid!(
+                "steps can't be skipped from a state that has each worker's own place, as torchdata's has: use a StreamingDataLoader, or pass over the batches yourself"
+            ));
+        }
         if after_one.mixture.is_some() {
-            return self.load_mixture_into(progress, job, on_mismatch);
+            return self.load_mixture_into(progress, job, worker, on_mismatch);
         }
         match progress.load_with(
             job,
@@ -79,6 +84,7 @@ impl Cursor {
         &self,
         progress: &mut Progress,
         job: &Job,
+        worker: Worker,
         on_mismatch: OnMismatch,
     ) -> Result<Option<String>> {
         let mut checkpoint = self.after_one.clone();
@@ -87,6 +93,23 @@ impl Cursor {
             true => saved.length_of(checkpoint.epoch.max(0) as u64)?,
             false => checkpoint.sample_in_epoch.saturating_sub(1),
         };
+        // The fastest worker may be a batch ahead of this one.
+        let rounds = self.taken.saturating_add(job.batch_size());
+        let consumed = rounds.saturating_mul(worker.count).saturating_mul(job.world().size());
+        let reached = saved
+            .start_of(checkpoint.epoch.max(0) as u64)?
+            .saturating_add(checkpoint.sample_in_epoch)
+            .saturating_add(consumed);
+        if let Some(change) = progress
+            .changes
+            .iter()
+            .find(|change| change.at() < reached && !saved.has(change) && !self.ended)
+        {
+            return Err(invalid!(
+                "weights were set at {}, but the loaded state has come to about {reached}",
+                change.at()
+            ));
+        }
         let mut loaded = progress.clone();
         let notice = loaded.load_with(job, &checkpoint, on_mismatch)?;
         if !self.ended

@@ -260,6 +260,12 @@ impl Job {
                     "with `pack` a mixture's positions count rows, so it can't go on from a state that counts samples"
                 ));
             }
+            if self.has_mixture() && start.epoch > 0 && !start.is_counted {
+                return Err(invalid!(
+                    "with `pack` a mixture is one run of rows, so epoch {} would repeat them all. For more rows, raise `steps`",
+                    start.epoch
+                ));
+            }
             // A checkpoint of plain batches is at one place in the order for all lanes.
             let size = self.mix_at(start)?.epoch_size();
             let rows = if start.is_spent { size } else { start.sample_in_epoch.min(size) };

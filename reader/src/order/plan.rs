@@ -10,6 +10,7 @@ use super::batching::Layout;
 use super::inventory::SampleRef;
 use super::memo::{Context, Lifetime, SharedWords};
 use super::mix::Mix;
+use super::mixture::Exhausted;
 use super::packed::Packing;
 use super::rng::Rng;
 use super::sampling::Selection;
@@ -58,6 +59,9 @@ impl Plan {
                 "{} nodes can't share {rows} canonical nodes, so several fetch each shard",
                 layout.nodes
             ));
+        }
+        if let Some(end) = mix.pass.as_ref().and_then(|pass| pass.end) {
+            notices.push(Exhausted(end).to_string());
         }
         let sequences = match &mix.listed {
             _ if mixed.is_some() => Vec::new(),

@@ -158,9 +158,20 @@ impl Progress {
     /// notice for the user.
     pub fn set_epoch(&mut self, job: &Job, epoch: u64) -> Option<String> {
         let loaded = &self.next;
+        let has_skipped_on =
+            |start: &Start| epoch <= start.epoch && start.for_lanes().epoch < start.epoch;
+        let notice = self.latest.as_ref().filter(|latest| has_skipped_on(latest) && !self.is_loaded()).map(|latest| {
+            format!("`skip_steps` went on into epoch {}, so epoch {epoch} now comes again. Count epochs from `next_epoch`", latest.epoch)
+        });
         if self.is_loaded() {
             if epoch == loaded.epoch {
                 return None;
+            }
+            if has_skipped_on(loaded) {
+                return Some(format!(
+                    "epoch {epoch} was asked for, but `skip_steps` went on into epoch {}, which is read instead. Count epochs from `next_epoch`",
+                    loaded.epoch
+                ));
             }
             if epoch.checked_sub(1) != Some(loaded.epoch) || job.has_a_whole_batch(loaded) {
                 return Some(format!(
@@ -172,7 +183,7 @@ impl Progress {
         self.next = self.newest().moved_to(epoch);
         self.next_is = Chosen::Set;
         self.after_next = None;
-        None
+        notice
     }
 
     /// The start from which consumed samples count: a loaded checkpoint, or else the latest pass.

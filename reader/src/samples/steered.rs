@@ -83,7 +83,7 @@ pub(super) fn warn_of_gap(job: &Job, start: &Start, plan: &Plan) {
         && claimed < origin
     {
         log::warn!(
-            "the mixture goes on at position {origin}, and leaves out the samples from {claimed} on, since the last iteration was not read to its end. To go on where that stopped, load its state"
+            "the mixture goes on at position {origin}, and leaves out the rest of the last iteration, which stopped before {claimed}. To go on where it stopped, load its state"
         );
     }
 }

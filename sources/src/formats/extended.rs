@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{CHUNK_BYTES, Hints, Place, Reader, Records, Scratch, Visit};
 use crate::Result;
 use crate::bad_record::BadRecord;
-use crate::field::{BYTES, Field, Plain};
+use crate::field::{BYTES, Field, INT, JSON, Plain, STR};
 use crate::input::{InputFile, InputFormat, read_whole, warn_of_left_out};
 
 /// The column of a table that names each record's file, as Hugging Face has it.
@@ -107,6 +107,18 @@ fn file_of<'a>(
     Ok(*found)
 }
 
+/// A folder's name has an integer, text, or Hive's word for null.
+fn visit_partition(key: &str, value: &str, visit: Visit<'_>) -> Result<(), BadRecord> {
+    match value {
+        "__HIVE_DEFAULT_PARTITION__" => visit(key, Field::Typed(&JSON, b"null")),
+        // `month=01` is 1, as Spark reads it.
+        _ => match value.parse::<i64>() {
+            Ok(number) => visit(key, Field::Typed(&INT, &number.to_le_bytes())),
+            Err(_) => visit(key, Field::Typed(&STR, value.as_bytes())),
+        },
+    }
+}
+
 impl Extended {
     fn media_bytes(&self) -> usize {
         self.media.iter().flatten().map(|(_, bytes)| bytes.len()).sum()
@@ -132,7 +144,7 @@ impl Records for Extended {
             lacked.retain(|(own, _)| own != key);
             visit(key, field)
         })?;
-        lacked.into_iter().try_for_each(|(key, value)| visit(key, Field::Cell(value, false)))?;
+        lacked.into_iter().try_for_each(|(key, value)| visit_partition(key, value, visit))?;
         match self.media.get(at) {
             Some(Ok((key, bytes))) => visit(key, Field::Typed(&BYTES, bytes)),
             Some(Err(cause)) => Err(BadRecord::new(cause.clone())),

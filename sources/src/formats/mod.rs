@@ -23,7 +23,7 @@ use std::sync::atomic::AtomicU64;
 use mds_format::About;
 use mds_store::Cancel;
 
-pub use self::nested::with_nested_keys;
+pub use self::nested::{value_at, with_nested_keys};
 use crate::bad_record::BadRecord;
 use crate::field::Field;
 use crate::input::{Body, InputFile, InputFormat, MAX_RECORD_BYTES, Unit, too_large, unreadable};

@@ -16,6 +16,11 @@ pub struct Folder {
 }
 
 pub fn data_in(place: &str, mut files: Vec<InputFile>, search: &Search<'_>) -> Result<Folder> {
+    if files.iter().any(|file| file.name.starts_with("_delta_log/")) {
+        return Err(Error::Input(format!(
+            "{place} is a Delta table, which keeps files that are no longer part of it: read it with Spark, and write it with `dataframe_to_mds`"
+        )));
+    }
     let is_dataset_dict = files.iter().any(|file| file.name == "dataset_dict.json");
     follow_saved_states(&mut files, search.cancel)?;
     let is_download = drop_img2dataset_reports(&mut files, search.format);

@@ -17,6 +17,7 @@ pub use self::file::{Body, InputFile, Whereabouts, at_temp, seekable, unreadable
 use self::find::Found;
 pub use self::find::{Search, is_about_data, warn_of_left_out};
 pub use self::limit::{MAX_RECORD_BYTES, read_limited, read_whole, too_large};
+pub use self::splits::{SplitsSeen, is_in_split, split_of};
 pub(crate) use crate::input_format::{InputFormat, extension};
 use crate::stored::read_about;
 use crate::{Error, Result};
@@ -79,7 +80,8 @@ impl Corpus {
     /// Looks at every input first, so that a wrong name is found before hours of work.
     pub fn find(inputs: &[PathBuf], search: &Search<'_>) -> Result<Self> {
         let mut corpus = Self::default();
-        let found = search.all(inputs)?;
+        let mut found = search.all(inputs)?;
+        keep_named_files_of(search.splits, &mut found)?;
         let named = found
             .iter()
             .flat_map(|found| if let Found::Files(files) = found { &files[..] } else { &[] });
@@ -149,9 +151,35 @@ impl Corpus {
         self.media().any(|file| file.class.is_some())
     }
 
+    /// Where each class has its files in a subfolder of one name, as in `cat/images`, that is no class.
+    fn pass_over_common_subfolders(&mut self) {
+        let mut level = |up: usize| {
+            BTreeSet::from_iter(
+                self.media().map(|file| file.name.rsplit('/').nth(up).map(String::from)),
+            )
+        };
+        let inner = level(1);
+        let outer = level(2);
+        let is_class = |name: &Option<String>| {
+            name.as_ref().is_some_and(|name| split_of(&format!("{name}/")).is_none())
+        };
+        if let (1, Some(Some(common))) = (inner.len(), inner.first())
+            && outer.len() > 1
+            && outer.iter().all(is_class)
+        {
+            log::warn!(
+                "all files are in folders named {common:?}, so the classes are the folders above those"
+            );
+            self.media().for_each(|file| {
+                file.class = file.name.rsplit('/').nth(2).map(|name| (name.into(), 0))
+            });
+        }
+    }
+
     /// Labels the media, and gives the name of each label. The `known` classes keep theirs, and
     /// others follow, unless the list `is_closed`.
     pub fn label(&mut self, known: Vec<String>, is_closed: bool) -> Result<Vec<String>> {
+        self.pass_over_common_subfolders();
         let own: BTreeSet<String> =
             self.media().filter_map(|file| Some(file.class.clone()?.0)).collect();
         let mut first = std::mem::take(&mut self.first_classes);
@@ -171,7 +199,7 @@ impl Corpus {
             let place = file.place();
             let Some((class, label)) = &mut file.class else {
                 return Err(Error::Input(format!(
-                    "{place} has no label, since it is in no folder like {:?}: move it, or name the folders with a pattern",
+                    "{place} has no label, since it is in no folder like {:?}: move it, or give a pattern like 'DIR/*/*'",
                     names.first().map_or("", String::as_str)
                 )));
             };
@@ -184,6 +212,23 @@ impl Corpus {
         }
         Ok(names)
     }
+}
+
+/// Files that are named one by one, or by a pattern, are all meant unless the user names splits too.
+fn keep_named_files_of(splits: &[String], found: &mut [Found]) -> Result<()> {
+    let mut lists = Vec::from_iter(
+        found
+            .iter_mut()
+            .filter_map(|found| if let Found::Files(files) = found { Some(files) } else { None }),
+    );
+    if splits.is_empty() || lists.is_empty() {
+        return Ok(());
+    }
+    let mut all = Vec::from_iter(lists.iter().flat_map(|files| files.iter().cloned()));
+    splits::choose("the input", &mut all, splits, false)?;
+    let kept: HashSet<String> = all.iter().map(InputFile::place).collect();
+    lists.iter_mut().for_each(|files| files.retain(|file| kept.contains(&file.place())));
+    Ok(())
 }
 
 /// How many folders all of these files' names begin with. Those say nothing of any one.
@@ -203,9 +248,5 @@ fn partition_of(file: &InputFile, skipped_folders: usize) -> Vec<(String, String
     let decoded =
         |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
     let pairs = pairs.filter(|(key, _)| !key.is_empty());
-    pairs
-        .map(|(key, value)| {
-            (decoded(key), decoded(value).replace("__HIVE_DEFAULT_PARTITION__", ""))
-        })
-        .collect()
+    pairs.map(|(key, value)| (decoded(key), decoded(value))).collect()
 }

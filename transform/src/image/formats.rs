@@ -1,13 +1,12 @@
 //! From a file's bytes, or a `pil` value, to something that gives any region's pixels.
 
-use std::fmt::Display;
 use std::io::Cursor;
 
 use libjpeg_turbo_rs::common::exif::parse_orientation;
 use mds_format::RawImage;
 
 use super::geometry::{Rect, Size};
-use super::jpeg::{self, Scan};
+use super::jpeg::{self, Header, Scan};
 use super::packed::{Layout, Packed};
 use super::planes::Planes;
 use crate::{Error, Result};
@@ -71,7 +70,7 @@ impl Source {
 impl Opened {
     pub fn file(file: &[u8], max_pixels: u64) -> Result<Self> {
         match Format::of(file) {
-            Some(Format::Jpeg) => jpeg::open(file, max_pixels),
+            Some(Format::Jpeg) => open_jpeg(file, max_pixels),
             Some(Format::Png) => open_png(file, max_pixels),
             Some(Format::WebP) => open_webp(file, max_pixels),
             None => Err(Error::BadRow(format!(
@@ -115,18 +114,24 @@ impl Opened {
     }
 }
 
-pub(super) fn damaged(format: &str, cause: impl Display) -> Error {
-    Error::BadRow(format!("the {format} can't be decoded: {cause}"))
-}
-
 fn size_of_image(width: u32, height: u32) -> Size {
     Size { height: height as usize, width: width as usize }
+}
+
+fn open_jpeg(file: &[u8], max_pixels: u64) -> Result<Opened> {
+    let mut header = Header::read(file, max_pixels)?;
+    let exif = header.take_exif();
+    let source = match Scan::new(file, &header)? {
+        Some(scan) => Source::Scan(Box::new(scan)),
+        None => Source::Packed(jpeg::decode_whole(file, &header)?),
+    };
+    Ok(Opened { source, exif })
 }
 
 fn open_png(file: &[u8], max_pixels: u64) -> Result<Opened> {
     use png::{BitDepth, ColorType, Transformations};
 
-    let damaged = |cause| damaged("PNG", cause);
+    let damaged = |cause| Error::undecodable("PNG", cause);
     let mut decoder = png::Decoder::new(Cursor::new(file));
     decoder.set_ignore_text_chunk(true);
     decoder.set_ignore_iccp_chunk(true);
@@ -155,7 +160,7 @@ fn open_png(file: &[u8], max_pixels: u64) -> Result<Opened> {
 }
 
 fn open_webp(file: &[u8], max_pixels: u64) -> Result<Opened> {
-    let damaged = |cause| damaged("WebP", cause);
+    let damaged = |cause| Error::undecodable("WebP", cause);
     let mut decoder = image_webp::WebPDecoder::new(Cursor::new(file)).map_err(damaged)?;
     let (width, height) = decoder.dimensions();
     let size = size_of_image(width, height).check(max_pixels)?;

@@ -109,6 +109,10 @@ impl Run<'_> {
         let mut pass = self.begin_pass();
         let inferred = self.infer(&mut pass, given)?;
         self.about.join(&inferred.about).map_err(|cause| Error::Input(cause.to_string()))?;
+        let of_text = inferred.columns.iter().filter(|column| column.encoding_name() == "str");
+        let text_keys =
+            of_text.map(|column| inferred.keys.key_of(column.name()).to_owned()).collect();
+        self.choosing.look_at_first(pass.taken.iter().map(|chunk| &*chunk.records), text_keys)?;
         let mut widening = destinations[0].journal.widening.clone().unwrap_or_default();
         if widening.is_empty() && inferred.is_uneven && self.may_widen {
             widening = self.survey_first_chunks(&pass.taken, &inferred)?;

@@ -29,11 +29,19 @@ pub(super) struct CanonicalNode {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Exhausted(pub u64);
 
-impl From<Exhausted> for Error {
-    fn from(Exhausted(position): Exhausted) -> Self {
-        invalid!(
-            "the mixture ends at position {position}, where every stream that has a weight has reached its `max_epochs` or was dropped"
+impl std::fmt::Display for Exhausted {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "the mixture ends at position {}, where every stream that has a weight has reached its `max_epochs` or was dropped",
+            self.0
         )
+    }
+}
+
+impl From<Exhausted> for Error {
+    fn from(exhausted: Exhausted) -> Self {
+        invalid!("{exhausted}")
     }
 }
 

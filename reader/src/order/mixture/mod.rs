@@ -25,6 +25,7 @@ mod tests;
 mod wheel;
 
 pub(crate) use self::blend::{Blend, BlendWalk};
+pub(crate) use self::canonical_node::Exhausted;
 pub(crate) use self::course::{Change, Course};
 pub use self::given::{ByStream, Mixture};
 pub(crate) use self::given::{Schedule, StreamLabel};

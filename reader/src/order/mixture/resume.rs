@@ -3,7 +3,7 @@
 //! What lies before the state's position stays as it was saved. From there on, the new ones hold.
 
 use super::canonical_node;
-use super::course::{Cap, Course, Extent, Iterations, Leg, Member, leg_at};
+use super::course::{Cap, Change, Course, Extent, Iterations, Leg, Member, leg_at};
 use super::given::Schedule;
 use super::pass::{by_member, position_in};
 use crate::Result;
@@ -44,11 +44,22 @@ impl Job {
         };
         resuming.compare_settings();
         resuming.match_streams()?;
+        let legs_before = resuming.course.legs.clone();
         resuming.splice_schedule();
         resuming.fit_iterations()?;
         let Resuming { course, mismatches, position, .. } = resuming;
         if mismatches.is_empty() || position == 0 {
-            return Ok((course, None));
+            let overruling = course
+                .change_at(position)
+                .or(course.changes.iter().find(|change| change.at >= position));
+            let notice = overruling.filter(|_| course.legs != legs_before).map(|change| {
+                format!(
+                    "the schedule has changed, but the state's weights from `set_weights` at {} overrule it until its next key. To replace them, set others at {}",
+                    change.at,
+                    change.at.max(position)
+                )
+            });
+            return Ok((course, notice));
         }
         let told = mismatches
             .iter()
@@ -70,6 +81,15 @@ impl Course {
         };
         (&self.legs, self.block) == (&other.legs, other.block)
             && self.members.iter().zip(&other.members).all(are_alike)
+    }
+
+    pub(in crate::order) fn has(&self, change: &Change) -> bool {
+        self.changes.contains(change)
+    }
+
+    /// The first position of one of the data set's epochs.
+    pub(in crate::order) fn start_of(&self, epoch: u64) -> Result<u64> {
+        self.check().map(|()| self.positions_of(epoch).start)
     }
 
     /// The length of one of the data set's epochs.

@@ -221,7 +221,7 @@ impl Forecast {
             mixing,
             uses: first.uses_of(scenario.ranks_of(0)),
             fetched_by_limit,
-            notices: first.notices().iter().cloned().chain(end_notice).collect(),
+            notices: end_notice.map_or_else(|| first.notices().into(), |notice| vec![notice]),
         })
     }
 }

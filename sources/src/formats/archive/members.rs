@@ -2,7 +2,7 @@
 
 use std::io::{self, BufReader, Read};
 
-use crate::input::{Body, InputFile, is_about_data, seekable, unreadable};
+use crate::input::{Body, InputFile, InputFormat, extension, is_about_data, seekable, unreadable};
 use crate::{Error, Result};
 
 pub const ZIP_MARK: &[u8] = b"PK\x03\x04";
@@ -13,6 +13,16 @@ pub struct Member<'a> {
     /// Where its bytes are in the archive's own file, if they stand there as they are.
     pub offset: Option<u64>,
     pub body: &'a mut dyn Read,
+}
+
+/// The format of a member that can only hold records. A plain `.json` is mostly one sample's.
+pub fn format_of_records(path: &str) -> Option<InputFormat> {
+    use InputFormat::{Arrow, Csv, Json, Parquet, WebDataset};
+    let is_plain_json =
+        extension(path).as_deref() == Some("json") && path.to_lowercase().ends_with("json");
+    InputFormat::of_name(path).filter(|format| {
+        matches!(format, Arrow | Csv | Json | Parquet | WebDataset) && !is_plain_json
+    })
 }
 
 /// Calls `take` with each file that may be data.

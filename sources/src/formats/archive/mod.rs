@@ -5,11 +5,14 @@ mod samples;
 
 use mds_store::Stat;
 
-use self::members::Member;
 pub use self::members::ZIP_MARK;
+use self::members::{Member, format_of_records};
 use self::samples::{Samples, Unsorted, read_member, split_path};
 use super::Reader;
-use crate::input::{Body, InputFile, InputFormat, Whereabouts, extension, unreadable};
+use crate::input::{
+    Body, InputFile, InputFormat, SplitsSeen, Whereabouts, is_in_split, split_of, unreadable,
+};
+use crate::options::ReadOptions;
 use crate::{Error, Result};
 
 /// ImageNet is a tar of tars.
@@ -50,23 +53,38 @@ pub fn read(reader: &mut Reader<'_>, file: &InputFile, body: Body<'_>) -> Result
         Some(_) => Contents::Files,
     };
     let mut archive = Archive { reader, file, place, contents };
-    members::for_each(file, body, &mut |member| archive.add(member))?;
+    let options: &ReadOptions = archive.reader.options;
+    let wanted = &options.splits;
+    let mut splits = SplitsSeen::default();
+    let mut unmatched = Vec::from_iter(wanted.iter());
+    let is_named_for_split = wanted.iter().any(|split| is_in_split(&file.name, split));
+    members::for_each(file, body, &mut |member| {
+        // The parts of a sample are named freely, so only their folder tells their split.
+        let folder = &member.path[..member.path.rfind('/').map_or(0, |slash| slash + 1)];
+        let path = if format_of_records(&member.path).is_some() { &member.path } else { folder };
+        splits.add(path, split_of(path));
+        unmatched.retain(|split| !is_in_split(path, split));
+        let is_wanted = wanted.is_empty()
+            || is_named_for_split
+            || wanted.iter().any(|split| is_in_split(path, split));
+        if is_wanted { archive.add(member) } else { Ok(()) }
+    })?;
+    match unmatched.first() {
+        None if wanted.is_empty() => splits.check_not_several(&archive.place)?,
+        Some(split)
+            if !is_named_for_split
+                && (splits.is_empty() || archive.reader.input.units.len() == 1) =>
+        {
+            return Err(splits.missing(&archive.place, split));
+        }
+        _ => {}
+    }
     archive.decide(None)?;
     match archive.contents {
         Contents::Samples(mut samples) => samples.emit(archive.reader),
         Contents::Unsorted(members) => members.finish(archive.reader, &archive.place),
         _ => Ok(()),
     }
-}
-
-/// The format of a member that can only hold records. A plain `.json` is mostly one sample's.
-fn format_of_records(path: &str) -> Option<InputFormat> {
-    use InputFormat::{Arrow, Csv, Json, Parquet, WebDataset};
-    let is_plain_json =
-        extension(path).as_deref() == Some("json") && path.to_lowercase().ends_with("json");
-    InputFormat::of_name(path).filter(|format| {
-        matches!(format, Arrow | Csv | Json | Parquet | WebDataset) && !is_plain_json
-    })
 }
 
 impl Archive<'_, '_> {

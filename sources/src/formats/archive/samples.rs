@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::members::Member;
+use super::members::{Member, format_of_records};
 use crate::formats::json::has_several_records;
 use crate::formats::rows::{Content, Row};
 use crate::formats::{CHUNK_BYTES, Place, Reader};
@@ -106,6 +106,19 @@ impl Samples {
         {
             return Err(Error::Input(format!(
                 "{}: its JSON files hold several records each. To read those, pass --format json, and for a sample of each file, --format webdataset",
+                self.file
+            )));
+        }
+        let mut lone = self.rows.iter().filter_map(|row| {
+            if let [(.., key), (kind, ..)] = &row.values[..] { Some((key, kind)) } else { None }
+        });
+        if let Some((key, kind)) =
+            lone.find(|(_, kind)| format_of_records(&format!("member.{kind}")).is_some())
+            && reader.options.format.is_none()
+        {
+            let key = String::from_utf8_lossy(key);
+            return Err(Error::Input(format!(
+                "{} holds files of different kinds, such as {key}.{kind}: choose with --format",
                 self.file
             )));
         }

@@ -141,8 +141,9 @@ impl Reading {
 
     /// Whether a row has a cell that is more like those below it than like a name.
     fn is_like_data(&self, row: usize) -> bool {
-        let signs: [fn(&str) -> bool; 4] = [
-            |cell| cell.ends_with(['.', '!', '?', '。', '！', '？']),
+        let signs: [fn(&str) -> bool; 5] = [
+            |cell| cell.ends_with(['.', '!', '。', '！']),
+            |cell| cell.ends_with(['?', '？']),
             |cell| cell.split_whitespace().count() > 5,
             |cell| cell.starts_with(|c: char| c.is_ascii_digit()) && cell.contains(['-', '/', ':']),
             |cell| {
@@ -162,7 +163,7 @@ impl Reading {
             // Such as a class's name. In a lone column, a word may come once by chance.
             let recurs = self.width > 1
                 && !cell.is_empty()
-                && 10 * below().filter(|other| *other == cell).count() > others.len().max(10);
+                && 10 * below().filter(|other| *other == cell).count() > others.len();
             as_number(cell.as_bytes()).is_some() || signs.iter().any(is_shared) || recurs
         })
     }
@@ -177,7 +178,7 @@ impl Reading {
         let is_title = |cells: &[String]| {
             used > 1 && !(used.div_ceil(2)..self.width).any(|column| has(cells, column))
         };
-        let is_ragged = |cells: &[String]| cells.len() != self.width;
+        let is_ragged = |cells: &[String]| !(used..=self.width).contains(&cells.len());
         let is_guessed = options.header_line.is_none();
         let at =
             self.rows.iter().position(|(_, cells)| !(is_guessed && is_title(cells))).unwrap_or(0);
@@ -202,8 +203,18 @@ impl Reading {
         let (first_row, first_cells) = &self.rows[0];
         let has_prose_commas = !dialect.is_spaced
             && text[row.clone()].windows(2).any(|pair| pair == [dialect.delimiter, b' ']);
+        let is_one_name = matches!(&first_cells[..], [name] if !name.contains(' '));
+        if is_guessed && at > 0 && is_one_name && (has_prose_commas || dialect.delimiter == b'|') {
+            return Err((
+                first_row.start,
+                format!(
+                    "{} may be a title, or the header of the only column. For a title, pass --header-line {line}, and for one column, --delimiter tab",
+                    excerpt(&text[first_row.clone()])
+                ),
+            ));
+        }
         if is_guessed
-            && (2..self.width).contains(&first_cells.len())
+            && (2..used).contains(&first_cells.len())
             && (is_like_data || has_prose_commas)
         {
             return Err((

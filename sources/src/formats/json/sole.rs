@@ -14,6 +14,9 @@ const OF_RECORDS: [&str; 3] = ["data", "records", "rows"];
 /// Under these, it is one conversation.
 const OF_TURNS: [&str; 3] = ["conversation", "conversations", "messages"];
 
+/// A record hardly has more.
+const MOST_KEYS: usize = 200;
+
 /// What speaks for and against the object's being one record.
 #[derive(Clone, Copy)]
 pub struct Doubt {
@@ -87,7 +90,10 @@ pub fn unfold(object: &[u8], doubt: Doubt) -> Result<Option<Vec<u8>>, String> {
         }
         return Ok(Some(list.into()));
     }
-    let Some((key, _, count @ 2..)) = lists.into_iter().max_by_key(|(.., count)| *count) else {
+    let all: usize = lists.iter().map(|(.., count)| count).sum();
+    let Some((key, _, count)) =
+        lists.into_iter().max_by_key(|(.., count)| *count).filter(|_| all > 1)
+    else {
         return refuse_if_like_a_table(&members, doubt);
     };
     match doubt.is_only_input || has_telling_key {
@@ -99,10 +105,20 @@ pub fn unfold(object: &[u8], doubt: Doubt) -> Result<Option<Vec<u8>>, String> {
     }
 }
 
-/// Objects with the same keys may be a table's columns, or its rows.
+/// Objects with the same keys, or lists of one length, may be a table's columns or its rows. So may a
+/// great many keys.
 fn refuse_if_like_a_table(members: &Members<'_>, doubt: Doubt) -> Result<Option<Vec<u8>>, String> {
-    match doubt.is_only_input && members.len() > 1 && alike_objects(members).is_some() {
-        true => Err("the file is one object of objects. Save a table with `orient=\"records\"`, or for one sample, pass --records .".into()),
+    let length_of = |(_, value): &(String, &[u8])| {
+        items_of(value).map(|items| items.len()).filter(|&length| length > 1)
+    };
+    let are_even_lists = || {
+        length_of(&members[0]).is_some()
+            && members.iter().all(|member| length_of(member) == length_of(&members[0]))
+    };
+    let is_like_a_table = members.len() > 1
+        && (members.len() > MOST_KEYS || alike_objects(members).is_some() || are_even_lists());
+    match doubt.is_only_input && is_like_a_table {
+        true => Err("the file is one object, which looks like a whole table. Save that with an object for each row, as by `orient=\"records\"`, or for one sample, pass --records .".into()),
         false => Ok(None),
     }
 }
@@ -120,6 +136,15 @@ fn are_numbered(members: &Members<'_>) -> bool {
     members.iter().all(|(key, _)| key.parse::<u64>().is_ok())
 }
 
+/// An index that only counts the rows says nothing.
+fn warn_of_index<'a>(index: impl Iterator<Item = &'a [u8]>) {
+    if index.zip(0u64..).any(|(name, row)| name != row.to_string().as_bytes()) {
+        log::warn!(
+            "the table's index is left out. To keep it, save the table after `reset_index()`"
+        );
+    }
+}
+
 /// The rows of what pandas saves by `columns`, which is its default, by `index` or by `split`.
 fn data_frame(members: &Members<'_>) -> Option<Vec<u8>> {
     let value_of = |wanted: &str| {
@@ -135,6 +160,7 @@ fn data_frame(members: &Members<'_>) -> Option<Vec<u8>> {
         let rows =
             rows.into_iter().map(|row| items_of(row).filter(|cells| cells.len() == names.len()));
         let rows = rows.collect::<Option<Vec<_>>>()?;
+        warn_of_index(value_of("index").into_iter().flatten());
         return Some(as_list(rows.into_iter().map(|cells| names.iter().zip(cells))));
     }
     let inner = alike_objects(members)?;
@@ -142,10 +168,13 @@ fn data_frame(members: &Members<'_>) -> Option<Vec<u8>> {
         let row = |at: usize| {
             members.iter().zip(&inner).map(move |((name, _), cells)| (name, cells[at].1))
         };
+        warn_of_index(inner[0].iter().map(|(name, _)| name.as_bytes()));
         return Some(as_list((0..inner[0].len()).map(row)));
     }
-    are_numbered(members)
-        .then(|| as_list(inner.iter().map(|row| row.iter().map(|(name, cell)| (name, *cell)))))
+    are_numbered(members).then(|| {
+        warn_of_index(members.iter().map(|(name, _)| name.as_bytes()));
+        as_list(inner.iter().map(|row| row.iter().map(|(name, cell)| (name, *cell))))
+    })
 }
 
 fn as_list<'a>(

@@ -14,7 +14,6 @@ use libjpeg_turbo_rs::{Decoder, PixelFormat};
 
 pub(super) use self::scan::Scan;
 pub use self::tiles::{is_untiled_jpeg, tile_jpeg};
-use super::formats::{self, Opened, Source};
 use super::geometry::Size;
 use super::packed::{Layout, Packed};
 use crate::{Error, Result};
@@ -26,23 +25,13 @@ pub(super) fn is_jpeg(file: &[u8]) -> bool {
     file.starts_with(&[0xff, 0xd8, 0xff])
 }
 
-pub(super) fn open(file: &[u8], max_pixels: u64) -> Result<Opened> {
-    let mut header = Header::read(file, max_pixels)?;
-    let exif = header.metadata.exif_data.take();
-    let source = match Scan::new(file, &header)? {
-        Some(scan) => Source::Scan(Box::new(scan)),
-        None => Source::Packed(decode_whole(file, &header)?),
-    };
-    Ok(Opened { source, exif })
-}
-
-struct Header {
+pub(super) struct Header {
     size: Size,
     metadata: libjpeg_turbo_rs::decode::marker::JpegMetadata,
 }
 
 impl Header {
-    fn read(file: &[u8], max_pixels: u64) -> Result<Self> {
+    pub fn read(file: &[u8], max_pixels: u64) -> Result<Self> {
         let mut markers = MarkerReader::new(file);
         markers.set_scan_cap(MOST_SCANS);
         let metadata = markers.read_markers().map_err(damaged)?;
@@ -52,6 +41,10 @@ impl Header {
         }
         let size = Size { height: frame.height.into(), width: frame.width.into() };
         Ok(Self { size: size.check(max_pixels)?, metadata })
+    }
+
+    pub fn take_exif(&mut self) -> Option<Vec<u8>> {
+        self.metadata.exif_data.take()
     }
 
     /// The pixels of a minimum coded unit, which has at least one block of each component.
@@ -66,7 +59,7 @@ impl Header {
     }
 }
 
-fn decode_whole(file: &[u8], header: &Header) -> Result<Packed> {
+pub(super) fn decode_whole(file: &[u8], header: &Header) -> Result<Packed> {
     let (format, layout) = match header.metadata.frame.components.len() {
         1 => (PixelFormat::Grayscale, Layout::Grey),
         4 => (PixelFormat::Cmyk, Layout::Cmyk),
@@ -83,5 +76,5 @@ fn decode_whole(file: &[u8], header: &Header) -> Result<Packed> {
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
-    formats::damaged("JPEG", cause)
+    Error::undecodable("JPEG", cause)
 }

@@ -49,7 +49,7 @@ struct Cursor<'a> {
 
 impl Scan {
     /// `None` for a JPEG of another kind.
-    pub(super) fn new(file: &[u8], header: &Header) -> Result<Option<Self>> {
+    pub fn new(file: &[u8], header: &Header) -> Result<Option<Self>> {
         let Header { size, metadata } = header;
         let unit = header.unit();
         // libjpeg doesn't interpolate chroma that is under three samples wide.

@@ -2,7 +2,7 @@
 
 use libjpeg_turbo_rs::{TransformOptions, transform_jpeg_with_options};
 
-use super::{Header, damaged, is_jpeg, open};
+use super::{Header, Scan, damaged, decode_whole, is_jpeg};
 use crate::Result;
 use crate::image::geometry::Rect;
 use crate::image::picture::DEFAULT_MAX_PIXELS;
@@ -23,7 +23,13 @@ pub fn tile_jpeg(file: &[u8]) -> Result<Option<Vec<u8>>> {
     }
     let header = Header::read(file, DEFAULT_MAX_PIXELS)?;
     let whole = Rect::whole(header.size);
-    let pixels_of = |file| open(file, DEFAULT_MAX_PIXELS)?.source.region(whole);
+    let pixels_of = |file| {
+        let header = Header::read(file, DEFAULT_MAX_PIXELS)?;
+        match Scan::new(file, &header)? {
+            Some(scan) => scan.region(whole),
+            None => Ok(decode_whole(file, &header)?.region(whole)),
+        }
+    };
     let pixels = pixels_of(file)?;
 
     let unit = header.unit().width;
