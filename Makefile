@@ -13,6 +13,7 @@ SERVERS := $(CACHE)/servers
 # Packages that the tests run, but that can't be installed beside upstream 0.13.0.
 export MDS_TEST_PACKAGES := $(CACHE)/packages
 OLD_UPSTREAMS := $(addprefix $(MDS_TEST_PACKAGES)/streaming-,0.1.2 0.4.1 0.7.6)
+EMBEDDER := $(MDS_TEST_PACKAGES)/hub/has-embedder
 export PYO3_PYTHON := $(DEV)/bin/python
 
 RELEASED := fef593cdd96258a8a4a4897388b73a756ed09fc0
@@ -48,10 +49,10 @@ lint: $(DEV_READY)
 # Parquet is tested through the wheel, which saves building its crates twice.
 test-rust:
 	cargo test --locked --no-fail-fast --workspace --exclude mds-python --exclude mds-benches \
-		--no-default-features --features mds-reader/cuda,mds-reader/images,mds-reader/tokenize,mds-writer/images
+		--no-default-features --features mds-reader/cuda,mds-reader/images,mds-reader/in-place,mds-reader/tokenize,mds-writer/images
 	$(CARGO_TARGET_DIR)/debug/examples/train
 
-test-python: develop $(OLD_UPSTREAMS) $(addprefix $(MDS_TEST_PACKAGES)/,composer hub trl)
+test-python: develop $(OLD_UPSTREAMS) $(addprefix $(MDS_TEST_PACKAGES)/,composer hub trl) $(EMBEDDER)
 	$(DEV)/bin/pytest -q -n 2 -m "not clouds" $(ARGS)
 
 conformance: develop
@@ -80,7 +81,7 @@ fuzz:
 release: $(DEV_READY)
 	PYTHON=$(PYTHON) .ci/release $(DEV)/bin/maturin
 
-bench: develop $(MDS_TEST_PACKAGES)/hub $(MDS_TEST_PACKAGES)/peers
+bench: develop $(addprefix $(MDS_TEST_PACKAGES)/,hub peers trl)
 	cargo build --locked --release -p mds-cli -p mds-benches
 	$(DEV)/bin/python benches/run.py --cache $(CACHE) --bin $(CARGO_TARGET_DIR)/release $(ARGS)
 
@@ -146,3 +147,9 @@ $(MDS_TEST_PACKAGES)/hub: | $(DEV_READY)
 			$$model tokenizer.json || exit; \
 	done
 	mv $@.partial $@
+
+# The model of the docs' recipe for embeddings.
+$(EMBEDDER): | $(MDS_TEST_PACKAGES)/hub
+	HF_HUB_DISABLE_TELEMETRY=1 $(DEV)/bin/hf download --quiet --cache-dir $(@D) \
+		sentence-transformers/all-MiniLM-L6-v2 config.json model.safetensors tokenizer.json tokenizer_config.json
+	touch $@

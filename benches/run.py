@@ -15,6 +15,7 @@ SUITES = [
     "disk",
     "write",
     "convert",
+    "in_place",
     "order",
     "mixture",
     "start",

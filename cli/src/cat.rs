@@ -3,6 +3,7 @@ use std::ops::Range;
 
 use anyhow::ensure;
 
+use crate::corpus::CorpusFlags;
 use crate::job::parse_count;
 use crate::lines::{View, write_lines};
 use crate::storage::{Opener, Storage, load_tokenizer};
@@ -33,12 +34,19 @@ pub struct Args {
     tokenizer: Option<String>,
 
     #[command(flatten)]
+    corpus: CorpusFlags,
+
+    #[command(flatten)]
     storage: Storage,
 }
 
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
-        let scan = self.storage.scan(opener, &self.dataset)?;
+        let scan = self.storage.scan_stream(
+            opener,
+            &self.corpus.stream_at(&self.dataset)?,
+            self.columns.as_deref(),
+        )?;
         let tokenizer =
             self.tokenizer.as_deref().map(|name| load_tokenizer(name, opener)).transpose()?;
         let recorded =

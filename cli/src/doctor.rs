@@ -9,6 +9,7 @@ use mds_reader::checkup::{Checkup, Stage};
 use mds_store::{Cancel, Error, ErrorKind};
 use serde_json::json;
 
+use crate::corpus::CorpusFlags;
 use crate::storage::{Opener, Storage};
 use crate::terminal::{plain, print_json, seconds, spinner};
 
@@ -35,6 +36,9 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
+    corpus: CorpusFlags,
+
+    #[command(flatten)]
     storage: Storage,
 }
 
@@ -43,7 +47,8 @@ const INDEX_PATIENCE: Duration = Duration::from_secs(20);
 
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
-        let store = self.storage.open(opener, &self.dataset, false)?;
+        let store =
+            self.storage.open_stream(opener, &self.corpus.stream_at(&self.dataset)?, None)?;
         let time = Duration::from_secs(self.seconds.into());
         let began = Instant::now();
         let patience = INDEX_PATIENCE.max(time / 2);
@@ -59,7 +64,11 @@ impl Args {
         });
         let scan = Scan::open(store.clone(), cancel)?;
         let bar = spinner();
-        let is_raw = scan.index().shards.iter().all(|entry| entry.zip_data.is_none());
+        let is_raw = scan
+            .index()
+            .shards
+            .iter()
+            .all(|entry| entry.zip_data.is_none() && !entry.raw_data.is_converted());
         let is_in_place = self.local.is_none() && store.location().as_path().is_some() && is_raw;
         let cache = (!is_in_place).then(|| self.local.unwrap_or_else(std::env::temp_dir));
         let checkup = Checkup::run(&store, scan.index(), cache.as_deref(), time, |stage| {
@@ -94,6 +103,21 @@ fn advice(checkup: &Checkup, index: &Index, is_in_place: bool) -> Vec<String> {
     match checkup.slowest() {
         Stage::Remote if is_in_place => {
             advice.push("give the folder as `remote`, with a `local` on a faster disk".into());
+        }
+        Stage::Remote if index.shards.iter().any(|entry| entry.raw_data.is_converted()) => {
+            advice.extend(
+                checkup
+                    .better_fetches()
+                    .map(|count| format!("parallel_fetches={count} gave more bandwidth")),
+            );
+            advice.push(
+                "this stage also converts: columns=[...] leaves less to fetch and to convert"
+                    .into(),
+            );
+            advice.push(
+                "shared_cache=FOLDER lets nodes, and later jobs, convert each piece once".into(),
+            );
+            advice.push("mds convert DIR --out NEW does it once for all".into());
         }
         Stage::Remote => {
             advice.extend(

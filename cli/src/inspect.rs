@@ -5,6 +5,7 @@ use indicatif::{HumanBytes, HumanCount};
 use mds_format::{AboutTokens, Part, ShardEntry};
 use serde_json::json;
 
+use crate::corpus::CorpusFlags;
 use crate::storage::{Opener, Storage};
 use crate::terminal::{columns_json, count, plain, print_json, write_columns};
 
@@ -22,12 +23,16 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
+    corpus: CorpusFlags,
+
+    #[command(flatten)]
     storage: Storage,
 }
 
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
-        let scan = self.storage.scan(opener, &self.dataset)?;
+        let scan =
+            self.storage.scan_stream(opener, &self.corpus.stream_at(&self.dataset)?, None)?;
         let index = scan.index();
         let about = scan.about()?;
         let tokens = about.tokens_in(index.samples());
@@ -37,7 +42,12 @@ impl Args {
             index.shards.iter().flat_map(ShardEntry::parts).map(bytes).fold(0, u64::saturating_add)
         };
         let raw = total(|part| part.raw.bytes);
-        let stored = total(|part| part.stored().bytes);
+        let stored =
+            index.shards.iter().map(ShardEntry::fetched_bytes).fold(0, u64::saturating_add);
+        let in_place = self
+            .corpus
+            .format
+            .filter(|_| index.shards.iter().any(|entry| entry.raw_data.is_converted()));
         let mut groups = HashMap::new();
         for (number, entry) in index.shards.iter().enumerate() {
             groups.entry(&entry.settings).or_insert((number, 0)).1 += 1;
@@ -64,6 +74,7 @@ impl Args {
             });
             let classes = Some(about.classes).filter(|classes| !classes.is_empty());
             let recorded = [
+                ("read_in_place", json!(in_place.map(|format| format.to_string()))),
                 ("tokens", json!(tokens)),
                 ("tokenizer", json!(tokenizer)),
                 ("tokens_per_sample", json!(length)),
@@ -77,7 +88,7 @@ impl Args {
 
         writeln!(out, "samples      {}", HumanCount(index.samples()))?;
         writeln!(out, "shards       {}", HumanCount(index.shards.len() as u64))?;
-        writeln!(out, "raw size     {}", HumanBytes(raw))?;
+        writeln!(out, "raw size     {}{}", in_place.map_or("", |_| "about "), HumanBytes(raw))?;
         writeln!(out, "stored size  {}", HumanBytes(stored))?;
         if let Some(tokens) = tokens {
             let each = length.map(|length| format!(", {} in each sample", HumanCount(length)));
@@ -108,6 +119,10 @@ impl Args {
                     count(*shards, "shard"),
                     plain(&index.shards[*first].raw_data.basename)
                 )?;
+            }
+            if let Some(format) = in_place {
+                writeln!(out, "format       {format}, read in place\ncolumns")?;
+                return Ok(write_columns(&settings.schema, &mut out)?);
             }
             writeln!(out, "format       {}", settings.format.name())?;
             writeln!(

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use mds_reader::JobFile;
 use mds_reader::order::{BatchingMethod, OrderSettings, ShuffleAlgo};
-use mds_reader::{JobFile, StreamEntry};
 use mds_store::Location;
+
+use crate::corpus::CorpusFlags;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Job")]
@@ -62,6 +64,13 @@ pub struct JobFlags {
     /// How many consecutive ranks get the same samples. [default: 1]
     #[arg(long, value_name = "N")]
     replication: Option<u64>,
+
+    /// The columns that the job reads, with commas between them. [default: all]
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    columns: Option<Vec<String>>,
+
+    #[command(flatten)]
+    corpus: CorpusFlags,
 }
 
 /// A job file with the flags applied, and with nothing left open that an order needs.
@@ -77,7 +86,13 @@ pub struct Job {
 impl JobFlags {
     pub fn read(&self) -> anyhow::Result<Job> {
         let mut file = self.config.as_deref().map(JobFile::read).transpose()?.unwrap_or_default();
-        file.streams.extend(self.dataset.iter().map(StreamEntry::at));
+        ensure!(
+            self.dataset.is_some() || self.corpus.format.is_none(),
+            "a job file has each stream's `format` in it"
+        );
+        file.streams
+            .extend(self.dataset.as_deref().map(|place| self.corpus.stream_at(place)).transpose()?);
+        file.options.columns = self.columns.clone().or(file.options.columns);
         let name = match &self.config {
             Some(path) => path.display().to_string(),
             None => Location::new(self.dataset.clone().unwrap_or_default()).to_string(),

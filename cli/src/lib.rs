@@ -3,8 +3,10 @@
 mod cat;
 mod completions;
 mod convert;
+mod corpus;
 mod doctor;
 mod export;
+mod index;
 mod inspect;
 mod job;
 mod lines;
@@ -29,6 +31,7 @@ pub use crate::storage::Opener;
 #[command(name = "mds", bin_name = "mds", version)]
 enum Command {
     Convert(Box<convert::Args>),
+    Index(Box<index::Args>),
     Inspect(inspect::Args),
     Cat(cat::Args),
     Export(export::Args),
@@ -56,6 +59,7 @@ pub fn run_with(
     terminal::show_warnings();
     let result = match Command::try_parse_from(arguments) {
         Ok(Command::Convert(args)) => args.run(opener),
+        Ok(Command::Index(args)) => args.run(opener),
         Ok(Command::Inspect(args)) => args.run(opener),
         Ok(Command::Cat(args)) => args.run(opener),
         Ok(Command::Export(args)) => args.run(opener),

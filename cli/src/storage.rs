@@ -1,7 +1,9 @@
 //! The flags that say how to reach a store.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use mds_reader::in_place::{self, InPlace};
 use mds_reader::transform::Tokenizer;
 use mds_reader::{Scan, StreamEntry};
 use mds_store::{Cancel, Error, ErrorKind, ModelFiles, Options, Store};
@@ -9,7 +11,7 @@ use mds_store::{Cancel, Error, ErrorKind, ModelFiles, Options, Store};
 /// Opens a store, given its URL, its options, and whether it will be written.
 pub type Opener = fn(&str, &Options, bool) -> mds_store::Result<Store>;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Storage")]
 pub struct Storage {
     /// A setting for a URL's store, such as endpoint_url=http://localhost:9000. Repeat for more.
@@ -46,15 +48,48 @@ impl Storage {
         opener(url, &options, is_written)
     }
 
-    /// A job's stream. The flags' settings overrule its own.
-    pub fn open_stream(&self, opener: Opener, stream: &StreamEntry) -> mds_store::Result<Store> {
+    /// For a job's stream. The flags' settings overrule its own.
+    fn of_stream(&self, stream: &StreamEntry) -> Self {
         let own = stream.storage_options.iter().map(|(name, value)| format!("{name}={value}"));
-        let storage = self.with_settings(own.chain(self.settings.clone()).collect());
-        storage.open(opener, stream.location().as_str(), false)
+        self.with_settings(own.chain(self.settings.clone()).collect())
+    }
+
+    /// A stream's corpus, if it is read in place.
+    pub fn in_place(
+        &self,
+        opener: Opener,
+        stream: &StreamEntry,
+    ) -> anyhow::Result<Option<InPlace>> {
+        let Some(mut source) = stream.in_place()? else { return Ok(None) };
+        let storage = self.of_stream(stream);
+        source.opener = Arc::new(move |url| storage.open(opener, url, false));
+        Ok(Some(source))
+    }
+
+    /// A stream as an MDS data set. One that is read in place has only the `columns`, if any are given.
+    pub fn open_stream(
+        &self,
+        opener: Opener,
+        stream: &StreamEntry,
+        columns: Option<&[String]>,
+    ) -> anyhow::Result<Store> {
+        Ok(match self.in_place(opener, stream)? {
+            Some(source) => in_place::open(&source, columns, &Cancel::never())?,
+            None => self.of_stream(stream).open(opener, stream.location().as_str(), false)?,
+        })
+    }
+
+    pub fn scan_stream(
+        &self,
+        opener: Opener,
+        stream: &StreamEntry,
+        columns: Option<&[String]>,
+    ) -> anyhow::Result<Scan> {
+        Ok(Scan::open(self.open_stream(opener, stream, columns)?, Cancel::never())?)
     }
 
     pub fn scan(&self, opener: Opener, dataset: &str) -> anyhow::Result<Scan> {
-        Ok(Scan::open(self.open(opener, dataset, false)?, Cancel::never())?)
+        self.scan_stream(opener, &StreamEntry::at(dataset), None)
     }
 }
 

@@ -2,6 +2,7 @@ use std::io::{self, Write};
 
 use serde_json::json;
 
+use crate::corpus::CorpusFlags;
 use crate::storage::{Opener, Storage};
 use crate::terminal::{bytes_bar, count, plain, print_json};
 
@@ -19,12 +20,16 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
+    corpus: CorpusFlags,
+
+    #[command(flatten)]
     storage: Storage,
 }
 
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
-        let scan = self.storage.scan(opener, &self.dataset)?;
+        let scan =
+            self.storage.scan_stream(opener, &self.corpus.stream_at(&self.dataset)?, None)?;
         let index = scan.index();
         let mut bad = Vec::new();
         let size = |at: usize| index.shards[at].stored().bytes;

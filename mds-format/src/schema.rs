@@ -107,7 +107,8 @@ impl Schema {
         Self::in_stored_order(columns)
     }
 
-    pub(crate) fn in_stored_order(columns: Vec<Column>) -> Result<Self> {
+    /// A schema whose columns keep their order.
+    pub fn in_stored_order(columns: Vec<Column>) -> Result<Self> {
         let mut names = std::collections::HashSet::new();
         if let Some(again) = columns.iter().find(|column| !names.insert(&column.name)) {
             return Err(invalid!("there are two columns named {:?}", again.name));

@@ -188,10 +188,8 @@ impl ShardBuilder {
     pub fn take(&mut self, mut spare: Vec<u8>) -> BuiltShard {
         let samples = self.ends.len() as u32;
         let start = self.header_len(self.ends.len()) as u32;
-        let offsets = self.ends.drain(..).map(|end| start + end);
-        let words = [samples, start].into_iter().chain(offsets);
-        let mut header: Vec<u8> = words.flat_map(u32::to_le_bytes).collect();
-        header.extend_from_slice(&self.settings_json);
+        let header = offset_table(start, &self.ends, &self.settings_json);
+        self.ends.clear();
         spare.clear();
         let (header, meta) = match self.text_header.clone() {
             Some(text_header) => (text_header, Some(header)),
@@ -207,4 +205,22 @@ impl ShardBuilder {
     fn len_with(&self, sample_len: usize) -> u64 {
         (self.header_len(self.ends.len() + 1) + self.body.len() + sample_len) as u64
     }
+}
+
+/// What precedes the samples of an MDS shard, for a writer that keeps those elsewhere. `ends` are
+/// counted from the first sample's start.
+pub fn shard_header(settings: &ShardSettings, ends: &[u32]) -> Result<Vec<u8>> {
+    let settings_json = settings.to_json();
+    let start = 4 * (ends.len() + 2) + settings_json.len();
+    match start as u64 + u64::from(ends.last().copied().unwrap_or(0)) {
+        ..=MAX_SHARD_BYTES => Ok(offset_table(start as u32, ends, &settings_json)),
+        bytes => Err(invalid!("{bytes} bytes can't fit a shard of 4 GiB")),
+    }
+}
+
+fn offset_table(start: u32, ends: &[u32], settings_json: &[u8]) -> Vec<u8> {
+    let words = [ends.len() as u32, start].into_iter().chain(ends.iter().map(|end| start + end));
+    let mut table: Vec<u8> = words.flat_map(u32::to_le_bytes).collect();
+    table.extend_from_slice(settings_json);
+    table
 }

@@ -1,8 +1,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mds_format::Schema;
-use mds_reader::order::{Split, Subset, Weight};
-use mds_reader::{DatasetOptions, IndexPin, Sample, Stream};
+use mds_reader::order::{Split, Subset};
+use mds_reader::{DatasetOptions, IndexPin, Sample};
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::{PyIndexError, PyOverflowError};
 use pyo3::prelude::*;
@@ -42,11 +42,7 @@ impl Dataset {
         pins: Option<&str>,
     ) -> Result<Self> {
         let pins: Vec<IndexPin> = pins.map(serde_json::from_str).transpose()?.unwrap_or_default();
-        let opened = streams
-            .iter()
-            .enumerate()
-            .map(|(at, stream)| read_stream(&Arguments(&stream), pins.get(at).copied()));
-        let opened = opened.collect::<Result<Vec<_>>>()?;
+        let opened = crate::stream::read_all(&streams, pins)?;
         let given = Arguments(&options);
         let mut wanted = DatasetOptions::default();
         wanted.epoch_size = given.get("epoch_size")?;
@@ -85,6 +81,8 @@ impl Dataset {
 
     /// What opens the same shards again, as JSON. `have_moved` tells it of each stream.
     fn pins(&self, have_moved: Vec<bool>) -> Result<String> {
+        // Joined streams come last, and stay as they were described.
+        let have_moved = have_moved.into_iter().chain(std::iter::repeat(false));
         let pins = self.dataset.pins().into_iter().zip(have_moved);
         let pins = pins.map(|(pin, has_moved)| if has_moved { pin.moved() } else { pin });
         Ok(serde_json::to_string(&Vec::from_iter(pins))?)
@@ -93,6 +91,11 @@ impl Dataset {
     /// Each stream's index, as JSON.
     fn indexes(&self) -> Vec<Vec<u8>> {
         self.dataset.indexes().map(mds_format::Index::to_json).collect()
+    }
+
+    /// The folder that has each stream's shards.
+    fn folders(&self) -> Vec<&std::ffi::OsStr> {
+        self.dataset.folders().map(|folder| folder.as_os_str()).collect()
     }
 
     fn shard_sizes(&self) -> Vec<u32> {
@@ -254,26 +257,4 @@ fn read_subset((kind, value): (String, Bound<'_, PyAny>)) -> PyResult<Subset> {
         "train" => Subset::Train(split()?),
         _ => Subset::Validation(split()?),
     })
-}
-
-fn read_stream(given: &Arguments<'_, '_>, pin: Option<IndexPin>) -> Result<Stream> {
-    let mut stream = Stream::local(given.get::<std::path::PathBuf>("local")?);
-    stream.name = given.if_there("name")?;
-    stream.remote = crate::storage::open_given(given)?;
-    let weights = [
-        given.get::<Option<_>>("proportion")?.map(Weight::Proportion),
-        given.get::<Option<_>>("repeat")?.map(Weight::Repeat),
-        given.get::<Option<_>>("choose")?.map(Weight::Choose),
-    ];
-    stream.weight = weights.into_iter().flatten().next().unwrap_or_default();
-    stream.validate_hash = given.optional_choice("validate_hash")?;
-    stream.keep_zip = given.flag("keep_zip")?;
-    stream.refetches = given.get("download_retry")?;
-    stream.patience = given.seconds("download_timeout")?;
-    stream.pin = pin;
-    stream.index = given
-        .get::<Option<String>>("index")?
-        .map(|json| mds_format::Index::from_json(json.as_bytes()))
-        .transpose()?;
-    Ok(stream)
 }

@@ -110,7 +110,11 @@ impl Decoder {
 
     #[inline]
     pub fn decode<'py>(&self, py: Python<'py>, sample: &Sample) -> Result<Bound<'py, PyAny>> {
-        self.decode_bytes(py, sample.as_bytes()?, &|cause| sample.blame(cause))
+        let blame: Blame<'_> = &|cause| sample.blame(cause);
+        match sample.joined_fields() {
+            Some(fields) => self.decode_fields(py, fields?.iter().copied(), blame),
+            None => self.decode_bytes(py, sample.as_bytes()?, blame),
+        }
     }
 
     #[inline]
@@ -121,10 +125,19 @@ impl Decoder {
         blame: Blame<'_>,
     ) -> Result<Bound<'py, PyAny>> {
         let Format::Mds = self.settings.format else { return self.decode_line(py, sample, blame) };
+        self.decode_fields(py, self.settings.schema.fields(sample).map_err(blame)?, blame)
+    }
+
+    #[inline]
+    fn decode_fields<'py, 'a>(
+        &self,
+        py: Python<'py>,
+        fields: impl Iterator<Item = &'a [u8]>,
+        blame: Blame<'_>,
+    ) -> Result<Bound<'py, PyAny>> {
         let decoded = PyDict::new(py);
-        let schema = &self.settings.schema;
-        let columns = self.columns.iter().zip(schema.columns());
-        for ((reading, column), bytes) in columns.zip(schema.fields(sample).map_err(blame)?) {
+        let columns = self.columns.iter().zip(self.settings.schema.columns());
+        for ((reading, column), bytes) in columns.zip(fields) {
             if let Some(reading) = reading {
                 decoded.set_item(&reading.name, reading.value(py, column, bytes, blame)?)?;
             }

@@ -14,6 +14,7 @@ mod cells;
 mod codecs;
 mod dataset;
 mod decode;
+mod derive;
 mod dlpack;
 mod encode;
 mod error;
@@ -36,6 +37,7 @@ mod scan;
 mod shard;
 mod steps;
 mod storage;
+mod stream;
 mod uploader;
 mod writer;
 
@@ -55,6 +57,7 @@ mod native {
         },
         dataset::Dataset,
         decode::{decode_value, forget_codecs},
+        derive::Derivation,
         dlpack::DeviceArray,
         encode::encode_value,
         format::{

@@ -20,24 +20,30 @@ pub fn open(remote: &Bound<'_, PyAny>) -> Result<mds_store::Store> {
     let fields = remote.getattr("__dict__")?;
     let given = Arguments(&fields);
     let url: String = given.get("url")?;
-    let retries = given.get("retries")?;
     let hook = remote.call_method0("hook")?;
-    if !hook.is_none() {
-        let hook = Arc::new(Callback::new(hook)?);
-        let hooked = Hooked { hook, location: Location::new(&url), retries };
-        return Ok(mds_store::Store::with_backend(&url, hooked));
+    if hook.is_none() {
+        return Ok(mds_store::Store::open(&url, &options_of(remote)?)?);
     }
+    let hook = Arc::new(Callback::new(hook)?);
+    let hooked = Hooked { hook, location: Location::new(&url), retries: given.get("retries")? };
+    Ok(mds_store::Store::with_backend(&url, hooked))
+}
+
+/// How Rust itself reaches a `Remote`.
+pub fn options_of(remote: &Bound<'_, PyAny>) -> Result<Options> {
+    let fields = remote.getattr("__dict__")?;
+    let given = Arguments(&fields);
     // One for all stores, which then share their sessions.
     static SDKS: PyOnceLock<Arc<dyn CredentialSource>> = PyOnceLock::new();
     let sdks = SDKS.get_or_try_init(remote.py(), || {
         PyResult::Ok(Arc::new(Sdks(Callback::new(CREDENTIALS.get(remote.py())?.clone())?)))
     })?;
     let mut options = Options::default();
-    options.retries = retries;
+    options.retries = given.get("retries")?;
     options.timeout = given.seconds("timeout")?;
     options.settings = remote.call_method0("settings")?.extract()?;
     options.credentials = Some(sdks.clone());
-    Ok(mds_store::Store::open(&url, &options)?)
+    Ok(options)
 }
 
 /// Opens the `Remote` among some arguments, unless that is `None`.

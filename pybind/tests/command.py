@@ -5,10 +5,12 @@ import json
 import os
 import shlex
 import shutil
+import struct
 import subprocess
 import tarfile
 import zipfile
 
+import numpy as np
 import pytest
 
 from mds_streaming import LocalDataset
@@ -91,3 +93,10 @@ def parquet(table, **options):
 
 def lines(records):
     return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def megatron_index(lengths, document_ends):
+    starts = np.cumsum([0, *lengths[:-1]]) * 2
+    head = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, len(lengths), len(document_ends) + 1)
+    lists = [np.array(lengths, "<i4"), starts.astype("<i8"), np.array([0, *document_ends], "<i8")]
+    return head + b"".join(own.tobytes() for own in lists)

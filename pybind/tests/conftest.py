@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from mds_streaming import StreamingDataset
-from servers.web import Server
+from servers.web import Bucket, Server
 
 
 @pytest.fixture
@@ -17,6 +17,16 @@ def cache(tmp_path):
 def served(tmp_path):
     """A web server, whose `root` is yet to be filled."""
     with Server(tmp_path / "served") as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    """An S3 server, at which `s3://bucket/` is the test's folder `bucket`."""
+    with Server(tmp_path, Bucket) as server:
+        monkeypatch.setenv("S3_ENDPOINT_URL", server.url)
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
         yield server
 
 

@@ -4,14 +4,13 @@ import datetime
 import gzip
 import io
 import json
-import struct
 
 import numpy as np
 import pandas
 import pyarrow
 import pytest
 
-from command import archive, lines, parquet
+from command import archive, lines, megatron_index, parquet
 from pictures import saved, scene
 from servers import vendors
 from servers.web import Server
@@ -272,13 +271,6 @@ def test_nested_keys(mds):
         flags = "--select meta.source,meta.deep.n --rename meta.source=source"
         assert mds.convert(f"{mds.put(name, data)} {flags}") == expected
         assert 'no key "meta.sauce"' in mds.refusal(f"{name} --select meta.sauce")
-
-
-def megatron_index(lengths, document_ends):
-    starts = np.cumsum([0, *lengths[:-1]]) * 2
-    head = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, len(lengths), len(document_ends) + 1)
-    lists = [np.array(lengths, "<i4"), starts.astype("<i8"), np.array([0, *document_ends], "<i8")]
-    return head + b"".join(own.tobytes() for own in lists)
 
 
 def test_megatrons_documents(mds):

@@ -132,7 +132,9 @@ impl Dataset {
 
     /// The settings that the shards have, each at least once, and mostly no more.
     pub fn shard_settings(&self) -> impl Iterator<Item = &Arc<ShardSettings>> {
-        self.indexes().flat_map(distinct_settings)
+        self.indexes().enumerate().flat_map(move |(stream, index)| {
+            distinct_settings(index).map(move |own| self.cache().with_joined(stream, own))
+        })
     }
 
     /// The columns that were chosen when it was opened, if any were.
@@ -140,7 +142,8 @@ impl Dataset {
         self.options().columns.as_deref()
     }
 
-    /// For each stream, what makes another process open it just as it is here.
+    /// For each stream, and then for each that is joined to those, what makes another process open
+    /// it just as it is here.
     pub fn pins(&self) -> Vec<IndexPin> {
         self.cache().pins()
     }
@@ -228,7 +231,15 @@ impl Dataset {
     /// Removes the cached shard that was opened longest ago.
     pub fn evict_coldest_shard(&self) -> Result<()> {
         let coldest = self.cache().coldest(self.cancel())?;
-        self.evict_shard(coldest.ok_or_else(|| invalid!("the cache holds no shard to evict"))?)
+        match coldest.ok_or_else(|| invalid!("the cache holds no shard to evict"))? {
+            joined if joined >= self.cache().len() => self.cache().evict(joined, self.cancel()),
+            shard => self.evict_shard(shard),
+        }
+    }
+
+    /// The folder that has each stream's shards. For one that is read in place, it is below `local`.
+    pub fn folders(&self) -> impl Iterator<Item = &std::path::Path> {
+        self.cache().streams().map(|(stream, _)| &*stream.local)
     }
 
     /// The bytes on disk that count against the cache limit.
@@ -333,9 +344,9 @@ fn check_columns(cache: &Cache, options: &DatasetOptions) -> Result<()> {
     let is_chosen = |name: &str| {
         options.columns.as_ref().is_none_or(|all| all.iter().any(|chosen| chosen == name))
     };
-    for (stream, index) in cache.streams() {
+    for (number, (stream, index)) in cache.streams().enumerate() {
         let place = stream.local.display();
-        for schema in distinct_settings(index).map(|settings| &settings.schema) {
+        for schema in distinct_settings(index).map(|own| &cache.with_joined(number, own).schema) {
             if let Some(name) =
                 options.columns.iter().flatten().find(|name| schema.position(name).is_none())
             {

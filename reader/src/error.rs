@@ -68,6 +68,24 @@ impl From<mds_sources::stored::Error> for Error {
     }
 }
 
+impl From<mds_sources::Error> for Error {
+    fn from(error: mds_sources::Error) -> Self {
+        let message = error.to_string();
+        match error {
+            mds_sources::Error::Store(error) => Self::Store(error),
+            _ if message.contains(" --")
+                && !message.contains("format_options")
+                && !message.contains("`mds ") =>
+            {
+                Self::Invalid(format!(
+                    "{message} (in Python, such flags are keys of `format_options`)"
+                ))
+            }
+            _ => Self::Invalid(message),
+        }
+    }
+}
+
 macro_rules! invalid {
     ($($message:tt)*) => { $crate::Error::Invalid(format!($($message)*)) };
 }

@@ -39,6 +39,8 @@ mod batch;
 mod cache;
 mod dataset;
 mod error;
+#[cfg(feature = "in-place")]
+pub mod in_place;
 mod key;
 mod launcher;
 mod loader;
@@ -76,3 +78,7 @@ struct BatchesPage;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/transforms.md")]
 struct TransformsPage;
+
+#[cfg(all(doctest, feature = "in-place"))]
+#[doc = include_str!("../../docs/in-place.md")]
+struct InPlacePage;

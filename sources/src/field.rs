@@ -51,6 +51,11 @@ pub fn is_binary(column: &Column) -> bool {
     matches!(column.encoding(), Some(Encoding::Bytes | Encoding::Image(Jpeg | Png)))
 }
 
+/// The encoding that holds a column's values, and also none.
+pub fn holding_none(column: &Column) -> &'static str {
+    if is_binary(column) { "bytes" } else { "json" }
+}
+
 pub fn parser_of(json: &[u8]) -> Jiter<'_> {
     Jiter::new(json).with_allow_inf_nan()
 }

@@ -110,7 +110,17 @@ impl FromStr for InputFormat {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
+        let name = match name {
+            "jsonl" => "json",
+            "tar" => "webdataset",
+            name => name,
+        };
         let found = FORMATS.iter().find(|(_, own, _)| *own == name).map(|(format, ..)| *format);
-        found.ok_or_else(|| Error::Input(format!("{name:?} is not a format")))
+        found.ok_or_else(|| {
+            Error::Input(format!(
+                "{name:?} is not a format, but {:?} are",
+                Vec::from_iter(Self::names())
+            ))
+        })
     }
 }

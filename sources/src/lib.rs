@@ -4,6 +4,8 @@
 //! columns from the first ones, and a [`RecordEncoder`] gives each record's values in those. All of
 //! that needs the feature `corpora`, and Parquet and Arrow need `arrow`. [`stored`] is always there.
 //!
+//! [`in_place`] makes any piece of a corpus into a shard, for readers that convert as they go.
+//!
 //! Most programs want `mds_writer::convert`, which is built from these parts.
 
 // The parts are public for `mds-writer` and `mds-reader`, and each module's head describes them.
@@ -25,10 +27,12 @@ mod filter;
 #[cfg(feature = "corpora")]
 mod formats;
 #[cfg(feature = "corpora")]
+pub mod in_place;
+#[cfg(feature = "corpora")]
 mod infer;
 #[cfg(feature = "corpora")]
 mod input;
-#[cfg(feature = "corpora")]
+#[cfg_attr(not(feature = "corpora"), allow(dead_code))]
 mod input_format;
 #[cfg(feature = "corpora")]
 mod keys;
@@ -42,7 +46,10 @@ mod options;
 mod reading;
 #[cfg(feature = "corpora")]
 mod rejects;
+#[cfg(feature = "corpora")]
+mod side_by_side;
 pub mod stored;
+mod suggestion;
 #[cfg(feature = "corpora")]
 mod survey;
 #[cfg(feature = "corpora")]
@@ -60,7 +67,6 @@ pub use self::{
     formats::{Input, Place, Records},
     infer::{Inference, Inferred},
     input::{Corpus, InputFile, MAX_RECORD_BYTES, Search, Unit},
-    input_format::InputFormat,
     keys::Keys,
     options::{Opener, ReadOptions},
     reading::{Chunk, Position, Reading, Share, guarded},
@@ -69,3 +75,5 @@ pub use self::{
     widening::Widening,
 };
 pub use error::{Error, Result};
+pub use input_format::InputFormat;
+pub use suggestion::{format_by_names, suggest_format};

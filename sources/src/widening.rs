@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::bad_record::{flag, quoted_flag};
-use crate::field::is_binary;
+use crate::field::holding_none;
 use crate::keys::Keys;
 use crate::kind::Kind;
 
@@ -58,7 +58,7 @@ impl Widening {
     pub fn between(schemas: &[&Schema]) -> Self {
         let mut widening = Self::default();
         for column in schemas.iter().flat_map(|schema| schema.columns()) {
-            let absent = if is_binary(column) { "bytes" } else { "json" };
+            let absent = holding_none(column);
             let encodings = schemas.iter().map(|schema| match schema.position(column.name()) {
                 Some(at) => schema.columns()[at].encoding_name(),
                 None => absent,

@@ -1,7 +1,8 @@
 //! A folder on a mounted file system.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,16 +19,27 @@ impl Folder {
         std::path::absolute(path).map(Self).map_err(|cause| Error::at_path(path, cause))
     }
 
-    fn open(&self, name: &str) -> Result<(Download, Revision)> {
+    fn open(&self, name: &str, range: Range<u64>) -> Result<(Download, Revision)> {
         let path = self.0.join(name);
         let at_path = |cause| Error::at_path(&path, cause);
-        let file = File::open(&path).map_err(at_path)?;
+        let mut file = File::open(&path).map_err(at_path)?;
         let revision = Revision::of_file(&file.metadata().map_err(at_path)?);
-        let body = Box::new(BufReader::with_capacity(1 << 18, file));
+        // A pipe can't seek.
+        if range.start > 0 {
+            file.seek(SeekFrom::Start(range.start)).map_err(at_path)?;
+        }
+        let len = range.end - range.start;
+        let body = Box::new(BufReader::with_capacity(len.min(1 << 18) as usize, file.take(len)));
         Ok((Download { body, version: revision.version.clone() }, revision))
     }
 
-    fn list_below(&self, prefix: &str, names: &mut Vec<String>, cancel: &Cancel) -> Result<()> {
+    fn list_below(
+        &self,
+        prefix: &str,
+        names: &mut Vec<String>,
+        most: usize,
+        cancel: &Cancel,
+    ) -> Result<()> {
         cancel.check()?;
         let folder = self.0.join(prefix);
         let at_folder = |cause| Error::at_path(&folder, cause);
@@ -36,10 +48,13 @@ impl Folder {
             entries => entries.map_err(at_folder)?,
         };
         for entry in entries {
+            if names.len() >= most {
+                break;
+            }
             let entry = entry.map_err(at_folder)?;
             let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
             match entry.file_type().map_err(at_folder)?.is_dir() {
-                true => self.list_below(&format!("{name}/"), names, cancel)?,
+                true => self.list_below(&format!("{name}/"), names, most, cancel)?,
                 false => names.push(name),
             }
         }
@@ -49,7 +64,7 @@ impl Folder {
 
 impl Backend for Folder {
     fn get(&self, name: &str, _: Option<u64>, _: &Cancel) -> Result<Download> {
-        self.open(name).map(|(download, _)| download)
+        self.open(name, 0..u64::MAX).map(|(download, _)| download)
     }
 
     fn fetch(
@@ -57,12 +72,26 @@ impl Backend for Folder {
         name: &str,
         _: Extent,
         observer: Arc<dyn Observer>,
+        cancel: &Cancel,
+    ) -> Result<(Download, Revision)> {
+        self.fetch_range(name, 0..u64::MAX, observer, cancel)
+    }
+
+    fn fetch_range(
+        &self,
+        name: &str,
+        range: Range<u64>,
+        observer: Arc<dyn Observer>,
         _: &Cancel,
     ) -> Result<(Download, Revision)> {
         let began = Instant::now();
-        let opened = self.open(name);
+        let opened = self.open(name, range);
         observer.requested(began.elapsed());
         opened
+    }
+
+    fn has_ranges(&self) -> bool {
+        true
     }
 
     /// Opening makes a network file system look again, where `stat` may answer from its cache.
@@ -99,7 +128,11 @@ impl Backend for Folder {
     }
 
     fn list(&self, cancel: &Cancel) -> Result<Vec<String>> {
+        self.list_first(usize::MAX, cancel)
+    }
+
+    fn list_first(&self, count: usize, cancel: &Cancel) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        self.list_below("", &mut names, cancel).map(|()| names)
+        self.list_below("", &mut names, count, cancel).map(|()| names)
     }
 }

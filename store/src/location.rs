@@ -95,6 +95,12 @@ impl Location {
         })
     }
 
+    /// The same path on the Hugging Face Hub, as of a commit.
+    pub fn at_commit(&self, commit: &str) -> Result<Self> {
+        let (repository, _, path) = self.hub_parts()?;
+        Ok(Self(format!("hf://datasets/{repository}@{commit}/{path}")))
+    }
+
     /// The text before a web address's `?`, and the rest.
     pub(crate) fn split_query(&self) -> (&str, &str) {
         let query = self.0.find('?').filter(|_| matches!(self.scheme(), Some("http" | "https")));

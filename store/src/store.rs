@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::{BufRead, Read, Write};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
@@ -58,6 +59,36 @@ pub trait Backend: Send + Sync {
         let download = self.get_observed(name, extent.expected_size(), observer, cancel)?;
         let revision = Revision::new(None, download.version.clone(), None);
         Ok((download, revision))
+    }
+
+    /// Like [`Self::fetch`], for some of a file's bytes, which it must have.
+    fn fetch_range(
+        &self,
+        name: &str,
+        range: Range<u64>,
+        observer: Arc<dyn Observer>,
+        cancel: &Cancel,
+    ) -> Result<(Download, Revision)> {
+        let (mut download, revision) = self.fetch(name, Extent::Whole(None), observer, cancel)?;
+        std::io::copy(&mut (&mut download.body).take(range.start), &mut std::io::sink())
+            .map_err(|cause| Error::from_io(name, cause))?;
+        download.body = Box::new(download.body.take(range.end - range.start));
+        Ok((download, revision))
+    }
+
+    /// Whether a range costs less than the whole file.
+    fn has_ranges(&self) -> bool {
+        false
+    }
+
+    /// The commit that the folder is at, in a store that keeps its history.
+    fn commit(&self, _cancel: &Cancel) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// The names of at most so many files, if the store can tell those without listing all.
+    fn list_first(&self, _count: usize, _cancel: &Cancel) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     /// What [`Self::fetch`] would tell of a file, without its bytes.
@@ -186,6 +217,39 @@ impl Store {
         cancel: &Cancel,
     ) -> Result<(Download, Revision)> {
         self.backend.fetch(name, extent, observer, cancel)
+    }
+
+    /// Like [`Self::fetch`], for some of a file's bytes. The range must not be empty.
+    pub fn fetch_range(
+        &self,
+        name: &str,
+        range: Range<u64>,
+        observer: Arc<dyn Observer>,
+        cancel: &Cancel,
+    ) -> Result<(Download, Revision)> {
+        if range.is_empty() {
+            let place = self.location.join(name);
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                format_args!("{place}: the range {range:?} is empty"),
+            ));
+        }
+        self.backend.fetch_range(name, range, observer, cancel)
+    }
+
+    /// Whether a range costs less than the whole file.
+    pub fn has_ranges(&self) -> bool {
+        self.backend.has_ranges()
+    }
+
+    /// The commit that the folder is at, on the Hugging Face Hub. See [`Location::at_commit`].
+    pub fn commit(&self, cancel: &Cancel) -> Result<Option<String>> {
+        self.backend.commit(cancel)
+    }
+
+    /// The names of at most so many files, if the store can tell those without listing all.
+    pub fn list_first(&self, count: usize, cancel: &Cancel) -> Result<Vec<String>> {
+        self.backend.list_first(count, cancel)
     }
 
     /// What [`Self::fetch`] would tell of a file, without its bytes.

@@ -21,6 +21,7 @@
 mod buffer;
 #[cfg(feature = "convert")]
 pub mod convert;
+pub mod derive;
 #[cfg(feature = "arrow")]
 pub mod export;
 mod layouts;

@@ -12,6 +12,9 @@ pub struct Part {
 }
 
 impl Part {
+    /// The only job.
+    pub const WHOLE: Self = Self { count: 1, index: 0 };
+
     /// The name of its folder, by which a merge knows what parts to expect.
     pub fn folder(self) -> String {
         let width = self.count.to_string().len().max(5);

@@ -1,6 +1,7 @@
 mod display;
 mod flags;
 mod preparing;
+mod schema;
 mod tokens;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use mds_writer::convert::{Conversion, OutputSplit};
 use mds_writer::{Part, WriterOptions};
 
 use self::display::Display;
+pub use self::schema::SchemaFlags;
 use crate::storage::{Opener, Storage};
 
 /// Convert a raw corpus into a data set.

@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
-use mds_reader::Scan;
-use mds_reader::forecast::{Forecast, PlannedStream, Scenario};
-use mds_store::{Cancel, StagedFile};
+use mds_format::{Column, Index};
+use mds_reader::StreamEntry;
+use mds_reader::forecast::{Forecast, PlannedStream, Scenario, with_joined};
+use mds_store::StagedFile;
 
 use self::report::Report;
 use crate::job::{Job, JobFlags};
@@ -80,18 +81,12 @@ pub struct Args {
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let job = self.job.read()?;
-        let scans =
-            job.file.streams.iter().map(|stream| {
-                Scan::open(self.storage.open_stream(opener, stream)?, Cancel::never())
-            });
-        let scans = scans.collect::<mds_reader::Result<Vec<_>>>()?;
-        let streams = Vec::from_iter(job.file.streams.iter().zip(&scans).map(|(stream, scan)| {
-            PlannedStream {
-                name: stream.name.as_deref(),
-                index: scan.index(),
-                weight: stream.weight,
-            }
-        }));
+        let indexes = job.file.streams.iter().map(|stream| self.index_of(stream, &job, opener));
+        let indexes = indexes.collect::<anyhow::Result<Vec<_>>>()?;
+        let streams =
+            Vec::from_iter(job.file.streams.iter().zip(&indexes).map(|(stream, index)| {
+                PlannedStream { name: stream.name.as_deref(), index, weight: stream.weight }
+            }));
         let scenario = self.scenario(&job);
         // Before the work, so that a wrong path is refused at once.
         let page = self.html.as_deref().map(StagedFile::create).transpose()?;
@@ -123,6 +118,29 @@ impl Args {
             writeln!(out, "{label:<22}{}", plain(text))?;
         }
         Ok(report.advice().iter().try_for_each(|line| writeln!(out, "\n{line}"))?)
+    }
+
+    /// A stream's shards, with the bytes of what is joined to them.
+    fn index_of(&self, stream: &StreamEntry, job: &Job, opener: Opener) -> anyhow::Result<Index> {
+        let chosen = job.file.options.columns.as_deref();
+        let read =
+            |stream| anyhow::Ok(self.storage.scan_stream(opener, stream, chosen)?.index().clone());
+        let is_read = |column: &Column| {
+            stream.on.as_deref() != Some(column.name())
+                && chosen.is_none_or(|names| names.iter().any(|name| name == column.name()))
+        };
+        let mut index = read(stream)?;
+        for joined in &stream.join {
+            let joined = read(joined)?;
+            if joined
+                .shards
+                .first()
+                .is_some_and(|entry| entry.settings.schema.columns().iter().any(is_read))
+            {
+                index = with_joined(index, &joined)?;
+            }
+        }
+        Ok(index)
     }
 
     fn scenario(&self, job: &Job) -> Scenario {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use mds_format::json;
 use mds_reader::order::{self, Checkpoint, GlobalBatch, Start, World};
-use mds_reader::{Dataset, Scan, Stream};
+use mds_reader::{Dataset, Scan, Stream, StreamEntry};
 use mds_store::Cancel;
 
 use self::packing::Packing;
@@ -117,14 +117,15 @@ impl Args {
     fn open(&self, job: &Job, cache: &Path, opener: Opener) -> anyhow::Result<Dataset> {
         let mut streams = Vec::new();
         for (number, entry) in job.file.streams.iter().enumerate() {
-            let store = self.storage.open_stream(opener, entry)?;
-            let mut stream = Stream::remote(store.clone(), cache.join(number.to_string()));
-            if let Some(folder) = store.location().as_path() {
-                let scan = Scan::open(store.clone(), Cancel::never())?;
-                if scan.index().shards.iter().all(|shard| shard.zip_data.is_none()) {
-                    stream = Stream::local(std::path::absolute(folder)?);
-                }
+            let mut stream = self.stream(entry, &cache.join(number.to_string()), opener)?;
+            for (side, joined) in entry.join.iter().enumerate() {
+                stream.join.push(self.stream(
+                    joined,
+                    &cache.join(format!("{number}-joined-{side}")),
+                    opener,
+                )?);
             }
+            stream.on = entry.on.clone();
             stream.name = entry.name.clone();
             stream.weight = entry.weight;
             streams.push(stream);
@@ -132,9 +133,26 @@ impl Args {
         let mut options = job.file.options.clone();
         // Pickles are printed as Base64, and never run.
         options.allow_unsafe_types = true;
-        options.cache_limit =
-            options.cache_limit.filter(|_| streams.iter().all(|stream| stream.remote.is_some()));
+        options.cache_limit = options.cache_limit.filter(|_| {
+            streams.iter().all(|stream| stream.remote.is_some() || stream.in_place.is_some())
+        });
         Ok(Dataset::open(streams, options)?)
+    }
+
+    fn stream(&self, entry: &StreamEntry, cache: &Path, opener: Opener) -> anyhow::Result<Stream> {
+        if let Some(source) = self.storage.in_place(opener, entry)? {
+            let mut stream = Stream::in_place(source);
+            stream.local = cache.into();
+            return Ok(stream);
+        }
+        let store = self.storage.open_stream(opener, entry, None)?;
+        if let Some(folder) = store.location().as_path() {
+            let scan = Scan::open(store.clone(), Cancel::never())?;
+            if scan.index().shards.iter().all(|shard| shard.zip_data.is_none()) {
+                return Ok(Stream::local(std::path::absolute(folder)?));
+            }
+        }
+        Ok(Stream::remote(store, cache))
     }
 
     fn print(

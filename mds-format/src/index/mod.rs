@@ -6,10 +6,13 @@ mod write;
 use std::sync::Arc;
 
 use crate::error::corrupt;
-use crate::{Compression, Format, HashAlgorithm, Hasher, Result, Schema};
+use crate::{Compression, Format, HashAlgorithm, Hasher, MAX_SHARD_BYTES, Result, Schema};
 
 /// The index's file name.
 pub const INDEX_NAME: &str = "index.json";
+
+/// How the name of a shard ends that is converted from another format as it is read.
+pub const CONVERTED_ENDING: &str = ".mds-converted";
 
 /// The version of the format that this crate reads and writes.
 const VERSION: u64 = 2;
@@ -42,6 +45,8 @@ pub struct ShardEntry {
     pub zip_data: Option<FileInfo>,
     /// A text format's `.meta` file, and its compressed form.
     pub meta: Option<Box<(FileInfo, Option<FileInfo>)>>,
+    /// For a [converted](FileInfo::is_converted) shard, the stored bytes that it is made from.
+    pub source_bytes: Option<u64>,
 }
 
 /// One of a shard's files, in both its forms.
@@ -73,12 +78,18 @@ impl ShardEntry {
         raw_data: FileInfo,
         zip_data: Option<FileInfo>,
     ) -> Self {
-        Self { settings, samples, raw_data, zip_data, meta: None }
+        Self { settings, samples, raw_data, zip_data, meta: None, source_bytes: None }
     }
 
     /// The file that the writer stored: the compressed one, if there is one.
     pub fn stored(&self) -> &FileInfo {
         self.data().stored()
+    }
+
+    /// The bytes that come from the store, when it is fetched.
+    pub fn fetched_bytes(&self) -> u64 {
+        let stored = self.parts().map(|part| part.stored().bytes);
+        self.source_bytes.unwrap_or(stored.fold(0, u64::saturating_add))
     }
 
     /// The file with the samples.
@@ -154,6 +165,17 @@ pub struct FileInfo {
 }
 
 impl FileInfo {
+    /// Whether it is made from another format as it is read. Its name then tells its content, and
+    /// its size is only an estimate.
+    pub fn is_converted(&self) -> bool {
+        self.basename.ends_with(CONVERTED_ENDING)
+    }
+
+    /// The most bytes that the real file may have.
+    pub fn most_bytes(&self) -> u64 {
+        if self.is_converted() { MAX_SHARD_BYTES } else { self.bytes }
+    }
+
     /// The digest that the index records for this algorithm.
     pub fn hash(&self, algorithm: &str) -> Option<&str> {
         self.hashes.iter().find(|(name, _)| **name == *algorithm).map(|(_, digest)| &**digest)
@@ -175,6 +197,7 @@ impl FileInfo {
     /// Checks a file's real size against the recorded one.
     pub fn check_len(&self, len: u64) -> Result<()> {
         match len.cmp(&self.bytes) {
+            _ if self.is_converted() && len <= MAX_SHARD_BYTES => Ok(()),
             std::cmp::Ordering::Equal => Ok(()),
             std::cmp::Ordering::Less => {
                 Err(corrupt!("it is truncated: {len} bytes, where the index says {}", self.bytes))

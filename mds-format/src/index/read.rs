@@ -88,6 +88,7 @@ struct RawEntry<'a> {
     zip_data: Option<RawFile>,
     raw_meta: Option<RawFile>,
     zip_meta: Option<RawFile>,
+    source_bytes: Option<u64>,
     #[serde(borrow)]
     format: Option<&'a RawValue>,
     column_names: Option<&'a RawValue>,
@@ -155,7 +156,8 @@ impl<'a> RawEntry<'a> {
         if samples.saturating_add(2) > most_samples {
             return Err(corrupt!("it claims {samples} samples, which {bytes} bytes can't hold"));
         }
-        Ok(ShardEntry { settings, samples: samples as u32, raw_data, zip_data, meta })
+        let source_bytes = self.source_bytes;
+        Ok(ShardEntry { settings, samples: samples as u32, raw_data, zip_data, meta, source_bytes })
     }
 }
 

@@ -68,6 +68,9 @@ impl Serialize for Described<'_> {
             map.serialize_entry("separator", separator)?;
         }
         map.serialize_entry("size_limit", &settings.size_limit)?;
+        if let Some(bytes) = entry.and_then(|entry| entry.source_bytes) {
+            map.serialize_entry("source_bytes", &bytes)?;
+        }
         map.serialize_entry("version", &VERSION)?;
         if let Some(entry) = entry {
             map.serialize_entry("zip_data", &entry.zip_data.as_ref().map(File))?;

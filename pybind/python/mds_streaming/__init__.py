@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from mds_streaming.batches import Pack, Pad
     from mds_streaming.dataloader import StreamingDataLoader
     from mds_streaming.dataset import StreamingDataset
+    from mds_streaming.derivation import derive
     from mds_streaming.local import LocalDataset
     from mds_streaming.mixture import Mixture
     from mds_streaming.stream import Stream
@@ -32,6 +33,7 @@ __all__ = [
     "TSVWriter",
     "XSVWriter",
     "__version__",
+    "derive",
     "multimodal",
     "text",
     "transforms",

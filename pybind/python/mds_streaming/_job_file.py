@@ -21,7 +21,7 @@ def arguments_in(config: Config, overrides: Mapping[str, Any]) -> dict[str, Any]
         job = JobFile.read(os.fspath(config))
     arguments: dict[str, Any] = json.loads(job.arguments())
     if "streams" in arguments:
-        arguments["streams"] = [Stream(**stream) for stream in arguments["streams"]]
+        arguments["streams"] = [_stream(fields) for fields in arguments["streams"]]
     if "mixture" in arguments:
         arguments["mixture"] = Mixture(**arguments["mixture"])
     arguments |= overrides
@@ -29,6 +29,10 @@ def arguments_in(config: Config, overrides: Mapping[str, Any]) -> dict[str, Any]
         _, ranks, _ = Rank({name: overrides.get(name) for name in PLACE_ARGUMENTS}).world()[0]
         arguments["batch_size"] = job.batch_size(ranks, arguments.get("replication") or 1)
     return arguments
+
+
+def _stream(fields: dict[str, Any]) -> Stream:
+    return Stream(**fields | {"join": [_stream(joined) for joined in fields.get("join", [])]})
 
 
 def _plain(value: Any) -> Any:

@@ -23,7 +23,7 @@ def loader(package: str, homes: Mapping[str, str] | None = None) -> Callable[[st
     return load
 
 
-#: The module of each class at the top level.
+#: The module of each class and function at the top level.
 CLASSES = {
     "CSVWriter": "text_writers",
     "JSONWriter": "text_writers",
@@ -38,4 +38,5 @@ CLASSES = {
     "StreamingDataset": "dataset",
     "TSVWriter": "text_writers",
     "XSVWriter": "text_writers",
+    "derive": "derivation",
 }

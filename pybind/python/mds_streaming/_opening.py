@@ -21,6 +21,7 @@ _DEFAULTS_OF_STREAMS = [
     "validate_hash",
     "keep_zip",
 ]
+_OF_A_CORPUS = ["format", "format_options", "index"]
 _PASSED_ON = [
     "allow_unsafe_types",
     "columns",
@@ -45,6 +46,11 @@ class Opening:
         """Opens the streams, and tells each its share of an epoch."""
         own_shards = [stream._own_shards(options["allow_unsafe_types"]) for stream in streams]
         described = [stream._describe(own) for stream, own in zip(streams, own_shards, strict=True)]
+        if any(
+            stream._joined and _has_own_readers([own])
+            for stream, own in zip(streams, own_shards, strict=True)
+        ):
+            raise ValueError("A stream whose shards have readers of your own can't have a `join`")
         native = Dataset(described, options)
         for stream, (_, samples, choose, proportion) in zip(streams, native.shares(), strict=True):
             stream._take_share(samples, choose, proportion)
@@ -63,8 +69,7 @@ class Opening:
 
     def has_own_readers(self) -> bool:
         """Whether a subclass reads some shards itself."""
-        kinds = {type(shard) for shards in self.own_shards for shard in shards or []}
-        return not kinds.issubset(BUILT_IN_READERS)
+        return _has_own_readers(self.own_shards)
 
     def again(self, changed_options: Mapping[str, Any]) -> "Opening":
         """The same shards and weights, with these options and the streams as they are now."""
@@ -76,6 +81,11 @@ class Opening:
         pins = self.native.pins([_places(before) != _places(now) for before, now in pairs])
         native = Dataset(described, options, pins)
         return Opening(native, self.streams, self.own_shards, described, options)
+
+
+def _has_own_readers(own_shards: Sequence[list[Reader] | None]) -> bool:
+    kinds = {type(shard) for shards in own_shards for shard in shards or []}
+    return not kinds.issubset(BUILT_IN_READERS)
 
 
 def _places(described: dict[str, Any]) -> tuple[str, str | None]:
@@ -110,7 +120,11 @@ def complete_streams(arguments: Mapping[str, Any]) -> Sequence[Stream]:
     defaults = {name: arguments[name] for name in _DEFAULTS_OF_STREAMS}
     if given and (class_name != "stream" or class_arguments):
         raise ValueError("`stream_name` and `stream_config` don't apply to given `streams`")
-    streams = given or [stream_class(class_name)(**defaults | (class_arguments or {}))]
+    # A class that was written for upstream doesn't take these.
+    in_place = {name: arguments[name] for name in _OF_A_CORPUS if arguments[name]}
+    if given and in_place:
+        raise ValueError(f"With `streams`, give `{next(iter(in_place))}` to each `Stream`")
+    streams = given or [stream_class(class_name)(**defaults | in_place | (class_arguments or {}))]
     for stream in streams:
         if not given:
             # Not as a default, which a folder among several streams passes over.

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mds_streaming._opening import Opening
-from mds_streaming.shards import Reader, readers_of
+from mds_streaming.shards import Reader
 from mds_streaming.spanner import Spanner
 from mds_streaming.subset import SubsetSpanner
 
@@ -28,11 +28,10 @@ class ShardTable:
     @cached_property
     def shards(self) -> list[Reader]:
         opening = self._opening
-        streams = zip(opening.streams, opening.own_shards, self._native.indexes(), strict=True)
+        opened = zip(self._native.indexes(), self._native.folders(), strict=True)
+        streams = zip(opening.streams, opening.own_shards, opened, strict=True)
         return [
-            shard
-            for stream, own, index in streams
-            for shard in own or readers_of(index, stream.local, stream.split)
+            shard for stream, own, found in streams for shard in own or stream._readers_of(*found)
         ]
 
     @cached_property

@@ -36,7 +36,8 @@ class StreamingDataset(Array, IterableDataset):
     """Samples from one or more streams, dealt out to ranks and workers in upstream's order.
 
     Give either `streams`, or `remote` and `local`. The arguments from `split` to `keep_zip`, and
-    `storage_options`, are described with `Stream`, and are the defaults of all streams.
+    `storage_options`, are described with `Stream`, and are the defaults of all streams. `format`,
+    `format_options` and `index` are described there too.
 
     Args:
         epoch_size: Samples in an epoch over all ranks, such as `"10m"`. Streams are sampled or
@@ -142,6 +143,9 @@ class StreamingDataset(Array, IterableDataset):
         world_size: int | None = None,
         ranks_per_node: int | None = None,
         on_mismatch: str | None = None,
+        format: str | None = None,
+        format_options: Mapping[str, Any] | None = None,
+        index: Path | None = None,
     ) -> None:
         given = dict(locals())
         # A program may open a data set anew by calling this again.

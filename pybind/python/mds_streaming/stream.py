@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mds_streaming import _native
+from mds_streaming._in_place import InPlace, located
 from mds_streaming._overrides import is_overridden
 from mds_streaming.compression import decompress
 from mds_streaming.hashing import get_hash
@@ -85,12 +86,22 @@ class Stream:
         keep_zip: Whether compressed shards stay in the cache once decompressed.
         storage_options: Settings for the remote's store, such as `endpoint_url` or `profile`.
         name: What a `Mixture`, its states and `stats` call it.
+        format: Reads files in a format of `mds convert`, such as `parquet`, where they lie.
+            `remote` is then a folder, a file or a pattern, and `split` is one such as `train`.
+        format_options: Flags of `mds convert` for those, such as `{"column": {"id": "str"}}`.
+        index: The file that `mds index` has saved for them, unless it is beside them.
+        join: Streams with as many samples, whose columns are added to this one's by position.
+        on: A column that this and each of those has, and that must agree in every sample.
     """
 
     proportion: float
     repeat: float
     choose: int
+    # Subclasses have their own uses for attributes such as `name` and `format`.
     _name_in_mixture: str | None = None
+    _in_place: InPlace | None = None
+    _joined: Sequence["Stream"] = ()
+    _join_key: str | None = None
 
     def __init__(
         self,
@@ -107,9 +118,18 @@ class Stream:
         keep_zip: bool | None = None,
         storage_options: Mapping[str, Any] | None = None,
         name: str | None = None,
+        format: str | None = None,
+        format_options: Mapping[str, Any] | None = None,
+        index: Path | None = None,
+        join: Sequence["Stream"] | None = None,
+        on: str | None = None,
     ) -> None:
-        # Subclasses have their own uses for an attribute `name`.
         self._name_in_mixture = name
+        self._in_place = InPlace.of(format, format_options, index)
+        self._joined = [join] if isinstance(join, Stream) else list(join or [])
+        self._join_key = on
+        if not all(isinstance(stream, Stream) for stream in self._joined):
+            raise TypeError("`join` takes a list of streams, such as `[Stream(local=...)]`")
         weights = {"proportion": proportion, "repeat": repeat, "choose": choose}
         self._weight = {kind: weight for kind, weight in weights.items() if weight is not None}
         if len(self._weight) > 1:
@@ -164,14 +184,21 @@ class Stream:
                 setattr(self, name, default[name])
         if self.storage_options is None and _native.scheme_of(self.remote or ""):
             self.storage_options = default.get("storage_options")
+        for stream in self._joined:
+            stream.apply_default(default)
 
     def get_shards(self, world: World | None, allow_unsafe_types: bool) -> list[Reader]:
         """A reader for each shard in the index, which is fetched if need be."""
-        if _has_own_formats():
+        if _has_own_formats() and not self._in_place:
             with open(self._download_file(get_index_basename()), "rb") as file:
-                index = file.read()
-        else:
-            index = self._open_alone(allow_unsafe_types).indexes()[0]
+                return readers_of(file.read(), self.local, self.split)
+        opened = self._open_alone(allow_unsafe_types)
+        return self._readers_of(opened.indexes()[0], opened.folders()[0])
+
+    def _readers_of(self, index: bytes, folder: str) -> list[Reader]:
+        """`folder` is where Rust keeps the shards."""
+        if self._in_place:
+            return readers_of(index, folder, None)
         return readers_of(index, self.local, self.split)
 
     def get_index_size(self) -> int:
@@ -243,9 +270,12 @@ class Stream:
         return os.path.join(self.local, self.split, name)
 
     def _remote(self) -> Remote | None:
-        if not self.remote:
+        if self._in_place:
+            url = located(self.remote or self.local)
+        elif self.remote:
+            url = _native.join_location(self.remote, self.split)
+        else:
             return None
-        url = _native.join_location(self.remote, self.split)
         timeout = self.download_timeout or DEFAULT_TIMEOUT
         return remote_for_reading(url, self._retries(), timeout, self.storage_options)
 
@@ -263,7 +293,7 @@ class Stream:
         is_own = (
             is_overridden(self, Stream, "get_shards")
             or self._prepares_shards()
-            or _has_own_formats()
+            or (_has_own_formats() and not self._in_place)
         )
         sets_up = is_overridden(self, Stream, "set_up_local")
         if not (is_own or sets_up):
@@ -291,12 +321,15 @@ class Stream:
             "proportion": self._weight.get("proportion"),
             "repeat": self._weight.get("repeat"),
             "choose": None if choose is None else int(choose),
+            "join": [stream._describe(stream._own_shards(True)) for stream in self._joined],
+            "on": self._join_key,
         }
 
     def _describe_access(self, shards: list[Reader] | None) -> dict[str, Any]:
         remote, entries = self._through_overrides(shards)
         return {
-            "local": os.path.abspath(self._path("")),
+            "local": os.path.abspath(self.local if self._in_place else self._path("")),
+            "in_place": self._in_place and self._in_place.describe(self.split),
             "remote": remote,
             "index": None
             if shards is None

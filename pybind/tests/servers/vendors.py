@@ -33,7 +33,7 @@ class Hub(JsonHandler):
             moved = self.server.url + self.path.replace(resolve, "/cdn/")
             self.reply(302, headers={"Location": moved, **linked})
         elif action == "revision":
-            self.answer({"id": "owner/data"})
+            self.answer({"id": "owner/data", "sha": "0" * 40})
         elif action == "tree":
             self.list_page(asked)
         elif action == "preupload":

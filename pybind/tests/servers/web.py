@@ -18,6 +18,7 @@ from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
+from xml.sax.saxutils import escape
 
 
 @dataclass
@@ -120,7 +121,7 @@ class Handler(BaseHTTPRequestHandler):
     def send_opened(self, file):
         stat, wanted = os.fstat(file.fileno()), self.headers["Range"]
         headers = {
-            "ETag": f'"{stat.st_mtime_ns}-{stat.st_size}"',
+            "ETag": etag_of(stat),
             "Last-Modified": formatdate(stat.st_mtime, usegmt=True),
         }
         if self.server.hashes_content:
@@ -168,6 +169,30 @@ class Handler(BaseHTTPRequestHandler):
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
             self.rfile.close()
             self.connection.close()
+
+
+class Bucket(Handler):
+    """Also lists its files, as S3 does."""
+
+    def route(self, asked):
+        if "list-type" not in asked.query:
+            return super().route(asked)
+        bucket, prefix = self.file(asked.path), asked.query.get("prefix", "")
+        paths = sorted(path for path in (bucket / prefix).rglob("*") if path.is_file())
+        first = int(asked.query.get("continuation-token", 0))
+        page = [
+            f"<Contents><Key>{escape(str(path.relative_to(bucket)))}</Key><Size>{stat.st_size}</Size>"
+            f"<ETag>{etag_of(stat)}</ETag><LastModified>2020-01-01T00:00:00Z</LastModified></Contents>"
+            for path in paths[first : first + 1000]
+            for stat in [path.stat()]
+        ]
+        if paths[first + 1000 :]:
+            page.append(f"<NextContinuationToken>{first + 1000}</NextContinuationToken>")
+        self.reply(200, f"<ListBucketResult>{''.join(page)}</ListBucketResult>".encode())
+
+
+def etag_of(stat):
+    return f'"{stat.st_mtime_ns}-{stat.st_size}"'
 
 
 class Server(ThreadingHTTPServer):

@@ -42,6 +42,11 @@ impl Shards {
         CachedShard { stream, entry: &stream.index.shards[number - self.firsts[at]] }
     }
 
+    /// The number of a stream's first shard, or after the last stream that of all shards.
+    pub fn first_of(&self, stream: usize) -> usize {
+        self.firsts[stream]
+    }
+
     /// Each stream, with the number of its first shard.
     pub fn by_stream(&self) -> impl Iterator<Item = (&CachedStream, usize)> {
         self.streams.iter().zip(self.firsts.iter().copied())
@@ -110,7 +115,10 @@ impl<'a> CachedShard<'a> {
     }
 
     fn is_whole(self, file: &FileInfo) -> bool {
-        self.folder().find(&file.basename).metadata().is_ok_and(|stat| stat.len() == file.bytes)
+        self.folder()
+            .find(&file.basename)
+            .metadata()
+            .is_ok_and(|stat| file.check_len(stat.len()).is_ok())
     }
 
     /// Opens it, if it is on disk and of the data set that was opened.

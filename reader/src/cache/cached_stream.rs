@@ -27,10 +27,26 @@ pub(super) struct CachedStream {
 }
 
 impl CachedStream {
-    pub fn open(mut settings: Stream, cancel: &Cancel) -> Result<Self> {
+    /// `columns` are those that are read, of this stream or with `is_joined` of some other.
+    #[cfg_attr(not(feature = "in-place"), allow(unused_variables))]
+    pub fn open(
+        mut settings: Stream,
+        columns: Option<Vec<String>>,
+        is_joined: bool,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        #[cfg(feature = "in-place")]
+        let holds = {
+            let wanted = mds_sources::in_place::Wanted { names: columns, may_lack_some: is_joined };
+            super::converting::Converting::set_up(&mut settings, wanted, cancel)?
+        };
         settings.remote.take_if(|remote| remote.location().is_folder(&settings.local));
         let remote = settings.remote.as_ref();
         let mut folder = Folder::open(&settings.local, remote.is_some(), cancel)?;
+        #[cfg(feature = "in-place")]
+        {
+            folder.holds = holds;
+        }
         if let Some(remote) = remote {
             folder.make_writable(Key::of(remote.location().to_string()))?;
         }

@@ -10,7 +10,20 @@ use crate::Result;
 use crate::key::Key;
 use crate::node::{self, StateFolder};
 
+/// What kind of files a folder has.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(feature = "in-place"), allow(dead_code))]
+pub(crate) enum Holds {
+    /// A data set, or copies of its files.
+    Copies,
+    /// Shards that were converted from a corpus.
+    Conversions,
+    /// The same, in a folder that the user never named, and so can't be asked to clear.
+    UnaskedConversions,
+}
+
 pub(crate) struct Folder {
+    pub holds: Holds,
     /// The folder that the user named, by its real path.
     pub local: PathBuf,
     /// Where new files go: `local`, unless that is read-only.
@@ -27,7 +40,7 @@ impl Folder {
         let real = local.canonicalize().or_else(|_| std::path::absolute(local));
         let local = real.map_err(|cause| mds_store::Error::at_path(local, cause))?;
         let state = StateFolder::join(Key::of(("cache", &local)), cancel)?;
-        Ok(Self { writable: local.clone(), local, state })
+        Ok(Self { holds: Holds::Copies, writable: local.clone(), local, state })
     }
 
     /// Makes sure of a place for new files. `data` tells apart all that `local` may come to hold.

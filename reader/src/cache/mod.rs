@@ -7,10 +7,13 @@
 
 mod cached_shard;
 mod cached_stream;
+#[cfg(feature = "in-place")]
+mod converting;
 mod evict;
 mod fetch;
 mod folder;
 mod index;
+mod joins;
 mod stream;
 
 use std::collections::{HashMap, HashSet};
@@ -18,17 +21,20 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use mds_format::{Index, ShardEntry};
+use mds_format::{Index, ShardEntry, ShardSettings};
 use mds_store::fork::PerProcess;
 use mds_store::{Cancel, ErrorKind};
 
 use self::cached_shard::Shards;
 use self::cached_stream::CachedStream;
+#[cfg(feature = "in-place")]
+pub(crate) use self::converting::Converting;
 use self::evict::policy::{Loss, Need};
 use self::evict::{Budget, Listing};
 pub(crate) use self::evict::{Presence, Timetable, Totals, policy};
 use self::fetch::Fetcher;
 pub use self::index::IndexPin;
+use self::joins::Joins;
 pub use self::stream::Stream;
 use crate::node::{BRIEF, Heartbeat, Lock, record};
 use crate::options::DatasetOptions;
@@ -36,9 +42,13 @@ use crate::shard::OpenShard;
 use crate::stats::{Counter, Meter};
 use crate::{Error, Result};
 
-/// The shards of all streams, numbered through.
+/// The shards of all streams, numbered through. Those of joined streams come last, and are not seen
+/// from outside.
 pub(crate) struct Cache {
     shards: Shards,
+    /// The streams that are not joined to others.
+    base_streams: usize,
+    joins: Joins,
     fetcher: Fetcher,
     listing: Listing,
     /// Only where there is a limit, and the data doesn't fit it.
@@ -65,8 +75,10 @@ pub(crate) enum Prefetched {
 impl Cache {
     pub fn open(streams: Vec<Stream>, options: &DatasetOptions) -> Result<Self> {
         let cancel = &options.cancel;
-        let streams = streams.into_iter().map(|stream| CachedStream::open(stream, cancel));
-        let mut shards = Shards::new(streams.collect::<Result<_>>()?);
+        let columns = options.columns.as_deref();
+        let (streams, joined_streams) = joins::open_streams(streams, columns, cancel)?;
+        let mut shards = Shards::new(streams);
+        let joins = Joins::new(&shards, &joined_streams, columns)?;
         let meter = record::unnamed_file().and_then(|file| Meter::over(&file));
         let meter = Arc::new(meter.map_err(record::failed)?);
         let fetcher = Fetcher::new(&shards.streams, options, meter.clone())?;
@@ -77,17 +89,47 @@ impl Cache {
             }
         }
         let listing = Listing::default();
-        let cache = Self { shards, fetcher, listing, budget, meter, notes: PerProcess::new() };
+        let base_streams = joined_streams.len();
+        let cache = Self {
+            shards,
+            base_streams,
+            joins,
+            fetcher,
+            listing,
+            budget,
+            meter,
+            notes: PerProcess::new(),
+        };
         cache.trim(cancel)?;
         Ok(cache)
     }
 
     pub fn len(&self) -> usize {
-        self.shards.len()
+        self.shards.first_of(self.base_streams)
+    }
+
+    pub fn has_joins(&self) -> bool {
+        self.base_streams < self.shards.streams.len()
+    }
+
+    /// The settings of a shard's samples, with what is joined to them.
+    pub fn with_joined<'a>(
+        &'a self,
+        stream: usize,
+        own: &'a Arc<ShardSettings>,
+    ) -> &'a Arc<ShardSettings> {
+        self.joins.settings(self.shards.first_of(stream), own)
+    }
+
+    /// A shard, and then those that are read together with it.
+    fn and_joined(&self, shard: usize) -> impl Iterator<Item = usize> {
+        [shard].into_iter().chain(self.joins.overlaps.joined_to(shard))
     }
 
     pub fn streams(&self) -> impl Iterator<Item = (&Stream, &Index)> {
-        self.shards.streams.iter().map(|stream| (&stream.settings, &*stream.index))
+        self.shards.streams[..self.base_streams]
+            .iter()
+            .map(|stream| (&stream.settings, &*stream.index))
     }
 
     pub fn pins(&self) -> Vec<IndexPin> {
@@ -106,9 +148,9 @@ impl Cache {
         self.shards.get(shard).raw_path()
     }
 
-    /// Whether a shard is fetched or decompressed, rather than the user's own file.
+    /// Whether reading a shard needs files that are fetched or decompressed, and not the user's own.
     pub fn can_be_made(&self, shard: usize) -> bool {
-        self.shards.get(shard).can_be_made()
+        self.and_joined(shard).any(|shard| self.shards.get(shard).can_be_made())
     }
 
     pub fn is_being_made(&self, shard: usize) -> bool {
@@ -122,7 +164,9 @@ impl Cache {
 
     /// Shows a reader to those who evict. `None` if nothing is ever evicted.
     pub fn register_reader(&self, timetable: &Timetable, step: u64) -> Option<Presence> {
-        self.budget.as_ref().map(|budget| budget.register_reader(timetable, step))
+        self.budget
+            .as_ref()
+            .map(|budget| budget.register_reader(&self.joins.overlaps, timetable, step))
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -132,6 +176,16 @@ impl Cache {
     /// Opens a shard, making it first if it is missing or damaged. Where the limit is in the way,
     /// `close_others` is called to let go of the caller's other shards.
     pub fn open_shard(
+        &self,
+        number: usize,
+        close_others: &mut dyn FnMut(),
+        cancel: &Cancel,
+    ) -> Result<OpenShard> {
+        let base = self.open_alone(number, close_others, cancel)?;
+        self.joins.complete(number, base, |joined| self.open_alone(joined, close_others, cancel))
+    }
+
+    fn open_alone(
         &self,
         number: usize,
         close_others: &mut dyn FnMut(),
@@ -216,11 +270,33 @@ impl Cache {
                 _room = budget.admit(&self.shards, Some(number), Need::Now, cancel)?;
             }
         }
-        self.fetcher.make(shard, heartbeat, cancel)
+        self.make(number, heartbeat, cancel)
+    }
+
+    fn make(&self, number: usize, heartbeat: &Heartbeat, cancel: &Cancel) -> Result<OpenShard> {
+        let shard = self.shards.get(number);
+        let made = self.fetcher.make(shard, heartbeat, cancel)?;
+        // Room was made for a converted shard by an estimate.
+        if made.bytes().len() as u64 > shard.entry.raw_data.bytes {
+            self.trim(cancel)?;
+        }
+        Ok(made)
     }
 
     /// Makes a shard that will be needed `distance` samples from now, unless someone else is at it.
     pub fn prefetch(&self, number: usize, distance: u64, cancel: &Cancel) -> Prefetched {
+        let mut outcome = Prefetched::NothingToDo;
+        for shard in self.and_joined(number).filter(|&shard| self.shards.get(shard).can_be_made()) {
+            match self.prefetch_alone(shard, distance, cancel) {
+                Prefetched::NoRoom => return Prefetched::NoRoom,
+                Prefetched::Fetched => outcome = Prefetched::Fetched,
+                Prefetched::NothingToDo => {}
+            }
+        }
+        outcome
+    }
+
+    fn prefetch_alone(&self, number: usize, distance: u64, cancel: &Cancel) -> Prefetched {
         let shard = self.shards.get(number);
         // Other faults of a shard on disk are for its reader to meet.
         let is_wanted = || {
@@ -237,7 +313,7 @@ impl Cache {
                     return Ok(Prefetched::NoRoom);
                 }
             }
-            self.fetcher.make(shard, &lock.heartbeat(), cancel).map(|_| Prefetched::Fetched)
+            self.make(number, &lock.heartbeat(), cancel).map(|_| Prefetched::Fetched)
         };
         make().unwrap_or_else(|error: Error| {
             if !error.is_store(ErrorKind::Cancelled) {
@@ -257,7 +333,7 @@ impl Cache {
         if shard.can_be_made() && !shard.is_present() && !self.notes().evicted.contains(&number) {
             // Whoever made the file may not have let go of it yet, and would seem to be at it again.
             drop(Lock::wait(shard.lock_key(), BRIEF, cancel));
-            self.prefetch(number, u64::MAX, cancel);
+            self.prefetch_alone(number, u64::MAX, cancel);
         }
     }
 
@@ -279,15 +355,17 @@ impl Cache {
 
     /// Removes a shard's files, if they can be made again. Readers that have it open go on.
     pub fn evict(&self, number: usize, cancel: &Cancel) -> Result<()> {
-        let shard = self.shards.get(number);
-        self.notes().evicted.insert(number);
-        match shard.ask_if_replaceable(Loss::All, cancel)? {
-            true => shard.remove(Loss::All),
-            false => Ok(()),
+        for number in self.and_joined(number) {
+            let shard = self.shards.get(number);
+            self.notes().evicted.insert(number);
+            if shard.ask_if_replaceable(Loss::All, cancel)? {
+                shard.remove(Loss::All)?;
+            }
         }
+        Ok(())
     }
 
-    /// The evictable shard that was opened longest ago.
+    /// The evictable shard that was opened longest ago, which may be a joined one.
     pub fn coldest(&self, cancel: &Cancel) -> Result<Option<usize>> {
         let mut cached = self.listing.look(&self.shards);
         cached.sort_by_cached_key(|&(number, _)| (evict::last_use(&self.raw_path(number)), number));

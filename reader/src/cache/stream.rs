@@ -2,6 +2,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use mds_format::{HashAlgorithm, Index};
+#[cfg(feature = "in-place")]
+use mds_sources::in_place::InPlace;
 use mds_store::Store;
 
 use super::index::IndexPin;
@@ -31,6 +33,13 @@ pub struct Stream {
     pub pin: Option<IndexPin>,
     /// The shards to read, in place of those in `index.json`, which is then not looked at.
     pub index: Option<Index>,
+    /// A corpus to read where it lies, in place of a `remote`. See [`Self::in_place`].
+    #[cfg(feature = "in-place")]
+    pub in_place: Option<InPlace>,
+    /// Data sets with as many samples, whose columns are added to these by position.
+    pub join: Vec<Stream>,
+    /// A column that this and each of those has, and that must agree in every sample.
+    pub on: Option<String>,
 }
 
 impl Stream {
@@ -47,12 +56,23 @@ impl Stream {
             patience: Duration::from_secs(60),
             pin: None,
             index: None,
+            #[cfg(feature = "in-place")]
+            in_place: None,
+            join: Vec::new(),
+            on: None,
         }
     }
 
     /// A data set in a store, cached in a folder.
     pub fn remote(remote: Store, cache: impl Into<PathBuf>) -> Self {
         Self { remote: Some(remote), ..Self::local(cache) }
+    }
+
+    /// A corpus in another format, whose pieces are converted as they are needed. They are cached
+    /// among temporary files, unless `local` is then set.
+    #[cfg(feature = "in-place")]
+    pub fn in_place(source: InPlace) -> Self {
+        Self { in_place: Some(source), ..Self::local("") }
     }
 
     /// Its remote without any secret, or else its folder.

@@ -176,6 +176,9 @@ impl Reader {
             && let Some(Some((next_shard, index))) = self.coming().next()
         {
             paging::warm(next_shard.sample(index).unwrap_or_default());
+            if next_shard.is_joined() {
+                next_shard.joined_samples(index).for_each(paging::warm);
+            }
         }
         let sample = self.dataset.sample_in(shard, due.sample);
         if let Some(tally) = &mut self.tally {
@@ -199,6 +202,12 @@ impl Reader {
         let began = self.tally.is_some().then(Instant::now);
         let bytes = self.coming().map(|place| place.and_then(|(shard, index)| shard.sample(index)));
         let touched = self.supply.paging().touch(bytes.map(Option::unwrap_or_default));
+        if self.dataset.cache().has_joins() {
+            let places = self.coming().take(touched).flatten();
+            self.supply
+                .paging()
+                .touch(places.flat_map(|(shard, index)| shard.joined_samples(index)));
+        }
         self.next_untouched = self.next_due + touched;
         if let Some(began) = began {
             self.dataset.meter().add_time(Counter::WaitDisk, began.elapsed());

@@ -8,6 +8,7 @@ use mds_format::{Shard, ShardEntry, ShardSettings};
 use mds_store::fork::Process;
 
 use super::bytes::{Bytes, open_file, read_whole};
+use super::joined::{FieldList, Joined};
 use crate::{Error, Result};
 
 pub(crate) struct OpenShard {
@@ -15,6 +16,7 @@ pub(crate) struct OpenShard {
     settings: Arc<ShardSettings>,
     path: PathBuf,
     opener: Process,
+    joined: Option<Joined<Self>>,
 }
 
 /// Whose a shard's file is.
@@ -70,7 +72,50 @@ impl OpenShard {
         let samples = Shard::for_entry(bytes, meta, entry)
             .map_err(|cause| Error::damaged(path.display(), cause))?;
         let settings = entry.settings.clone();
-        Ok(Self { samples, settings, path: path.to_owned(), opener: Process::current() })
+        Ok(Self {
+            samples,
+            settings,
+            path: path.to_owned(),
+            opener: Process::current(),
+            joined: None,
+        })
+    }
+
+    pub fn with_joined(self, joined: Joined<Self>) -> Self {
+        Self { settings: joined.layout.settings.clone(), joined: Some(joined), ..self }
+    }
+
+    #[inline]
+    pub fn is_joined(&self) -> bool {
+        self.joined.is_some()
+    }
+
+    /// What each joined data set has for one sample, as it is stored.
+    #[inline]
+    pub fn joined_samples(&self, index: usize) -> impl Iterator<Item = &[u8]> {
+        let places = self.joined.iter().flat_map(move |joined| joined.places(index));
+        places.map(|(shard, index)| shard.sample(index).unwrap_or_default())
+    }
+
+    /// The columns of a joined sample, whose own part is `own`. `None` if nothing is joined.
+    #[inline]
+    pub fn joined_fields<'a>(
+        &'a self,
+        index: usize,
+        own: &'a [u8],
+    ) -> Option<Result<FieldList<'a>>> {
+        let joined = self.joined.as_ref()?;
+        let samples = [own].into_iter().chain(self.joined_samples(index));
+        Some(joined.layout.fields(joined.first_sample + index as u64, samples))
+    }
+
+    fn joined_shards(&self) -> impl Iterator<Item = &Self> {
+        self.joined.iter().flat_map(|joined| &joined.sides).flatten().map(|stretch| &*stretch.shard)
+    }
+
+    /// The bytes that it keeps in use.
+    pub fn held_bytes(&self) -> u64 {
+        [self].into_iter().chain(self.joined_shards()).map(|shard| shard.bytes().len() as u64).sum()
     }
 
     /// The number of samples.
@@ -101,12 +146,16 @@ impl OpenShard {
     /// See [`Bytes::use_huge_pages`].
     pub fn use_huge_pages(&self) {
         self.samples.bytes().use_huge_pages();
+        self.joined_shards().for_each(Self::use_huge_pages);
     }
 
     /// Has the kernel start to read one sample.
     pub fn ask_for(&self, index: usize) {
         if let Some(sample) = self.sample(index) {
             self.samples.bytes().ask_for(sample);
+        }
+        for (shard, index) in self.joined.iter().flat_map(|joined| joined.places(index)) {
+            shard.ask_for(index);
         }
     }
 

@@ -37,7 +37,7 @@ impl OpenSet {
 
     pub fn insert(&mut self, shard: usize, open: Arc<OpenShard>) {
         self.close(shard);
-        self.bytes += open.bytes().len() as u64;
+        self.bytes += open.held_bytes();
         while (self.opened.len() >= MAX_OPEN || self.bytes > self.max_bytes)
             && let Some(&oldest) = self.opened.front()
         {
@@ -50,7 +50,7 @@ impl OpenSet {
     /// Lets go of a shard. Its mapping ends with what is returned, unless a sample still has it.
     pub fn close(&mut self, shard: usize) -> Option<Arc<OpenShard>> {
         let open = self.by_shard[shard].take()?;
-        self.bytes -= open.bytes().len() as u64;
+        self.bytes -= open.held_bytes();
         if let Some(at) = self.opened.iter().position(|&other| other == shard) {
             self.opened.remove(at);
         }

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use mds_format::{Column, Fields, Format, Schema, ShardSettings, Value};
@@ -15,7 +16,7 @@ pub struct Sample {
     shard: Arc<OpenShard>,
     index: usize,
     id: u64,
-    /// A text format's line, once it has been parsed.
+    /// A text format's line once it has been parsed, or a joined sample once it is in one piece.
     parsed: OnceLock<Vec<u8>>,
 }
 
@@ -51,7 +52,7 @@ impl Sample {
         self.shard.is_ours()
     }
 
-    /// The sample as it is stored.
+    /// The sample as it is stored, without what is joined to it.
     #[inline]
     pub fn as_bytes(&self) -> Result<&[u8]> {
         self.shard.sample(self.index).ok_or_else(|| match self.is_readable() {
@@ -66,24 +67,47 @@ impl Sample {
 
     #[inline]
     pub(crate) fn stored_len(&self) -> usize {
-        self.shard.sample(self.index).map_or(0, <[u8]>::len)
+        let own = self.shard.sample(self.index).map_or(0, <[u8]>::len);
+        match self.shard.is_joined() {
+            true => own + self.shard.joined_samples(self.index).map(<[u8]>::len).sum::<usize>(),
+            false => own,
+        }
     }
 
     /// The sample as MDS holds it, whatever its shard's format.
     #[inline]
     pub fn as_mds(&self) -> Result<&[u8]> {
         let format = &self.settings().format;
-        if let Format::Mds = format {
+        if matches!(format, Format::Mds) && !self.shard.is_joined() {
             return self.as_bytes();
         }
         if self.parsed.get().is_none() {
-            let _ = self.parsed.set(
-                format
-                    .to_mds(self.schema(), self.as_bytes()?)
-                    .map_err(|cause| self.blame(cause))?,
-            );
+            let whole = match self.joined_fields() {
+                Some(fields) => {
+                    let fields = fields?;
+                    let mut whole = Vec::new();
+                    let append = |column: usize, out: &mut Vec<u8>| {
+                        out.extend_from_slice(fields[column]);
+                        Ok(())
+                    };
+                    self.schema().encode_with(&mut whole, append).map(|()| whole)
+                }
+                None => format.to_mds(self.schema(), self.as_bytes()?),
+            };
+            let _ = self.parsed.set(whole.map_err(|cause| self.blame(cause))?);
         }
         Ok(self.parsed.wait())
+    }
+
+    /// Like [`Self::fields`] but without a copy, for a sample of a stream with joins. `None` for
+    /// any other.
+    #[inline]
+    pub fn joined_fields(&self) -> Option<Result<impl Deref<Target = [&[u8]]>>> {
+        if !self.shard.is_joined() {
+            return None;
+        }
+        self.as_bytes()
+            .map_or_else(|error| Some(Err(error)), |own| self.shard.joined_fields(self.index, own))
     }
 
     /// The bytes of each column, in the schema's order.
@@ -105,7 +129,12 @@ impl Sample {
                     row.extend([self.field(name)?]);
                 }
             }
-            None => row.extend(self.schema().columns().iter().zip(self.fields()?)),
+            None => match self.joined_fields() {
+                Some(fields) => {
+                    row.extend(self.schema().columns().iter().zip(fields?.iter().copied()))
+                }
+                None => row.extend(self.schema().columns().iter().zip(self.fields()?)),
+            },
         }
         Ok(())
     }
@@ -124,10 +153,17 @@ impl Sample {
     /// One column, and its value's bytes.
     #[inline]
     pub fn field(&self, name: &str) -> Result<(&Column, &[u8])> {
-        let mut fields = self.schema().columns().iter().zip(self.fields()?);
-        fields
+        let missing = || invalid!("{} has no column {name:?}", self.shard.path().display());
+        let columns = self.schema().columns();
+        if let Some(fields) = self.joined_fields() {
+            let position = self.schema().position(name).ok_or_else(missing)?;
+            return Ok((&columns[position], fields?[position]));
+        }
+        columns
+            .iter()
+            .zip(self.fields()?)
             .find(|(column, _)| column.name() == name)
-            .ok_or_else(|| invalid!("{} has no column {name:?}", self.shard.path().display()))
+            .ok_or_else(missing)
     }
 
     /// An error for a value that couldn't be decoded, which names the file and the sample.

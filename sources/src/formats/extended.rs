@@ -1,9 +1,12 @@
 //! Records that get values from outside their file: from its folders' names, or the media that they
 //! describe.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+
+use mds_format::Column;
 
 use super::{CHUNK_BYTES, Hints, Place, Reader, Records, Scratch, Visit};
 use crate::Result;
@@ -108,15 +111,20 @@ fn file_of<'a>(
 }
 
 /// A folder's name has an integer, text, or Hive's word for null.
-fn visit_partition(key: &str, value: &str, visit: Visit<'_>) -> Result<(), BadRecord> {
-    match value {
-        "__HIVE_DEFAULT_PARTITION__" => visit(key, Field::Typed(&JSON, b"null")),
-        // `month=01` is 1, as Spark reads it.
-        _ => match value.parse::<i64>() {
-            Ok(number) => visit(key, Field::Typed(&INT, &number.to_le_bytes())),
-            Err(_) => visit(key, Field::Typed(&STR, value.as_bytes())),
-        },
+fn partition_value(value: &str) -> (&'static Column, Cow<'_, [u8]>) {
+    // `month=01` is 1, as Spark reads it.
+    match value.parse::<i64>() {
+        Ok(number) => (&INT, number.to_le_bytes().to_vec().into()),
+        Err(_) if value == "__HIVE_DEFAULT_PARTITION__" => (&JSON, b"null".into()),
+        Err(_) => (&STR, value.as_bytes().into()),
     }
+}
+
+/// The column that a folder named `key=value` gives.
+#[cfg(feature = "arrow")]
+pub fn partition_column(key: &str, value: &str) -> Column {
+    let (natural, _) = partition_value(value);
+    Column::with_size(key, natural.encoding_name(), natural.size())
 }
 
 impl Extended {
@@ -144,7 +152,10 @@ impl Records for Extended {
             lacked.retain(|(own, _)| own != key);
             visit(key, field)
         })?;
-        lacked.into_iter().try_for_each(|(key, value)| visit_partition(key, value, visit))?;
+        for (key, value) in lacked {
+            let (column, bytes) = partition_value(value);
+            visit(key, Field::Typed(column, &bytes))?;
+        }
         match self.media.get(at) {
             Some(Ok((key, bytes))) => visit(key, Field::Typed(&BYTES, bytes)),
             Some(Err(cause)) => Err(BadRecord::new(cause.clone())),
@@ -154,6 +165,10 @@ impl Records for Extended {
 
     fn text(&self, at: usize) -> Option<&[u8]> {
         self.records.text(self.range.start + at)
+    }
+
+    fn end(&self, at: usize) -> Option<u64> {
+        self.records.end(self.range.start + at)
     }
 
     fn hints(&self) -> Option<&Hints> {

@@ -8,10 +8,12 @@ mod extended;
 mod json;
 mod lines;
 mod mds;
+pub mod megatron;
 mod nested;
 #[cfg(feature = "arrow")]
-mod parquet;
+pub mod parquet;
 mod rows;
+mod slice;
 mod text;
 mod tokens;
 mod whole;
@@ -23,7 +25,10 @@ use std::sync::atomic::AtomicU64;
 use mds_format::About;
 use mds_store::Cancel;
 
+#[cfg(feature = "arrow")]
+pub use self::extended::partition_column;
 pub use self::nested::{value_at, with_nested_keys};
+pub use self::slice::{Boundary, Memo, Slice};
 use crate::bad_record::BadRecord;
 use crate::field::Field;
 use crate::input::{Body, InputFile, InputFormat, MAX_RECORD_BYTES, Unit, too_large, unreadable};
@@ -62,6 +67,11 @@ pub trait Records: Send + Sync {
 
     /// A record as it stands in a text file.
     fn text(&self, _at: usize) -> Option<&[u8]> {
+        None
+    }
+
+    /// Where a record ends in its stored file, if reading can begin there.
+    fn end(&self, _at: usize) -> Option<u64> {
         None
     }
 
@@ -105,6 +115,8 @@ impl fmt::Display for Place {
 /// All that is read, and how.
 pub struct Input {
     pub units: Arc<[Unit]>,
+    /// Whether the corpus has just one file, even where `units` are only some of it.
+    pub is_one_file: bool,
     pub options: ReadOptions,
     pub keys: Keys,
     /// Whether documents are joined and cut anew, so that it doesn't matter where records end.
@@ -153,7 +165,7 @@ impl<'a> Reader<'a> {
         let failed = |cause| unreadable(&place, cause);
         // Bare numbers may begin like anything.
         match named {
-            Some(InputFormat::Megatron) => return tokens::read_megatron(self, file, body),
+            Some(InputFormat::Megatron) => return megatron::read(self, file, body, None),
             Some(InputFormat::Bin)
                 if self.options.bin_type.is_some() && !is_named_compressed(&file.name) =>
             {
@@ -184,13 +196,13 @@ impl<'a> Reader<'a> {
                 let body = body.into_text().map_err(failed)?;
                 match format {
                     Some(InputFormat::Csv) => {
-                        text::read(self, &place, body, csv::Csv::new(self.options, file))
+                        text::read(self, &place, body, csv::Csv::new(self.options, file), 1)
                     }
-                    Some(InputFormat::Lines) => text::read(self, &place, body, lines::Lines),
+                    Some(InputFormat::Lines) => text::read(self, &place, body, lines::Lines, 1),
                     None if !json::may_be(body.start()) => Err(Error::Input(format!(
                         "{place}: neither its name nor its first bytes tell its format: pass --format"
                     ))),
-                    _ => text::read(self, &place, body, json::Json::new(self.input, file)),
+                    _ => text::read(self, &place, body, json::Json::new(self.input, file), 1),
                 }
             }
         }

@@ -72,6 +72,10 @@ impl Records for Nested {
         self.records.text(at)
     }
 
+    fn end(&self, at: usize) -> Option<u64> {
+        self.records.end(at)
+    }
+
     fn hints(&self) -> Option<&Hints> {
         self.records.hints()
     }

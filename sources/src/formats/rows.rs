@@ -18,6 +18,8 @@ pub enum Content {
 pub struct Row {
     pub place: Place,
     pub values: Vec<(String, Content, Vec<u8>)>,
+    /// See [`Records::end`].
+    pub end: Option<u64>,
 }
 
 impl Content {
@@ -49,6 +51,10 @@ impl Records for Vec<Row> {
 
     fn place(&self, at: usize) -> Place {
         self[at].place.clone()
+    }
+
+    fn end(&self, at: usize) -> Option<u64> {
+        self[at].end
     }
 
     fn fields(&self, at: usize, scratch: &mut Scratch, visit: Visit<'_>) -> Result<(), BadRecord> {

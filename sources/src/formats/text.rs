@@ -39,6 +39,11 @@ pub trait Syntax: Clone + Send + Sync + 'static {
         false
     }
 
+    /// Whether the latest records could be read without what came before them.
+    fn can_begin_at_any_record(&self) -> bool {
+        false
+    }
+
     /// The likely cause of a record that has no end.
     fn hint(&self) -> &'static str {
         ""
@@ -57,6 +62,8 @@ struct Chunk<S> {
     records: Vec<Range<usize>>,
     first_line: u64,
     first_record: u64,
+    /// Where the buffer starts in the stored file, unless that is compressed.
+    offset: Option<u64>,
     spares: Sender<Vec<u8>>,
 }
 
@@ -65,11 +72,12 @@ pub fn read(
     place: &str,
     mut body: Body<'_>,
     mut syntax: impl Syntax,
+    mut line: u64,
 ) -> Result<()> {
     let fresh = syntax.clone();
     let file = Arc::<str>::from(place);
     let (spares, recycled) = crossbeam_channel::bounded::<Vec<u8>>(16);
-    let mut line = 1;
+    let mut next_offset = (!body.is_decompressed).then_some(0);
     let mut record = 1;
     let mut carried = Vec::new();
     loop {
@@ -101,10 +109,12 @@ pub fn read(
                 .map_err(|cause| Error::Input(format!("{place}: {cause}")))?
         {
             let body = Body::new(&text[..], true).map_err(|cause| unreadable(place, cause))?;
-            return read(reader, &format!("{place} (its records)"), body, fresh);
+            return read(reader, &format!("{place} (its records)"), body, fresh, 1);
         }
         carried.clear();
         carried.extend_from_slice(&buffer[done..len]);
+        let offset = next_offset;
+        next_offset = offset.map(|offset| offset + done as u64);
         let first_line = line;
         let first_record = record;
         line += count_lines(&buffer[..done]);
@@ -119,6 +129,7 @@ pub fn read(
             records,
             first_line,
             first_record,
+            offset,
             spares,
         }))?;
         if is_last {
@@ -190,6 +201,11 @@ impl<S: Syntax> Records for Chunk<S> {
 
     fn fields(&self, at: usize, scratch: &mut Scratch, visit: Visit<'_>) -> Result<(), BadRecord> {
         self.syntax.fields(at, &self.buffer[self.records[at].clone()], scratch, visit)
+    }
+
+    fn end(&self, at: usize) -> Option<u64> {
+        let offset = self.offset.filter(|_| self.syntax.can_begin_at_any_record())?;
+        Some(offset + self.records[at].end as u64)
     }
 
     fn text(&self, at: usize) -> Option<&[u8]> {

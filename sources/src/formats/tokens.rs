@@ -1,4 +1,4 @@
-//! Tokens that are already made: Megatron's pairs of files, flat files, and numpy's arrays.
+//! Tokens that are already made: flat files, and numpy's arrays.
 
 use std::io::{self, BufReader, Read};
 use std::sync::Arc;
@@ -8,25 +8,21 @@ use mds_format::{Array, Column, DType, Value};
 use super::{CHUNK_BYTES, MAX_RECORD_BYTES, Place, Reader, Records, Scratch, Visit, too_large};
 use crate::bad_record::BadRecord;
 use crate::field::Field;
-use crate::input::{Body, InputFile, unreadable};
+use crate::input::{Body, unreadable};
 use crate::{Error, Result};
 
 pub const NPY_MARK: &[u8] = b"\x93NUMPY";
-const MEGATRON_MARK: &[u8] = b"MMIDIDX\0\0";
-
-/// The bytes of an index before its lengths.
-const MEGATRON_HEADER: u64 = 34;
 
 /// The tokens in each record of a flat file. They are joined again, so any number would do.
 const PIECE: usize = 1 << 16;
 
 /// Arrays of one type, end to end.
 #[derive(Clone)]
-struct Arrays {
+pub struct Arrays {
     file: Arc<str>,
     /// What a record is called, and how many came before.
-    first: (&'static str, u64),
-    column: Column,
+    pub first: (&'static str, u64),
+    pub column: Column,
     dtype: DType,
     /// Each array's axes after the first.
     inner_shape: Vec<usize>,
@@ -36,7 +32,7 @@ struct Arrays {
 
 impl Arrays {
     /// With no `shape`, each has one axis, of its own length.
-    fn new(place: &str, noun: &'static str, dtype: DType, shape: &[usize]) -> Result<Self> {
+    pub fn new(place: &str, noun: &'static str, dtype: DType, shape: &[usize]) -> Result<Self> {
         let axes = Vec::from_iter(shape.iter().map(usize::to_string)).join(",");
         let encoding = format!("ndarray:{dtype}:{axes}");
         let column = Column::new(
@@ -86,7 +82,7 @@ impl Arrays {
     }
 
     /// Reads arrays of these lengths, which must be all that the file has.
-    fn read_all(
+    pub fn read_all(
         mut self,
         reader: &mut Reader<'_>,
         body: Body<'_>,
@@ -155,7 +151,7 @@ pub fn read_flat(reader: &mut Reader<'_>, place: &str, mut body: Body<'_>) -> Re
     arrays.emit(reader)
 }
 
-fn next<const N: usize>(from: &mut impl Read) -> io::Result<[u8; N]> {
+pub fn next<const N: usize>(from: &mut impl Read) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     from.read_exact(&mut bytes).map(|()| bytes)
 }
@@ -212,76 +208,4 @@ fn npy_header(body: &mut Body<'_>) -> io::Result<(DType, Vec<usize>)> {
         return Err(refused("it is in Fortran's order: save `numpy.ascontiguousarray` of it"));
     }
     Ok((dtype, shape))
-}
-
-/// Each of the index's documents is a record. It may have several sequences, such as sentences.
-pub fn read_megatron(reader: &mut Reader<'_>, file: &InputFile, body: Body<'_>) -> Result<()> {
-    let [index] = &file.companions[..] else {
-        return Err(Error::Input(format!(
-            "{}: Megatron's tokens are a .bin and an .idx file of one name, and one is missing",
-            file.place()
-        )));
-    };
-    let place = index.place();
-    let failed = |cause| unreadable(&place, cause);
-    let damaged = |cause: &str| Error::Input(format!("{place}: {cause}"));
-    // Its three lists are read side by side, since they may not fit in memory.
-    let cancel = reader.cancel;
-    let uncounted = Arc::default();
-    let open_at = |start: u64| {
-        let mut list = BufReader::with_capacity(1 << 16, index.open(&uncounted, cancel)?);
-        io::copy(&mut list.by_ref().take(start), &mut io::sink()).map_err(failed)?;
-        Ok::<_, Error>(list)
-    };
-    let mut lengths = open_at(0)?;
-    let header: [u8; MEGATRON_HEADER as usize] = next(&mut lengths).map_err(failed)?;
-    let number_at = |at: usize| {
-        header[at..at + 8].iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
-    };
-    if !header.starts_with(MEGATRON_MARK) || number_at(9) != 1 {
-        return Err(damaged("this is no index of Megatron's, of version 1"));
-    }
-    let dtype = match header[17] {
-        1 => DType::U8,
-        2 => DType::I8,
-        3 => DType::I16,
-        4 => DType::I32,
-        5 => DType::I64,
-        8 => DType::U16,
-        _ => return Err(damaged("its type of number is none that tokens have")),
-    };
-    let sequences = number_at(18);
-    let mut pointers = open_at(sequences.saturating_mul(4).saturating_add(MEGATRON_HEADER))?;
-    let mut document_ends = open_at(sequences.saturating_mul(12).saturating_add(MEGATRON_HEADER))?;
-    let mut sequence = 0;
-    let mut offset = 0u64;
-    let mut empty = 0;
-    let documents = (0..=number_at(26)).map(|entry| {
-        // Sequences after the last listed end are a document too.
-        let is_listed = entry < number_at(26);
-        let end = if is_listed {
-            u64::from_le_bytes(next(&mut document_ends).map_err(failed)?)
-        } else {
-            sequences
-        };
-        if !(sequence..=sequences).contains(&end) {
-            return Err(damaged("its documents are out of order"));
-        }
-        let mut tokens = 0u64;
-        for _ in std::mem::replace(&mut sequence, end)..end {
-            let length = u64::from(u32::from_le_bytes(next(&mut lengths).map_err(failed)?));
-            if u64::from_le_bytes(next(&mut pointers).map_err(failed)?) != offset {
-                return Err(damaged("its sequences don't follow one another"));
-            }
-            offset = offset.saturating_add(length * dtype.size() as u64);
-            tokens = tokens.saturating_add(length);
-        }
-        empty += u64::from(tokens == 0 && entry > 0 && is_listed);
-        Ok(tokens)
-    });
-    Arrays::new(&file.place(), "document", dtype, &[])?.read_all(reader, body, documents)?;
-    if empty > 0 {
-        log::warn!("{place}: {empty} of its documents have no tokens, and are left out");
-    }
-    Ok(())
 }

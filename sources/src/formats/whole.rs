@@ -15,7 +15,7 @@ pub fn read(reader: &mut Reader<'_>, files: &[InputFile], format: InputFormat) -
             InputFormat::Text => vec![("text".into(), Content::Text, read_document(reader, file)?)],
             _ => read_media(reader, file, format)?,
         };
-        rows.push(Row { place: Place::new(file.place().into(), Vec::new()), values });
+        rows.push(Row { place: Place::new(file.place().into(), Vec::new()), values, end: None });
     }
     (reader.emit)(Box::new(rows))
 }

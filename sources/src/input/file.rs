@@ -1,7 +1,8 @@
 //! One input file, wherever it is, and its bytes whatever their compression or byte order mark.
 
 use std::fs::{File, Metadata};
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -117,6 +118,30 @@ impl InputFile {
             Whereabouts::Stdin => "standard input".into(),
             Whereabouts::Member(place) => place.clone(),
         }
+    }
+
+    /// Some of its bytes as they are stored, as far as it has them.
+    pub fn open_range(&self, range: Range<u64>, cancel: &Cancel) -> Result<Box<dyn Read + Send>> {
+        let range = range.start..range.end.min(self.stat.size.unwrap_or(u64::MAX));
+        let file: Box<dyn Read + Send> = match &self.whereabouts {
+            _ if range.is_empty() => Box::new(io::empty()),
+            Whereabouts::Local(path) => {
+                let failed = |cause| mds_store::Error::at_path(path, cause);
+                let mut file = File::open(path).map_err(failed)?;
+                file.seek(SeekFrom::Start(range.start)).map_err(failed)?;
+                Box::new(file.take(range.end - range.start))
+            }
+            Whereabouts::Stored(store, name) => {
+                store.fetch_range(name, range, Arc::new(()), cancel)?.0.body
+            }
+            _ => {
+                return Err(Error::Input(format!(
+                    "{} can be read only from its start",
+                    self.place()
+                )));
+            }
+        };
+        Ok(Box::new(Counted { file, count: Arc::default(), place: self.place() }))
     }
 
     /// Its bytes as they are stored. Their number is added to `count` as they are read.

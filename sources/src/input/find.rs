@@ -18,6 +18,9 @@ pub enum Found {
     DataSet(Store, Index),
 }
 
+/// How the name of `mds index`'s file begins. Spark and pyarrow pass over names with an underscore.
+pub const SAVED_INDEX_STEM: &str = "_mds_index";
+
 /// As in a shell.
 const MATCHING: MatchOptions = MatchOptions {
     case_sensitive: true,
@@ -93,7 +96,10 @@ impl Search<'_> {
             let path =
                 path.map_err(|cause| mds_store::Error::at_path(Path::new(pattern), cause.into()))?;
             // The files below such a folder are matches themselves, or are not meant.
-            if !(self.is_own(&path) || pattern.contains("**") && path.is_dir()) {
+            let is_index = path
+                .file_name()
+                .is_some_and(|name| name.to_string_lossy().starts_with(SAVED_INDEX_STEM));
+            if !(is_index || self.is_own(&path) || pattern.contains("**") && path.is_dir()) {
                 found.push(self.path(&path)?);
             }
         }
@@ -226,6 +232,7 @@ pub fn is_litter(name: &str) -> bool {
     ];
     name.starts_with('.')
         || names.contains(&name)
+        || name.starts_with(SAVED_INDEX_STEM)
         || name.starts_with("_committed_")
         || name.starts_with("_started_")
 }

@@ -15,7 +15,7 @@ use mds_store::Store;
 
 pub use self::file::{Body, InputFile, Whereabouts, at_temp, seekable, unreadable};
 use self::find::Found;
-pub use self::find::{Search, is_about_data, warn_of_left_out};
+pub use self::find::{SAVED_INDEX_STEM, Search, is_about_data, warn_of_left_out};
 pub use self::limit::{MAX_RECORD_BYTES, read_limited, read_whole, too_large};
 pub use self::splits::{SplitsSeen, is_in_split, split_of};
 pub(crate) use crate::input_format::{InputFormat, extension};

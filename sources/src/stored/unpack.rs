@@ -86,8 +86,8 @@ fn pour(
         if len == 0 {
             return Ok(written);
         }
-        if written + len as u64 > raw.bytes {
-            return Ok(raw.bytes + 1);
+        if written + len as u64 > raw.most_bytes() {
+            return Ok(raw.most_bytes() + 1);
         }
         after_work(Work::Decompressing);
         out.write_all(bytes)?;
@@ -118,7 +118,7 @@ impl StoredBytes<'_> {
         let bytes = bytes.map_err(at_place)?;
         self.unread = bytes.len();
         self.seen += bytes.len() as u64;
-        if bytes.is_empty() || self.seen > part.stored().bytes {
+        if bytes.is_empty() || self.seen > part.stored().most_bytes() {
             part.stored().check_len(self.seen).map_err(|cause| Error::damaged(place, cause))?;
         }
         for hasher in &mut self.hashers {

@@ -28,30 +28,42 @@ const MAX_RANGE: u64 = 8 << 20;
 const PROGRESS: u64 = 1 << 18;
 
 pub fn start(target: Target, extent: Extent, cancel: &Cancel) -> Result<(Download, Revision)> {
-    let size = extent.expected_size();
-    let range = size.map(|size| size.div_ceil(CONNECTIONS).clamp(MIN_RANGE, MAX_RANGE));
-    let first_end = match extent {
-        Extent::Whole(_) => range.filter(|&range| Some(range) < size),
-        Extent::Start(bytes) => Some(bytes.max(1)),
-    };
-    let span = Span { start: 0, end: first_end };
+    match extent {
+        Extent::Whole(size) => start_span(target, Span::WHOLE, size, cancel),
+        Extent::Start(bytes) => {
+            start_span(target, Span { start: 0, end: Some(bytes.max(1)) }, None, cancel)
+        }
+    }
+}
+
+/// With the `len` that it is expected to have, a large span comes over several connections.
+pub fn start_span(
+    target: Target,
+    wanted: Span,
+    len: Option<u64>,
+    cancel: &Cancel,
+) -> Result<(Download, Revision)> {
+    let range = len.map(|len| len.div_ceil(CONNECTIONS).clamp(MIN_RANGE, MAX_RANGE));
+    let first_end = range.filter(|&range| Some(range) < len).map(|range| wanted.start + range);
+    let asked = Span { end: first_end.or(wanted.end), ..wanted };
     // The first answer tells whether the server has ranges, and which file all others must be of.
     let (target, first, attempts) = runtime::wait(cancel, async move {
         let mut attempts = Attempts::new(target.retries);
-        let first = ask(&target, span, &mut attempts).await?;
+        let first = ask(&target, asked, &mut attempts).await?;
         Ok((target, first, attempts))
     })?;
     let total = first.total;
-    let span = Span { end: span.end.filter(|_| first.is_ranged).or(total), ..span };
-    let span = Span { end: span.end.map(|end| end.min(total.unwrap_or(end))), ..span };
-    let is_split = first.is_ranged && span.end != total && matches!(extent, Extent::Whole(_));
+    let earlier = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).min();
+    let end = earlier(wanted.end, total).map(|end| end.max(wanted.start));
+    let span = Span { end: earlier(asked.end.filter(|_| first.is_ranged), end), ..asked };
     let revision = first.revision();
     let version = first.version.clone();
     let file = Arc::new(RemoteFile { target, total, stamp: first.stamp.clone() });
     let mut body = Body {
         ranges: VecDeque::from([file.fetch(span, Some((first, attempts)))?]),
         file,
-        unrequested: span.end.filter(|_| is_split),
+        unrequested: span.end.filter(|_| span.end != end),
+        end,
         range: range.unwrap_or(MAX_RANGE),
         chunk: Bytes::new(),
         cancel: cancel.clone(),
@@ -175,6 +187,8 @@ struct Body {
     ranges: VecDeque<(Receiver<Message>, Task)>,
     /// Where the next range starts, if there is one.
     unrequested: Option<u64>,
+    /// Where the last range ends, if that is known.
+    end: Option<u64>,
     range: u64,
     chunk: Bytes,
     cancel: Cancel,
@@ -185,9 +199,9 @@ impl Body {
         while self.ranges.len() < CONNECTIONS as usize
             && let Some(start) = self.unrequested
         {
-            let end = self.file.total.map(|total| total.min(start + self.range));
+            let end = self.end.map(|end| end.min(start + self.range));
             self.ranges.push_back(self.file.fetch(Span { start, end }, None)?);
-            self.unrequested = end.filter(|_| end != self.file.total);
+            self.unrequested = end.filter(|_| end != self.end);
         }
         Ok(())
     }

@@ -14,6 +14,8 @@ pub struct Tree {
     pub url: String,
     /// What the folder's paths start with.
     pub prefix: String,
+    /// The address that describes its revision.
+    pub revision_url: String,
 }
 
 #[derive(Deserialize)]
@@ -32,6 +34,24 @@ pub struct Page {
 }
 
 impl Tree {
+    /// The commit that its revision, such as a branch, stands for now.
+    pub async fn commit(&self, web: &Web) -> Attempt<String> {
+        #[derive(Deserialize)]
+        struct Described {
+            sha: String,
+        }
+        let request = web.signed(http::Method::GET, &self.revision_url).build()?;
+        let body: Vec<_> = web.client.body(web.client.send(request).await?).try_collect().await?;
+        match serde_json::from_slice(&body.concat()) {
+            Ok(Described { sha })
+                if !sha.is_empty() && sha.bytes().all(|byte| byte.is_ascii_hexdigit()) =>
+            {
+                Ok(sha)
+            }
+            _ => Err(Failure::new(ErrorKind::Other, "the Hub names no commit for this revision")),
+        }
+    }
+
     pub async fn page(&self, web: &Web, url: &str) -> Attempt<Page> {
         let response = web.client.send(web.signed(http::Method::GET, url).build()?).await?;
         let links =

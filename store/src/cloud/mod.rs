@@ -20,6 +20,7 @@ mod settings;
 mod upload;
 mod web;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -191,6 +192,38 @@ impl Backend for Cloud {
         download::start(target, extent, cancel)
     }
 
+    fn fetch_range(
+        &self,
+        name: &str,
+        range: Range<u64>,
+        observer: Arc<dyn Observer>,
+        cancel: &Cancel,
+    ) -> Result<(Download, Revision)> {
+        let target = Target { observer: Some(observer), ..self.for_reading(name, cancel)? };
+        let span = Span { start: range.start, end: Some(range.end) };
+        download::start_span(target, span, Some(range.end - range.start), cancel)
+    }
+
+    fn has_ranges(&self) -> bool {
+        true
+    }
+
+    fn commit(&self, cancel: &Cancel) -> Result<Option<String>> {
+        let Some(tree) = self.places[0].tree.clone() else { return Ok(None) };
+        let target = self.for_writing("");
+        runtime::wait(cancel, async move {
+            let tree = &tree;
+            target
+                .request(|connection| async move { tree.commit(connection.web()?).await })
+                .await
+                .map(Some)
+        })
+    }
+
+    fn list_first(&self, count: usize, cancel: &Cancel) -> Result<Vec<String>> {
+        Ok(self.list_some(count, cancel)?.into_iter().map(|(name, _)| name).take(count).collect())
+    }
+
     fn revision(&self, name: &str, cancel: &Cancel) -> Result<Revision> {
         let target = self.for_reading(name, cancel)?;
         runtime::wait(cancel, async move {
@@ -219,7 +252,7 @@ impl Backend for Cloud {
     }
 
     fn list(&self, cancel: &Cancel) -> Result<Vec<String>> {
-        Ok(self.list_stats(cancel)?.into_iter().map(|(name, _)| name).collect())
+        self.list_first(usize::MAX, cancel)
     }
 
     fn list_stats(&self, cancel: &Cancel) -> Result<Vec<(String, Stat)>> {

@@ -117,6 +117,9 @@ impl Place {
             tree = Some(Tree {
                 url: format!("{}?recursive=true", folder.trim_end_matches('/')),
                 prefix,
+                revision_url: format!(
+                    "{endpoint}/api/datasets/{repository}/revision/{revision}?expand=sha"
+                ),
             });
             format!("{endpoint}/datasets/{repository}/resolve/{revision}/{path}")
         };

@@ -144,6 +144,7 @@ impl Run<'_> {
         let cancel = output.cancel.clone();
         let input = Input {
             units: self.units.clone(),
+            is_one_file: self.units.len() == 1,
             options: read.clone(),
             keys: self.keys.clone(),
             is_packed: tokenizing

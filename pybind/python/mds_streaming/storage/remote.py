@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -32,6 +32,12 @@ class Remote(Address):
         if make is None and _native.is_native(self.url):
             return None
         return Hook(self, partial(make or clients.for_fsspec(self.url), self))
+
+    def at(self, url: str) -> "Remote":
+        """Another folder. It is reached in the same way, if it has the same scheme."""
+        if scheme_of(url) == scheme_of(self.url):
+            return replace(self, url=url)
+        return Remote(url, self.retries, self.timeout)
 
     def settings(self) -> dict[str, str]:
         """The options as text, for a store of Rust's."""

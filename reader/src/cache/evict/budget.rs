@@ -12,6 +12,8 @@ use super::policy::{self, Forms, Loss, Need};
 use super::readers::{Claim, Presence, Readers, Timetable};
 use crate::Result;
 use crate::cache::cached_shard::Shards;
+use crate::cache::folder::Holds;
+use crate::cache::joins::Overlaps;
 use crate::key::Key;
 use crate::node::{BRIEF, Lock, StateFolder};
 use crate::options::DatasetOptions;
@@ -101,7 +103,9 @@ impl Budget {
         let made = all.filter(|shard| shard.footprint().raw > 0);
         let totals = Totals::of(made.map(|shard| Forms::of(shard.entry)), shards.index_bytes());
         totals.check(limit)?;
-        if totals.shards.total() <= totals.room(limit) {
+        let are_sizes_known =
+            shards.streams.iter().all(|stream| stream.folder.holds == Holds::Copies);
+        if are_sizes_known && totals.shards.total() <= totals.room(limit) {
             return Ok(None);
         }
         if options.compressed_cache && totals.shards.zip == 0 {
@@ -127,8 +131,13 @@ impl Budget {
         self.keeps_zips
     }
 
-    pub fn register_reader(&self, timetable: &Timetable, step: u64) -> Presence {
-        Presence::new(&self.state, timetable, step)
+    pub fn register_reader(
+        &self,
+        overlaps: &Arc<Overlaps>,
+        timetable: &Timetable,
+        step: u64,
+    ) -> Presence {
+        Presence::new(&self.state, overlaps.clone(), timetable, step)
     }
 
     pub fn is_exceeded(&self) -> bool {

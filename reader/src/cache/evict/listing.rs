@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::fs;
 
+use mds_format::CONVERTED_ENDING;
 use mds_store::fork::PerProcess;
 
 use super::policy::Forms;
@@ -49,7 +50,10 @@ fn cached_shards(stream: &CachedStream, names: &Names) -> HashMap<usize, Forms> 
     for subfolder in &stream.subfolders {
         for file in fs::read_dir(folder.new_path(subfolder)).into_iter().flatten().flatten() {
             let name = format!("{subfolder}{}", file.file_name().display());
-            if let Some(&(shard, bytes)) = names.get(&*name) {
+            if let Some(&(shard, mut bytes)) = names.get(&*name) {
+                if name.ends_with(CONVERTED_ENDING) {
+                    bytes.raw = file.metadata().map_or(0, |stat| stat.len());
+                }
                 let total = present.entry(shard).or_default();
                 *total = total.plus(bytes);
             }

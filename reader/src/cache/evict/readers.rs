@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::cache::joins::Overlaps;
 use crate::key::Key;
 use crate::node::{Lock, StateFolder, map_words};
 use crate::order::memo::SharedWords;
@@ -76,14 +77,21 @@ pub(crate) struct Timetable {
 /// One reader, as evictors see it: a timetable, and a step in it.
 pub(crate) struct Presence {
     claim: Claim,
+    overlaps: Arc<Overlaps>,
     timetable: AtomicU64,
     step: AtomicU64,
 }
 
 impl Presence {
-    pub fn new(state: &Arc<StateFolder>, timetable: &Timetable, step: u64) -> Self {
+    pub(in crate::cache) fn new(
+        state: &Arc<StateFolder>,
+        overlaps: Arc<Overlaps>,
+        timetable: &Timetable,
+        step: u64,
+    ) -> Self {
         let presence = Self {
             claim: Claim::stake(state, "readers", &[0, step]),
+            overlaps,
             timetable: 0.into(),
             step: step.into(),
         };
@@ -93,7 +101,9 @@ impl Presence {
 
     /// Publishes a timetable. A rank's workers have the same one, and so share one file.
     pub fn follow(&self, timetable: &Timetable) {
-        let words = [&[timetable.samples_per_step], bytemuck::cast_slice(&timetable.uses)].concat();
+        let joined = self.overlaps.uses_of_joined(&timetable.uses);
+        let [own, joined] = [&timetable.uses, &joined].map(|uses| bytemuck::cast_slice(uses));
+        let words = [&[timetable.samples_per_step], own, joined].concat();
         let id = Key::of(&words).short();
         // Claimed before it is written, or an evictor could take it for litter.
         self.timetable.store(id, Ordering::Relaxed);

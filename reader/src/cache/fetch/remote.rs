@@ -36,7 +36,9 @@ impl Tier for RemoteTier<'_> {
         let place = self.0.location().join(&stored.basename).to_string();
         let downloaded = self.download(request, &place, open);
         let (unpacked, confirmation) = downloaded.map_err(|error| match error {
-            Error::Store(error) if !error.to_string().contains(&place) => {
+            Error::Store(error)
+                if !error.to_string().contains(&place) && !stored.is_converted() =>
+            {
                 error.adding(format_args!(", while fetching {place}")).into()
             }
             other => other,
@@ -44,7 +46,7 @@ impl Tier for RemoteTier<'_> {
         shard.stream.note_remote_known();
         let is_again = shard.folder().state.mark(&format!("fetched/{}", Key::of(&stored.basename)));
         meter.add(Counter::Fetches, 1);
-        meter.add(Counter::FetchedBytes, stored.bytes);
+        meter.add(Counter::FetchedBytes, shard.entry.source_bytes.unwrap_or(stored.bytes));
         meter.add(Counter::Refetches, is_again.into());
         log::debug!("fetched {place}");
         request.publish(unpacked, Some(confirmation))

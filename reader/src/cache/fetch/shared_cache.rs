@@ -128,7 +128,10 @@ impl Contents for Files<'_> {
 impl Slot<'_> {
     pub fn open(&self) -> Option<ChecksumReader<File>> {
         note_use(&self.path);
-        File::open(&self.path).ok().map(|file| ChecksumReader::new(file, self.bytes))
+        let file = File::open(&self.path).ok()?;
+        // A converted shard's size isn't known ahead.
+        let len = file.metadata().ok()?.len().saturating_sub(CHECKSUM_LEN);
+        Some(ChecksumReader::new(file, len))
     }
 
     /// Waits until the file is there, or it is this node's turn to fetch it, or the node whose turn

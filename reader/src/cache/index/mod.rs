@@ -3,6 +3,7 @@
 pub(super) mod identity;
 mod pin;
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -10,11 +11,12 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use mds_format::{INDEX_NAME, Index};
+use mds_sources::suggest_format;
 use mds_store::{Cancel, ErrorKind, Extent, Revision, StagedFile, Store};
 
 use self::identity::{CameFrom, Opening, Origin, Sighting, SpotCheck, any_hash};
 pub use self::pin::IndexPin;
-use super::folder::Folder;
+use super::folder::{Folder, Holds};
 use crate::error::invalid;
 use crate::node::{BRIEF, Lock};
 use crate::{Error, Result};
@@ -41,8 +43,9 @@ pub(super) fn load(
         Some(remote) => synchronise(folder, remote, cancel)?,
         None if !path.exists() => {
             return Err(Error::NoData(format!(
-                "No `remote` provided, but local file {} does not exist either",
-                path.display()
+                "No `remote` provided, but local file {} does not exist either{}",
+                path.display(),
+                suggest_format(&Store::folder(&folder.local)?, true)
             )));
         }
         None => {
@@ -128,7 +131,7 @@ fn synchronise(folder: &Folder, remote: &Store, cancel: &Cancel) -> Result<Loade
         Ok(fetched) => fetched,
         Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error.into()),
         Err(error) => {
-            let index = fall_back_on_cache(folder, &origin, error)?;
+            let index = fall_back_on_cache(folder, remote, &origin, error)?;
             let opening = Opening::Unreached(opened_at);
             return Ok(Loaded { index, opening, is_remote_known: false });
         }
@@ -148,10 +151,20 @@ fn synchronise(folder: &Folder, remote: &Store, cancel: &Cancel) -> Result<Loade
 /// The cached index, for a remote that gave `error`.
 fn fall_back_on_cache(
     folder: &Folder,
+    remote: &Store,
     origin: &Origin<'_>,
     error: mds_store::Error,
 ) -> Result<Index> {
-    let Ok((index, _)) = read_cached(folder) else { return Err(error.into()) };
+    let index = match (folder.holds, read_cached(folder)) {
+        (Holds::Copies, Ok((index, _))) => index,
+        (Holds::Copies, Err(_)) => {
+            let suggestion = suggest_format(remote, error.kind() == ErrorKind::NotFound);
+            return Err(error.adding(suggestion).into());
+        }
+        // A corpus that was reached, and is at fault, is not one that is away.
+        (Holds::Conversions, Ok((index, _))) if error.kind() != ErrorKind::Invalid => index,
+        _ => return Err(error.into()),
+    };
     if origin.came_from() == CameFrom::AnotherRemote {
         return Err(origin.mismatch(format!("and can't be read: {error}")));
     }
@@ -179,6 +192,10 @@ fn adopt(
     let agrees_with_cached_index = is_same
         || match read_cached(folder) {
             Ok((cached, _)) if index.shards.starts_with(&cached.shards) => true,
+            Ok((cached, _)) if may_be_converted_anew(folder, origin, &cached, index) => {
+                remove_outdated(folder, &cached, index);
+                true
+            }
             Ok(_) => return Err(origin.mismatch("its index differs")),
             Err(error) if error.is_curable() => false,
             Err(error) => return Err(error),
@@ -209,6 +226,38 @@ fn adopt(
         origin.record(sighting);
     }
     Ok(())
+}
+
+/// A corpus whose files were written again has other shards' names. Where it has the same shape, its
+/// shards are made again, as an MDS remote's would be fetched again.
+fn may_be_converted_anew(
+    folder: &Folder,
+    origin: &Origin<'_>,
+    cached: &Index,
+    index: &Index,
+) -> bool {
+    let sizes = |index: &Index| Vec::from_iter(index.shards.iter().map(|entry| entry.samples));
+    match folder.holds {
+        Holds::Copies => false,
+        Holds::Conversions => {
+            origin.came_from() != CameFrom::AnotherRemote
+                && sizes(index).starts_with(&sizes(cached))
+        }
+        Holds::UnaskedConversions => true,
+    }
+}
+
+fn remove_outdated(folder: &Folder, cached: &Index, index: &Index) {
+    log::warn!(
+        "the files that {} was converted from have changed, so they are read again",
+        folder.local.display()
+    );
+    let current: HashSet<_> = index.shards.iter().map(|entry| &entry.raw_data.basename).collect();
+    let files = cached.shards.iter().map(|entry| &entry.raw_data);
+    for outdated in files.filter(|file| file.is_converted() && !current.contains(&file.basename)) {
+        // Most were never made.
+        let _ = std::fs::remove_file(folder.new_path(&outdated.basename));
+    }
 }
 
 fn has_contents(path: &Path, expected: &[u8]) -> bool {

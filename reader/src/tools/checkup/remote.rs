@@ -36,7 +36,7 @@ pub(super) fn fetch_specimen(
     let is_whole = fetch(store, file, began + time, |piece| {
         latency.get_or_insert_with(|| began.elapsed());
         bytes.extend_from_slice(piece);
-        bytes.len() as u64 <= file.bytes.min(MAX_SPECIMEN)
+        bytes.len() as u64 <= file.most_bytes().min(MAX_SPECIMEN)
     })?;
     if is_whole {
         file.check_len(bytes.len() as u64).map_err(|cause| crate::Error::damaged(&place, cause))?;

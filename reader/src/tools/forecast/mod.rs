@@ -13,13 +13,13 @@ mod streams;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use mds_format::Index;
+use mds_format::{Index, ShardEntry};
 use mds_store::cores;
 use mds_transform::map_in_order;
 
 use self::drift::{Expected, InStep};
 use self::node::Simulation;
-pub use self::scenario::{PlannedStream, Scenario};
+pub use self::scenario::{PlannedStream, Scenario, with_joined};
 use self::setup::Setup;
 pub use self::streams::StreamForecast;
 use crate::Result;
@@ -178,6 +178,11 @@ impl Forecast {
             },
             scenario,
             sizes,
+            fetched: streams
+                .iter()
+                .flat_map(|stream| &stream.index.shards)
+                .map(ShardEntry::fetched_bytes)
+                .collect(),
             totals,
             plans: [Ok(first.clone())].into_iter().chain(later).collect::<Result<_>>()?,
         };

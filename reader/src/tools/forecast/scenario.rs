@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use mds_format::Index;
+use mds_format::{Index, ShardEntry};
 
 use crate::Result;
 use crate::error::invalid;
@@ -57,6 +57,28 @@ pub struct PlannedStream<'a> {
     pub index: &'a Index,
     /// Its part in each epoch.
     pub weight: Weight,
+}
+
+/// An index whose shards each take their share of a joined stream's bytes, for a forecast.
+pub fn with_joined(mut base: Index, joined: &Index) -> Result<Index> {
+    let samples = base.samples();
+    if joined.samples() != samples {
+        return Err(invalid!(
+            "a stream of {} samples can't be joined to one of {samples}",
+            joined.samples()
+        ));
+    }
+    let per_sample = |bytes: fn(&ShardEntry) -> u64| {
+        joined.shards.iter().map(|entry| bytes(entry) as f64).sum::<f64>() / samples as f64
+    };
+    let raw = per_sample(|entry| entry.raw_data.bytes);
+    let fetched = per_sample(ShardEntry::fetched_bytes);
+    for entry in &mut base.shards {
+        let own = f64::from(entry.samples);
+        entry.source_bytes = Some(entry.fetched_bytes().saturating_add((own * fetched) as u64));
+        entry.raw_data.bytes = entry.raw_data.bytes.saturating_add((own * raw) as u64);
+    }
+    Ok(base)
 }
 
 impl Default for Scenario {

@@ -18,6 +18,8 @@ use crate::order::{Plan, Use, working_set};
 pub(super) struct Setup<'a> {
     pub scenario: &'a Scenario,
     pub sizes: Vec<Forms>,
+    /// The bytes that fetching each shard takes.
+    pub fetched: Vec<u64>,
     pub totals: Totals,
     /// One more than there are epochs, since eviction looks into the next.
     pub plans: Vec<Arc<Plan>>,
@@ -26,8 +28,7 @@ pub(super) struct Setup<'a> {
 
 impl Setup<'_> {
     pub fn stored_bytes(&self, shard: usize) -> u64 {
-        let Forms { raw, zip } = self.sizes[shard];
-        if zip > 0 { zip } else { raw }
+        self.fetched[shard]
     }
 
     /// A node's uses in an epoch, with steps counted from the first epoch's start.
@@ -73,7 +74,9 @@ impl Setup<'_> {
             ..=2 => working_set(whole.values(), self.sizes.len(), raw),
             _ => shards().map(raw).sum(),
         };
-        let compressed = in_use + shards().map(|shard| self.stored_bytes(shard)).sum::<u64>();
+        let smallest_form =
+            |shard: usize| Some(self.sizes[shard].zip).filter(|&zip| zip > 0).unwrap_or(raw(shard));
+        let compressed = in_use + shards().map(smallest_form).sum::<u64>();
         // Threads race for room, so the last two shards' worth can't be counted on.
         let Totals { indexes, largest, .. } = self.totals;
         let limit = |bytes: u64| (bytes + indexes + 2 * largest).max(4 * largest);

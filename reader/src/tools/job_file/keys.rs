@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use mds_sources::InputFormat;
 use mds_transform::Pack;
 use serde_norway::Value;
 
@@ -13,9 +14,8 @@ use crate::error::invalid;
 use crate::order::{ByStream, Mixture, Weight};
 
 /// The arguments of `StreamingDataset` that mean nothing to an order or a forecast.
-const PASSED_ON: [&str; 10] = [
+const PASSED_ON: [&str; 9] = [
     "allow_unsafe_types",
-    "columns",
     "download_retry",
     "download_timeout",
     "keep_zip",
@@ -40,6 +40,7 @@ impl JobFile {
         options.predownload = section.count("predownload")?;
         options.cache_limit = section.bytes("cache_limit")?.filter(|&limit| limit > 0);
         options.compressed_cache = section.take("compressed_cache")?.unwrap_or(false);
+        options.columns = section.take("columns")?;
         options.with_ids = section.take("with_ids")?.unwrap_or(false);
         if let Some(mut fields) = section.section("mixture")? {
             options.mixture = Some(read_mixture(&mut fields)?);
@@ -64,6 +65,9 @@ impl JobFile {
             _ => return Err(section.blame("streams", "it must list streams, or name them")),
         };
         let defaults = read_place(section)?;
+        if defaults.format.is_some() {
+            return Err(section.blame("format", "with `streams`, give it to each of those"));
+        }
         // llm-foundry's files often keep these beside their streams, which are what counts there.
         section.arguments.retain(|key, _| key != "remote" && key != "local");
         let mut described = Vec::new();
@@ -71,12 +75,8 @@ impl JobFile {
             let key = format!("streams.{}", name.clone().unwrap_or_else(|| number.to_string()));
             let mut fields = section.child(&key, fields)?;
             let mut stream = read_stream(&mut fields, name)?;
+            inherit(&mut stream, &defaults);
             stream.check().map_err(|cause| section.blame(&key, cause))?;
-            stream.split = stream.split.or_else(|| defaults.split.clone());
-            let is_url = stream.location().as_path().is_none();
-            if stream.storage_options.is_empty() && is_url {
-                stream.storage_options = defaults.storage_options.clone();
-            }
             self.streams.push(stream);
             described.push(fields.arguments);
         }
@@ -112,6 +112,17 @@ impl JobFile {
     }
 }
 
+/// Gives a stream what it leaves open, as `Stream.apply_default` does in Python.
+fn inherit(stream: &mut StreamEntry, defaults: &StreamEntry) {
+    stream.split = stream.split.take().or_else(|| defaults.split.clone());
+    if stream.storage_options.is_empty() && stream.location().as_path().is_none() {
+        stream.storage_options = defaults.storage_options.clone();
+    }
+    for joined in &mut stream.join {
+        inherit(joined, defaults);
+    }
+}
+
 fn read_place(section: &mut Section) -> Result<StreamEntry> {
     let settings: BTreeMap<String, Value> = section.take("storage_options")?.unwrap_or_default();
     let settings = settings.into_iter().filter_map(|(name, value)| Some((name, as_text(&value)?)));
@@ -120,6 +131,9 @@ fn read_place(section: &mut Section) -> Result<StreamEntry> {
         local: section.take("local")?,
         split: section.take("split")?,
         storage_options: settings.collect(),
+        format: section.choice("format")?.filter(|&format| format != InputFormat::Mds),
+        format_options: section.take("format_options")?.unwrap_or_default(),
+        index: section.take("index")?,
         ..StreamEntry::default()
     })
 }
@@ -133,8 +147,10 @@ fn read_stream(section: &mut Section, key: Option<String>) -> Result<StreamEntry
         section.count("choose")?.map(Weight::Choose),
     ];
     let mut weights = weights.into_iter().flatten();
+    let weight = weights.next().unwrap_or_default();
+    let join = read_joined(section)?;
     let stream =
-        StreamEntry { name, weight: weights.next().unwrap_or_default(), ..read_place(section)? };
+        StreamEntry { name, weight, join, on: section.take("on")?, ..read_place(section)? };
     if weights.next().is_some() {
         return Err(section.blame("proportion", "give at most one of it, `repeat` and `choose`"));
     }
@@ -142,6 +158,25 @@ fn read_stream(section: &mut Section, key: Option<String>) -> Result<StreamEntry
         .iter()
         .try_for_each(|key| section.take::<serde_json::Value>(key).map(drop))?;
     section.check_all_taken().map(|()| stream)
+}
+
+fn read_joined(section: &mut Section) -> Result<Vec<StreamEntry>> {
+    let listed = match section.raw("join") {
+        None => return Ok(Vec::new()),
+        Some(Value::Sequence(listed)) => listed,
+        Some(_) => return Err(section.blame("join", "it must list streams")),
+    };
+    let mut streams = Vec::new();
+    let mut described = Vec::new();
+    for (number, fields) in listed.into_iter().enumerate() {
+        let key = format!("join.{number}");
+        let mut fields = section.child(&key, fields)?;
+        let stream = read_stream(&mut fields, None)?;
+        stream.check().map_err(|cause| section.blame(&key, cause))?;
+        streams.push(stream);
+        described.push(fields.arguments);
+    }
+    section.note("join", &described).map(|()| streams)
 }
 
 fn read_mixture(section: &mut Section) -> Result<Mixture> {

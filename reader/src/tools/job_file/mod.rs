@@ -9,6 +9,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use mds_sources::InputFormat;
 use mds_store::Location;
 use mds_transform::Pack;
 use serde_norway::Value;
@@ -64,6 +65,16 @@ pub struct StreamEntry {
     pub weight: Weight,
     /// Settings for the remote's store.
     pub storage_options: BTreeMap<String, String>,
+    /// The format of a corpus that is read in place.
+    pub format: Option<InputFormat>,
+    /// Its `format_options`, as a JSON object.
+    pub format_options: serde_json::Map<String, serde_json::Value>,
+    /// Its saved index, unless that is beside it.
+    pub index: Option<String>,
+    /// The streams whose columns are added to it.
+    pub join: Vec<StreamEntry>,
+    /// The column that must agree among them.
+    pub on: Option<String>,
 }
 
 /// The arguments of a job's `Tokenize`.
@@ -107,12 +118,31 @@ impl StreamEntry {
             self.remote.as_ref().or(self.local.as_ref()).cloned().unwrap_or_default(),
         );
         match self.split.as_deref() {
+            // A corpus's split may be in its files' names.
+            _ if self.format.is_some() => root,
             None | Some("") => root,
             Some(split) => root.join(split),
         }
     }
 
+    /// The corpus, if it is one that is read in place.
+    #[cfg(feature = "in-place")]
+    pub fn in_place(&self) -> Result<Option<crate::in_place::InPlace>> {
+        let Some(format) = self.format else { return Ok(None) };
+        let mut source = crate::in_place::InPlace::new(self.location().as_str(), format);
+        source.options = serde_json::from_value(self.format_options.clone().into())
+            .map_err(|cause| invalid!("`format_options`: {cause}"))?;
+        if source.options.input_split.is_empty() {
+            source.options.input_split.extend(self.split.clone().filter(|split| !split.is_empty()));
+        }
+        source.index = self.index.clone().map(Location::new);
+        Ok(Some(source))
+    }
+
     fn check(&self) -> Result<()> {
+        if self.format.is_none() && (self.index.is_some() || !self.format_options.is_empty()) {
+            return Err(invalid!("`index` and `format_options` need a `format`"));
+        }
         match (&self.remote, &self.local) {
             (None, None) => Err(invalid!("no `remote` or `local` says where the data is")),
             _ => Ok(()),

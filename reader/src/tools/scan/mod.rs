@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use mds_format::{About, INDEX_NAME, Index, ShardEntry};
 use mds_sources::stored::{HashCheck, RawShard, read_about, read_shard};
-use mds_store::{Cancel, Store};
+use mds_sources::suggest_format;
+use mds_store::{Cancel, ErrorKind, Store};
 
 use crate::shard::{OpenShard, Sample};
 use crate::{Error, Result};
@@ -24,7 +25,10 @@ pub struct Scan {
 impl Scan {
     /// Reads the index.
     pub fn open(store: Store, cancel: Cancel) -> Result<Self> {
-        let json = store.read(INDEX_NAME, &cancel)?;
+        let json = store.read(INDEX_NAME, &cancel).map_err(|error| {
+            let suggestion = suggest_format(&store, error.kind() == ErrorKind::NotFound);
+            error.adding(suggestion)
+        })?;
         let index = Index::from_json(&json)
             .map_err(|cause| Error::damaged(store.location().join(INDEX_NAME), cause))?;
         Ok(Self::with_index(store, index, cancel))

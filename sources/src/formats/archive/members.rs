@@ -15,6 +15,13 @@ pub struct Member<'a> {
     pub body: &'a mut dyn Read,
 }
 
+impl Member<'_> {
+    /// Where the next member's header is in the archive's own file.
+    pub fn end(&self) -> Option<u64> {
+        self.offset.map(|offset| (offset + self.size).next_multiple_of(512))
+    }
+}
+
 /// The format of a member that can only hold records. A plain `.json` is mostly one sample's.
 pub fn format_of_records(path: &str) -> Option<InputFormat> {
     use InputFormat::{Arrow, Csv, Json, Parquet, WebDataset};

@@ -3,6 +3,8 @@
 mod members;
 mod samples;
 
+use std::io::{self, Read};
+
 use mds_store::Stat;
 
 pub use self::members::ZIP_MARK;
@@ -58,7 +60,9 @@ pub fn read(reader: &mut Reader<'_>, file: &InputFile, body: Body<'_>) -> Result
     let mut splits = SplitsSeen::default();
     let mut unmatched = Vec::from_iter(wanted.iter());
     let is_named_for_split = wanted.iter().any(|split| is_in_split(&file.name, split));
-    members::for_each(file, body, &mut |member| {
+    members::for_each(file, body, &mut |mut member| {
+        // A piece that began at such a member would take in those of other splits.
+        member.offset.take_if(|_| !wanted.is_empty() && !is_named_for_split);
         // The parts of a sample are named freely, so only their folder tells their split.
         let folder = &member.path[..member.path.rfind('/').map_or(0, |slash| slash + 1)];
         let path = if format_of_records(&member.path).is_some() { &member.path } else { folder };
@@ -72,8 +76,7 @@ pub fn read(reader: &mut Reader<'_>, file: &InputFile, body: Body<'_>) -> Result
     match unmatched.first() {
         None if wanted.is_empty() => splits.check_not_several(&archive.place)?,
         Some(split)
-            if !is_named_for_split
-                && (splits.is_empty() || archive.reader.input.units.len() == 1) =>
+            if !is_named_for_split && (splits.is_empty() || archive.reader.input.is_one_file) =>
         {
             return Err(splits.missing(&archive.place, split));
         }
@@ -85,6 +88,24 @@ pub fn read(reader: &mut Reader<'_>, file: &InputFile, body: Body<'_>) -> Result
         Contents::Unsorted(members) => members.finish(archive.reader, &archive.place),
         _ => Ok(()),
     }
+}
+
+/// Reads some of a tar's samples, whose members are known to be together. `before` came earlier.
+pub fn read_samples(
+    reader: &mut Reader<'_>,
+    file: &InputFile,
+    bytes: impl Read,
+    before: u64,
+) -> Result<()> {
+    let place = file.place();
+    let tar_end = io::repeat(0).take(1024);
+    let body = Body::new(bytes.chain(tar_end), true).map_err(|cause| unreadable(&place, cause))?;
+    let mut samples = Samples::new(&place, before);
+    members::for_each(file, body, &mut |mut member| {
+        let value = read_member(&place, &mut member)?;
+        samples.add(reader, &member.path, value, None)
+    })?;
+    samples.emit(reader)
 }
 
 impl Archive<'_, '_> {
@@ -110,7 +131,7 @@ impl Archive<'_, '_> {
             Contents::Samples(samples) => {
                 samples.check_sorted(&member.path)?;
                 let value = read_member(&self.place, &mut member)?;
-                samples.add(self.reader, &member.path, value)
+                samples.add(self.reader, &member.path, value, member.end())
             }
             Contents::Unsorted(members) => members.add(&self.place, member),
         }
@@ -126,7 +147,7 @@ impl Archive<'_, '_> {
         self.contents = match are_together {
             false if self.may_be_records(&path) => Contents::Files,
             true if !self.reader.options.is_unsorted => {
-                Contents::Samples(Samples::new(&self.place))
+                Contents::Samples(Samples::new(&self.place, 0))
             }
             _ => Contents::Unsorted(Unsorted::new(self.file)?),
         };

@@ -44,12 +44,13 @@ pub struct Samples {
 }
 
 impl Samples {
-    pub fn new(place: &str) -> Self {
+    /// `count` samples of the file came before.
+    pub fn new(place: &str, count: u64) -> Self {
         Self {
             file: place.into(),
             rows: Vec::new(),
             bytes: 0,
-            count: 0,
+            count,
             first_extensions: HashMap::new(),
         }
     }
@@ -74,7 +75,13 @@ impl Samples {
         self.rows.last().is_some_and(|row| row.values[0].2 == key.as_bytes())
     }
 
-    pub fn add(&mut self, reader: &mut Reader<'_>, path: &str, value: Vec<u8>) -> Result<()> {
+    pub fn add(
+        &mut self,
+        reader: &mut Reader<'_>,
+        path: &str,
+        value: Vec<u8>,
+        end: Option<u64>,
+    ) -> Result<()> {
         let (key, extension) = split_path(path);
         if !self.goes_on(key) {
             if self.bytes >= CHUNK_BYTES {
@@ -85,6 +92,7 @@ impl Samples {
             self.rows.push(Row {
                 place: Place::new(self.file.clone(), vec![("sample", self.count)]),
                 values,
+                end,
             });
         }
         let last = self.rows.len() - 1;
@@ -93,6 +101,7 @@ impl Samples {
             return Err(too_large(&row.place, ""));
         }
         self.bytes += path.len() + value.len();
+        row.end = end;
         let extension = extension.to_lowercase();
         row.values.push((extension.clone(), Content::of_extension(&extension), value));
         Ok(())
@@ -145,6 +154,7 @@ struct Kept {
     is_copied: bool,
     offset: u64,
     size: usize,
+    end: Option<u64>,
 }
 
 impl Unsorted {
@@ -173,6 +183,7 @@ impl Unsorted {
         let sample = *self.keys.entry(split_path(&member.path).0.into()).or_insert(next_number);
         self.members.push(Kept {
             sample,
+            end: member.end(),
             path: member.path,
             is_copied: in_place.is_none(),
             offset,
@@ -188,15 +199,17 @@ impl Unsorted {
             *rounds.entry(&member.path).and_modify(|round| *round += 1).or_default()
         }));
         let mut members = Vec::from_iter(rounds.into_iter().zip(std::mem::take(&mut self.members)));
-        members.sort_by_key(|(round, member)| (*round, member.sample));
-        let mut samples = Samples::new(place);
+        let turn = |(round, member): &(usize, Kept)| (*round, member.sample);
+        let was_sorted = members.is_sorted_by_key(turn);
+        members.sort_by_key(turn);
+        let mut samples = Samples::new(place, 0);
         for (_, member) in members {
             let mut value = vec![0; member.size];
             let mut files = if member.is_copied { &self.copies } else { &self.archive }.iter();
             files
                 .try_for_each(|file| file.read_exact_at(&mut value, member.offset))
                 .map_err(|cause| unreadable(place, cause))?;
-            samples.add(reader, &member.path, value)?;
+            samples.add(reader, &member.path, value, member.end.filter(|_| was_sorted))?;
         }
         samples.emit(reader)
     }

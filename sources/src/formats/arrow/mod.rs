@@ -12,7 +12,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_ipc::reader::{FileReader, StreamReader};
-use arrow_schema::{ArrowError, DataType};
+use arrow_schema::{ArrowError, DataType, SchemaRef};
 use mds_format::{Array, Column, Encoding, Value, json};
 
 pub use self::notes::{ABOUT_KEY, ENCODING_KEY, Notes};
@@ -123,6 +123,19 @@ impl Table {
         Ok(())
     }
 
+    /// The columns that a schema's batches come apart into.
+    pub fn columns_of(schema: &SchemaRef, notes: &Notes) -> Result<Vec<Column>> {
+        // Only the first row is warned of.
+        let table = Self::new(
+            &RecordBatch::new_empty(schema.clone()),
+            &Keys::default(),
+            "".into(),
+            1,
+            notes,
+        )?;
+        Ok(table.columns.into_iter().map(|(column, _)| column).collect())
+    }
+
     /// Hands the rows on in chunks.
     pub fn emit(self, reader: &mut Reader<'_>) -> Result<()> {
         let rows = self.rows;
@@ -209,6 +222,7 @@ pub fn read(reader: &mut Reader<'_>, file: &InputFile, body: Body<'_>) -> Result
             reader,
             &place,
             &notes,
+            0,
             batches.map(|batch| batch.map_err(failed)),
             |_| {},
         );
@@ -218,7 +232,7 @@ pub fn read(reader: &mut Reader<'_>, file: &InputFile, body: Body<'_>) -> Result
     let count = batches.num_batches() as f64;
     let mut done = 0.0;
     let progress = progress(reader, file);
-    emit_all(reader, &place, &notes, batches.map(|batch| batch.map_err(failed)), |_| {
+    emit_all(reader, &place, &notes, 0, batches.map(|batch| batch.map_err(failed)), |_| {
         done += 1.0;
         progress(done / count);
     })
@@ -229,13 +243,14 @@ pub fn emit_all(
     reader: &mut Reader<'_>,
     place: &str,
     notes: &Notes,
+    first_row: u64,
     batches: impl Iterator<Item = Result<RecordBatch>>,
     mut note: impl FnMut(u64),
 ) -> Result<()> {
     let file = Arc::<str>::from(place);
     let mut rows = 0;
     for batch in batches {
-        let table = Table::new(&batch?, &reader.input.keys, file.clone(), rows, notes)?;
+        let table = Table::new(&batch?, &reader.input.keys, file.clone(), first_row + rows, notes)?;
         rows += table.rows as u64;
         note(rows);
         table.emit(reader)?;

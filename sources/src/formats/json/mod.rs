@@ -51,7 +51,7 @@ impl Json {
                 extension(&file.name).as_deref(),
                 Some("jsonl" | "ndjson" | "jsonlines")
             ),
-            is_only_input: input.units.len() == 1,
+            is_only_input: input.is_one_file,
         };
         let printed = input.options.printed_from.iter().map(|schema| {
             (
@@ -69,6 +69,11 @@ impl Json {
             sole: key.is_none().then_some(doubt),
             printed: printed.collect(),
         }
+    }
+
+    /// For some lines of a file that is known to have a record on each.
+    pub fn of_lines() -> Self {
+        Self { within: Within::Lines, records_key: None, sole: None, printed: Vec::new() }
     }
 
     fn note_printed_columns(&mut self, text: &[u8], records: &[Range<usize>]) {
@@ -230,6 +235,10 @@ impl Syntax for Json {
 
     fn shares_lines(&self) -> bool {
         self.within != Within::Lines
+    }
+
+    fn can_begin_at_any_record(&self) -> bool {
+        self.within == Within::Lines && self.printed.is_empty()
     }
 
     fn hint(&self) -> &'static str {

@@ -2,90 +2,34 @@
 //!
 //! Each thread walks all of a column's page headers, and takes every nth page.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read};
-use std::os::unix::fs::FileExt;
+use std::collections::HashMap;
+use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
 use parquet::arrow::arrow_reader::RowGroups;
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
-use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::serialized_reader::SerializedPageReader;
+
+use super::file::SharedFile;
 
 /// A column gets threads if it has this many bytes, and an eighth of the file's.
 const HEAVY_BYTES: i64 = 1 << 20;
 const MAX_THREADS: usize = 8;
 
-/// A file with no position of its own, which threads would fight over.
-pub struct SharedFile(Arc<File>, u64);
-
-pub struct Cursor(Arc<File>, u64);
-
-impl SharedFile {
-    pub fn new(file: File) -> Self {
-        let len = file.len();
-        Self(file.into(), len)
-    }
-
-    /// Whether the columns are encrypted, under a footer that isn't. Such a footer is followed by a
-    /// signature of 28 bytes.
-    pub fn has_signed_footer(&self) -> bool {
-        let tail = self.1.checked_sub(8).and_then(|start| self.get_bytes(start, 8).ok());
-        let Some([length @ .., b'P', b'A', b'R', b'1']) =
-            tail.and_then(|tail| <[u8; 8]>::try_from(&tail[..]).ok())
-        else {
-            return false;
-        };
-        let length = u32::from_le_bytes(length) as usize;
-        let footer = (self.1 - 8)
-            .checked_sub(length as u64)
-            .and_then(|start| self.get_bytes(start, length).ok());
-        let is_whole = |bytes: &[u8]| ParquetMetaDataReader::decode_metadata(bytes).is_ok();
-        footer.is_some_and(|footer| {
-            length > 28 && footer[length - 29] == 0 && is_whole(&footer[..length - 28])
-        })
-    }
-}
-
-impl Length for SharedFile {
-    fn len(&self) -> u64 {
-        self.1
-    }
-}
-
-impl ChunkReader for SharedFile {
-    type T = BufReader<Cursor>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T> {
-        Ok(BufReader::with_capacity(4096, Cursor(self.0.clone(), start)))
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
-        if start.saturating_add(length as u64) > self.1 {
-            return Err(ParquetError::EOF(format!(
-                "{length} bytes at {start} are past the file's end"
-            )));
-        }
-        let mut bytes = vec![0; length];
-        self.0.read_exact_at(&mut bytes, start)?;
-        Ok(bytes.into())
-    }
-}
-
-impl Read for Cursor {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|&count| self.1 += count as u64)
-    }
-}
-
 #[derive(Clone)]
 pub struct Pages {
     pub file: Arc<SharedFile>,
     pub metadata: Arc<ParquetMetaData>,
+    /// The row groups that are read.
+    pub groups: Range<usize>,
+    /// Where each column's pages are, if one group is read and that is known.
+    pub locations: Arc<HashMap<usize, Vec<PageLocation>>>,
+    pub uses_threads: bool,
 }
 
 /// `None` ends a row group.
@@ -98,7 +42,7 @@ impl Pages {
             self.file.clone(),
             group.column(column),
             group.num_rows() as usize,
-            None,
+            self.locations.get(&column).cloned(),
         )
     }
 
@@ -112,7 +56,7 @@ impl Pages {
         let send = |message| {
             sender.send(Ok(message)).map_err(|_| ParquetError::General("unwanted".into()))
         };
-        for group in 0..self.metadata.num_row_groups() {
+        for group in self.groups.clone() {
             let mut pages = self.open(group, column)?;
             let mut next = group;
             loop {
@@ -142,8 +86,11 @@ impl RowGroups for Pages {
         };
         let own = sum(&|group| group.column(column).uncompressed_size());
         let all = sum(&|group| group.total_byte_size());
-        let threads =
-            if own >= HEAVY_BYTES.max(all / 8) { mds_store::cores().min(MAX_THREADS) } else { 0 };
+        let threads = if self.uses_threads && own >= HEAVY_BYTES.max(all / 8) {
+            mds_store::cores().min(MAX_THREADS)
+        } else {
+            0
+        };
         let start = |turn| {
             let pages = self.clone();
             let (sender, receiver) = crossbeam_channel::bounded(2);
@@ -155,11 +102,11 @@ impl RowGroups for Pages {
             std::thread::Builder::new().name("mds-pages".into()).spawn(work).map(|_| receiver)
         };
         let receivers = (0..threads).map(start).collect::<io::Result<_>>()?;
-        Ok(Box::new(Groups { pages: self.clone(), column, next: 0, receivers }))
+        Ok(Box::new(Groups { pages: self.clone(), column, next: self.groups.start, receivers }))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
-        Box::new(self.metadata.row_groups().iter())
+        Box::new(self.metadata.row_groups()[self.groups.clone()].iter())
     }
 
     fn metadata(&self) -> &ParquetMetaData {
@@ -179,7 +126,7 @@ impl Iterator for Groups {
     type Item = Result<Box<dyn PageReader>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let group = Some(self.next).filter(|&next| next < self.pages.metadata.num_row_groups())?;
+        let group = Some(self.next).filter(|&next| next < self.pages.groups.end)?;
         self.next += 1;
         Some(match self.receivers.is_empty() {
             true => self.pages.open(group, self.column).map(|pages| Box::new(pages) as _),

@@ -88,6 +88,9 @@ impl CachedFile<'_> {
         cancel: &Cancel,
     ) -> Result<Option<Sighting>> {
         let stored = self.part.stored();
+        if stored.is_converted() {
+            return Ok(Some(Sighting::of(&store.revision(&stored.basename, cancel)?)));
+        }
         let compression = self.entry.settings.compression.filter(|_| !self.is_as_stored());
         let end = match depth {
             Depth::Start => self.info.bytes.min(4 * u64::from(self.entry.samples) + COMPARED_BYTES),

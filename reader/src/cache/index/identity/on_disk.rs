@@ -167,6 +167,10 @@ impl Identity {
         };
         match answer {
             Err(error) if error.is_store(ErrorKind::Cancelled) => Err(error),
+            // Its source has changed.
+            Err(error) if error.is_store(ErrorKind::Invalid) && cached.info.is_converted() => {
+                Err(error)
+            }
             Err(error) if error.is_curable() || !self.has_remote => Ok(Answer::Missing),
             Err(error) => {
                 if !self.folder.state.mark(REMOTE_IS_AWAY) {

@@ -1,0 +1,241 @@
+//! Streams whose columns are added to another's by position.
+//!
+//! They are streams of the cache like any other, numbered after those that are read. Only this
+//! module knows which of their shards go with which of the base's.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use mds_format::{Format, Schema, ShardSettings};
+use mds_store::Cancel;
+use mds_store::fork::PerProcess;
+
+use super::cached_shard::Shards;
+use super::cached_stream::CachedStream;
+use super::stream::Stream;
+use crate::Result;
+use crate::error::invalid;
+use crate::order::{Use, Weight};
+use crate::shard::{Joined, Layout, OpenShard, Stretch};
+
+/// Opens the streams that are read, and after them all that are joined to those. Also gives, for each
+/// of the former, the numbers of its own.
+pub(super) fn open_streams(
+    streams: Vec<Stream>,
+    columns: Option<&[String]>,
+    cancel: &Cancel,
+) -> Result<(Vec<CachedStream>, Vec<Range<usize>>)> {
+    let mut bases = Vec::new();
+    let mut sides = Vec::new();
+    let mut numbers = Vec::new();
+    let mut next = streams.len();
+    for mut stream in streams {
+        let joined = std::mem::take(&mut stream.join);
+        if joined.is_empty() && stream.on.is_some() {
+            return Err(invalid!("`on` is given, but no `join`"));
+        }
+        if joined.iter().any(|side| {
+            !side.join.is_empty() || side.on.is_some() || side.weight != Weight::Natural
+        }) {
+            return Err(invalid!(
+                "a stream in `join` has no weight, `join` or `on` of its own: give those to its base"
+            ));
+        }
+        let needed = columns.map(|names| names.iter().chain(&stream.on).cloned().collect());
+        numbers.push(next..next + joined.len());
+        next += joined.len();
+        bases.push(CachedStream::open(stream, needed.clone(), !joined.is_empty(), cancel)?);
+        for side in joined {
+            sides.push(CachedStream::open(side, needed.clone(), true, cancel)?);
+        }
+    }
+    bases.append(&mut sides);
+    Ok((bases, numbers))
+}
+
+/// A stream's shards, by the samples that they hold.
+struct Spread {
+    first_shard: usize,
+    /// Each shard's first sample, and then the number of samples.
+    starts: Vec<u64>,
+}
+
+impl Spread {
+    fn of(shards: &Shards, stream: usize) -> Self {
+        let mut starts = vec![0];
+        for entry in &shards.streams[stream].index.shards {
+            starts.push(starts[starts.len() - 1] + u64::from(entry.samples));
+        }
+        Self { first_shard: shards.first_of(stream), starts }
+    }
+
+    fn samples_of(&self, shard: usize) -> Option<Range<u64>> {
+        let own = shard.checked_sub(self.first_shard)?;
+        Some(*self.starts.get(own)?..*self.starts.get(own + 1)?)
+    }
+
+    /// The shards that hold any of some samples, each with all of its own.
+    fn holding(&self, samples: Range<u64>) -> impl Iterator<Item = (usize, Range<u64>)> {
+        let first = self.starts.partition_point(|&start| start <= samples.start) - 1;
+        let spans = (first..).zip(self.starts[first..].windows(2));
+        let spans = spans.map(|(own, pair)| (self.first_shard + own, pair[0]..pair[1]));
+        let end = if samples.is_empty() { 0 } else { samples.end };
+        spans.take_while(move |(_, own)| own.start < end).filter(|(_, own)| !own.is_empty())
+    }
+}
+
+/// For each stream that has joins, its spread and those of the joined streams that are needed.
+#[derive(Default)]
+pub(super) struct Overlaps(Vec<(Spread, Vec<Spread>)>);
+
+impl Overlaps {
+    /// The last stream with joins that begins at or before a shard.
+    fn of(&self, shard: usize) -> Option<&(Spread, Vec<Spread>)> {
+        self.0[..self.0.partition_point(|(base, _)| base.first_shard <= shard)].last()
+    }
+
+    /// The shards that are read together with this one.
+    pub fn joined_to(&self, shard: usize) -> impl Iterator<Item = usize> {
+        let own =
+            self.of(shard).and_then(|(base, sides)| Some((base.samples_of(shard)?, &sides[..])));
+        let (samples, sides) = own.unwrap_or_default();
+        sides.iter().flat_map(move |side| side.holding(samples.clone())).map(|(shard, _)| shard)
+    }
+
+    /// The uses that follow from those of the bases' shards, sorted like those.
+    pub fn uses_of_joined(&self, uses: &[Use]) -> Vec<Use> {
+        let follow = |&span: &Use| {
+            self.joined_to(span.shard as usize)
+                .map(move |shard| Use { shard: shard as u64, ..span })
+        };
+        let mut joined = Vec::from_iter(uses.iter().flat_map(follow));
+        joined.sort_unstable();
+        joined.dedup_by(|next, kept| {
+            next.shard == kept.shard && next.first <= kept.last && kept.absorb(next)
+        });
+        joined
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Joins {
+    pub overlaps: Arc<Overlaps>,
+    /// By a base's first shard, and the address of a shard's own settings.
+    layouts: HashMap<(usize, usize), Arc<Layout>>,
+    /// One joined shard may serve many of the base's, and is mapped once for them all.
+    open: PerProcess<Mutex<HashMap<usize, Weak<OpenShard>>>>,
+}
+
+impl Joins {
+    /// `numbers` are from [`open_streams`].
+    pub fn new(
+        shards: &Shards,
+        numbers: &[Range<usize>],
+        columns: Option<&[String]>,
+    ) -> Result<Self> {
+        let is_chosen =
+            |name: &str| columns.is_none_or(|names| names.iter().any(|chosen| chosen == name));
+        let mut overlaps = Overlaps::default();
+        let mut layouts = HashMap::new();
+        for (number, sides) in numbers.iter().enumerate().filter(|(_, sides)| !sides.is_empty()) {
+            let base = &shards.streams[number];
+            let key = base.settings.on.as_deref();
+            let mut needed = Vec::new();
+            let mut spreads = Vec::new();
+            for side in sides.clone() {
+                let schema = schema_of_side(base, &shards.streams[side])?;
+                if schema
+                    .columns()
+                    .iter()
+                    .any(|column| Some(column.name()) != key && is_chosen(column.name()))
+                {
+                    needed.push((shards.streams[side].settings.place(), schema));
+                    spreads.push(Spread::of(shards, side));
+                }
+            }
+            for settings in base.index.shards.iter().map(|entry| &entry.settings) {
+                let id = (shards.first_of(number), Arc::as_ptr(settings).addr());
+                if !needed.is_empty() && !layouts.contains_key(&id) {
+                    check_is_mds(base, settings)?;
+                    let layout =
+                        Layout::new((base.settings.place(), settings), &needed, key, &is_chosen)?;
+                    layouts.insert(id, Arc::new(layout));
+                }
+            }
+            overlaps.0.push((Spread::of(shards, number), spreads));
+        }
+        Ok(Self { overlaps: overlaps.into(), layouts, open: PerProcess::new() })
+    }
+
+    /// The settings of a shard's samples, with what is joined to them.
+    pub fn settings<'a>(
+        &'a self,
+        first_shard: usize,
+        own: &'a Arc<ShardSettings>,
+    ) -> &'a Arc<ShardSettings> {
+        self.layouts
+            .get(&(first_shard, Arc::as_ptr(own).addr()))
+            .map_or(own, |layout| &layout.settings)
+    }
+
+    /// Gives an open shard what is joined to it, if anything is.
+    pub fn complete(
+        &self,
+        number: usize,
+        base: OpenShard,
+        mut open: impl FnMut(usize) -> Result<OpenShard>,
+    ) -> Result<OpenShard> {
+        let Some((own, spreads)) = self.overlaps.of(number) else { return Ok(base) };
+        let layout = self.layouts.get(&(own.first_shard, Arc::as_ptr(base.settings()).addr()));
+        let Some((layout, samples)) = layout.zip(own.samples_of(number)) else { return Ok(base) };
+        let mapped = || self.open.get_or_default().lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sides = Vec::new();
+        for spread in spreads {
+            let mut stretches = Vec::new();
+            for (shard, own) in spread.holding(samples.clone()) {
+                let known = mapped().get(&shard).and_then(Weak::upgrade);
+                let opened = known.map_or_else(|| open(shard).map(Arc::new), Ok)?;
+                mapped().insert(shard, Arc::downgrade(&opened));
+                stretches.push(Stretch { samples: own, shard: opened });
+            }
+            sides.push(stretches);
+        }
+        Ok(base.with_joined(Joined { layout: layout.clone(), first_sample: samples.start, sides }))
+    }
+}
+
+fn check_is_mds(stream: &CachedStream, settings: &ShardSettings) -> Result<()> {
+    match settings.format {
+        Format::Mds => Ok(()),
+        ref other => Err(invalid!(
+            "{} has shards in the format {}, which can't be joined: rewrite it with `mds convert`",
+            stream.settings.place(),
+            other.name()
+        )),
+    }
+}
+
+fn schema_of_side<'a>(base: &CachedStream, side: &'a CachedStream) -> Result<&'a Schema> {
+    let place = side.settings.place();
+    if side.index.samples() != base.index.samples() {
+        return Err(invalid!(
+            "{place} has {} samples, so it can't be joined to {}, which has {}",
+            side.index.samples(),
+            base.settings.place(),
+            base.index.samples()
+        ));
+    }
+    // An index without samples was refused.
+    let schema = &side.index.shards[0].settings.schema;
+    for entry in &side.index.shards {
+        check_is_mds(side, &entry.settings)?;
+        if entry.settings.schema != *schema {
+            return Err(invalid!(
+                "{place} can't be joined, since {} has other columns than its first shard",
+                entry.raw_data.basename
+            ));
+        }
+    }
+    Ok(schema)
+}

@@ -1,0 +1,173 @@
+//! Which files a corpus has now, by the rules of `mds convert`.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use mds_format::About;
+use mds_store::Cancel;
+
+use super::catalog::{ListedFile, Part};
+use super::options::FormatOptions;
+use super::root::Root;
+use super::source::InPlace;
+use crate::input::{Corpus, InputFile, Search, Unit, Whereabouts};
+use crate::side_by_side::side_by_side;
+use crate::{Error, Result};
+
+/// The stored bytes at which a piece ends. Orders depend on it, so it never changes.
+pub(super) const PIECE_BYTES: u64 = 64 << 20;
+
+/// Asking for a footer or a version is mostly waiting.
+pub(super) const REQUESTS_AT_ONCE: usize = 64;
+
+/// Parts that have no pieces yet.
+pub(super) struct Listing {
+    pub parts: Vec<Part>,
+    pub about: About,
+}
+
+impl Listing {
+    /// `cache` is left out, if it lies among the files.
+    pub fn of(
+        source: &InPlace,
+        options: &FormatOptions,
+        root: &Root,
+        cache: Option<PathBuf>,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let (_, below) = source.split();
+        let input = match root.commit {
+            Some(_) => root.store.location().join(&below),
+            None => source.location().clone(),
+        };
+        let search = Search {
+            format: Some(source.format),
+            splits: &options.input_split,
+            opener: &source.opener,
+            cancel,
+            own_paths: Vec::from_iter(cache),
+            own_url: None,
+        };
+        let mut corpus = Corpus::find(&[input.as_str().into()], &search)?;
+        let mut about = About::default();
+        if corpus.has_classes() {
+            let names = corpus
+                .label(options.classes.clone().unwrap_or_default(), options.classes.is_some())?;
+            about.classes.insert("label".into(), names);
+        }
+        let mut parts = Vec::new();
+        for unit in &corpus.units {
+            let files = match unit {
+                Unit::File(file, _) => std::slice::from_ref(file),
+                Unit::Whole(files, _) => files,
+                Unit::Shard(store, _) => {
+                    return Err(Error::Input(format!(
+                        "{} is an MDS data set: leave out the format",
+                        store.location()
+                    )));
+                }
+            };
+            for file in files {
+                parts.push(Part { files: vec![listed(file, root, &below)?], pieces: Vec::new() });
+            }
+        }
+        look_up(&mut parts, root, cancel)?;
+        if source.format.is_whole_file() {
+            parts = gathered(parts);
+        }
+        Ok(Self { parts, about })
+    }
+}
+
+fn listed(file: &InputFile, root: &Root, below: &str) -> Result<ListedFile> {
+    let is_root = |store: &mds_store::Store| {
+        store.location().as_str().trim_end_matches('/')
+            == root.store.location().as_str().trim_end_matches('/')
+    };
+    let (path, version) = match (&file.whereabouts, root.location.as_path()) {
+        // Its listed version is not the one that a store tells.
+        (Whereabouts::Local(path), Some(folder)) if file.is_repeatable() => {
+            (path.strip_prefix(folder).ok().and_then(|path| path.to_str()).map(String::from), None)
+        }
+        (Whereabouts::Stored(store, name), _) if is_root(store) => {
+            (Some(name.clone()), file.stat.version.clone())
+        }
+        (Whereabouts::Stored(_, name), _) => {
+            (Some(format!("{below}/{name}")), file.stat.version.clone())
+        }
+        _ => (None, None),
+    };
+    let unusable = || {
+        Error::Input(format!(
+            "{} is a pipe, or its name isn't UTF-8, so it can't be read in place",
+            file.place()
+        ))
+    };
+    Ok(ListedFile {
+        path: path.ok_or_else(unusable)?,
+        size: file.stat.size,
+        version,
+        companions: file
+            .companions
+            .iter()
+            .map(|companion| listed(companion, root, below))
+            .collect::<Result<_>>()?,
+        partition: file.partition.clone(),
+        class: file.class.clone(),
+    })
+}
+
+/// Asks for the sizes and versions that a listing didn't tell.
+pub(super) fn look_up(parts: &mut [Part], root: &Root, cancel: &Cancel) -> Result<()> {
+    let untold = parts
+        .iter()
+        .flat_map(Part::all_files)
+        .filter(|file| file.size.is_none() || file.version.is_none());
+    let paths = Vec::from_iter(untold.map(|file| file.path.clone()));
+    let revisions = side_by_side(paths, REQUESTS_AT_ONCE, cancel, |path, cancel| {
+        Ok(root.store.revision(&path, cancel).map(|revision| (path, revision))?)
+    })?;
+    let revisions: HashMap<_, _> = revisions.into_iter().collect();
+    for part in parts {
+        part.for_each_file(|file| {
+            if let Some(revision) = revisions.get(&file.path) {
+                file.size = revision.size.or(file.size);
+                file.version = revision.version.clone();
+            }
+        });
+    }
+    Ok(())
+}
+
+/// Joins files that are a sample each into parts of a piece's size.
+fn gathered(singles: Vec<Part>) -> Vec<Part> {
+    let mut parts: Vec<Part> = Vec::new();
+    let mut bytes = 0;
+    for single in singles {
+        let own = single.bytes();
+        match parts.last_mut().filter(|_| bytes < PIECE_BYTES) {
+            Some(part) => part.files.extend(single.files),
+            None => {
+                parts.push(single);
+                bytes = 0;
+            }
+        }
+        bytes += own;
+    }
+    parts
+}
+
+/// Warns of files that an index doesn't have.
+pub(super) fn warn_of_added(indexed: &[Part], present: &[Part], root: &Root) {
+    let known: HashSet<_> =
+        indexed.iter().flat_map(Part::all_files).map(|file| &file.path).collect();
+    let mut added =
+        present.iter().flat_map(|part| &part.files).filter(|file| !known.contains(&file.path));
+    if let Some(first) = added.next() {
+        log::warn!(
+            "{} file(s) are not in the index, such as {}, and so are left out: run `mds index` again",
+            1 + added.count(),
+            root.location.join(&first.path)
+        );
+    }
+}
