@@ -22,6 +22,8 @@ def _own_environment(tmp_path_factory):
     for name in list(os.environ):
         if name in LAUNCHER_NAMES or name.startswith(LAUNCHER_PREFIXES):
             del os.environ[name]
+    # Otherwise a server that keeps failing is waited for, for minutes.
+    os.environ["MDS_OUTAGE_SECONDS"] = "0"
     keep_to_loopback(os.environ, tmp_path_factory.mktemp("nothing"))
 
 

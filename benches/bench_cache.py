@@ -6,6 +6,7 @@ import tempfile
 import time
 from bisect import bisect_right
 from collections import defaultdict
+from contextlib import contextmanager
 from statistics import median
 
 from harness import load, table
@@ -75,20 +76,25 @@ def belady(shards, room):
     return fetches
 
 
-def run(setup):
-    import workloads
+@contextmanager
+def loopback_s3(setup):
     from servers import keep_to_loopback
     from servers.web import Server
 
-    setup.python_for("neprr")
-    tokens, small = (
-        workloads.dataset(setup.data, "tokens", "zstd"),
-        workloads.small_shards(setup.data),
-    )
     keep_to_loopback(os.environ, setup.data / "nothing")
     with Server(setup.data.parent, delay=0.03, rate=90e6) as server:
         keys = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}
         os.environ |= {**keys, "S3_ENDPOINT_URL": server.url, "AWS_ENDPOINT_URL": server.url}
+        yield server
+
+
+def run(setup):
+    import workloads
+
+    setup.python_for("neprr")
+    tokens = workloads.dataset(setup.data, "tokens", "zstd")
+    small = workloads.small_shards(setup.data)
+    with loopback_s3(setup) as server:
         compare_cold_epochs(setup, tokens)
         compare_fetches(setup, server, small)
 

@@ -20,6 +20,8 @@ SUITES = [
     "mixture",
     "start",
     "cache",
+    "ranges",
+    "sizes",
     "plan",
 ]
 

@@ -188,6 +188,21 @@ def linked_shards(root: Path, samples: int, each: int = 8192) -> Path:
     return folder
 
 
+def repeated_shard(folder: Path, count: int) -> Path:
+    """A data set whose shards are all links to the first one of `folder`."""
+    repeated = folder.with_name(f"{folder.name}-{count}-shards")
+    if not (repeated / "index.json").exists():
+        shutil.rmtree(repeated, ignore_errors=True)
+        repeated.mkdir()
+        first = json.loads((folder / "index.json").read_text())["shards"][0]
+        names = [f"shard.{number:05}.mds" for number in range(count)]
+        for name in names:
+            (repeated / name).symlink_to(folder / names[0])
+        shards = [first | {"raw_data": first["raw_data"] | {"basename": name}} for name in names]
+        (repeated / "index.json").write_text(json.dumps({"shards": shards, "version": 2}))
+    return repeated
+
+
 def linked_streams(folder: Path, count: int) -> list[Path]:
     """Data sets of their own, which all have the shards of `folder`."""
     index = (folder / "index.json").read_text().replace('"shard.', '"all/shard.')

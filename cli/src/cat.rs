@@ -66,7 +66,7 @@ impl Args {
             (_, Some(range)) => {
                 Box::new(scan.samples_at(range.start..range.end.min(scan.index().samples())))
             }
-            _ => Box::new(scan.samples()),
+            _ => Box::new(scan.samples_at(0..scan.index().samples())),
         };
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
         write_lines(

@@ -107,6 +107,23 @@ impl Compression {
         self.codec
     }
 
+    fn zstd_encoder(self) -> io::Result<zstd::bulk::Compressor<'static>> {
+        let mut encoder = zstd::bulk::Compressor::new(self.level.unwrap_or(3).into())?;
+        encoder.include_checksum(true).map(|()| encoder)
+    }
+
+    /// Like [`Self::compress`], but zstd is written as frames that can each be read alone. See
+    /// [`SeekTable`](crate::SeekTable).
+    pub fn compress_seekably(self, parts: &[&[u8]], out: &mut impl Write) -> io::Result<()> {
+        match (self.codec, parts) {
+            (Codec::Zstd, [whole]) => {
+                crate::seekable::compress(whole, &mut self.zstd_encoder()?, out)
+            }
+            (Codec::Zstd, _) => self.compress_seekably(&[&parts.concat()], out),
+            _ => self.compress(parts, out),
+        }
+    }
+
     /// Compresses the concatenation of `parts` into `out`.
     pub fn compress(self, parts: &[&[u8]], out: &mut impl Write) -> io::Result<()> {
         let feed = |encoder: &mut dyn Write| parts.iter().try_for_each(|p| encoder.write_all(p));
@@ -137,8 +154,7 @@ impl Compression {
             Codec::Zstd => {
                 // In one piece it is a fifth faster. That also puts the size into the frame's header,
                 // which Python's `zstd` package needs.
-                let mut encoder = zstd::bulk::Compressor::new(level(3) as i32)?;
-                encoder.include_checksum(true)?;
+                let mut encoder = self.zstd_encoder()?;
                 out.write_all(&match parts {
                     [whole] => encoder.compress(whole),
                     _ => encoder.compress(&parts.concat()),

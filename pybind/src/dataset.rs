@@ -99,7 +99,15 @@ impl Dataset {
     }
 
     fn shard_sizes(&self) -> Vec<u32> {
-        self.dataset.indexes().flat_map(|index| &index.shards).map(|entry| entry.samples).collect()
+        self.dataset.stored_shard_sizes().collect()
+    }
+
+    /// For a program that may open shards' files itself, beginning with the one that it is at.
+    fn read_whole_shards(&self, py: Python<'_>) -> Result<()> {
+        self.dataset.read_whole_shards();
+        let current =
+            self.recent().offered.as_ref().filter(|sample| sample.is_from_range()).map(Sample::id);
+        current.map_or(Ok(()), |id| blocking::call(py, || self.dataset.get(id).map(drop)))
     }
 
     fn original_id(&self, id: u64) -> Result<u64> {

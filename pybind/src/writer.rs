@@ -52,6 +52,7 @@ impl Writer {
             .map(|name| name.parse())
             .collect::<mds_format::Result<_>>()?;
         options.size_limit = given.get("size_limit")?;
+        options.seekable = given.flag("seekable")?;
         options.jpeg_tiles = given.flag("jpeg_tiles")?;
         options.max_workers = given.get("max_workers")?;
         options.cancel = blocking::on_signal();

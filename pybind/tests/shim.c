@@ -4,6 +4,7 @@
  * SHIM_NO_LOCKS=1   every lock succeeds and locks nothing, as on some cluster file systems
  * SHIM_NFS_LOCKS=1  an exclusive flock needs a file that is open for writing, as on NFS
  * SHIM_NO_TMPFILE=1 files can't be made without a name, as on NFS
+ * SHIM_BUCKET=path  that folder has no unnamed files, links or renames, as in Mountpoint for S3
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -12,6 +13,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -26,6 +28,20 @@ static void trace(const char *call) {
     }
 }
 
+static int is_in_bucket(const char *path) {
+    const char *bucket = getenv("SHIM_BUCKET");
+    return bucket && strncmp(path, bucket, strlen(bucket)) == 0;
+}
+
+static int refuse(int cause) {
+    errno = cause;
+    return -1;
+}
+
+int rename(const char *from, const char *to) {
+    return is_in_bucket(to) ? refuse(ENOSYS) : REAL(rename)(from, to);
+}
+
 int fsync(int fd) {
     trace("fsync");
     return REAL(fsync)(fd);
@@ -38,14 +54,13 @@ int fdatasync(int fd) {
 
 int linkat(int from_dir, const char *from, int to_dir, const char *to, int flags) {
     trace("linkat");
-    return REAL(linkat)(from_dir, from, to_dir, to, flags);
+    return is_in_bucket(to) ? refuse(EPERM) : REAL(linkat)(from_dir, from, to_dir, to, flags);
 }
 
 int flock(int fd, int operation) {
     int is_read_only = (REAL(fcntl)(fd, F_GETFL) & O_ACCMODE) == O_RDONLY;
     if (getenv("SHIM_NFS_LOCKS") && (operation & LOCK_EX) && is_read_only) {
-        errno = EBADF;
-        return -1;
+        return refuse(EBADF);
     }
     return getenv("SHIM_NO_LOCKS") ? 0 : REAL(flock)(fd, operation);
 }
@@ -67,9 +82,8 @@ int open64(const char *path, int flags, ...) {
     va_start(rest, flags);
     int mode = va_arg(rest, int);
     va_end(rest);
-    if (getenv("SHIM_NO_TMPFILE") && (flags & O_TMPFILE) == O_TMPFILE) {
-        errno = EOPNOTSUPP;
-        return -1;
+    if ((getenv("SHIM_NO_TMPFILE") || is_in_bucket(path)) && (flags & O_TMPFILE) == O_TMPFILE) {
+        return refuse(EOPNOTSUPP);
     }
     return REAL(open64)(path, flags, mode);
 }

@@ -154,7 +154,7 @@ def test_patterns_files_and_splits(mds, bucket, cache):
             assert (
                 ids(StreamingDataset(remote=f"{root}/{place}", local=local, **options)) == expected
             )
-    with pytest.raises(ValueError, match="holds the splits.*format_options"):
+    with pytest.raises(ValueError, match=r"holds the splits.*format_options"):
         read(mds, "bucket/data", "parquet")
 
 
@@ -185,7 +185,7 @@ def test_a_damaged_file_is_named(mds, bucket, cache):
         b"PAR1" + bytes(60) + whole[64:],
     ]:
         mds.put("bucket/in/0001.parquet", damaged)
-        with pytest.raises(ValueError, match="0001.parquet"):
+        with pytest.raises(ValueError, match=r"0001.parquet"):
             list(
                 StreamingDataset(
                     remote="s3://bucket/in", local=cache, format="parquet", batch_size=1

@@ -37,9 +37,9 @@ def test_a_change_during_a_run_is_an_error(mds, open_corpus):
     assert dataset[0]["id"] == 1000
     write(mds, 1, base=100)
     (mds.folder / "bucket/in/2.parquet").unlink()
-    with pytest.raises(ValueError, match="1.parquet has changed since"):
+    with pytest.raises(ValueError, match=r"1.parquet has changed since"):
         dataset[10]
-    with pytest.raises(FileNotFoundError, match="2.parquet"):
+    with pytest.raises(FileNotFoundError, match=r"2.parquet"):
         dataset[20]
 
 
@@ -72,7 +72,7 @@ def test_a_cache_of_another_corpus_is_refused(mds, open_corpus):
     assert numbers(open_corpus()) == list(range(30))
     shutil.copytree(mds.folder / "bucket/in", mds.folder / "bucket/in2")
     for other in ["2", "-mistyped"]:
-        with pytest.raises(ValueError, match="Reused local directory|no file"):
+        with pytest.raises(ValueError, match=r"Reused local directory|no file"):
             open_corpus(remote=open_corpus.remote + other)
 
 
@@ -101,7 +101,7 @@ def test_what_differs_from_a_saved_index_is_noticed(mds, open_corpus, caplog, is
     assert numbers(open_corpus()) == list(range(30))
     assert "1 file(s) are not in the index" in caplog.text
     write(mds, 1, count=12)
-    with pytest.raises(ValueError, match="1.parquet has changed.*mds index"):
+    with pytest.raises(ValueError, match=r"1.parquet has changed.*mds index"):
         numbers(open_corpus())
 
 
@@ -111,5 +111,5 @@ def test_a_saved_index_goes_with_a_copy(mds, open_corpus):
     copy = open_corpus.remote + "2"
     assert numbers(open_corpus(remote=copy)) == list(range(30))
     (mds.folder / "bucket/in2/0.parquet").unlink()
-    with pytest.raises(ValueError, match="0.parquet is gone"):
+    with pytest.raises(ValueError, match=r"0.parquet is gone"):
         open_corpus(remote=copy)

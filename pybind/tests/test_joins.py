@@ -105,9 +105,9 @@ def test_what_doesnt_line_up_is_an_error(numbers, tmp_path):
         side = Stream(local=write_vectors(tmp_path / name, ids, key=key))
         return StreamingDataset(streams=[Stream(local=numbers, join=[side], on=on)], batch_size=4)
 
-    with pytest.raises(ValueError, match="short has 99 samples.*which has 100"):
+    with pytest.raises(ValueError, match=r"short has 99 samples.*which has 100"):
         opened("short", range(99), key=None)
-    with pytest.raises(ValueError, match='both .* have a column "id"'):
+    with pytest.raises(ValueError, match=r'both .* have a column "id"'):
         opened("twice")
     with pytest.raises(ValueError, match='keyless has no column "id"'):
         opened("keyless", key=None, on="id")

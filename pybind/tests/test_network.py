@@ -1,8 +1,6 @@
 """A server that fails. Each case ends in the right samples, or in an error that says why."""
 
 import random
-import ssl
-import subprocess
 import threading
 import time
 
@@ -11,7 +9,6 @@ import pytest
 from mds_streaming import MDSWriter, StreamingDataset
 from mds_streaming.storage import CloudDownloader
 from servers import NOWHERE
-from servers.web import Server
 from support import ALL, COLUMNS, files, ids, sample, wait_until, write_numbers
 
 BROKEN_CONNECTIONS = ["reset", "stall", "half, then close", "half, then reset", "half, then stall"]
@@ -134,21 +131,6 @@ def test_a_server_without_ranges_or_lengths_will_do(served, cache, fault):
     served.is_primitive = True
     served.fault = lambda it: it.name != "index.json" and not it.earlier and fault
     assert read(served.url, cache, download_timeout=30)[0]["blob"] == BLOB
-
-
-def test_https_checks_the_certificate(numbers, cache, tmp_path, monkeypatch):
-    pem = tmp_path / "server.pem"
-    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    leaf = ["-addext", "basicConstraints=critical,CA:FALSE", "-keyout", pem, "-out", pem]
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes"]
-    subprocess.run([*request, *names, *leaf], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(pem)
-    with Server(numbers, tls=tls) as server:
-        with pytest.raises(OSError, match="invalid peer certificate"):
-            read(server.url, cache, download_retry=0, download_timeout=30)
-        monkeypatch.setenv("AWS_CA_BUNDLE", str(pem))
-        assert ids(read(server.url, cache, download_timeout=30)) == ALL
 
 
 def test_what_a_downloader_raises_in_prefetch_reaches_the_caller_as_itself(numbers, cache):

@@ -1,13 +1,12 @@
 //! Streams, opened together.
 
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mds_format::{Encoding, Index, ShardEntry, ShardSettings};
 use mds_store::Cancel;
 use mds_store::fork::PerProcess;
 
-use crate::cache::{Cache, IndexPin, Stream};
+use crate::cache::{Cache, IndexPin, ShardTable, Stream};
 use crate::error::invalid;
 use crate::key::Key;
 use crate::node::record::{self, RankRecord};
@@ -49,9 +48,9 @@ impl Dataset {
         }
         let cache = Cache::open(streams, &options)?;
         check_columns(&cache, &options)?;
-        let sizes = Vec::from_iter(cache.streams().map(|(stream, index)| {
-            (index.shards.iter().map(|entry| entry.samples).collect(), stream.weight)
-        }));
+        let sizes = Vec::from_iter(
+            cache.streams().map(|(stream, index)| (index.samples().collect(), stream.weight)),
+        );
         let DatasetOptions { epoch_size, seed, .. } = options;
         let mut mix = match options.subset.take() {
             Some(subset) => Mix::of_subset(&sizes, subset, epoch_size, seed)?,
@@ -125,15 +124,20 @@ impl Dataset {
         self.mix().samples()
     }
 
-    /// Each stream's index.
+    /// Each stream's index. For a large one, the first call takes time and memory.
     pub fn indexes(&self) -> impl Iterator<Item = &Index> {
-        self.cache().streams().map(|(_, index)| index)
+        self.cache().streams().map(|(_, index)| index.whole())
+    }
+
+    /// The samples that each shard has stored, whatever the subset.
+    pub fn stored_shard_sizes(&self) -> impl Iterator<Item = u32> {
+        self.cache().streams().flat_map(|(_, index)| index.samples())
     }
 
     /// The settings that the shards have, each at least once, and mostly no more.
     pub fn shard_settings(&self) -> impl Iterator<Item = &Arc<ShardSettings>> {
-        self.indexes().enumerate().flat_map(move |(stream, index)| {
-            distinct_settings(index).map(move |own| self.cache().with_joined(stream, own))
+        self.cache().streams().enumerate().flat_map(move |(stream, (_, index))| {
+            index.settings.iter().map(move |own| self.cache().with_joined(stream, own))
         })
     }
 
@@ -156,21 +160,34 @@ impl Dataset {
         }
     }
 
-    /// One sample, by its id. Its shard is fetched if need be.
+    /// One sample, by its id. If its shard isn't here, the first few come by range, and then the shard
+    /// is fetched.
     pub fn get(&self, id: u64) -> Result<Sample> {
         let at = self.locate(id)?;
         self.meter().begin();
-        Ok(self.hand_out(self.open_shard(at.shard())?, at))
+        if let Some(sample) = self.get_if_ready(id) {
+            return Ok(sample);
+        }
+        let index = self.inventory().stored_index(at);
+        let sample = match self.cache().read_by_range(at.shard(), index as u32, self.cancel())? {
+            Some(excerpt) => Sample::in_excerpt(excerpt.into(), index, id),
+            None => self.sample_in(self.open_shard(at.shard())?, at),
+        };
+        Ok(self.counted(sample, at))
+    }
+
+    /// From now on no sample comes by range, so each that is handed out has its shard's file on disk.
+    pub fn read_whole_shards(&self) {
+        self.cache().turn_off_ranges();
     }
 
     /// Like [`Self::get`], but only if that needs no waiting, because the shard is open.
     pub fn get_if_ready(&self, id: u64) -> Option<Sample> {
         let at = self.inventory().locate(id)?;
-        Some(self.hand_out(self.open_set().get(at.shard())?.clone(), at))
+        Some(self.counted(self.sample_in(self.open_set().get(at.shard())?.clone(), at), at))
     }
 
-    fn hand_out(&self, shard: Arc<OpenShard>, place: SampleRef) -> Sample {
-        let sample = self.sample_in(shard, place);
+    fn counted(&self, sample: Sample, place: SampleRef) -> Sample {
         self.meter().add(Counter::Samples, 1);
         if self.counts_streams() {
             self.meter().count_in_stream(self.inventory().stream_of(place));
@@ -275,7 +292,10 @@ impl Dataset {
         let in_shard = (1..size).map(move |distance| {
             let index = (own.index() + distance) % size;
             let place = SampleRef::new(own.shard() as u32, index as u32);
-            Ok(self.sample_in(sample.shard().clone(), place))
+            match sample.shard().excerpt_from() {
+                Some(_) => self.get(self.inventory().id_of(place)),
+                None => Ok(self.sample_in(sample.shard().clone(), place)),
+            }
         });
         let end = sample.id() + (size - own.index()) as u64;
         let others = end..end + self.num_samples() - size as u64;
@@ -317,27 +337,16 @@ impl Dataset {
 
 /// For each shard, a hash of its subfolder that checkpoints keep. Empty if none is in one.
 fn folders_of_shards(cache: &Cache) -> Vec<u64> {
-    let entries = || cache.streams().flat_map(|(_, index)| &index.shards);
-    if !entries().any(|entry| entry.raw_data.basename.contains('/')) {
+    let has_subfolders =
+        |index: &ShardTable| index.summary.subfolders.iter().any(|name| !name.is_empty());
+    if !cache.streams().any(|(_, index)| has_subfolders(index)) {
         return Vec::new();
     }
-    let folders =
-        entries().map(|entry| entry.raw_data.basename.rsplit_once('/').unwrap_or_default().0);
-    folders.map(|folder| xxhash_rust::xxh3::xxh3_64(folder.as_bytes())).collect()
+    cache.streams().flat_map(|(_, index)| index.folders()).copied().collect()
 }
 
 fn labels_of(cache: &Cache) -> Result<Vec<StreamLabel>> {
     StreamLabel::of_all(cache.streams().map(|(stream, _)| (stream.name.clone(), stream.place())))
-}
-
-/// The different settings among a stream's shards.
-fn distinct_settings(index: &Index) -> impl Iterator<Item = &Arc<ShardSettings>> {
-    let mut seen = HashSet::new();
-    index
-        .shards
-        .iter()
-        .map(|entry| &entry.settings)
-        .filter(move |settings| seen.insert(Arc::as_ptr(settings)))
 }
 
 fn check_columns(cache: &Cache, options: &DatasetOptions) -> Result<()> {
@@ -346,7 +355,7 @@ fn check_columns(cache: &Cache, options: &DatasetOptions) -> Result<()> {
     };
     for (number, (stream, index)) in cache.streams().enumerate() {
         let place = stream.local.display();
-        for schema in distinct_settings(index).map(|own| &cache.with_joined(number, own).schema) {
+        for schema in index.settings.iter().map(|own| &cache.with_joined(number, own).schema) {
             if let Some(name) =
                 options.columns.iter().flatten().find(|name| schema.position(name).is_none())
             {

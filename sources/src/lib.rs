@@ -46,8 +46,6 @@ mod options;
 mod reading;
 #[cfg(feature = "corpora")]
 mod rejects;
-#[cfg(feature = "corpora")]
-mod side_by_side;
 pub mod stored;
 mod suggestion;
 #[cfg(feature = "corpora")]

@@ -44,6 +44,7 @@ pub struct Refusal {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    may_pass: bool,
     // Not the `source`, since the message already tells it.
     cause: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
@@ -51,7 +52,12 @@ pub struct Error {
 impl Error {
     /// An error with no cause beneath it.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), cause: None }
+        Self {
+            kind,
+            message: message.to_string(),
+            may_pass: kind == ErrorKind::TimedOut,
+            cause: None,
+        }
     }
 
     /// An error from the file system, at `path`.
@@ -83,6 +89,16 @@ impl Error {
     /// The same error, with more at the end of its message.
     pub fn adding(self, more: impl Display) -> Self {
         Self { message: format!("{}{more}", self.message), ..self }
+    }
+
+    /// The same error, as one of an outage.
+    pub fn passing(self) -> Self {
+        Self { may_pass: true, ..self }
+    }
+
+    /// Whether the network or the service failed, so that the same request may work some minutes later.
+    pub fn may_pass(&self) -> bool {
+        self.may_pass
     }
 
     /// The kind of failure.

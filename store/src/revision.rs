@@ -14,12 +14,14 @@ pub struct Revision {
     pub version: Option<String>,
     /// When the file was stored, by the store's clock.
     pub modified: Option<SystemTime>,
+    /// Whether a range was asked for, and the server is sending the whole file up to it.
+    pub has_ignored_range: bool,
 }
 
 impl Revision {
     /// A revision of which this much is known.
     pub fn new(size: Option<u64>, version: Option<String>, modified: Option<SystemTime>) -> Self {
-        Self { size, version, modified }
+        Self { size, version, modified, has_ignored_range: false }
     }
 
     /// The revision of a file on a mounted file system.
@@ -32,7 +34,7 @@ impl Revision {
         let inode_changed = SystemTime::UNIX_EPOCH
             + Duration::new(stat.ctime().max(0) as u64, stat.ctime_nsec() as u32);
         let modified = written.map(|written| written.min(inode_changed));
-        Self { size: Some(stat.len()), version: Some(version), modified }
+        Self::new(Some(stat.len()), Some(version), modified)
     }
 }
 

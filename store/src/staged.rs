@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tempfile::TempPath;
 
-use crate::{Error, Result};
+use crate::{Error, Result, object_mount};
 
 const PARTIAL_PREFIX: &str = ".mds-partial-";
 
@@ -19,12 +19,20 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 /// A file that is being written. Dropping it, or the death of its process, discards it.
 ///
 /// Where the file system allows, it has no name until it is published. Elsewhere it has a hidden
-/// one, which a killed process leaves behind for [`Self::sweep`].
+/// one, which a killed process leaves behind for [`Self::sweep`]. For a folder that can't rename, such
+/// as one of Mountpoint for S3, it is written among temporary files and then copied.
 #[derive(Debug)]
 pub struct StagedFile {
     file: File,
-    name: Option<TempPath>,
+    place: Place,
     target: PathBuf,
+}
+
+#[derive(Debug)]
+enum Place {
+    Unnamed,
+    Hidden(TempPath),
+    Elsewhere,
 }
 
 impl StagedFile {
@@ -33,7 +41,12 @@ impl StagedFile {
         let folder = folder_of(target);
         fs::create_dir_all(folder).map_err(|cause| Error::at_path(folder, cause))?;
         match unnamed::create(folder) {
-            Ok(file) => Ok(Self { file, name: None, target: target.to_owned() }),
+            Ok(file) => Ok(Self { file, place: Place::Unnamed, target: target.to_owned() }),
+            Err(_) if object_mount::holds(folder) => {
+                let file = tempfile::tempfile()
+                    .map_err(|cause| Error::at_path(&std::env::temp_dir(), cause))?;
+                Ok(Self { file, place: Place::Elsewhere, target: target.to_owned() })
+            }
             Err(_) => Self::create_named(target),
         }
     }
@@ -45,7 +58,7 @@ impl StagedFile {
         let (file, name) = named.map_err(|cause| Error::at_path(target, cause))?.into_parts();
         // Tells `sweep` that the file has a living writer.
         let _ = file.try_lock_shared();
-        Ok(Self { file, name: Some(name), target: target.to_owned() })
+        Ok(Self { file, place: Place::Hidden(name), target: target.to_owned() })
     }
 
     /// Writes `bytes` to `target`, whole and synced to disk.
@@ -68,11 +81,23 @@ impl StagedFile {
 
     /// Gives the file its final name, in place of any file that has it.
     pub fn publish(self) -> Result<File> {
-        let Self { file, name, target } = self;
+        let Self { mut file, place, target } = self;
         let rename = |name: TempPath| name.persist(&target).map_err(|failed| failed.error);
-        let published = match name {
-            Some(name) => rename(name),
-            None => match unnamed::link(&file, &target) {
+        let published = match place {
+            Place::Elsewhere => object_mount::copy(&mut file, &target),
+            Place::Hidden(name) => match name.persist(&target) {
+                Err(failed)
+                    if object_mount::note_if_unsupported(&failed.error, folder_of(&target)) =>
+                {
+                    // Such a file can be read only once it is closed.
+                    drop(file);
+                    file =
+                        File::open(&failed.path).map_err(|cause| Error::at_path(&target, cause))?;
+                    object_mount::copy(&mut file, &target)
+                }
+                renamed => renamed.map_err(|failed| failed.error),
+            },
+            Place::Unnamed => match unnamed::link(&file, &target) {
                 Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => partial_name()
                     .make_in(folder_of(&target), |name| unnamed::link(&file, name))
                     .and_then(|linked| rename(linked.into_temp_path())),

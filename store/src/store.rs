@@ -69,7 +69,9 @@ pub trait Backend: Send + Sync {
         observer: Arc<dyn Observer>,
         cancel: &Cancel,
     ) -> Result<(Download, Revision)> {
-        let (mut download, revision) = self.fetch(name, Extent::Whole(None), observer, cancel)?;
+        let (mut download, mut revision) =
+            self.fetch(name, Extent::Whole(None), observer, cancel)?;
+        revision.has_ignored_range = true;
         std::io::copy(&mut (&mut download.body).take(range.start), &mut std::io::sink())
             .map_err(|cause| Error::from_io(name, cause))?;
         download.body = Box::new(download.body.take(range.end - range.start));

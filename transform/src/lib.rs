@@ -31,7 +31,9 @@ pub use bytes::FromBytes;
 pub use chat::{Chat, ChatOptions, Conversation, Tools, TrainOn};
 pub use cutter::Cutter;
 pub use error::{Error, Result};
-pub use ordered::{OrderedQueue, Workers, for_each_in_order, map_in_order, ordered_map};
+pub use ordered::{
+    OrderedQueue, Workers, for_each_in_order, map_in_order, ordered_map, side_by_side,
+};
 pub use pack::{
     Document, Pack, PackMethod, PackedArray, PackedRow, Packer, PackerState, cumulative_lengths,
 };

@@ -1,5 +1,6 @@
 //! The one parallel map: any number of threads work, and results come in the order of the inputs.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -157,6 +158,43 @@ pub fn map_in_order<I: IntoIterator<IntoIter: Send>, R: Send>(
     let mut results = Vec::new();
     for_each_in_order(inputs, threads, work, |result| results.push(result));
     results
+}
+
+/// Like [`map_in_order`], but it ends at the first failure, or when `cancel` says so. `work` gets a
+/// `Cancel` of its own, since the caller's may answer only on the caller's thread.
+pub fn side_by_side<T: Send, R: Send, E: Send + From<mds_store::Error>>(
+    items: Vec<T>,
+    threads: usize,
+    cancel: &Cancel,
+    work: impl Fn(T, &Cancel) -> Result<R, E> + Sync,
+) -> Result<Vec<R>, E> {
+    let count = items.len();
+    if count.min(threads) < 2 {
+        return items.into_iter().map(|item| work(item, cancel)).collect();
+    }
+    let has_ended = Arc::new(AtomicBool::new(false));
+    let seen_by_threads = has_ended.clone();
+    let stop = Cancel::when(move || seen_by_threads.load(Relaxed));
+    let (workers, mut queue) = ordered_map(items.into_iter(), count);
+    std::thread::scope(|scope| {
+        for workers in std::iter::repeat_n(workers, threads.min(count)) {
+            scope.spawn(|| {
+                workers.run(|item| stop.check().map_err(E::from).and_then(|()| work(item, &stop)))
+            });
+        }
+        let results = (0..count).map_while(|_| {
+            while !queue.is_ready_within(Cancel::PATIENCE) {
+                if let Err(error) = cancel.check() {
+                    return Some(Err(error.into()));
+                }
+            }
+            // The one error is a panic, which the scope passes on.
+            queue.next(cancel).ok()?
+        });
+        let results = results.collect();
+        has_ended.store(true, Relaxed);
+        results
+    })
 }
 
 #[cfg(test)]

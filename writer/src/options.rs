@@ -1,6 +1,8 @@
 use std::path::PathBuf;
 
-use mds_format::{Compression, Format, HashAlgorithm, MAX_SHARD_BYTES, Schema, ShardSettings};
+use mds_format::{
+    Codec, Compression, Format, HashAlgorithm, MAX_SHARD_BYTES, Schema, ShardSettings,
+};
 use mds_store::{Cancel, Store};
 
 use crate::Result;
@@ -20,6 +22,9 @@ pub struct WriterOptions {
     pub format: Format,
     /// How to compress each shard.
     pub compression: Option<Compression>,
+    /// Whether zstd shards are written in frames, so that readers can fetch single samples. Upstream
+    /// reads those only with a recent `zstd` package.
+    pub seekable: bool,
     /// The hashes to record in the index.
     pub hashes: Vec<HashAlgorithm>,
     /// The most bytes in an uncompressed shard: 64 MiB unless set. `None` fills the format's 4 GiB.
@@ -51,6 +56,7 @@ impl WriterOptions {
             keep_local: false,
             format: Format::Mds,
             compression: None,
+            seekable: false,
             hashes: Vec::new(),
             size_limit: Some(1 << 26),
             jpeg_tiles: false,
@@ -61,6 +67,11 @@ impl WriterOptions {
 
     /// Checks the options, without touching any file.
     pub fn check(&self) -> Result<()> {
+        if self.seekable
+            && self.compression.is_some_and(|compression| compression.codec() != Codec::Zstd)
+        {
+            return Err(mds_format::Error::Invalid("only zstd can be `seekable`".into()).into());
+        }
         if let Some(limit) = self.size_limit.filter(|&limit| limit > MAX_SHARD_BYTES) {
             let message = format!(
                 "`size_limit` must be less than 2**32, as offsets have 32 bits, but is {limit}"

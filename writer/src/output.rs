@@ -20,6 +20,7 @@ pub(crate) struct Output {
     pub local: PathBuf,
     remote: Option<Store>,
     keep_local: bool,
+    is_seekable: bool,
     hashes: Vec<HashAlgorithm>,
     stopped: Arc<AtomicBool>,
     /// Files in `local`. Held while publishing, so that none appears after [`Self::stop`].
@@ -64,6 +65,7 @@ impl Output {
         let remote = options.remote.clone().filter(|remote| !remote.location().is_folder(&local));
         Ok(Self {
             keep_local: options.keep_local || remote.is_none(),
+            is_seekable: options.seekable,
             local,
             remote,
             hashes: options.hashes.clone(),
@@ -139,7 +141,10 @@ impl Output {
                 let raw = self.describe(raw_name, io::sink(), cancel, hash).map_err(at_path)?;
                 let zip = self.describe(&name, &mut staged, cancel, |out| {
                     let mut buffered = BufWriter::with_capacity(1 << 18, out);
-                    compression.compress(parts, &mut buffered)?;
+                    match self.is_seekable {
+                        true => compression.compress_seekably(parts, &mut buffered)?,
+                        false => compression.compress(parts, &mut buffered)?,
+                    }
                     buffered.flush()
                 });
                 (raw, Some(zip.map_err(at_path)?))

@@ -64,6 +64,10 @@ pub struct Shards {
     #[arg(long, value_parser = parse_compression)]
     compression: Option<Choice>,
 
+    /// Write zstd in frames, so that readers can fetch single samples.
+    #[arg(long)]
+    seekable: bool,
+
     /// Hashes to record for each shard, such as sha256,xxh64.
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     hashes: Option<Vec<HashAlgorithm>>,
@@ -91,6 +95,7 @@ impl Shards {
         }
         output.compression = self.compression.unwrap_or(output.compression);
         output.size_limit = self.size_limit.or(output.size_limit);
+        output.seekable = self.seekable;
         output.jpeg_tiles = self.jpeg_tiles;
         if let Some(hashes) = &self.hashes {
             output.hashes = hashes.clone();

@@ -27,6 +27,7 @@ os.environ.update(
     AWS_ACCESS_KEY_ID=programs.KEY_ID,
     AWS_SECRET_ACCESS_KEY=programs.SECRET,
     AWS_DEFAULT_REGION="us-east-1",
+    MDS_OUTAGE_SECONDS="0",
     PYSPARK_PYTHON=sys.executable,
     PYSPARK_SUBMIT_ARGS="--conf spark.ui.enabled=false pyspark-shell",
     SPARK_LOCAL_IP="127.0.0.1",

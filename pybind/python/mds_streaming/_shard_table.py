@@ -27,6 +27,7 @@ class ShardTable:
 
     @cached_property
     def shards(self) -> list[Reader]:
+        self._native.read_whole_shards()
         opening = self._opening
         opened = zip(self._native.indexes(), self._native.folders(), strict=True)
         streams = zip(opening.streams, opening.own_shards, opened, strict=True)

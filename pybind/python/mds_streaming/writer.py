@@ -40,6 +40,7 @@ class Writer(ABC):
         storage_options: Settings for the remote's store, such as `endpoint_url` or `profile`.
         jpeg_tiles: Whether JPEGs get restart markers, so that crops of them decode faster. Their
             pixels stay the same.
+        seekable: Whether zstd shards are written in frames, so that single samples can be fetched.
         **kwargs: `max_workers`, the shards that are compressed and stored at once; `exist_ok`,
             to delete the folder's contents first; `retry` and `progress_bar`, for uploads.
     """
@@ -57,6 +58,7 @@ class Writer(ABC):
         size_limit: int | str | None = 1 << 26,
         storage_options: Mapping[str, Any] | None = None,
         jpeg_tiles: bool = False,
+        seekable: bool = False,
         **kwargs: Any,
     ) -> None:
         refuse_unknown_arguments(kwargs)
@@ -66,6 +68,7 @@ class Writer(ABC):
         self.column_sizes = [self._check_column(name, columns[name]) for name in self.column_names]
         self.keep_local = keep_local
         self.jpeg_tiles = jpeg_tiles
+        self.seekable = seekable
         self.compression = compression or None
         self.hashes = list(hashes or [])
         if self.hashes != sorted(self.hashes):

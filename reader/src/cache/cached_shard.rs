@@ -10,6 +10,7 @@ use mds_store::{Cancel, Store};
 
 use super::cached_stream::CachedStream;
 use super::folder::Folder;
+use super::index::Sizes;
 use super::index::identity::{CachedFile, Confirmation, Identity};
 use super::stream::Stream;
 use crate::key::Key;
@@ -27,7 +28,7 @@ impl Shards {
     pub fn new(streams: Vec<CachedStream>) -> Self {
         let mut firsts = vec![0];
         for stream in &streams {
-            firsts.push(firsts[firsts.len() - 1] + stream.index.shards.len());
+            firsts.push(firsts[firsts.len() - 1] + stream.index.len());
         }
         Self { streams, firsts }
     }
@@ -39,7 +40,7 @@ impl Shards {
     pub fn get(&self, number: usize) -> CachedShard<'_> {
         let at = self.firsts.partition_point(|&first| first <= number) - 1;
         let stream = &self.streams[at];
-        CachedShard { stream, entry: &stream.index.shards[number - self.firsts[at]] }
+        CachedShard { stream, within: number - self.firsts[at] }
     }
 
     /// The number of a stream's first shard, or after the last stream that of all shards.
@@ -60,7 +61,8 @@ impl Shards {
 #[derive(Clone, Copy)]
 pub(super) struct CachedShard<'a> {
     pub stream: &'a CachedStream,
-    pub entry: &'a ShardEntry,
+    /// Its number within that.
+    within: usize,
 }
 
 /// A file on disk that is of the data set that was opened.
@@ -71,6 +73,14 @@ pub(super) struct VouchedFile {
 }
 
 impl<'a> CachedShard<'a> {
+    pub fn entry(self) -> &'a ShardEntry {
+        self.stream.index.entry(self.within)
+    }
+
+    pub fn sizes(self) -> Sizes {
+        self.stream.index.sizes(self.within)
+    }
+
     pub fn settings(self) -> &'a Stream {
         &self.stream.settings
     }
@@ -92,26 +102,26 @@ impl<'a> CachedShard<'a> {
     }
 
     pub fn raw_path(self) -> PathBuf {
-        self.folder().find(&self.entry.raw_data.basename)
+        self.folder().find(&self.entry().raw_data.basename)
     }
 
     /// The lock that whoever makes or checks it holds.
     pub fn lock_key(self) -> Key {
-        self.folder().state.lock_key(&self.entry.raw_data.basename)
+        self.folder().state.lock_key(&self.entry().raw_data.basename)
     }
 
     /// Whether it is fetched or decompressed, rather than the user's own file.
     pub fn can_be_made(self) -> bool {
-        self.stream.can_make(self.entry)
+        self.stream.can_make(self.within)
     }
 
     pub fn is_present(self) -> bool {
-        self.entry.parts().all(|part| self.is_whole(part.raw))
+        self.entry().parts().all(|part| self.is_whole(part.raw))
     }
 
     /// Whether its compressed files are here.
     pub fn has_zip(self) -> bool {
-        self.entry.parts().all(|part| part.zip.is_some_and(|zip| self.is_whole(zip)))
+        self.entry().parts().all(|part| part.zip.is_some_and(|zip| self.is_whole(zip)))
     }
 
     fn is_whole(self, file: &FileInfo) -> bool {
@@ -123,7 +133,7 @@ impl<'a> CachedShard<'a> {
 
     /// Opens it, if it is on disk and of the data set that was opened.
     pub fn open(self, cancel: &Cancel) -> Result<OpenShard> {
-        let entry = self.entry;
+        let entry = self.entry();
         let path = &self.raw_path();
         let file = open_file(path)?;
         let meta = entry.meta().map(|part| self.open_vouched(part, part.raw, cancel));
@@ -148,7 +158,7 @@ impl<'a> CachedShard<'a> {
     ) -> Result<VouchedFile> {
         let path = self.folder().find(&info.basename);
         let file = open_file(&path)?;
-        let cached = CachedFile { entry: self.entry, part, info, file: &file, path: &path };
+        let cached = CachedFile { entry: self.entry(), part, info, file: &file, path: &path };
         let len = file.metadata().map_err(|cause| cached.failed(cause))?.len();
         info.check_len(len).map_err(|cause| Error::damaged(path.display(), cause))?;
         let confirmation = self.identity().vouch(cached, cancel)?;
@@ -160,7 +170,9 @@ impl<'a> CachedShard<'a> {
         if self.settings().validate_hash.is_some() {
             return Ok(());
         }
-        self.entry.parts().try_for_each(|part| self.open_vouched(part, part.raw, cancel).map(drop))
+        self.entry()
+            .parts()
+            .try_for_each(|part| self.open_vouched(part, part.raw, cancel).map(drop))
     }
 
     /// Finds out whether the remote is there after all, so that its stream's shards may be evicted.
@@ -170,7 +182,7 @@ impl<'a> CachedShard<'a> {
             && !self.has_zip()
         {
             self.identity().check_may_fetch(cancel)?;
-            remote.get(&self.entry.stored().basename, None, cancel)?;
+            remote.get(&self.entry().stored().basename, None, cancel)?;
             self.stream.note_remote_known();
         }
         Ok(())

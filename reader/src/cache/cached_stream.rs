@@ -1,15 +1,14 @@
 //! One stream of an open data set, with its folder and its index.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use mds_format::{INDEX_NAME, Index, ShardEntry};
+use mds_format::{INDEX_NAME, ShardEntry};
 use mds_store::{Cancel, StagedFile};
 
 use super::folder::Folder;
 use super::index::identity::Identity;
-use super::index::{self, IndexPin};
+use super::index::{self, IndexPin, ShardTable};
 use super::stream::Stream;
 use crate::Result;
 use crate::error::invalid;
@@ -17,11 +16,11 @@ use crate::key::Key;
 
 pub(super) struct CachedStream {
     pub settings: Stream,
-    pub index: Arc<Index>,
+    pub index: Arc<ShardTable>,
     pub folder: Arc<Folder>,
     pub identity: Identity,
-    /// The folders that its files are in, each empty or with a slash at its end.
-    pub subfolders: BTreeSet<Box<str>>,
+    /// Whether nothing speaks against fetching single samples of its shards.
+    pub may_use_ranges: bool,
     /// Whether the remote has been seen to hold this data. Until then, the cache may be the only copy.
     is_remote_known: AtomicBool,
 }
@@ -50,12 +49,17 @@ impl CachedStream {
         if let Some(remote) = remote {
             folder.make_writable(Key::of(remote.location().to_string()))?;
         }
+        // A program that lists its own shards may well open their files too.
+        let may_use_ranges = remote.is_some_and(|remote| remote.has_ranges())
+            && settings.validate_hash.is_none()
+            && settings.index.is_none()
+            && !is_joined;
         let loaded = match settings.index.take() {
             Some(index) => index::given(index, &folder)?,
             None => index::load(&folder, remote, settings.pin, cancel)?,
         };
         let index = Arc::new(loaded.index);
-        if remote.is_none() && index.shards.iter().any(|entry| entry.zip_data.is_some()) {
+        if remote.is_none() && has_zips(&index) {
             let written = folder.local.join(INDEX_NAME).metadata().and_then(|stat| stat.modified());
             folder.make_writable(Key::of(written.ok()))?;
         }
@@ -64,19 +68,17 @@ impl CachedStream {
         let patience = settings.patience;
         let identity =
             Identity::new(folder.clone(), index.clone(), remote, loaded.opening, patience, cancel)?;
-        let subfolders = subfolders_of(&index);
         let is_remote_known = loaded.is_remote_known.into();
-        let stream = Self { settings, index, folder, identity, subfolders, is_remote_known };
+        let stream = Self { settings, index, folder, identity, may_use_ranges, is_remote_known };
         stream.sweep();
         Ok(stream)
     }
 
     /// Clears what killed processes left behind, once for all the processes that start together.
     fn sweep(&self) {
-        let makes_files = self.index.shards.iter().any(|entry| self.can_make(entry));
-        if makes_files && !self.folder.state.mark("swept") {
+        if self.makes_files() && !self.folder.state.mark("swept") {
             self.identity.sweep();
-            for subfolder in &self.subfolders {
+            for subfolder in &self.index.summary.subfolders {
                 StagedFile::sweep(&self.folder.new_path(subfolder));
             }
         }
@@ -90,9 +92,14 @@ impl CachedStream {
         self.settings.remote.is_some()
     }
 
+    /// Whether any shard is fetched or decompressed.
+    pub fn makes_files(&self) -> bool {
+        self.has_remote() || has_zips(&self.index)
+    }
+
     /// Whether a shard is fetched or decompressed, rather than the user's own file.
-    pub fn can_make(&self, entry: &ShardEntry) -> bool {
-        self.has_remote() || entry.zip_data.is_some()
+    pub fn can_make(&self, shard: usize) -> bool {
+        self.has_remote() || self.index.settings_of(shard).compression.is_some()
     }
 
     pub fn is_remote_known(&self) -> bool {
@@ -110,9 +117,16 @@ impl CachedStream {
     }
 }
 
-fn check_has_hash(settings: &Stream, index: &Index, folder: &Folder) -> Result<()> {
-    let Some(hash) = settings.validate_hash else { return Ok(()) };
-    let mut files = index.shards.iter().map(ShardEntry::stored);
+fn has_zips(index: &ShardTable) -> bool {
+    index.settings.iter().any(|settings| settings.compression.is_some())
+}
+
+fn check_has_hash(settings: &Stream, index: &ShardTable, folder: &Folder) -> Result<()> {
+    let is_in_all = |hash: &mds_format::HashAlgorithm| {
+        index.summary.common_hashes.iter().any(|name| **name == *hash.name())
+    };
+    let Some(hash) = settings.validate_hash.filter(|hash| !is_in_all(hash)) else { return Ok(()) };
+    let mut files = index.whole().shards.iter().map(ShardEntry::stored);
     let Some(file) = files.find(|file| file.hash(hash.name()).is_none()) else { return Ok(()) };
     let listed = Vec::from_iter(file.hashes.iter().map(|(name, _)| name));
     Err(invalid!(
@@ -120,11 +134,4 @@ fn check_has_hash(settings: &Stream, index: &Index, folder: &Folder) -> Result<(
         hash.name(),
         folder.local.join(&*file.basename).display()
     ))
-}
-
-fn subfolders_of(index: &Index) -> BTreeSet<Box<str>> {
-    let files = index.shards.iter().flat_map(ShardEntry::parts).flat_map(|part| part.files());
-    let names = files.map(|file| &*file.basename);
-    let subfolders = names.map(|name| &name[..name.rfind('/').map_or(0, |slash| slash + 1)]);
-    BTreeSet::from_iter(subfolders).into_iter().map(Box::from).collect()
 }

@@ -3,13 +3,14 @@
 //! They are streams of the cache like any other, numbered after those that are read. Only this
 //! module knows which of their shards go with which of the base's.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use mds_format::{Format, Schema, ShardSettings};
 use mds_store::Cancel;
 use mds_store::fork::PerProcess;
+use mds_transform::side_by_side;
 
 use super::cached_shard::Shards;
 use super::cached_stream::CachedStream;
@@ -18,6 +19,9 @@ use crate::Result;
 use crate::error::invalid;
 use crate::order::{Use, Weight};
 use crate::shard::{Joined, Layout, OpenShard, Stretch};
+
+/// Opening a stream is mostly waiting.
+const OPENED_AT_ONCE: usize = 48;
 
 /// Opens the streams that are read, and after them all that are joined to those. Also gives, for each
 /// of the former, the numbers of its own.
@@ -42,16 +46,21 @@ pub(super) fn open_streams(
                 "a stream in `join` has no weight, `join` or `on` of its own: give those to its base"
             ));
         }
-        let needed = columns.map(|names| names.iter().chain(&stream.on).cloned().collect());
+        let needed: Option<Vec<String>> =
+            columns.map(|names| names.iter().chain(&stream.on).cloned().collect());
         numbers.push(next..next + joined.len());
         next += joined.len();
-        bases.push(CachedStream::open(stream, needed.clone(), !joined.is_empty(), cancel)?);
-        for side in joined {
-            sides.push(CachedStream::open(side, needed.clone(), true, cancel)?);
-        }
+        bases.push((stream, needed.clone(), !joined.is_empty()));
+        sides.extend(joined.into_iter().map(|side| (side, needed.clone(), true)));
     }
     bases.append(&mut sides);
-    Ok((bases, numbers))
+    // Of two that share a folder, the second must find what the first has left there.
+    let folders = HashSet::<_>::from_iter(bases.iter().map(|(stream, ..)| &stream.local));
+    let threads = if folders.len() == bases.len() { OPENED_AT_ONCE } else { 1 };
+    let open = |(stream, needed, is_joined), cancel: &Cancel| {
+        CachedStream::open(stream, needed, is_joined, cancel)
+    };
+    Ok((side_by_side(bases, threads, cancel, open)?, numbers))
 }
 
 /// A stream's shards, by the samples that they hold.
@@ -64,8 +73,8 @@ struct Spread {
 impl Spread {
     fn of(shards: &Shards, stream: usize) -> Self {
         let mut starts = vec![0];
-        for entry in &shards.streams[stream].index.shards {
-            starts.push(starts[starts.len() - 1] + u64::from(entry.samples));
+        for samples in shards.streams[stream].index.samples() {
+            starts.push(starts[starts.len() - 1] + u64::from(samples));
         }
         Self { first_shard: shards.first_of(stream), starts }
     }
@@ -154,7 +163,7 @@ impl Joins {
                     spreads.push(Spread::of(shards, side));
                 }
             }
-            for settings in base.index.shards.iter().map(|entry| &entry.settings) {
+            for settings in &base.index.settings {
                 let id = (shards.first_of(number), Arc::as_ptr(settings).addr());
                 if !needed.is_empty() && !layouts.contains_key(&id) {
                     check_is_mds(base, settings)?;
@@ -218,22 +227,21 @@ fn check_is_mds(stream: &CachedStream, settings: &ShardSettings) -> Result<()> {
 
 fn schema_of_side<'a>(base: &CachedStream, side: &'a CachedStream) -> Result<&'a Schema> {
     let place = side.settings.place();
-    if side.index.samples() != base.index.samples() {
+    if side.index.summary.samples != base.index.summary.samples {
         return Err(invalid!(
             "{place} has {} samples, so it can't be joined to {}, which has {}",
-            side.index.samples(),
+            side.index.summary.samples,
             base.settings.place(),
-            base.index.samples()
+            base.index.summary.samples
         ));
     }
     // An index without samples was refused.
-    let schema = &side.index.shards[0].settings.schema;
-    for entry in &side.index.shards {
-        check_is_mds(side, &entry.settings)?;
-        if entry.settings.schema != *schema {
+    let schema = &side.index.settings[0].schema;
+    for settings in &side.index.settings {
+        check_is_mds(side, settings)?;
+        if settings.schema != *schema {
             return Err(invalid!(
-                "{place} can't be joined, since {} has other columns than its first shard",
-                entry.raw_data.basename
+                "{place} can't be joined, since its shards differ in their columns"
             ));
         }
     }

@@ -14,14 +14,17 @@ mod fetch;
 mod folder;
 mod index;
 mod joins;
+mod ranges;
 mod stream;
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use mds_format::{Index, ShardEntry, ShardSettings};
+use mds_format::{ShardEntry, ShardSettings};
+use mds_sources::stored::RangedShard;
 use mds_store::fork::PerProcess;
 use mds_store::{Cancel, ErrorKind};
 
@@ -30,11 +33,13 @@ use self::cached_stream::CachedStream;
 #[cfg(feature = "in-place")]
 pub(crate) use self::converting::Converting;
 use self::evict::policy::{Loss, Need};
-use self::evict::{Budget, Listing};
+use self::evict::{Budget, listing};
 pub(crate) use self::evict::{Presence, Timetable, Totals, policy};
 use self::fetch::Fetcher;
 pub use self::index::IndexPin;
+pub(crate) use self::index::{ShardTable, Sizes};
 use self::joins::Joins;
+use self::ranges::Ranges;
 pub use self::stream::Stream;
 use crate::node::{BRIEF, Heartbeat, Lock, record};
 use crate::options::DatasetOptions;
@@ -50,7 +55,7 @@ pub(crate) struct Cache {
     base_streams: usize,
     joins: Joins,
     fetcher: Fetcher,
-    listing: Listing,
+    ranges: Ranges,
     /// Only where there is a limit, and the data doesn't fit it.
     budget: Option<Budget>,
     meter: Arc<Meter>,
@@ -88,14 +93,15 @@ impl Cache {
                 stream.settings.keep_zip = true;
             }
         }
-        let listing = Listing::default();
+        // Ranges would pass by the shared cache, whose purpose is to spare the remote.
+        let ranges = Ranges::new(options.shared_cache.is_none(), meter.clone());
         let base_streams = joined_streams.len();
         let cache = Self {
             shards,
             base_streams,
             joins,
             fetcher,
-            listing,
+            ranges,
             budget,
             meter,
             notes: PerProcess::new(),
@@ -126,7 +132,7 @@ impl Cache {
         [shard].into_iter().chain(self.joins.overlaps.joined_to(shard))
     }
 
-    pub fn streams(&self) -> impl Iterator<Item = (&Stream, &Index)> {
+    pub fn streams(&self) -> impl Iterator<Item = (&Stream, &ShardTable)> {
         self.shards.streams[..self.base_streams]
             .iter()
             .map(|stream| (&stream.settings, &*stream.index))
@@ -141,7 +147,60 @@ impl Cache {
     }
 
     pub fn entry(&self, shard: usize) -> &ShardEntry {
-        self.shards.get(shard).entry
+        self.shards.get(shard).entry()
+    }
+
+    pub fn sizes(&self, shard: usize) -> Sizes {
+        self.shards.get(shard).sizes()
+    }
+
+    /// Whether a shard's samples may be fetched by range.
+    pub fn allows_ranges(&self, number: usize) -> bool {
+        self.ranges.allows(number, self.shards.get(number))
+    }
+
+    /// The same, for a shard that isn't here in any form.
+    pub fn wants_range(&self, number: usize) -> bool {
+        let shard = self.shards.get(number);
+        self.allows_ranges(number) && !shard.is_present() && !shard.has_zip()
+    }
+
+    /// From now on, every sample comes from its shard's file.
+    pub fn turn_off_ranges(&self) {
+        self.ranges.turn_off();
+    }
+
+    /// What [`Self::read_range`] reads from. `None` for a shard without a remote.
+    pub fn ranged(&self, number: usize, keeps_offsets: bool) -> Option<RangedShard> {
+        let shard = self.shards.get(number);
+        Some(RangedShard::new(shard.remote()?.clone(), shard.entry().clone(), keeps_offsets))
+    }
+
+    /// Some consecutive samples of a shard. After `None`, it has to be opened.
+    pub fn read_range(
+        &self,
+        number: usize,
+        ranged: &RangedShard,
+        run: Range<u32>,
+        cancel: &Cancel,
+    ) -> Result<Option<OpenShard>> {
+        self.ranges.read((number, self.shards.get(number)), ranged, run, cancel)
+    }
+
+    /// One sample by range, for a reader by id that hasn't often come to its shard.
+    pub fn read_by_range(
+        &self,
+        number: usize,
+        index: u32,
+        cancel: &Cancel,
+    ) -> Result<Option<OpenShard>> {
+        let is_wanted = self.wants_range(number) && self.ranges.is_early_visit(number);
+        let Some(ranged) = is_wanted.then(|| self.ranged(number, false)).flatten() else {
+            return Ok(None);
+        };
+        self.meter.time(Counter::WaitDownload, || {
+            self.read_range(number, &ranged, index..index + 1, cancel)
+        })
     }
 
     pub fn raw_path(&self, shard: usize) -> PathBuf {
@@ -277,8 +336,9 @@ impl Cache {
         let shard = self.shards.get(number);
         let made = self.fetcher.make(shard, heartbeat, cancel)?;
         // Room was made for a converted shard by an estimate.
-        if made.bytes().len() as u64 > shard.entry.raw_data.bytes {
-            self.trim(cancel)?;
+        let excess = (made.bytes().len() as u64).saturating_sub(shard.entry().raw_data.bytes);
+        if let Some(budget) = self.budget.as_ref().filter(|_| excess > 0) {
+            budget.admit_excess(&self.shards, excess, cancel)?;
         }
         Ok(made)
     }
@@ -367,7 +427,7 @@ impl Cache {
 
     /// The evictable shard that was opened longest ago, which may be a joined one.
     pub fn coldest(&self, cancel: &Cancel) -> Result<Option<usize>> {
-        let mut cached = self.listing.look(&self.shards);
+        let mut cached = listing::look(&self.shards);
         cached.sort_by_cached_key(|&(number, _)| (evict::last_use(&self.raw_path(number)), number));
         for (number, _) in cached {
             if self.shards.get(number).ask_if_replaceable(Loss::All, cancel)? {
@@ -379,7 +439,7 @@ impl Cache {
 
     /// The bytes that count against a limit.
     pub fn usage(&self) -> u64 {
-        let cached = self.listing.look(&self.shards);
+        let cached = listing::look(&self.shards);
         self.shards.index_bytes() + cached.iter().map(|(_, bytes)| bytes.total()).sum::<u64>()
     }
 }

@@ -13,7 +13,8 @@ pub(crate) mod record;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use mds_store::fork::PerProcess;
 use mds_store::{Cancel, StagedFile};
@@ -64,12 +65,13 @@ impl StateFolder {
         let key = Key::of((key, env!("CARGO_PKG_VERSION")));
         let _door = Lock::wait(Key::of("door"), BRIEF, cancel)?;
         let live = root().map(|root| root.join("live"));
-        for entry in live.iter().flat_map(fs::read_dir).flatten().flatten() {
-            if !entry.file_name().to_str().and_then(Key::parse).is_some_and(Lock::is_held) {
-                let _ = fs::remove_dir_all(entry.path());
-            }
+        let path = live.as_ref().map(|live| live.join(key.to_string()));
+        if !Lock::is_held(key) {
+            let _ = path.as_ref().map(fs::remove_dir_all);
         }
-        let path = live.map(|live| live.join(key.to_string()));
+        if let Some(live) = live {
+            sweep(&live);
+        }
         Ok(Self { key, path, membership: Some(Lock::share(key)) })
     }
 
@@ -107,6 +109,23 @@ impl StateFolder {
     pub fn list(&self, folder: &str) -> impl Iterator<Item = fs::DirEntry> + use<> {
         self.path(folder).into_iter().flat_map(fs::read_dir).flatten().flatten()
     }
+}
+
+/// Removes the folders that have no members. That takes a look at each, so a process that opens
+/// many streams spends at most a tenth of its time on it.
+fn sweep(live: &Path) {
+    static NOT_BEFORE: PerProcess<Mutex<Option<Instant>>> = PerProcess::new();
+    let mut not_before = NOT_BEFORE.get_or_default().lock().unwrap_or_else(PoisonError::into_inner);
+    let began = Instant::now();
+    if not_before.is_some_and(|time| began < time) {
+        return;
+    }
+    for entry in fs::read_dir(live).into_iter().flatten().flatten() {
+        if !entry.file_name().to_str().and_then(Key::parse).is_some_and(Lock::is_held) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+    *not_before = Some(began + 10 * began.elapsed());
 }
 
 /// Something that cleans temporary files may have removed the root, which must stay private.

@@ -21,6 +21,9 @@ use crate::Result;
 use crate::error::invalid;
 use crate::key::Key;
 
+/// Upstream's shuffles take one pass over an epoch before its first sample, which at this size is minutes.
+const MOST_SHUFFLED: u64 = 100_000_000_000;
+
 /// The order of one epoch, for one rank. Its size follows the number of shards.
 pub struct Plan {
     mix: Arc<Mix>,
@@ -45,6 +48,12 @@ impl Plan {
     pub(crate) fn new(mix: &Arc<Mix>, epoch: &Epoch, context: Context<'_>) -> Result<Self> {
         let method = epoch.settings.batching_method;
         let mut notices = Vec::new();
+        if epoch.settings.shuffle && mix.pass.is_none() && mix.epoch_size() > MOST_SHUFFLED {
+            return Err(invalid!(
+                "an epoch of {} samples is too long to shuffle in upstream's order, whose limit is {MOST_SHUFFLED}: use a `Mixture`, which starts at once at any size",
+                mix.epoch_size()
+            ));
+        }
         let layout = Layout::new(mix, epoch, &mut notices)?;
         let mixed = mix.pass.as_ref().map(|pass| MixedPlan {
             blend: pass.blend(&mix.inventory),

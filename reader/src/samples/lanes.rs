@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use mds_store::Cancel;
 
+use super::excerpts::SAMPLES_AHEAD;
 use super::next_epoch::NextEpoch;
 use super::prefetch::Steps;
 use super::reading::Reading;
@@ -100,11 +101,33 @@ impl LaneSamples {
         if epoch.supply.has_work_at(epoch.steps) || epoch.supply.get(number).is_none() {
             epoch.supply.catch_up(epoch.steps)?;
         }
-        let shard = match epoch.supply.get(number) {
-            Some(shard) => shard.clone(),
-            None => epoch.supply.open(number)?,
+        let OpenEpoch { walk, supply, steps, .. } = epoch;
+        let sample = match supply.get(number) {
+            Some(shard) => self.dataset.sample_in(shard.clone(), due.sample),
+            None => {
+                let coming = || {
+                    let mut places = Vec::new();
+                    for ahead in 0..(SAMPLES_AHEAD / self.reached.len()).max(1) as u64 {
+                        for (lane, own) in self
+                            .reached
+                            .iter()
+                            .enumerate()
+                            .filter(|(_, own)| own.epoch == document.epoch)
+                        {
+                            places.extend(
+                                walk.document(lane, own.number + ahead, steps.slowest, context)?
+                                    .map(|due| due.sample),
+                            );
+                        }
+                    }
+                    Ok(places)
+                };
+                match supply.excerpt(due.sample, *steps, coming)? {
+                    Some(sample) => sample,
+                    None => self.dataset.sample_in(supply.open(number)?, due.sample),
+                }
+            }
         };
-        let sample = self.dataset.sample_in(shard, due.sample);
         if let Some(tally) = &mut self.tally {
             tally.count(sample.stored_len());
             if self.dataset.counts_streams() {

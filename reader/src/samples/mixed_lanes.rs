@@ -11,6 +11,7 @@ use std::time::Instant;
 
 use mds_store::Cancel;
 
+use super::excerpts::SAMPLES_AHEAD;
 use super::prefetch::Steps;
 use super::reading::supply_mixture;
 use super::seeded::Seeded;
@@ -19,7 +20,8 @@ use super::supply::Supply;
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::order::{
-    Blend, Expected, Job, LaneShare, Lanes, Outlook, Start, StreamCursor, Use, Watch, merged,
+    Blend, Expected, Job, LaneShare, Lanes, Outlook, SampleRef, Start, StreamCursor, Use, Watch,
+    merged,
 };
 use crate::stats::Tally;
 
@@ -136,11 +138,13 @@ impl MixedSamples {
         if self.supply.has_work_at(steps) || self.supply.get(number).is_none() {
             self.supply.catch_up(steps)?;
         }
-        let shard = match self.supply.get(number) {
-            Some(shard) => shard.clone(),
-            None => self.supply.open(number)?,
+        let sample = match self.supply.get(number) {
+            Some(shard) => self.dataset.sample_in(shard.clone(), drawn.sample),
+            None => match self.supply.excerpt(drawn.sample, steps, || self.progress.coming())? {
+                Some(sample) => sample,
+                None => self.dataset.sample_in(self.supply.open(number)?, drawn.sample),
+            },
         };
-        let sample = self.dataset.sample_in(shard, drawn.sample);
         if let Some(tally) = &mut self.tally {
             tally.count(sample.stored_len());
             tally.count_in_stream(self.dataset.inventory().stream_of(drawn.sample), drawn.epochs);
@@ -192,6 +196,32 @@ impl LaneProgress {
 
     fn step(&self) -> u64 {
         self.row / self.global_batch
+    }
+
+    /// Each lane's next few documents, of the members that have been drawn from.
+    fn coming(&self) -> Result<Vec<SampleRef>> {
+        let Self { blend, share, members, .. } = self;
+        let in_use =
+            Vec::from_iter(members.iter().enumerate().filter(|(_, member)| member.documents > 0));
+        let lanes: usize = in_use.iter().map(|(_, member)| member.draws.len()).sum();
+        let mut cursors = HashMap::<_, StreamCursor>::new();
+        let mut places = Vec::new();
+        for ahead in 0..(SAMPLES_AHEAD / lanes.max(1)).max(1) as u64 {
+            for &(number, member) in &in_use {
+                for draw in member.draws.iter().map(|next| next + ahead * share.count) {
+                    let node = draw % blend.nodes;
+                    let cursor = cursors.entry((number, node)).or_default();
+                    // A stream that was dropped has nothing to come.
+                    places.extend(
+                        blend
+                            .draw(number, node, draw / blend.nodes, cursor)
+                            .ok()
+                            .map(|drawn| drawn.sample),
+                    );
+                }
+            }
+        }
+        Ok(places)
     }
 
     fn plan(&mut self, replanning: &mut Replanning) -> Vec<Use> {

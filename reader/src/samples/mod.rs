@@ -1,5 +1,6 @@
 //! One worker's pass over the data.
 
+mod excerpts;
 mod lanes;
 mod mixed_lanes;
 mod next_epoch;

@@ -33,10 +33,10 @@ pub(super) enum Paging {
 impl Paging {
     pub fn choose(dataset: &Dataset, uses: &[Use], step: u64) -> Self {
         let cache = dataset.cache();
-        let size = |shard| cache.entry(shard).raw_data.bytes;
+        let size = |shard| cache.sizes(shard).raw;
         let shards = || uses.iter().map(|span| span.shard as usize);
         let wanted: u64 = shards().map(|shard| u64::from(dataset.mix().shard_sizes()[shard])).sum();
-        let stored: u64 = shards().map(|shard| u64::from(cache.entry(shard).samples)).sum();
+        let stored: u64 = shards().map(|shard| u64::from(cache.sizes(shard).samples)).sum();
         if dataset.columns().is_some() && has_large_samples(cache) {
             Self::OnDemand
         } else if wanted < stored / 16
@@ -133,7 +133,7 @@ pub(super) fn warm(sample: &[u8]) {
 }
 
 fn has_large_samples(cache: &Cache) -> bool {
-    let entries = || (0..cache.len()).map(|shard| cache.entry(shard));
-    let samples: u64 = entries().map(|entry| u64::from(entry.samples)).sum();
-    entries().map(|entry| entry.raw_data.bytes).sum::<u64>() / samples.max(1) >= LARGE_SAMPLE
+    let sizes = || (0..cache.len()).map(|shard| cache.sizes(shard));
+    let samples: u64 = sizes().map(|own| u64::from(own.samples)).sum();
+    sizes().map(|own| own.raw).sum::<u64>() / samples.max(1) >= LARGE_SAMPLE
 }

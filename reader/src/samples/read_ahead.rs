@@ -43,7 +43,7 @@ impl ReadAhead {
     pub fn start(cache: &Arc<Cache>, uses: &[Use], step: u64) -> Option<Self> {
         let sized = uses.iter().filter(|span| span.last >= step).map(|span| {
             let shard = span.shard as usize;
-            Coming { first_step: span.first, shard, bytes: cache.entry(shard).raw_data.bytes }
+            Coming { first_step: span.first, shard, bytes: cache.sizes(shard).raw }
         });
         let mut coming = Vec::from_iter(sized.filter(|coming| coming.bytes >= SMALLEST));
         if coming.is_empty() {

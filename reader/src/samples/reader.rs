@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use mds_store::Cancel;
 
+use super::excerpts::SAMPLES_AHEAD;
 use super::next_epoch::NextEpoch;
 use super::paging;
 use super::prefetch::Steps;
@@ -126,7 +127,17 @@ impl Reader {
         }
         let shard = match self.supply.get(number) {
             Some(shard) => shard.clone(),
-            None => self.open(number)?,
+            None => {
+                let later = self.due[self.next_due + 1..].iter().take(SAMPLES_AHEAD);
+                let coming = || Ok(later.map(|due| due.sample).collect());
+                if let Some(sample) =
+                    self.supply.excerpt(due.sample, Steps::at(due.step), coming)?
+                {
+                    self.next_due += 1;
+                    return Ok(Some(self.counted(sample, due)));
+                }
+                self.open(number)?
+            }
         };
         Ok(Some(self.hand_out(due, shard)))
     }
@@ -180,7 +191,11 @@ impl Reader {
                 next_shard.joined_samples(index).for_each(paging::warm);
             }
         }
-        let sample = self.dataset.sample_in(shard, due.sample);
+        self.counted(self.dataset.sample_in(shard, due.sample), due)
+    }
+
+    #[inline]
+    fn counted(&mut self, sample: Sample, due: Due) -> Sample {
         if let Some(tally) = &mut self.tally {
             tally.count(sample.stored_len());
             if self.dataset.counts_streams() {

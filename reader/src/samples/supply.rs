@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use mds_store::Cancel;
 
+use super::excerpts::Excerpts;
 use super::paging::Paging;
 use super::prefetch::{Pace, Prefetcher, Steps, steps_ahead};
 use crate::Result;
 use crate::cache::{Cache, Presence, Timetable};
 use crate::dataset::Dataset;
-use crate::order::{Job, Use, next_use};
-use crate::shard::{OpenSet, OpenShard};
+use crate::order::{Job, SampleRef, Use, next_use};
+use crate::shard::{OpenSet, OpenShard, Sample};
 
 pub(super) struct Supply {
     cache: Arc<Cache>,
@@ -25,6 +26,9 @@ pub(super) struct Supply {
     prefetcher: Option<Prefetcher>,
     presences: Vec<Arc<Presence>>,
     paging: Paging,
+    excerpts: Excerpts,
+    /// Kept only while some of their shards are thin, and may yet have to be fetched whole.
+    uses: Vec<Use>,
 }
 
 impl Supply {
@@ -50,9 +54,12 @@ impl Supply {
             readers: job.ranks_on_node * workers,
             fetches: options.parallel_fetches,
         };
+        let excerpts = Excerpts::new(dataset, uses, pace.readers, job.batch_size());
         Self {
             presences,
-            prefetcher: Prefetcher::start(cache, uses, steps, pace),
+            prefetcher: Prefetcher::start(cache, &excerpts.whole(uses), steps, pace),
+            uses: if excerpts.has_thin_shards() { uses.clone() } else { Vec::new() },
+            excerpts,
             paging: Paging::choose(dataset, uses, steps.slowest),
             open: OpenSet::new(cache.len(), u64::MAX),
             cache: cache.clone(),
@@ -74,11 +81,32 @@ impl Supply {
         let timetable = Timetable { uses, samples_per_step: self.pace.samples_per_step };
         self.presences.iter().for_each(|presence| presence.follow(&timetable));
         let steps = Steps::at(step);
-        match &mut self.prefetcher {
-            Some(prefetcher) => prefetcher.follow(&timetable.uses, steps),
-            none => *none = Prefetcher::start(&self.cache, &timetable.uses, steps, self.pace),
-        }
+        self.excerpts.follow(&timetable.uses, self.pace.readers);
+        self.uses = timetable.uses;
+        self.prefetch_anew(steps);
         self.catch_up(steps)
+    }
+
+    fn prefetch_anew(&mut self, steps: Steps) {
+        let whole = self.excerpts.whole(&self.uses);
+        match &mut self.prefetcher {
+            Some(prefetcher) => prefetcher.follow(&whole, steps),
+            none => *none = Prefetcher::start(&self.cache, &whole, steps, self.pace),
+        }
+    }
+
+    /// A sample whose shard isn't open, if it comes by range. `coming` gives some of the next ones.
+    pub fn excerpt(
+        &mut self,
+        place: SampleRef,
+        steps: Steps,
+        coming: impl FnOnce() -> Result<Vec<SampleRef>>,
+    ) -> Result<Option<Sample>> {
+        let sample = self.excerpts.take(place, coming, &self.cancel)?;
+        if sample.is_none() && self.excerpts.give_up_on(place.shard()) {
+            self.prefetch_anew(steps);
+        }
+        Ok(sample)
     }
 
     pub fn paging(&self) -> &Paging {

@@ -3,23 +3,53 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use mds_store::fork::{ForkLocal, Uninherited, between_forks};
+use mds_store::fork::{ForkLocal, PerProcess, Uninherited, between_forks};
 use memmap2::{Advice, Mmap};
 
 use crate::Result;
 
 pub(crate) enum Bytes {
     /// Forked children don't get the mapping, since they would keep its file from eviction.
-    Mapped(ForkLocal<Mmap>),
+    Mapped(ForkLocal<(Mmap, Counted)>),
     Copied(Vec<u8>),
+}
+
+/// Counts a mapping among those of all of this process's readers, while it lives.
+pub(crate) struct Counted;
+
+fn mappings() -> &'static AtomicUsize {
+    static COUNT: PerProcess<AtomicUsize> = PerProcess::new();
+    COUNT.get_or_default()
+}
+
+impl Counted {
+    fn new() -> Self {
+        mappings().fetch_add(1, Relaxed);
+        Self
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        mappings().fetch_sub(1, Relaxed);
+    }
+}
+
+/// Whether shards have taken their share of the mappings that the system allows a process.
+pub(super) fn are_mappings_scarce() -> bool {
+    static ALLOWED: PerProcess<usize> = PerProcess::new();
+    let of_system =
+        || std::fs::read_to_string("/proc/sys/vm/max_map_count").ok()?.trim().parse().ok();
+    mappings().load(Relaxed) > ALLOWED.get_or_init(|| of_system().unwrap_or(65_530)) / 4 * 3
 }
 
 impl AsRef<[u8]> for Bytes {
     #[inline]
     fn as_ref(&self) -> &[u8] {
         match self {
-            Self::Mapped(map) => map.get().map_or(&[], |map| map),
+            Self::Mapped(map) => map.get().map_or(&[], |(map, _)| map),
             Self::Copied(bytes) => bytes,
         }
     }
@@ -32,12 +62,12 @@ impl Bytes {
             return read_whole(file, path).map(Self::Copied);
         }
         let map = map_file(file).map_err(|cause| mds_store::Error::at_path(path, cause))?;
-        Ok(Self::Mapped(ForkLocal::new(map)))
+        Ok(Self::Mapped(ForkLocal::new((map, Counted::new()))))
     }
 
     fn mapping(&self) -> Option<&Mmap> {
         match self {
-            Self::Mapped(map) => map.get(),
+            Self::Mapped(map) => map.get().map(|(map, _)| map),
             Self::Copied(_) => None,
         }
     }

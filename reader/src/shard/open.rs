@@ -1,10 +1,11 @@
 //! A shard in memory, whose offsets have been checked.
 
 use std::fs::File;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mds_format::{Shard, ShardEntry, ShardSettings};
+use mds_format::{FileInfo, Shard, ShardEntry, ShardSettings};
 use mds_store::fork::Process;
 
 use super::bytes::{Bytes, open_file, read_whole};
@@ -17,6 +18,8 @@ pub(crate) struct OpenShard {
     path: PathBuf,
     opener: Process,
     joined: Option<Joined<Self>>,
+    /// For an excerpt, which has only some of a stored shard's samples: the number of its first.
+    excerpt_from: Option<u32>,
 }
 
 /// Whose a shard's file is.
@@ -78,7 +81,28 @@ impl OpenShard {
             path: path.to_owned(),
             opener: Process::current(),
             joined: None,
+            excerpt_from: None,
         })
+    }
+
+    /// A run of a stored shard's samples, as `RangedShard::read` gives it.
+    pub fn excerpt(
+        bytes: Vec<u8>,
+        run: Range<u32>,
+        place: &str,
+        entry: &ShardEntry,
+    ) -> Result<Self> {
+        let file = FileInfo { bytes: bytes.len() as u64, ..entry.raw_data.clone() };
+        let own = ShardEntry::new(entry.settings.clone(), run.end - run.start, file, None);
+        Ok(Self {
+            excerpt_from: Some(run.start),
+            ..Self::from_vec(bytes, None, Path::new(place), &own)?
+        })
+    }
+
+    /// The number in the stored shard of its first sample, if it is an excerpt.
+    pub fn excerpt_from(&self) -> Option<usize> {
+        self.excerpt_from.map(|first| first as usize)
     }
 
     pub fn with_joined(self, joined: Joined<Self>) -> Self {

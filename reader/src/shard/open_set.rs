@@ -1,13 +1,13 @@
 //! The shards that one reader has open.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::bytes::is_mapping_off;
+use super::bytes::{are_mappings_scarce, is_mapping_off};
 use super::open::OpenShard;
 
-/// Linux allows a process about 65,000 mappings, and it may have several readers.
-const MAX_OPEN: usize = 8192;
+/// A reader keeps so many shards open, however many the process's other readers have.
+const ALWAYS_OPEN: usize = 32;
 
 /// The most bytes to hold where shards are copied into memory instead of mapped.
 const MAX_COPIED_BYTES: u64 = 8 << 30;
@@ -17,8 +17,9 @@ const SLOW_TO_UNMAP: usize = 8 << 20;
 
 pub(crate) struct OpenSet {
     by_shard: Vec<Option<Arc<OpenShard>>>,
-    /// Oldest first.
-    opened: VecDeque<usize>,
+    /// The open shards by their turns, and the other way round.
+    opened: BTreeMap<u64, usize>,
+    turns: HashMap<usize, u64>,
     bytes: u64,
     max_bytes: u64,
 }
@@ -27,7 +28,13 @@ impl OpenSet {
     /// Beyond `max_bytes`, the shard that was opened first is closed.
     pub fn new(shards: usize, max_bytes: u64) -> Self {
         let max_bytes = if is_mapping_off() { max_bytes.min(MAX_COPIED_BYTES) } else { max_bytes };
-        Self { by_shard: vec![None; shards], opened: VecDeque::new(), bytes: 0, max_bytes }
+        Self {
+            by_shard: vec![None; shards],
+            opened: BTreeMap::new(),
+            turns: HashMap::new(),
+            bytes: 0,
+            max_bytes,
+        }
     }
 
     #[inline]
@@ -38,12 +45,15 @@ impl OpenSet {
     pub fn insert(&mut self, shard: usize, open: Arc<OpenShard>) {
         self.close(shard);
         self.bytes += open.held_bytes();
-        while (self.opened.len() >= MAX_OPEN || self.bytes > self.max_bytes)
-            && let Some(&oldest) = self.opened.front()
+        while (self.bytes > self.max_bytes
+            || (self.opened.len() >= ALWAYS_OPEN && are_mappings_scarce()))
+            && let Some((_, &oldest)) = self.opened.first_key_value()
         {
             self.close(oldest);
         }
-        self.opened.push_back(shard);
+        let turn = self.opened.last_key_value().map_or(0, |(latest, _)| latest + 1);
+        self.opened.insert(turn, shard);
+        self.turns.insert(shard, turn);
         self.by_shard[shard] = Some(open);
     }
 
@@ -51,8 +61,8 @@ impl OpenSet {
     pub fn close(&mut self, shard: usize) -> Option<Arc<OpenShard>> {
         let open = self.by_shard[shard].take()?;
         self.bytes -= open.held_bytes();
-        if let Some(at) = self.opened.iter().position(|&other| other == shard) {
-            self.opened.remove(at);
+        if let Some(turn) = self.turns.remove(&shard) {
+            self.opened.remove(&turn);
         }
         Some(open)
     }
@@ -65,11 +75,12 @@ impl OpenSet {
     }
 
     pub fn close_all(&mut self) {
-        self.opened.drain(..).for_each(|shard| self.by_shard[shard] = None);
+        self.turns.drain().for_each(|(shard, _)| self.by_shard[shard] = None);
+        self.opened.clear();
         self.bytes = 0;
     }
 
     pub fn shards(&self) -> Vec<usize> {
-        self.opened.iter().copied().collect()
+        self.opened.values().copied().collect()
     }
 }

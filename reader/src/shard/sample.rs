@@ -26,6 +26,12 @@ impl Sample {
         Self { shard, index, id, parsed: OnceLock::new() }
     }
 
+    /// The sample with this number in the stored shard, out of an excerpt that has it.
+    pub(crate) fn in_excerpt(excerpt: Arc<OpenShard>, index: usize, id: u64) -> Self {
+        let first = excerpt.excerpt_from().unwrap_or(0);
+        Self::new(excerpt, index - first, id)
+    }
+
     /// Its number among all samples of all streams, in stored order.
     #[inline]
     pub fn id(&self) -> u64 {
@@ -45,6 +51,11 @@ impl Sample {
     /// Its columns.
     pub fn schema(&self) -> &Schema {
         &self.settings().schema
+    }
+
+    /// Whether it was fetched by range, so that its shard needn't be on disk.
+    pub fn is_from_range(&self) -> bool {
+        self.shard.excerpt_from().is_some()
     }
 
     /// Whether it can be read. A forked child doesn't get its parent's shards.
@@ -169,7 +180,8 @@ impl Sample {
     /// An error for a value that couldn't be decoded, which names the file and the sample.
     #[cold]
     pub fn blame(&self, cause: mds_format::Error) -> Error {
-        Error::damaged(self.shard.path().display(), cause.at(format_args!("sample {}", self.index)))
+        let index = self.shard.excerpt_from().unwrap_or(0) + self.index;
+        Error::damaged(self.shard.path().display(), cause.at(format_args!("sample {index}")))
     }
 }
 

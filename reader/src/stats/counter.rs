@@ -37,6 +37,7 @@ counters! {
     Retries "retries" Count "Requests that were made again",
     Fetches "fetches" Count "Files fetched from the remote",
     FetchedBytes "fetched_bytes" Count "Bytes of those files",
+    RangedBytes "ranged_bytes" Count "Bytes that were fetched as ranges, for samples of shards that weren't here",
     Refetches "repeated_fetches" Count "Fetches of a file that this node had fetched before",
     Hits "cache_hits" Count "Shards that were ready when a reader came to them",
     Misses "cache_misses" Count "Shards that a reader had to wait for",

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use mds_format::{About, Column, Schema};
+use mds_transform::side_by_side;
 use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
@@ -20,7 +21,6 @@ use crate::formats::parquet::RangedFile;
 use crate::formats::{Slice, partition_column};
 use crate::keys::{Keys, path_below};
 use crate::reading::guarded;
-use crate::side_by_side::side_by_side;
 use crate::widening::Widening;
 use crate::{Error, Result};
 

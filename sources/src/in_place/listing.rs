@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use mds_format::About;
 use mds_store::Cancel;
+use mds_transform::side_by_side;
 
 use super::catalog::{ListedFile, Part};
 use super::options::FormatOptions;
 use super::root::Root;
 use super::source::InPlace;
 use crate::input::{Corpus, InputFile, Search, Unit, Whereabouts};
-use crate::side_by_side::side_by_side;
 use crate::{Error, Result};
 
 /// The stored bytes at which a piece ends. Orders depend on it, so it never changes.
@@ -125,7 +125,7 @@ pub(super) fn look_up(parts: &mut [Part], root: &Root, cancel: &Cancel) -> Resul
         .filter(|file| file.size.is_none() || file.version.is_none());
     let paths = Vec::from_iter(untold.map(|file| file.path.clone()));
     let revisions = side_by_side(paths, REQUESTS_AT_ONCE, cancel, |path, cancel| {
-        Ok(root.store.revision(&path, cancel).map(|revision| (path, revision))?)
+        root.store.revision(&path, cancel).map(|revision| (path, revision))
     })?;
     let revisions: HashMap<_, _> = revisions.into_iter().collect();
     for part in parts {

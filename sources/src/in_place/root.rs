@@ -108,8 +108,9 @@ impl Root {
     }
 
     fn check(&self, file: &ListedFile, now: &Revision) -> mds_store::Result<()> {
-        // Azure quotes a version in its headers, and not in its listings.
-        let bare = |version: &'_ String| version.trim_matches('"').to_owned();
+        // Azure quotes a version in its headers, and not in its listings. Google marks a decoded one as weak.
+        let bare =
+            |version: &'_ String| version.trim_start_matches("W/").trim_matches('"').to_owned();
         let versions = file.version.as_ref().map(bare).zip(now.version.as_ref().map(bare));
         let is_rewritten = self.commit.is_none() && versions.is_some_and(|(then, now)| then != now);
         if is_rewritten || file.size.zip(now.size).is_some_and(|(then, now)| then != now) {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use mds_format::{About, Column, Schema};
 use mds_store::Cancel;
+use mds_transform::side_by_side;
 
 use super::catalog::{ColumnBytes, ListedColumn, Part, Piece};
 use super::counting::{Counting, Found};
@@ -17,7 +18,6 @@ use crate::formats::{Input, Reader, Slice, with_nested_keys};
 use crate::input::{InputFormat, Unit};
 use crate::keys::Keys;
 use crate::reading::{Reading, guarded};
-use crate::side_by_side::side_by_side;
 use crate::{Error, Inference, Inferred, RecordEncoder, Result, Survey, Widening};
 
 pub(super) struct Scan<'a> {

@@ -1,11 +1,13 @@
 //! A data set's own shards, as a store has them. The cache, `mds verify` and `mds convert` all read
 //! them through here.
 
+mod ranged;
 mod unpack;
 
 use mds_format::{ABOUT_NAME, About, FileInfo, HashAlgorithm, Part, ShardEntry};
 use mds_store::{Cancel, ErrorKind, Store};
 
+pub use self::ranged::{NoRanges, REQUEST_BYTES, RangeContext, RangedShard};
 pub use self::unpack::{Arrival, Work};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

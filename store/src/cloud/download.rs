@@ -56,7 +56,8 @@ pub fn start_span(
     let earlier = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).min();
     let end = earlier(wanted.end, total).map(|end| end.max(wanted.start));
     let span = Span { end: earlier(asked.end.filter(|_| first.is_ranged), end), ..asked };
-    let revision = first.revision();
+    let mut revision = first.revision();
+    revision.has_ignored_range = wanted != Span::WHOLE && !first.is_ranged;
     let version = first.version.clone();
     let file = Arc::new(RemoteFile { target, total, stamp: first.stamp.clone() });
     let mut body = Body {
@@ -74,10 +75,9 @@ pub fn start_span(
 
 async fn ask(target: &Target, span: Span, attempts: &mut Attempts) -> Result<Piece> {
     target
-        .request_within(
-            attempts,
-            |connection| async move { connection.get(&target.key, span).await },
-        )
+        .request_within(attempts, |connection| async move {
+            connection.get_again(&target.key, span, &target.redirects).await
+        })
         .await
 }
 

@@ -21,11 +21,20 @@ pub struct Failure {
     pub code: Option<String>,
     /// Where S3 says that the bucket is.
     pub region: Option<String>,
+    /// How long the server asks to be left alone.
+    pub wait: Option<Duration>,
 }
 
 impl Failure {
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), status: None, code: None, region: None }
+        Self {
+            kind,
+            message: message.to_string(),
+            status: None,
+            code: None,
+            region: None,
+            wait: None,
+        }
     }
 
     pub fn invalid(message: impl Display) -> Self {
@@ -59,7 +68,19 @@ impl Failure {
             status: Some(status.as_u16()),
             code,
             region: field("x-amz-bucket-region", "Region"),
+            wait: super::throttle::wanted_wait(headers),
         }
+    }
+
+    /// Whether the server asks for fewer requests.
+    pub fn is_throttling(&self) -> bool {
+        matches!(self.status, Some(429 | 503))
+    }
+
+    /// Whether the network or the service is at fault, and not the request.
+    pub fn may_pass(&self) -> bool {
+        self.kind == ErrorKind::Other
+            && self.status.is_none_or(|status| matches!(status, 408 | 429 | 500..))
     }
 
     pub fn has_code(&self, codes: &[&str]) -> bool {

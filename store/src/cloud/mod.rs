@@ -17,6 +17,8 @@ mod place;
 mod runtime;
 mod session;
 mod settings;
+mod throttle;
+mod tls;
 mod upload;
 mod web;
 
@@ -46,6 +48,8 @@ pub(crate) struct Cloud {
     /// Indexed by `WRITTEN` and `OTHER`. Only an Azure URL can be read in two ways.
     places: Vec<Place>,
     sessions: PerProcess<[OnceLock<Arc<Session>>; 2]>,
+    /// Kept for this store alone, so that one which is opened later sees what a branch holds then.
+    redirects: PerProcess<Arc<web::Redirects>>,
     /// The place that is meant, once that is known.
     chosen: AtomicU8,
 }
@@ -67,6 +71,7 @@ impl Cloud {
             chosen: if other.is_some() { UNKNOWN } else { WRITTEN }.into(),
             places: [written].into_iter().chain(other).collect(),
             sessions: PerProcess::new(),
+            redirects: PerProcess::new(),
         })
     }
 
@@ -81,6 +86,7 @@ impl Cloud {
             location: self.location.join(name),
             retries: self.options.retries,
             observer: None,
+            redirects: self.redirects.get_or_default().clone(),
         }
     }
 

@@ -8,6 +8,7 @@ use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectStore, ObjectStoreExt};
 
+use super::client::Unusual;
 use super::failure::{Attempt, Failure};
 use super::piece::{Piece, Span};
 use crate::{ErrorKind, Stat};
@@ -96,9 +97,14 @@ impl Objects {
     }
 }
 
-async fn get(bucket: &dyn Bucket, key: &str, options: GetOptions) -> Attempt<Piece> {
+async fn get(bucket: &dyn Bucket, key: &str, mut options: GetOptions) -> Attempt<Piece> {
     let is_ranged = options.range.is_some();
-    let found = bucket.get_opts(&path(key)?, options).await?;
+    let unusual = Unusual::default();
+    options.extensions.insert(unusual.clone());
+    let found = match bucket.get_opts(&path(key)?, options).await {
+        Ok(found) => found,
+        Err(error) => return unusual.take().ok_or_else(|| error.into()),
+    };
     // object_store gives 1970 where the server gave no time.
     let modified = Some(found.meta.last_modified).filter(|time| time.timestamp() > 0);
     Ok(Piece {

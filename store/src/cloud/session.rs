@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::credentials::Access;
 use super::failure::{Attempt, Failure};
@@ -10,7 +10,8 @@ use super::objects::{EXPIRED, Objects};
 use super::piece::{Piece, Span};
 use super::place::Service;
 use super::settings::Settings;
-use super::web::Web;
+use super::throttle::Throttle;
+use super::web::{Redirects, Web};
 use super::{aws, azure, google};
 use crate::fork::PerProcess;
 use crate::{Attempts, CredentialSource, Error, ErrorKind, Location, Observer, Refusal, Result};
@@ -18,6 +19,7 @@ use crate::{Attempts, CredentialSource, Error, ErrorKind, Location, Observer, Re
 pub struct Session {
     service: Service,
     access: Access,
+    throttle: Throttle,
     state: tokio::sync::Mutex<State>,
 }
 
@@ -37,6 +39,14 @@ impl Connection {
         match self {
             Self::Objects(objects) => objects.get(key, span).await,
             Self::Web(web) => web.get(key, span).await,
+        }
+    }
+
+    /// Like [`Self::get`], for one of several ranges of a file.
+    pub async fn get_again(&self, key: &str, span: Span, redirects: &Redirects) -> Attempt<Piece> {
+        match self {
+            Self::Web(web) => web.get_again(key, span, redirects).await,
+            Self::Objects(_) => self.get(key, span).await,
         }
     }
 
@@ -88,7 +98,12 @@ impl Session {
         all.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let service = service.clone();
             let access = Access { settings: settings.clone(), source: source.cloned() };
-            let session = Arc::new(Self { service, access, state: Default::default() });
+            let session = Arc::new(Self {
+                service,
+                access,
+                throttle: Throttle::default(),
+                state: Default::default(),
+            });
             all.insert(key, Arc::downgrade(&session));
             session
         })
@@ -124,7 +139,10 @@ impl Session {
         let mut may_follow = matches!(self.service, Service::S3 { .. });
         loop {
             let (connection, region) = self.connection().await?;
-            let mut failure = match request(connection.clone()).await {
+            let turn = self.throttle.turn().await;
+            let answer = request(connection.clone()).await;
+            turn.end(answer.as_ref().is_err_and(Failure::is_throttling));
+            let mut failure = match answer {
                 Ok(value) => return Ok(value),
                 Err(failure) => failure,
             };
@@ -176,6 +194,7 @@ pub struct Target {
     pub location: Location,
     pub retries: u32,
     pub observer: Option<Arc<dyn Observer>>,
+    pub redirects: Arc<Redirects>,
 }
 
 impl Target {
@@ -206,18 +225,38 @@ impl Target {
     }
 
     pub async fn pause_after(&self, failure: Failure, attempts: &mut Attempts) -> Result<()> {
+        let budget = self.session.access.settings.outage;
+        let throttled = failure
+            .is_throttling()
+            .then(|| attempts.pause_when_throttled(failure.wait, budget))
+            .flatten();
         let error = self.error(failure);
-        log::debug!("{error}");
-        let pause = attempts.pause_after(error)?;
+        match throttled {
+            Some(_) if self.session.throttle.should_warn() => {
+                log::warn!(
+                    "{error}, so fewer requests are made at once. This is waited out for up to {budget:?}"
+                );
+            }
+            _ => log::debug!("{error}"),
+        }
+        let pause = throttled.map_or_else(|| attempts.pause_after(error), Ok)?;
         if let Some(observer) = &self.observer {
             observer.retried();
         }
-        tokio::time::sleep(pause).await;
+        // Those who wait for this download would take a silent one for stuck, and ask too.
+        let began = Instant::now();
+        while let Some(left) = pause.checked_sub(began.elapsed()).filter(|left| !left.is_zero()) {
+            tokio::time::sleep(left.min(Duration::from_millis(250))).await;
+            if let Some(observer) = self.observer.as_ref().filter(|_| throttled.is_some()) {
+                observer.progressed();
+            }
+        }
         Ok(())
     }
 
     pub fn error(&self, failure: Failure) -> Error {
         let error = Error::new(failure.kind, format_args!("{}: {failure}", self.location));
+        let error = if failure.may_pass() { error.passing() } else { error };
         let is_s3 = matches!(self.session.service, Service::S3 { .. } | Service::Google { .. });
         match failure.status {
             Some(status) => error.caused_by(Refusal { status, code: failure.code, is_s3 }),

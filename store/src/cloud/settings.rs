@@ -13,6 +13,8 @@ pub struct Settings {
     given: BTreeMap<String, String>,
     variables: BTreeMap<String, String>,
     pub timeout: Duration,
+    /// How long throttling is waited out.
+    pub outage: Duration,
 }
 
 impl Settings {
@@ -30,6 +32,7 @@ impl Settings {
             given: options.settings.clone(),
             variables: variables.collect(),
             timeout: options.timeout,
+            outage: crate::outage_budget()?,
         };
         for name in ["anonymous", "requester_pays"] {
             if settings.given(name).is_some_and(|text| parse_flag(text).is_none()) {
@@ -90,7 +93,7 @@ fn filled(value: Option<&String>) -> Option<&str> {
     value.map(|text| text.trim()).filter(|text| !text.is_empty())
 }
 
-fn parse_flag(text: &str) -> Option<bool> {
+pub fn parse_flag(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "1" | "yes" => Some(true),
         "false" | "0" | "no" => Some(false),

@@ -55,6 +55,7 @@ impl Identity {
         let shares = Vec::from_iter(preparing.splits.iter().map(|split| split.share));
         let later: [(_, &dyn std::fmt::Debug); _] = [
             ("--jpeg-tiles", &output.jpeg_tiles),
+            ("--seekable", &output.seekable),
             ("--trust-quotes", &read.trusts_quotes),
             ("--records", &read.records_key),
             ("--like", &read.printed_from),

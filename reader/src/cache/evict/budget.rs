@@ -2,16 +2,18 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use mds_store::Cancel;
 
 use super::disk::{OnDisk, Unconfirmed, in_order_of_going};
 use super::limits::Totals;
-use super::listing::Listing;
+use super::listing;
 use super::policy::{self, Forms, Loss, Need};
 use super::readers::{Claim, Presence, Readers, Timetable};
+use super::spare::{MANY_SHARDS, Spare};
 use crate::Result;
-use crate::cache::cached_shard::Shards;
+use crate::cache::cached_shard::{CachedShard, Shards};
 use crate::cache::folder::Holds;
 use crate::cache::joins::Overlaps;
 use crate::key::Key;
@@ -25,7 +27,6 @@ pub(in crate::cache) struct Budget {
     /// The bytes of the largest shard, in both forms.
     largest: u64,
     keeps_zips: bool,
-    listing: Listing,
     meter: Arc<Meter>,
 }
 
@@ -62,7 +63,7 @@ impl Holdings {
         let claims = Claim::all(&budget.state, ARRIVING).into_iter();
         let mut arriving: HashMap<_, _> =
             claims.map(|[shard, bytes]| (shard as usize, bytes)).chain(newcomer).collect();
-        let cached = budget.listing.look(shards);
+        let cached = listing::look(shards);
         for (shard, held) in &cached {
             arriving.entry(*shard).and_modify(|bytes| *bytes = bytes.saturating_sub(held.total()));
         }
@@ -101,7 +102,10 @@ impl Budget {
         let Some(limit) = options.cache_limit else { return Ok(None) };
         let all = (0..shards.len()).map(|number| shards.get(number));
         let made = all.filter(|shard| shard.footprint().raw > 0);
-        let totals = Totals::of(made.map(|shard| Forms::of(shard.entry)), shards.index_bytes());
+        let totals = Totals::of(
+            made.map(CachedShard::sizes).map(|sizes| Forms { raw: sizes.raw, zip: sizes.zip }),
+            shards.index_bytes(),
+        );
         totals.check(limit)?;
         let are_sizes_known =
             shards.streams.iter().all(|stream| stream.folder.holds == Holds::Copies);
@@ -117,7 +121,6 @@ impl Budget {
             state: StateFolder::join(Key::of(("budget", folders)), &options.cancel)?.into(),
             largest: totals.largest,
             keeps_zips: options.compressed_cache && totals.gains_from_zips(limit),
-            listing: Listing::default(),
             meter,
         }))
     }
@@ -180,11 +183,28 @@ impl Budget {
     ) -> Result<Admission> {
         let _lock = Lock::wait(self.state.lock_key("admit"), BRIEF, cancel)?;
         let bytes = shard.map_or(0, |shard| shards.get(shard).bytes_needed());
+        let claim =
+            || shard.map(|shard| Claim::stake(&self.state, ARRIVING, &[shard as u64, bytes]));
+        if shard.is_some() && self.spend_spare(bytes) {
+            return Ok(Admission::Granted(claim()));
+        }
+        if matches!(need, Need::Ahead(1..))
+            && Spare::read(&self.state, self.limit).is_some_and(Spare::is_resting)
+        {
+            return Ok(Admission::NoRoom);
+        }
+        let began = Instant::now();
         let holdings = Holdings::look(self, shards, shard.map(|shard| (shard, bytes)));
+        let has_many = holdings.cached.len() >= MANY_SHARDS;
+        let note_free = |free| {
+            let spare = has_many.then(|| Spare::after_look(free, self.limit, began.elapsed()));
+            Spare::store(spare, &self.state, self.limit);
+        };
         let mut used = holdings.bytes().saturating_add(shards.index_bytes());
         let is_tight =
             used.saturating_add(self.largest.saturating_mul(RACING_FETCHES)) > self.limit;
         let mut excess = 0;
+        let mut free = self.limit.saturating_sub(used);
         if is_tight {
             let readers = Readers::look(&self.state);
             // Fetches race. One that overtook another would only be evicted for it, unread.
@@ -202,9 +222,22 @@ impl Budget {
                 largest: self.largest,
                 unconfirmed,
             };
-            let choice = policy::choose(&disk, excess, need, self.keeps_zips);
+            free = self.limit.saturating_sub(used);
+            let mut choice = policy::choose(&disk, excess, need, self.keeps_zips);
+            if has_many && excess > 0 && shard.is_some() {
+                let most = Spare::most(self.limit);
+                // Nothing that is in use goes for the sake of spare room.
+                let gently = if need == Need::Now { Need::Ahead(0) } else { need };
+                let larger =
+                    policy::choose(&disk, excess.saturating_add(most), gently, self.keeps_zips);
+                if larger.excess <= most {
+                    free = most - larger.excess;
+                    choice = policy::Choice { excess: 0, ..larger };
+                }
+            }
             excess = choice.excess;
             if excess > 0 && need != Need::Now {
+                note_free(0);
                 return Ok(Admission::NoRoom);
             }
             if unconfirmed == Unconfirmed::AreCandidates {
@@ -232,8 +265,28 @@ impl Budget {
         } else {
             self.state.remove(EXCEEDED);
         }
-        let claim = shard.map(|shard| Claim::stake(&self.state, ARRIVING, &[shard as u64, bytes]));
-        Ok(Admission::Granted(claim))
+        note_free(free);
+        Ok(Admission::Granted(claim()))
+    }
+
+    /// Takes bytes out of the room that is known to be free, if that has them. Needs the lock.
+    fn spend_spare(&self, bytes: u64) -> bool {
+        let Some(mut spare) =
+            Spare::read(&self.state, self.limit).filter(|spare| spare.bytes >= bytes)
+        else {
+            return false;
+        };
+        spare.bytes -= bytes;
+        Spare::store(Some(spare), &self.state, self.limit);
+        true
+    }
+
+    /// Makes up for a shard that has turned out so many bytes larger than it claimed.
+    pub fn admit_excess(&self, shards: &Shards, bytes: u64, cancel: &Cancel) -> Result<()> {
+        let lock = Lock::wait(self.state.lock_key("admit"), BRIEF, cancel)?;
+        let has_room = self.spend_spare(bytes);
+        drop(lock);
+        if has_room { Ok(()) } else { self.admit(shards, None, Need::Now, cancel).map(drop) }
     }
 
     fn warn_of_thrashing(&self, disk: &OnDisk<'_>) {

@@ -6,13 +6,13 @@
 mod budget;
 mod disk;
 mod limits;
-mod listing;
+pub(super) mod listing;
 pub(crate) mod policy;
 mod readers;
 mod removal;
+mod spare;
 
 pub(super) use self::budget::Budget;
 pub(super) use self::disk::{last_use, note_use};
 pub(crate) use self::limits::Totals;
-pub(super) use self::listing::Listing;
 pub(crate) use self::readers::{Presence, Timetable};

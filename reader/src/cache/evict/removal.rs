@@ -8,13 +8,14 @@ use mds_store::{Cancel, ErrorKind};
 use super::policy::{Forms, Loss};
 use crate::Result;
 use crate::cache::cached_shard::CachedShard;
+use crate::cache::index::Sizes;
 use crate::cache::index::identity::{CachedFile, Stamp};
 use crate::shard::open_file;
 
 impl<'a> CachedShard<'a> {
     /// The bytes of its forms that count as cache while they are here.
     pub(super) fn footprint(self) -> Forms {
-        let Forms { raw, zip } = Forms::of(self.entry);
+        let Sizes { raw, zip, .. } = self.sizes();
         Forms {
             raw: if self.can_be_made() { raw } else { 0 },
             zip: if self.stream.has_remote() { zip } else { 0 },
@@ -37,7 +38,7 @@ impl<'a> CachedShard<'a> {
 
     /// The files that it loses, the raw one first.
     fn evictable_files(self, loss: Loss) -> Vec<(Part<'a>, &'a FileInfo)> {
-        let parts = self.entry.parts();
+        let parts = self.entry().parts();
         if self.stream.is_remote_known() && loss == Loss::All {
             parts.flat_map(|part| part.files().map(move |file| (part, file))).collect()
         } else if self.stream.is_remote_known() || self.has_zip() {
@@ -76,7 +77,7 @@ impl<'a> CachedShard<'a> {
                 Err(error) if error.is_store(ErrorKind::NotFound) => continue,
                 file => file?,
             };
-            let cached = CachedFile { entry: self.entry, part, info, file: &file, path };
+            let cached = CachedFile { entry: self.entry(), part, info, file: &file, path };
             if !self.identity().ask_if_at_remote(cached, cancel)? {
                 return Ok(false);
             }

@@ -3,6 +3,7 @@
 
 mod checksum;
 mod compressed;
+mod outage;
 mod remote;
 mod request;
 mod shared;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use mds_store::Cancel;
 
 use self::compressed::CompressedTier;
+use self::outage::Outage;
 use self::remote::{Guarded, RemoteTier};
 use self::request::{Request, Tier};
 use self::shared::SharedTier;
@@ -57,6 +59,7 @@ impl Fetcher {
         cancel: &Cancel,
     ) -> Result<OpenShard> {
         let mut tries = 1;
+        let mut outage = Outage::begin();
         loop {
             match self.meter.while_fetching(|| self.make_once(shard, heartbeat, cancel)) {
                 Err(Error::Damaged { file, cause })
@@ -71,6 +74,14 @@ impl Fetcher {
                         "it is damaged at the remote, or was rewritten since the data set was opened; after {tries} attempts"
                     );
                     return Err(Error::damaged(file, cause.at(context)));
+                }
+                Err(Error::Store(error))
+                    if error.may_pass()
+                        && shard.stream.is_remote_known()
+                        && shard.settings().refetches > 0 =>
+                {
+                    outage.wait_after(error, heartbeat, cancel)?;
+                    self.meter.add(Counter::Retries, 1);
                 }
                 result => return result,
             }
@@ -90,12 +101,12 @@ impl Fetcher {
         let tiers = CompressedTier { below };
         let request =
             |part| Request { shard, part, meter: &self.meter, heartbeat, copy_to: None, cancel };
-        let meta = shard.entry.meta().map(|part| tiers.fetch(request(part), &read_whole));
+        let meta = shard.entry().meta().map(|part| tiers.fetch(request(part), &read_whole));
         let meta = meta.transpose()?;
-        tiers.fetch(request(shard.entry.data()), &|file: &File, path: &Path| {
-            let open = OpenShard::map(file, meta.clone(), path, shard.entry, Owner::Cache)?;
+        tiers.fetch(request(shard.entry().data()), &|file: &File, path: &Path| {
+            let open = OpenShard::map(file, meta.clone(), path, shard.entry(), Owner::Cache)?;
             if shard.settings().validate_hash.is_some() {
-                shard.identity().note_validated(&shard.entry.raw_data, file);
+                shard.identity().note_validated(&shard.entry().raw_data, file);
             }
             Ok(open)
         })

@@ -46,7 +46,7 @@ impl Tier for RemoteTier<'_> {
         shard.stream.note_remote_known();
         let is_again = shard.folder().state.mark(&format!("fetched/{}", Key::of(&stored.basename)));
         meter.add(Counter::Fetches, 1);
-        meter.add(Counter::FetchedBytes, shard.entry.source_bytes.unwrap_or(stored.bytes));
+        meter.add(Counter::FetchedBytes, shard.entry().source_bytes.unwrap_or(stored.bytes));
         meter.add(Counter::Refetches, is_again.into());
         log::debug!("fetched {place}");
         request.publish(unpacked, Some(confirmation))

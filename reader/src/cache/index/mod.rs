@@ -1,21 +1,22 @@
 //! Loading a stream's index, from its cache or its remote, and proving whose it is.
 
+mod cached;
 pub(super) mod identity;
 mod pin;
+mod table;
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
+use std::io::Read;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use mds_format::{INDEX_NAME, Index};
 use mds_sources::suggest_format;
-use mds_store::{Cancel, ErrorKind, Extent, Revision, StagedFile, Store};
+use mds_store::{Cancel, ErrorKind, Extent, StagedFile, Store};
 
 use self::identity::{CameFrom, Opening, Origin, Sighting, SpotCheck, any_hash};
 pub use self::pin::IndexPin;
+pub(crate) use self::table::{ShardTable, Sizes};
 use super::folder::{Folder, Holds};
 use crate::error::invalid;
 use crate::node::{BRIEF, Lock};
@@ -23,7 +24,7 @@ use crate::{Error, Result};
 
 /// A stream's index, and what was seen of its store.
 pub(super) struct Loaded {
-    pub index: Index,
+    pub index: ShardTable,
     pub opening: Opening,
     /// Whether its remote was seen to hold it.
     pub is_remote_known: bool,
@@ -35,7 +36,7 @@ pub(super) fn load(
     pin: Option<IndexPin>,
     cancel: &Cancel,
 ) -> Result<Loaded> {
-    if let Some(loaded) = pin.and_then(|pin| inherit(folder, pin)) {
+    if let Some(loaded) = pin.and_then(|pin| inherit(folder, pin, cancel)) {
         return Ok(loaded);
     }
     let path = folder.find(INDEX_NAME);
@@ -50,7 +51,7 @@ pub(super) fn load(
         }
         None => {
             let opened_at = SystemTime::now();
-            let (index, sighting) = read_cached(folder)?;
+            let (index, sighting) = cached::read(folder, cancel)?;
             Loaded { index, opening: Opening::Read(opened_at, sighting), is_remote_known: false }
         }
     };
@@ -63,9 +64,9 @@ pub(super) fn load(
 }
 
 /// What the pin's maker saw, if that still runs on this node. Elsewhere or later, it means nothing.
-fn inherit(folder: &Folder, pin: IndexPin) -> Option<Loaded> {
+fn inherit(folder: &Folder, pin: IndexPin, cancel: &Cancel) -> Option<Loaded> {
     let opener = pin.opener.filter(|opener| Lock::is_held(opener.sign_of_life()))?;
-    let index = pin.apply_to(read_cached(folder).ok()?.0)?;
+    let index = pin.apply_to(cached::read(folder, cancel).ok()?.0)?;
     Some(Loaded {
         index,
         opening: Opening::Inherited(opener),
@@ -73,27 +74,15 @@ fn inherit(folder: &Folder, pin: IndexPin) -> Option<Loaded> {
     })
 }
 
-fn read_cached(folder: &Folder) -> Result<(Index, Sighting)> {
-    let path = folder.find(INDEX_NAME);
-    let read = || {
-        let mut file = File::open(&path)?;
-        let revision = Revision::of_file(&file.metadata()?);
-        let mut json = Vec::new();
-        file.read_to_end(&mut json).map(|_| (json, Sighting::of(&revision)))
-    };
-    let (json, sighting) = read().map_err(|cause| mds_store::Error::at_path(&path, cause))?;
-    let index = Index::from_json(&json).map_err(|cause| Error::damaged(path.display(), cause))?;
-    Ok((index, sighting))
-}
-
 /// Takes an index as it is, unless it is empty.
 pub(super) fn given(index: Index, folder: &Folder) -> Result<Loaded> {
+    let index = ShardTable::new(index);
     check_has_samples(&index, folder)?;
     Ok(Loaded { index, opening: Opening::NotLookedAt(SystemTime::now()), is_remote_known: false })
 }
 
-fn check_has_samples(index: &Index, folder: &Folder) -> Result<()> {
-    match index.samples() {
+fn check_has_samples(index: &ShardTable, folder: &Folder) -> Result<()> {
+    match index.summary.samples {
         0 => Err(Error::NoData(format!(
             "Stream contains no samples: {}",
             folder.find(INDEX_NAME).display()
@@ -103,9 +92,9 @@ fn check_has_samples(index: &Index, folder: &Folder) -> Result<()> {
 }
 
 enum Fetched {
-    /// The index's text.
-    New(Vec<u8>),
-    Unchanged(Index),
+    /// The index's text, and for a large one the lock that keeps others from fetching it too.
+    New(Vec<u8>, Option<Lock>),
+    Unchanged(ShardTable),
 }
 
 /// Gets the remote's index, and makes the cached one the same, unless the cache is of other data.
@@ -113,35 +102,46 @@ fn synchronise(folder: &Folder, remote: &Store, cancel: &Cancel) -> Result<Loade
     let opened_at = SystemTime::now();
     let place = remote.location().join(INDEX_NAME);
     let origin = Origin::new(folder, remote);
-    let fetch = || -> mds_store::Result<_> {
+    let fetch = || -> Result<_> {
         let (mut download, revision) =
             remote.fetch(INDEX_NAME, Extent::Whole(None), Arc::new(()), cancel)?;
         let sighting = Sighting::of(&revision);
-        if origin.is_checked_against(sighting)
-            && let Ok((index, _)) = read_cached(folder)
-        {
-            return Ok((Fetched::Unchanged(index), sighting));
+        let mut lock = None;
+        if revision.size >= Some(cached::LARGE_BYTES) && sighting.version.is_some() {
+            lock = Lock::wait(folder.state.lock_key("large index"), cached::PATIENCE, cancel)?;
         }
+        if origin.is_checked_against(sighting) {
+            match cached::read(folder, cancel) {
+                Ok((index, _)) => return Ok((Fetched::Unchanged(index), sighting)),
+                Err(error) if error.is_store(ErrorKind::Cancelled) => return Err(error),
+                Err(_) => {}
+            }
+        }
+        let heartbeat = lock.as_ref().map(Lock::heartbeat).unwrap_or_default();
         let mut json = Vec::new();
-        let read = download.body.read_to_end(&mut json);
-        read.map_err(|cause| mds_store::Error::from_io(&place, cause))?;
-        Ok((Fetched::New(json), sighting))
+        loop {
+            let read = (&mut download.body).take(cached::LARGE_BYTES).read_to_end(&mut json);
+            if read.map_err(|cause| mds_store::Error::from_io(&place, cause))? == 0 {
+                return Ok((Fetched::New(json, lock), sighting));
+            }
+            heartbeat.beat();
+        }
     };
     let (fetched, sighting) = match fetch() {
         Ok(fetched) => fetched,
-        Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error.into()),
-        Err(error) => {
-            let index = fall_back_on_cache(folder, remote, &origin, error)?;
+        Err(Error::Store(error)) if error.kind() != ErrorKind::Cancelled => {
+            let index = fall_back_on_cache(folder, remote, &origin, error, cancel)?;
             let opening = Opening::Unreached(opened_at);
             return Ok(Loaded { index, opening, is_remote_known: false });
         }
+        Err(error) => return Err(error),
     };
     let index = match fetched {
         Fetched::Unchanged(index) => index,
-        Fetched::New(json) => {
+        Fetched::New(json, _lock) => {
             let index = Index::from_json(&json).map_err(|cause| Error::damaged(&place, cause))?;
             adopt(folder, &origin, &index, (&json, sighting), cancel)?;
-            index
+            cached::table_of_fetched(folder, index, json)
         }
     };
     origin.note_in_use();
@@ -154,8 +154,9 @@ fn fall_back_on_cache(
     remote: &Store,
     origin: &Origin<'_>,
     error: mds_store::Error,
-) -> Result<Index> {
-    let index = match (folder.holds, read_cached(folder)) {
+    cancel: &Cancel,
+) -> Result<ShardTable> {
+    let index = match (folder.holds, cached::read(folder, cancel)) {
         (Holds::Copies, Ok((index, _))) => index,
         (Holds::Copies, Err(_)) => {
             let suggestion = suggest_format(remote, error.kind() == ErrorKind::NotFound);
@@ -185,15 +186,15 @@ fn adopt(
 ) -> Result<()> {
     let _lock = Lock::wait(folder.state.lock_key(INDEX_NAME), BRIEF, cancel)?;
     // Another rank may have done all of this meanwhile.
-    let is_same = has_contents(&folder.find(INDEX_NAME), json);
+    let is_same = cached::has_contents(&folder.find(INDEX_NAME), json);
     if is_same && origin.is_checked_against(sighting) {
         return Ok(());
     }
     let agrees_with_cached_index = is_same
-        || match read_cached(folder) {
-            Ok((cached, _)) if index.shards.starts_with(&cached.shards) => true,
-            Ok((cached, _)) if may_be_converted_anew(folder, origin, &cached, index) => {
-                remove_outdated(folder, &cached, index);
+        || match cached::read(folder, cancel) {
+            Ok((cached, _)) if index.shards.starts_with(&cached.whole().shards) => true,
+            Ok((cached, _)) if may_be_converted_anew(folder, origin, cached.whole(), index) => {
+                remove_outdated(folder, cached.whole(), index);
                 true
             }
             Ok(_) => return Err(origin.mismatch("its index differs")),
@@ -258,19 +259,4 @@ fn remove_outdated(folder: &Folder, cached: &Index, index: &Index) {
         // Most were never made.
         let _ = std::fs::remove_file(folder.new_path(&outdated.basename));
     }
-}
-
-fn has_contents(path: &Path, expected: &[u8]) -> bool {
-    let compare = || -> io::Result<bool> {
-        let mut file = File::open(path)?;
-        let mut buffer = vec![0; 1 << 16];
-        let mut is_same = file.metadata()?.len() == expected.len() as u64;
-        for piece in expected.chunks(buffer.len()) {
-            is_same = is_same
-                && file.read_exact(&mut buffer[..piece.len()]).is_ok()
-                && buffer[..piece.len()] == *piece;
-        }
-        Ok(is_same)
-    };
-    compare().unwrap_or(false)
 }

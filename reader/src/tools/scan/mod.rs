@@ -1,7 +1,9 @@
 //! Reading a data set straight through, without a cache.
 
+mod picker;
 mod verify;
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,6 +12,7 @@ use mds_sources::stored::{HashCheck, RawShard, read_about, read_shard};
 use mds_sources::suggest_format;
 use mds_store::{Cancel, ErrorKind, Store};
 
+use self::picker::Picker;
 use crate::shard::{OpenShard, Sample};
 use crate::{Error, Result};
 
@@ -59,30 +62,30 @@ impl Scan {
         Ok(read_about(&self.store, "", &self.cancel)?)
     }
 
-    /// The samples with these ids, in this order. Only their shards are read, each once for a run of
-    /// ids that lie in it.
+    /// The samples with these ids, in this order. The first few runs of ids in a large shard come by
+    /// range. Otherwise a shard is read whole, once for each run of ids that lie in it.
     pub fn samples_at(
         &self,
         ids: impl Iterator<Item = u64>,
     ) -> impl Iterator<Item = Result<Sample>> {
-        let ends = self.index.shards.iter().scan(0, |end, entry| {
-            *end += u64::from(entry.samples);
-            Some(*end)
+        let mut picker = Picker::new(&self.store, &self.index, &self.cancel, |entry| {
+            self.read(entry, HashCheck::None)
         });
-        let ends = Vec::from_iter(ends);
-        let mut latest: Option<(usize, Arc<OpenShard>)> = None;
-        ids.map(move |id| {
-            let number = ends.partition_point(|&end| end <= id);
-            let beyond = || {
-                Error::OutOfRange(format!("there is no sample {id} among {}", self.index.samples()))
-            };
-            let entry = self.index.shards.get(number).ok_or_else(beyond)?;
-            let shard = match latest.take().filter(|(own, _)| *own == number) {
-                Some((_, shard)) => shard,
-                None => self.read(entry, HashCheck::None)?.into(),
-            };
-            latest = Some((number, shard.clone()));
-            Ok(Sample::new(shard, (id + u64::from(entry.samples) - ends[number]) as usize, id))
+        let mut ids = ids.peekable();
+        let mut waiting = VecDeque::new();
+        std::iter::from_fn(move || {
+            if waiting.is_empty() {
+                let first = ids.next()?;
+                waiting.push_back(first);
+                let follows = |id: &u64, taken: usize| {
+                    taken < picker.next_run_len() && first.checked_add(taken as u64) == Some(*id)
+                };
+                while let Some(id) = ids.next_if(|id| follows(id, waiting.len())) {
+                    waiting.push_back(id);
+                }
+            }
+            let run_len = waiting.len();
+            Some(picker.sample(waiting.pop_front()?, run_len))
         })
     }
 

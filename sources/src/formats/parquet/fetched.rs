@@ -8,10 +8,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use mds_store::Cancel;
+use mds_transform::side_by_side;
 
 use super::file::FileBytes;
 use crate::input::{InputFile, unreadable};
-use crate::side_by_side::side_by_side;
 use crate::{Error, Result};
 
 const REQUESTS_AT_ONCE: usize = 16;
@@ -70,7 +70,7 @@ impl Fetched {
             is_near
         });
         let fetched = side_by_side(ranges, REQUESTS_AT_ONCE, &self.cancel, |range, cancel| {
-            Ok((range.start, fetch(&self.file, range, cancel)?))
+            fetch(&self.file, range.clone(), cancel).map(|bytes| (range.start, bytes))
         })?;
         self.state().held.extend(fetched);
         Ok(())

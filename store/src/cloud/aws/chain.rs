@@ -11,6 +11,7 @@ use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential};
 
+use super::endpoint::Region;
 use super::profile::Profile;
 use crate::cloud::client::{Client, no_retries};
 use crate::cloud::credentials::{self, Signer};
@@ -25,7 +26,7 @@ pub async fn find(
     profile: &Profile,
     source: Option<&Arc<dyn CredentialSource>>,
     client: &Client,
-    region: &str,
+    region: &Region,
 ) -> Found {
     if let Some(signer) =
         keys(["access_key_id", "secret_access_key", "session_token"], |name| settings.given(name))?
@@ -48,16 +49,20 @@ pub async fn find(
     if let Some(token_file) = of_role("AWS_WEB_IDENTITY_TOKEN_FILE", "web_identity_token_file")
         && let Some(role) = of_role("AWS_ROLE_ARN", "role_arn")
     {
+        let sts = region.sts_endpoint();
         let optional = [
             (Key::RoleSessionName, of_role("AWS_ROLE_SESSION_NAME", "role_session_name")),
-            (Key::StsEndpoint, settings.variable(&["AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"])),
+            (
+                Key::StsEndpoint,
+                settings.variable(&["AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"]).or(Some(&sts)),
+            ),
         ];
         let given = optional.into_iter().filter_map(|(key, value)| Some((key, value?)));
         let builder = given
             .chain([
                 (Key::WebIdentityTokenFile, token_file),
                 (Key::RoleArn, role),
-                (Key::Region, region),
+                (Key::Region, &region.name),
             ])
             .fold(builder, |builder, (key, value)| builder.with_config(key, value));
         let store = builder.with_http_connector(client.clone()).build()?;

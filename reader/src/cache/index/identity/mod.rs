@@ -30,6 +30,7 @@ pub(crate) use self::ledger::{Confirmation, Stamp};
 use self::ledger::{Ledger, Note};
 pub(crate) use self::origin::{CameFrom, Origin, SpotCheck};
 use self::witness::Witness;
+use super::table::ShardTable;
 use crate::Result;
 use crate::cache::folder::Folder;
 use crate::key::Key;
@@ -67,7 +68,7 @@ impl Opener {
 /// Decides whether files belong to one stream, as it was opened.
 pub(crate) struct Identity {
     folder: Arc<Folder>,
-    index: Arc<Index>,
+    index: Arc<ShardTable>,
     witness: Witness,
     has_remote: bool,
     /// A hash of the store's name, for the ledger.
@@ -97,7 +98,7 @@ struct Memory {
 impl Identity {
     pub fn new(
         folder: Arc<Folder>,
-        index: Arc<Index>,
+        index: Arc<ShardTable>,
         remote: Option<&Store>,
         opening: Opening,
         patience: Duration,
@@ -173,12 +174,12 @@ impl Identity {
 
     fn check_returned_remote(&self, cancel: &Cancel) -> Result<()> {
         let (index, sighting) = witness::fetch_index(&self.witness.store, cancel)?;
-        if !index.shards.starts_with(&self.index.shards) {
+        if !index.shards.starts_with(&self.index.whole().shards) {
             return Err(self.origin().mismatch("its index differs"));
         }
         if !self.witness.has_hashes()
             && let SpotCheck::CouldNotBeMade(error) =
-                self.origin().check_a_shard(&self.index, cancel)?
+                self.origin().check_a_shard(self.index.whole(), cancel)?
         {
             return Err(error);
         }
@@ -197,14 +198,14 @@ impl Identity {
         let origin = self.origin();
         let on_disk = fs::read(self.folder.find(INDEX_NAME)).ok();
         let on_disk = on_disk.and_then(|json| Index::from_json(&json).ok());
-        if on_disk.is_some_and(|index| !index.shards.starts_with(&self.index.shards)) {
+        if on_disk.is_some_and(|index| !index.shards.starts_with(&self.index.whole().shards)) {
             return Err(origin.mismatch("another job has filled it since it was opened"));
         }
         match origin.came_from() {
             _ if self.witness.has_hashes() => Ok(()),
             CameFrom::ThisRemote => Ok(()),
             CameFrom::AnotherRemote => Err(origin.mismatch("another job has taken it over")),
-            CameFrom::Unknown => match origin.check_a_shard(&self.index, cancel)? {
+            CameFrom::Unknown => match origin.check_a_shard(self.index.whole(), cancel)? {
                 SpotCheck::Passed => Ok(()),
                 SpotCheck::CouldNotBeMade(error) => Err(error),
             },
@@ -233,6 +234,17 @@ impl Identity {
         let is_old = baseline.age_of(sighting) == Age::Older
             && self.witness.check(&baseline, &stored.basename, sighting, cancel).is_ok();
         Ok((confirmation, (!is_old).then_some(slow_hash)))
+    }
+
+    /// Checks a range of a stored file. No hash can vouch for that, so its version and time have to.
+    pub fn check_range(
+        &self,
+        stored: &FileInfo,
+        revision: &Revision,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        self.check_may_fetch(cancel)?;
+        self.witness.check(&self.baseline(), &stored.basename, Sighting::of(revision), cancel)
     }
 
     /// Notes that the store's file was missing or damaged, so that a mended one is accepted.

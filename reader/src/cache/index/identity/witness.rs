@@ -9,14 +9,14 @@ use mds_store::fork::PerProcess;
 use mds_store::{Cancel, ErrorKind, Extent, Store};
 
 use super::baseline::{Age, Baseline, LastShard, Sighting};
-use super::content::any_hash;
+use crate::cache::index::table::ShardTable;
 use crate::error::invalid;
 use crate::{Error, Result};
 
 /// A stream's store: its remote, or else its own folder.
 pub(super) struct Witness {
     pub store: Store,
-    index: Arc<Index>,
+    index: Arc<ShardTable>,
     memory: PerProcess<Mutex<Memory>>,
 }
 
@@ -43,7 +43,7 @@ pub(super) fn fetch_index(store: &Store, cancel: &Cancel) -> Result<(Index, Sigh
 }
 
 impl Witness {
-    pub fn new(store: Store, index: Arc<Index>) -> Self {
+    pub fn new(store: Store, index: Arc<ShardTable>) -> Self {
         Self { store, index, memory: PerProcess::new() }
     }
 
@@ -57,11 +57,11 @@ impl Witness {
     }
 
     fn last_shard_name(&self) -> &str {
-        self.index.shards.last().map_or("", |entry| &entry.stored().basename)
+        self.index.len().checked_sub(1).map_or("", |last| &self.index.entry(last).stored().basename)
     }
 
     pub fn has_hashes(&self) -> bool {
-        self.index.shards.iter().all(|entry| any_hash(&entry.raw_data).is_some())
+        self.index.summary.has_hashes
     }
 
     /// A sighting of a stored file, or `None` if it isn't there.
@@ -173,7 +173,7 @@ impl Witness {
     }
 
     fn has_grown(&self, now: &Index) -> bool {
-        let ours = &self.index.shards;
+        let ours = &self.index.whole().shards;
         now.shards.len() > ours.len() && now.shards.starts_with(ours)
     }
 

@@ -73,6 +73,7 @@ fn with_the_forecast_cache_drifting_lanes_fetch_no_more_than_an_unpacked_job() {
     let unpacked = Setup {
         scenario: &scenario,
         totals: Totals::of(sizes.iter().copied(), 0),
+        fetched: sizes.iter().map(|forms| forms.raw).collect(),
         sizes,
         plans: [0, 1].map(|epoch| job.plan(&Start::of_epoch(epoch)).unwrap()).into(),
         drift: &InStep,

@@ -1,0 +1,323 @@
+//! Serving a reader by ranges: its first samples, while their shards arrive; and all that it takes
+//! from shards of which it needs too little to fetch them.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crossbeam_channel::{Receiver, Sender};
+use mds_sources::stored::{REQUEST_BYTES, RangedShard};
+use mds_store::Cancel;
+
+use crate::Result;
+use crate::dataset::Dataset;
+use crate::order::{SampleRef, Use};
+use crate::shard::{OpenShard, Sample};
+use crate::stats::Counter;
+
+/// The most samples that are looked at ahead, and the most bytes that are asked for among them.
+pub(super) const SAMPLES_AHEAD: usize = 1024;
+const BYTES_AHEAD: u64 = 64 << 20;
+
+const REQUESTS_AT_ONCE: usize = 32;
+
+/// The most offsets and frames that are kept.
+const HELD_BYTES: u64 = 64 << 20;
+
+/// The first samples take at most this part of the bytes that the reader's shards have.
+const EARLY_SHARE: u64 = 25;
+
+/// After the first batch, an early request counts as this much, since it competes with the shards.
+const EARLY_REQUEST_BYTES: u64 = 128 << 10;
+
+pub(super) struct Excerpts {
+    dataset: Dataset,
+    /// The shards that are not fetched whole, each with whether its offsets are worth keeping.
+    thin: HashMap<usize, bool>,
+    early: Early,
+    shards: HashMap<usize, Arc<RangedShard>>,
+    /// By [`SampleRef`].
+    asked: HashMap<u64, Arc<Run>>,
+    /// The samples that may be taken before looking ahead again.
+    until_next_look: usize,
+    is_stopped: Arc<AtomicBool>,
+}
+
+/// What is left for the first samples.
+struct Early {
+    bytes: u64,
+    /// Those whose requests are free.
+    first_batch: u64,
+    samples: u64,
+}
+
+/// Consecutive samples of one shard, which are on their way.
+struct Run {
+    excerpt: std::sync::OnceLock<Option<Arc<OpenShard>>>,
+    /// Ends when the excerpt is set, or never will be.
+    done: Receiver<()>,
+}
+
+struct Order {
+    shard: usize,
+    ranged: Arc<RangedShard>,
+    samples: Range<u32>,
+    run: Arc<Run>,
+    _done: Sender<()>,
+}
+
+impl Excerpts {
+    /// For one of a node's `readers`, which has these uses.
+    pub fn new(dataset: &Dataset, uses: &[Use], readers: u64, batch_size: u64) -> Self {
+        let cache = dataset.cache();
+        let mut shards = Vec::from_iter(uses.iter().map(|span| span.shard as usize));
+        shards.dedup();
+        let planned =
+            shards.iter().map(|&shard| cache.sizes(shard).fetched).fold(0, u64::saturating_add);
+        let early = Early {
+            bytes: planned / EARLY_SHARE / readers.max(1),
+            first_batch: batch_size,
+            samples: batch_size.saturating_mul(16).clamp(512, 4096),
+        };
+        let mut excerpts = Self {
+            dataset: dataset.clone(),
+            thin: HashMap::new(),
+            early,
+            shards: HashMap::new(),
+            asked: HashMap::new(),
+            until_next_look: 0,
+            is_stopped: Arc::default(),
+        };
+        excerpts.follow(uses, readers);
+        excerpts
+    }
+
+    /// Decides which shards of these uses are thin.
+    pub fn follow(&mut self, uses: &[Use], readers: u64) {
+        let thin = |span: &Use| {
+            Some((span.shard as usize, thinness(&self.dataset, span.shard as usize, readers)?))
+        };
+        self.thin = uses.iter().filter_map(thin).collect();
+    }
+
+    /// Those of some uses whose shards are fetched whole.
+    pub fn whole(&self, uses: &[Use]) -> Vec<Use> {
+        uses.iter()
+            .copied()
+            .filter(|span| !self.thin.contains_key(&(span.shard as usize)))
+            .collect()
+    }
+
+    pub fn has_thin_shards(&self) -> bool {
+        !self.thin.is_empty()
+    }
+
+    /// If this shard was thin and ranges no longer serve it, gives up on all like it, and tells so.
+    pub fn give_up_on(&mut self, shard: usize) -> bool {
+        let cache = self.dataset.cache();
+        let has_failed = self.thin.contains_key(&shard) && !cache.allows_ranges(shard);
+        if has_failed {
+            self.thin.retain(|&shard, _| cache.allows_ranges(shard));
+        }
+        has_failed
+    }
+
+    /// A sample whose shard isn't open, if a range is the way to it. `coming` gives the samples after
+    /// it, at most [`SAMPLES_AHEAD`].
+    pub fn take(
+        &mut self,
+        place: SampleRef,
+        coming: impl FnOnce() -> Result<Vec<SampleRef>>,
+        cancel: &Cancel,
+    ) -> Result<Option<Sample>> {
+        let is_asked = self.asked.contains_key(&place.0);
+        let may_ask = self.early.samples > 0 || self.thin.contains_key(&place.shard());
+        if !((is_asked || may_ask) && self.dataset.cache().wants_range(place.shard())) {
+            return Ok(None);
+        }
+        self.until_next_look = self.until_next_look.saturating_sub(1);
+        if !is_asked || self.until_next_look == 0 {
+            self.ask_for([place].into_iter().chain(coming()?));
+        }
+        let Some(run) = self.asked.get(&place.0) else { return Ok(None) };
+        if run.excerpt.get().is_none() {
+            self.dataset.meter().time(Counter::WaitDownload, || cancel.receive(&run.done))?;
+        }
+        let inventory = self.dataset.inventory();
+        let excerpt = run.excerpt.get().cloned().flatten();
+        Ok(excerpt.map(|excerpt| {
+            Sample::in_excerpt(excerpt, inventory.stored_index(place), inventory.id_of(place))
+        }))
+    }
+
+    /// Asks for those of some samples that come by range, and forgets all others.
+    fn ask_for(&mut self, places: impl Iterator<Item = SampleRef>) {
+        let cache = self.dataset.cache().clone();
+        let mut earlier = std::mem::take(&mut self.asked);
+        let mut wants_range = HashMap::new();
+        let mut seen = HashSet::new();
+        let mut wanted = Vec::new();
+        let mut bytes_ahead = 0;
+        for place in places.filter(|place| seen.insert(place.0)) {
+            let shard = place.shard();
+            if bytes_ahead > BYTES_AHEAD
+                || !*wants_range.entry(shard).or_insert_with(|| cache.wants_range(shard))
+            {
+                continue;
+            }
+            let bytes = RangedShard::bytes_for(cache.entry(shard), 1, 1);
+            bytes_ahead += bytes;
+            if let Some(run) = earlier.remove(&place.0) {
+                self.asked.insert(place.0, run);
+            } else if self.thin.contains_key(&shard) || self.early.spend(bytes) {
+                wanted.push(place);
+            }
+        }
+        self.until_next_look = (self.asked.len() + wanted.len()).div_ceil(2);
+        if self.shards.values().map(|shard| shard.held_bytes()).sum::<u64>() > HELD_BYTES
+            || self.shards.len() > 16 * SAMPLES_AHEAD
+        {
+            self.shards.clear();
+        }
+        let inventory = self.dataset.inventory();
+        let runs = runs_of(
+            wanted.iter().map(|&place| (place.shard(), inventory.stored_index(place) as u32)),
+        );
+        let (orders, queue) = crossbeam_channel::unbounded();
+        for StoredRun { shard, samples, members } in runs {
+            let keeps_offsets = self.thin.get(&shard) == Some(&true);
+            let Some(ranged) = self
+                .shards
+                .get(&shard)
+                .cloned()
+                .or_else(|| cache.ranged(shard, keeps_offsets).map(Arc::new))
+            else {
+                continue;
+            };
+            self.shards.insert(shard, ranged.clone());
+            let (done_sender, done) = crossbeam_channel::bounded(0);
+            let run = Arc::new(Run { excerpt: Default::default(), done });
+            self.asked.extend(members.into_iter().map(|member| (wanted[member].0, run.clone())));
+            let _ = orders.send(Order { shard, ranged, samples, run, _done: done_sender });
+        }
+        for _ in 0..queue.len().min(REQUESTS_AT_ONCE) {
+            let queue = queue.clone();
+            let cache = cache.clone();
+            let is_stopped = self.is_stopped.clone();
+            let cancel = Cancel::when(move || is_stopped.load(Relaxed));
+            let work = move || {
+                for order in queue
+                    .try_iter()
+                    .filter(|order| cancel.check().is_ok() && cache.wants_range(order.shard))
+                {
+                    let excerpt = cache.read_range(
+                        order.shard,
+                        &order.ranged,
+                        order.samples.clone(),
+                        &cancel,
+                    );
+                    let _ = order.run.excerpt.set(excerpt.ok().flatten().map(Arc::new));
+                }
+            };
+            // Without any thread, the orders are dropped, and whole shards serve.
+            let _ = std::thread::Builder::new().name("mds-ranges".into()).spawn(work);
+        }
+    }
+}
+
+impl Drop for Excerpts {
+    fn drop(&mut self) {
+        self.is_stopped.store(true, Relaxed);
+    }
+}
+
+impl Early {
+    /// Takes a sample of so many bytes out of what is left, unless that is too little.
+    fn spend(&mut self, bytes: u64) -> bool {
+        let cost = bytes + if self.first_batch > 0 { 0 } else { 2 * EARLY_REQUEST_BYTES };
+        if self.samples == 0 || cost > self.bytes {
+            self.samples = 0;
+            return false;
+        }
+        self.bytes -= cost;
+        self.samples -= 1;
+        self.first_batch = self.first_batch.saturating_sub(1);
+        true
+    }
+}
+
+/// `None` unless an epoch takes so little of a shard that its ranges cost under half as much. Then it
+/// tells whether all its offsets are less than one reader takes of its samples.
+fn thinness(dataset: &Dataset, shard: usize, readers: u64) -> Option<bool> {
+    let inventory = dataset.inventory();
+    let chosen = inventory.shard_sizes[shard];
+    let share = &dataset.mix().shares()[inventory.stream_of(SampleRef::new(shard as u32, 0))];
+    // A mixture goes through all of a stream, however slowly.
+    let part = if dataset.options().mixture.is_some() {
+        1.0
+    } else {
+        (share.choose as f64 / share.samples as f64).min(1.0)
+    };
+    let wanted = (f64::from(chosen) * part).ceil() as u64;
+    let cache = dataset.cache();
+    if wanted == 0 || 2 * wanted > cache.sizes(shard).samples.into() || !cache.allows_ranges(shard)
+    {
+        return None;
+    }
+    let [first, last] = [0, chosen - 1]
+        .map(|index| inventory.stored_index(SampleRef::new(shard as u32, index)) as u64);
+    let are_neighbours = last - first < 2 * wanted;
+    let runs = if are_neighbours { wanted.div_ceil(SAMPLES_AHEAD as u64) } else { wanted };
+    let entry = cache.entry(shard);
+    let bytes = RangedShard::bytes_for(entry, wanted, runs);
+    let keeps_offsets = 4 * u64::from(entry.samples) * readers < bytes;
+    let requests = if keeps_offsets { runs } else { 2 * runs };
+    (bytes + requests * REQUEST_BYTES < entry.stored().bytes / 2).then_some(keeps_offsets)
+}
+
+#[derive(Debug, PartialEq)]
+struct StoredRun {
+    shard: usize,
+    samples: Range<u32>,
+    /// Which of the wanted samples it has, by their turns.
+    members: Vec<usize>,
+}
+
+/// Joins samples that have at most one other between them, so under half of a run is waste. The runs
+/// come in order of need.
+fn runs_of(wanted: impl Iterator<Item = (usize, u32)>) -> Vec<StoredRun> {
+    let single = |(turn, (shard, index))| StoredRun {
+        shard,
+        samples: index..index + 1,
+        members: vec![turn],
+    };
+    let mut runs = Vec::from_iter(wanted.enumerate().map(single));
+    runs.sort_by_key(|run| (run.shard, run.samples.start));
+    runs.dedup_by(|next, kept| {
+        let is_near = next.shard == kept.shard && next.samples.start <= kept.samples.end + 1;
+        if is_near {
+            kept.samples.end = next.samples.end;
+            kept.members.append(&mut next.members);
+        }
+        is_near
+    });
+    runs.sort_by_cached_key(|run| run.members.iter().copied().min());
+    runs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neighbours_are_joined_and_the_first_needed_comes_first() {
+        let runs = runs_of([(1, 9), (0, 4), (0, 2), (1, 5), (0, 7), (1, 10)].into_iter());
+        let runs =
+            Vec::from_iter(runs.into_iter().map(|run| (run.shard, run.samples, run.members)));
+        assert_eq!(
+            runs,
+            [(1, 9..11, vec![0, 5]), (0, 2..5, vec![2, 1]), (1, 5..6, vec![3]), (0, 7..8, vec![4])]
+        );
+    }
+}
