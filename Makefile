@@ -25,7 +25,7 @@ INSTALL := $(DEV)/bin/uv pip install --quiet --system-certs --python $(DEV)
 DEV_READY := $(DEV)/ready-$(firstword $(shell cksum requirements-dev.txt))
 
 .PHONY: demo test lint test-rust test-python test-clouds test-dependencies test-semver conformance soak fuzz \
-	release bench develop format
+	release bench develop develop-quickly format
 
 demo:
 	test -x $(CACHE)/demo/bin/pip || $(PYTHON) -m venv $(CACHE)/demo
@@ -52,14 +52,14 @@ test-rust:
 		--no-default-features --features mds-reader/cuda,mds-reader/images,mds-reader/in-place,mds-reader/tokenize,mds-writer/images
 	$(CARGO_TARGET_DIR)/debug/examples/train
 
-test-python: develop $(OLD_UPSTREAMS) $(addprefix $(MDS_TEST_PACKAGES)/,composer hub trl) $(EMBEDDER)
+test-python: develop-quickly $(OLD_UPSTREAMS) $(addprefix $(MDS_TEST_PACKAGES)/,composer hub trl) $(EMBEDDER)
 	$(DEV)/bin/pytest -q -n 2 -m "not clouds" $(ARGS)
 
-conformance: develop
+conformance: develop-quickly
 	$(DEV)/bin/python conformance/suite/run.py --cache $(CACHE)/upstream $(ARGS)
 
 # Needs micromamba and npm.
-test-clouds: develop $(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob
+test-clouds: develop-quickly $(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob
 	PATH="$(SERVERS)/conda/bin:$(SERVERS)/node_modules/.bin:$$PATH" $(DEV)/bin/pytest -q -m clouds $(ARGS)
 
 # Needs micromamba.
@@ -72,7 +72,7 @@ test-semver: $(CACHE)/semver/bin/cargo-semver-checks
 	$< semver-checks --baseline-rev $(RELEASED) --release-type minor --all-features \
 		$(addprefix -p mds-,format store writer reader)
 
-soak: develop
+soak: develop-quickly
 	$(DEV)/bin/python pybind/tests/soak.py $(or $(ARGS),200)
 
 fuzz:
@@ -87,6 +87,9 @@ bench: develop $(addprefix $(MDS_TEST_PACKAGES)/,hub peers trl)
 
 develop: $(DEV_READY)
 	VIRTUAL_ENV=$(DEV) $(DEV)/bin/maturin develop --quiet --release --locked
+
+develop-quickly: $(DEV_READY)
+	VIRTUAL_ENV=$(DEV) $(DEV)/bin/maturin develop --quiet --profile tested --locked
 
 format: $(DEV_READY)
 	cargo fmt --all

@@ -48,8 +48,10 @@ def run(setup):
         rows = []
         for name, share_done in [("a start", 0), ("a resume at 60%", 0.6)]:
             (whole, _), (ranged, _) = compare(large, share_done, 32, 5)
-            rows.append([name, f"{whole:.2f}", f"{ranged:.2f}", f"{whole / ranged:.1f}x"])
-        table(f"{__doc__}\n\nSeconds, with 10.7 GB.", ["", *WAYS, "sooner by"], rows)
+            upstream = setup.measure("upstream", read, url_of(large), None, share_done, 32)
+            seconds = [f"{each:.2f}" for each in [upstream, whole, ranged]]
+            rows.append([name, *seconds, f"{whole / ranged:.1f}x"])
+        table(f"{__doc__}\n\nSeconds, with 10.7 GB.", ["", "upstream", *WAYS, "sooner by"], rows)
         (whole, whole_bytes), (ranged, ranged_bytes) = compare(tokens, 0, None, 5)
         row = [f"{whole:.2f}", f"{ranged:.2f}", f"{ranged_bytes / whole_bytes - 1:+.1%}"]
         table("Seconds for a cold epoch of 820 MB.", [*WAYS, "bytes fetched"], [row])

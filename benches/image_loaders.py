@@ -54,7 +54,7 @@ def pillow(folder):
         yield len(torch.stack([augment(image) for image in images]))
 
 
-def dali(folder):
+def dali(folder, threads=1):
     """On the CPU, with its decoder that crops."""
     from nvidia.dali import fn, pipeline_def
 
@@ -64,7 +64,7 @@ def dali(folder):
             paths.append(f"{scratch}/{number}.jpg")
             Path(paths[-1]).write_bytes(file)
 
-        @pipeline_def(batch_size=BATCH, num_threads=1, device_id=None)
+        @pipeline_def(batch_size=BATCH, num_threads=threads, device_id=None)
         def augmented():
             files, _ = fn.readers.file(files=paths, random_shuffle=True)
             images = fn.decoders.image_random_crop(files, random_area=[0.08, 1.0])

@@ -7,6 +7,7 @@ from pathlib import Path
 from harness import Setup
 
 SUITES = [
+    "jobs",
     "race",
     "batches",
     "transforms",
@@ -22,6 +23,7 @@ SUITES = [
     "cache",
     "ranges",
     "sizes",
+    "peer_cache",
     "plan",
 ]
 

@@ -24,8 +24,8 @@ def write_parts(out, names=("a/w0", "b/w0"), **options):
 
 def test_the_index_is_upstreams(oracle, tmp_path):
     write_parts(tmp_path / "ours", ["0", "1", "10", "2"], compression="zstd", hashes=["md5"])
-    with CSVWriter(out=tmp_path / "ours/é", columns={"a": "int"}) as writer:
-        writer.write({"a": 1})
+    with CSVWriter(out=tmp_path / "ours/é", columns={"id": "int"}) as writer:
+        writer.write({"id": 1})
     theirs = shutil.copytree(tmp_path / "ours", tmp_path / "theirs")
     oracle.call("base.util.merge_index", str(theirs))
     merge_index(tmp_path / "ours")

@@ -1,4 +1,8 @@
-"""Converts the sources of Python's standard library to MDS, and streams a shuffled epoch."""
+"""From raw text to packed batches of tokens, in a run that is stopped and resumed.
+
+The text is the source of Python's standard library, and the tokenizer has one token for each byte,
+so nothing is downloaded.
+"""
 
 import json
 import subprocess
@@ -6,41 +10,73 @@ import sys
 import sysconfig
 import tempfile
 import time
+import zlib
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
-import mds_streaming as streaming
+from mds_streaming import Pack, StreamingDataset
+from mds_streaming.batches import Batches
+from mds_streaming.transforms import Tokenize
+
+STEPS, STOPPED_AT, ROWS, LENGTH = 200, 80, 8, 1024
 
 
 def write_corpus(path: Path) -> None:
-    """One JSON object for each 1,000 characters of each source file."""
+    """One JSON object for each source file."""
     root = Path(sysconfig.get_path("stdlib"))
     with open(path, "w") as lines:
         for source in sorted(root.rglob("*.py")):
             name = source.relative_to(root)
-            if "site-packages" in name.parts:
-                continue
-            text = source.read_text("utf-8", "replace")
-            for start in range(0, len(text), 1000):
-                record = {"file": str(name), "start": start, "text": text[start : start + 1000]}
+            if "site-packages" not in name.parts:
+                record = {"file": str(name), "text": source.read_text("utf-8", "replace")}
                 print(json.dumps(record), file=lines)
 
 
-def mds(*arguments: str, folder: str) -> None:
+def write_tokenizer(path: Path) -> None:
+    vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    model = {"type": "BPE", "vocab": vocabulary, "merges": [], "byte_fallback": True}
+    path.write_text(json.dumps({"version": "1.0", "model": model}))
+
+
+def mds(*arguments: str, folder: Path) -> None:
     print(f"\n$ mds {' '.join(arguments)}", flush=True)
     subprocess.run([sys.executable, "-m", "mds_streaming", *arguments], cwd=folder, check=True)
 
 
-with tempfile.TemporaryDirectory() as folder:
-    write_corpus(Path(folder, "stdlib.jsonl"))
+def start_run(folder: Path, state: dict[str, Any] | None = None) -> Batches:
+    dataset = StreamingDataset(local=folder / "stdlib", shuffle=True, batch_size=ROWS)
+    if state:
+        dataset.load_state_dict(state)
+    tokenize = Tokenize(folder / "tokenizer.json")
+    return dataset.batches(transforms={"text": tokenize}, pack=Pack(LENGTH), steps=STEPS)
+
+
+def checksums(batches: Iterable[dict[str, Any]]) -> list[int]:
+    return [zlib.crc32(batch["input_ids"]) for batch in batches]
+
+
+with tempfile.TemporaryDirectory() as name:
+    folder = Path(name)
+    write_corpus(folder / "stdlib.jsonl")
+    write_tokenizer(folder / "tokenizer.json")
     mds("convert", "stdlib.jsonl", "--out", "stdlib", "--size-limit", "4mb", folder=folder)
     mds("inspect", "stdlib", folder=folder)
 
-    dataset = streaming.StreamingDataset(local=Path(folder, "stdlib"), shuffle=True, batch_size=32)
-    start = time.perf_counter()
-    places = [(sample["file"], sample["start"]) for sample in dataset]
-    seconds = time.perf_counter() - start
-    if len(set(places)) != len(dataset):
-        sys.exit("the epoch did not hold each sample once")
+    began = time.perf_counter()
+    unbroken = checksums(start_run(folder))
+    rate = STEPS * ROWS * LENGTH / (time.perf_counter() - began)
+    print(
+        f"\nTokenised and packed {STEPS} batches of {ROWS} x {LENGTH}: {rate:,.0f} tokens a second"
+    )
 
-    print(f"\nA shuffled epoch starts with {', '.join(file for file, _ in places[:3])}")
-    print(f"Streamed {len(places):,} samples at {len(places) / seconds:,.0f} samples a second")
+    run = start_run(folder)
+    before = checksums(islice(run, STOPPED_AT))
+    saved = json.dumps(run.state_dict())
+    run.close()
+    print(f"Stopped another run at step {STOPPED_AT}, with a state of {len(saved)} bytes")
+
+    if before + checksums(start_run(folder, json.loads(saved))) != unbroken:
+        sys.exit("the resumed run gave other batches")
+    print("Resumed it, and got the same batches as the unbroken run")

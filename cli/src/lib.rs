@@ -13,6 +13,7 @@ mod lines;
 mod merge;
 mod plan;
 mod run;
+mod serve;
 mod storage;
 mod terminal;
 mod trace;
@@ -40,6 +41,7 @@ enum Command {
     Plan(Box<plan::Args>),
     Trace(Box<trace::Args>),
     Doctor(doctor::Args),
+    Serve(serve::Args),
     Run(run::Args),
     Completions(completions::Args),
 }
@@ -69,6 +71,7 @@ pub fn run_with(
         Ok(Command::Plan(args)) => args.run(opener),
         Ok(Command::Trace(args)) => args.run(opener),
         Ok(Command::Doctor(args)) => args.run(opener),
+        Ok(Command::Serve(args)) => args.run(opener),
         Ok(Command::Run(args)) => args.run(package),
         Err(usage) => {
             let _ = usage.print();

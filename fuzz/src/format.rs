@@ -3,7 +3,8 @@
 use std::path::{Component, Path};
 
 use mds_format::{
-    Column, Encoding, Format, Index, Schema, Shard, ShardBuilder, ShardSettings, json,
+    Column, Compression, Encoding, Format, Index, Schema, SeekTable, Shard, ShardBuilder,
+    ShardSettings, json,
 };
 
 pub fn index(data: &[u8]) {
@@ -113,4 +114,31 @@ pub fn values() -> Vec<Vec<u8>> {
         b"jpeg_array\n\x01\0\0\0\x01\0\0\0a",
     ];
     values.map(Vec::from).into()
+}
+
+const SEEKABLE_RAW_BYTES: u64 = 3000;
+
+/// A table that is accepted covers its file, and its frames give no more bytes than it says.
+pub fn seek_table(data: &[u8]) {
+    let Ok(table) = SeekTable::parse(data, data.len() as u64, SEEKABLE_RAW_BYTES) else { return };
+    let mut covered = 0;
+    for frame in table.frames_with(0..SEEKABLE_RAW_BYTES) {
+        let raw = table.raw(frame);
+        assert_eq!(raw.start, covered);
+        covered = raw.end;
+        let stored = table.stored(frame);
+        if let Ok(bytes) =
+            table.decompress(frame, &data[stored.start as usize..stored.end as usize])
+        {
+            assert_eq!(bytes.len() as u64, raw.end - raw.start);
+        }
+    }
+    assert_eq!(covered, SEEKABLE_RAW_BYTES);
+}
+
+pub fn seekable_files() -> Vec<Vec<u8>> {
+    let mut file = Vec::new();
+    let zstd: Compression = "zstd".parse().unwrap();
+    zstd.compress_seekably(&[&[7; SEEKABLE_RAW_BYTES as usize]], &mut file).unwrap();
+    vec![file]
 }

@@ -4,6 +4,7 @@
 mod format;
 mod inputs;
 mod names;
+mod states;
 
 /// One parser.
 pub struct Target {
@@ -16,10 +17,12 @@ pub struct Target {
 }
 
 /// All of them.
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 8] = [
     Target { name: "index", check: format::index, seeds: format::indexes },
     Target { name: "shard", check: format::shard, seeds: format::shards },
     Target { name: "encodings", check: format::value, seeds: format::values },
+    Target { name: "seek-tables", check: format::seek_table, seeds: format::seekable_files },
+    Target { name: "states", check: states::resume, seeds: states::states },
     Target { name: "sizes", check: names::size, seeds: names::sizes },
     Target { name: "urls", check: names::url, seeds: names::urls },
     Target { name: "inputs", check: inputs::convert, seeds: inputs::files },

@@ -51,6 +51,9 @@ impl Dataset {
         wanted.compressed_cache = given.flag("compressed_cache")?;
         wanted.shared_cache = given.get("shared_cache")?;
         wanted.shared_cache_limit = given.get("shared_cache_limit")?;
+        let peers: Option<Bound<'_, PyAny>> = given.if_there("peer_cache")?;
+        wanted.peer_cache =
+            peers.map(|fields| crate::peers::read(&Arguments(&fields))).transpose()?;
         wanted.parallel_fetches =
             given.get::<Option<_>>("parallel_fetches")?.unwrap_or(wanted.parallel_fetches);
         wanted.columns = given.get("columns")?;

@@ -30,6 +30,7 @@ mod location;
 mod logs;
 mod merge;
 mod mixture;
+mod peers;
 mod raised;
 mod record;
 mod samples;
@@ -72,6 +73,7 @@ mod native {
             split_location, without_secrets,
         },
         merge::{MergedIndex, find_parts},
+        peers::slurm_peers,
         record::{RankRecord, choose_on_mismatch, merge_states},
         samples::{Count, Samples},
         scan::read_shard,

@@ -19,7 +19,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import soak_changes
-from mds_streaming import StreamingDataLoader, StreamingDataset
+from cluster import TOKEN, free_addresses
+from mds_streaming import PeerCache, StreamingDataLoader, StreamingDataset
 from servers import keep_to_loopback
 from servers.web import Server
 from soak_ranks import FORK, Rank, steps
@@ -29,15 +30,19 @@ RANKS, BATCH, SAMPLES, CACHE_LIMIT = 3, 10, 3000, 50_000
 FAULTS = [503, "reset", "stall", "garble", "flip", "half, then close", "half, then reset"]
 
 
-def open_loader(rank, workers, **places):
+def open_loader(rank, workers, is_own_node, **places):
     order = {"batch_size": BATCH, "shuffle": True, "shuffle_block_size": 400}
-    world = {"rank": rank, "world_size": RANKS, "ranks_per_node": RANKS}
-    dataset = StreamingDataset(**places, **order, **world)
+    world = {"rank": rank, "world_size": RANKS, "ranks_per_node": 1 if is_own_node else RANKS}
+    dataset = StreamingDataset(**places, **order, **world, num_canonical_nodes=1)
     return StreamingDataLoader(dataset, BATCH, num_workers=workers, collate_fn=ids)
 
 
 def resume(rank, state, workers, options):
-    loader = open_loader(rank, workers, **options)
+    has_peers = "peer_cache" in options
+    if has_peers:
+        os.environ["MDS_STATE_DIR"] = str(options["local"].with_name("state") / f"node-{rank}")
+        options["local"] /= f"node-{rank}"
+    loader = open_loader(rank, workers, has_peers, **options)
     if state:
         loader.load_state_dict(state)
     return steps(loader)
@@ -61,15 +66,22 @@ def footprint(process, scratch):
     }
 
 
-def soak(resumes, dice, scratch, url):
+def soak(resumes, dice, scratch, url, peers=None):
+    """With `peers`, each rank is a node of its own."""
     places = {"remote": url, "local": scratch / "cache", "cache_limit": CACHE_LIMIT}
     places |= {"validate_hash": "xxh64", "download_retry": 20, "download_timeout": 0.3}
-    expected = [steps(open_loader(it, 0, local=scratch / "data")) for it in range(RANKS)]
+    if peers:
+        places["peer_cache"] = peers
+    data = scratch / "data"
+    expected = [steps(open_loader(it, 0, bool(peers), local=data)) for it in range(RANKS)]
     ranks, state, trained, readings = [Rank(it, resume) for it in range(RANKS)], None, [], []
     try:
         for number in range(resumes + 1):
             options = {"compressed_cache": dice.random() < 0.3}
             options["shared_cache"] = scratch / "shared" if dice.random() < 0.2 else None
+            if peers and dice.random() < 0.5:
+                # Only then may single samples come from peers.
+                options["validate_hash"] = None
             for rank in ranks:
                 rank.orders.send(("resume", state, number % 3, places | options))
             for _ in range(dice.randint(1, 40)):
@@ -151,9 +163,12 @@ def main(resumes, seed=0):
         serving = FORK.Process(target=server.serve_forever, daemon=True)
         serving.start()
         samples, readings = soak(resumes, random.Random(seed), scratch, server.url)
+        peers = PeerCache(free_addresses(RANKS), TOKEN)
+        among_peers, _ = soak(resumes // 4, random.Random(seed), scratch, server.url, peers)
         changes = soak_changes.soak(resumes, random.Random(seed), scratch)
     figures = growth(readings)
-    print(json.dumps({"resumes": resumes, "samples": samples, **figures, "changes": changes}))
+    counts = {"resumes": resumes, "samples": samples, "samples_among_peers": among_peers}
+    print(json.dumps({**counts, **figures, "changes": changes}))
     grown = [name for name, (early, late) in figures.items() if late > early + SLACK[name]]
     assert not grown, f"these grew: {grown}"
 

@@ -95,3 +95,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings]
+
+
+def test_the_demo_resumes():
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/demo.py"], text=True)
+    assert printed.endswith("the same batches as the unbroken run\n")

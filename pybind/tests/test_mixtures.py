@@ -217,6 +217,8 @@ def test_nodes_fetch_their_own_shards_and_little_of_a_thin_stream(served, tmp_pa
             for name in ["thick", "thin"]
         ]
         options = {"shuffle": True, "shuffle_block_size": 300, "epoch_size": 8 * steps}
+        # Otherwise the look-ahead follows the machine's speed.
+        options["predownload"] = 200
         dataset = StreamingDataset(
             streams=streams, mixture=mixture, **options, **place(node, nodes)
         )

@@ -15,7 +15,7 @@ def test_remote_streams_are_opened_side_by_side(served, cache):
     for number in range(16):
         write_numbers(served.root / str(number), 5, first=5 * number)
     together = threading.Barrier(16, timeout=20)
-    served.fault = lambda it: it.name == "index.json" and not it.earlier and together.wait() is None
+    served.fault = lambda it: (it.method, it.name) == ("GET", "index.json") and together.wait() < 0
     streams = [Stream(remote=f"{served.url}/{it}", local=cache / str(it)) for it in range(16)]
     assert ids(StreamingDataset(streams=streams, batch_size=1)) == [*range(80)]
     assert not together.broken

@@ -24,6 +24,8 @@ pub struct Dataset(Arc<Inner>);
 
 struct Inner {
     cache: Arc<Cache>,
+    #[cfg(feature = "cloud")]
+    serving: Option<crate::serving::Serving>,
     mix: Arc<Mix>,
     memo: SharedMemo,
     options: DatasetOptions,
@@ -46,7 +48,7 @@ impl Dataset {
         if options.shared_cache_limit.is_some() && options.shared_cache.is_none() {
             return Err(invalid!("`shared_cache_limit` is given, but no `shared_cache`"));
         }
-        let cache = Cache::open(streams, &options)?;
+        let cache = Arc::new(Cache::open(streams, &options)?);
         check_columns(&cache, &options)?;
         let sizes = Vec::from_iter(
             cache.streams().map(|(stream, index)| (index.samples().collect(), stream.weight)),
@@ -72,13 +74,25 @@ impl Dataset {
         let memo =
             SharedMemo(StateFolder::join(Key::of(("order", mix.shard_sizes())), &options.cancel)?);
         Ok(Self(Arc::new(Inner {
-            cache: cache.into(),
+            #[cfg(feature = "cloud")]
+            serving: options
+                .peer_cache
+                .as_ref()
+                .map(|peers| crate::serving::Serving::start(&cache, peers))
+                .transpose()?,
+            cache,
             mix: mix.into(),
             memo,
             options,
             open: PerProcess::new(),
             marks: PerProcess::new(),
         })))
+    }
+
+    /// Whether this is the process that serves its node's cache to the peers just now.
+    #[cfg(feature = "cloud")]
+    pub fn is_serving_peers(&self) -> bool {
+        self.0.serving.as_ref().is_some_and(crate::serving::Serving::is_listening)
     }
 
     /// Shard sizes, and each stream's part in an epoch.

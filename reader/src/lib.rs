@@ -13,8 +13,7 @@
 //! # writer.finish()?;
 //!
 //! let dataset = Dataset::open(vec![Stream::local(folder.path())], DatasetOptions::default())?;
-//! let mut settings = OrderSettings::default();
-//! settings.shuffle = true;
+//! let settings = OrderSettings::default().shuffle(true);
 //! let mut loader = Loader::new(dataset, settings, World::detect()?)?;
 //!
 //! let mut samples = loader.next_epoch()?;
@@ -47,7 +46,11 @@ mod loader;
 mod node;
 mod options;
 pub mod order;
+mod peer_cache;
 mod samples;
+#[cfg(feature = "cloud")]
+mod serving;
+mod setters;
 mod shard;
 mod stats;
 mod tools;
@@ -60,16 +63,23 @@ pub use dataset::Dataset;
 pub use error::{Error, Result};
 pub use launcher::WorldHint;
 pub use loader::Loader;
+pub use mds_format::{self as format, DType, Scalar, Value};
+pub use mds_store::{self as store, Store};
 pub use mds_transform as transform;
 pub use node::record::{Pass, RankRecord};
 pub use node::root as node_folder;
 pub use options::DatasetOptions;
+pub use peer_cache::PeerCache;
 pub use samples::{Samples, Stopper};
 pub use shard::{Sample, ShardFile};
 pub use stats::{Figure, Stats, StreamStats};
 pub use tools::job_file::{JobFile, StreamEntry, Tokenizing};
 pub use tools::scan::Scan;
 pub use tools::{checkup, forecast};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/batches.md")]

@@ -3,6 +3,8 @@ use std::path::PathBuf;
 use mds_store::Cancel;
 
 use crate::order::{Mixture, OrderSettings, Subset};
+use crate::peer_cache::PeerCache;
+use crate::setters::setters;
 
 /// Shards that a node fetches at once, unless it has more readers than that.
 pub(crate) const DEFAULT_FETCHES: u64 = 6;
@@ -24,6 +26,8 @@ pub struct DatasetOptions {
     pub shared_cache: Option<PathBuf>,
     /// The most bytes in that folder.
     pub shared_cache_limit: Option<u64>,
+    /// The job's nodes, to read from each other's caches before they ask the remote.
+    pub peer_cache: Option<PeerCache>,
     /// How many shards a node fetches at once, from 1 to 256. Each reader fetches at least one.
     pub parallel_fetches: u64,
     /// Whether iteration counts samples and times page faults, for [`Dataset::stats`](crate::Dataset::stats).
@@ -46,6 +50,30 @@ pub struct DatasetOptions {
     pub cancel: Cancel,
 }
 
+setters! {
+    DatasetOptions {
+        seed: u64,
+        compressed_cache: bool,
+        parallel_fetches: u64,
+        counts_samples: bool,
+        with_ids: bool,
+        allow_unsafe_types: bool,
+        cancel: Cancel,
+    }
+    optional {
+        epoch_size: u64,
+        cache_limit: u64,
+        shared_cache: PathBuf,
+        shared_cache_limit: u64,
+        peer_cache: PeerCache,
+        predownload: u64,
+        columns: Vec<String>,
+        subset: Subset,
+        mixture: Mixture,
+        order: Vec<u64>,
+    }
+}
+
 impl Default for DatasetOptions {
     fn default() -> Self {
         Self {
@@ -55,6 +83,7 @@ impl Default for DatasetOptions {
             compressed_cache: false,
             shared_cache: None,
             shared_cache_limit: None,
+            peer_cache: None,
             parallel_fetches: DEFAULT_FETCHES,
             counts_samples: true,
             predownload: None,

@@ -31,9 +31,7 @@ fn write(folder: &Path) {
 }
 
 fn loader(stream: Stream) -> Loader {
-    let mut settings = OrderSettings::default();
-    settings.shuffle = true;
-    settings.batch_size = 8;
+    let settings = OrderSettings::default().shuffle(true).batch_size(8);
     Loader::new(
         Dataset::open(vec![stream], DatasetOptions::default()).unwrap(),
         settings,
@@ -74,6 +72,21 @@ fn batches_have_the_order_and_the_checkpoints_of_samples() {
         assert_eq!(batch.list("text").unwrap()[0].as_str(), Some(&*ids[0].to_string()));
     }
     assert!(samples.next().is_none());
+}
+
+#[test]
+fn a_column_that_is_asked_for_as_another_kind_says_what_it_is() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path());
+    let mut options = padded_to_eight().bfloat16(["tokens".into()].into());
+    options.casts.clear();
+    let batch =
+        loader(Stream::local(folder.path())).batches(&options).unwrap().next().unwrap().unwrap();
+    let tokens = batch.array("tokens").unwrap().as_bfloat16().unwrap();
+    let tokens = Vec::from_iter(tokens.iter().map(|token| token.to_f32() as i64));
+    assert_eq!(tokens, expected_tokens(batch.ids()));
+    assert!(batch.array("attention_mask").unwrap().as_bfloat16().is_err());
+    assert!(batch.array("text").is_err_and(|error| error.to_string().contains("Batch::list")));
 }
 
 /// Its one thread would deadlock, or panic, if the network needed the caller's runtime.

@@ -38,6 +38,11 @@ pub struct Refusal {
     pub is_s3: bool,
 }
 
+impl Refusal {
+    /// The status by which our own server says that a file is on its way.
+    pub const NOT_YET: u16 = 425;
+}
+
 /// A failure, with its place and cause in the message.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]

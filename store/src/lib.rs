@@ -33,6 +33,8 @@ mod staged;
 mod store;
 
 pub use cancel::Cancel;
+#[cfg(feature = "cloud")]
+pub use cloud::{Answer, Server};
 pub use error::{Error, ErrorKind, Refusal, Result};
 pub use location::Location;
 pub use machine::{cores, keep_freed_memory};

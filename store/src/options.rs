@@ -20,6 +20,8 @@ pub struct Options {
     pub settings: BTreeMap<String, String>,
     /// Asked for credentials when neither the settings nor the variables hold keys.
     pub credentials: Option<Arc<dyn CredentialSource>>,
+    /// Whether to pass by any proxy and follow no redirect, as suits a server in the same cluster.
+    pub is_direct: bool,
 }
 
 impl Default for Options {
@@ -29,6 +31,7 @@ impl Default for Options {
             timeout: Duration::from_secs(60),
             settings: BTreeMap::new(),
             credentials: None,
+            is_direct: false,
         }
     }
 }

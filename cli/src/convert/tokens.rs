@@ -62,7 +62,7 @@ pub struct Tokens {
     #[arg(long, requires = "concat_tokens")]
     no_wrap: bool,
 
-    /// The type that ids are stored as. [default: int32, or that of --bin-type]
+    /// The type that ids are stored as. With --bin-type, that is the default. [default: int32]
     #[arg(long, value_name = "TYPE", requires = "tokens")]
     #[arg(value_parser = PossibleValuesParser::new(DType::ALL.iter().filter(|dtype| !dtype.is_float()).map(|dtype| dtype.name())).try_map(|name| name.parse::<DType>()))]
     token_type: Option<DType>,

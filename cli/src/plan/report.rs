@@ -56,6 +56,21 @@ impl Report<'_> {
         })
     }
 
+    fn fetched_by_all(&self) -> u64 {
+        self.forecast.nodes.iter().map(fetched).fold(0, u64::saturating_add)
+    }
+
+    fn saving_by_peers(&self) -> String {
+        let alone = self.fetched_by_all();
+        let peers = self.forecast.with_peers;
+        // Nodes always share the few shards at the edges of their parts.
+        if peers.fetched as f64 > 0.95 * alone as f64 {
+            return format!("{}; peer_cache would save next to nothing", HumanBytes(alone));
+        }
+        let way = if peers.reads_samples { ", reading single samples from peers" } else { "" };
+        format!("{}; with peer_cache {}{way}", HumanBytes(alone), HumanBytes(peers.fetched))
+    }
+
     /// Each figure, after its label.
     pub fn rows(&self) -> Vec<(&'static str, String)> {
         let Self { job, streams, scenario, forecast } = self;
@@ -86,6 +101,9 @@ impl Report<'_> {
             ),
         ];
         rows.extend(self.stream_rows());
+        if scenario.nodes > 1 {
+            rows.push(("fetched by all nodes", self.saving_by_peers()));
+        }
         rows.extend([
             ("fetched by each node", range(&fetched)),
             ("  of that, repeated", range(&|node| fetched(node).saturating_sub(node.needed))),
@@ -178,6 +196,11 @@ impl Report<'_> {
             "steps": self.forecast.all_steps,
             "streams": Vec::from_iter(streams),
             "nodes": Vec::from_iter(nodes),
+            "fetched_bytes": self.fetched_by_all(),
+            "with_peers": {
+                "fetched_bytes": self.forecast.with_peers.fetched,
+                "reads_samples": self.forecast.with_peers.reads_samples,
+            },
             "least_cache_limit": {
                 "in_an_epoch": least_limit.in_an_epoch,
                 "in_all_epochs": least_limit.in_all_epochs,

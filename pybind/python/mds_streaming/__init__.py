@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from mds_streaming.derivation import derive
     from mds_streaming.local import LocalDataset
     from mds_streaming.mixture import Mixture
+    from mds_streaming.peers import PeerCache
     from mds_streaming.stream import Stream
     from mds_streaming.subset import Split
     from mds_streaming.text_writers import CSVWriter, JSONWriter, TSVWriter, XSVWriter
@@ -26,6 +27,7 @@ __all__ = [
     "Mixture",
     "Pack",
     "Pad",
+    "PeerCache",
     "Split",
     "Stream",
     "StreamingDataLoader",

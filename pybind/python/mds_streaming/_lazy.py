@@ -32,6 +32,7 @@ CLASSES = {
     "Mixture": "mixture",
     "Pack": "batches",
     "Pad": "batches",
+    "PeerCache": "peers",
     "Split": "subset",
     "Stream": "stream",
     "StreamingDataLoader": "dataloader",

@@ -22,6 +22,7 @@ from mds_streaming.array import Array
 from mds_streaming.batches import Batches, Pack, Pad
 from mds_streaming.mixture import ByStream, Mixture, describe_numbers
 from mds_streaming.order import Ids, order_of
+from mds_streaming.peers import PeerCache
 from mds_streaming.shards import Reader
 from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
 from mds_streaming.spanner import Spanner
@@ -66,6 +67,7 @@ class StreamingDataset(Array, IterableDataset):
             so that using it again needs no download.
         shared_cache: A folder that all nodes see. Each shard is then fetched once, for them all.
         shared_cache_limit: The most bytes in that folder.
+        peer_cache: The job's nodes, to read from each other's caches before they ask the remote.
         parallel_fetches: How many shards a node fetches at once. Without it, six.
         columns: The columns to read. The others are not touched.
         subset: The samples to read, by their ids through all streams: a `range`, a list of ids, a
@@ -132,6 +134,7 @@ class StreamingDataset(Array, IterableDataset):
         compressed_cache: bool = False,
         shared_cache: Path | None = None,
         shared_cache_limit: int | str | None = None,
+        peer_cache: PeerCache | None = None,
         parallel_fetches: int | None = None,
         columns: Sequence[str] | None = None,
         subset: Subset | None = None,

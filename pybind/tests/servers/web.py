@@ -158,6 +158,9 @@ class Handler(BaseHTTPRequestHandler):
                 time.sleep(max(0, due - time.perf_counter()))
             with server.lock:
                 server.sent[self.asked.name] += count
+                turn = server.free_at = max(server.free_at, time.perf_counter())
+                server.free_at += count / server.total_rate
+            time.sleep(max(0, turn - time.perf_counter()))
             self.connection.sendfile(file, at, count)
 
     def break_off(self, how):
@@ -212,6 +215,8 @@ class Server(ThreadingHTTPServer):
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.root, self.delay, self.rate = Path(root), delay, rate
         self.fault = lambda _: None
+        #: Bytes a second over all connections, and when their line is free again.
+        self.total_rate, self.free_at = float("inf"), 0.0
         #: No ranges, no lengths and no ETags.
         self.is_primitive = False
         #: ETags as on S3, which stay when the same bytes are stored again.

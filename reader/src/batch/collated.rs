@@ -51,7 +51,10 @@ impl<A> Batch<A> {
     /// A column of numbers or arrays, with an axis for the samples first; or a mask, or offsets.
     pub fn array(&self, name: &str) -> Result<&A> {
         let found = self.columns.arrays.iter().find(|(own, _)| own == name).map(|(_, array)| array);
-        found.ok_or_else(|| invalid!("the batch has no array {name:?}"))
+        found.ok_or_else(|| match self.columns.lists.iter().any(|own| own == name) {
+            true => invalid!("{name:?} is no array but a list: use `Batch::list`"),
+            false => invalid!("the batch has no array {name:?}"),
+        })
     }
 
     /// Takes the arrays out, each with its name, for keeping.

@@ -43,6 +43,14 @@ impl HostArray {
         Ok(&bytemuck::cast_slice(&self.words)[..self.len / size_of::<T>()])
     }
 
+    /// The elements of an array that [`BatchOptions::bfloat16`] names.
+    pub fn as_bfloat16(&self) -> Result<&[half::bf16]> {
+        match self.kind {
+            ArrayType::BFloat16 => self.as_slice::<u16>().map(bytemuck::cast_slice),
+            other => Err(invalid!("the array holds {}, not bfloat16", other.name())),
+        }
+    }
+
     /// The elements' bytes.
     pub fn as_bytes_mut(&mut self) -> &mut [u8] {
         &mut bytemuck::cast_slice_mut(&mut self.words)[..self.len]

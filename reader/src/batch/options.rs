@@ -5,6 +5,7 @@ use mds_format::{DType, Scalar};
 use mds_transform::{ArrayType, Pack, Transforms};
 
 use crate::error::invalid;
+use crate::setters::setters;
 use crate::{Error, Result};
 
 /// What to gather into each batch, and how. Its size is the order's `batch_size`.
@@ -103,6 +104,28 @@ impl Default for Padding {
             multiple_of: 1,
             mask: Some("attention_mask".into()),
         }
+    }
+}
+
+setters! {
+    BatchOptions {
+        ragged: BTreeMap<String, Ragged>,
+        casts: BTreeMap<String, DType>,
+        bfloat16: BTreeSet<String>,
+        listed_encodings: Vec<String>,
+        drop_last: bool,
+        prefetch: usize,
+        threads: usize,
+        pinned_buffers: usize,
+        transforms: Transforms,
+        on_error: OnError,
+    }
+    optional {
+        columns: Vec<String>,
+        pack: Pack,
+        bucket: usize,
+        steps: u64,
+        transform_threads: usize,
     }
 }
 

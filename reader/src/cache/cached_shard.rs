@@ -62,7 +62,7 @@ impl Shards {
 pub(super) struct CachedShard<'a> {
     pub stream: &'a CachedStream,
     /// Its number within that.
-    within: usize,
+    pub within: usize,
 }
 
 /// A file on disk that is of the data set that was opened.
@@ -108,6 +108,11 @@ impl<'a> CachedShard<'a> {
     /// The lock that whoever makes or checks it holds.
     pub fn lock_key(self) -> Key {
         self.folder().state.lock_key(&self.entry().raw_data.basename)
+    }
+
+    /// A lock that is shared while this node waits for a peer to fetch it.
+    pub fn waiting_key(self) -> Key {
+        Key::of((self.lock_key(), "waits for a peer"))
     }
 
     /// Whether it is fetched or decompressed, rather than the user's own file.

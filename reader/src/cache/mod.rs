@@ -5,6 +5,8 @@
 //! the others wait or go on to another. With a limit, [`evict`] removes the shards whose next use is
 //! furthest off. [`Cache`] is the only way in.
 
+mod among_peers;
+mod by_range;
 mod cached_shard;
 mod cached_stream;
 #[cfg(feature = "in-place")]
@@ -14,20 +16,23 @@ mod fetch;
 mod folder;
 mod index;
 mod joins;
+#[cfg(feature = "cloud")]
+mod offers;
+mod peers;
 mod ranges;
+mod sharing;
 mod stream;
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use mds_format::{ShardEntry, ShardSettings};
-use mds_sources::stored::RangedShard;
 use mds_store::fork::PerProcess;
 use mds_store::{Cancel, ErrorKind};
 
+pub(crate) use self::by_range::Ranged;
 use self::cached_shard::Shards;
 use self::cached_stream::CachedStream;
 #[cfg(feature = "in-place")]
@@ -39,6 +44,12 @@ use self::fetch::Fetcher;
 pub use self::index::IndexPin;
 pub(crate) use self::index::{ShardTable, Sizes};
 use self::joins::Joins;
+#[cfg(feature = "cloud")]
+pub(crate) use self::offers::Offer;
+use self::peers::Peers;
+#[cfg(feature = "cloud")]
+pub(crate) use self::peers::protocol;
+pub(crate) use self::peers::{Division, Keeping};
 use self::ranges::Ranges;
 pub use self::stream::Stream;
 use crate::node::{BRIEF, Heartbeat, Lock, record};
@@ -56,6 +67,9 @@ pub(crate) struct Cache {
     joins: Joins,
     fetcher: Fetcher,
     ranges: Ranges,
+    peers: Option<Arc<Peers>>,
+    #[cfg(feature = "cloud")]
+    offers: offers::Offers,
     /// Only where there is a limit, and the data doesn't fit it.
     budget: Option<Budget>,
     meter: Arc<Meter>,
@@ -86,7 +100,9 @@ impl Cache {
         let joins = Joins::new(&shards, &joined_streams, columns)?;
         let meter = record::unnamed_file().and_then(|file| Meter::over(&file));
         let meter = Arc::new(meter.map_err(record::failed)?);
-        let fetcher = Fetcher::new(&shards.streams, options, meter.clone())?;
+        let join = |peers| Peers::new(peers, &shards, meter.clone(), cancel).map(Arc::new);
+        let peers = options.peer_cache.as_ref().map(join).transpose()?;
+        let fetcher = Fetcher::new(&shards.streams, options, peers.clone(), meter.clone())?;
         let budget = Budget::new(&shards, options, meter.clone())?;
         if budget.as_ref().is_some_and(Budget::keeps_zips) {
             for stream in &mut shards.streams {
@@ -97,6 +113,9 @@ impl Cache {
         let ranges = Ranges::new(options.shared_cache.is_none(), meter.clone());
         let base_streams = joined_streams.len();
         let cache = Self {
+            #[cfg(feature = "cloud")]
+            offers: offers::Offers::new(&shards),
+            peers,
             shards,
             base_streams,
             joins,
@@ -152,55 +171,6 @@ impl Cache {
 
     pub fn sizes(&self, shard: usize) -> Sizes {
         self.shards.get(shard).sizes()
-    }
-
-    /// Whether a shard's samples may be fetched by range.
-    pub fn allows_ranges(&self, number: usize) -> bool {
-        self.ranges.allows(number, self.shards.get(number))
-    }
-
-    /// The same, for a shard that isn't here in any form.
-    pub fn wants_range(&self, number: usize) -> bool {
-        let shard = self.shards.get(number);
-        self.allows_ranges(number) && !shard.is_present() && !shard.has_zip()
-    }
-
-    /// From now on, every sample comes from its shard's file.
-    pub fn turn_off_ranges(&self) {
-        self.ranges.turn_off();
-    }
-
-    /// What [`Self::read_range`] reads from. `None` for a shard without a remote.
-    pub fn ranged(&self, number: usize, keeps_offsets: bool) -> Option<RangedShard> {
-        let shard = self.shards.get(number);
-        Some(RangedShard::new(shard.remote()?.clone(), shard.entry().clone(), keeps_offsets))
-    }
-
-    /// Some consecutive samples of a shard. After `None`, it has to be opened.
-    pub fn read_range(
-        &self,
-        number: usize,
-        ranged: &RangedShard,
-        run: Range<u32>,
-        cancel: &Cancel,
-    ) -> Result<Option<OpenShard>> {
-        self.ranges.read((number, self.shards.get(number)), ranged, run, cancel)
-    }
-
-    /// One sample by range, for a reader by id that hasn't often come to its shard.
-    pub fn read_by_range(
-        &self,
-        number: usize,
-        index: u32,
-        cancel: &Cancel,
-    ) -> Result<Option<OpenShard>> {
-        let is_wanted = self.wants_range(number) && self.ranges.is_early_visit(number);
-        let Some(ranged) = is_wanted.then(|| self.ranged(number, false)).flatten() else {
-            return Ok(None);
-        };
-        self.meter.time(Counter::WaitDownload, || {
-            self.read_range(number, &ranged, index..index + 1, cancel)
-        })
     }
 
     pub fn raw_path(&self, shard: usize) -> PathBuf {
@@ -334,7 +304,7 @@ impl Cache {
 
     fn make(&self, number: usize, heartbeat: &Heartbeat, cancel: &Cancel) -> Result<OpenShard> {
         let shard = self.shards.get(number);
-        let made = self.fetcher.make(shard, heartbeat, cancel)?;
+        let made = self.fetcher.make(&self.shards, number, heartbeat, cancel)?;
         // Room was made for a converted shard by an estimate.
         let excess = (made.bytes().len() as u64).saturating_sub(shard.entry().raw_data.bytes);
         if let Some(budget) = self.budget.as_ref().filter(|_| excess > 0) {

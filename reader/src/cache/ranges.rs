@@ -54,16 +54,17 @@ impl Ranges {
         self.memory.get_or_default().lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn is_on(&self) -> bool {
+        !self.is_off.load(Relaxed)
+    }
+
     pub fn turn_off(&self) {
         self.is_off.store(true, Relaxed);
     }
 
     /// Whether a shard's samples may come by range. That ends once they have cost as much as it would.
     pub fn allows(&self, number: usize, shard: CachedShard<'_>) -> bool {
-        if self.is_off.load(Relaxed)
-            || !shard.stream.may_use_ranges
-            || !RangedShard::suits(shard.entry())
-        {
+        if !self.is_on() || !shard.stream.may_use_ranges || !RangedShard::suits(shard.entry()) {
             return false;
         }
         let memory = self.memory();

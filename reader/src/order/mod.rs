@@ -28,6 +28,7 @@ pub(crate) mod memo;
 mod mix;
 mod mixture;
 mod own_order;
+mod owners;
 mod packed;
 mod partition;
 mod plan;
@@ -61,6 +62,7 @@ pub(crate) use mixture::{
     Wheel,
 };
 pub use mixture::{ByStream, Mixture};
+pub(crate) use owners::Owners;
 pub use plan::Plan;
 pub use position::Position;
 pub use progress::Progress;

@@ -59,10 +59,7 @@ impl Plan {
         }
         let mut uses = Vec::new();
         for (stream, (sequence, grid)) in self.sequences.iter().zip(&layout.grids).enumerate() {
-            let mut is_used = vec![false; grid.rows as usize];
-            for own in ranks.clone().map(|rank| layout.rows_used(stream, rank)) {
-                is_used.iter_mut().zip(own).for_each(|(any, own)| *any |= own);
-            }
+            let is_used = self.rows_used_by(stream, ranks.clone());
             for (shard, reach) in sequence.reaches() {
                 let places = grid.canonical_spans(reach).filter(|(row, _)| is_used[*row as usize]);
                 let places = places
@@ -73,6 +70,15 @@ impl Plan {
             }
         }
         merged(uses)
+    }
+
+    /// Which rows of a grid some ranks read.
+    pub(super) fn rows_used_by(&self, stream: usize, ranks: Range<u64>) -> Vec<bool> {
+        let mut is_used = vec![false; self.layout.grids[stream].rows as usize];
+        for own in ranks.map(|rank| self.layout.rows_used(stream, rank)) {
+            is_used.iter_mut().zip(own).for_each(|(any, own)| *any |= own);
+        }
+        is_used
     }
 
     /// The canonical nodes of a mixture that some ranks read.

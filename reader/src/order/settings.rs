@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::error::invalid;
+use crate::setters::setters;
 use crate::{Error, Result};
 
 macro_rules! named_choice {
@@ -151,6 +152,26 @@ pub struct OrderSettings {
     /// With `evaluation`, fills every rank's batches up to the same number, with samples that are
     /// marked as padding. `per_stream` batching can then be used too.
     pub pads_evaluation: bool,
+}
+
+setters! {
+    OrderSettings {
+        batch_size: u64,
+        shuffle: bool,
+        shuffle_algo: ShuffleAlgo,
+        shuffle_seed: u64,
+        partition_algo: PartitionAlgo,
+        batching_method: BatchingMethod,
+        sampling_method: SamplingMethod,
+        sampling_granularity: u64,
+        replication: u64,
+        evaluation: bool,
+        pads_evaluation: bool,
+    }
+    optional {
+        shuffle_block_size: u64,
+        num_canonical_nodes: u64,
+    }
 }
 
 impl Default for OrderSettings {

@@ -11,6 +11,7 @@ use mds_sources::stored::{REQUEST_BYTES, RangedShard};
 use mds_store::Cancel;
 
 use crate::Result;
+use crate::cache::Ranged;
 use crate::dataset::Dataset;
 use crate::order::{SampleRef, Use};
 use crate::shard::{OpenShard, Sample};
@@ -36,7 +37,7 @@ pub(super) struct Excerpts {
     /// The shards that are not fetched whole, each with whether its offsets are worth keeping.
     thin: HashMap<usize, bool>,
     early: Early,
-    shards: HashMap<usize, Arc<RangedShard>>,
+    shards: HashMap<usize, Arc<Ranged>>,
     /// By [`SampleRef`].
     asked: HashMap<u64, Arc<Run>>,
     /// The samples that may be taken before looking ahead again.
@@ -61,7 +62,7 @@ struct Run {
 
 struct Order {
     shard: usize,
-    ranged: Arc<RangedShard>,
+    ranged: Arc<Ranged>,
     samples: Range<u32>,
     run: Arc<Run>,
     _done: Sender<()>,
@@ -116,9 +117,11 @@ impl Excerpts {
     /// If this shard was thin and ranges no longer serve it, gives up on all like it, and tells so.
     pub fn give_up_on(&mut self, shard: usize) -> bool {
         let cache = self.dataset.cache();
-        let has_failed = self.thin.contains_key(&shard) && !cache.allows_ranges(shard);
+        // A peer that has failed may come back.
+        let may_serve = |shard| cache.allows_ranges(shard) || cache.reads_from_peer(shard);
+        let has_failed = self.thin.contains_key(&shard) && !may_serve(shard);
         if has_failed {
-            self.thin.retain(|&shard, _| cache.allows_ranges(shard));
+            self.thin.retain(|&shard, _| may_serve(shard));
         }
         has_failed
     }
@@ -138,11 +141,13 @@ impl Excerpts {
         }
         self.until_next_look = self.until_next_look.saturating_sub(1);
         if !is_asked || self.until_next_look == 0 {
-            self.ask_for([place].into_iter().chain(coming()?));
+            self.ask_for([place].into_iter().chain(coming()?), cancel)?;
         }
         let Some(run) = self.asked.get(&place.0) else { return Ok(None) };
         if run.excerpt.get().is_none() {
-            self.dataset.meter().time(Counter::WaitDownload, || cancel.receive(&run.done))?;
+            let is_from_peer = self.dataset.cache().reads_from_peer(place.shard());
+            let cause = if is_from_peer { Counter::WaitPeer } else { Counter::WaitDownload };
+            self.dataset.meter().time(cause, || cancel.receive(&run.done))?;
         }
         let inventory = self.dataset.inventory();
         let excerpt = run.excerpt.get().cloned().flatten();
@@ -152,7 +157,7 @@ impl Excerpts {
     }
 
     /// Asks for those of some samples that come by range, and forgets all others.
-    fn ask_for(&mut self, places: impl Iterator<Item = SampleRef>) {
+    fn ask_for(&mut self, places: impl Iterator<Item = SampleRef>, cancel: &Cancel) -> Result<()> {
         let cache = self.dataset.cache().clone();
         let mut earlier = std::mem::take(&mut self.asked);
         let mut wants_range = HashMap::new();
@@ -170,7 +175,9 @@ impl Excerpts {
             bytes_ahead += bytes;
             if let Some(run) = earlier.remove(&place.0) {
                 self.asked.insert(place.0, run);
-            } else if self.thin.contains_key(&shard) || self.early.spend(bytes) {
+            } else if self.thin.contains_key(&shard)
+                || (!cache.have_peers_part_in(shard, cancel)? && self.early.spend(bytes))
+            {
                 wanted.push(place);
             }
         }
@@ -223,6 +230,7 @@ impl Excerpts {
             // Without any thread, the orders are dropped, and whole shards serve.
             let _ = std::thread::Builder::new().name("mds-ranges".into()).spawn(work);
         }
+        Ok(())
     }
 }
 
@@ -247,9 +255,13 @@ impl Early {
     }
 }
 
-/// `None` unless an epoch takes so little of a shard that its ranges cost under half as much. Then it
+/// `None` unless a peer keeps a shard for this node, or an epoch takes so little of it that its ranges
+/// cost under half as much. Then it
 /// tells whether all its offsets are less than one reader takes of its samples.
 fn thinness(dataset: &Dataset, shard: usize, readers: u64) -> Option<bool> {
+    if dataset.cache().reads_from_peer(shard) {
+        return Some(true);
+    }
     let inventory = dataset.inventory();
     let chosen = inventory.shard_sizes[shard];
     let share = &dataset.mix().shares()[inventory.stream_of(SampleRef::new(shard as u32, 0))];

@@ -61,6 +61,7 @@ impl Reader {
                 }
                 let (uses, steps) = walk.uses_ahead(step, SHARDS_PLANNED);
                 steered.replanning.note_done(Duration::ZERO, step + steps / 2);
+                dataset.cache().share_out(&plan);
                 let supply = supply_mixture(dataset, job, worker.count, uses, step, cancel.clone());
                 (supply, NextEpoch::default())
             }

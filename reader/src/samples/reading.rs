@@ -7,7 +7,7 @@ use mds_store::Cancel;
 use super::next_epoch::{NextEpoch, Preparation};
 use super::prefetch::Steps;
 use super::supply::Supply;
-use crate::cache::{Presence, Timetable};
+use crate::cache::{Keeping, Presence, Timetable};
 use crate::dataset::Dataset;
 use crate::order::{Job, Plan, Start, Use, Worker};
 
@@ -24,7 +24,12 @@ impl Reading<'_> {
     pub fn begin(self, steps: &[u64], cancel: Cancel) -> (Supply, NextEpoch) {
         let Self { dataset, job, start, plan, worker } = self;
         let timetable = timetable_of(job, plan.uses());
-        let presences = register(dataset, &timetable, steps);
+        let (keeping, kept_for_peers) = dataset.cache().share_out(plan);
+        let presences = match keeping {
+            // Its other shards never come here, so no room is to be made for them.
+            Keeping::OnlyOwn => Vec::new(),
+            Keeping::Own | Keeping::Nothing => register(dataset, &timetable, steps),
+        };
         let next_epoch = NextEpoch::schedule(Preparation {
             dataset: dataset.clone(),
             job: job.clone(),
@@ -36,7 +41,7 @@ impl Reading<'_> {
         let steps = Steps { slowest: steps[0], fastest: steps[steps.len() - 1] };
         let supply =
             Supply::start(dataset, job, worker.count, &timetable, steps, presences, cancel);
-        (supply, next_epoch)
+        (supply.holding(kept_for_peers), next_epoch)
     }
 }
 

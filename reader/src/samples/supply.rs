@@ -25,6 +25,7 @@ pub(super) struct Supply {
     pace: Pace,
     prefetcher: Option<Prefetcher>,
     presences: Vec<Arc<Presence>>,
+    _kept_for_peers: Option<Presence>,
     paging: Paging,
     excerpts: Excerpts,
     /// Kept only while some of their shards are thin, and may yet have to be fetched whole.
@@ -57,6 +58,7 @@ impl Supply {
         let excerpts = Excerpts::new(dataset, uses, pace.readers, job.batch_size());
         Self {
             presences,
+            _kept_for_peers: None,
             prefetcher: Prefetcher::start(cache, &excerpts.whole(uses), steps, pace),
             uses: if excerpts.has_thin_shards() { uses.clone() } else { Vec::new() },
             excerpts,
@@ -68,6 +70,11 @@ impl Supply {
             pace,
             cancel,
         }
+    }
+
+    /// Keeps the shards that peers rely on from eviction, for as long as this lives.
+    pub fn holding(self, kept_for_peers: Option<Presence>) -> Self {
+        Self { _kept_for_peers: kept_for_peers, ..self }
     }
 
     /// Goes by these uses from `step` on, in place of all earlier ones.

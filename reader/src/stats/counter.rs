@@ -22,6 +22,7 @@ counters! {
     Bytes "sample_bytes" Count "Bytes of those samples",
     WaitOrder "wait_order_seconds" Nanoseconds "Readers waited for the shuffle",
     WaitDownload "wait_download_seconds" Nanoseconds "Readers waited for the remote",
+    WaitPeer "wait_peer_seconds" Nanoseconds "Readers waited for other nodes",
     WaitShared "wait_shared_cache_seconds" Nanoseconds "Readers waited for the shared cache",
     WaitDecompress "wait_decompress_seconds" Nanoseconds "Readers waited for decompression and hashes",
     WaitDisk "wait_disk_seconds" Nanoseconds "Readers waited for the disk or the page cache",
@@ -30,6 +31,7 @@ counters! {
     WaitDecode "wait_decode_seconds" Nanoseconds "The part of that wait that decoding images caused",
     WaitGpu "gpu_copy_wait_seconds" Nanoseconds "Gathering waited for a copy to the GPU",
     Download "download_seconds" Nanoseconds "Fetching threads spent on the remote",
+    Peer "peer_seconds" Nanoseconds "Fetching threads spent on other nodes",
     Shared "shared_cache_seconds" Nanoseconds "Fetching threads spent on the shared cache",
     Decompress "decompress_seconds" Nanoseconds "Fetching threads spent decompressing and hashing",
     Disk "disk_seconds" Nanoseconds "Fetching threads spent on the disk",
@@ -42,6 +44,9 @@ counters! {
     Hits "cache_hits" Count "Shards that were ready when a reader came to them",
     Misses "cache_misses" Count "Shards that a reader had to wait for",
     CompressedHits "compressed_cache_hits" Count "Files made from a compressed one on this node",
+    PeerHits "peer_hits" Count "Shards taken from other nodes",
+    PeerBytes "peer_bytes" Count "Bytes of those, and of single samples from other nodes",
+    PeerFailures "peer_failures" Count "Times that another node failed, and the remote served",
     SharedHits "shared_cache_hits" Count "Files taken from the shared cache",
     Evictions "evictions" Count "Shards that lost a form to make room",
     Transform "transform_seconds" Nanoseconds "Gathering threads spent on transforms",
@@ -53,8 +58,9 @@ counters! {
 }
 
 /// Each kind of fetching work, and the wait that it causes.
-pub(super) const CAUSES: [(Counter, Counter); 4] = [
+pub(super) const CAUSES: [(Counter, Counter); 5] = [
     (Counter::Download, Counter::WaitDownload),
+    (Counter::Peer, Counter::WaitPeer),
     (Counter::Shared, Counter::WaitShared),
     (Counter::Decompress, Counter::WaitDecompress),
     (Counter::Disk, Counter::WaitDisk),

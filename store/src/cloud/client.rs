@@ -59,7 +59,11 @@ impl Client {
         redirects: redirect::Policy,
         bundle: Option<&str>,
     ) -> Attempt<Self> {
-        let inner = Self::builder(settings, bundle)?.redirect(redirects).build()?;
+        let builder = Self::builder(settings, bundle)?;
+        let inner = match settings.is_direct {
+            true => builder.no_proxy().redirect(redirect::Policy::none()).build()?,
+            false => builder.redirect(redirects).build()?,
+        };
         Ok(Self { inner, timeout: settings.timeout })
     }
 

@@ -15,6 +15,7 @@ pub struct Settings {
     pub timeout: Duration,
     /// How long throttling is waited out.
     pub outage: Duration,
+    pub is_direct: bool,
 }
 
 impl Settings {
@@ -33,6 +34,7 @@ impl Settings {
             variables: variables.collect(),
             timeout: options.timeout,
             outage: crate::outage_budget()?,
+            is_direct: options.is_direct,
         };
         for name in ["anonymous", "requester_pays"] {
             if settings.given(name).is_some_and(|text| parse_flag(text).is_none()) {

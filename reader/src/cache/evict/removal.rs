@@ -14,7 +14,7 @@ use crate::shard::open_file;
 
 impl<'a> CachedShard<'a> {
     /// The bytes of its forms that count as cache while they are here.
-    pub(super) fn footprint(self) -> Forms {
+    pub fn footprint(self) -> Forms {
         let Sizes { raw, zip, .. } = self.sizes();
         Forms {
             raw: if self.can_be_made() { raw } else { 0 },

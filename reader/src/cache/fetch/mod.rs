@@ -1,9 +1,10 @@
 //! Making a shard's files. Each tier gives a file if it has it, and otherwise asks the one below:
-//! the compressed form on this node, the shared cache, the remote.
+//! the compressed form on this node, the peers, the shared cache, the remote.
 
 mod checksum;
 mod compressed;
 mod outage;
+mod peer;
 mod remote;
 mod request;
 mod shared;
@@ -17,12 +18,14 @@ use mds_store::Cancel;
 
 use self::compressed::CompressedTier;
 use self::outage::Outage;
+use self::peer::PeerTier;
 use self::remote::{Guarded, RemoteTier};
 use self::request::{Request, Tier};
 use self::shared::SharedTier;
 use self::shared_cache::SharedCache;
-use super::cached_shard::CachedShard;
+use super::cached_shard::Shards;
 use super::cached_stream::CachedStream;
+use super::peers::Peers;
 use crate::node::Heartbeat;
 use crate::options::DatasetOptions;
 use crate::shard::{OpenShard, Owner, read_whole};
@@ -30,6 +33,7 @@ use crate::stats::{Counter, Meter};
 use crate::{Error, Result};
 
 pub(super) struct Fetcher {
+    peers: Option<Arc<Peers>>,
     shared_cache: Option<SharedCache>,
     meter: Arc<Meter>,
 }
@@ -38,6 +42,7 @@ impl Fetcher {
     pub fn new(
         streams: &[CachedStream],
         options: &DatasetOptions,
+        peers: Option<Arc<Peers>>,
         meter: Arc<Meter>,
     ) -> Result<Self> {
         let is_reopened = streams.iter().any(|stream| stream.settings.pin.is_some());
@@ -48,20 +53,22 @@ impl Fetcher {
         {
             shared_cache.sweep();
         }
-        Ok(Self { shared_cache, meter })
+        Ok(Self { peers, shared_cache, meter })
     }
 
     /// Makes a shard, and tries again if the remote sends a damaged one.
     pub fn make(
         &self,
-        shard: CachedShard<'_>,
+        shards: &Shards,
+        number: usize,
         heartbeat: &Heartbeat,
         cancel: &Cancel,
     ) -> Result<OpenShard> {
+        let shard = shards.get(number);
         let mut tries = 1;
         let mut outage = Outage::begin();
         loop {
-            match self.meter.while_fetching(|| self.make_once(shard, heartbeat, cancel)) {
+            match self.meter.while_fetching(|| self.make_once(shards, number, heartbeat, cancel)) {
                 Err(Error::Damaged { file, cause })
                     if shard.remote().is_some() && tries <= shard.settings().refetches =>
                 {
@@ -90,14 +97,17 @@ impl Fetcher {
 
     fn make_once(
         &self,
-        shard: CachedShard<'_>,
+        shards: &Shards,
+        number: usize,
         heartbeat: &Heartbeat,
         cancel: &Cancel,
     ) -> Result<OpenShard> {
-        let cache = self.shared_cache.as_ref();
-        let below = shard
-            .remote()
-            .map(|remote| Guarded(SharedTier { cache, remote, below: RemoteTier(remote) }));
+        let shard = shards.get(number);
+        let below = shard.remote().map(|remote| {
+            let below =
+                SharedTier { cache: self.shared_cache.as_ref(), remote, below: RemoteTier(remote) };
+            Guarded(PeerTier { peers: self.peers.as_deref(), shards, number, below })
+        });
         let tiers = CompressedTier { below };
         let request =
             |part| Request { shard, part, meter: &self.meter, heartbeat, copy_to: None, cancel };

@@ -110,7 +110,7 @@ impl<'a> Request<'a> {
             body,
             place: place.clone(),
             part,
-            compression: shard.entry().settings.compression,
+            compression: shard.entry().settings.compression.filter(|_| part.zip.is_some()),
             hashes: Vec::from_iter(shard.settings().validate_hash.or(hash)),
             copies,
             after_work: &after_work,

@@ -1,4 +1,4 @@
-//! The second tier: the folder that all nodes see.
+//! The third tier: the folder that all nodes see.
 
 use mds_store::{ErrorKind, Revision, Store};
 

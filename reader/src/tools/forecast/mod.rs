@@ -6,6 +6,7 @@
 mod disk;
 mod drift;
 mod node;
+mod peers;
 mod scenario;
 mod setup;
 mod streams;
@@ -19,6 +20,7 @@ use mds_transform::map_in_order;
 
 use self::drift::{Expected, InStep};
 use self::node::Simulation;
+pub use self::peers::PeerForecast;
 pub use self::scenario::{PlannedStream, Scenario, with_joined};
 use self::setup::Setup;
 pub use self::streams::StreamForecast;
@@ -40,6 +42,8 @@ pub struct Forecast {
     pub streams: Vec<StreamForecast>,
     /// Each node's figures.
     pub nodes: Vec<NodeForecast>,
+    /// What changes if they read from each other's caches.
+    pub with_peers: PeerForecast,
     /// The least `cache_limit` with which no node fetches a shard twice.
     pub least_limit: Limits,
     /// How much of the least limit for an epoch is there because lanes drift apart.
@@ -209,6 +213,10 @@ impl Forecast {
             most(|limits| limits.in_an_epoch).saturating_sub(limits.into_iter().max().unwrap_or(0))
         });
         let mixing = setup.mixing()?;
+        let alone = |node: &NodeForecast| {
+            (node.fetched.iter().copied().fold(0, u64::saturating_add), node.needed)
+        };
+        let with_peers = peers::forecast(&setup, &Vec::from_iter(forecasts.iter().map(alone)));
         advance(nodes);
         let all_steps = setup.plans[..epochs as usize].iter().map(|plan| plan.steps()).sum();
         Ok(Self {
@@ -222,6 +230,7 @@ impl Forecast {
             },
             drift_bytes,
             nodes: forecasts,
+            with_peers,
             first_batch_seconds: order_seconds + first_fetch,
             mixing,
             uses: first.uses_of(scenario.ranks_of(0)),

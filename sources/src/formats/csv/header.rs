@@ -201,10 +201,11 @@ impl Reading {
         whole.map_err(|bad| (row.start, bad.to_string()))?;
         let is_like_data = is_ragged(cells) || self.is_like_data(at);
         let (first_row, first_cells) = &self.rows[0];
-        let has_prose_commas = !dialect.is_spaced
-            && text[row.clone()].windows(2).any(|pair| pair == [dialect.delimiter, b' ']);
+        let has_spaced_commas =
+            text[row.clone()].windows(2).any(|pair| pair == [dialect.delimiter, b' ']);
+        let has_prose_commas = has_spaced_commas && !dialect.is_spaced;
         let is_one_name = matches!(&first_cells[..], [name] if !name.contains(' '));
-        if is_guessed && at > 0 && is_one_name && (has_prose_commas || dialect.delimiter == b'|') {
+        if is_guessed && at > 0 && is_one_name && (has_spaced_commas || dialect.delimiter == b'|') {
             return Err((
                 first_row.start,
                 format!(

@@ -41,6 +41,13 @@ pub(crate) struct Confirmation {
     pub(super) data_id: u64,
 }
 
+impl Confirmation {
+    /// A hash of the stored file's version.
+    pub fn version(&self) -> Option<u64> {
+        self.sighting.version
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Note {
     /// A hash of the store's name.

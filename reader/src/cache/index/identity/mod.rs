@@ -18,7 +18,7 @@ use std::fs::{self, File};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use mds_format::{FileInfo, HashAlgorithm, INDEX_NAME, Index};
+use mds_format::{FileInfo, HashAlgorithm, INDEX_NAME, Index, Part};
 use mds_store::fork::PerProcess;
 use mds_store::{Cancel, Revision, Store};
 use serde::{Deserialize, Serialize};
@@ -63,6 +63,13 @@ impl Opener {
     pub fn sign_of_life(&self) -> Key {
         Key::of(("opener", self.baseline.opened_at))
     }
+}
+
+/// How a peer's copy of a shard stands to the data set that was opened.
+pub(crate) enum PeersCopy {
+    /// With the store's word for it, if there is any.
+    Same(Option<Confirmation>),
+    Other,
 }
 
 /// Decides whether files belong to one stream, as it was opened.
@@ -245,6 +252,31 @@ impl Identity {
     ) -> Result<()> {
         self.check_may_fetch(cancel)?;
         self.witness.check(&self.baseline(), &stored.basename, Sighting::of(revision), cancel)
+    }
+
+    /// Checks a peer's raw file, which it has made from the stored one of this version. Where the index
+    /// has a hash, peers have agreed on that. Otherwise the store is asked, once.
+    pub fn check_peers_copy(
+        &self,
+        part: Part<'_>,
+        version: Option<u64>,
+        cancel: &Cancel,
+    ) -> Result<PeersCopy> {
+        self.check_may_fetch(cancel)?;
+        if self.witness.has_hashes() {
+            let sighting = version.map(|_| Sighting { version, modified: None });
+            return Ok(PeersCopy::Same(sighting.map(|sighting| self.confirmation(sighting))));
+        }
+        let name = &part.stored().basename;
+        let ours = match self.witness.accepted(name) {
+            Some(sighting) => sighting,
+            None => Sighting::of(&self.witness.store.revision(name, cancel)?),
+        };
+        self.witness.check(&self.baseline(), name, ours, cancel)?;
+        Ok(match version.is_some() && ours.version == version {
+            true => PeersCopy::Same(Some(self.confirmation(ours))),
+            false => PeersCopy::Other,
+        })
     }
 
     /// Notes that the store's file was missing or damaged, so that a mended one is accepted.

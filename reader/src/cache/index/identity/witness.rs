@@ -103,6 +103,11 @@ impl Witness {
         Ok(Baseline::new(opened_at, index, last_shard))
     }
 
+    /// The sighting by which a stored file has passed [`Self::check`].
+    pub fn accepted(&self, name: &str) -> Option<Sighting> {
+        self.memory().accepted.get(name).copied()
+    }
+
     /// Notes that a stored file was missing or damaged.
     pub fn note_faulty(&self, name: &str) {
         let mut memory = self.memory();
@@ -123,7 +128,7 @@ impl Witness {
         shard: Sighting,
         cancel: &Cancel,
     ) -> Result<()> {
-        let earlier = self.memory().accepted.get(name).copied();
+        let earlier = self.accepted(name);
         let was_faulty = self.memory().faulty.contains(name);
         let age = baseline.age_of(shard);
         match earlier.and_then(|earlier| earlier.has_content_of(shard)) {

@@ -1,0 +1,57 @@
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use mds_reader::{Dataset, DatasetOptions, PeerCache, Stream};
+
+use crate::storage::{Opener, Storage};
+use crate::terminal::plain;
+
+/// Serve a cache to the nodes of jobs that name it in their `peer_cache`, until it is interrupted.
+///
+/// The token is read from MDS_PEER_TOKEN. The traffic is not encrypted.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder that holds index.json, and some or all of its shards.
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+
+    /// The address to listen at.
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: String,
+
+    /// What the folder is a cache of, as the jobs spell it. Needed unless the index has hashes.
+    #[arg(long, value_name = "URL")]
+    remote: Option<String>,
+
+    #[command(flatten)]
+    storage: Storage,
+}
+
+impl Args {
+    pub fn run(self, opener: Opener) -> anyhow::Result<()> {
+        let token = PeerCache::token_from_environment()?;
+        let mut stream = Stream::local(&self.folder);
+        stream.remote =
+            self.remote.as_ref().map(|url| self.storage.open(opener, url, false)).transpose()?;
+        let mut options = DatasetOptions::default();
+        options.peer_cache = Some(PeerCache::new(vec![self.listen.clone()], 0, &token));
+        // Nothing is decoded here.
+        options.allow_unsafe_types = true;
+        let dataset = Dataset::open(vec![stream], options)?;
+        let has_hashes = || {
+            dataset
+                .indexes()
+                .flat_map(|index| &index.shards)
+                .all(|entry| !entry.raw_data.hashes.is_empty())
+        };
+        ensure!(
+            self.remote.is_some() || has_hashes(),
+            "the index has no hashes, so only its remote can tell whose shards these are: give --remote"
+        );
+        ensure!(dataset.is_serving_peers(), "{} is in use", self.listen);
+        eprintln!("serving {} at {}", plain(self.folder.display().to_string()), self.listen);
+        loop {
+            std::thread::park();
+        }
+    }
+}

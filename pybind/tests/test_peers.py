@@ -1,0 +1,317 @@
+"""Nodes that read from each other's caches, and peers that fail."""
+
+import http.client
+import json
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from cluster import TOKEN, checked, free_addresses, run_nodes, write_shards
+from mds_streaming import Mixture, PeerCache, Stream, StreamingDataset
+from servers import NOWHERE
+from servers.web import Server
+from support import MDS, STARTED, result_of, start_light, start_python, wait_until
+
+pytestmark = pytest.mark.filterwarnings("ignore:Shuffle block size", "ignore:.*multi-threaded")
+
+SHARDS, EACH = 32, 50
+
+
+def write(folder, **options):
+    return write_shards(folder, SHARDS, EACH, 2000, **options)
+
+
+def ids_of(outcomes):
+    return [outcome.epochs for outcome in outcomes]
+
+
+def total(outcomes, figure):
+    return sum(outcome.stats[figure] for outcome in outcomes)
+
+
+@pytest.mark.parametrize(
+    ("written", "options"),
+    [
+        ({}, {"num_canonical_nodes": 1}),
+        ({"compression": "zstd"}, {"num_canonical_nodes": 2}),
+        ({"compression": "zstd", "hashes": ["sha1"]}, {"replication": 4, "validate_hash": "sha1"}),
+        ({"hashes": ["xxh64"]}, {"shuffle_algo": "naive"}),
+        ({}, {"num_canonical_nodes": 1, "mixture": Mixture({"0": 1})}),
+    ],
+)
+def test_the_remote_sends_each_shard_once(served, tmp_path, written, options):
+    size = write(served.root, **written)
+    alone = run_nodes(served.url, tmp_path / "alone", 4, has_peers=False, **options)
+    assert served.shard_bytes() > 1.9 * size
+    served.sent.clear()
+    together = run_nodes(served.url, tmp_path / "together", 4, **options)
+    assert ids_of(together) == ids_of(alone)
+    assert served.shard_bytes() == size
+    assert total(together, "peer_hits") == total(alone, "fetches") - SHARDS
+    assert total(together, "peer_bytes") > 0 == total(together, "peer_failures")
+
+
+@pytest.mark.parametrize(
+    ("options", "reads_samples"),
+    [({"shuffle_algo": "naive"}, True), ({"num_canonical_nodes": 1, "shuffle": False}, False)],
+)
+def test_data_that_fits_all_nodes_together_is_fetched_once(
+    served, tmp_path, mds, options, reads_samples
+):
+    size = write(served.root)
+    limit = size // 2
+    outcomes = run_nodes(served.url, tmp_path, 4, epochs=3, cache_limit=limit, **options)
+    for epoch in zip(*ids_of(outcomes), strict=True):
+        assert sorted(number for own in epoch for number in own) == [*range(SHARDS * EACH)]
+    assert served.shard_bytes() == size
+    assert (total(outcomes, "peer_hits") == 0) == reads_samples
+
+    flags = "--shuffle --shuffle-algo naive" if reads_samples else "--num-canonical-nodes 1"
+    line = f"plan {served.root} --nodes 4 --batch-size 10 --epochs 3 --cache-limit {limit} {flags}"
+    forecast = json.loads(mds(f"{line} --json"))["with_peers"]
+    assert forecast == {"fetched_bytes": size, "reads_samples": reads_samples}
+
+
+def test_the_forecast_says_when_peers_save_nothing(served, mds):
+    write(served.root)
+    assert "next to nothing" in mds(f"plan {served.root} --nodes 4 --batch-size 10")
+
+
+def test_after_a_resize_nothing_that_a_peer_holds_is_fetched(served, tmp_path):
+    write(served.root)
+    run_nodes(served.url, tmp_path, 2)
+    served.sent.clear()
+    outcomes = run_nodes(served.url, tmp_path, 4, num_canonical_nodes=2)
+    assert served.shard_bytes() == 0 < total(outcomes, "peer_hits")
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts `mds serve` on a folder, and gives its address and its process."""
+
+    def start(folder, *flags):
+        (address,) = free_addresses(1)
+        variables = {"MDS_PEER_TOKEN": TOKEN, "MDS_STATE_DIR": str(tmp_path / "its-state")}
+        command = [MDS, "serve", folder, "--listen", address, *flags]
+        options = {"env": os.environ | variables, "stderr": subprocess.PIPE, "text": True}
+        STARTED.append(subprocess.Popen(command, start_new_session=True, **options))
+        assert STARTED[-1].stderr.readline().startswith("serving")
+        return address, STARTED[-1]
+
+    return start
+
+
+def with_server(open_served, address, token=TOKEN, **options):
+    peers = PeerCache(free_addresses(1), token, servers=[address])
+    return open_served(peer_cache=peers, **{"download_timeout": 1, **options})
+
+
+@pytest.mark.parametrize("hashes", [[], ["xxh64"]])
+def test_a_cache_that_outlives_its_job_is_served(served, open_served, serve, tmp_path, hashes):
+    write(served.root, hashes=hashes)
+    checked(open_served(local=tmp_path / "kept"))
+    address, _ = serve(tmp_path / "kept", *([] if hashes else ["--remote", served.url]))
+    dataset = with_server(open_served, address, download_timeout=20)
+    assert checked(dataset) == [*range(SHARDS * EACH)]
+    assert (dataset.stats()["peer_hits"], dataset.stats()["fetches"]) == (SHARDS, 0)
+
+
+def test_serving_needs_a_token_and_a_way_to_tell_whose_shards_they_are(numbers, mds):
+    line = f"serve {numbers} --listen {free_addresses(1)[0]}"
+    assert mds.run(line) == 1 and "MDS_PEER_TOKEN" in mds.told
+    assert mds.run(line, MDS_PEER_TOKEN="short") == 1 and "at least 16" in mds.told
+    assert mds.run(line, MDS_PEER_TOKEN=TOKEN) == 1 and "--remote" in mds.told
+
+
+@pytest.mark.parametrize("fault", ["dead", "stopped", "damaged", "other token"])
+def test_a_bad_peer_is_tried_once(served, open_served, serve, tmp_path, caplog, fault):
+    write(served.root, hashes=["xxh64"])
+    shutil.copytree(served.root, tmp_path / "kept")
+    if fault == "damaged":
+        for path in (tmp_path / "kept").glob("shard.*"):
+            path.write_bytes(path.read_bytes()[:-1] + b"?")
+    address, process = serve(tmp_path / "kept")
+    token = TOKEN[::-1] if fault == "other token" else TOKEN
+    dataset = with_server(open_served, address, token, parallel_fetches=1)
+    checked([dataset[0]])
+    if fault in ("dead", "stopped"):
+        process.send_signal(signal.SIGKILL if fault == "dead" else signal.SIGSTOP)
+    assert checked(dataset) == [*range(SHARDS * EACH)]
+    figures = dataset.stats()
+    assert figures["peer_hits"] <= 1 and figures["peer_failures"] <= 2
+    assert caplog.text.count("is passed by") == 1 and token not in caplog.text
+
+
+def test_a_peer_with_an_earlier_version_is_not_believed(served, open_served, serve, tmp_path):
+    write(served.root, version=1)
+    list(open_served(local=tmp_path / "kept"))
+    address, _ = serve(tmp_path / "kept", "--remote", served.url)
+    assert len(list(with_server(open_served, address, local=tmp_path / "earlier"))) > 0
+    shutil.rmtree(served.root)
+    write(served.root)
+    dataset = with_server(open_served, address)
+    assert checked(dataset) == [*range(SHARDS * EACH)] and dataset.stats()["peer_hits"] == 0
+
+
+def test_a_peer_that_trickles_is_given_up(served, open_served, serve, tmp_path):
+    write(served.root, hashes=["xxh64"])
+    address, _ = serve(served.root)
+    _, holdings = ask(address, "GET", "/holdings")
+    (key,) = json.loads(holdings)
+    (tmp_path / "slow/held" / key).mkdir(parents=True)
+    (tmp_path / "slow/holdings").write_bytes(holdings)
+    for number, path in enumerate(sorted(served.root.glob("shard.*"))):
+        (tmp_path / "slow/held" / key / str(number)).symlink_to(path)
+    with Server(tmp_path / "slow", rate=5000) as slow:
+        dataset = with_server(open_served, slow.url.removeprefix("http://"), parallel_fetches=1)
+        assert checked(dataset) == [*range(SHARDS * EACH)]
+    assert dataset.stats()["peer_hits"] == 0 and 1 <= dataset.stats()["peer_failures"] <= 2
+
+
+def ask(address, method, path, token=TOKEN, **headers):
+    connection = http.client.HTTPConnection(address, timeout=10)
+    try:
+        connection.request(method, path, headers={"Authorization": f"Bearer {token}", **headers})
+        answer = connection.getresponse()
+        return answer.status, answer.read()
+    finally:
+        connection.close()
+
+
+def test_only_shards_are_served_and_only_with_the_token(served, serve):
+    write(served.root, hashes=["xxh64"])
+    address, _ = serve(served.root)
+    (key,) = json.loads(ask(address, "GET", "/holdings")[1])
+    shard = (served.root / "shard.00003.mds").read_bytes()
+    assert ask(address, "GET", f"/held/{key}/3") == (200, shard)
+    assert ask(address, "GET", f"/held/{key}/3", Range="bytes=5-9") == (206, shard[5:10])
+    for token in ["", TOKEN[:-1], TOKEN + "x"]:
+        assert ask(address, "GET", f"/held/{key}/3", token) == (401, b"")
+    for method in ["PUT", "DELETE", "POST"]:
+        assert ask(address, method, f"/held/{key}/3") == (405, b"")
+    for path in ["/", "/index.json", f"/held/{key}/{SHARDS}", f"/held/{key}/../index.json"]:
+        assert ask(address, "GET", path) == (404, b"")
+    with pytest.raises(ConnectionRefusedError):
+        ask(address.replace("127.0.0.1", "127.0.0.2"), "GET", "/holdings")
+
+
+def test_another_rank_takes_over_even_if_a_forked_child_lives_on(served, open_served, cache):
+    write(served.root)
+    hosts = free_addresses(1)
+    code = """
+        import time
+        from mds_streaming import PeerCache
+        peers = PeerCache([sys.argv[3]], sys.argv[4])
+        dataset = StreamingDataset(remote=sys.argv[1], local=sys.argv[2], peer_cache=peers)
+        if os.fork():
+            print(flush=True)
+        time.sleep(100)
+    """
+    first = start_light(code, served.url, cache, hosts[0], TOKEN)
+    first.stdout.readline()
+    second = open_served(peer_cache=PeerCache(hosts, TOKEN))
+    first.kill()
+    first.wait()
+
+    def answers():
+        try:
+            return ask(hosts[0], "GET", "/holdings")[0] == 200
+        except ConnectionError:
+            return False
+
+    wait_until(answers)
+    del second
+    wait_until(lambda: not answers())
+
+
+def test_nodes_that_each_take_the_other_for_the_owner_do_not_wait(served, tmp_path):
+    write(served.root)
+    hosts = free_addresses(2)
+    code = """
+        from cluster import TOKEN, checked
+        from mds_streaming import PeerCache
+        peers = PeerCache(sys.argv[3:], TOKEN, node=0)
+        order = {"batch_size": 1, "num_canonical_nodes": 1, "world_size": 2, "ranks_per_node": 1}
+        places = {"remote": sys.argv[1], "local": sys.argv[2], "download_timeout": 1000}
+        dataset = StreamingDataset(**places, **order, rank=0, peer_cache=peers)
+        print(len(checked(dataset)), flush=True)
+        sys.stdin.read()
+    """
+    served.delay = 0.02
+    nodes = [
+        start_light(
+            code,
+            served.url,
+            tmp_path / name,
+            *own_first,
+            env={"MDS_STATE_DIR": str(tmp_path / f"state-{name}")},
+            stdin=subprocess.PIPE,
+        )
+        for name, own_first in [("a", hosts), ("b", hosts[::-1])]
+    ]
+    assert [int(node.stdout.readline()) for node in nodes] == [SHARDS * EACH // 2] * 2
+
+
+def test_peers_pass_by_a_proxy(served, serve, cache, monkeypatch):
+    write(served.root, hashes=["xxh64"])
+    address, _ = serve(served.root)
+    monkeypatch.setenv("http_proxy", f"http://{NOWHERE}")
+    peers = PeerCache(free_addresses(1), TOKEN, servers=[address])
+    dataset = StreamingDataset(streams=[Stream(remote=served.root, local=cache)], peer_cache=peers)
+    assert checked([dataset[0]]) == [0] and dataset.stats()["peer_hits"] == 1
+
+
+def test_the_token_is_in_no_state_and_no_message(numbers):
+    peers = PeerCache(free_addresses(1), TOKEN)
+    dataset = StreamingDataset(local=numbers, batch_size=1, peer_cache=peers)
+    assert TOKEN not in f"{peers} {dataset.state_dict(0, True)} {dataset.prometheus()}"
+    assert pickle.loads(pickle.dumps(dataset))[5] == dataset[5]
+    for wrong, message in [
+        (PeerCache(["no-port"], TOKEN), "HOST:PORT"),
+        (PeerCache([TOKEN], TOKEN), "HOST:PORT"),
+        (PeerCache(free_addresses(2), TOKEN), "which of 2 hosts"),
+        (PeerCache(free_addresses(2), TOKEN, node=2), "no node 2"),
+        (PeerCache(peers.hosts, TOKEN[::-1]), "another token"),
+    ]:
+        with pytest.raises(ValueError, match=message) as refusal:
+            StreamingDataset(local=numbers, peer_cache=wrong)
+        assert TOKEN not in str(refusal.value)
+
+
+def test_slurms_nodes_are_found(monkeypatch):
+    with pytest.raises(ValueError, match="SLURM"):
+        PeerCache.from_slurm(7000, TOKEN)
+    monkeypatch.setenv("SLURM_JOB_NODELIST", "gpu[09-10]")
+    monkeypatch.setenv("SLURM_NODEID", "1")
+    monkeypatch.setenv("MDS_PEER_TOKEN", TOKEN)
+    assert PeerCache.from_slurm(7000) == PeerCache(["gpu09:7000", "gpu10:7000"], TOKEN, 1)
+
+
+def test_torchs_nodes_are_found_and_their_workers_share(served, tmp_path):
+    size = write(served.root)
+    code = """
+        import json, sys
+        import torch.distributed as distributed
+        from cluster import checked
+        from mds_streaming import PeerCache, StreamingDataLoader, StreamingDataset
+        distributed.init_process_group("gloo")
+        order = {"batch_size": 10, "num_canonical_nodes": 1, "shuffle": True}
+        places = {"remote": sys.argv[1], "local": sys.argv[2]}
+        dataset = StreamingDataset(**places, **order, peer_cache=PeerCache.from_torch())
+        loader = StreamingDataLoader(dataset, 10, num_workers=2, collate_fn=checked)
+        seen = [number for batch in loader for number in batch]
+        distributed.barrier()
+        print(json.dumps([seen, dataset.stats()["peer_hits"]]))
+    """
+    host, port = free_addresses(1)[0].split(":")
+    group = {"MASTER_ADDR": host, "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
+    group |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1"}
+    own = [{"RANK": str(at), "MDS_STATE_DIR": str(tmp_path / f"state-{at}")} for at in range(2)]
+    nodes = [start_python(code, served.url, tmp_path / it["RANK"], env=group | it) for it in own]
+    (first, hits), (second, _) = map(result_of, nodes)
+    assert sorted(first + second) == [*range(SHARDS * EACH)]
+    assert hits == SHARDS // 2 and served.shard_bytes() == size

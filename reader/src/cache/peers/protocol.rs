@@ -1,0 +1,131 @@
+//! What peers say to each other.
+//!
+//! | Path | Answer |
+//! |---|---|
+//! | `/holdings` | JSON: for each open stream's key, the numbers of the shards that are here |
+//! | `/held/KEY/NUMBER` | a shard's raw file, if it is here |
+//! | `/wanted/KEY/NUMBER` | the same, but a missing one is fetched, and is "not yet" meanwhile |
+
+use std::collections::HashMap;
+use std::fmt;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use mds_format::Format;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::cache::cached_shard::CachedShard;
+use crate::cache::cached_stream::CachedStream;
+use crate::key::Key;
+
+pub(crate) const HOLDINGS: &str = "holdings";
+
+pub(crate) type Holdings = HashMap<u64, Vec<usize>>;
+
+/// What nodes know a stream by. Without hashes, only its remote tells it from others of its shape.
+pub(in crate::cache) fn key_of(stream: &CachedStream) -> Option<u64> {
+    let summary = &stream.index.summary;
+    let remote = || {
+        Some(
+            stream
+                .settings
+                .remote
+                .as_ref()?
+                .location()
+                .to_string()
+                .trim_end_matches('/')
+                .to_owned(),
+        )
+    };
+    let origin = if summary.has_hashes { String::new() } else { remote()? };
+    Some(Key::of((summary.digest, origin)).short())
+}
+
+/// Whether a shard is one file that is the same on every node.
+pub(in crate::cache) fn is_shareable(shard: CachedShard<'_>) -> bool {
+    let entry = shard.entry();
+    entry.settings.format == Format::Mds && !entry.raw_data.is_converted()
+}
+
+/// A request for a shard.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Ask {
+    /// Whether the peer is to fetch it, if need be.
+    pub is_wanted: bool,
+    pub stream: u64,
+    /// Its number within that.
+    pub shard: usize,
+}
+
+impl Ask {
+    pub fn parse(path: &str) -> Option<Self> {
+        let [kind, stream, shard] = Vec::from_iter(path.splitn(4, '/'))[..] else { return None };
+        let is_wanted = ["held", "wanted"].iter().position(|known| *known == kind)? == 1;
+        Some(Self { is_wanted, stream: stream.parse().ok()?, shard: shard.parse().ok()? })
+    }
+}
+
+impl fmt::Display for Ask {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.is_wanted { "wanted" } else { "held" };
+        write!(f, "{kind}/{}/{}", self.stream, self.shard)
+    }
+}
+
+/// What a peer says of its file, as the ETag.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Label {
+    /// A hash of the remote's version that it was made from, if the peer knows that.
+    pub version: Option<u64>,
+    /// Given where the index has no hash.
+    pub checksum: Option<u64>,
+}
+
+impl Label {
+    pub fn parse(etag: &str) -> Option<Self> {
+        let (version, checksum) = etag.trim_matches('"').split_once('-')?;
+        Some(Self { version: version.parse().ok(), checksum: checksum.parse().ok() })
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [version, checksum] = [self.version, self.checksum]
+            .map(|word| word.map(|word| word.to_string()).unwrap_or_default());
+        write!(f, "{version}-{checksum}")
+    }
+}
+
+pub(in crate::cache) fn checksum_of(file: &File) -> io::Result<u64> {
+    let mut hasher = Xxh3Default::new();
+    let mut piece = vec![0; 1 << 18];
+    let mut done = 0;
+    loop {
+        match file.read_at(&mut piece, done)? {
+            0 => return Ok(hasher.digest()),
+            count => {
+                hasher.update(&piece[..count]);
+                done += count as u64;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_numbers_name_a_shard() {
+        let ask = Ask { is_wanted: true, stream: u64::MAX, shard: 7 };
+        assert_eq!(Ask::parse(&ask.to_string()), Some(ask));
+        for path in
+            ["", "held/1", "held/1/2/3", "held/1/../2", "held/1/index.json", "put/1/2", "held/1/-1"]
+        {
+            assert_eq!(Ask::parse(path), None, "{path}");
+        }
+        let label = Label { version: None, checksum: Some(5) };
+        assert_eq!(Label::parse(&format!("\"{label}\"")), Some(label));
+    }
+}
