@@ -82,7 +82,7 @@ release: $(DEV_READY)
 	PYTHON=$(PYTHON) .ci/release $(DEV)/bin/maturin
 
 bench: develop $(addprefix $(MDS_TEST_PACKAGES)/,hub peers trl)
-	cargo build --locked --release -p mds-cli -p mds-benches
+	cargo build --locked --release -p mds-benches
 	$(DEV)/bin/python benches/run.py --cache $(CACHE) --bin $(CARGO_TARGET_DIR)/release $(ARGS)
 
 develop: $(DEV_READY)

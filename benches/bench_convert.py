@@ -62,7 +62,7 @@ def import_writer(library):
 
 def run(setup):
     import workloads
-    from support import hub_tokenizer
+    from support import MDS, hub_tokenizer
 
     def once(library, function, *args, like=None):
         with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
@@ -72,9 +72,7 @@ def run(setup):
         return result
 
     def convert(*args, like=None):
-        return partial(
-            once, "ours", command, setup.bin / "mds", "convert", *args, "--out", like=like
-        )
+        return partial(once, "ours", command, MDS, "convert", *args, "--out", like=like)
 
     def add(work, peer, theirs, ours, turns=5):
         results = in_turns({"theirs": theirs, "ours": ours}, turns)

@@ -47,7 +47,7 @@ def run(setup):
 
         rows = []
         for name, share_done in [("a start", 0), ("a resume at 60%", 0.6)]:
-            (whole, _), (ranged, _) = compare(large, share_done, 32, 5)
+            (whole, _), (ranged, _) = compare(large, share_done, 32, 3)
             upstream = setup.measure("upstream", read, url_of(large), None, share_done, 32)
             seconds = [f"{each:.2f}" for each in [upstream, whole, ranged]]
             rows.append([name, *seconds, f"{whole / ranged:.1f}x"])

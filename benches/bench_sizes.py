@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from harness import load, memory_mb, table
@@ -25,7 +26,7 @@ def open_index(library, folder, state):
     start = time.perf_counter()
     dataset = package.StreamingDataset(local=folder, batch_size=1)
     assert dataset[-1] == {"id": 99}
-    return time.perf_counter() - start, memory_mb("VmHWM") - before
+    yield time.perf_counter() - start, memory_mb("VmHWM") - before
 
 
 def shuffled_epoch(library, folder):
@@ -46,9 +47,11 @@ def run(setup):
         seconds = setup.measure("ours", open_streams, server.url, 200)
     rows.append(["opening 200 remote streams, at 50 ms a request", f"{seconds:.2f} s"])
     million = workloads.linked_shards(setup.data, 10**8, 100)
-    with tempfile.TemporaryDirectory() as state:
+    with tempfile.TemporaryDirectory() as state, ExitStack() as running:
         for name in ["a node's first process", "each other one"]:
-            seconds, peak = setup.measure("ours", open_index, million, state)
+            seconds, peak = running.enter_context(
+                setup.entrant("ours", open_index, million, state)
+            )()
             rows.append([f"opening 10^6 shards: {name}", f"{seconds:.2f} s, {peak:.0f} MB"])
     fewer, more = (
         setup.measure("ours", shuffled_epoch, workloads.linked_shards(setup.data, samples, 100))

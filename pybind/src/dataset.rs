@@ -52,8 +52,7 @@ impl Dataset {
         wanted.shared_cache = given.get("shared_cache")?;
         wanted.shared_cache_limit = given.get("shared_cache_limit")?;
         let peers: Option<Bound<'_, PyAny>> = given.if_there("peer_cache")?;
-        wanted.peer_cache =
-            peers.map(|fields| crate::peers::read(&Arguments(&fields))).transpose()?;
+        wanted.peer_cache = peers.as_ref().map(crate::peers::read).transpose()?;
         wanted.parallel_fetches =
             given.get::<Option<_>>("parallel_fetches")?.unwrap_or(wanted.parallel_fetches);
         wanted.columns = given.get("columns")?;

@@ -4,7 +4,10 @@ use pyo3::prelude::*;
 use crate::arguments::Arguments;
 use crate::error::Result;
 
-pub fn read(fields: &Arguments<'_, '_>) -> Result<PeerCache> {
+/// Python keeps the object, and no dictionary, whose `repr` would show the token.
+pub fn read(given: &Bound<'_, PyAny>) -> Result<PeerCache> {
+    let fields = given.getattr("__dict__")?;
+    let fields = Arguments(&fields);
     let mut peers =
         PeerCache::new(fields.get("hosts")?, fields.get("node")?, &fields.get::<String>("token")?);
     peers.servers = fields.get("servers")?;

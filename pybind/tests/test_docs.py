@@ -100,3 +100,8 @@ def test_links_lead_somewhere(page):
 def test_the_demo_resumes():
     printed = subprocess.check_output([sys.executable, ROOT / "examples/demo.py"], text=True)
     assert printed.endswith("the same batches as the unbroken run\n")
+
+
+def test_the_reference_is_current():
+    made = subprocess.check_output([sys.executable, ROOT / "docs/reference.py"], text=True)
+    assert made == (ROOT / "docs/reference.md").read_text(), "run docs/reference.py"

@@ -90,14 +90,17 @@ def test_after_a_resize_nothing_that_a_peer_holds_is_fetched(served, tmp_path):
 
 
 @pytest.fixture
-def serve(tmp_path):
+def serve():
     """Starts `mds serve` on a folder, and gives its address and its process."""
 
     def start(folder, *flags):
         (address,) = free_addresses(1)
-        variables = {"MDS_PEER_TOKEN": TOKEN, "MDS_STATE_DIR": str(tmp_path / "its-state")}
         command = [MDS, "serve", folder, "--listen", address, *flags]
-        options = {"env": os.environ | variables, "stderr": subprocess.PIPE, "text": True}
+        options = {
+            "env": os.environ | {"MDS_PEER_TOKEN": TOKEN},
+            "stderr": subprocess.PIPE,
+            "text": True,
+        }
         STARTED.append(subprocess.Popen(command, start_new_session=True, **options))
         assert STARTED[-1].stderr.readline().startswith("serving")
         return address, STARTED[-1]
@@ -155,6 +158,21 @@ def test_a_peer_with_an_earlier_version_is_not_believed(served, open_served, ser
     write(served.root)
     dataset = with_server(open_served, address)
     assert checked(dataset) == [*range(SHARDS * EACH)] and dataset.stats()["peer_hits"] == 0
+
+
+def test_without_hashes_a_copy_of_unknown_origin_is_not_given(served, open_served, serve, tmp_path):
+    write_shards(served.root, 2, 200, 2000)
+    shutil.copytree(served.root, tmp_path / "copy")
+    for path in (tmp_path / "copy").glob("shard.*"):
+        path.write_bytes(path.read_bytes()[:-1] + b"?")
+    address, _ = serve(tmp_path / "copy", "--remote", served.url)
+    assert checked(with_server(open_served, address)) == [*range(400)]
+
+
+def test_a_foreign_program_at_the_port_is_told(served, numbers, caplog):
+    peers = PeerCache([served.url.removeprefix("http://")], TOKEN)
+    dataset = StreamingDataset(local=numbers, peer_cache=peers)
+    wait_until(lambda: dataset.stats() and "another program listens" in caplog.text)
 
 
 def test_a_peer_that_trickles_is_given_up(served, open_served, serve, tmp_path):
@@ -269,6 +287,7 @@ def test_the_token_is_in_no_state_and_no_message(numbers):
     peers = PeerCache(free_addresses(1), TOKEN)
     dataset = StreamingDataset(local=numbers, batch_size=1, peer_cache=peers)
     assert TOKEN not in f"{peers} {dataset.state_dict(0, True)} {dataset.prometheus()}"
+    assert TOKEN not in repr(vars(dataset))
     assert pickle.loads(pickle.dumps(dataset))[5] == dataset[5]
     for wrong, message in [
         (PeerCache(["no-port"], TOKEN), "HOST:PORT"),
@@ -276,6 +295,8 @@ def test_the_token_is_in_no_state_and_no_message(numbers):
         (PeerCache(free_addresses(2), TOKEN), "which of 2 hosts"),
         (PeerCache(free_addresses(2), TOKEN, node=2), "no node 2"),
         (PeerCache(peers.hosts, TOKEN[::-1]), "another token"),
+        # Refused before anything is sent.
+        (PeerCache([*free_addresses(1), "192.0.2.1:9"], TOKEN, node=0), "loopback"),
     ]:
         with pytest.raises(ValueError, match=message) as refusal:
             StreamingDataset(local=numbers, peer_cache=wrong)

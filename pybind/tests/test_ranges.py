@@ -183,3 +183,22 @@ def test_no_range_comes_from_rewritten_data(large, open_served, tmp_path, moment
     large.fault = rewrite
     with pytest.raises(ValueError, match=r"shard.00001.mds"):
         dataset[700]
+
+
+def test_a_shard_that_has_failed_its_hash_gives_no_range(large, open_served, tmp_path):
+    dataset = open_served(download_retry=0)
+    other = write(tmp_path / "other", version=1, hashes=["xxh64"])
+    (other / "shard.00001.mds").replace(large.root / "shard.00001.mds")
+    for read in [lambda: dataset.prepare_shard(1), lambda: dataset[700]]:
+        with pytest.raises(ValueError, match=r"shard.00001.mds"):
+            read()
+
+
+def test_a_range_that_stalls_is_left_once_its_shard_is_here(large, open_served):
+    def stall_small_ranges(asked):
+        first, last = (asked.headers["Range"] or "0-").removeprefix("bytes=").split("-")
+        return last and 0 < int(last) - int(first) < 1_000_000 and "stall"
+
+    large.fault = stall_small_ranges
+    dataset = open_served(batch_size=8, shuffle=True, download_timeout=1000)
+    assert sorted(checked(dataset)) == [*range(SAMPLES)]

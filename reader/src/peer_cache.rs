@@ -58,6 +58,23 @@ impl PeerCache {
         self.hosts.iter().chain(&self.servers)
     }
 
+    /// Some systems resolve a machine's own name to loopback, where no other node could reach it.
+    #[cfg(feature = "cloud")]
+    pub(crate) fn check_reachable(&self) -> Result<()> {
+        let is_loopback = |address: &String| {
+            let mut found = std::net::ToSocketAddrs::to_socket_addrs(address).ok()?;
+            Some(found.all(|address| address.ip().is_loopback()))
+        };
+        let own = &self.hosts[self.node];
+        let next = &self.hosts[(self.node + 1) % self.hosts.len()];
+        if is_loopback(own) == Some(true) && is_loopback(next) == Some(false) {
+            return Err(invalid!(
+                "{own} is a loopback address here, which {next} can't reach: name this node by its address in the cluster"
+            ));
+        }
+        Ok(())
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         if cfg!(not(feature = "cloud")) {
             return Err(invalid!(

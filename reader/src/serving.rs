@@ -13,6 +13,8 @@ use crate::Result;
 use crate::cache::protocol::{Ask, HOLDINGS, Holdings};
 use crate::cache::{Cache, Offer};
 use crate::error::invalid;
+use crate::key::Key;
+use crate::node::Lock;
 use crate::peer_cache::PeerCache;
 
 const TRY_EVERY: Duration = Duration::from_millis(200);
@@ -31,7 +33,8 @@ struct Host {
     address: String,
     token: String,
     caches: Mutex<Vec<Weak<Cache>>>,
-    server: OnceLock<Server>,
+    /// With a lock that tells the node's other processes who has the address.
+    server: OnceLock<(Server, Lock)>,
     fetches: Arc<AtomicU64>,
 }
 
@@ -47,7 +50,7 @@ impl Serving {
                     "{address} serves another data set with another token: give both the same"
                 ));
             }
-            None => Host::start(address, &peers.token)?,
+            None => peers.check_reachable().and_then(|()| Host::start(address, &peers.token))?,
         };
         hosts.insert(address.clone(), Arc::downgrade(&host));
         host.caches().retain(|cache| cache.strong_count() > 0);
@@ -71,11 +74,7 @@ impl Host {
         });
         if !host.try_to_listen()? {
             let host = Arc::downgrade(&host);
-            let stand_by = move || {
-                while host.upgrade().is_some_and(|host| !host.try_to_listen().unwrap_or(false)) {
-                    std::thread::sleep(TRY_EVERY);
-                }
-            };
+            let stand_by = move || Self::stand_by(host);
             let spawned = std::thread::Builder::new().name("mds-stand-by".into()).spawn(stand_by);
             spawned.map_err(|cause| mds_store::Error::from_io("starting a thread", cause))?;
         }
@@ -87,7 +86,28 @@ impl Host {
         let answer =
             move |path: &str| host.upgrade().map_or(Answer::NotHere, |host| host.answer(path));
         let server = Server::start(&self.address, &self.token, answer)?;
-        Ok(server.is_some_and(|server| self.server.set(server).is_ok()))
+        Ok(server.is_some_and(|server| self.server.set((server, Lock::share(self.key()))).is_ok()))
+    }
+
+    fn key(&self) -> Key {
+        Key::of(("listener", &self.address))
+    }
+
+    /// Keeps trying for the address, for as long as any data set is to be served there.
+    fn stand_by(host: Weak<Self>) {
+        let mut unexplained = 0;
+        while let Some(host) = host.upgrade().filter(|host| !host.try_to_listen().unwrap_or(false))
+        {
+            unexplained = if Lock::is_held(host.key()) { 0 } else { unexplained + 1 };
+            if unexplained == 5 {
+                log::warn!(
+                    "another program listens at {}, so this node serves no peer, and its peers send their token there",
+                    host.address
+                );
+            }
+            drop(host);
+            std::thread::sleep(TRY_EVERY);
+        }
     }
 
     fn caches(&self) -> MutexGuard<'_, Vec<Weak<Cache>>> {

@@ -44,10 +44,15 @@ pub fn note_if_unsupported(cause: &io::Error, folder: &Path) -> bool {
 /// Writes a file under its final name, from start to end.
 pub fn copy(from: &mut File, target: &Path) -> io::Result<()> {
     from.rewind()?;
+    let is_new = !target.exists();
     let mut copy = File::create(target)?;
     // Syncing completes the upload, and tells of its failure.
     let copied = io::copy(from, &mut copy).and_then(|_| copy.sync_all());
-    copied.inspect_err(|_| drop(fs::remove_file(target)))
+    // After a failed upload, an earlier object still stands.
+    if copied.is_err() && is_new {
+        let _ = fs::remove_file(target);
+    }
+    copied
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from mds_streaming._native import Dataset
 from mds_streaming.mixture import describe_mixture
-from mds_streaming.peers import describe_peers
+from mds_streaming.peers import placed_peers
 from mds_streaming.shards import BUILT_IN_READERS, Reader
 from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
 from mds_streaming.stream import Stream, stream_class
@@ -107,7 +107,7 @@ def options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return options | {
         "mixture": describe_mixture(arguments["mixture"]),
         "order": None if arguments["order"] is None else as_ids(arguments["order"], "order"),
-        "peer_cache": describe_peers(arguments),
+        "peer_cache": placed_peers(arguments),
         "subset": describe(arguments["subset"]),
         "with_ids": bool(arguments["with_ids"]),
     }

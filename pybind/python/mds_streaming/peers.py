@@ -5,7 +5,7 @@ import secrets
 import socket
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mds_streaming import _native
@@ -71,8 +71,8 @@ def _free_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if is_v6 else f"{host}:{port}"
 
 
-def describe_peers(arguments: Mapping[str, Any]) -> dict[str, Any] | None:
-    """A data set's `peer_cache`, for Rust."""
+def placed_peers(arguments: Mapping[str, Any]) -> PeerCache | None:
+    """A data set's `peer_cache`, with its `node`."""
     peers = arguments["peer_cache"]
     if peers is None:
         return None
@@ -88,4 +88,4 @@ def describe_peers(arguments: Mapping[str, Any]) -> dict[str, Any] | None:
                 "`PeerCache` its `node`, or start the process group first"
             )
         node = rank * len(peers.hosts) // size
-    return vars(peers) | {"node": node}
+    return replace(peers, node=node)

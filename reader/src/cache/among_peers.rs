@@ -5,7 +5,6 @@ use mds_store::Cancel;
 use super::evict::Presence;
 #[cfg(feature = "cloud")]
 use super::offers::Offer;
-use super::peers::Keeping;
 #[cfg(feature = "cloud")]
 use super::peers::protocol::{Ask, Holdings};
 use super::{Cache, sharing};
@@ -13,14 +12,12 @@ use crate::Result;
 use crate::order::Plan;
 
 impl Cache {
-    /// Shares out the fetching of an epoch's shards. Gives what this node keeps for its peers, and
-    /// what keeps that from eviction.
-    pub fn share_out(&self, plan: &Plan) -> (Keeping, Option<Presence>) {
-        let Some(peers) = &self.peers else { return (Keeping::Nothing, None) };
-        match sharing::follow(peers, &self.shards, self.budget.as_ref(), plan) {
-            (Keeping::Nothing, _) => (Keeping::Nothing, None),
-            (keeping, timetable) => (keeping, self.register_reader(&timetable, 0)),
-        }
+    /// Shares out the fetching of an epoch's shards. Gives what keeps this node's own from eviction.
+    pub fn share_out(&self, plan: &Plan) -> Option<Presence> {
+        let peers = self.peers.as_ref()?;
+        let kept =
+            sharing::follow(peers, &self.shards, self.budget.as_ref(), plan, self.ranges.is_on())?;
+        self.register_reader(&kept, 0)
     }
 
     /// Whether a peer has a shard, or several nodes will share one fetch of it.
@@ -30,6 +27,10 @@ impl Cache {
             .map_or(Ok(false), |peers| peers.have_part_in(&self.shards, number, cancel))
     }
 }
+
+/// Long enough for all the peers that wait for a shard to hear that fetching it has failed.
+#[cfg(feature = "cloud")]
+const FAILURE_IS_TOLD_FOR: std::time::Duration = std::time::Duration::from_secs(5);
 
 #[cfg(feature = "cloud")]
 impl Cache {
@@ -43,7 +44,16 @@ impl Cache {
     }
 
     pub fn offer(&self, number: usize) -> Offer {
-        self.offers.offer(&self.shards, number, &Cancel::never())
+        let has_just_failed = || {
+            self.notes()
+                .failures
+                .get(&number)
+                .is_some_and(|(time, _)| time.elapsed() < FAILURE_IS_TOLD_FOR)
+        };
+        match self.offers.offer(&self.shards, number, &Cancel::never()) {
+            Offer::Missing if has_just_failed() => Offer::Refused,
+            offer => offer,
+        }
     }
 
     pub fn fetch_for_peer(&self, number: usize, cancel: &Cancel) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use mds_sources::stored::RangedShard;
 use mds_store::Cancel;
 
-use super::peers::Source;
+use super::peers::{Peers, Source};
 use super::{Cache, sharing};
 use crate::Result;
 use crate::shard::OpenShard;
@@ -26,7 +26,10 @@ impl Ranged {
 
 impl Cache {
     fn sample_holder(&self, number: usize) -> Option<usize> {
-        self.peers.as_ref().filter(|_| self.ranges.is_on())?.sample_holder(number)
+        let holder = self.peers.as_ref()?.sample_holder(number)?;
+        let shard = self.shards.get(number);
+        (self.ranges.is_on() && shard.stream.may_use_ranges && Peers::may_give(shard))
+            .then_some(holder)
     }
 
     /// Whether this node has no room for a shard, and reads its samples from the peer that keeps it.

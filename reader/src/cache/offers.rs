@@ -62,7 +62,7 @@ impl Offers {
         let stream = *self.streams.get(&ask.stream)?;
         let number = (ask.shard < shards.streams[stream].index.len())
             .then(|| shards.first_of(stream) + ask.shard)?;
-        is_shareable(shards.get(number)).then_some(number)
+        is_shareable(shards.get(number).entry()).then_some(number)
     }
 
     pub fn offer(&self, shards: &Shards, number: usize, cancel: &Cancel) -> Offer {
@@ -71,6 +71,12 @@ impl Offers {
         // Looked at first, since a shard gets its name before its lock is let go.
         let is_being_made = Lock::is_held(shard.lock_key());
         match shard.open_vouched(part, part.raw, cancel) {
+            // Only its start was compared with the remote's, which is no word for the rest.
+            Ok(vouched)
+                if vouched.confirmation.is_some_and(|confirmation| confirmation.is_spot_check) =>
+            {
+                Offer::Refused
+            }
             Ok(vouched) => {
                 let version = vouched.confirmation.and_then(|confirmation| confirmation.version());
                 let checksum = (!shard.stream.index.summary.has_hashes)

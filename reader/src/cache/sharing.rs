@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
 
 use mds_sources::stored::{NoRanges, RangeContext, RangedShard};
-use mds_store::{Cancel, Revision};
+use mds_store::{Cancel, ErrorKind, Revision};
 
 use super::cached_shard::{CachedShard, Shards};
 use super::evict::{Budget, Timetable};
-use super::peers::{Division, Fault, Keeping, Peers, Source};
+use super::peers::{Division, Fault, Keeping, Peers, SHORTEST_SILENCE, Source, until};
 use crate::Result;
 use crate::error::invalid;
 use crate::node::Heartbeat;
@@ -16,13 +17,14 @@ use crate::order::{Plan, Use};
 use crate::shard::OpenShard;
 use crate::stats::{Counter, Meter};
 
-/// Has the peers go by an epoch's plan. Gives what this node keeps then, and a timetable that keeps it.
+/// Has the peers go by an epoch's plan. Gives a timetable of the shards that this node keeps, if any.
 pub(super) fn follow(
     peers: &Peers,
     shards: &Shards,
     budget: Option<&Budget>,
     plan: &Plan,
-) -> (Keeping, Timetable) {
+    has_ranges: bool,
+) -> Option<Timetable> {
     let owners = plan.owners(peers.node, peers.nodes, shards.len());
     let mut keeping = Keeping::Nothing;
     let mut kept = Vec::new();
@@ -36,7 +38,9 @@ pub(super) fn follow(
         keeping = match division
             .keeping(room, shards.len(), |shard| shards.get(shard).footprint().total())
         {
-            Keeping::OnlyOwn if !division.of_others.iter().all(allows_samples) => Keeping::Nothing,
+            Keeping::OnlyOwn if !(has_ranges && division.of_others.iter().all(allows_samples)) => {
+                Keeping::Nothing
+            }
             keeping => keeping,
         };
         kept = division.own;
@@ -47,7 +51,7 @@ pub(super) fn follow(
         first: 0,
         last: u64::from(u32::MAX),
     });
-    (keeping, Timetable { uses: uses.collect(), samples_per_step: 1 })
+    (keeping != Keeping::Nothing).then(|| Timetable { uses: uses.collect(), samples_per_step: 1 })
 }
 
 /// A shard's raw file at its owner, for reading by range.
@@ -77,25 +81,36 @@ pub(super) fn read_samples(
         })
     };
     let count = |bytes| meter.add(Counter::PeerBytes, bytes);
-    let context =
-        RangeContext { observer: &(Arc::new(()) as _), check: &check, count: &count, cancel };
-    let read = || match ranged.read(run.clone(), context) {
-        Ok(bytes) => OpenShard::excerpt(bytes, run.clone(), &ranged.place(), shard.entry())
-            .map_err(Fault::Unfit),
-        Err(NoRanges::Cancelled(error)) => Err(Fault::Unreachable(error.into())),
-        Err(NoRanges::Failed(cause)) => Err(Fault::Unreachable(invalid!("{cause}"))),
-        Err(NoRanges::Unsupported) => {
-            Err(refusal().take().unwrap_or_else(|| Fault::Unfit(invalid!("it has no ranges"))))
+    let read = |deadline| {
+        let cancel = &until(deadline, cancel);
+        let context =
+            RangeContext { observer: &(Arc::new(()) as _), check: &check, count: &count, cancel };
+        let began = Instant::now();
+        match ranged.read(run.clone(), context) {
+            Ok(bytes) => OpenShard::excerpt(bytes, run.clone(), &ranged.place(), shard.entry())
+                .map_err(Fault::Unfit),
+            Err(NoRanges::Cancelled(error)) => Err(Fault::Unreachable(error.into())),
+            Err(NoRanges::Failed(cause)) => {
+                let kind = if began.elapsed() < SHORTEST_SILENCE {
+                    ErrorKind::Other
+                } else {
+                    ErrorKind::TimedOut
+                };
+                Err(Fault::of(mds_store::Error::new(kind, cause), deadline))
+            }
+            Err(NoRanges::Unsupported) => {
+                Err(refusal().take().unwrap_or_else(|| Fault::Unfit(invalid!("it has no ranges"))))
+            }
         }
     };
     peers.ask(source, cancel, |deadline| {
         // Only before the first range is the shard likely to be missing.
-        if ranged.version().is_some()
-            && let Ok(excerpt) = read()
-        {
-            return Ok(excerpt);
+        match ranged.version().map(|_| read(deadline)) {
+            Some(Err(Fault::Unreachable(error))) if error.is_store(ErrorKind::Other) => {}
+            Some(outcome) => return outcome,
+            None => {}
         }
         source.await_shard(deadline, &Heartbeat::default(), cancel)?;
-        read()
+        read(deadline.max(Instant::now() + shard.patience()))
     })
 }

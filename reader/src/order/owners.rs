@@ -14,6 +14,16 @@ impl Owners {
     pub fn of(&self, shard: usize) -> Option<usize> {
         self.0.get(shard).filter(|&&owner| owner != NOBODY).map(|&owner| owner as usize)
     }
+
+    /// Leaves every node to fetch the shards for itself that can't be shared.
+    pub fn only_of(mut self, is_shareable: &[bool]) -> Self {
+        self.0
+            .iter_mut()
+            .zip(is_shareable)
+            .filter(|(_, is_shareable)| !**is_shareable)
+            .for_each(|(owner, _)| *owner = NOBODY);
+        self
+    }
 }
 
 impl Plan {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crossbeam_channel::{Receiver, Sender};
-use mds_sources::stored::{REQUEST_BYTES, RangedShard};
+use mds_sources::stored::RangedShard;
 use mds_store::Cancel;
 
+use super::thinness::{SAMPLES_AHEAD, Thinness};
 use crate::Result;
 use crate::cache::Ranged;
 use crate::dataset::Dataset;
@@ -17,8 +18,7 @@ use crate::order::{SampleRef, Use};
 use crate::shard::{OpenShard, Sample};
 use crate::stats::Counter;
 
-/// The most samples that are looked at ahead, and the most bytes that are asked for among them.
-pub(super) const SAMPLES_AHEAD: usize = 1024;
+/// The most bytes that are asked for, among the samples that are looked at ahead.
 const BYTES_AHEAD: u64 = 64 << 20;
 
 const REQUESTS_AT_ONCE: usize = 32;
@@ -69,15 +69,15 @@ struct Order {
 }
 
 impl Excerpts {
-    /// For one of a node's `readers`, which has these uses.
-    pub fn new(dataset: &Dataset, uses: &[Use], readers: u64, batch_size: u64) -> Self {
+    /// For a reader that has these uses.
+    pub fn new(dataset: &Dataset, uses: &[Use], thinness: &Thinness, batch_size: u64) -> Self {
         let cache = dataset.cache();
         let mut shards = Vec::from_iter(uses.iter().map(|span| span.shard as usize));
         shards.dedup();
         let planned =
             shards.iter().map(|&shard| cache.sizes(shard).fetched).fold(0, u64::saturating_add);
         let early = Early {
-            bytes: planned / EARLY_SHARE / readers.max(1),
+            bytes: planned / EARLY_SHARE / thinness.readers.max(1),
             first_batch: batch_size,
             samples: batch_size.saturating_mul(16).clamp(512, 4096),
         };
@@ -90,15 +90,13 @@ impl Excerpts {
             until_next_look: 0,
             is_stopped: Arc::default(),
         };
-        excerpts.follow(uses, readers);
+        excerpts.follow(uses, thinness);
         excerpts
     }
 
     /// Decides which shards of these uses are thin.
-    pub fn follow(&mut self, uses: &[Use], readers: u64) {
-        let thin = |span: &Use| {
-            Some((span.shard as usize, thinness(&self.dataset, span.shard as usize, readers)?))
-        };
+    pub fn follow(&mut self, uses: &[Use], thinness: &Thinness) {
+        let thin = |span: &Use| Some((span.shard as usize, thinness.of(span.shard as usize)?));
         self.thin = uses.iter().filter_map(thin).collect();
     }
 
@@ -147,7 +145,8 @@ impl Excerpts {
         if run.excerpt.get().is_none() {
             let is_from_peer = self.dataset.cache().reads_from_peer(place.shard());
             let cause = if is_from_peer { Counter::WaitPeer } else { Counter::WaitDownload };
-            self.dataset.meter().time(cause, || cancel.receive(&run.done))?;
+            let is_still_wanted = || self.dataset.cache().wants_range(place.shard());
+            self.dataset.meter().time(cause, || run.wait_while(is_still_wanted, cancel))?;
         }
         let inventory = self.dataset.inventory();
         let excerpt = run.excerpt.get().cloned().flatten();
@@ -186,6 +185,8 @@ impl Excerpts {
             || self.shards.len() > 16 * SAMPLES_AHEAD
         {
             self.shards.clear();
+            // With so many shards in use, each one's offsets would be fetched again and again.
+            self.thin.values_mut().for_each(|keeps_offsets| *keeps_offsets = false);
         }
         let inventory = self.dataset.inventory();
         let runs = runs_of(
@@ -234,6 +235,18 @@ impl Excerpts {
     }
 }
 
+impl Run {
+    /// The whole shard may arrive first, or its peer be found to be away.
+    fn wait_while(&self, is_wanted: impl Fn() -> bool, cancel: &Cancel) -> Result<()> {
+        while self.done.recv_timeout(Cancel::PATIENCE).is_err_and(|error| error.is_timeout())
+            && is_wanted()
+        {
+            cancel.check()?;
+        }
+        Ok(())
+    }
+}
+
 impl Drop for Excerpts {
     fn drop(&mut self) {
         self.is_stopped.store(true, Relaxed);
@@ -253,39 +266,6 @@ impl Early {
         self.first_batch = self.first_batch.saturating_sub(1);
         true
     }
-}
-
-/// `None` unless a peer keeps a shard for this node, or an epoch takes so little of it that its ranges
-/// cost under half as much. Then it
-/// tells whether all its offsets are less than one reader takes of its samples.
-fn thinness(dataset: &Dataset, shard: usize, readers: u64) -> Option<bool> {
-    if dataset.cache().reads_from_peer(shard) {
-        return Some(true);
-    }
-    let inventory = dataset.inventory();
-    let chosen = inventory.shard_sizes[shard];
-    let share = &dataset.mix().shares()[inventory.stream_of(SampleRef::new(shard as u32, 0))];
-    // A mixture goes through all of a stream, however slowly.
-    let part = if dataset.options().mixture.is_some() {
-        1.0
-    } else {
-        (share.choose as f64 / share.samples as f64).min(1.0)
-    };
-    let wanted = (f64::from(chosen) * part).ceil() as u64;
-    let cache = dataset.cache();
-    if wanted == 0 || 2 * wanted > cache.sizes(shard).samples.into() || !cache.allows_ranges(shard)
-    {
-        return None;
-    }
-    let [first, last] = [0, chosen - 1]
-        .map(|index| inventory.stored_index(SampleRef::new(shard as u32, index)) as u64);
-    let are_neighbours = last - first < 2 * wanted;
-    let runs = if are_neighbours { wanted.div_ceil(SAMPLES_AHEAD as u64) } else { wanted };
-    let entry = cache.entry(shard);
-    let bytes = RangedShard::bytes_for(entry, wanted, runs);
-    let keeps_offsets = 4 * u64::from(entry.samples) * readers < bytes;
-    let requests = if keeps_offsets { runs } else { 2 * runs };
-    (bytes + requests * REQUEST_BYTES < entry.stored().bytes / 2).then_some(keeps_offsets)
 }
 
 #[derive(Debug, PartialEq)]

@@ -13,6 +13,7 @@ mod seeded;
 mod steered;
 mod stopper;
 mod supply;
+mod thinness;
 
 use mds_store::fork::ForkLocal;
 

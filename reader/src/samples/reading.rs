@@ -7,7 +7,8 @@ use mds_store::Cancel;
 use super::next_epoch::{NextEpoch, Preparation};
 use super::prefetch::Steps;
 use super::supply::Supply;
-use crate::cache::{Keeping, Presence, Timetable};
+use super::thinness::Thinness;
+use crate::cache::{Presence, Timetable};
 use crate::dataset::Dataset;
 use crate::order::{Job, Plan, Start, Use, Worker};
 
@@ -24,12 +25,8 @@ impl Reading<'_> {
     pub fn begin(self, steps: &[u64], cancel: Cancel) -> (Supply, NextEpoch) {
         let Self { dataset, job, start, plan, worker } = self;
         let timetable = timetable_of(job, plan.uses());
-        let (keeping, kept_for_peers) = dataset.cache().share_out(plan);
-        let presences = match keeping {
-            // Its other shards never come here, so no room is to be made for them.
-            Keeping::OnlyOwn => Vec::new(),
-            Keeping::Own | Keeping::Nothing => register(dataset, &timetable, steps),
-        };
+        let kept_for_peers = dataset.cache().share_out(plan);
+        let presences = register(dataset, job, worker.count, &timetable, steps);
         let next_epoch = NextEpoch::schedule(Preparation {
             dataset: dataset.clone(),
             job: job.clone(),
@@ -55,7 +52,7 @@ pub(super) fn supply_mixture(
     cancel: Cancel,
 ) -> Supply {
     let timetable = timetable_of(job, uses);
-    let presences = register(dataset, &timetable, &[step]);
+    let presences = register(dataset, job, workers, &timetable, &[step]);
     Supply::start(dataset, job, workers, &timetable, Steps::at(step), presences, cancel)
 }
 
@@ -63,8 +60,17 @@ fn timetable_of(job: &Job, uses: Vec<Use>) -> Timetable {
     Timetable { uses, samples_per_step: job.batch_size() * job.ranks_on_node }
 }
 
-fn register(dataset: &Dataset, timetable: &Timetable, steps: &[u64]) -> Vec<Arc<Presence>> {
-    let presences =
-        steps.iter().filter_map(|&step| dataset.cache().register_reader(timetable, step));
-    presences.map(Arc::new).collect()
+fn register(
+    dataset: &Dataset,
+    job: &Job,
+    workers: u64,
+    timetable: &Timetable,
+    steps: &[u64],
+) -> Vec<Arc<Presence>> {
+    let cache = dataset.cache();
+    if cache.binding_limit().is_none() {
+        return Vec::new();
+    }
+    let timetable = Thinness::new(dataset, job, workers).without_thin(timetable);
+    steps.iter().filter_map(|&step| cache.register_reader(&timetable, step)).map(Arc::new).collect()
 }

@@ -8,6 +8,7 @@ use mds_store::Cancel;
 use super::excerpts::Excerpts;
 use super::paging::Paging;
 use super::prefetch::{Pace, Prefetcher, Steps, steps_ahead};
+use super::thinness::Thinness;
 use crate::Result;
 use crate::cache::{Cache, Presence, Timetable};
 use crate::dataset::Dataset;
@@ -28,6 +29,7 @@ pub(super) struct Supply {
     _kept_for_peers: Option<Presence>,
     paging: Paging,
     excerpts: Excerpts,
+    thinness: Thinness,
     /// Kept only while some of their shards are thin, and may yet have to be fetched whole.
     uses: Vec<Use>,
 }
@@ -55,13 +57,15 @@ impl Supply {
             readers: job.ranks_on_node * workers,
             fetches: options.parallel_fetches,
         };
-        let excerpts = Excerpts::new(dataset, uses, pace.readers, job.batch_size());
+        let thinness = Thinness::new(dataset, job, workers);
+        let excerpts = Excerpts::new(dataset, uses, &thinness, job.batch_size());
         Self {
             presences,
             _kept_for_peers: None,
             prefetcher: Prefetcher::start(cache, &excerpts.whole(uses), steps, pace),
             uses: if excerpts.has_thin_shards() { uses.clone() } else { Vec::new() },
             excerpts,
+            thinness,
             paging: Paging::choose(dataset, uses, steps.slowest),
             open: OpenSet::new(cache.len(), u64::MAX),
             cache: cache.clone(),
@@ -86,9 +90,11 @@ impl Supply {
         self.next_closing = 0;
         self.paging.follow(&self.cache, &uses, step);
         let timetable = Timetable { uses, samples_per_step: self.pace.samples_per_step };
-        self.presences.iter().for_each(|presence| presence.follow(&timetable));
+        self.presences
+            .iter()
+            .for_each(|presence| presence.follow(&self.thinness.without_thin(&timetable)));
         let steps = Steps::at(step);
-        self.excerpts.follow(&timetable.uses, self.pace.readers);
+        self.excerpts.follow(&timetable.uses, &self.thinness);
         self.uses = timetable.uses;
         self.prefetch_anew(steps);
         self.catch_up(steps)

@@ -23,6 +23,8 @@ pub struct Failure {
     pub region: Option<String>,
     /// How long the server asks to be left alone.
     pub wait: Option<Duration>,
+    /// Whether it came of another failure, which was of the network or of a service.
+    is_of_outage: bool,
 }
 
 impl Failure {
@@ -34,6 +36,7 @@ impl Failure {
             code: None,
             region: None,
             wait: None,
+            is_of_outage: false,
         }
     }
 
@@ -69,6 +72,7 @@ impl Failure {
             code,
             region: field("x-amz-bucket-region", "Region"),
             wait: super::throttle::wanted_wait(headers),
+            is_of_outage: false,
         }
     }
 
@@ -79,8 +83,8 @@ impl Failure {
 
     /// Whether the network or the service is at fault, and not the request.
     pub fn may_pass(&self) -> bool {
-        self.kind == ErrorKind::Other
-            && self.status.is_none_or(|status| matches!(status, 408 | 429 | 500..))
+        let is_of_service = self.status.is_none_or(|status| matches!(status, 408 | 429 | 500..));
+        self.is_of_outage || (self.kind == ErrorKind::Other && is_of_service)
     }
 
     pub fn has_code(&self, codes: &[&str]) -> bool {
@@ -90,7 +94,11 @@ impl Failure {
     /// A failure to get credentials, which must not pass for a missing file.
     pub fn of_credentials(self, source: &str) -> Self {
         let kind = if self.kind == ErrorKind::Invalid { self.kind } else { ErrorKind::Denied };
-        Self::new(kind, format_args!("no credentials from {source}: {self}"))
+        let is_of_outage = self.may_pass() || self.kind == ErrorKind::TimedOut;
+        Self {
+            is_of_outage,
+            ..Self::new(kind, format_args!("no credentials from {source}: {self}"))
+        }
     }
 }
 
@@ -143,5 +151,20 @@ impl From<Failure> for HttpError {
 impl From<Failure> for object_store::Error {
     fn from(failure: Failure) -> Self {
         Self::Generic { store: "mds", source: Box::new(failure) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_that_an_outage_holds_up_may_come_later() {
+        let refused =
+            |status| Failure::refusal(status, &HeaderMap::new(), "").of_credentials("a service");
+        assert!(
+            refused(StatusCode::BAD_GATEWAY).may_pass()
+                && !refused(StatusCode::FORBIDDEN).may_pass()
+        );
     }
 }

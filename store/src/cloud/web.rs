@@ -66,6 +66,7 @@ impl Web {
                 Ok(response) => return self.client.piece(response),
                 // Most likely, its signature has expired.
                 Err(Failure { status: Some(400..=410), .. }) => {}
+                Err(failure) if failure.is_throttling() => return Err(failure),
                 Err(failure) => {
                     redirects.note(url, None);
                     return Err(failure);

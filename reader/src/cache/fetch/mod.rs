@@ -66,7 +66,7 @@ impl Fetcher {
     ) -> Result<OpenShard> {
         let shard = shards.get(number);
         let mut tries = 1;
-        let mut outage = Outage::begin();
+        let mut outage = Outage::default();
         loop {
             match self.meter.while_fetching(|| self.make_once(shards, number, heartbeat, cancel)) {
                 Err(Error::Damaged { file, cause })

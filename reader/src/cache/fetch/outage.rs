@@ -2,23 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use mds_store::{Cancel, Error, Result, outage_budget};
+use mds_store::{Cancel, Error, Refusal, Result, outage_budget};
 
 use crate::node::Heartbeat;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// One shard's tries.
+#[derive(Default)]
 pub(super) struct Outage {
-    began: Instant,
+    /// The first failure.
+    began: Option<Instant>,
     has_warned: bool,
 }
 
 impl Outage {
-    pub fn begin() -> Self {
-        Self { began: Instant::now(), has_warned: false }
-    }
-
     /// Pauses before the next try, or gives up with `error` once the budget is used. The store's own
     /// pauses between attempts keep the ranks apart.
     pub fn wait_after(
@@ -28,8 +26,12 @@ impl Outage {
         cancel: &Cancel,
     ) -> Result<()> {
         let budget = outage_budget()?;
-        let lasted = self.began.elapsed();
-        let Some(left) = budget.checked_sub(lasted) else {
+        // The store has waited that out already.
+        if error.cause().is_some_and(|refusal: &Refusal| matches!(refusal.status, 429 | 503)) {
+            return Err(error);
+        }
+        let lasted = self.began.get_or_insert_with(Instant::now).elapsed();
+        let Some(left) = budget.checked_sub(lasted).filter(|left| !left.is_zero()) else {
             return Err(if self.has_warned {
                 error.adding(format_args!("; it has failed for {lasted:.0?}"))
             } else {

@@ -229,14 +229,14 @@ impl ShardTable {
 
     pub fn entry(&self, shard: usize) -> &ShardEntry {
         match self.entries.get(shard) {
-            Some(entry) => entry.get_or_init(|| self.spelled_out(shard).into()),
+            Some(entry) => fill(entry, || Box::new(self.spelled_out(shard))).as_ref(),
             None => &self.whole().shards[shard],
         }
     }
 
     /// All entries, which for a large index takes time and memory.
     pub fn whole(&self) -> &Index {
-        self.whole.get_or_init(|| Index {
+        fill(&self.whole, || Index {
             shards: (0..self.len()).map(|shard| self.spelled_out(shard)).collect(),
         })
     }
@@ -264,6 +264,14 @@ impl ShardTable {
         entry.source_bytes = source_bytes;
         entry
     }
+}
+
+/// A child that is forked while a cell is being filled would wait for it for ever.
+fn fill<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
+    cell.get().unwrap_or_else(|| {
+        let made = make();
+        mds_store::fork::between_forks(|| cell.get_or_init(|| made))
+    })
 }
 
 fn spell(entry: &ShardEntry, text: &mut Vec<u8>) {

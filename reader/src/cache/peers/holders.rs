@@ -7,7 +7,7 @@ use mds_store::{Cancel, ErrorKind};
 use mds_transform::side_by_side;
 
 use super::protocol::{Holdings, key_of};
-use super::roster::{Roster, until};
+use super::roster::{BRIEFLY, Roster, until};
 use crate::Result;
 use crate::cache::cached_shard::Shards;
 use crate::key::Key;
@@ -65,7 +65,7 @@ fn ask(roster: &Roster, peer: usize, deadline: Instant, cancel: &Cancel) -> Resu
             Ok(holdings) => return Ok(holdings),
             Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error.into()),
             Err(error) if error.kind() == ErrorKind::Denied || Instant::now() > deadline => {
-                roster.note_failure(peer, error);
+                roster.pass_by(peer, BRIEFLY, error);
                 return Ok(Holdings::new());
             }
             Err(_) => cancel.sleep(Cancel::PATIENCE)?,

@@ -20,8 +20,8 @@ use mds_store::{Cancel, ErrorKind, Refusal, Store};
 use self::holders::Holders;
 pub(crate) use self::keeping::{Division, Keeping};
 use self::protocol::{Ask, Label, is_shareable, key_of};
-use self::roster::Roster;
-pub(super) use self::roster::until;
+use self::roster::{BRIEFLY, FOR_GOOD, Roster};
+pub(super) use self::roster::{SHORTEST_SILENCE, until};
 use super::cached_shard::{CachedShard, Shards};
 use super::index::identity::{Confirmation, PeersCopy};
 use crate::key::Key;
@@ -59,6 +59,8 @@ pub(super) enum Fault {
     NotThere,
     /// It may well work again later.
     Unreachable(Error),
+    /// It answers, but can't get the shard in time, as in an outage of the remote.
+    Late(Error),
     /// It is too slow, or has other data.
     Unfit(Error),
 }
@@ -105,7 +107,7 @@ impl Peers {
         let can_be_validated =
             |hash: mds_format::HashAlgorithm| shard.entry().raw_data.hash(hash.name()).is_some();
         shard.remote().is_some()
-            && is_shareable(shard)
+            && is_shareable(shard.entry())
             && shard.settings().validate_hash.is_none_or(can_be_validated)
     }
 
@@ -176,7 +178,7 @@ impl Peers {
         let store = self
             .roster
             .store(peer)
-            .inspect_err(|error| self.roster.give_up_on(peer, error))
+            .inspect_err(|error| self.roster.pass_by(peer, FOR_GOOD, error))
             .ok()?;
         Some(Source { peer, is_owner, store, name })
     }
@@ -207,8 +209,11 @@ impl Peers {
                     self.meter.time(Counter::Peer, || cancel.sleep(TAKEOVER))?;
                     continue;
                 }
-                Err(Fault::Unreachable(error)) => self.roster.note_failure(source.peer, error),
-                Err(Fault::Unfit(error)) => self.roster.give_up_on(source.peer, error),
+                Err(Fault::Unreachable(error)) => self.roster.pass_by(source.peer, BRIEFLY, error),
+                Err(Fault::Late(error)) => {
+                    self.roster.pass_by(source.peer, self.patience.saturating_mul(10), error)
+                }
+                Err(Fault::Unfit(error)) => self.roster.pass_by(source.peer, FOR_GOOD, error),
             }
             self.meter.add(Counter::PeerFailures, 1);
         }
@@ -235,9 +240,8 @@ impl Source {
                 {
                     heartbeat.beat()
                 }
-                // It is the remote that keeps the owner waiting, which may pass.
-                Err(error) if error.kind() == ErrorKind::TimedOut => {
-                    return Err(Fault::Unreachable(error.into()));
+                Err(error) if error.kind() == ErrorKind::TimedOut && Instant::now() > deadline => {
+                    return Err(Fault::Late(error.into()));
                 }
                 Err(error) => return Err(Fault::of(error, deadline)),
             }

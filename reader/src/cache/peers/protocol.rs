@@ -12,10 +12,9 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use mds_format::Format;
+use mds_format::{Format, ShardEntry};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::cache::cached_shard::CachedShard;
 use crate::cache::cached_stream::CachedStream;
 use crate::key::Key;
 
@@ -43,8 +42,7 @@ pub(in crate::cache) fn key_of(stream: &CachedStream) -> Option<u64> {
 }
 
 /// Whether a shard is one file that is the same on every node.
-pub(in crate::cache) fn is_shareable(shard: CachedShard<'_>) -> bool {
-    let entry = shard.entry();
+pub(crate) fn is_shareable(entry: &ShardEntry) -> bool {
     entry.settings.format == Format::Mds && !entry.raw_data.is_converted()
 }
 

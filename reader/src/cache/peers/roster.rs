@@ -13,11 +13,14 @@ use crate::node::StateFolder;
 use crate::peer_cache::PeerCache;
 
 /// A peer that works answers well within the first, and one on a busy machine within the second.
-const SHORTEST_SILENCE: Duration = Duration::from_secs(1);
+pub(in crate::cache) const SHORTEST_SILENCE: Duration = Duration::from_secs(1);
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 
-/// How often a peer that has failed is tried again, in the background.
-const PROBE_EVERY: Duration = Duration::from_secs(5);
+/// For a peer that doesn't answer. Trying it again costs no reader any time.
+pub(super) const BRIEFLY: Duration = Duration::from_secs(5);
+
+/// For one that answers, but is too slow or has other data. A probe wouldn't show that.
+pub(super) const FOR_GOOD: Duration = Duration::MAX;
 
 /// How long a process goes by what it has seen in the node's folder.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -107,9 +110,20 @@ impl Roster {
             })
     }
 
-    /// From now on, no process on the node waits for this peer, until it is seen to work again.
-    pub fn note_failure(&self, peer: usize, cause: impl std::fmt::Display) {
-        self.state.write(&mark_of(peer), b"");
+    /// How long a peer that is away is left alone.
+    fn rest_of(&self, peer: usize) -> Option<Duration> {
+        serde_json::from_slice(&self.state.read(&mark_of(peer))?).ok()
+    }
+
+    fn mark_away(&self, peer: usize, rest: Duration) {
+        let rest = self.rest_of(peer).map_or(rest, |earlier| earlier.max(rest));
+        self.state.write(&mark_of(peer), &serde_json::to_vec(&rest).unwrap_or_default());
+    }
+
+    /// From now on, no process on the node waits for this peer. After `rest`, it is probed in the
+    /// background, and used again if it answers.
+    pub fn pass_by(&self, peer: usize, rest: Duration, cause: impl std::fmt::Display) {
+        self.mark_away(peer, rest);
         self.looks().insert(peer, (Instant::now(), true));
         let level = if self.state.mark(&format!("warned/{peer}")) {
             log::Level::Debug
@@ -137,7 +151,8 @@ impl Roster {
             return last_look.is_some_and(|(_, is_away)| is_away);
         };
         let marked_at = mark.metadata().and_then(|stat| stat.modified()).ok();
-        if marked_at.is_some_and(|time| time.elapsed().is_ok_and(|age| age > PROBE_EVERY)) {
+        let age = marked_at.and_then(|time| time.elapsed().ok());
+        if age.is_some_and(|age| age > self.rest_of(peer).unwrap_or(BRIEFLY)) {
             self.probe(peer);
         }
         self.looks().insert(peer, (Instant::now(), marked_at.is_some()));
@@ -145,20 +160,12 @@ impl Roster {
     }
 
     fn probe(self: &Arc<Self>, peer: usize) {
-        self.state.write(&mark_of(peer), b"");
+        self.mark_away(peer, BRIEFLY);
         let roster = self.clone();
         let _ = std::thread::Builder::new().name("mds-peer-probe".into()).spawn(move || {
-            let has_given_up = roster.state.read(&format!("given-up/{peer}")).is_some();
-            if !has_given_up && roster.holdings(peer, &Cancel::never()).is_ok() {
+            if roster.holdings(peer, &Cancel::never()).is_ok() {
                 roster.state.remove(&mark_of(peer));
             }
         });
-    }
-
-    /// Like [`Self::note_failure`], for a peer that answers but is too slow, or has other data. A
-    /// probe wouldn't show that, so it is not tried again.
-    pub fn give_up_on(&self, peer: usize, cause: impl std::fmt::Display) {
-        self.state.write(&format!("given-up/{peer}"), b"");
-        self.note_failure(peer, cause);
     }
 }

@@ -17,16 +17,21 @@ pub struct PeerForecast {
 }
 
 /// `alone` has for each node what it would fetch without peers, and how much of that isn't repeated.
-pub(super) fn forecast(setup: &Setup<'_>, alone: &[(u64, u64)]) -> PeerForecast {
+pub(super) fn forecast(
+    setup: &Setup<'_>,
+    alone: &[(u64, u64)],
+    is_shareable: &[bool],
+) -> PeerForecast {
     let plan = &setup.plans[0];
     let nodes = alone.len();
     let shards = setup.sizes.len();
     let is_mixture = plan.origin().is_some();
-    let common = plan.owners(0, nodes, shards);
+    let owners_for = |node| plan.owners(node, nodes, shards).only_of(is_shareable);
+    let common = owners_for(0);
     let of_nodes = map_in_order(0..nodes as u64, cores(), |node| {
         let node = node as usize;
         // In a mixture, a node knows only the owners among those that read what it does.
-        let own_view = is_mixture.then(|| plan.owners(node, nodes, shards));
+        let own_view = is_mixture.then(|| owners_for(node));
         let uses = plan.uses_of(plan.ranks_on(node, nodes));
         let division = Division::of(uses, own_view.as_ref().unwrap_or(&common), node);
         let room = setup

@@ -12,7 +12,7 @@ use crate::shard::{OpenShard, Sample};
 use crate::{Error, Result};
 
 /// After so many runs by range, a shard is read whole.
-const RUNS_BY_RANGE: u32 = 4;
+const RUNS_BY_RANGE: u32 = 3;
 
 pub(super) struct Picker<'a, ReadWhole> {
     store: &'a Store,

@@ -39,6 +39,9 @@ pub(crate) struct Confirmation {
     pub(super) at: SystemTime,
     /// See [`super::Baseline::data_id`].
     pub(super) data_id: u64,
+    /// Whether the file came from elsewhere, and was only compared with the store's.
+    #[serde(default)]
+    pub is_spot_check: bool,
 }
 
 impl Confirmation {

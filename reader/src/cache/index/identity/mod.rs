@@ -251,6 +251,11 @@ impl Identity {
         cancel: &Cancel,
     ) -> Result<()> {
         self.check_may_fetch(cancel)?;
+        if self.witness.is_faulty(&stored.basename) {
+            return Err(self
+                .witness
+                .changed(format!("{} was missing or damaged", stored.basename)));
+        }
         self.witness.check(&self.baseline(), &stored.basename, Sighting::of(revision), cancel)
     }
 
@@ -285,7 +290,12 @@ impl Identity {
     }
 
     fn confirmation(&self, sighting: Sighting) -> Confirmation {
-        Confirmation { sighting, at: SystemTime::now(), data_id: self.baseline().data_id() }
+        Confirmation {
+            sighting,
+            at: SystemTime::now(),
+            data_id: self.baseline().data_id(),
+            is_spot_check: false,
+        }
     }
 
     /// Notes a file that was just made, before it gets its name.

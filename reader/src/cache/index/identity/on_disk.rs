@@ -91,7 +91,7 @@ impl Identity {
         match self.ask_store(cached, note, cancel)? {
             Answer::Same(sighting) => {
                 self.witness.check(&self.baseline(), stored, sighting, cancel)?;
-                Ok(Some(self.confirm(info, stamp, sighting)))
+                Ok(Some(self.confirm(info, stamp, sighting, note)))
             }
             Answer::Replaced(sighting) => {
                 self.witness.check(&self.baseline(), stored, sighting, cancel)?;
@@ -140,8 +140,19 @@ impl Identity {
             })
     }
 
-    fn confirm(&self, info: &FileInfo, stamp: Stamp, sighting: Sighting) -> Confirmation {
-        let confirmation = self.confirmation(sighting);
+    fn confirm(
+        &self,
+        info: &FileInfo,
+        stamp: Stamp,
+        sighting: Sighting,
+        earlier: Option<Note>,
+    ) -> Confirmation {
+        let earlier =
+            earlier.filter(|note| note.store == self.store_id).and_then(|note| note.confirmation);
+        let was_fetched =
+            earlier.is_some_and(|earlier| !earlier.is_spot_check && earlier.sighting == sighting);
+        let confirmation =
+            Confirmation { is_spot_check: !was_fetched, ..self.confirmation(sighting) };
         self.ledger.write(
             info,
             stamp,

@@ -115,6 +115,10 @@ impl Witness {
         memory.faulty.insert(name.into());
     }
 
+    pub fn is_faulty(&self, name: &str) -> bool {
+        self.memory().faulty.contains(name)
+    }
+
     /// Whether a shard's time alone shows that it was there at the opening.
     pub fn is_plainly_old(&self, baseline: &Baseline, shard: Sighting) -> bool {
         !self.is_folder() && baseline.age_of(shard) == Age::Older
@@ -129,7 +133,7 @@ impl Witness {
         cancel: &Cancel,
     ) -> Result<()> {
         let earlier = self.accepted(name);
-        let was_faulty = self.memory().faulty.contains(name);
+        let was_faulty = self.is_faulty(name);
         let age = baseline.age_of(shard);
         match earlier.and_then(|earlier| earlier.has_content_of(shard)) {
             Some(true) => return Ok(()),
@@ -155,7 +159,7 @@ impl Witness {
         let age = baseline.age_of(shard);
         let last = self.last_shard_name();
         if let LastShard::Seen(then) = baseline.last_shard
-            && !self.memory().faulty.contains(last)
+            && !self.is_faulty(last)
         {
             let now = if name == last { Some(shard) } else { self.look_at(last, cancel)? };
             match now.map(|now| now.has_content_of(then)) {
