@@ -18,6 +18,8 @@ export PYO3_PYTHON := $(DEV)/bin/python
 
 RELEASED := fef593cdd96258a8a4a4897388b73a756ed09fc0
 
+SEMVER = $< semver-checks --baseline-rev $(RELEASED) --release-type minor --default-features
+
 # uv takes a fifth of pip's time for torch.
 INSTALL := $(DEV)/bin/uv pip install --quiet --system-certs --python $(DEV)
 
@@ -67,10 +69,12 @@ test-dependencies: $(CACHE)/checkers/bin/cargo-deny
 	$(CACHE)/checkers/bin/cargo-deny --locked check licenses sources
 	$(CACHE)/checkers/bin/cargo-machete
 
-# Needs the git history.
+# Needs the git history. `tokenize` adds nothing to the release's interface, and without its lock
+# file, the release no longer builds with it.
 test-semver: $(CACHE)/semver/bin/cargo-semver-checks
-	$< semver-checks --baseline-rev $(RELEASED) --release-type minor --all-features \
-		$(addprefix -p mds-,format store writer reader)
+	$(SEMVER) -p mds-format -p mds-store
+	$(SEMVER) -p mds-writer --features arrow,convert
+	$(SEMVER) -p mds-reader --features cuda
 
 soak: develop-quickly
 	$(DEV)/bin/python pybind/tests/soak.py $(or $(ARGS),200)

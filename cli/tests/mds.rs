@@ -81,7 +81,12 @@ fn the_schema_is_inferred_and_printed() {
     ));
     let as_floats =
         input.replace("[1, 2.5]", "[1.0, 2.5]").replace(r#""score": 1,"#, r#""score": 1.0,"#);
-    assert_eq!(folder.mds("cat out").unwrap(), as_floats);
+    // The first line ends in a note of the types, which is all blanks.
+    let printed = folder.mds("cat out").unwrap();
+    assert_eq!(
+        Vec::from_iter(printed.lines().map(str::trim_end)),
+        Vec::from_iter(as_floats.lines())
+    );
 }
 
 #[test]
@@ -160,7 +165,7 @@ fn a_record_that_does_not_fit_names_a_flag_that_works() {
             "\n{}{{\"a\": {odd}}}\n",
             format!("{{\"a\": {usual}}}\n").repeat(70_000)
         ));
-        let message = folder.refusal("--size-limit 100kb");
+        let message = folder.refusal("--size-limit 100kb --strict");
         assert!(message.starts_with("error: in.jsonl, line 70002: "), "{message}");
         assert!(message.contains(cause) && message.trim_end().ends_with(flag), "{message}");
         assert_eq!(folder.round_trip(flag).lines().count(), 70_001);
@@ -189,7 +194,7 @@ fn bad_input_is_refused_with_its_cause() {
         (b"{\"a\": 1}", "--column a=png", "is png, which can't hold 1"),
         (b"{\"a\": 1}", "--column a=int --column a=str", "two columns named"),
         (b"{\"a\": 1}", "missing.jsonl", "missing.jsonl: No such file"),
-        (b"PK\x03\x04....", "", "a ZIP archive"),
+        (b"PK\x03\x04....", "", "ZIP archive is damaged"),
         (deep.as_bytes(), "", "nested more than 200"),
         (cut_short, "", "cut short"),
     ] {

@@ -49,6 +49,11 @@ def test_a_table_as_people_save_it_gives_the_same_samples(mds, how):
     assert list(mds.report["columns"].values()) == ["json", "str", "int", "float64", "str"]
 
 
+def test_spaces_after_commas_are_dropped_though_quotes_have_none(mds):
+    mds.put("in.csv", 'id, text, day\n0,"a, b", Monday\n1,"c, d", Friday\n')
+    assert [row["day"] for row in mds.convert("in.csv")] == ["Monday", "Friday"]
+
+
 def test_rows_are_whole_across_chunks(mds):
     draw = random.Random(0)
 

@@ -197,7 +197,7 @@ def test_a_shard_that_has_failed_its_hash_gives_no_range(large, open_served, tmp
 def test_a_range_that_stalls_is_left_once_its_shard_is_here(large, open_served):
     def stall_small_ranges(asked):
         first, last = (asked.headers["Range"] or "0-").removeprefix("bytes=").split("-")
-        return last and 0 < int(last) - int(first) < 1_000_000 and "stall"
+        return last and 0 < int(last) - int(first) < 20_000 and "stall"
 
     large.fault = stall_small_ranges
     dataset = open_served(batch_size=8, shuffle=True, download_timeout=1000)

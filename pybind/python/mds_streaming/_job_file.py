@@ -32,7 +32,9 @@ def arguments_in(config: Config, overrides: Mapping[str, Any]) -> dict[str, Any]
 
 
 def _stream(fields: dict[str, Any]) -> Stream:
-    return Stream(**fields | {"join": [_stream(joined) for joined in fields.get("join", [])]})
+    join = [_stream(joined) for joined in fields.get("join", [])]
+    arguments: dict[str, Any] = {**fields, "join": join}
+    return Stream(**arguments)
 
 
 def _plain(value: Any) -> Any:

@@ -4,8 +4,8 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -32,23 +32,30 @@ class SharedBarrier:
 
     def __init__(self, filelock_path: str, shm_name: str) -> None:
         self.filelock_path = filelock_path
-        # Locked, so that nobody can begin to wait before its maker has set it up.
-        with self._locked():
+        with self._locked(), self._sign_of_waiting() as sign:
             self._arr = SharedArray(3, np.int32, shm_name)
-            if self._arr.shm.is_made_here():
+            # It starts afresh, unless others are waiting in it already.
+            with suppress(BlockingIOError):
+                fcntl.flock(sign, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 self._arr[:] = (0, -1, True)
 
     def __call__(self, num_procs: int) -> None:
         """Returns once so many processes have called it."""
-        with self._locked():
-            flag = self.flag
-            self.num_enter += 1
-            if self.num_enter >= num_procs:
-                self._arr[:] = (0, 0, not flag)
-        while self.flag == flag:
-            time.sleep(TICK)
-        with self._locked():
-            self.num_exit = self.num_exit + 1 if self.num_exit + 1 < num_procs else -1
+        with self._sign_of_waiting() as sign:
+            with self._locked():
+                fcntl.flock(sign, fcntl.LOCK_SH)
+                flag = self.flag
+                self.num_enter += 1
+                if self.num_enter >= num_procs:
+                    self._arr[:] = (0, 0, not flag)
+            while self.flag == flag:
+                time.sleep(TICK)
+            with self._locked():
+                self.num_exit = self.num_exit + 1 if self.num_exit + 1 < num_procs else -1
+
+    def _sign_of_waiting(self) -> TextIO:
+        """A file on which those who wait have a shared lock."""
+        return open(f"{self.filelock_path}.waiting", "a")
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

@@ -101,16 +101,17 @@ impl Reading {
             .find(|row| text[row.clone()].contains(&delimiter))
             .or_else(|| rows(dialect).next())
         {
-            let is_spaced = |row: Range<usize>| {
+            // In the rows below, some writers put no space before a quote.
+            let is_spaced = |row: Range<usize>, is_header: bool| {
                 let unquoted = text[row].split(|&byte| byte == b'"').step_by(2);
                 unquoted
                     .flat_map(|part| part.split(|&byte| byte == delimiter).skip(1))
-                    .all(|cell| cell.starts_with(b" "))
+                    .all(|cell| cell.starts_with(b" ") || (cell.is_empty() && !is_header))
             };
             dialect.has_crlf = text[first.end..].starts_with(b"\r\n");
             dialect.is_spaced = text[first.clone()].contains(&delimiter)
-                && is_spaced(first)
-                && rows(dialect).take(3).all(is_spaced);
+                && is_spaced(first, true)
+                && rows(dialect).take(3).all(|row| is_spaced(row, false));
         }
         let cells = |row: Range<usize>| {
             let text = String::from_utf8_lossy(&text[row.clone()]);
