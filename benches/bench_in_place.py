@@ -6,12 +6,17 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from statistics import median
 
 from harness import in_turns, load, table, touch_free_memory
 
 ROWS = 400_000
+
+#: A slower epoch is cut short, and then timed from its first row.
+CPU_SECONDS = 3
 
 
 def ours(folder, cache, **options):
@@ -33,9 +38,9 @@ def hugging_face(folder, cache):
 
     files = sorted(map(str, folder.glob("parquet/*.parquet")))
     options = {"split": "train", "streaming": True, "cache_dir": cache}
-    return datasets.load_dataset("parquet", data_files=files, **options).shuffle(
-        0, buffer_size=10_000
-    )
+    rows = datasets.load_dataset("parquet", data_files=files, **options)
+    # Its best setting: filling the buffer from several files is several times slower.
+    return rows.shuffle(0, buffer_size=10_000, max_buffer_input_shards=1)
 
 
 def litdata(folder, cache):
@@ -55,9 +60,9 @@ def zephon(folder, cache):
     corpus = Dataset.from_path("text", str(folder / "parquet"), fmt="parquet")
     options = {"shuffle_within_shard": True, "stop_after_passes": None}
     pipeline = Pipeline(StaticMixtureWorkSource([corpus], {"text": 1.0}, 1024, **options))
-    return (
-        sample for _, sample in zip(range(ROWS), pipeline.options(runner="inline"), strict=False)
-    )
+    # Without this cache, it decodes a row group for each few rows.
+    row_groups = {"parquet": {"rg_cache": {"enabled": True, "root": cache}}}
+    return islice(pipeline.options(runner="inline", io_options=row_groups), ROWS)
 
 
 def to_pylist(folder, cache):
@@ -82,6 +87,20 @@ READERS = {
 }
 
 
+def rate_of(open_rows):
+    opened_at = time.process_time()
+    # `islice` calls `iter` each time, at which litdata would begin its epoch again.
+    rows = chain(open_rows())
+    next(rows)
+    first_at, count = time.process_time(), 1
+    while more := sum(1 for _ in islice(rows, 1000)):
+        count += more
+        if time.process_time() - first_at > CPU_SECONDS:
+            return count / (time.process_time() - first_at)
+    assert count == ROWS
+    return ROWS / (time.process_time() - opened_at)
+
+
 def epochs(_, name, folder):
     for packages in ["peers", "trl"]:
         sys.path.append(os.path.join(os.environ["MDS_TEST_PACKAGES"], packages))
@@ -90,9 +109,7 @@ def epochs(_, name, folder):
         cache = os.path.join(scratch, "cache")
         while True:
             touch_free_memory()
-            start = time.process_time()
-            assert sum(1 for _ in opener(Path(folder), cache)) == ROWS
-            yield ROWS / (time.process_time() - start)
+            yield rate_of(partial(opener, Path(folder), cache))
             if not keeps_cache:
                 shutil.rmtree(cache)
 
