@@ -223,7 +223,9 @@ def test_nodes_fetch_their_own_shards_and_little_of_a_thin_stream(served, tmp_pa
             streams=streams, mixture=mixture, **options, **place(node, nodes)
         )
         read = ids(dataset)
-        return read, [asked.path for asked in served.requests if asked.path.endswith(".mds")]
+        # Data that is this fresh is also asked for its versions, which fetches nothing.
+        gets = [asked.path for asked in served.requests if asked.method == "GET"]
+        return read, [path for path in gets if path.endswith(".mds")]
 
     even = Mixture({0: [1, 1]})
     together = sum(len(fetched(node, 8, even, 5000)[1]) for node in range(8))
