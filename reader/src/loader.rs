@@ -15,13 +15,16 @@ pub struct Loader {
     progress: Progress,
     /// For a mixture, where its readers learn of new weights.
     helm: Option<Arc<RankRecord>>,
+    /// Whether a checkpoint alone chose the next pass, which is then skipped if it is empty.
+    is_just_resumed: bool,
 }
 
 impl Loader {
     /// A loader at the start of epoch 0. [`World::detect`] finds the world from the launcher.
     pub fn new(dataset: Dataset, settings: OrderSettings, world: World) -> Result<Self> {
         let job = Job::new(dataset.mix().clone(), settings, world)?;
-        let mut loader = Self { dataset, job, progress: Progress::default(), helm: None };
+        let progress = Progress::default();
+        let mut loader = Self { dataset, job, progress, helm: None, is_just_resumed: false };
         loader.renew_helm()?;
         Ok(loader)
     }
@@ -45,7 +48,9 @@ impl Loader {
 
     /// Makes the next pass start so many global batches later. See [`Progress::skip_steps`].
     pub fn skip_steps(&mut self, steps: u64) -> Result<()> {
-        self.progress.skip_steps(&self.job, steps)
+        self.progress.skip_steps(&self.job, steps)?;
+        self.is_just_resumed &= steps == 0;
+        Ok(())
     }
 
     /// A global batch of this run, counted from the beginning of `epoch`. See [`Job::samples_at`].
@@ -71,6 +76,7 @@ impl Loader {
     /// The next epoch's samples, or what a checkpoint left of its own.
     pub fn next_epoch(&mut self) -> Result<Samples> {
         self.begin(
+            &BatchOptions::default(),
             |dataset, job, start| dataset.samples(job, start, Worker::ONLY),
             Samples::notices,
         )
@@ -80,7 +86,9 @@ impl Loader {
     /// by the checkpoint that was [loaded](Self::resume), and without one it begins a run.
     pub fn batches(&mut self, options: &BatchOptions) -> Result<Batches> {
         self.check(options)?;
-        self.begin(|dataset, job, start| dataset.batches(job, start, options), Batches::notices)
+        let open =
+            |dataset: &Dataset, job: &Job, start: &Start| dataset.batches(job, start, options);
+        self.begin(options, open, Batches::notices)
     }
 
     /// Like [`Self::batches`], with the arrays on a GPU. See [`gpu::open`](crate::gpu::open).
@@ -94,7 +102,7 @@ impl Loader {
         let open = |dataset: &Dataset, job: &Job, start: &Start| {
             dataset.device_batches(job, start, options, gpu)
         };
-        self.begin(open, Batches::notices)
+        self.begin(options, open, Batches::notices)
     }
 
     fn check(&self, options: &BatchOptions) -> Result<()> {
@@ -104,18 +112,51 @@ impl Loader {
     /// Opens the next pass. If that fails, it stays the next.
     fn begin<T>(
         &mut self,
+        options: &BatchOptions,
         open: impl FnOnce(&Dataset, &Job, &Start) -> Result<T>,
         notices: fn(&T) -> &[String],
     ) -> Result<T> {
         let mut progress = self.progress.clone();
-        let pass = open(&self.dataset, &self.job, &progress.begin())?;
+        let mut start = progress.begin();
+        if self.is_just_resumed && self.is_at_an_end(&start, options)? {
+            start = progress.begin();
+        }
+        let pass = open(&self.dataset, &self.job, &start)?;
         self.progress = progress;
+        self.is_just_resumed = false;
         notices(&pass).iter().for_each(|notice| log::warn!("{notice}"));
         Ok(pass)
     }
 
+    /// Whether no rank would get a batch from `start` on. All ranks come to the same answer.
+    fn is_at_an_end(&self, start: &Start, options: &BatchOptions) -> Result<bool> {
+        if options.steps.is_some() {
+            // Such a pass goes on into the next epoch by itself.
+            return Ok(false);
+        }
+        match &start.lanes {
+            None => self.job.is_used_up(start, options.drop_last),
+            // These are refused when the pass is opened.
+            Some(_) if start.step.is_some() || !options.has_lanes() => Ok(false),
+            // A rank can't tell whether the others' lanes have ended.
+            Some(_) if options.pack.is_some() && self.job.world().size() > 1 => Ok(false),
+            // Only packing tells whether the last documents would fill a batch.
+            Some(_) if options.pack.is_some() && options.drop_last => {
+                Ok(self.dataset.batches(&self.job, start, options)?.next().is_none())
+            }
+            Some(lanes) if options.pack.is_some() => Ok(lanes.have_ended(start.epoch())),
+            Some(lanes) => {
+                let ranks = self.job.world().size();
+                let left = self.job.as_of(start)?.epoch_size().saturating_sub(lanes.rows);
+                let fewest = if options.drop_last { self.job.batch_size() } else { 1 };
+                Ok(left.div_ceil(ranks) < fewest)
+            }
+        }
+    }
+
     /// Makes the next epoch `epoch`. See [`Progress::set_epoch`].
     pub fn set_epoch(&mut self, epoch: u64) {
+        self.is_just_resumed = false;
         if let Some(notice) = self.progress.set_epoch(&self.job, epoch) {
             log::warn!("{notice}");
         }
@@ -129,6 +170,9 @@ impl Loader {
     /// Makes the next epoch go on from a checkpoint of [`Samples::checkpoint`], or of Python's.
     /// For packed batches on another cluster, [merge](Checkpoint::merge) those of all ranks.
     ///
+    /// After a checkpoint from an epoch's end, the next epoch comes. A loop that calls
+    /// [`Self::set_epoch`] with the checkpoint's epoch first gets that one's empty rest.
+    ///
     /// One of other data or settings is refused, unless [`OnMismatch::VARIABLE`] says otherwise.
     pub fn resume(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         self.resume_with(checkpoint, OnMismatch::from_environment()?.unwrap_or_default())
@@ -140,6 +184,7 @@ impl Loader {
         if let Some(notice) = notice {
             log::warn!("{notice}");
         }
+        self.is_just_resumed = true;
         self.renew_helm()
     }
 }

@@ -62,8 +62,11 @@ fn ranks_share_an_epoch_from_a_remote_and_resume_it() {
         let first = ids(samples.by_ref().take(8));
         let checkpoint = samples.checkpoint();
         assert_eq!((checkpoint.epoch, checkpoint.sample_in_epoch), (5, 24));
-        let rest = ids(samples);
-        assert_ne!(ids(loader.next_epoch().unwrap())[8..], rest);
+        let rest = ids(samples.by_ref());
+        let next_epoch = ids(loader.next_epoch().unwrap());
+        assert_ne!(next_epoch[8..], rest);
+        loader.resume(&samples.checkpoint()).unwrap();
+        assert_eq!(ids(loader.next_epoch().unwrap()), next_epoch);
         loader.resume(&checkpoint).unwrap();
         assert_eq!(ids(loader.next_epoch().unwrap()), rest);
         [first, rest].concat()

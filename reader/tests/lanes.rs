@@ -64,7 +64,11 @@ impl Cluster {
         let mut steps = Vec::<Step>::new();
         for rank in 0..self.ranks() {
             let mut loader = self.loader(dataset, rank);
-            from.into_iter().for_each(|checkpoint| loader.resume(checkpoint).unwrap());
+            if let Some(checkpoint) = from {
+                loader.resume(checkpoint).unwrap();
+                // Also where nothing is left of it.
+                loader.set_epoch(checkpoint.epoch as u64);
+            }
             for (number, batch) in loader.batches(options).unwrap().enumerate() {
                 let batch = batch.unwrap();
                 assert!(rank == 0 || number < steps.len(), "ranks end unevenly");
@@ -277,5 +281,75 @@ fn what_would_hang_or_lose_rows_is_refused() {
         loader.resume(&merged).unwrap();
         let error = refusal(&mut loader, options);
         assert!(error.contains(cause), "{error}");
+    }
+}
+
+/// Every kind of batches, by epochs, with and without `drop_last`.
+fn kinds_by_epochs() -> Vec<BatchOptions> {
+    let mut padded = bucketing();
+    padded.bucket = None;
+    let kinds = all_kinds().into_iter().chain([padded]);
+    kinds.flat_map(|kind| [kind.clone().drop_last(false), kind.drop_last(true)]).collect()
+}
+
+#[test]
+fn batches_tell_how_many_remain() {
+    let folder = tempfile::tempdir().unwrap();
+    let dataset = open(folder.path());
+    for kind in kinds_by_epochs() {
+        let steps = with_steps(&kind, STEPS);
+        for options in [&steps].into_iter().chain(kind.pack.is_none().then_some(&kind)) {
+            let stop =
+                Checkpoint::merge(&FIRST.run(&dataset, options, None)[4].checkpoints).unwrap();
+            for (cluster, from) in
+                [(FIRST, None), (FIRST, Some(&stop)), (Cluster::new(2, 3, 5), Some(&stop))]
+            {
+                for rank in 0..cluster.ranks() {
+                    let mut loader = cluster.loader(&dataset, rank);
+                    from.into_iter().for_each(|checkpoint| loader.resume(checkpoint).unwrap());
+                    let mut batches = loader.batches(options).unwrap();
+                    let mut told = vec![batches.remaining().unwrap()];
+                    while batches.next().transpose().unwrap().is_some() {
+                        told.push(batches.remaining().unwrap());
+                    }
+                    assert_eq!(told, Vec::from_iter((0..told.len() as u64).rev()), "{options:?}");
+                }
+            }
+        }
+    }
+    let mut alone = Cluster::new(1, 1, 4).loader(&dataset, 0);
+    assert_eq!(alone.batches(&packing(PackMethod::Concat)).unwrap().remaining(), None);
+}
+
+#[test]
+fn a_checkpoint_from_an_epochs_end_resumes_into_the_next_epoch() {
+    let folder = tempfile::tempdir().unwrap();
+    let dataset = open(folder.path());
+    for options in kinds_by_epochs() {
+        let cluster = if options.pack.is_some() { Cluster::new(1, 1, 4) } else { FIRST };
+        let pass = |loader: &mut Loader| {
+            let mut batches = loader.batches(&options).unwrap();
+            let tokens = |batch: mds_reader::Batch| {
+                batch.array("input_ids").unwrap().as_slice::<i64>().unwrap().to_vec()
+            };
+            let all = Vec::from_iter(batches.by_ref().map(|batch| tokens(batch.unwrap())));
+            (all, batches.checkpoint())
+        };
+        for rank in 0..cluster.ranks() {
+            let mut unbroken = cluster.loader(&dataset, rank);
+            let (_, at_the_end) = pass(&mut unbroken);
+            let (second_epoch, _) = pass(&mut unbroken);
+
+            let mut resumed = cluster.loader(&dataset, rank);
+            resumed.resume(&at_the_end).unwrap();
+            assert!(pass(&mut resumed).0 == second_epoch, "{options:?}");
+
+            // A loop over epochs, from the checkpoint's on.
+            resumed.resume(&at_the_end).unwrap();
+            resumed.set_epoch(0);
+            assert!(pass(&mut resumed).0.is_empty());
+            resumed.set_epoch(1);
+            assert!(pass(&mut resumed).0 == second_epoch);
+        }
     }
 }

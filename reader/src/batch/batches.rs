@@ -21,6 +21,7 @@ pub struct Batches<A = HostArray> {
     pipeline: Option<ForkLocal<Pipeline<A>>>,
     /// The latest batch's.
     position: Position,
+    remaining: Option<u64>,
     notices: Vec<String>,
     cancel: Cancel,
     stopper: Stopper,
@@ -45,18 +46,28 @@ impl<A> Batches<A> {
         dataset: &Dataset,
         pipeline: Pipeline<A>,
         position: Position,
+        count: Option<u64>,
         notices: Vec<String>,
         stopper: Stopper,
     ) -> Self {
         Self {
             pipeline: Some(ForkLocal::new(pipeline)),
             position,
+            remaining: count,
             notices,
             cancel: stopper.or(dataset.options().cancel.clone()),
             stopper,
             is_promised: false,
             meter: dataset.meter().clone(),
         }
+    }
+
+    /// Exactly how many batches are still to come, unless an error ends them early.
+    ///
+    /// It isn't known for packed batches without `steps`, whose number depends on the documents'
+    /// lengths, nor for those of [`Samples::batches`](crate::Samples::batches).
+    pub fn remaining(&self) -> Option<u64> {
+        self.remaining
     }
 
     /// What a user should be told about these batches, such as that samples are repeated.
@@ -113,7 +124,9 @@ impl<A> Iterator for Batches<A> {
         let batch = self.receive().transpose();
         if let Some(Ok(batch)) = &batch {
             self.position = batch.position.clone();
+            self.remaining = self.remaining.map(|count| count.saturating_sub(1));
         } else {
+            self.remaining = Some(0);
             self.stopper.stop();
             self.pipeline = None;
         }

@@ -29,10 +29,11 @@ pub(super) fn groups(
         check_level(reached.job(), reached.start(), options.drop_last)?;
         steps = Some((reached.job().steps_before(reached.start())?, all));
     }
+    let count = steps.map(|(done, all)| all.saturating_sub(done));
     let mut epochs = Epochs { samples, is_narrow, drop_last: options.drop_last, steps };
     let position = epochs.position();
     let each = Box::new(std::iter::from_fn(move || epochs.next_group().transpose()));
-    Ok(Groups { each, position, notices })
+    Ok(Groups { each, count, position, notices })
 }
 
 /// Ranks that end an epoch at different steps would have no position in common.

@@ -110,7 +110,11 @@ pub(super) fn gather<S: Sink>(
         }
         Beginning::Run(dataset, job, start) => {
             let samples = dataset.samples_until(stopper.clone(), job, start, Worker::ONLY, 0)?;
-            epochs::groups(samples, options, is_narrow)?
+            let mut groups = epochs::groups(samples, options, is_narrow)?;
+            if options.steps.is_none() {
+                groups.count = Some(job.batches(start, options.drop_last)?);
+            }
+            groups
         }
     };
     // With lanes, the transforms run on the lanes' threads, and these only collate.
@@ -123,8 +127,14 @@ pub(super) fn gather<S: Sink>(
         if transformer.has_no_steps() { options.prefetch } else { options.prefetch.max(gathering) };
     let (workers, queue) = ordered_map(groups.each, ahead);
     let pipeline = Pipeline { queue, upkeep: sink.upkeep() };
-    let batches =
-        Batches::new(&transformer.dataset, pipeline, groups.position, groups.notices, stopper);
+    let batches = Batches::new(
+        &transformer.dataset,
+        pipeline,
+        groups.position,
+        groups.count,
+        groups.notices,
+        stopper,
+    );
 
     let collator = Arc::new(Collator { options: options.clone(), transformer, sink });
     threads::spawn("mds-gather", gathering, workers, move || {

@@ -31,6 +31,8 @@ pub(super) struct BucketedRow {
 /// A run's groups, in order.
 pub(super) struct Groups {
     pub each: Box<dyn Iterator<Item = Result<Group>> + Send>,
+    /// How many there are, unless that depends on the samples.
+    pub count: Option<u64>,
     /// Before the first.
     pub position: Position,
     /// What a user should be told.

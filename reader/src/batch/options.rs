@@ -153,7 +153,7 @@ impl Default for BatchOptions {
 
 impl BatchOptions {
     /// Whether rows come from lanes.
-    pub(super) fn has_lanes(&self) -> bool {
+    pub(crate) fn has_lanes(&self) -> bool {
         self.pack.is_some() || self.bucket.is_some()
     }
 

@@ -193,6 +193,12 @@ impl Job {
         start.run.map_or(self.settings.shuffle_seed, |run| run.shuffle_seed)
     }
 
+    /// Whether no rank gets a batch from `start` on.
+    pub(crate) fn is_used_up(&self, start: &Start, drop_last: bool) -> Result<bool> {
+        let layout = self.layout(start)?;
+        Ok((0..self.world.size()).all(|rank| layout.batches_of(rank, drop_last) == 0))
+    }
+
     /// Whether at least one is left from `start` on.
     pub(super) fn has_a_whole_batch(&self, start: &Start) -> bool {
         if let Some(lanes) = &start.lanes {

@@ -218,7 +218,7 @@ impl Lanes {
     }
 
     /// Whether none has anything left of an epoch.
-    pub(super) fn have_ended(&self, epoch: u64) -> bool {
+    pub(crate) fn have_ended(&self, epoch: u64) -> bool {
         self.places.iter().all(|place| place.epoch > epoch)
     }
 }

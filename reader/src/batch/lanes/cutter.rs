@@ -65,6 +65,16 @@ impl Cutter {
         position
     }
 
+    /// How many groups are still to come, unless that depends on the documents' lengths.
+    pub fn groups_left(&self) -> Option<u64> {
+        let end = Some(self.ending.row()).filter(|&row| row < Ending::NEVER)?;
+        let job = self.position.job();
+        let world = job.world();
+        let own_rows_before = |row: u64| row.saturating_sub(world.place()).div_ceil(world.size());
+        let rows = own_rows_before(end).saturating_sub(own_rows_before(self.lanes.rows));
+        Some(if self.drop_last { rows / job.batch_size() } else { rows.div_ceil(job.batch_size()) })
+    }
+
     /// Makes so many batches and drops them. They don't count among the run's steps.
     pub fn skip(&mut self, steps: u64) -> Result<()> {
         let step = self.position.step;

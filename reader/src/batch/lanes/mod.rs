@@ -88,8 +88,9 @@ pub(super) fn groups(
     let mut cutter = Cutter::new(rows, lanes, position, ending, options.drop_last, cancel);
     cutter.skip(skipped)?;
     let position = cutter.position();
+    let count = cutter.groups_left();
     let each = Box::new(std::iter::from_fn(move || cutter.next_group().transpose()));
-    Ok(Groups { each, position, notices })
+    Ok(Groups { each, count, position, notices })
 }
 
 fn strided_lanes(
