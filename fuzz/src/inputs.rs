@@ -9,12 +9,21 @@ use mds_writer::convert::Conversion;
 const NAMES: [&str; 8] =
     ["in", "in.json", "in.csv", "in.tsv", "in.txt", "in.tar", "in.npy", "in.idx"];
 
+/// There, syncing takes no time.
+pub fn folder_in_memory() -> tempfile::TempDir {
+    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
+}
+
 /// A byte that picks the file's name, and its contents.
-pub fn convert(data: &[u8]) {
+pub fn any_file(data: &[u8]) {
     let Some((&name, contents)) = data.split_first() else { return };
-    // In memory, where syncing takes no time.
-    let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-    let input = folder.path().join(NAMES[usize::from(name) % NAMES.len()]);
+    convert(NAMES[usize::from(name) % NAMES.len()], contents);
+}
+
+/// A conversion writes a whole data set, or no index.
+pub fn convert(name: &str, contents: &[u8]) {
+    let folder = folder_in_memory();
+    let input = folder.path().join(name);
     let out = folder.path().join("out");
     std::fs::write(&input, contents).unwrap();
     std::fs::write(folder.path().join("in.bin"), [7; 10]).unwrap();
@@ -43,17 +52,9 @@ pub fn files() -> Vec<Vec<u8>> {
     let utf16 = "\u{feff}a\tb\r\n1\t\u{e9}\r\n".encode_utf16().flat_map(u16::to_le_bytes);
     let mut zipped = Vec::new();
     "gz".parse::<Compression>().unwrap().compress(&[lines], &mut zipped).unwrap();
-    let npy_header = b"{'descr': '<u2', 'fortran_order': False, 'shape': (2, 2), }";
-    let npy =
-        [b"\x93NUMPY\x01\x00", &[npy_header.len() as u8, 0][..], npy_header, &[1; 8]].concat();
-    let words =
-        |numbers: &[u64]| Vec::from_iter(numbers.iter().flat_map(|number| number.to_le_bytes()));
-    let lengths = 2 | 3 << 32;
-    let megatron =
-        [b"MMIDIDX\0\0", &words(&[1])[..], &[8], &words(&[2, 3, lengths, 0, 4, 0, 1, 2])].concat();
     let files: [(u8, &[u8]); 15] = [
-        (6, &npy),
-        (7, &megatron),
+        (6, &npy()),
+        (7, &megatron_index()),
         (0, &printed()),
         (1, br#"{"a": {"0": 1, "1": 2}, "b": {"0": "x", "1": null}}"#),
         (1, br#"{"columns": ["a", 1], "index": [0], "data": [[1, {"b": 2}]]}"#),
@@ -80,6 +81,19 @@ pub fn files() -> Vec<Vec<u8>> {
     files.map(|(name, contents)| [&[name], contents].concat()).into()
 }
 
+pub fn npy() -> Vec<u8> {
+    let header = b"{'descr': '<u2', 'fortran_order': False, 'shape': (2, 2), }";
+    [b"\x93NUMPY\x01\x00", &[header.len() as u8, 0][..], header, &[1; 8]].concat()
+}
+
+/// Of two documents, with two and three tokens of 16 bits.
+pub fn megatron_index() -> Vec<u8> {
+    let words =
+        |numbers: &[u64]| Vec::from_iter(numbers.iter().flat_map(|number| number.to_le_bytes()));
+    let lengths = 2 | 3 << 32;
+    [b"MMIDIDX\0\0", &words(&[1])[..], &[8], &words(&[2, 3, lengths, 0, 4, 0, 1, 2])].concat()
+}
+
 /// As `mds cat` prints a sample.
 fn printed() -> Vec<u8> {
     let schema = Schema::new([("a", "bytes"), ("b", "ndarray"), ("c", "str_int")]).unwrap();
@@ -93,7 +107,7 @@ fn printed() -> Vec<u8> {
     line
 }
 
-fn member(name: &str, contents: &[u8]) -> Vec<u8> {
+pub fn member(name: &str, contents: &[u8]) -> Vec<u8> {
     let mut header = tar::Header::new_ustar();
     header.set_path(name).unwrap();
     header.set_size(contents.len() as u64);

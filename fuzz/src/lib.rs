@@ -2,8 +2,11 @@
 //! tests run the same checks.
 
 mod format;
+mod images;
+mod in_place;
 mod inputs;
 mod names;
+mod peers;
 mod states;
 
 /// One parser.
@@ -17,7 +20,7 @@ pub struct Target {
 }
 
 /// All of them.
-pub const TARGETS: [Target; 8] = [
+pub const TARGETS: [Target; 12] = [
     Target { name: "index", check: format::index, seeds: format::indexes },
     Target { name: "shard", check: format::shard, seeds: format::shards },
     Target { name: "encodings", check: format::value, seeds: format::values },
@@ -25,5 +28,9 @@ pub const TARGETS: [Target; 8] = [
     Target { name: "states", check: states::resume, seeds: states::states },
     Target { name: "sizes", check: names::size, seeds: names::sizes },
     Target { name: "urls", check: names::url, seeds: names::urls },
-    Target { name: "inputs", check: inputs::convert, seeds: inputs::files },
+    Target { name: "inputs", check: inputs::any_file, seeds: inputs::files },
+    Target { name: "token-files", check: in_place::tokens, seeds: in_place::token_files },
+    Target { name: "saved-indexes", check: in_place::saved_index, seeds: in_place::saved_indexes },
+    Target { name: "jpeg-tiles", check: images::tile, seeds: images::jpegs },
+    Target { name: "peers", check: peers::request, seeds: peers::requests },
 ];

@@ -10,7 +10,9 @@ fn changed_seeds_pass_every_check() {
     let byte = prop_oneof![any::<u8>(), select(&b"\0\x01\xff09-.,:;/@?%\"\\\n[]{}e"[..])];
     let edits = prop::collection::vec((any::<Index>(), 0..3usize, prop::option::of(byte)), 0..4);
     for target in TARGETS {
-        let cases = if target.name == "inputs" { 1000 } else { 5000 };
+        let is_slow = ["inputs", "token-files", "saved-indexes", "jpeg-tiles", "peers"]
+            .contains(&target.name);
+        let cases = if is_slow { 1000 } else { 5000 };
         let rng_seed = RngSeed::Fixed(1);
         let config = Config { cases, rng_seed, failure_persistence: None, ..Config::default() };
         let inputs = (select((target.seeds)()), edits.clone()).prop_map(|(mut input, edits)| {
