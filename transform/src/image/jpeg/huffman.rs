@@ -31,19 +31,30 @@ struct Symbol {
     end: u8,
     /// From the coefficient before to its own.
     advance: u8,
-    value_mask: u16,
+    /// How much the bits up to its end, taken as a number, exceed its value. That is the same for
+    /// all values of one sign, so a table can hold it.
+    excess: u16,
 }
 
 impl Symbol {
-    fn new(code_bits: u8, value_bits: u8, advance: u8) -> Self {
-        Self { end: code_bits + value_bits, advance, value_mask: (1 << value_bits) - 1 }
+    /// The symbol whose value lies at `value_start` in `window`. Of the value, only the first bit
+    /// has to be there.
+    #[inline(always)]
+    fn new(window: u64, value_start: u8, value_bits: u8, advance: u8) -> Self {
+        let end = value_start + value_bits;
+        let mask: u16 = (1 << value_bits) - 1;
+        let bits = (window >> (64 - end)) as u16;
+        // The lower half of the range stands for the negative values.
+        let is_negative = bits & mask <= mask / 2;
+        let code = bits & !mask;
+        Self { end, advance, excess: code + std::hint::select_unpredictable(is_negative, mask, 0) }
     }
 
     /// A run of zeros and a value. The end of a block is a run that reaches past it.
-    fn of_run(run_and_size: u8, code_bits: u8) -> Self {
+    fn of_run(window: u64, value_start: u8, run_and_size: u8) -> Self {
         let (zeros, value_bits) = (run_and_size >> 4, run_and_size & 15);
         let ends_block = value_bits == 0 && zeros != 15;
-        Self::new(code_bits, value_bits, if ends_block { 64 } else { zeros + 1 })
+        Self::new(window, value_start, value_bits, if ends_block { 64 } else { zeros + 1 })
     }
 
     /// A pair whose second symbol only writes the first one again.
@@ -52,11 +63,9 @@ impl Symbol {
     }
 
     #[inline(always)]
-    fn value(self, bits: u64) -> i16 {
-        let mask = u32::from(self.value_mask);
-        let raw = bits.rotate_left(self.end.into()) as u32 & mask;
-        // The lower half of the range stands for the negative values.
-        raw.wrapping_sub(std::hint::select_unpredictable(2 * raw <= mask, mask, 0)) as i16
+    fn value(self, window: u64) -> i16 {
+        let bits = window.wrapping_shr(self.end.wrapping_neg().into());
+        (bits as u16).wrapping_sub(self.excess) as i16
     }
 }
 
@@ -68,26 +77,28 @@ pub(super) struct RunCodes {
 
 impl RunCodes {
     pub fn new(all: Arc<HuffmanTable>) -> Self {
-        let within = |window: u16, known_bits: u8| {
-            let (run_and_size, code_bits) = all.lookup_fast(window);
-            (1..=known_bits).contains(&code_bits).then(|| Symbol::of_run(run_and_size, code_bits))
+        // Its code and its value's sign must both lie within the prefix.
+        let symbol_at = |window: u64, start: u8| {
+            let (run_and_size, code_bits) = all.lookup_fast((window << start >> 48) as u16);
+            let sign_bits = u8::from(run_and_size & 15 > 0);
+            (code_bits > 0 && start + code_bits + sign_bits <= LOOKUP_BITS)
+                .then(|| Symbol::of_run(window, start + code_bits, run_and_size))
         };
-        let pairs = std::array::from_fn(|prefix| {
-            let window = (prefix as u16) << (16 - LOOKUP_BITS);
-            let first = within(window, LOOKUP_BITS).unwrap_or_default();
-            let known_bits = LOOKUP_BITS.saturating_sub(first.end);
-            match within(window.unbounded_shl(first.end.into()), known_bits) {
-                Some(second) => [first, Symbol { end: first.end + second.end, ..second }],
-                None => first.alone(),
+        let mut pairs = [[Symbol::default(); 2]; 1 << LOOKUP_BITS];
+        for (prefix, pair) in pairs.iter_mut().enumerate() {
+            let window = (prefix as u64) << (64 - LOOKUP_BITS);
+            if let Some(first) = symbol_at(window, 0) {
+                *pair =
+                    symbol_at(window, first.end).map_or(first.alone(), |second| [first, second]);
             }
-        });
+        }
         Self { pairs, all }
     }
 
     #[cold]
     fn long_code(&self, bits: u64) -> Option<[Symbol; 2]> {
         let (run_and_size, code_bits) = self.all.lookup((bits >> 48) as u16).ok()?;
-        Some(Symbol::of_run(run_and_size, code_bits).alone())
+        Some(Symbol::of_run(bits, code_bits, run_and_size).alone())
     }
 
     /// Gives each coefficient's place and value to `set`. `None` if a code is no table's.
@@ -96,8 +107,10 @@ impl RunCodes {
         let place = |index: usize| usize::from(PLACES[index % PLACES.len()]) % 64;
         let mut index = 0;
         while index < LAST_COEFFICIENT {
+            // Enough bits are left from the symbols before, so the look-up needn't wait for more.
+            let prefix = bits.left_over() >> (64 - LOOKUP_BITS);
             let window = bits.peek();
-            let [first, second] = match self.pairs[(window >> (64 - LOOKUP_BITS)) as usize] {
+            let [first, second] = match self.pairs[prefix as usize] {
                 [Symbol { end: 0, .. }, _] => self.long_code(window)?,
                 pair => pair,
             };
@@ -120,7 +133,7 @@ impl RunCodes {
 pub(super) fn read_difference(codes: &HuffmanTable, bits: &mut Bits<'_>) -> Option<i16> {
     let window = bits.peek();
     let (value_bits, code_bits) = codes.lookup((window >> 48) as u16).ok()?;
-    let symbol = (value_bits < 16).then(|| Symbol::new(code_bits, value_bits, 0))?;
+    let symbol = (value_bits < 16).then(|| Symbol::new(window, code_bits, value_bits, 0))?;
     bits.consume(symbol.end);
     Some(symbol.value(window))
 }

@@ -72,6 +72,12 @@ impl Bits<'_> {
         self.buffer
     }
 
+    /// What the latest [`Self::peek`] gave, less what was consumed since.
+    #[inline(always)]
+    pub fn left_over(&self) -> u64 {
+        self.buffer
+    }
+
     #[inline(always)]
     pub fn consume(&mut self, bits: u8) {
         self.buffer <<= bits;
