@@ -37,7 +37,7 @@ pub use cancel::Cancel;
 pub use cloud::{Answer, Server};
 pub use error::{Error, ErrorKind, Refusal, Result};
 pub use location::Location;
-pub use machine::{cores, keep_freed_memory};
+pub use machine::{cores, keep_freed_memory, large_buffer};
 pub use model::ModelFiles;
 pub use observer::Observer;
 pub use options::{CredentialSource, Credentials, Lookup, Options, Provider};

@@ -18,7 +18,6 @@
 //! `arrow` it also reads Parquet and Arrow, and with `tokenize` it tokenises. The feature `images`
 //! is for [`WriterOptions::jpeg_tiles`].
 
-mod buffer;
 #[cfg(feature = "convert")]
 pub mod convert;
 pub mod derive;

@@ -10,10 +10,14 @@ use mds_store::fork::ForkLocal;
 use mds_store::{Cancel, ErrorKind};
 
 use crate::output::Output;
-use crate::{Error, Result, WriterOptions, buffer, tiles};
+use crate::{Error, Result, WriterOptions, tiles};
 
 /// A stored shard's entry, and its memory for the next shard to use.
 type Stored = mds_store::Result<(ShardEntry, Vec<u8>)>;
+
+fn shard_buffer(size_limit: Option<u64>) -> Vec<u8> {
+    mds_store::large_buffer(size_limit.unwrap_or(u64::MAX))
+}
 
 /// Writes one data set. Only [`Self::finish`] publishes an index: a writer that fails, or is
 /// dropped, leaves none.
@@ -54,7 +58,7 @@ impl Writer {
         let (index, next_number) = earlier.unwrap_or_default();
         Ok(Self {
             output,
-            builder: ShardBuilder::with_buffer(&settings, buffer::for_shard(settings.size_limit)),
+            builder: ShardBuilder::with_buffer(&settings, shard_buffer(settings.size_limit)),
             settings,
             sample: Vec::new(),
             is_continued: !index.shards.is_empty(),
@@ -218,7 +222,7 @@ impl Writer {
         }
         let spare = match std::mem::take(&mut self.spare) {
             spare if spare.capacity() > 0 => spare,
-            _ => buffer::for_shard(self.settings.size_limit),
+            _ => shard_buffer(self.settings.size_limit),
         };
         let mut shard = self.builder.take(spare);
         let number = self.next_number;

@@ -99,7 +99,8 @@ impl Converter {
         self.catalog.provenance != Provenance::Saved
     }
 
-    fn locate(&self, name: &str) -> Result<(&Part, usize)> {
+    /// A shard's entry, its part, and its piece's number there.
+    fn locate(&self, name: &str) -> Result<(&ShardEntry, &Part, usize)> {
         let number = name.split('.').nth(1).and_then(|number| number.parse::<usize>().ok());
         let is_it = |number: &usize| {
             self.index.shards.get(*number).is_some_and(|entry| *entry.raw_data.basename == *name)
@@ -112,7 +113,7 @@ impl Converter {
             return Err(mds_store::Error::new(ErrorKind::NotFound, message).into());
         };
         let (part, piece) = self.places[number];
-        Ok((&self.catalog.parts[part], piece))
+        Ok((&self.index.shards[number], &self.catalog.parts[part], piece))
     }
 
     /// Fails unless there is a shard of this name.
@@ -122,7 +123,7 @@ impl Converter {
 
     /// Asks the store whether a shard's file is still the same. Of many files, one is asked for.
     pub fn look_at(&self, name: &str, cancel: &Cancel) -> Result<()> {
-        let (part, _) = self.locate(name)?;
+        let (_, part, _) = self.locate(name)?;
         Ok(self.root.look_at(&part.files[0], cancel)?)
     }
 
@@ -135,10 +136,12 @@ impl Converter {
 
     /// Fetches what a shard is made of, and converts it.
     pub fn shard(&self, name: &str, making: &Making<'_>) -> Result<ShardBytes> {
-        let (part, number) = self.locate(name)?;
+        let (entry, part, number) = self.locate(name)?;
         let piece = &part.pieces[number];
         let encoder = RecordEncoder::new(self.settings.schema.columns().into(), &self.keys);
-        let mut sink = ShardSink::new(&self.settings, encoder, piece.samples, making);
+        let expected_bytes = entry.raw_data.bytes;
+        let mut sink =
+            ShardSink::new(&self.settings, encoder, piece.samples, expected_bytes, making);
         let place = self.root.location.join(&part.files[0].path).to_string();
         if self.settings.schema.columns().is_empty() {
             return sink.finish_without_values();

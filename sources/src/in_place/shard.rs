@@ -11,7 +11,7 @@ use crate::bad_record::BadRecord;
 use crate::formats::{Memo, Records};
 use crate::{Error, RecordEncoder, Result};
 
-/// Samples are kept in blocks this large, which the allocator uses again without asking the kernel.
+/// What is written to a file, or read from it, at a time.
 const BLOCK_BYTES: usize = 1 << 20;
 
 /// What a shard has beyond this waits in a file.
@@ -38,8 +38,8 @@ pub(super) struct ShardSink<'a> {
     /// Whether records after the last sample belong to another piece.
     stops_when_full: bool,
     ends: Vec<u32>,
-    /// The samples are in these three, in turn.
-    blocks: Vec<Vec<u8>>,
+    /// The samples are in these three, in turn. Until memory is full, they are all in `block`.
+    first_block: Vec<u8>,
     spilled: Option<std::fs::File>,
     block: Vec<u8>,
     bytes_before_block: u64,
@@ -50,8 +50,11 @@ impl<'a> ShardSink<'a> {
         settings: &'a ShardSettings,
         encoder: RecordEncoder,
         samples: u32,
+        expected_bytes: u64,
         making: &'a Making<'a>,
     ) -> Self {
+        // With room to spare, since growing would copy it all.
+        let room = (expected_bytes + expected_bytes / 4).min(MOST_BYTES_IN_MEMORY);
         Self {
             settings,
             encoder,
@@ -60,9 +63,9 @@ impl<'a> ShardSink<'a> {
             to_pass_over: 0,
             stops_when_full: false,
             ends: Vec::new(),
-            blocks: Vec::new(),
+            first_block: Vec::new(),
             spilled: None,
-            block: Vec::with_capacity(BLOCK_BYTES),
+            block: mds_store::large_buffer(room),
             bytes_before_block: 0,
         }
     }
@@ -102,18 +105,24 @@ impl<'a> ShardSink<'a> {
                     ))
                 })?;
             self.ends.push(end);
-            // A little early, so that the block seldom has to grow.
-            if self.block.len() >= BLOCK_BYTES - BLOCK_BYTES / 16 {
+            if self.is_block_full() {
                 self.end_block()?;
             }
         }
         Ok(())
     }
 
+    /// A little early, so that the block seldom has to grow.
+    fn is_block_full(&self) -> bool {
+        let most =
+            if self.first_block.is_empty() { MOST_BYTES_IN_MEMORY as usize } else { BLOCK_BYTES };
+        self.block.len() >= most - most / 16
+    }
+
     fn end_block(&mut self) -> Result<()> {
         self.bytes_before_block += self.block.len() as u64;
-        if self.bytes_before_block <= MOST_BYTES_IN_MEMORY {
-            self.blocks.push(std::mem::replace(&mut self.block, Vec::with_capacity(BLOCK_BYTES)));
+        if self.first_block.is_empty() {
+            self.first_block = std::mem::replace(&mut self.block, Vec::with_capacity(BLOCK_BYTES));
             return Ok(());
         }
         let scratch = self.making.scratch;
@@ -138,7 +147,8 @@ impl<'a> ShardSink<'a> {
             return Err(miscounted(place, "fewer"));
         }
         let header = shard_header(self.settings, &self.ends).map_err(|cause| cause.at(place))?;
-        let mut bytes: ShardBytes = Box::new(Blocks::of([header].into_iter().chain(self.blocks)));
+        let mut bytes: ShardBytes =
+            Box::new(Cursor::new(header).chain(Cursor::new(self.first_block)));
         if let Some(mut file) = self.spilled {
             file.rewind().map_err(|cause| mds_store::Error::at_path(self.making.scratch, cause))?;
             bytes = Box::new(bytes.chain(BufReader::with_capacity(BLOCK_BYTES, file)));
@@ -158,38 +168,4 @@ fn misfit(records: &dyn Records, at: usize, bad: &BadRecord) -> Error {
         format!(", or in Python format_options={}", serde_json::json!({"column": {name: encoding}}))
     });
     Error::Input(format!("{}: {bad}{}", records.place(at), in_python.unwrap_or_default()))
-}
-
-/// Gives some blocks in turn, and frees each once it is read.
-struct Blocks {
-    current: Cursor<Vec<u8>>,
-    rest: std::vec::IntoIter<Vec<u8>>,
-}
-
-impl Blocks {
-    fn of(blocks: impl Iterator<Item = Vec<u8>>) -> Self {
-        Self { current: Cursor::default(), rest: Vec::from_iter(blocks).into_iter() }
-    }
-}
-
-impl BufRead for Blocks {
-    fn fill_buf(&mut self) -> std::io::Result<&[u8]> {
-        while self.current.fill_buf()?.is_empty()
-            && let Some(next) = self.rest.next()
-        {
-            self.current = Cursor::new(next);
-        }
-        self.current.fill_buf()
-    }
-
-    fn consume(&mut self, count: usize) {
-        self.current.consume(count);
-    }
-}
-
-impl Read for Blocks {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.fill_buf()?;
-        self.current.read(buffer)
-    }
 }

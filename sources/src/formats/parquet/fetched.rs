@@ -39,7 +39,7 @@ struct State {
 
 pub fn fetch(file: &InputFile, range: Range<u64>, cancel: &Cancel) -> Result<Bytes> {
     let len = range.end.saturating_sub(range.start);
-    let mut bytes = Vec::with_capacity(len.min(1 << 28) as usize);
+    let mut bytes = mds_store::large_buffer(len);
     let read = file.open_range(range, cancel)?.read_to_end(&mut bytes);
     match read.map_err(|cause| unreadable(&file.place(), cause))? as u64 == len {
         true => Ok(bytes.into()),
