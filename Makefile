@@ -16,6 +16,11 @@ OLD_UPSTREAMS := $(addprefix $(MDS_TEST_PACKAGES)/streaming-,0.1.2 0.4.1 0.7.6)
 EMBEDDER := $(MDS_TEST_PACKAGES)/hub/has-embedder
 export PYO3_PYTHON := $(DEV)/bin/python
 
+RELEASE_TOOLS := $(CACHE)/release-tools
+ARCHITECTURES ?= x86_64 aarch64
+# qemu, and a Python for it to run.
+ARM := $(CACHE)/arm
+
 RELEASED := fef593cdd96258a8a4a4897388b73a756ed09fc0
 
 SEMVER = $< semver-checks --baseline-rev $(RELEASED) --release-type minor --default-features
@@ -27,7 +32,7 @@ INSTALL := $(DEV)/bin/uv pip install --quiet --system-certs --python $(DEV)
 DEV_READY := $(DEV)/ready-$(firstword $(shell cksum requirements-dev.txt))
 
 .PHONY: demo test lint test-rust test-python test-clouds test-dependencies test-semver conformance soak fuzz \
-	release bench develop develop-quickly format
+	language-model release wheels test-arm check-macos bench develop develop-quickly format
 
 demo:
 	test -x $(CACHE)/demo/bin/pip || $(PYTHON) -m venv $(CACHE)/demo
@@ -42,6 +47,7 @@ test:
 
 lint: $(DEV_READY)
 	cargo fmt --all --check
+	cd examples/language-model && cargo fmt --check
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --workspace --all-features --no-deps --lib
 	$(DEV)/bin/ruff format --check .
@@ -82,8 +88,25 @@ soak: develop-quickly
 fuzz:
 	fuzz/run $(CACHE)/fuzz $(or $(ARGS),600)
 
-release: $(DEV_READY)
-	PYTHON=$(PYTHON) .ci/release $(DEV)/bin/maturin
+# Its own workspace has candle, which takes minutes to build.
+language-model:
+	cd examples/language-model && cargo clippy --locked -- -D warnings && cargo run --locked -- ../../docs
+
+# Needs micromamba and rustup.
+release: wheels test-arm check-macos
+	PYTHON=$(PYTHON) .ci/try-installs
+
+wheels: $(RELEASE_TOOLS)/ready
+	PATH="$(RELEASE_TOOLS)/bin:$$PATH" .ci/wheels $(ARCHITECTURES)
+
+test-arm: $(ARM)/ready $(MDS_TEST_PACKAGES)/hub
+	PATH="$(DEV)/bin:$$PATH" .ci/test-arm $(ARM) dist/*aarch64.whl $(ARGS)
+
+# zig stands in for Apple's C compiler. Nothing is linked or run.
+check-macos: $(RELEASE_TOOLS)/ready $(DEV_READY)
+	.ci/need-target aarch64-apple-darwin
+	PATH="$(RELEASE_TOOLS)/bin:$$PATH" cargo-zigbuild check --locked --target aarch64-apple-darwin \
+		--workspace --exclude mds-benches --exclude mds-fuzz --all-features
 
 bench: develop $(addprefix $(MDS_TEST_PACKAGES)/,hub peers trl)
 	cargo build --locked --release -p mds-benches
@@ -105,6 +128,18 @@ $(DEV_READY):
 	$(DEV)/bin/pip install --quiet uv==0.13.15
 	$(INSTALL) -r requirements-dev.txt
 	rm -f $(DEV)/ready-*
+	touch $@
+
+$(RELEASE_TOOLS)/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet auditwheel==6.8.2 cargo-zigbuild==0.24.1 maturin==1.16.0 ziglang==0.15.2
+	touch $@
+
+$(ARM)/ready:
+	micromamba create --quiet --yes --prefix $(ARM)/qemu --override-channels -c conda-forge \
+		qemu-execve-aarch64=10.2.2
+	micromamba create --quiet --yes --prefix $(ARM)/python --override-channels -c conda-forge \
+		--platform linux-aarch64 python=3.11 libstdcxx sysroot_linux-aarch64=2.28
 	touch $@
 
 $(CACHE)/checkers/bin/cargo-deny:

@@ -7,6 +7,8 @@ pickle, and then a table of the buffers.
 
 import mmap
 import os
+import sys
+import tempfile
 import weakref
 from array import array
 from dataclasses import dataclass, field
@@ -42,7 +44,10 @@ class Receipt(NamedTuple):
 
 
 def new_file() -> int:
-    return os.memfd_create("mds-batches")
+    if sys.platform == "linux":
+        return os.memfd_create("mds-batches")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 @dataclass
@@ -136,7 +141,7 @@ class RingWriter:
                 continue
             if len(slot.memory) >= self._slot_bytes:
                 return _Slot(slot.start, slot.memory)
-            if self._mapping and slot.memory:
+            if sys.platform == "linux" and self._mapping and slot.memory:
                 self._mapping.madvise(mmap.MADV_REMOVE, slot.start, len(slot.memory))
         start, self._end = self._end, self._end + self._slot_bytes
         if self._mapping is None or self._end > len(self._mapping):
