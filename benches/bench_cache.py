@@ -1,5 +1,6 @@
 """Reading from S3: a loopback server with 30 ms of delay, and 90 MB/s on each connection."""
 
+import math
 import multiprocessing
 import os
 import tempfile
@@ -15,8 +16,13 @@ BATCH = 10
 NEPRR_SETTINGS = [{}, {"predownload": 100_000}, {"connections": 4}, {"connections": 16}]
 PEERS = ["upstream", "neprr"]
 
+#: A setting is given up after so many seconds. With some, upstream's workers stall for minutes.
+PATIENCE = 25
 
-def cold_epoch(library, url, options):
+
+def cold_epoch(library, url, workers, options):
+    from torch.utils.data import DataLoader
+
     package = load(library)
     if "connections" in options:
         runtime = package.StreamingRuntimeConfig(download_concurrency=options.pop("connections"))
@@ -26,7 +32,18 @@ def cold_epoch(library, url, options):
     dataset = package.StreamingDataset(
         remote=url, local=local, batch_size=32, shuffle=True, **options
     )
-    assert sum(1 for _ in dataset) == 100_000
+    loader = DataLoader(dataset, 32, num_workers=workers, timeout=PATIENCE if workers else 0)
+    samples = 0
+    try:
+        for batch in loader:
+            samples += len(batch["tokens"])
+            if time.perf_counter() - start > PATIENCE:
+                return math.inf
+    except RuntimeError as error:
+        if "timed out" not in str(error):
+            raise
+        return math.inf
+    assert samples == 100_000
     return time.perf_counter() - start
 
 
@@ -104,20 +121,32 @@ def url_of(folder):
 
 
 def compare_cold_epochs(setup, folder):
-    def seconds(library, runs, **options):
-        return median(
-            setup.measure(library, cold_epoch, url_of(folder), options) for _ in range(runs)
-        )
+    def seconds(library, runs, workers, **options):
+        call = [library, cold_epoch, url_of(folder), workers, options]
+        return median(setup.measure(*call) for _ in range(runs))
 
+    # Each worker of upstream's fetches on a thread of its own, so more workers fetch more at once.
     times = {
-        "upstream": min(seconds("upstream", 1, predownload=it) for it in [None, 8192]),
-        "neprr": min(seconds("neprr", 3, **options) for options in NEPRR_SETTINGS),
-        "ours": seconds("ours", 5),
+        "upstream": min(
+            (seconds("upstream", 1, workers, predownload=ahead), workers)
+            for workers in [0, 2, 8]
+            for ahead in [None, 8192]
+        ),
+        "neprr": min(
+            (seconds("neprr", 1, workers, **options), workers)
+            for workers in [0, 2]
+            for options in NEPRR_SETTINGS
+        ),
+        "ours": (seconds("ours", 5, 0), 0),
     }
-    rows = [[name, f"{it:.2f}", f"{it / times['ours']:.1f}x"] for name, it in times.items()]
+    ours, _ = times["ours"]
+    rows = [
+        [name, str(workers), f"{taken:.2f}", f"{taken / ours:.1f}x"]
+        for name, (taken, workers) in times.items()
+    ]
     size = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
     title = f"{__doc__}\n\nA cold, shuffled epoch of tokens, {size:.0f} MB with zstd."
-    table(title, ["", "seconds", "ours is faster by"], rows)
+    table(title, ["", "workers", "seconds", "ours is faster by"], rows)
 
 
 def compare_fetches(setup, server, folder):

@@ -1,4 +1,4 @@
-"""Raw corpora to MDS, onto tmpfs."""
+"""Raw corpora to MDS, on disk. We sync what we write, and the peers don't."""
 
 import filecmp
 import json
@@ -64,15 +64,15 @@ def run(setup):
     import workloads
     from support import MDS, hub_tokenizer
 
-    def once(library, function, *args, like=None):
-        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+    def once(library, function, *args, like=None, onto=setup.data):
+        with tempfile.TemporaryDirectory(dir=onto) as folder:
             result = setup.measure(library, function, *args, f"{folder}/out")
             names = os.listdir(like) if like else []
             assert all(filecmp.cmp(f"{folder}/out/{it}", like / it, False) for it in names)
         return result
 
-    def convert(*args, like=None):
-        return partial(once, "ours", command, MDS, "convert", *args, "--out", like=like)
+    def convert(*args, **options):
+        return partial(once, "ours", command, MDS, "convert", *args, "--out", **options)
 
     def add(work, peer, theirs, ours, turns=5):
         results = in_turns({"theirs": theirs, "ours": ours}, turns)
@@ -82,9 +82,15 @@ def run(setup):
 
     lines, parquet = workloads.text_lines(setup.data), workloads.text_parquet(setup.data)
     expected, rows = workloads.dataset(setup.data, "text"), []
-    for name, path in [("JSON Lines", lines), ("Parquet", parquet)]:
-        theirs = partial(once, "upstream", python_loop, path, like=expected)
-        add(name, "a loop over upstream's writer", theirs, convert(path, like=expected))
+    for name, path, onto in [
+        ("JSON Lines", lines, setup.data),
+        ("Parquet", parquet, setup.data),
+        ("JSON Lines, onto tmpfs", lines, "/dev/shm"),
+        ("Parquet, onto tmpfs", parquet, "/dev/shm"),
+    ]:
+        options = {"like": expected, "onto": onto}
+        theirs = partial(once, "upstream", python_loop, path, **options)
+        add(name, "a loop over upstream's writer", theirs, convert(path, **options), turns=3)
     add(
         "JSON Lines, with `--shuffle`",
         "ours without",
@@ -94,7 +100,7 @@ def run(setup):
     if shutil.which("zstd"):
         theirs = partial(once, "ours", command, "zstd", "-q", "-T2", lines, "-o")
         ours = convert(lines, "--compression", "zstd")
-        add("JSON Lines, to zstd", "`zstd -T2`", theirs, ours, turns=15)
+        add("JSON Lines, to zstd", "`zstd -T2`", theirs, ours, turns=9)
     documents = workloads.documents(setup.data)
     for model, end in [
         ("openai-community/gpt2", "<|endoftext|>"),

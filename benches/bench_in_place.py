@@ -39,7 +39,9 @@ def hugging_face(folder, cache):
     files = sorted(map(str, folder.glob("parquet/*.parquet")))
     options = {"split": "train", "streaming": True, "cache_dir": cache}
     rows = datasets.load_dataset("parquet", data_files=files, **options)
-    # Its best setting: filling the buffer from several files is several times slower.
+    # Its best settings. After a `map`, it shuffles Python's rows and not tables of one row, which
+    # is six times faster. Filling the buffer from several files is several times slower.
+    rows = rows.map(lambda batch: batch, batched=True)
     return rows.shuffle(0, buffer_size=10_000, max_buffer_input_shards=1)
 
 
@@ -116,14 +118,15 @@ def epochs(_, name, folder):
 
 def first_batch(_, url, columns):
     package = load("ours")
-    with tempfile.TemporaryDirectory() as cache:
-        start = time.perf_counter()
-        options = {"format": "parquet", "shuffle": True, "batch_size": 32, "columns": columns}
-        batches = package.StreamingDataset(remote=url, local=cache, **options).batches()
-        next(batches)
-        seconds = time.perf_counter() - start
-        for _ in batches if columns else []:
-            pass
+    # The harness removes it, once no thread fetches into it any more.
+    cache = tempfile.mkdtemp()
+    start = time.perf_counter()
+    options = {"format": "parquet", "shuffle": True, "batch_size": 32, "columns": columns}
+    batches = package.StreamingDataset(remote=url, local=cache, **options).batches()
+    next(batches)
+    seconds = time.perf_counter() - start
+    for _ in batches if columns else []:
+        pass
     return seconds
 
 

@@ -1,6 +1,7 @@
 """Whole jobs, from shards in the page cache to the batches that a trainer gets."""
 
 import os
+import sys
 import time
 from contextlib import ExitStack
 from importlib import import_module
@@ -10,8 +11,12 @@ from statistics import median
 
 from harness import in_turns, load, table
 
-TURNS = 3
+TURNS = 5
 SECONDS = 2.0
+
+#: A turn of tokenising also ends after so many tokens. All turns together are less than an epoch,
+#: since a tokenizer is faster on words that it has seen.
+MOST_TOKENS = 8_000_000
 
 #: What one GPU is taken to consume in a second.
 APPETITES = {"tokens": 500_000, "images": 3000}
@@ -27,7 +32,7 @@ def cpu_seconds():
     return time.process_time() + ticks / os.sysconf("SC_CLK_TCK")
 
 
-def rates(library, program, *arguments):
+def rates(library, most_units, program, *arguments):
     """Units for each second and each CPU-second, turn by turn. The first turn warms up."""
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     module, name = program.split(".")
@@ -37,7 +42,7 @@ def rates(library, program, *arguments):
         # What was made ahead doesn't count.
         list(islice(sizes, 8))
         began, cpu_before, units = time.perf_counter(), cpu_seconds(), 0
-        while time.perf_counter() - began < SECONDS:
+        while time.perf_counter() - began < SECONDS and units < most_units:
             units += next(sizes)
         yield units / (time.perf_counter() - began), units / (cpu_seconds() - cpu_before)
 
@@ -67,7 +72,9 @@ def run(setup):
     keep_to_loopback(os.environ, setup.data / "nothing")
     gpt2 = hub_tokenizer("openai-community/gpt2")
     bert = hub_tokenizer("google-bert/bert-base-uncased")
-    tokens, files, text = (workloads.dataset(setup.data, it) for it in ["tokens", "files", "text"])
+    tokens = workloads.dataset(setup.data, "tokens")
+    files = workloads.dataset(setup.data, "packages")
+    text = workloads.dataset(setup.data, "passages")
     photographs = bench_images.dataset(setup, is_optimized=True, is_tiled=False)
     images = workloads.repeated_shard(photographs, 100)
     of_litdata = setup.measure("litdata", store, setup.data, "tokens")
@@ -85,12 +92,12 @@ def run(setup):
         "padded BERT batches": [
             ("job_programs.padded_text", text, bert),
             ("token_loaders.our_padding", text, bert, 512),
-            None,
+            ("grain", "token_loaders.grain_padding", text, bert, 512),
         ],
         "ImageNet-style": [
             ("job_programs.images", images),
             ("image_loaders.ours", images, 2, True),
-            ("DALI, on the CPU", "image_loaders.dali", photographs, 2),
+            ("DALI, on the CPU", "image_loaders.dali", photographs, 2, True),
         ],
     }
     rows = []
@@ -99,12 +106,13 @@ def run(setup):
             "upstream": ("upstream", *as_written),
             "unchanged, on us": ("ours", *as_written),
             "our pipeline": ("ours", *pipeline),
-            **({peer[0]: ("ours", *peer[1:])} if peer else {}),
+            peer[0]: ("ours", *peer[1:]),
         }
         workloads.read_through(as_written[1])
+        most_units = MOST_TOKENS if as_written[1] in (files, text) else sys.maxsize
         with ExitStack() as running:
             entrants = {
-                name: running.enter_context(setup.entrant(library, rates, *arguments))
+                name: running.enter_context(setup.entrant(library, rates, most_units, *arguments))
                 for name, (library, *arguments) in calls.items()
             }
             turns = in_turns(entrants, 1 + TURNS)

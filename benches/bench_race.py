@@ -14,21 +14,22 @@ from harness import in_turns, table
 PEERS = ["upstream", "by index", "neprr", "litdata", "webdataset", "grain"]
 
 #: The passes of plain iteration, and through a DataLoader with so many workers.
-TURNS = {None: 9, 0: 9, 2: 15}
+TURNS = {None: 5, 0: 3, 2: 3}
 
-#: A pass is cut short after this long.
-SECONDS = 0.5
+#: A pass is cut short after this long, and a trial of a setting after that long.
+SECONDS = 1.5
+TRIAL_SECONDS = 0.5
 
 
-def rate(items, each) -> float:
-    """From the first item to the last. Of a pass that is cut short, only the second half counts."""
+def rate(items, each, seconds) -> float:
+    """From the first item to the last. If a pass is cut short, its first quarter doesn't count."""
     # `islice` calls `iter` each time, at which litdata would begin its epoch again.
     items, clock, stride = chain(items), time.perf_counter, 1 if each > 1 else 64
     marks = []
     for _ in items:
         marks.append(clock())
-        if marks[-1] - marks[0] > SECONDS:
-            del marks[: (len(marks) - 1) // 2]
+        if marks[-1] - marks[0] > seconds:
+            del marks[: (len(marks) - 1) // 4]
             break
         for _ in islice(items, stride - 1):
             pass
@@ -42,20 +43,20 @@ def passes(library, folder, name):
     import workloads
     from peers import BATCH, OPENERS
 
-    def measure(dataset):
+    def measure(dataset, seconds):
         # Just before each pass, since some machines drop idle pages within minutes.
-        if library == "ours":
-            assert all(dataset)
-        elif library != "memory":
-            workloads.read_through(folder)
+        workloads.read_through(folder)
         if workers is None:
-            return rate(dataset, 1)
-        return rate(DataLoader(dataset, BATCH, num_workers=workers), BATCH)
+            return rate(dataset, 1, seconds)
+        return rate(DataLoader(dataset, BATCH, num_workers=workers), BATCH, seconds)
+
+    def trial(dataset):
+        return measure(dataset, TRIAL_SECONDS)
 
     for workers, turns in TURNS.items():
         datasets = list(OPENERS[library](folder, name, workers is not None))
-        fastest = max(datasets, key=lambda it: max(measure(it), measure(it)))
-        yield from (measure(fastest) for _ in range(turns))
+        fastest = max(datasets, key=trial)
+        yield from (measure(fastest, SECONDS) for _ in range(turns))
 
 
 def store(library, root, name):

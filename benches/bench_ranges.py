@@ -3,18 +3,20 @@
 import os
 import tempfile
 import time
+from functools import partial
 from itertools import islice
 from statistics import median
 
-from harness import load, table
+from harness import in_turns, load, table
 
 WAYS = ["whole shards", "ranges"]
 
 
 def read(library, url, way, share_done, count):
-    """Seconds from opening to the last of `count` samples."""
+    """Seconds from opening to the last of `count` samples, and CPU-seconds."""
     package = load(library)
     start = time.perf_counter()
+    cpu_before = time.process_time()
     local = os.path.join(tempfile.gettempdir(), "cache")
     dataset = package.StreamingDataset(remote=url, local=local, batch_size=32, shuffle=True)
     if way == "whole shards":
@@ -25,33 +27,41 @@ def read(library, url, way, share_done, count):
         dataset.load_state_dict(dataset.state_dict(done, True) | {"epoch": 0})
     samples = iter(dataset)
     assert sum(1 for _ in islice(samples, count)) == (count or len(dataset))
-    return time.perf_counter() - start
+    return time.perf_counter() - start, time.process_time() - cpu_before
 
 
 def run(setup):
     import workloads
-    from bench_cache import loopback_s3, url_of
+    from bench_cache import PEERS, loopback_s3, url_of
 
+    setup.python_for("neprr")
     tokens = workloads.dataset(setup.data, "tokens")
     large = workloads.repeated_shard(tokens, 160)
     with loopback_s3(setup) as server:
 
-        def compare(folder, share_done, count, turns):
-            runs = {way: [] for way in WAYS}
-            for _ in range(turns):
-                for way in WAYS:
-                    server.sent.clear()
-                    seconds = setup.measure("ours", read, url_of(folder), way, share_done, count)
-                    runs[way].append((seconds, server.shard_bytes()))
-            return [[*map(median, zip(*runs[way], strict=True))] for way in WAYS]
+        def measure(library, way, folder, share_done, count):
+            """Seconds, CPU-seconds, and the bytes that were fetched."""
+            server.sent.clear()
+            times = setup.measure(library, read, url_of(folder), way, share_done, count)
+            return *times, server.shard_bytes()
+
+        def our_medians(turns, *work):
+            runs = in_turns({way: partial(measure, "ours", way, *work) for way in WAYS}, turns)
+            return {way: [*map(median, zip(*own, strict=True))] for way, own in runs.items()}
 
         rows = []
-        for name, share_done in [("a start", 0), ("a resume at 60%", 0.6)]:
-            (whole, _), (ranged, _) = compare(large, share_done, 32, 3)
-            upstream = setup.measure("upstream", read, url_of(large), None, share_done, 32)
-            seconds = [f"{each:.2f}" for each in [upstream, whole, ranged]]
-            rows.append([name, *seconds, f"{whole / ranged:.1f}x"])
-        table(f"{__doc__}\n\nSeconds, with 10.7 GB.", ["", "upstream", *WAYS, "sooner by"], rows)
-        (whole, whole_bytes), (ranged, ranged_bytes) = compare(tokens, 0, None, 5)
+        for moment, share_done in [("a start", 0), ("a resume at 60%", 0.6)]:
+            work = [large, share_done, 32]
+            results = {peer: measure(peer, None, *work) for peer in PEERS}
+            results |= {f"ours, {way}": own for way, own in our_medians(3, *work).items()}
+            soonest = results["ours, ranges"][0]
+            for name, (seconds, cpu, _) in results.items():
+                figures = [f"{seconds:.2f}", f"{cpu:.2f}", f"{seconds / soonest:.1f}x"]
+                rows.append([moment if name == "upstream" else "", name, *figures])
+        header = ["", "library", "seconds", "CPU-seconds", "ranges are sooner by"]
+        table(f"{__doc__}\n\nThe data set has 10.7 GB.", header, rows)
+        (whole, _, whole_bytes), (ranged, _, ranged_bytes) = our_medians(
+            5, tokens, 0, None
+        ).values()
         row = [f"{whole:.2f}", f"{ranged:.2f}", f"{ranged_bytes / whole_bytes - 1:+.1%}"]
         table("Seconds for a cold epoch of 820 MB.", [*WAYS, "bytes fetched"], [row])

@@ -1,5 +1,6 @@
-"""Samples a second through `MDSWriter.write`, uncompressed, to tmpfs."""
+"""Samples a second through `MDSWriter.write`, uncompressed, to disk."""
 
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -10,22 +11,27 @@ from xxhash import xxh3_64_hexdigest
 from harness import in_turns, load, table, touch_free_memory
 
 
-def passes(library, name):
-    """Each pass's rate, and a digest of its files."""
+def passes(library, name, root):
+    """Each pass's rate, the same once its files are synced, and a digest of those."""
     import workloads
 
     writer, (columns, make) = load(library).MDSWriter, workloads.WORKLOADS[name]
     samples = list(make())
     while True:
-        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        with tempfile.TemporaryDirectory(dir=root) as folder:
             touch_free_memory()
             start = time.perf_counter()
             with writer(out=folder, columns=columns) as out:
                 for sample in samples:
                     out.write(sample)
-            rate = len(samples) / (time.perf_counter() - start)
-            digest = [xxh3_64_hexdigest(it.read_bytes()) for it in sorted(Path(folder).iterdir())]
-        yield rate, " ".join(digest)
+            returned = time.perf_counter() - start
+            paths = sorted(Path(folder).iterdir())
+            for path in paths:
+                with open(path, "rb") as file:
+                    os.fsync(file.fileno())
+            synced = time.perf_counter() - start
+            digest = " ".join(xxh3_64_hexdigest(path.read_bytes()) for path in paths)
+        yield {"rate": len(samples) / returned, "synced": len(samples) / synced, "digest": digest}
 
 
 def run(setup):
@@ -34,11 +40,15 @@ def run(setup):
     rows = []
     for name in workloads.COMPARED:
         with (
-            setup.entrant("upstream", passes, name) as upstream,
-            setup.entrant("ours", passes, name) as own,
+            setup.entrant("upstream", passes, name, setup.data) as upstream,
+            setup.entrant("ours", passes, name, setup.data) as own,
         ):
-            results = in_turns({"upstream": upstream, "ours": own}, 9).values()
-        assert len({digest for it in results for _, digest in it}) == 1
-        theirs, ours = (median(rate for rate, _ in it) for it in results)
-        rows.append([name, f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.1f}x"])
-    table(__doc__, ["", "upstream", "ours", "ratio"], rows)
+            results = in_turns({"upstream": upstream, "ours": own}, 5)
+        assert len({turn["digest"] for turns in results.values() for turn in turns}) == 1
+        unsynced = median(turn["rate"] for turn in results["upstream"])
+        synced = median(turn["synced"] for turn in results["upstream"])
+        ours = median(turn["rate"] for turn in results["ours"])
+        rates = [f"{rate:,.0f}" for rate in [unsynced, synced, ours]]
+        rows.append([name, *rates, f"{ours / unsynced:.1f}x", f"{ours / synced:.1f}x"])
+    header = ["", "upstream", "upstream, then synced", "ours, which syncs", "ratio", "both synced"]
+    table(__doc__, header, rows)

@@ -1,18 +1,24 @@
 """Checks and measures uploads on a real GPU. It needs only the wheel and torch.
 
-It exits with 1 if any byte is wrong. With `--device cpu`, only the checks run.
+It checks native batches, transforms, the workers' ring and a CUDA graph's capture; images if Pillow
+is installed, and JAX if that is. It exits with 1 if any byte is wrong. With `--device cpu`, only
+the checks that need no GPU run.
 """
 
 import argparse
+import io
+import os
 import tempfile
 import time
+from importlib.util import find_spec
 from itertools import islice
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from mds_streaming import MDSWriter, Pad, StreamingDataLoader, StreamingDataset
+from mds_streaming import MDSWriter, Pack, Pad, StreamingDataLoader, StreamingDataset
+from mds_streaming.transforms import Decode, Normalize, RandomResizedCrop
 
 LENGTH, BATCH, STEP_SECONDS = 2048, 32, 0.010
 
@@ -24,6 +30,17 @@ def write(folder):
         for _ in range(options.samples):
             tokens = draws.integers(0, 1 << 31, LENGTH, np.int32)
             writer.write({"tokens": tokens, "ragged": tokens[: draws.integers(1, 99)].astype("u2")})
+
+
+def write_images(folder):
+    from PIL import Image
+
+    draws = np.random.default_rng(0)
+    with MDSWriter(out=folder, columns={"image": "bytes"}) as writer:
+        for _ in range(64):
+            file = io.BytesIO()
+            Image.fromarray(draws.integers(0, 256, (96, 128, 3), np.uint8)).save(file, "JPEG")
+            writer.write({"image": file.getvalue()})
 
 
 def open_dataset(folder, **more):
@@ -81,7 +98,90 @@ def wrong_batches(folder, seconds, tensors, is_kept):
     )
 
 
+def wrong_transformed_batches(folder, seconds, **steps):
+    """Steps write their results straight into the pinned buffers."""
+
+    def batches(**more):
+        count = min(200, options.samples // BATCH)
+        return open_dataset(folder).batches(tensors="torch", steps=count, **steps, **more)
+
+    copies = []
+    for batch in batches(device=device):
+        busy(seconds)
+        copies.append({name: tensor.clone() for name, tensor in batch.items()})
+    return count_wrong(copies, batches())
+
+
+def tokens_of(folder, **more):
+    return islice(open_dataset(folder, columns=["tokens"]).batches(**more), 400)
+
+
+def wrong_batches_in_graphs(folder):
+    """Graphs are captured while the gathering threads allocate and upload, and then replayed."""
+    given = torch.zeros((BATCH, LENGTH), dtype=torch.int32, device=device)
+    taken = torch.zeros_like(given)
+    copies = []
+    for step, batch in enumerate(tokens_of(folder, device=device, drop_last=True, prefetch=64)):
+        if step % 50 == 0:
+            graph = torch.cuda.CUDAGraph()
+            # Not `torch.cuda.graph`, whose collecting of garbage lets the threads finish first.
+            with torch.cuda.stream(torch.cuda.Stream(device)):
+                graph.capture_begin()
+                taken.copy_(given)
+                time.sleep(0.05)
+                graph.capture_end()
+        given.copy_(batch["tokens"])
+        graph.replay()
+        copies.append({"tokens": taken.clone()})
+    return count_wrong(copies, tokens_of(folder, tensors="torch", drop_last=True))
+
+
+def wrong_batches_in_jax(folder):
+    """JAX reads each array in place, late, and on a stream that it doesn't name."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    import jax
+
+    @jax.jit
+    def copy_late(tokens, square):
+        square = jax.lax.fori_loop(0, 20, lambda _, product: product @ product, square)
+        return tokens + square[0, 0].astype(tokens.dtype)
+
+    zeros = np.zeros((1024, 1024), np.float32)
+    batches = tokens_of(folder, device=device, tensors="dlpack")
+    copies = [copy_late(jax.dlpack.from_dlpack(batch["tokens"]), zeros) for batch in batches]
+    copies = [{"tokens": torch.from_numpy(np.array(copy))} for copy in copies]
+    return count_wrong(copies, tokens_of(folder, tensors="torch"))
+
+
+def report(path, wrong):
+    if wrong:
+        raise SystemExit(f"{wrong} batches are wrong: {path}")
+    print(f"Right: {path}")
+
+
+def check_other_paths(folder):
+    packing = {"pack": Pack(512, "ragged")}
+    for seconds in [0, 0.003]:
+        report(f"packing, {seconds=}", wrong_transformed_batches(folder, seconds, **packing))
+    if find_spec("PIL"):
+        write_images(f"{folder}/images")
+        augment = [Decode(), RandomResizedCrop(224), Normalize(0.5, 0.25)]
+        steps = {"transforms": {"image": augment}, "dtypes": {"image": "bfloat16"}}
+        for seconds in [0, 0.003]:
+            wrong = wrong_transformed_batches(f"{folder}/images", seconds, **steps)
+            report(f"images, {seconds=}", wrong)
+    else:
+        print("Not checked: images, which need Pillow")
+    if is_gpu:
+        report("CUDA graphs", wrong_batches_in_graphs(folder))
+    if is_gpu and find_spec("jax"):
+        report("JAX", wrong_batches_in_jax(folder))
+    else:
+        print("Not checked: JAX, which needs that package and a GPU")
+
+
 def check(folder):
+    check_other_paths(folder)
     kinds = ["torch", "dlpack"] if is_gpu else ["torch"]
     streams = [None, torch.cuda.Stream(device)] if is_gpu else [None]
     for tensors, stream in ((kind, stream) for kind in kinds for stream in streams):

@@ -16,6 +16,9 @@ from pathlib import Path
 # The servers and helpers of the tests.
 sys.path.append(str(Path(__file__).parents[1] / "pybind" / "tests"))
 
+#: We make glibc keep freed memory, which spares page faults. This gives every peer the same.
+KEEP_FREED_MEMORY = {f"MALLOC_{name}_THRESHOLD_": str(32 << 20) for name in ["MMAP", "TRIM"]}
+
 
 @dataclass
 class Setup:
@@ -55,6 +58,7 @@ class Setup:
         call = json.dumps([function.__module__, function.__name__, library, *args], default=str)
         with tempfile.TemporaryDirectory() as scratch:
             environment = {**os.environ, "TMPDIR": scratch, "PYTHONWARNINGS": "ignore"}
+            environment |= KEEP_FREED_MEMORY
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             command = [self.python_for(library), __file__, call]
             process = subprocess.Popen(command, env=environment, start_new_session=True, **pipes)

@@ -54,7 +54,7 @@ def pillow(folder):
         yield len(torch.stack([augment(image) for image in images]))
 
 
-def dali(folder, threads=1):
+def dali(folder, threads=1, is_normalized=False):
     """On the CPU, with its decoder that crops."""
     from nvidia.dali import fn, pipeline_def
 
@@ -69,6 +69,10 @@ def dali(folder, threads=1):
             files, _ = fn.readers.file(files=paths, random_shuffle=True)
             images = fn.decoders.image_random_crop(files, random_area=[0.08, 1.0])
             images = fn.resize(images, size=[SIDE, SIDE])
+            if is_normalized:
+                mean, std = ([255 * level for level in levels] for levels in [MEAN, STD])
+                flips = fn.random.coin_flip()
+                return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=flips)
             return fn.flip(images, horizontal=fn.random.coin_flip())
 
         pipeline = augmented()

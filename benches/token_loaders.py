@@ -88,6 +88,26 @@ def our_padding(folder, tokenizer, max_length):
         yield batch["input_ids"].numel()
 
 
+def grain_padding(folder, tokenizer, max_length):
+    """With the tokenizer's own call for a batch, which also pads."""
+    import grain
+    from tokenizers import Tokenizer
+
+    encoder = Tokenizer.from_file(tokenizer)
+    encoder.enable_truncation(max_length)
+    encoder.enable_padding()
+
+    def encode(texts):
+        input_ids = np.array([row.ids for row in encoder.encode_batch_fast(texts)])
+        return {"input_ids": input_ids, "attention_mask": input_ids > 0}
+
+    documents = grain.MapDataset.source(in_memory(folder, "text")).repeat()
+    # The tokenizer lets go of the GIL, so threads use both cores.
+    threaded = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
+    for batch in documents.batch(BERT_BATCH, batch_fn=encode).to_iter_dataset(threaded):
+        yield batch["input_ids"].size
+
+
 def padding_in_getitem(folder, tokenizer, max_length):
     """As upstream's text classes do it, but on our reader, and with the cheapest collation."""
     import torch

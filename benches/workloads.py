@@ -27,6 +27,14 @@ def source_files() -> list[str]:
     return [path.read_text("utf-8", "replace") for path in paths]
 
 
+def package_files():
+    """Far more text, for jobs that would otherwise meet the same documents again."""
+    root = Path(sysconfig.get_path("purelib"))
+    texts = (path.read_text("utf-8", "replace") for path in sorted(root.rglob("*.py")))
+    # Generated tables are larger, and packages bring copies of each other.
+    return dict.fromkeys(text for text in texts if 0 < len(text) < 200_000)
+
+
 @cache
 def corpus() -> str:
     return "".join(source_files())
@@ -72,6 +80,15 @@ def file_samples():
     return ({"text": text} for text in source_files() if text)
 
 
+def package_samples():
+    return ({"text": text} for text in package_files())
+
+
+def passage_samples():
+    for text in package_files():
+        yield from ({"text": text[at : at + 1000]} for at in range(0, len(text), 1000))
+
+
 def paragraph_samples():
     return ({"text": text} for text in corpus().split("\n\n") if text.strip())
 
@@ -90,6 +107,8 @@ WORKLOADS = {
     "latents": ({"latents": "ndarray:float32:4,64,64"}, latent_samples),
     "files": ({"text": "str"}, file_samples),
     "file-ids": ({"input_ids": "ndarray:uint16"}, file_id_samples),
+    "packages": ({"text": "str"}, package_samples),
+    "passages": ({"text": "str"}, passage_samples),
     "paragraphs": ({"text": "str"}, paragraph_samples),
     "text": ({"id": "int", "text": "str"}, text_samples),
     "tokens": ({"tokens": "ndarray:int32"}, token_samples),
