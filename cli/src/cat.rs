@@ -64,7 +64,9 @@ impl Args {
         let samples: Box<dyn Iterator<Item = _>> = match (self.ids, self.range) {
             (Some(ids), _) => Box::new(scan.samples_at(ids.into_iter())),
             (_, Some(range)) => {
-                Box::new(scan.samples_at(range.start..range.end.min(scan.index().samples())))
+                let count = scan.index().samples();
+                ensure!(range.start <= count, "there is no sample {} among {count}", range.start);
+                Box::new(scan.samples_at(range.start..range.end.min(count)))
             }
             _ => Box::new(scan.samples_at(0..scan.index().samples())),
         };

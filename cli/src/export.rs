@@ -76,6 +76,12 @@ impl Args {
             named.zip(self.format).is_none_or(|(named, given)| named == given),
             "{out} is named for another format"
         );
+        let other_endings =
+            [".csv", ".tsv", ".json", ".txt", ".arrow", ".gz", ".zst", ".bz2", ".xz"];
+        ensure!(
+            !other_endings.iter().any(|ending| name.ends_with(ending)),
+            "{out} is named like a file that can't be exported: end it in .parquet or .jsonl, or name a folder"
+        );
         let format = named.or(self.format).unwrap_or(Format::Parquet);
         let folder = if named.is_some() { &parent } else { &out };
         let store = self.storage.open(opener, folder.as_str(), true)?;
@@ -95,12 +101,28 @@ impl Args {
                 .filter(|own| named.is_none() || *own == files[0].0)
                 .collect(),
         };
+        ensure!(named.is_none() || present.is_empty(), "{out} is there already: delete it");
+        let has_results = present.iter().any(|name| !name.starts_with('.'));
         ensure!(
-            self.resume || present.is_empty(),
-            "{out} is there already: delete it, or pass --resume"
+            self.resume || !has_results,
+            "{out} is there already: delete it, or pass --resume to finish an export that was stopped"
         );
+        if named.is_none() {
+            let columns =
+                self.columns.as_ref().map_or("all columns".into(), |names| names.join(","));
+            let origin =
+                format!("data set {:016x}, {columns}, as {}", scan.likeness()?, format.extension());
+            if let Some(path) = out.as_path() {
+                std::fs::create_dir_all(path).with_context(|| out.to_string())?;
+            }
+            mds_writer::origin::claim(&store, &origin, has_results, &Cancel::never())?;
+        }
         let all = files.len() as u64;
         files.retain(|(name, _)| !present.contains(name));
+        let kept = match all - files.len() as u64 {
+            0 => String::new(),
+            kept => format!("; an earlier run had written {kept} of them"),
+        };
 
         let export = Export { about: scan.about()?, scan, columns: self.columns, format, store };
         let bar = terminal::steps_bar(files.len() as u64);
@@ -116,7 +138,7 @@ impl Args {
         written.into_iter().collect::<anyhow::Result<()>>()?;
         Ok(writeln!(
             io::stdout(),
-            "wrote {} in {} to {}",
+            "wrote {} in {} to {}{kept}",
             count(samples, "sample"),
             count(all, "file"),
             plain(out)

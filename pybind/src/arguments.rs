@@ -21,6 +21,9 @@ impl<'py> Arguments<'_, 'py> {
                 true => PyValueError::new_err(format!(
                     "`{name}` must be a non-negative integer that isn't too large, but is {value}"
                 )),
+                false if cause.to_string().contains("`Vec`") => {
+                    PyTypeError::new_err(format!("`{name}` must be a list, but is {value:?}"))
+                }
                 false => PyTypeError::new_err(format!("`{name}`: {}", cause.value(py))),
             }
             .into()

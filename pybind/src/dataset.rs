@@ -100,6 +100,10 @@ impl Dataset {
         self.dataset.folders().map(|folder| folder.as_os_str()).collect()
     }
 
+    fn likeness(&self, py: Python<'_>) -> Result<u64> {
+        blocking::call(py, || self.dataset.likeness())
+    }
+
     fn shard_sizes(&self) -> Vec<u32> {
         self.dataset.stored_shard_sizes().collect()
     }

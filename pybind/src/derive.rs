@@ -16,6 +16,10 @@ impl Derivation {
         Ok(Self(mds_writer::derive::Derivation::new(storage::open(out)?, &shard_sizes)))
     }
 
+    fn claim(&self, py: Python<'_>, origin: &str) -> Result<()> {
+        blocking::call(py, || self.0.claim(origin, &on_signal()))
+    }
+
     /// Each block that is yet to be written: its folder, its base shard, its first id and its end.
     fn begin(&self, py: Python<'_>, part: &str) -> Result<Vec<(String, usize, u64, u64)>> {
         let part: Part = part.parse()?;

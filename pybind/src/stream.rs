@@ -61,7 +61,9 @@ fn read(given: &Arguments<'_, '_>) -> Result<Stream> {
 fn read_in_place(given: &Arguments<'_, '_>, remote: &Bound<'_, PyAny>) -> Result<InPlace> {
     let url: String = remote.getattr("url")?.extract()?;
     let mut source = InPlace::new(&url, given.choice("format")?);
+    // By way of a value, so that an error has no place in a text that the user never saw.
     source.options = serde_json::from_str(&given.get::<String>("options")?)
+        .and_then(serde_json::from_value)
         .map_err(|cause| PyValueError::new_err(format!("`format_options`: {cause}")))?;
     source.index = given.get::<Option<String>>("index")?.map(Location::new);
 

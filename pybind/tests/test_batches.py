@@ -256,3 +256,13 @@ def test_one_of_several_workers_has_no_state_of_the_rank(numbers):
 
     with pytest.raises(TypeError, match="one of several workers"):
         list(torch.utils.data.DataLoader(States(), None, num_workers=2))
+
+
+def test_a_state_that_comes_too_late_for_the_batches_is_warned_of(numbers):
+    dataset = StreamingDataset(local=numbers, batch_size=10)
+    batches = dataset.batches()
+    dataset.load_state_dict(dataset.state_dict(50, True))
+    with pytest.warns(UserWarning, match="Load it first"):
+        assert next(batches)["id"][0] == 0
+    with pytest.raises(TypeError, match="`columns` must be a list"):
+        dataset.batches(columns="id")

@@ -5,7 +5,7 @@ import pytest
 
 from chat_templates import GEMMA, LLAMA, MARKED, MISTRAL, PHI, QWEN, tokenizer_with
 from command import lines
-from documents import open_rank, unpadded, write
+from documents import gpt2, open_rank, unpadded, write
 from mds_streaming import Pack, Pad
 from mds_streaming.transforms import Chat
 
@@ -242,3 +242,9 @@ def test_ready_ids_that_cannot_be_stored_are_named(mds, record, cause):
     mds.put("in.jsonl", lines([{"ids": [1], "mask": [1]}, record]))
     told = mds.refusal("in.jsonl --ids-column ids --labels-column mask --token-type uint16")
     assert "line 2" in told and cause in told
+
+
+def test_a_files_name_is_no_template(tmp_path):
+    folder = write(tmp_path, {"messages": "json"}, [{"messages": []}])
+    with pytest.raises(ValueError, match="not its file's name"):
+        open_rank(folder).batches(transforms={"messages": Chat(gpt2(), "chat.jinja")})

@@ -241,16 +241,35 @@ def test_an_export_is_resumed(mds):
     write_numbers(mds.folder / "numbers")
     mds("export numbers --out folder")
     whole = files(mds.folder / "folder")
-    (mds.folder / "folder" / min(whole)).unlink()
+    (mds.folder / "folder" / max(whole)).unlink()
     mds("export numbers --out folder --resume")
     assert files(mds.folder / "folder") == whole and len(whole) > 5
     assert mds.convert("folder") == list(map(sample, range(100)))
+
+
+def test_an_export_keeps_no_files_of_another(mds):
+    write_numbers(mds.folder / "numbers")
+    write_numbers(mds.folder / "others", first=100)
+    mds("export numbers --out folder")
+    mds("export numbers --out one.jsonl")
+    whole = files(mds.folder / "folder")
+    for line, cause in [
+        ("export others --out folder --resume", "made from other data"),
+        ("export numbers --out folder --resume --columns id", "other columns"),
+        ("export others --out one.jsonl --resume", "is there already"),
+        ("export numbers --out one.jsonl.gz", "can't be exported"),
+        ("cat numbers --range 700..705", "no sample 700"),
+    ]:
+        assert mds.run(line) == 1 and cause in mds.told
+    assert files(mds.folder / "folder") == whole
 
 
 def test_where_takes_a_tables_text_as_text(mds):
     mds.put("in.csv", "id,zip,title,score\n1,02134,1984,NA\n2,10001,Dune,0.9\n")
     assert ids_of(mds.convert("in.csv --select id --where 'zip == \"10001\"'")) == [2]
     assert ids_of(mds.convert("in.csv --where 'title|length == 4'")) == [1, 2]
+    assert "zip|float" in mds.refusal("in.csv --where 'zip != 10001'")
+    assert "remove the quotes" in mds.refusal("in.csv --where 'id not in [\"1\"]'")
     assert "score|float" in mds.refusal("in.csv --where 'score >= 0.5'")
     assert ids_of(mds.convert("in.csv --where 'score != \"NA\" and score|float > 0.5'")) == [2]
 

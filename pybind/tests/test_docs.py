@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -71,6 +72,8 @@ def furnish(folder, client, bucket):
 def test_the_example_runs(page, number, s3_on_moto, moto_url, tmp_path):
     (language, code), bucket = examples(page)[number], uuid.uuid4().hex
     furnish(tmp_path, s3_client(moto_url), bucket)
+    if "--out texts" in code:
+        shutil.rmtree(tmp_path / "texts")
     code = code.replace("s3://bucket", f"s3://{bucket}")
     # As a job array would.
     code = re.sub(r".*\$(SLURM_ARRAY_TASK_ID)/8.*", r"for \1 in {0..7}; do \g<0>; done", code)

@@ -93,3 +93,17 @@ def test_uneven_ranks_are_warned_and_what_cannot_be_marked_is_refused(tmp_path):
         next(ranks_of(folders, 2, 2)).batches(pack=Pack(8))
     with pytest.raises(ValueError, match="True, False or 'pad'"):
         next(ranks_of(folders, 2, 2, evaluation="padded"))
+
+
+def test_a_sample_that_stands_in_for_a_bad_one_counts_once(numbers):
+    def fail_on_tens(number):
+        if number % 10 == 0:
+            raise ValueError("a bad sample")
+        return number
+
+    options = {"transforms": {"id": fail_on_tens}, "on_error": "skip"}
+    batches = StreamingDataset(local=numbers, batch_size=8, evaluation="pad").batches(**options)
+    counted = [number for batch in batches for number in batch["id"][~batch["is_padding"]]]
+    assert counted == [number for number in range(100) if number % 10]
+    with pytest.raises(ValueError, match="would count twice"):
+        StreamingDataset(local=numbers, batch_size=8, evaluation=True).batches(**options)

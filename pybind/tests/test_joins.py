@@ -176,10 +176,23 @@ def test_derive_refuses_what_wouldnt_line_up(numbers, tmp_path):
         derive(
             dataset, lambda batch: {"vector": embed(batch)["vector"][:1]}, out=out, columns=COLUMNS
         )
-    with pytest.raises(ValueError, match="another data set"):
+    with pytest.raises(ValueError, match="other data"):
         derive(dataset, embed, out=numbers, columns=COLUMNS)
     with pytest.raises(ValueError, match="subset"):
         derive(StreamingDataset(local=numbers, subset=range(5)), embed, out=out, columns=COLUMNS)
     derive(dataset, embed, out=out, columns=COLUMNS, part=(0, 2))
     with pytest.raises(ValueError, match="columns"):
         derive(dataset, embed, out=out, columns={"vector": COLUMNS["vector"]}, part=(1, 2))
+
+
+def test_derive_keeps_no_blocks_of_other_data_or_columns(tmp_path):
+    first, second = (write_numbers(tmp_path / str(start), first=start) for start in [0, 100])
+    assert (tmp_path / "0/index.json").read_text() == (tmp_path / "100/index.json").read_text()
+    options = {"out": tmp_path / "out", "columns": COLUMNS}
+    assert derive(StreamingDataset(local=first), embed, **options)
+    assert derive(StreamingDataset(local=first), embed, **options)
+    with pytest.raises(ValueError, match="made from other data"):
+        derive(StreamingDataset(local=second), embed, **options)
+    options["columns"] = {**COLUMNS, "text": "str"}
+    with pytest.raises(ValueError, match="other columns"):
+        derive(StreamingDataset(local=first), embed, **options)

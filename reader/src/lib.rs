@@ -42,6 +42,7 @@ mod error;
 pub mod in_place;
 mod key;
 mod launcher;
+mod likeness;
 mod loader;
 mod node;
 mod options;

@@ -106,9 +106,9 @@ impl Choosing {
             Some("null") => {
                 Err(Error::Input("--where has no `null`: write `is none`, or `is not none`".into()))
             }
-            Some(key) => {
-                Err(Error::Input(format!("the input has no key {key:?} in its first records")))
-            }
+            Some(key) => Err(Error::Input(format!(
+                "the input has no key {key:?} in its first records. --where, --dedupe and --split-by take the input's own keys, from before any --rename. --where has filters such as `text|length` in place of functions"
+            ))),
         }
     }
 

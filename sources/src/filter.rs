@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use jiter::{Jiter, JiterError, Peek};
-use minijinja::value::ValueKind;
 use minijinja::{Environment, Expression, UndefinedBehavior, Value};
 
 use crate::bad_record::BadRecord;
+use crate::comparisons::{Comparison, comparisons_in};
 use crate::field::{Plain, parser_of};
 use crate::keys::path_below;
 use crate::number::Number;
@@ -25,8 +25,7 @@ pub struct Filter {
     pub variables: Vec<String>,
     /// The same with their attributes, such as `meta.lang`.
     pub paths: Vec<String>,
-    /// Those of the paths that it compares with a number.
-    numeric: Vec<String>,
+    comparisons: Vec<Comparison>,
 }
 
 impl Filter {
@@ -39,9 +38,8 @@ impl Filter {
             names.sort();
             names
         });
-        let numeric =
-            paths.iter().filter(|path| is_compared_with_number(source, path)).cloned().collect();
-        Ok(Self { expression, variables, paths, numeric })
+        let comparisons = comparisons_in(source, &paths);
+        Ok(Self { expression, variables, paths, comparisons })
     }
 
     /// `values` has one for each of the variables, which is `None` where the record lacks it.
@@ -49,39 +47,33 @@ impl Filter {
         let values =
             Vec::from_iter(values.into_iter().map(|value| value.unwrap_or_else(|| ().into())));
         let named = || self.variables.iter().zip(&values);
-        // To Jinja, any text is greater than any number.
-        for path in &self.numeric {
+        for comparison in &self.comparisons {
+            let path = &comparison.path;
             let value = named().find_map(|(name, value)| match path_below(name, path) {
                 Some(below) => {
                     below.split('.').try_fold(value.clone(), |outer, key| outer.get_attr(key).ok())
                 }
                 None => (name == path).then(|| value.clone()),
             });
-            if value.is_some_and(|value| value.kind() == ValueKind::String) {
-                return Err(BadRecord::new(format!(
-                    "--where compares {path:?} with a number, but it is text. To convert it, write {path}|float"
-                )));
+            if let Some(fault) = value.and_then(|value| comparison.fault(&value)) {
+                return Err(BadRecord::new(format!("--where compares {fault}")));
             }
         }
         let result = self
             .expression
             .eval(Value::from_pairs(named().map(|(name, value)| (name, value.clone()))));
-        Ok(result.map_err(|cause| BadRecord::new(format!("--where failed: {cause}")))?.is_true())
+        Ok(result
+            .map_err(|cause| {
+                let absent = named().find(|(_, value)| value.is_none());
+                let hint = absent.map(|(name, _)| {
+                    format!(
+                        ". Here {name:?} is none: to drop such records, begin with `{name} and`"
+                    )
+                });
+                BadRecord::new(format!("--where failed: {cause}{}", hint.unwrap_or_default()))
+            })?
+            .is_true())
     }
-}
-
-/// Whether the source has something like `score >= 0.5`, or `0.5 < score`.
-fn is_compared_with_number(source: &str, path: &str) -> bool {
-    let is_in_word = |c: char| c.is_alphanumeric() || "_.-|".contains(c);
-    let sides = Vec::from_iter(source.split(['<', '>']));
-    sides.windows(2).any(|pair| {
-        let left = pair[0].trim_end().rsplit(|c| !is_in_word(c)).next().unwrap_or_default();
-        let rest = pair[1].trim_start_matches('=').trim_start();
-        let right = rest.split(|c| !is_in_word(c)).next().unwrap_or_default();
-        let is_filtered = rest[right.len()..].trim_start().starts_with('|');
-        (left == path && right.parse::<f64>().is_ok())
-            || (right == path && !is_filtered && left.parse::<f64>().is_ok())
-    })
 }
 
 pub fn to_jinja(value: Plain<'_>) -> Value {

@@ -18,6 +18,8 @@ mod cell;
 #[cfg(feature = "corpora")]
 mod choosing;
 #[cfg(feature = "corpora")]
+mod comparisons;
+#[cfg(feature = "corpora")]
 mod encoder;
 mod error;
 #[cfg(feature = "corpora")]

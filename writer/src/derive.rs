@@ -80,6 +80,13 @@ impl Derivation {
         Self { out, blocks }
     }
 
+    /// Refuses to go on with blocks of another `origin`, which is any text that tells the base and
+    /// the new columns from others. Call it before [`Self::begin`].
+    pub fn claim(&self, origin: &str, cancel: &Cancel) -> Result<()> {
+        let has_blocks = self.out.list(cancel)?.iter().any(|name| name.ends_with(INDEX_NAME));
+        crate::origin::claim(&self.out, origin, has_blocks, cancel)
+    }
+
     /// The blocks that one of several jobs has yet to write, with what an interrupted try left of
     /// them removed.
     pub fn begin(&self, part: Part, cancel: &Cancel) -> Result<Vec<Block>> {

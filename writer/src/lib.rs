@@ -27,6 +27,7 @@ mod layouts;
 pub mod merge;
 mod old_index;
 mod options;
+pub mod origin;
 mod output;
 mod part;
 mod tiles;

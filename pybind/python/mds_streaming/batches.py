@@ -1,6 +1,7 @@
 """Batches that Rust gathers, with no Python for each sample and no worker processes."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -95,6 +96,7 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         self._pass = Pass(native.job, native.start, mark=native.first_mark)
         self._native: Iterator[tuple[int, dict[str, Any], _native.Mark | None]] = native
         self._stopper = native.stopper()
+        self._loads_at_opening: int | None = vars(dataset).get("_loads", 0)
 
     def __iter__(self) -> "Batches":
         return self
@@ -109,6 +111,8 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         self._pass.samples = samples
 
     def __next__(self) -> dict[str, Any]:
+        if self._loads_at_opening is not None:
+            self._warn_of_a_late_load()
         native = self._native
         try:
             samples, batch, mark = next(native)
@@ -126,6 +130,16 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         self._pass.samples += samples
         self._pass.mark = mark
         return batch
+
+    def _warn_of_a_late_load(self) -> None:
+        is_late = self._loads_at_opening != vars(self._dataset).get("_loads", 0)
+        self._loads_at_opening = None
+        if is_late:
+            warnings.warn(
+                "A state was loaded into the data set after `batches()` was called, so these "
+                "batches don't go on from it. Load it first, or use their own `load_state_dict`.",
+                stacklevel=3,
+            )
 
     def close(self) -> None:
         """Stops the gathering and its fetches, from any thread. Dropping the iterator does too."""

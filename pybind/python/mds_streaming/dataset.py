@@ -343,6 +343,7 @@ class StreamingDataset(Array, IterableDataset):
     def load_state_dict(self, obj: States) -> None:
         """Makes the next iteration go on from our state, upstream's, or a list of all ranks'."""
         _states.load(self, obj)
+        self._loads: int = vars(self).get("_loads", 0) + 1
 
     @property
     def epoch_size(self) -> int:

@@ -30,6 +30,17 @@ class Mixture:
     max_epochs: ByStream | None = None
 
 
+def _position(key: float | str) -> int:
+    cure = "A mixture's keys count samples, as in `Mixture({0: {'web': 4}, '50m': {'web': 1}})`"
+    try:
+        position = number_abbrev_to_int(key)
+    except ValueError as error:
+        raise ValueError(f"{cure}, but one is {key!r}") from error
+    if not isinstance(key, str) and position != key:
+        raise ValueError(f"{cure}, but one is the fraction {key!r}")
+    return position
+
+
 def describe_mixture(mixture: Mixture | None) -> dict[str, Any] | None:
     """A mixture, as Rust takes it."""
     if mixture is None:
@@ -37,7 +48,7 @@ def describe_mixture(mixture: Mixture | None) -> dict[str, Any] | None:
     if not (isinstance(mixture, Mixture) and isinstance(mixture.phases, Mapping)):
         raise TypeError(f"`mixture` must be like `Mixture({{0: [4, 1]}})`, but is {mixture!r}")
     phases = {
-        number_abbrev_to_int(position): describe_numbers(weights)
+        _position(position): describe_numbers(weights)
         for position, weights in mixture.phases.items()
     }
     if len(phases) < len(mixture.phases):

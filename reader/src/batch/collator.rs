@@ -80,8 +80,11 @@ impl<S: Sink> Collator<S> {
             true => samples[row].sample.blame(cause),
             false => self.transformer.blame(ids[row], cause),
         };
+        // A sample that stands in for a bad one also comes in its own turn, so it mustn't count here.
+        let is_extra =
+            |(seeded, &id): (&Seeded, &u64)| seeded.is_padding || seeded.sample.id() != id;
         let marks = marks_padding
-            .then(|| Vec::from_iter(samples.iter().map(|seeded| u8::from(seeded.is_padding))));
+            .then(|| Vec::from_iter(samples.iter().zip(&ids).map(is_extra).map(u8::from)));
         let mut columns = self.of_rows(rows, &ids, marks.as_deref(), &blame)?;
         // A stand-in's row borrows nothing, so its batch has no list that is read from samples.
         if columns.lists.len() > columns.made.len() {

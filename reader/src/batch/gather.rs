@@ -9,7 +9,7 @@ use super::collated::Batch;
 use super::collator::Collator;
 use super::group::{Group, Members};
 use super::host::HostSink;
-use super::options::BatchOptions;
+use super::options::{BatchOptions, OnError};
 use super::sink::Sink;
 use super::transformer::Transformer;
 use super::{epochs, lanes, threads};
@@ -88,6 +88,12 @@ pub(super) fn gather<S: Sink>(
     let (dataset, job) = beginning.dataset_and_job();
     if options.has_lanes() && job.settings().marks_padding() {
         return Err(invalid!("`evaluation=\"pad\"` can't be combined with `pack` or `bucket`"));
+    }
+    let has_stand_ins = options.on_error == OnError::Skip && options.pack.is_none();
+    if has_stand_ins && job.settings().evaluation && !job.settings().marks_padding() {
+        return Err(invalid!(
+            "with `on_error=\"skip\"`, another sample takes a bad one's place and would count twice: use `evaluation=\"pad\"`, which marks it"
+        ));
     }
     let transformer = Arc::new(Transformer::new(dataset, options)?);
     let share_of_cores = (mds_store::cores() / job.ranks_on_node as usize).max(1);

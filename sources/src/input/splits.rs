@@ -89,7 +89,7 @@ impl SplitsSeen {
             return Ok(());
         }
         Err(Error::Input(format!(
-            "{place} holds the splits {:?}: choose with --input-split, which also takes several with commas between them",
+            "{place} holds the splits {:?}: choose with --input-split, which also takes several with commas between them. In Python, pass `split`",
             Vec::from_iter(&self.names)
         )))
     }

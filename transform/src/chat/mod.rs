@@ -53,6 +53,11 @@ impl Chat {
         if options.max_length == Some(0) {
             return Err(Error::Invalid("`max_length` must be above 0".into()));
         }
+        if let Some(text) = options.template.as_ref().filter(|text| !text.contains('{')) {
+            return Err(Error::Invalid(format!(
+                "the chat template {text:?} would take the place of every conversation: give the template's text, and not its file's name"
+            )));
+        }
         Ok(Self { tokenizer, renderer: AssertUnwindSafe(Renderer::new(&options)?), options })
     }
 
