@@ -125,6 +125,7 @@ pub(crate) fn load_pages(path: &Path) {
 }
 
 /// Takes a file out of the page cache, but for what is mapped.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub(crate) fn forget_pages(file: &File) {
     #[cfg(target_os = "linux")]
     let _ =
