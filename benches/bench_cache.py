@@ -16,8 +16,8 @@ BATCH = 10
 NEPRR_SETTINGS = [{}, {"predownload": 100_000}, {"connections": 4}, {"connections": 16}]
 PEERS = ["upstream", "neprr"]
 
-#: A setting is given up after so many seconds. With some, upstream's workers stall for minutes.
-PATIENCE = 25
+#: A setting is given up after so many seconds.
+PATIENCE = 40
 
 
 def cold_epoch(library, url, workers, options):
@@ -32,6 +32,9 @@ def cold_epoch(library, url, workers, options):
     dataset = package.StreamingDataset(
         remote=url, local=local, batch_size=32, shuffle=True, **options
     )
+    if library == "upstream":
+        # Its forked workers would share the index's connection, and get each other's bytes.
+        dataset.streams[0]._downloader.clean_up()
     loader = DataLoader(dataset, 32, num_workers=workers, timeout=PATIENCE if workers else 0)
     samples = 0
     try:
@@ -129,15 +132,14 @@ def compare_cold_epochs(setup, folder):
     times = {
         "upstream": min(
             (seconds("upstream", 1, workers, predownload=ahead), workers)
-            for workers in [0, 2, 8]
-            for ahead in [None, 8192]
+            for workers, ahead in [(0, None), (2, None), (8, None), (8, 8192)]
         ),
         "neprr": min(
             (seconds("neprr", 1, workers, **options), workers)
             for workers in [0, 2]
             for options in NEPRR_SETTINGS
         ),
-        "ours": (seconds("ours", 5, 0), 0),
+        "ours": (seconds("ours", 3, 0), 0),
     }
     ours, _ = times["ours"]
     rows = [
