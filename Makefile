@@ -23,7 +23,12 @@ ARM := $(CACHE)/arm
 
 RELEASED := fef593cdd96258a8a4a4897388b73a756ed09fc0
 
-SEMVER = $< semver-checks --baseline-rev $(RELEASED) --release-type minor --default-features
+# The Rust tests, the linters and the tests' wheel share one build of the dependencies.
+TESTED := --locked --profile tested
+
+# Left alone, the checker builds the dependencies afresh for each crate and each version of it.
+SEMVER = CARGO_BUILD_BUILD_DIR=$(CACHE)/semver/build CARGO_PROFILE_DEV_DEBUG=false CARGO_INCREMENTAL=0 \
+	$< semver-checks --baseline-rev $(RELEASED) --release-type minor --default-features
 
 # uv takes a fifth of pip's time for torch.
 INSTALL := $(DEV)/bin/uv pip install --quiet --system-certs --python $(DEV)
@@ -48,17 +53,17 @@ test:
 lint: $(DEV_READY)
 	cargo fmt --all --check
 	cd examples/language-model && cargo fmt --check
-	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
-	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --workspace --all-features --no-deps --lib
+	cargo clippy $(TESTED) --workspace --all-targets --all-features -- -D warnings
+	RUSTDOCFLAGS=-Dwarnings cargo doc $(TESTED) --workspace --all-features --no-deps --lib
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/mypy --cache-dir $(CACHE)/mypy
 
-# Parquet is tested through the wheel, which saves building its crates twice.
+# mds-python has no Rust tests, but with it the features are the wheel's.
+# Cargo would warn that it can't reach make's job server.
 test-rust:
-	cargo test --locked --no-fail-fast --workspace --exclude mds-python --exclude mds-benches \
-		--no-default-features --features mds-reader/cuda,mds-reader/images,mds-reader/in-place,mds-reader/tokenize,mds-writer/images
-	$(CARGO_TARGET_DIR)/debug/examples/train
+	MAKEFLAGS= cargo test $(TESTED) --no-fail-fast --workspace --exclude mds-benches
+	$(CARGO_TARGET_DIR)/tested/examples/train
 
 test-python: develop-quickly $(OLD_UPSTREAMS) $(addprefix $(MDS_TEST_PACKAGES)/,composer hub trl) $(EMBEDDER)
 	$(DEV)/bin/pytest -q -n 2 -m "not clouds" $(ARGS)
@@ -116,7 +121,7 @@ develop: $(DEV_READY)
 	VIRTUAL_ENV=$(DEV) $(DEV)/bin/maturin develop --quiet --release --locked
 
 develop-quickly: $(DEV_READY)
-	VIRTUAL_ENV=$(DEV) $(DEV)/bin/maturin develop --quiet --profile tested --locked
+	VIRTUAL_ENV=$(DEV) $(DEV)/bin/maturin develop --quiet $(TESTED)
 
 format: $(DEV_READY)
 	cargo fmt --all
