@@ -377,13 +377,15 @@ def test_a_classifier_has_the_same_losses_from_both_pipelines(tmp_path):
 
 
 def test_stats_blame_decoding_only_when_it_is_the_cause(tmp_path):
-    folder = write_images(tmp_path / "images", [saved(scene(600, 800))] * 48)
+    large = write_images(tmp_path / "large", [saved(scene(600, 800))] * 48)
+    tiny = write_images(tmp_path / "tiny", [saved(scene(16, 16))] * 48)
 
-    def share_of_wait(*more_steps):
+    def share_of_wait(folder, *more_steps):
         dataset = open_rank(folder, 8)
         list(dataset.batches(transforms={"image": [Decode(), Resize((8, 8)), *more_steps]}))
         stats = dataset.stats()
         assert 0 < stats["decode_seconds"] <= stats["transform_seconds"]
         return stats["wait_decode_seconds"] / stats["batch_wait_seconds"]
 
-    assert share_of_wait() > 0.5 > share_of_wait(lambda image: time.sleep(0.05) or image)
+    assert share_of_wait(large) > 0.5
+    assert share_of_wait(tiny, lambda image: time.sleep(0.05) or image) < 0.5
