@@ -151,9 +151,10 @@ $(CACHE)/checkers/bin/cargo-deny:
 	micromamba create --quiet --yes --prefix $(CACHE)/checkers --override-channels -c conda-forge \
 		cargo-deny=0.19.0 cargo-machete=0.9.1
 
-# Unoptimised, it builds in a third of the time.
+# Unoptimised, it builds far sooner. Its own profile optimises dependencies even with --debug.
 $(CACHE)/semver/bin/cargo-semver-checks:
 	env -u CARGO_TARGET_DIR cargo install --quiet --locked --debug --config profile.dev.debug=false \
+		--config 'profile.dev.package."*".opt-level=0' --config profile.dev.incremental=false \
 		--root $(CACHE)/semver cargo-semver-checks@0.51.0
 
 $(SERVERS)/conda/bin/minio:
