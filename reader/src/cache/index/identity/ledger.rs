@@ -46,6 +46,7 @@ pub(crate) struct Confirmation {
 
 impl Confirmation {
     /// A hash of the stored file's version.
+    #[cfg_attr(not(feature = "cloud"), allow(dead_code))]
     pub fn version(&self) -> Option<u64> {
         self.sighting.version
     }
