@@ -50,10 +50,12 @@ test:
 	$(MAKE) -j 2 $(DEV_READY) test-rust
 	$(MAKE) lint test-python conformance
 
+# The tests are built with `arrow`, so `cargo check` covers the code that stands in for it.
 lint: $(DEV_READY)
 	cargo fmt --all --check
 	cd examples/language-model && cargo fmt --check
 	cargo clippy $(TESTED) --workspace --all-targets --all-features -- -D warnings
+	cargo check $(TESTED) -p mds-cli -p mds-reader --no-default-features --features mds-reader/in-place
 	RUSTDOCFLAGS=-Dwarnings cargo doc $(TESTED) --workspace --all-features --no-deps --lib
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/ruff check .
