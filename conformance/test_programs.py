@@ -7,6 +7,7 @@ import sys
 import textwrap
 
 import numpy as np
+import pytest
 
 from mds_streaming import MDSWriter
 from support import ALL, MDS, installed, result_of, start_python
@@ -126,6 +127,7 @@ COMPOSER = """
 """
 
 
+@pytest.mark.integration
 def test_composer_checkpoints_and_resumes(tmp_path):
     with MDSWriter(
         out=tmp_path / "data", columns={"tokens": "ndarray:int32"}, size_limit=400

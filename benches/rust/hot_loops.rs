@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use criterion::{Criterion, Throughput};
 use mds_format::{Schema, Value};
-use mds_reader::order::{Job, Mix, OrderSettings, Start, Weight, Worker, World};
+use mds_reader::internal::{Job, Mix, Start, Worker};
+use mds_reader::order::{OrderSettings, Weight, World};
 
 fn order(criterion: &mut Criterion) {
     let mix = Arc::new(Mix::new(&[(vec![8192; 1024], Weight::Natural)], None, 0).unwrap());

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use mds_reader::order::{Checkpoint, Job, Mix, OrderSettings, Start, Weight, World};
+use mds_reader::internal::{Job, Mix, Start};
+use mds_reader::order::{Checkpoint, OrderSettings, Weight, World};
 
 const SAMPLES: u64 = 60;
 

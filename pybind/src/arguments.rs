@@ -30,11 +30,6 @@ impl<'py> Arguments<'_, 'py> {
         })
     }
 
-    /// An argument that a data set which release 0.1.0 pickled doesn't have.
-    pub fn if_there<T: FromPyObjectOwned<'py>>(&self, name: &str) -> Result<Option<T>> {
-        if self.0.contains(name)? { self.get(name) } else { Ok(None) }
-    }
-
     pub fn flag(&self, name: &str) -> Result<bool> {
         Ok(self.0.get_item(name)?.is_truthy()?)
     }

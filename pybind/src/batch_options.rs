@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use mds_format::Scalar;
-use mds_reader::transform::Pack;
+use mds_format::{DType, Scalar};
+use mds_reader::transform::{ArrayType, Pack};
 use mds_reader::{BatchOptions, Padding, Ragged};
 use pyo3::prelude::*;
 
@@ -17,8 +17,7 @@ pub fn read(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
     options.listed_encodings = given.get("listed_encodings")?;
     options.drop_last = given.flag("drop_last")?;
     options.prefetch = given.get("prefetch")?;
-    options.transform_threads = given.get("threads")?;
-    options.threads = options.transform_threads.unwrap_or(options.threads);
+    options.threads = given.get("threads")?;
     options.on_error = given.choice("on_error")?;
     options.bucket = given.get("bucket")?;
     options.steps = given.get("steps")?;
@@ -30,9 +29,9 @@ pub fn read(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
     options.pinned_buffers = given.get("pinned_buffers")?;
     for (name, dtype) in given.get::<BTreeMap<String, String>>("dtypes")? {
         if dtype == "bfloat16" {
-            options.bfloat16.insert(name);
+            options.casts.insert(name, ArrayType::BFloat16);
         } else {
-            options.casts.insert(name, dtype.parse()?);
+            options.casts.insert(name, dtype.parse::<DType>()?);
         }
     }
     for name in given.get::<Vec<String>>("flat")? {

@@ -1,7 +1,7 @@
 //! Batches become dictionaries of arrays and lists.
 
 use mds_reader::gpu::DeviceArray;
-use mds_reader::order::Position;
+use mds_reader::internal::Position;
 use mds_reader::transform::ArrayType;
 use mds_reader::{Batch, HostArray};
 use pyo3::prelude::*;

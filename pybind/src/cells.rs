@@ -1,6 +1,5 @@
 //! A row's values, as Python's objects and back.
 
-use std::panic::AssertUnwindSafe;
 
 use mds_reader::transform::{Cell, Foreign, Numbers};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
@@ -12,7 +11,7 @@ use crate::error::{Result, name_place};
 use crate::{arrays, decode};
 
 /// An object that a user's function gave. Rust only hands it on.
-struct Object(AssertUnwindSafe<Py<PyAny>>);
+struct Object(Py<PyAny>);
 
 /// A stored value becomes what a sample would have.
 pub fn to_python<'py>(py: Python<'py>, cell: &Cell<'_>) -> Result<Bound<'py, PyAny>> {
@@ -53,5 +52,5 @@ pub fn from_python(value: Bound<'_, PyAny>) -> PyResult<Cell<'static>> {
         let bytes = arrays::with_bytes(array, <[u8]>::to_vec)?.into();
         return Ok(Cell::Numbers(Numbers { dtype, shape: array.shape().into(), bytes }));
     }
-    Ok(Cell::Foreign(Foreign::new(Object(AssertUnwindSafe(value.unbind())))))
+    Ok(Cell::Foreign(Foreign::new(Object(value.unbind()))))
 }

@@ -2,7 +2,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mds_format::Schema;
 use mds_reader::order::{Split, Subset};
-use mds_reader::{DatasetOptions, IndexPin, Sample};
+use mds_reader::internal::IndexPin;
+use mds_reader::{DatasetOptions, Sample};
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::{PyIndexError, PyOverflowError};
 use pyo3::prelude::*;
@@ -51,18 +52,18 @@ impl Dataset {
         wanted.compressed_cache = given.flag("compressed_cache")?;
         wanted.shared_cache = given.get("shared_cache")?;
         wanted.shared_cache_limit = given.get("shared_cache_limit")?;
-        let peers: Option<Bound<'_, PyAny>> = given.if_there("peer_cache")?;
+        let peers: Option<Bound<'_, PyAny>> = given.get("peer_cache")?;
         wanted.peer_cache = peers.as_ref().map(crate::peers::read).transpose()?;
         wanted.parallel_fetches =
             given.get::<Option<_>>("parallel_fetches")?.unwrap_or(wanted.parallel_fetches);
         wanted.columns = given.get("columns")?;
         wanted.subset = given.get::<Option<_>>("subset")?.map(read_subset).transpose()?;
-        let mixture: Option<Bound<'_, PyAny>> = given.if_there("mixture")?;
+        let mixture: Option<Bound<'_, PyAny>> = given.get("mixture")?;
         wanted.mixture =
             mixture.map(|fields| crate::mixture::read(&Arguments(&fields))).transpose()?;
-        let order: Option<Bound<'_, PyArray1<u64>>> = given.if_there("order")?;
+        let order: Option<Bound<'_, PyArray1<u64>>> = given.get("order")?;
         wanted.order = order.map(|ids| ids.to_vec()).transpose().map_err(PyErr::from)?;
-        wanted.with_ids = given.if_there("with_ids")?.unwrap_or(false);
+        wanted.with_ids = given.flag("with_ids")?;
         wanted.predownload = given.get("predownload")?;
         wanted.allow_unsafe_types = given.flag("allow_unsafe_types")?;
         wanted.cancel = blocking::on_signal();

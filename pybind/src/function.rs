@@ -1,6 +1,5 @@
 //! A user's Python function as a step. It runs on the thread that gathers, with the GIL.
 
-use std::panic::AssertUnwindSafe;
 
 use mds_reader::transform::{Context, Error, Named, Result, Step};
 use pyo3::exceptions::{PyException, PyMemoryError};
@@ -10,11 +9,11 @@ use crate::raised::Raised;
 use crate::{cells, gate};
 
 /// Takes a list of names with values, and a seed. Gives such a list.
-pub struct Function(AssertUnwindSafe<Py<PyAny>>);
+pub struct Function(Py<PyAny>);
 
 impl Function {
     pub fn new(function: Py<PyAny>) -> Self {
-        Self(AssertUnwindSafe(function))
+        Self(function)
     }
 
     fn call(&self, py: Python<'_>, values: Named<'_>, seed: u64) -> PyResult<Named<'static>> {

@@ -35,15 +35,15 @@ impl Hooked {
         Attempts::new(self.retries).run(cancel, attempt)
     }
 
-    /// Calls `Hook.get` or `Hook.fetch`.
     fn download(
         &self,
-        (method, arguments): (&str, &[Option<&str>]),
         name: &str,
+        start: Option<&str>,
         cancel: &Cancel,
-    ) -> mds_store::Result<(Download, Revision)> {
+    ) -> mds_store::Result<Download> {
         let place = self.location.join(name).to_string();
-        let (file, revision) = self.hook.call((method, arguments), place, cancel, |answer| {
+        let call = ("fetch", &[Some(name), start][..]);
+        let (file, revision) = self.hook.call(call, place, cancel, |answer| {
             let (descriptor, revision) = answer.extract()?;
             // SAFETY: the hook has just opened this descriptor, and keeps no copy of it.
             #[allow(unsafe_code)]
@@ -51,7 +51,7 @@ impl Hooked {
             Ok((file, read_revision(revision)?))
         })?;
         let body = Box::new(BufReader::with_capacity(1 << 18, file));
-        Ok((Download { body, version: None }, revision))
+        Ok(Download { body, revision })
     }
 
     /// A hook answers only once it has the whole file. So whoever waits with the result of this
@@ -86,18 +86,13 @@ fn read_revision(revision: Bound<'_, PyAny>) -> PyResult<Revision> {
 }
 
 impl Backend for Hooked {
-    fn get(&self, name: &str, _: Option<u64>, cancel: &Cancel) -> mds_store::Result<Download> {
-        let attempt = || self.download(("get", &[Some(name)]), name, cancel);
-        Attempts::new(self.retries).run(cancel, attempt).map(|(download, _)| download)
-    }
-
     fn fetch(
         &self,
         name: &str,
         extent: Extent,
         observer: Arc<dyn Observer>,
         cancel: &Cancel,
-    ) -> mds_store::Result<(Download, Revision)> {
+    ) -> mds_store::Result<Download> {
         let start = match extent {
             Extent::Start(bytes) => Some(bytes.to_string()),
             _ => None,
@@ -110,7 +105,7 @@ impl Backend for Hooked {
             }
             let began = Instant::now();
             let fetched =
-                self.download(("fetch", &[Some(name), start.as_deref()]), name, &watching);
+                self.download(name, start.as_deref(), &watching);
             observer.requested(began.elapsed());
             fetched
         })

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use mds_reader::WorldHint;
-use mds_reader::order::{self, Mix, Weight, Worker, World};
+use mds_reader::internal::{self, Mix, Worker, WorldHint};
+use mds_reader::order::{self, Weight, World};
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 
@@ -55,7 +55,7 @@ pub fn samples_per_shard(
     seed: u128,
 ) -> Result<Vec<u64>> {
     blocking::call(py, || {
-        order::samples_per_shard(&sizes, choose, granularity, seed, &blocking::on_signal())
+        internal::samples_per_shard(&sizes, choose, granularity, seed, &blocking::on_signal())
     })
 }
 
@@ -81,8 +81,7 @@ impl OrderSettings {
         settings.sampling_method = given.choice("sampling_method")?;
         settings.sampling_granularity = given.get("sampling_granularity")?;
         settings.replication = given.get::<Option<_>>("replication")?.unwrap_or(1);
-        settings.evaluation = given.flag("evaluation")?;
-        settings.pads_evaluation = given.flag("pads_evaluation")?;
+        settings.evaluation = given.choice("evaluation")?;
         settings.check()?;
         Ok(Self(settings))
     }
@@ -91,7 +90,7 @@ impl OrderSettings {
 /// Where one pass over the data starts.
 #[pyclass(frozen, eq, module = "mds_streaming._native")]
 #[derive(PartialEq)]
-pub struct Start(pub order::Start);
+pub struct Start(pub internal::Start);
 
 #[pymethods]
 impl Start {
@@ -113,7 +112,7 @@ impl Start {
     /// The beginning of an epoch, with no checkpoint before it.
     #[staticmethod]
     fn of_epoch(epoch: u64) -> Self {
-        Self(order::Start::of_epoch(epoch))
+        Self(internal::Start::of_epoch(epoch))
     }
 
     /// What all ranks together had consumed of its epoch.
@@ -135,10 +134,10 @@ impl Start {
 
 /// Through this, a job's mixture follows the weights that are set in a rank's record.
 #[pyclass(frozen, module = "mds_streaming._native")]
-pub struct Helm(pub Arc<mds_reader::RankRecord>);
+pub struct Helm(pub Arc<internal::RankRecord>);
 
 #[pyclass(frozen, module = "mds_streaming._native")]
-pub struct Job(pub order::Job);
+pub struct Job(pub internal::Job);
 
 #[pymethods]
 impl Job {
@@ -151,7 +150,7 @@ impl Job {
         helm: Option<&Helm>,
     ) -> Result<Self> {
         let world = World::new(world.0, world.1, world.2)?;
-        let job = order::Job::new(dataset.dataset.mix().clone(), settings.0.clone(), world)?;
+        let job = internal::Job::new(dataset.dataset.mix().clone(), settings.0.clone(), world)?;
         Ok(Self(match helm {
             Some(Helm(record)) => job.steered_by(record.clone()),
             None => job,
@@ -170,7 +169,7 @@ impl Job {
     fn of_shards(sizes: Vec<u32>, settings: &OrderSettings, world: Place<u64>) -> Result<Self> {
         let mix = Mix::new(&[(sizes, Weight::Natural)], None, 0)?;
         let world = World::new(world.0, world.1, world.2)?;
-        Ok(Self(order::Job::new(mix.into(), settings.0.clone(), world)?))
+        Ok(Self(internal::Job::new(mix.into(), settings.0.clone(), world)?))
     }
 
     /// Where a checkpoint, given as JSON, resumes.
@@ -264,7 +263,7 @@ impl Job {
 
     /// The cursor at the beginning of a worker's pass, as JSON.
     fn cursor(&self, start: &Start, worker: (u64, u64)) -> Result<String> {
-        let cursor = order::Cursor::new(&self.0, &start.0, Worker::new(worker.0, worker.1)?);
+        let cursor = internal::Cursor::new(&self.0, &start.0, Worker::new(worker.0, worker.1)?);
         Ok(serde_json::to_string(&cursor)?)
     }
 

@@ -56,5 +56,5 @@ pub fn split_hub_url(text: &str) -> Result<(String, String, String)> {
 /// The user's private folder on this node.
 #[pyfunction]
 pub fn scratch_root() -> Option<&'static Path> {
-    mds_reader::node_folder()
+    mds_reader::internal::node_folder()
 }

@@ -1,8 +1,8 @@
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
-use mds_reader::Pass;
-use mds_reader::order::{Checkpoint, Cursor, OnMismatch, Progress, Weight, WeightChange, Worker};
+use mds_reader::internal::{self, Cursor, Pass, Progress, Worker};
+use mds_reader::order::{Checkpoint, OnMismatch, Weight, WeightChange};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use serde::de::DeserializeOwned;
@@ -15,7 +15,7 @@ use crate::mixture::Numbers;
 
 /// A rank's progress through the epochs, shared with its workers.
 #[pyclass(frozen, module = "mds_streaming._native")]
-pub struct RankRecord(Arc<mds_reader::RankRecord>);
+pub struct RankRecord(Arc<internal::RankRecord>);
 
 #[pymethods]
 impl RankRecord {
@@ -24,7 +24,7 @@ impl RankRecord {
     #[pyo3(signature = (snapshot=None))]
     fn new(snapshot: Option<&str>) -> Result<Self> {
         let progress: Option<Progress> = snapshot.map(serde_json::from_str).transpose()?;
-        Ok(Self(mds_reader::RankRecord::new(progress.unwrap_or_default())?.into()))
+        Ok(Self(internal::RankRecord::new(progress.unwrap_or_default())?.into()))
     }
 
     /// Takes over a duplicate of another process's `fileno`.
@@ -33,7 +33,7 @@ impl RankRecord {
         // SAFETY: the one caller passes what `multiprocessing` has just detached, which is open
         // and has no other owner.
         #[allow(unsafe_code)]
-        Self(mds_reader::RankRecord::from_fd(unsafe { OwnedFd::from_raw_fd(descriptor) }).into())
+        Self(internal::RankRecord::from_fd(unsafe { OwnedFd::from_raw_fd(descriptor) }).into())
     }
 
     /// From now on, a data set's `stats` are kept here.

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use mds_reader::order::Worker;
+use mds_reader::internal::Worker;
 use pyo3::prelude::*;
 
 use crate::blocking;

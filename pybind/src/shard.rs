@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use mds_format::ShardEntry;
-use mds_reader::{Sample, ShardFile};
+use mds_reader::Sample;
+use mds_reader::internal::ShardFile;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 

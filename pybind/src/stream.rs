@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use mds_reader::in_place::InPlace;
 use mds_reader::order::Weight;
-use mds_reader::{IndexPin, Stream};
+use mds_reader::Stream;
+use mds_reader::internal::IndexPin;
 use mds_store::{ErrorKind, Location};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -31,8 +32,8 @@ pub fn read_all(described: &Bound<'_, PyList>, pins: Vec<IndexPin>) -> Result<Ve
 
 fn read(given: &Arguments<'_, '_>) -> Result<Stream> {
     let mut stream = Stream::local(given.get::<std::path::PathBuf>("local")?);
-    stream.name = given.if_there("name")?;
-    match given.if_there::<Bound<'_, PyAny>>("in_place")? {
+    stream.name = given.get("name")?;
+    match given.get::<Option<Bound<'_, PyAny>>>("in_place")? {
         Some(fields) => {
             stream.in_place = Some(read_in_place(&Arguments(&fields), &given.get("remote")?)?)
         }
@@ -52,9 +53,9 @@ fn read(given: &Arguments<'_, '_>) -> Result<Stream> {
         .get::<Option<String>>("index")?
         .map(|json| mds_format::Index::from_json(json.as_bytes()))
         .transpose()?;
-    let joined: Vec<Bound<'_, PyAny>> = given.if_there("join")?.unwrap_or_default();
+    let joined: Vec<Bound<'_, PyAny>> = given.get("join")?;
     stream.join = joined.iter().map(|side| read(&Arguments(side))).collect::<Result<_>>()?;
-    stream.on = given.if_there("on")?;
+    stream.on = given.get("on")?;
     Ok(stream)
 }
 

@@ -96,6 +96,7 @@ impl Dataset {
     }
 
     /// Shard sizes, and each stream's part in an epoch.
+    #[doc(hidden)]
     pub fn mix(&self) -> &Arc<Mix> {
         &self.0.mix
     }
@@ -144,6 +145,7 @@ impl Dataset {
     }
 
     /// The samples that each shard has stored, whatever the subset.
+    #[doc(hidden)]
     pub fn stored_shard_sizes(&self) -> impl Iterator<Item = u32> {
         self.cache().streams().flat_map(|(_, index)| index.samples())
     }
@@ -162,6 +164,7 @@ impl Dataset {
 
     /// For each stream, and then for each that is joined to those, what makes another process open
     /// it just as it is here.
+    #[doc(hidden)]
     pub fn pins(&self) -> Vec<IndexPin> {
         self.cache().pins()
     }
@@ -191,11 +194,13 @@ impl Dataset {
     }
 
     /// From now on no sample comes by range, so each that is handed out has its shard's file on disk.
+    #[doc(hidden)]
     pub fn read_whole_shards(&self) {
         self.cache().turn_off_ranges();
     }
 
     /// Like [`Self::get`], but only if that needs no waiting, because the shard is open.
+    #[doc(hidden)]
     pub fn get_if_ready(&self, id: u64) -> Option<Sample> {
         let at = self.inventory().locate(id)?;
         Some(self.counted(self.sample_in(self.open_set().get(at.shard())?.clone(), at), at))
@@ -232,11 +237,13 @@ impl Dataset {
     }
 
     /// See [`DatasetOptions::with_ids`].
+    #[doc(hidden)]
     pub fn is_with_ids(&self) -> bool {
         self.options().with_ids
     }
 
     /// From now on, keeps the [`Self::stats`] in a rank's record, together with all that have it.
+    #[doc(hidden)]
     pub fn count_in(&self, record: &RankRecord) -> Result<()> {
         self.meter().move_to(record.file()).map_err(record::failed)
     }
@@ -248,6 +255,7 @@ impl Dataset {
     }
 
     /// Whether some thread or process on this node is fetching or decompressing a shard.
+    #[doc(hidden)]
     pub fn is_being_prepared(&self, shard: usize) -> Result<bool> {
         self.shard(shard).map(|_| self.cache().is_being_made(shard))
     }
@@ -269,6 +277,7 @@ impl Dataset {
     }
 
     /// The folder that has each stream's shards. For one that is read in place, it is below `local`.
+    #[doc(hidden)]
     pub fn folders(&self) -> impl Iterator<Item = &std::path::Path> {
         self.cache().streams().map(|(stream, _)| &*stream.local)
     }

@@ -58,25 +58,38 @@ mod tools;
 
 #[cfg(feature = "cuda")]
 pub use batch::gpu;
-pub use batch::{Batch, BatchOptions, Batches, HostArray, OnError, Padding, Ragged, Replay};
-pub use cache::{IndexPin, Stream};
+pub use batch::{Batch, BatchOptions, Batches, Casts, HostArray, OnError, Padding, Ragged, Replay};
+pub use cache::Stream;
 pub use dataset::Dataset;
 pub use error::{Error, Result};
-pub use launcher::WorldHint;
 pub use loader::Loader;
 pub use mds_format::{self as format, DType, Scalar, Value};
 pub use mds_store::{self as store, Store};
 pub use mds_transform as transform;
-pub use node::record::{Pass, RankRecord};
-pub use node::root as node_folder;
 pub use options::DatasetOptions;
 pub use peer_cache::PeerCache;
 pub use samples::{Samples, Stopper};
-pub use shard::{Sample, ShardFile};
+pub use shard::Sample;
 pub use stats::{Figure, Stats, StreamStats};
 pub use tools::job_file::{JobFile, StreamEntry, Tokenizing};
 pub use tools::scan::Scan;
 pub use tools::{checkup, forecast};
+
+/// What the Python binding and the `mds` command need beyond the above. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cache::IndexPin;
+    pub use crate::launcher::WorldHint;
+    pub use crate::node::record::{Pass, RankRecord};
+    pub use crate::node::root as node_folder;
+    pub use crate::order::internal::*;
+    pub use crate::shard::ShardFile;
+}
+
+#[cfg(all(doctest, feature = "in-place", feature = "tokenize"))]
+#[doc = include_str!("../../compat/release-1/examples.md")]
+#[doc = include_str!("../../compat/release-2/examples.md")]
+struct ReleasedExamples;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

@@ -5,7 +5,8 @@ use crate::order::{
     ByStream, Checkpoint, GlobalBatch, Job, OnMismatch, OrderSettings, Progress, Start,
     WeightChange, Worker, World,
 };
-use crate::{BatchOptions, Batches, Dataset, RankRecord, Replay, Result, Samples};
+use crate::node::record::RankRecord;
+use crate::{BatchOptions, Batches, Dataset, Replay, Result, Samples};
 
 /// One rank's reader, which counts epochs and resumes from checkpoints.
 #[derive(Debug)]
@@ -39,26 +40,26 @@ impl Loader {
         Ok(())
     }
 
-    /// Changes a mixture's weights, also for iterators that are running. See
-    /// [`RankRecord::set_weights`].
+    /// Changes a mixture's weights, also for iterators that are running. Every rank must make the same
+    /// call, for a position that it has not yet read ahead to.
     pub fn set_weights(&self, weights: impl Into<ByStream>, at_sample: u64) -> Result<()> {
         let helm = self.helm.as_ref().ok_or_else(|| invalid!("the data set has no `mixture`"))?;
         helm.set_weights(&self.job, &weights.into(), at_sample)
     }
 
-    /// Makes the next pass start so many global batches later. See [`Progress::skip_steps`].
+    /// Makes the next pass start so many global batches later.
     pub fn skip_steps(&mut self, steps: u64) -> Result<()> {
         self.progress.skip_steps(&self.job, steps)?;
         self.is_just_resumed &= steps == 0;
         Ok(())
     }
 
-    /// A global batch of this run, counted from the beginning of `epoch`. See [`Job::samples_at`].
+    /// A global batch of this run, counted from the beginning of `epoch`.
     pub fn samples_at(&self, step: u64, epoch: u64) -> Result<GlobalBatch> {
         self.job.samples_at(self.progress.base(), epoch, step, &self.dataset.options().cancel)
     }
 
-    /// The same for packed or bucketed batches, from `step` on. See [`Dataset::replay`].
+    /// The same for packed or bucketed batches, from `step` on. All rows before them are made again.
     pub fn replay(&self, step: u64, epoch: u64, options: &BatchOptions) -> Result<Replay> {
         self.dataset.replay(&self.job, self.progress.base(), epoch, step, options)
     }
@@ -69,6 +70,7 @@ impl Loader {
     }
 
     /// The rank's settings and place.
+    #[doc(hidden)]
     pub fn job(&self) -> &Job {
         &self.job
     }
@@ -154,7 +156,7 @@ impl Loader {
         }
     }
 
-    /// Makes the next epoch `epoch`. See [`Progress::set_epoch`].
+    /// Makes the next epoch `epoch`. A loaded checkpoint that has batches left still applies.
     pub fn set_epoch(&mut self, epoch: u64) {
         self.is_just_resumed = false;
         if let Some(notice) = self.progress.set_epoch(&self.job, epoch) {
@@ -162,7 +164,7 @@ impl Loader {
         }
     }
 
-    /// Changes the weights from the next epoch on. See [`Progress::reweigh`].
+    /// Changes the weights from the next epoch on.
     pub fn reweigh(&mut self, change: WeightChange) {
         self.progress.reweigh(&self.job, change);
     }

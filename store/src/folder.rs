@@ -19,7 +19,7 @@ impl Folder {
         std::path::absolute(path).map(Self).map_err(|cause| Error::at_path(path, cause))
     }
 
-    fn open(&self, name: &str, range: Range<u64>) -> Result<(Download, Revision)> {
+    fn open(&self, name: &str, range: Range<u64>) -> Result<Download> {
         let path = self.0.join(name);
         let at_path = |cause| Error::at_path(&path, cause);
         let mut file = File::open(&path).map_err(at_path)?;
@@ -30,7 +30,7 @@ impl Folder {
         }
         let len = range.end - range.start;
         let body = Box::new(BufReader::with_capacity(len.min(1 << 18) as usize, file.take(len)));
-        Ok((Download { body, version: revision.version.clone() }, revision))
+        Ok(Download { body, revision })
     }
 
     fn list_below(
@@ -63,17 +63,13 @@ impl Folder {
 }
 
 impl Backend for Folder {
-    fn get(&self, name: &str, _: Option<u64>, _: &Cancel) -> Result<Download> {
-        self.open(name, 0..u64::MAX).map(|(download, _)| download)
-    }
-
     fn fetch(
         &self,
         name: &str,
         _: Extent,
         observer: Arc<dyn Observer>,
         cancel: &Cancel,
-    ) -> Result<(Download, Revision)> {
+    ) -> Result<Download> {
         self.fetch_range(name, 0..u64::MAX, observer, cancel)
     }
 
@@ -83,7 +79,7 @@ impl Backend for Folder {
         range: Range<u64>,
         observer: Arc<dyn Observer>,
         _: &Cancel,
-    ) -> Result<(Download, Revision)> {
+    ) -> Result<Download> {
         let began = Instant::now();
         let opened = self.open(name, range);
         observer.requested(began.elapsed());

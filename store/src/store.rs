@@ -5,7 +5,6 @@ use std::io::{BufRead, Read, Write};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
 use crate::folder::Folder;
 use crate::{
@@ -16,8 +15,8 @@ use crate::{
 pub struct Download {
     /// The bytes, in order. Its errors are [`Error`]s inside: see [`Error::from_io`].
     pub body: Box<dyn BufRead + Send>,
-    /// Changes whenever the file does, where the store can tell.
-    pub version: Option<String>,
+    /// Which writing of the file they are from.
+    pub revision: Revision,
 }
 
 /// What a store can tell of a file without fetching it.
@@ -31,35 +30,15 @@ pub struct Stat {
 
 /// A kind of storage. Names are paths below its folder, with `/` between their parts.
 pub trait Backend: Send + Sync {
-    /// Starts to fetch a file. `size` is what it is expected to have, where that is known.
-    fn get(&self, name: &str, size: Option<u64>, cancel: &Cancel) -> Result<Download>;
-
-    /// Like [`Self::get`], and tells of each request. Unless a store knows better, that is one.
-    fn get_observed(
-        &self,
-        name: &str,
-        size: Option<u64>,
-        observer: Arc<dyn Observer>,
-        cancel: &Cancel,
-    ) -> Result<Download> {
-        let began = Instant::now();
-        let download = self.get(name, size, cancel);
-        observer.requested(began.elapsed());
-        download
-    }
-
-    /// Like [`Self::get_observed`], and tells which writing of the file the bytes are from.
+    /// Starts to fetch a file, and tells which writing of it the bytes are from. `observer` hears
+    /// of each request.
     fn fetch(
         &self,
         name: &str,
         extent: Extent,
         observer: Arc<dyn Observer>,
         cancel: &Cancel,
-    ) -> Result<(Download, Revision)> {
-        let download = self.get_observed(name, extent.expected_size(), observer, cancel)?;
-        let revision = Revision::new(None, download.version.clone(), None);
-        Ok((download, revision))
-    }
+    ) -> Result<Download>;
 
     /// Like [`Self::fetch`], for some of a file's bytes, which it must have.
     fn fetch_range(
@@ -68,14 +47,13 @@ pub trait Backend: Send + Sync {
         range: Range<u64>,
         observer: Arc<dyn Observer>,
         cancel: &Cancel,
-    ) -> Result<(Download, Revision)> {
-        let (mut download, mut revision) =
-            self.fetch(name, Extent::Whole(None), observer, cancel)?;
-        revision.has_ignored_range = true;
+    ) -> Result<Download> {
+        let mut download = self.fetch(name, Extent::Whole(None), observer, cancel)?;
+        download.revision.has_ignored_range = true;
         std::io::copy(&mut (&mut download.body).take(range.start), &mut std::io::sink())
             .map_err(|cause| Error::from_io(name, cause))?;
         download.body = Box::new(download.body.take(range.end - range.start));
-        Ok((download, revision))
+        Ok(download)
     }
 
     /// Whether a range costs less than the whole file.
@@ -196,28 +174,17 @@ impl Store {
 
     /// Starts to fetch a file. With its `size`, a large one can come over several connections.
     pub fn get(&self, name: &str, size: Option<u64>, cancel: &Cancel) -> Result<Download> {
-        self.backend.get(name, size, cancel)
+        self.fetch(name, Extent::Whole(size), Arc::new(()), cancel)
     }
 
-    /// Like [`Self::get`], and tells `observer` of each request.
-    pub fn get_observed(
-        &self,
-        name: &str,
-        size: Option<u64>,
-        observer: Arc<dyn Observer>,
-        cancel: &Cancel,
-    ) -> Result<Download> {
-        self.backend.get_observed(name, size, observer, cancel)
-    }
-
-    /// Like [`Self::get_observed`], and tells which writing of the file the bytes are from.
+    /// Like [`Self::get`], for all of a file or its start. `observer` hears of each request.
     pub fn fetch(
         &self,
         name: &str,
         extent: Extent,
         observer: Arc<dyn Observer>,
         cancel: &Cancel,
-    ) -> Result<(Download, Revision)> {
+    ) -> Result<Download> {
         self.backend.fetch(name, extent, observer, cancel)
     }
 
@@ -228,7 +195,7 @@ impl Store {
         range: Range<u64>,
         observer: Arc<dyn Observer>,
         cancel: &Cancel,
-    ) -> Result<(Download, Revision)> {
+    ) -> Result<Download> {
         if range.is_empty() {
             let place = self.location.join(name);
             return Err(Error::new(

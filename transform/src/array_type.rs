@@ -14,6 +14,12 @@ pub enum ArrayType {
     Bool,
 }
 
+impl From<DType> for ArrayType {
+    fn from(dtype: DType) -> Self {
+        Self::Stored(dtype)
+    }
+}
+
 impl ArrayType {
     /// The type whose elements hold its bits: `uint16` for `bfloat16`, and `uint8` for `bool`.
     pub fn storage(self) -> DType {

@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::borrow::Cow;
-use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 use mds_format::{Array, Column, DType, Element, Encoding, Value};
@@ -35,7 +34,7 @@ pub enum Cell<'a> {
 }
 
 /// An array whose steps are noted and then done together, so that no work is wasted.
-pub trait Deferred: Any + Send + Sync + RefUnwindSafe {
+pub trait Deferred: Any + Send + Sync {
     /// The elements' type, unless they are cast.
     fn dtype(&self) -> DType;
 
@@ -59,13 +58,13 @@ impl std::fmt::Debug for dyn Deferred {
 #[derive(Clone)]
 pub struct Foreign(Arc<dyn AnyValue>);
 
-trait AnyValue: Any + Send + Sync + RefUnwindSafe {}
+trait AnyValue: Any + Send + Sync {}
 
-impl<T: Any + Send + Sync + RefUnwindSafe> AnyValue for T {}
+impl<T: Any + Send + Sync> AnyValue for T {}
 
 impl Foreign {
     /// Wraps a value.
-    pub fn new(value: impl Any + Send + Sync + RefUnwindSafe) -> Self {
+    pub fn new(value: impl Any + Send + Sync) -> Self {
         Self(Arc::new(value))
     }
 

@@ -1,7 +1,6 @@
 //! What a step is.
 
 use std::cell::RefCell;
-use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 use crate::row::{Cell, Row};
@@ -45,7 +44,7 @@ impl Context<'_, '_> {
 
 /// Turns some of a row's values into others. The result must follow from the arguments alone, or
 /// a resumed run would differ from an unbroken one.
-pub trait Step: Send + Sync + RefUnwindSafe {
+pub trait Step: Send + Sync {
     /// The values that take the place of these.
     fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>>;
 

@@ -6,7 +6,8 @@ use mds_format::{Compression, DType, HashAlgorithm, ShardSettings};
 use mds_reader::Scan;
 use mds_store::Cancel;
 use mds_writer::WriterOptions;
-use mds_writer::convert::{Conversion, InputFormat};
+use mds_sources::InputFormat;
+use mds_writer::convert::Conversion;
 
 use super::schema::SchemaFlags;
 

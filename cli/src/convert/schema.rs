@@ -4,7 +4,8 @@ use anyhow::{Context, anyhow};
 use mds_reader::Scan;
 use mds_reader::in_place::FormatOptions;
 use mds_store::{Cancel, Location};
-use mds_writer::convert::{Conversion, Opener};
+use mds_sources::Opener;
+use mds_writer::convert::Conversion;
 
 const COLUMN_HELP: &str = "Set a column's encoding instead of inferring it. Repeat for more columns. \
     Where a record lacks its key, a column set to json stores null, and one set to bytes none.";

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use mds_format::DType;
-use mds_writer::convert::{Conversations, Conversion, Documents, Tokenizing, TrainOn};
+use mds_reader::transform::TrainOn;
+use mds_writer::convert::{Conversations, Conversion, Documents, Tokenizing};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tokenising", group = clap::ArgGroup::new("ids"))]

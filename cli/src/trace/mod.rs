@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use mds_format::json;
-use mds_reader::order::{self, Checkpoint, GlobalBatch, Start, World};
+use mds_reader::internal::{self, Start};
+use mds_reader::order::{Checkpoint, GlobalBatch, World};
 use mds_reader::{Dataset, Scan, Stream, StreamEntry};
 use mds_store::Cancel;
 
@@ -74,7 +75,7 @@ impl Args {
             self.open(&described, self.cache.as_deref().unwrap_or(scratch.path()), opener)?;
         let ranks = described.nodes.saturating_mul(described.ranks_per_node);
         let world = World::new(0, ranks, described.ranks_per_node)?;
-        let job = order::Job::new(dataset.mix().clone(), described.order.clone(), world)?;
+        let job = internal::Job::new(dataset.mix().clone(), described.order.clone(), world)?;
         let run = match &self.state {
             Some(path) => read_state(path, &job).with_context(|| path.display().to_string())?,
             None => Start::default(),
@@ -177,7 +178,7 @@ impl Args {
     }
 }
 
-fn read_state(path: &Path, job: &order::Job) -> anyhow::Result<Start> {
+fn read_state(path: &Path, job: &internal::Job) -> anyhow::Result<Start> {
     let text = std::fs::read_to_string(path)?;
     let text = text.trim_start_matches('\u{feff}').trim_start();
     let checkpoint = match text.starts_with('[') {

@@ -57,16 +57,9 @@ class Opening:
             stream._take_share(samples, choose, proportion)
         return cls(native, list(streams), own_shards, described, options)
 
-    @classmethod
-    def of_old_pickle(cls, state: Mapping[str, Any]) -> "Opening":
-        """Release 0.1.0 pickled no such thing, but its Rust side knows what it was opened with."""
-        described, options, _ = state["_native"].__reduce__()[1]
-        streams = list(state["streams"])
-        return cls(state["_native"], streams, state["_own_shards"], described, options)
-
     @property
     def has_mixture(self) -> bool:
-        return self.options.get("mixture") is not None
+        return self.options["mixture"] is not None
 
     def has_own_readers(self) -> bool:
         """Whether a subclass reads some shards itself."""

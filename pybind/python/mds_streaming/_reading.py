@@ -9,7 +9,7 @@ from mds_streaming._native import Batches as NativeBatches
 from mds_streaming._native import Job, Samples, Start
 from mds_streaming._padding import marked
 from mds_streaming._rank import tell, worker_place
-from mds_streaming.batches import Batches, describe_batches, named_converter
+from mds_streaming.batches import Batches, describe_batches, tensor_maker
 
 if TYPE_CHECKING:
     from mds_streaming.dataset import StreamingDataset
@@ -50,7 +50,7 @@ def read(dataset: "StreamingDataset", cursor: Cursor) -> Iterator[Any]:
 def open_batches(dataset: "StreamingDataset", given: Mapping[str, Any]) -> Batches:
     dataset._check_for_batches()
     options = describe_batches(given)
-    convert = named_converter(options)
+    convert = tensor_maker(options)
     options["is_copied_at_once"] = convert is not None
     job, notices = _begin(dataset)
     if given["steps"] is not None and not dataset._evaluation:

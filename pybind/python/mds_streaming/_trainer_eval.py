@@ -7,7 +7,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from mds_streaming import _native
-from mds_streaming.batches import Pack, Pad, describe_batches, named_converter
+from mds_streaming.batches import Pack, Pad, describe_batches, tensor_maker
 from mds_streaming.dataset import StreamingDataset
 
 _IGNORED = -100
@@ -68,7 +68,7 @@ class BatchOfIds:
         batch = _native.batch_of(dataset._native, dataset._any_job(), start, ids, options)
         if self._pack:
             batch = _as_in_packing(batch, self._pack.column)
-        to_tensor = named_converter(options)
+        to_tensor = tensor_maker(options)
         return {
             name: to_tensor(name, value) if to_tensor and isinstance(value, np.ndarray) else value
             for name, value in batch.items()

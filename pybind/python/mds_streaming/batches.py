@@ -17,7 +17,7 @@ from mds_streaming._torch import IterableDataset
 from mds_streaming.encodings import replaced_encodings
 
 #: Turns one of Rust's arrays, with its name, into the kind that was asked for.
-Converter = Callable[[str, Any], Any]
+TensorMaker = Callable[[str, Any], Any]
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,8 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         self,
         dataset: Stateful,
         native: _native.Batches,
-        convert: Converter | None,
-        reopen: Callable[[], "Batches"] | None = None,
+        convert: TensorMaker | None,
+        reopen: Callable[[], "Batches"],
     ) -> None:
         self._dataset = dataset
         self._convert = convert
@@ -159,8 +159,6 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
 
     def load_state_dict(self, state: States) -> None:
         """Goes on from a state, or from the list of all ranks' states."""
-        if self._reopen is None:
-            raise TypeError("these batches can't be opened again: load the state into the data set")
         self.close()
         self._dataset.load_state_dict(state)
         vars(self).update(vars(self._reopen()))
@@ -223,33 +221,26 @@ def gpu_number(device: Any) -> int | None:
     return int(cuda.current_device()) if cuda.is_available() else 0
 
 
-def converter(tensors: str | None, is_on_gpu: bool) -> Callable[[Any], Any] | None:
-    """What turns one of Rust's arrays into the kind that was asked for, unless it is that."""
+def tensor_maker(options: Mapping[str, Any]) -> TensorMaker | None:
+    """For what `describe_batches` gave. `None` if Rust's arrays are what was asked for."""
+    is_on_gpu, tensors = options["gpu"] is not None, options["tensors"]
     kinds = ["torch", "dlpack"] if is_on_gpu else ["numpy", "torch"]
     if tensors not in (None, *kinds):
         raise ValueError(f"on this device, `tensors` must be one of {kinds}, but is {tensors!r}")
+    bfloat16 = {name for name, dtype in options["dtypes"].items() if dtype == "bfloat16"}
     if (tensors or kinds[0]) != "torch":
-        return None
-    torch = import_module("torch")
-    # The clone is a fast copy within the GPU, into memory of torch's own. So it follows torch's
-    # rules on any stream, and ours is done with as soon as that copy is.
-    return (lambda array: torch.from_dlpack(array).clone()) if is_on_gpu else torch.from_numpy
-
-
-def named_converter(options: Mapping[str, Any]) -> Converter | None:
-    """The same for what `describe_batches` gave, which may ask for `bfloat16`."""
-    is_on_gpu = options["gpu"] is not None
-    convert = converter(options["tensors"], is_on_gpu)
-    dtypes = {} if is_on_gpu else options["dtypes"]
-    bfloat16 = {name for name, dtype in dtypes.items() if dtype == "bfloat16"}
-    if convert is None:
-        if bfloat16:
+        if bfloat16 and not is_on_gpu:
             raise ValueError("numpy has no bfloat16: pass `tensors='torch'`")
         return None
+    torch = import_module("torch")
 
-    def convert_named(name: str, array: Any) -> Any:
+    def make(name: str, array: Any) -> Any:
+        if is_on_gpu:
+            # The clone is a fast copy within the GPU, into memory of torch's own. So it follows
+            # torch's rules on any stream, and ours is done with as soon as that copy is.
+            return torch.from_dlpack(array).clone()
         if name in bfloat16:
-            return convert(array.view("int16")).view(import_module("torch").bfloat16)
-        return convert(array)
+            return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+        return torch.from_numpy(array)
 
-    return convert_named
+    return make

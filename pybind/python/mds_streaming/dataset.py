@@ -491,9 +491,6 @@ class StreamingDataset(Array, IterableDataset):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "_opening" not in state:
-            self._passes = Passes(self._rank, None)
-            self._opening = Opening.of_old_pickle(state)
         self._adopt(self._opening, self._rank.inherited)
 
 

@@ -21,9 +21,8 @@ Ids = NDArray[np.int64]
 _PLAIN = {
     "batch_size": 1,
     "batching_method": "random",
-    "evaluation": False,
+    "evaluation": "off",
     "num_canonical_nodes": None,
-    "pads_evaluation": False,
     "partition_algo": "relaxed",
     "replication": None,
     "sampling_granularity": 1,
@@ -144,7 +143,9 @@ def order_of(dataset: object) -> dict[str, Any]:
     evaluation = vars(dataset)["_evaluation"]
     if isinstance(evaluation, str) and evaluation != "pad":
         raise ValueError(f"`evaluation` must be True, False or 'pad', but is {evaluation!r}")
-    return settings | {"evaluation": bool(evaluation), "pads_evaluation": evaluation == "pad"}
+    if evaluation != "pad":
+        evaluation = "exact" if evaluation else "off"
+    return settings | {"evaluation": evaluation}
 
 
 def _deal(

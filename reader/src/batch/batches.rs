@@ -76,6 +76,7 @@ impl<A> Batches<A> {
     }
 
     /// What gives [`Self::checkpoint`] later.
+    #[doc(hidden)]
     pub fn position(&self) -> &Position {
         &self.position
     }
@@ -92,6 +93,7 @@ impl<A> Batches<A> {
     }
 
     /// Whether `next` would return without waiting.
+    #[doc(hidden)]
     pub fn is_ready(&mut self) -> bool {
         let pipeline = self.pipeline.as_mut().and_then(ForkLocal::get_mut);
         self.is_promised = pipeline

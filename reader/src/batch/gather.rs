@@ -33,6 +33,7 @@ impl Dataset {
     /// A rank's batches from `start` on: to that epoch's end, or for as many `steps` as are set.
     ///
     /// [`Loader::batches`](crate::Loader::batches) also keeps count of the epochs.
+    #[doc(hidden)]
     pub fn batches(&self, job: &Job, start: &Start, options: &BatchOptions) -> Result<Batches> {
         options.check()?;
         gather(Beginning::Run(self, job, start), options, HostSink::of(options))
@@ -40,6 +41,7 @@ impl Dataset {
 
     /// One batch of chosen samples, made on this thread. It is no step of a run, so its checkpoint
     /// is that of `start`, and a step's draws follow from the sample's id.
+    #[doc(hidden)]
     pub fn batch_of(
         &self,
         job: &Job,
@@ -90,14 +92,15 @@ pub(super) fn gather<S: Sink>(
         return Err(invalid!("`evaluation=\"pad\"` can't be combined with `pack` or `bucket`"));
     }
     let has_stand_ins = options.on_error == OnError::Skip && options.pack.is_none();
-    if has_stand_ins && job.settings().evaluation && !job.settings().marks_padding() {
+    if has_stand_ins && job.settings().is_evaluation() && !job.settings().marks_padding() {
         return Err(invalid!(
             "with `on_error=\"skip\"`, another sample takes a bad one's place and would count twice: use `evaluation=\"pad\"`, which marks it"
         ));
     }
     let transformer = Arc::new(Transformer::new(dataset, options)?);
     let share_of_cores = (mds_store::cores() / job.ranks_on_node as usize).max(1);
-    let transforming = options.transform_threads.unwrap_or(share_of_cores);
+    let transforming = options.threads.unwrap_or(share_of_cores);
+    let copying = options.threads.unwrap_or(2);
     let is_narrow = transformer.columns.is_some();
     let stopper = match &beginning {
         Beginning::Samples(samples) => samples.stopper().clone(),
@@ -125,8 +128,8 @@ pub(super) fn gather<S: Sink>(
     };
     // With lanes, the transforms run on the lanes' threads, and these only collate.
     let gathering = match options.has_lanes() {
-        true => options.threads.min(transforming),
-        false if transformer.has_no_steps() => options.threads,
+        true => copying.min(transforming),
+        false if transformer.has_no_steps() => copying,
         false => transforming,
     };
     let ahead =

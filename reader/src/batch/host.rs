@@ -43,7 +43,7 @@ impl HostArray {
         Ok(&bytemuck::cast_slice(&self.words)[..self.len / size_of::<T>()])
     }
 
-    /// The elements of an array that [`BatchOptions::bfloat16`] names.
+    /// The elements of an array that was cast to `bfloat16`.
     pub fn as_bfloat16(&self) -> Result<&[half::bf16]> {
         match self.kind {
             ArrayType::BFloat16 => self.as_slice::<u16>().map(bytemuck::cast_slice),

@@ -45,7 +45,7 @@ pub(super) fn check_names(
 ) -> Result<()> {
     let mut names = Vec::from_iter(arrays.iter().map(|array| &array.name));
     let mut named_in_options =
-        options.ragged.keys().chain(options.casts.keys()).chain(&options.bfloat16);
+        options.ragged.keys().chain(options.casts.0.keys());
     if let Some(name) = named_in_options.find(|name| !names.contains(name)) {
         return Err(invalid!(
             "{name:?} can't be padded, flattened or cast: the batch's arrays are {names:?}"

@@ -26,5 +26,5 @@ mod transformer;
 pub use self::batches::Batches;
 pub use self::collated::Batch;
 pub use self::host::HostArray;
-pub use self::options::{BatchOptions, OnError, Padding, Ragged};
+pub use self::options::{BatchOptions, Casts, OnError, Padding, Ragged};
 pub use self::replay::Replay;

@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use mds_format::{DType, Scalar};
@@ -16,18 +16,16 @@ pub struct BatchOptions {
     pub columns: Option<Vec<String>>,
     /// How to join the arrays of each column in which they vary in length.
     pub ragged: BTreeMap<String, Ragged>,
-    /// The type that an array gets, by its name. See [`DType::cast`].
-    pub casts: BTreeMap<String, DType>,
-    /// The arrays that become `bfloat16`, which is no [`DType`].
-    pub bfloat16: BTreeSet<String>,
+    /// The types that arrays get.
+    pub casts: Casts,
     /// Encodings whose values stay a list even if they are numbers, such as `int` or `ndarray`.
     pub listed_encodings: Vec<String>,
     /// Whether to leave out a last batch that is short.
     pub drop_last: bool,
     /// How many batches are gathered ahead: 8 unless set.
     pub prefetch: usize,
-    /// How many threads gather: 2 unless set.
-    pub threads: usize,
+    /// How many threads work. Unless set, 2; or to transform or pack, the rank's share of the cores.
+    pub threads: Option<usize>,
     /// For a GPU, how many pinned buffers take turns: 2 unless set.
     pub pinned_buffers: usize,
     /// Steps that run on each sample, before padding, packing and casting.
@@ -40,9 +38,17 @@ pub struct BatchOptions {
     pub bucket: Option<usize>,
     /// The batches in all since the run's start, through any epochs. Unless set, one epoch's.
     pub steps: Option<u64>,
-    /// How many threads transform or pack, in place of `threads`. Unless set, the rank's share of
-    /// the cores.
-    pub transform_threads: Option<usize>,
+}
+
+/// The type that an array gets, by its name. See [`DType::cast`].
+#[derive(Debug, Clone, Default)]
+pub struct Casts(pub(super) BTreeMap<String, ArrayType>);
+
+impl Casts {
+    /// Takes a [`DType`], or an [`ArrayType`] such as `BFloat16`.
+    pub fn insert(&mut self, name: String, to: impl Into<ArrayType>) {
+        self.0.insert(name, to.into());
+    }
 }
 
 /// What becomes of a sample on which a step fails.
@@ -110,12 +116,10 @@ impl Default for Padding {
 setters! {
     BatchOptions {
         ragged: BTreeMap<String, Ragged>,
-        casts: BTreeMap<String, DType>,
-        bfloat16: BTreeSet<String>,
+        casts: Casts,
         listed_encodings: Vec<String>,
         drop_last: bool,
         prefetch: usize,
-        threads: usize,
         pinned_buffers: usize,
         transforms: Transforms,
         on_error: OnError,
@@ -125,7 +129,7 @@ setters! {
         pack: Pack,
         bucket: usize,
         steps: u64,
-        transform_threads: usize,
+        threads: usize,
     }
 }
 
@@ -134,19 +138,17 @@ impl Default for BatchOptions {
         Self {
             columns: None,
             ragged: BTreeMap::new(),
-            casts: BTreeMap::new(),
-            bfloat16: BTreeSet::new(),
+            casts: Casts::default(),
             listed_encodings: Vec::new(),
             drop_last: false,
             prefetch: 8,
-            threads: 2,
+            threads: None,
             pinned_buffers: 2,
             transforms: Transforms::default(),
             on_error: OnError::Raise,
             pack: None,
             bucket: None,
             steps: None,
-            transform_threads: None,
         }
     }
 }
@@ -159,10 +161,7 @@ impl BatchOptions {
 
     /// The type that the array of this name is cast to, if any.
     pub(super) fn cast_of(&self, name: &str) -> Option<ArrayType> {
-        match self.bfloat16.contains(name) {
-            true => Some(ArrayType::BFloat16),
-            false => self.casts.get(name).copied().map(ArrayType::Stored),
-        }
+        self.casts.0.get(name).copied()
     }
 
     /// The type of the array of this name, whose values have the type `own`.
@@ -202,8 +201,7 @@ impl BatchOptions {
         self.check_lanes()?;
         let counts = [
             ("prefetch", self.prefetch, 1),
-            ("threads", self.threads, 1),
-            ("threads", self.transform_threads.unwrap_or(1), 1),
+            ("threads", self.threads.unwrap_or(1), 1),
             ("pinned_buffers", self.pinned_buffers, 2),
         ];
         for (name, count, least) in counts {

@@ -24,6 +24,7 @@ impl Dataset {
     ///
     /// All rows before them are made again, and so their shards read: from `run` on, if that is a
     /// checkpoint of all lanes and no later, or else from the beginning.
+    #[doc(hidden)]
     pub fn replay(
         &self,
         job: &Job,
@@ -44,7 +45,7 @@ impl Dataset {
         start.steps_to_skip = step - steps_done;
         let options = BatchOptions { steps: Some(u64::MAX), drop_last: false, ..options.clone() };
         let transformer = Arc::new(Transformer::new(self, &options)?);
-        let threads = options.transform_threads.unwrap_or_else(mds_store::cores);
+        let threads = options.threads.unwrap_or_else(mds_store::cores);
         let stopper = Stopper::default();
         let groups = lanes::groups(&transformer, &whole, &start, &options, threads, &stopper);
         let groups = groups.inspect_err(|_| stopper.stop())?;

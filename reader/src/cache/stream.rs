@@ -30,6 +30,7 @@ pub struct Stream {
     /// How long another process's fetch may make no progress, before one more is started.
     pub patience: Duration,
     /// Makes a worker that opens the stream anew see just what its parent saw.
+    #[doc(hidden)]
     pub pin: Option<IndexPin>,
     /// The shards to read, in place of those in `index.json`, which is then not looked at.
     pub index: Option<Index>,

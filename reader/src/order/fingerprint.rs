@@ -63,7 +63,7 @@ impl Fingerprint {
             }
             algo => words.add("shuffle", algo),
         }
-        match settings.evaluation {
+        match settings.is_evaluation() {
             true if settings.batching_method != BatchingMethod::Random => {
                 words.add("batching", format!("evaluation/{}", settings.batching_method));
             }

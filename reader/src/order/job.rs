@@ -65,7 +65,7 @@ impl Job {
         Ok(Self {
             world: world.replicate(settings.replication)?,
             ranks_on_node: world.ranks_per_node,
-            is_padded: !settings.evaluation && mix.schedule.is_none(),
+            is_padded: !settings.is_evaluation() && mix.schedule.is_none(),
             helm: None,
             mix,
             settings,
@@ -94,7 +94,7 @@ impl Job {
         {
             return layout.steps * self.batch_size();
         }
-        let ahead = if self.settings.evaluation { self.world.place() } else { 0 };
+        let ahead = if self.settings.is_evaluation() { self.world.place() } else { 0 };
         self.mix.epoch_size().saturating_sub(ahead).div_ceil(self.world.size())
     }
 
@@ -116,7 +116,7 @@ impl Job {
     /// How many bucketed batches the rank gets in the whole epoch of `start`. Lanes need none of
     /// the samples that pad the plain order, so these may be fewer than [`Self::batches`].
     pub fn bucketed_batches(&self, start: &Start, drop_last: bool) -> Result<u64> {
-        let ranks_before = if self.settings.evaluation { self.world.place() } else { 0 };
+        let ranks_before = if self.settings.is_evaluation() { self.world.place() } else { 0 };
         let epoch_size = self.mix_at(start)?.epoch_size();
         let own = epoch_size.saturating_sub(ranks_before).div_ceil(self.world.size());
         Ok(if drop_last { own / self.batch_size() } else { own.div_ceil(self.batch_size()) })
@@ -252,7 +252,7 @@ fn check_own_order(mix: &Mix, settings: &OrderSettings) -> Result<()> {
         format!("`{}` batching", settings.batching_method)
     } else if mix.listed.is_some() && settings.shuffle {
         "`shuffle`".into()
-    } else if mix.schedule.is_some() && settings.evaluation {
+    } else if mix.schedule.is_some() && settings.is_evaluation() {
         "`evaluation`".into()
     } else {
         return Ok(());

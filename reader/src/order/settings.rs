@@ -95,6 +95,20 @@ named_choice! {
 }
 
 named_choice! {
+    /// Whether every sample comes exactly once over all ranks, as a metric needs.
+    Evaluation, "`evaluation`" {
+        /// No: a few are repeated, so that all ranks get equally many.
+        #[default]
+        Off = "off",
+        /// Yes, and ranks' counts may differ by one.
+        Exact = "exact",
+        /// Yes, and samples that are marked as padding fill every rank's batches up to the same
+        /// number. `per_stream` batching can then be used too.
+        Pad = "pad",
+    }
+}
+
+named_choice! {
     /// What becomes of a checkpoint from the middle of an epoch of other data or settings.
     OnMismatch, "`on_mismatch`" {
         /// Loading it is an error.
@@ -146,12 +160,8 @@ pub struct OrderSettings {
     pub sampling_granularity: u64,
     /// How many consecutive ranks get the same samples.
     pub replication: u64,
-    /// Gives every sample exactly once over all ranks, with no padding. Ranks' counts may then
-    /// differ by one.
-    pub evaluation: bool,
-    /// With `evaluation`, fills every rank's batches up to the same number, with samples that are
-    /// marked as padding. `per_stream` batching can then be used too.
-    pub pads_evaluation: bool,
+    /// Whether every sample comes exactly once.
+    pub evaluation: Evaluation,
 }
 
 setters! {
@@ -165,8 +175,7 @@ setters! {
         sampling_method: SamplingMethod,
         sampling_granularity: u64,
         replication: u64,
-        evaluation: bool,
-        pads_evaluation: bool,
+        evaluation: Evaluation,
     }
     optional {
         shuffle_block_size: u64,
@@ -188,8 +197,7 @@ impl Default for OrderSettings {
             sampling_method: SamplingMethod::default(),
             sampling_granularity: 1,
             replication: 1,
-            evaluation: false,
-            pads_evaluation: false,
+            evaluation: Evaluation::Off,
         }
     }
 }
@@ -207,7 +215,7 @@ impl OrderSettings {
         match self.batching_method {
             BatchingMethod::Random => {}
             BatchingMethod::PerStream if self.marks_padding() => {}
-            method if self.evaluation => {
+            method if self.is_evaluation() => {
                 return Err(invalid!(
                     "`evaluation` gives every sample once, but `{method}` batching drops some: use `random`, or `per_stream` with `evaluation=\"pad\"`"
                 ));
@@ -217,14 +225,18 @@ impl OrderSettings {
         Ok(())
     }
 
+    pub(crate) fn is_evaluation(&self) -> bool {
+        self.evaluation != Evaluation::Off
+    }
+
     /// Whether some samples are padding, and say so.
     pub fn marks_padding(&self) -> bool {
-        self.evaluation && self.pads_evaluation
+        self.evaluation == Evaluation::Pad
     }
 
     /// Whether ranks' counts may differ.
     pub(super) fn is_uneven(&self) -> bool {
-        self.evaluation && !self.pads_evaluation
+        self.evaluation == Evaluation::Exact
     }
 }
 

@@ -46,11 +46,13 @@ impl Dataset {
     /// The samples that one worker of a rank reads, from `start` to the end of that epoch.
     ///
     /// [`Loader`](crate::Loader) is simpler, where a rank has only one reader.
+    #[doc(hidden)]
     pub fn samples(&self, job: &Job, start: &Start, worker: Worker) -> Result<Samples> {
         self.samples_after(job, start, worker, 0)
     }
 
     /// Like [`Self::samples`], without the first `skipped`, which are neither fetched nor read.
+    #[doc(hidden)]
     pub fn samples_after(
         &self,
         job: &Job,
@@ -117,7 +119,7 @@ impl Samples {
     }
 
     /// Whether the sample that was handed out last only fills up a batch. See
-    /// [`OrderSettings::pads_evaluation`](crate::order::OrderSettings::pads_evaluation).
+    /// [`Evaluation::Pad`](crate::order::Evaluation::Pad).
     pub fn is_latest_padding(&self) -> bool {
         self.reader.get().is_some_and(|reader| reader.latest_place() == Due::PADDING)
     }
@@ -137,6 +139,7 @@ impl Samples {
     /// The next sample, if it can be had at once: with no lock, and no system call. Otherwise, and
     /// at the end, call `next`.
     #[inline]
+    #[doc(hidden)]
     pub fn next_if_ready(&mut self) -> Option<Sample> {
         let sample = self.reader.get_mut()?.next_if_ready()?;
         self.position.taken += 1;

@@ -135,11 +135,11 @@ impl Checked {
     fn check(
         &self,
         name: &str,
-        fetched: (Download, Revision),
-    ) -> mds_store::Result<(Download, Revision)> {
+        fetched: Download,
+    ) -> mds_store::Result<Download> {
         self.files
             .get(name)
-            .map_or(Ok(()), |file| self.root.check(file, &fetched.1))
+            .map_or(Ok(()), |file| self.root.check(file, &fetched.revision))
             .map(|()| fetched)
     }
 }
@@ -153,10 +153,14 @@ pub fn read_only<T>() -> mds_store::Result<T> {
 }
 
 impl Backend for Checked {
-    fn get(&self, name: &str, size: Option<u64>, cancel: &Cancel) -> mds_store::Result<Download> {
-        let fetched =
-            self.root.store.fetch(name, Extent::Whole(size), self.observer.clone(), cancel)?;
-        self.check(name, fetched).map(|(download, _)| download)
+    fn fetch(
+        &self,
+        name: &str,
+        extent: Extent,
+        _: Arc<dyn Observer>,
+        cancel: &Cancel,
+    ) -> mds_store::Result<Download> {
+        self.check(name, self.root.store.fetch(name, extent, self.observer.clone(), cancel)?)
     }
 
     fn fetch_range(
@@ -165,7 +169,7 @@ impl Backend for Checked {
         range: Range<u64>,
         _: Arc<dyn Observer>,
         cancel: &Cancel,
-    ) -> mds_store::Result<(Download, Revision)> {
+    ) -> mds_store::Result<Download> {
         self.check(name, self.root.store.fetch_range(name, range, self.observer.clone(), cancel)?)
     }
 

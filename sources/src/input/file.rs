@@ -132,7 +132,7 @@ impl InputFile {
                 Box::new(file.take(range.end - range.start))
             }
             Whereabouts::Stored(store, name) => {
-                store.fetch_range(name, range, Arc::new(()), cancel)?.0.body
+                store.fetch_range(name, range, Arc::new(()), cancel)?.body
             }
             _ => {
                 return Err(Error::Input(format!(

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use mds_format::{Codec, FRAME_BYTES, Format, SeekTable, ShardEntry, shard_header};
-use mds_store::{Cancel, ErrorKind, Observer, Revision, Store};
+use mds_store::{Cancel, Download, ErrorKind, Observer, Revision, Store};
 
 use super::{Error, Result};
 
@@ -224,7 +224,7 @@ impl RangedShard {
             context.observer.clone(),
             context.cancel,
         );
-        let (mut download, revision) = fetched.map_err(Error::from)?;
+        let Download { mut body, revision } = fetched.map_err(Error::from)?;
         // Without versions, two ranges could be of two files.
         let version = revision
             .version
@@ -239,7 +239,7 @@ impl RangedShard {
         }
         drop(first);
         (context.check)(&revision)?;
-        let read = download.body.read_to_end(&mut bytes);
+        let read = body.read_to_end(&mut bytes);
         (context.count)(bytes.len() as u64);
         match read.map_err(|cause| Error::from(mds_store::Error::from_io(self.place(), cause)))?
             as u64

@@ -27,7 +27,7 @@ const MAX_RANGE: u64 = 8 << 20;
 /// A connection that broke after this much earns a fresh budget. A trickle earns none.
 const PROGRESS: u64 = 1 << 18;
 
-pub fn start(target: Target, extent: Extent, cancel: &Cancel) -> Result<(Download, Revision)> {
+pub fn start(target: Target, extent: Extent, cancel: &Cancel) -> Result<Download> {
     match extent {
         Extent::Whole(size) => start_span(target, Span::WHOLE, size, cancel),
         Extent::Start(bytes) => {
@@ -42,7 +42,7 @@ pub fn start_span(
     wanted: Span,
     len: Option<u64>,
     cancel: &Cancel,
-) -> Result<(Download, Revision)> {
+) -> Result<Download> {
     let range = len.map(|len| len.div_ceil(CONNECTIONS).clamp(MIN_RANGE, MAX_RANGE));
     let first_end = range.filter(|&range| Some(range) < len).map(|range| wanted.start + range);
     let asked = Span { end: first_end.or(wanted.end), ..wanted };
@@ -58,7 +58,6 @@ pub fn start_span(
     let span = Span { end: earlier(asked.end.filter(|_| first.is_ranged), end), ..asked };
     let mut revision = first.revision();
     revision.has_ignored_range = wanted != Span::WHOLE && !first.is_ranged;
-    let version = first.version.clone();
     let file = Arc::new(RemoteFile { target, total, stamp: first.stamp.clone() });
     let mut body = Body {
         ranges: VecDeque::from([file.fetch(span, Some((first, attempts)))?]),
@@ -70,7 +69,7 @@ pub fn start_span(
         cancel: cancel.clone(),
     };
     body.request_more()?;
-    Ok((Download { body: Box::new(body), version }, revision))
+    Ok(Download { body: Box::new(body), revision })
 }
 
 async fn ask(target: &Target, span: Span, attempts: &mut Attempts) -> Result<Piece> {

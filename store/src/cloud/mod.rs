@@ -175,27 +175,13 @@ async fn list_on_hub(target: Target, tree: hub::Tree, limit: usize) -> Result<Ve
 }
 
 impl Backend for Cloud {
-    fn get(&self, name: &str, size: Option<u64>, cancel: &Cancel) -> Result<Download> {
-        self.get_observed(name, size, Arc::new(()), cancel)
-    }
-
-    fn get_observed(
-        &self,
-        name: &str,
-        size: Option<u64>,
-        observer: Arc<dyn Observer>,
-        cancel: &Cancel,
-    ) -> Result<Download> {
-        self.fetch(name, Extent::Whole(size), observer, cancel).map(|(download, _)| download)
-    }
-
     fn fetch(
         &self,
         name: &str,
         extent: Extent,
         observer: Arc<dyn Observer>,
         cancel: &Cancel,
-    ) -> Result<(Download, Revision)> {
+    ) -> Result<Download> {
         let target = Target { observer: Some(observer), ..self.for_reading(name, cancel)? };
         download::start(target, extent, cancel)
     }
@@ -206,7 +192,7 @@ impl Backend for Cloud {
         range: Range<u64>,
         observer: Arc<dyn Observer>,
         cancel: &Cancel,
-    ) -> Result<(Download, Revision)> {
+    ) -> Result<Download> {
         let target = Target { observer: Some(observer), ..self.for_reading(name, cancel)? };
         let span = Span { start: range.start, end: Some(range.end) };
         download::start_span(target, span, Some(range.end - range.start), cancel)

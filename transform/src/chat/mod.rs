@@ -10,7 +10,6 @@ mod python_text;
 #[cfg_attr(not(feature = "tokenize"), path = "absent.rs")]
 mod renderer;
 
-use std::panic::AssertUnwindSafe;
 
 use mds_format::Value;
 
@@ -27,7 +26,7 @@ use crate::{Error, Result};
 pub struct Chat {
     tokenizer: Tokenizer,
     /// Rendering changes nothing in it.
-    renderer: AssertUnwindSafe<Renderer>,
+    renderer: Renderer,
     options: ChatOptions,
 }
 
@@ -58,7 +57,7 @@ impl Chat {
                 "the chat template {text:?} would take the place of every conversation: give the template's text, and not its file's name"
             )));
         }
-        Ok(Self { tokenizer, renderer: AssertUnwindSafe(Renderer::new(&options)?), options })
+        Ok(Self { tokenizer, renderer: Renderer::new(&options)?, options })
     }
 
     /// Each of `parts` is a JSON list of messages, or one message. `tools` is the JSON in the

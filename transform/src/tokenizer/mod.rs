@@ -4,7 +4,6 @@
 mod engine;
 
 use std::ops::Range;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use self::engine::Engine;
@@ -14,7 +13,7 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub struct Tokenizer {
     /// A panic can leave no more than one of its caches half filled.
-    engine: Arc<AssertUnwindSafe<Engine>>,
+    engine: Arc<Engine>,
     digest: u64,
 }
 
@@ -24,7 +23,7 @@ impl Tokenizer {
         let engine =
             Engine::from_json(json).map_err(|cause| Error::Invalid(format!("{place} {cause}")))?;
         Ok(Self {
-            engine: AssertUnwindSafe(engine).into(),
+            engine: engine.into(),
             digest: xxhash_rust::xxh3::xxh3_64(json.as_bytes()),
         })
     }

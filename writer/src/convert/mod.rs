@@ -23,9 +23,6 @@ mod shuffle;
 mod sink;
 mod tokens;
 
-pub use mds_sources::{InputFormat, MAX_RECORD_BYTES, Opener, ReadOptions};
-pub use mds_transform::TrainOn;
-
 #[cfg(feature = "arrow")]
 pub use self::batch::infer_schema;
 pub use self::options::{

@@ -66,15 +66,8 @@ class Hook:
         self._downloads: dict[str, str] = {}
         weakref.finalize(self, _close_all, self._idle)
 
-    def get(self, name: str) -> tuple[int, Revision]:
-        """A descriptor of the fetched file, which has no name by then."""
-        with scratch_folder() as folder, self._client() as client:
-            local = os.path.join(folder, os.path.basename(name))
-            client.get(name, local)
-            return os.open(local, os.O_RDONLY), Revision()
-
     def fetch(self, name: str, start_size: str | None) -> tuple[int, Revision]:
-        """Like `get`, with the file's revision, and perhaps only its start."""
+        """A descriptor of the file or its start, which has no name by then, and its revision."""
         with scratch_folder() as folder, self._client() as client:
             local = os.path.join(folder, os.path.basename(name))
             self._downloads[folder] = name

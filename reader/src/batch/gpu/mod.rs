@@ -43,6 +43,7 @@ impl Samples {
 
 impl Dataset {
     /// Like [`Self::batches`], with the arrays on a GPU. See [`open`].
+    #[doc(hidden)]
     pub fn device_batches(
         &self,
         job: &Job,

@@ -169,7 +169,7 @@ fn check(
             "an epoch of {epoch_size} samples can't feed {} lanes: lower `lanes` or the global batch size",
             share.count
         )),
-        None if options.pack.is_some() && job.world().size() > 1 && !settings.evaluation => {
+        None if options.pack.is_some() && job.world().size() > 1 && !settings.is_evaluation() => {
             Err(invalid!(
                 "packing on several ranks needs `steps`: their documents fill different numbers of rows, so some would end early and leave the others waiting. With `evaluation`, they may"
             ))
@@ -200,7 +200,7 @@ fn ending(
         return Ending::WithLanes;
     }
     // As in the plain order, a few repeats give all ranks equally many samples.
-    let ranks = if job.settings().evaluation { 1 } else { job.world().size() };
+    let ranks = if job.settings().is_evaluation() { 1 } else { job.world().size() };
     Ending::AtRow(rows + epoch_size.saturating_sub(rows).next_multiple_of(ranks))
 }
 

@@ -93,17 +93,13 @@ fn as_store_error(error: mds_sources::Error) -> mds_store::Error {
 }
 
 impl Backend for Converting {
-    fn get(&self, name: &str, _: Option<u64>, cancel: &Cancel) -> mds_store::Result<Download> {
-        self.fetch(name, Extent::Whole(None), Arc::new(()), cancel).map(|(download, _)| download)
-    }
-
     fn fetch(
         &self,
         name: &str,
         _: Extent,
         observer: Arc<dyn Observer>,
         cancel: &Cancel,
-    ) -> mds_store::Result<(Download, Revision)> {
+    ) -> mds_store::Result<Download> {
         // A worker never asks for the index, and goes by what its parent found.
         let freshness = if name == INDEX_NAME { Freshness::AsItIsNow } else { Freshness::AsKept };
         let Opened { converter, index_version } = self.opened(freshness, cancel)?;
@@ -123,7 +119,7 @@ impl Backend for Converting {
                 (converter.shard(name, &making).map_err(as_store_error)?, name)
             }
         };
-        Ok((Download { body, version: Some(version.into()) }, revision_of(version)))
+        Ok(Download { body, revision: revision_of(version) })
     }
 
     fn revision(&self, name: &str, cancel: &Cancel) -> mds_store::Result<Revision> {

@@ -57,7 +57,8 @@ fn download<T>(
     let extent = Extent::Whole(Some(part.raw.bytes));
     let fetched = meter
         .time(Counter::Peer, || source.store.fetch(&source.name, extent, Arc::new(()), &in_time));
-    let (download, revision) = fetched.map_err(|error| Fault::of(error, deadline))?;
+    let download = fetched.map_err(|error| Fault::of(error, deadline))?;
+    let revision = &download.revision;
     let (label, confirmation) = source.check(shard, revision.version.as_deref(), cancel)?;
     let incoming = Incoming {
         body: download.body,

@@ -65,11 +65,12 @@ impl RemoteTier<'_> {
         let observer = Arc::new(Watch { meter: meter.clone(), heartbeat: heartbeat.clone() });
         let extent = Extent::Whole(Some(stored.bytes));
         let (download, (confirmation, needed_hash)) = meter.time(Counter::Download, || {
-            let (download, revision) = self.0.fetch(&stored.basename, extent, observer, cancel)?;
-            Result::<_>::Ok((download, shard.identity().check_arrival(stored, &revision, cancel)?))
+            let download = self.0.fetch(&stored.basename, extent, observer, cancel)?;
+            let checked = shard.identity().check_arrival(stored, &download.revision, cancel)?;
+            Result::<_>::Ok((download, checked))
         })?;
         let incoming = Incoming {
-            shared_copy: copy_to.and_then(|slot| slot.fill(download.version.as_deref())),
+            shared_copy: copy_to.and_then(|slot| slot.fill(download.revision.version.as_deref())),
             body: download.body,
             place: place.into(),
             work: Counter::Download,

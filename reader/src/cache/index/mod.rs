@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use mds_format::{INDEX_NAME, Index};
 use mds_sources::suggest_format;
-use mds_store::{Cancel, ErrorKind, Extent, StagedFile, Store};
+use mds_store::{Cancel, Download, ErrorKind, Extent, StagedFile, Store};
 
 use self::identity::{CameFrom, Opening, Origin, Sighting, SpotCheck, any_hash};
 pub use self::pin::IndexPin;
@@ -103,7 +103,7 @@ fn synchronise(folder: &Folder, remote: &Store, cancel: &Cancel) -> Result<Loade
     let place = remote.location().join(INDEX_NAME);
     let origin = Origin::new(folder, remote);
     let fetch = || -> Result<_> {
-        let (mut download, revision) =
+        let Download { mut body, revision } =
             remote.fetch(INDEX_NAME, Extent::Whole(None), Arc::new(()), cancel)?;
         let sighting = Sighting::of(&revision);
         let mut lock = None;
@@ -120,7 +120,7 @@ fn synchronise(folder: &Folder, remote: &Store, cancel: &Cancel) -> Result<Loade
         let heartbeat = lock.as_ref().map(Lock::heartbeat).unwrap_or_default();
         let mut json = Vec::new();
         loop {
-            let read = (&mut download.body).take(cached::LARGE_BYTES).read_to_end(&mut json);
+            let read = (&mut body).take(cached::LARGE_BYTES).read_to_end(&mut json);
             if read.map_err(|cause| mds_store::Error::from_io(&place, cause))? == 0 {
                 return Ok((Fetched::New(json, lock), sighting));
             }

@@ -113,20 +113,15 @@ impl Bucket {
 }
 
 impl Backend for Bucket {
-    fn get(&self, name: &str, _: Option<u64>, cancel: &Cancel) -> mds_store::Result<Download> {
-        Ok(self.fetch(name, Extent::Whole(None), Arc::new(()), cancel)?.0)
-    }
-
     fn fetch(
         &self,
         name: &str,
         _: Extent,
         _: Arc<dyn Observer>,
         _: &Cancel,
-    ) -> mds_store::Result<(Download, Revision)> {
+    ) -> mds_store::Result<Download> {
         let (bytes, revision) = self.answer("GET", name)?;
-        let version = revision.version.clone();
-        Ok((Download { body: Box::new(Cursor::new(bytes)), version }, revision))
+        Ok(Download { body: Box::new(Cursor::new(bytes)), revision })
     }
 
     fn revision(&self, name: &str, _: &Cancel) -> mds_store::Result<Revision> {

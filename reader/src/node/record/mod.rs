@@ -11,7 +11,6 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,10 +27,6 @@ pub struct RankRecord {
     cell: io::Result<SharedCell>,
     page: io::Result<Page>,
 }
-
-// Only the `io::Error` isn't, and that never changes.
-impl UnwindSafe for RankRecord {}
-impl RefUnwindSafe for RankRecord {}
 
 /// Names one pass over the data, alike in all the workers that share it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,6 @@
 //! positions that nobody has claimed, and every later claim learns of it.
 
 use std::fmt::Debug;
-use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 use super::blend::Blend;
@@ -12,7 +11,7 @@ use super::course::Change;
 use crate::Result;
 
 /// What a rank's readers share with whoever sets its weights.
-pub(crate) trait Helm: Debug + Send + Sync + RefUnwindSafe {
+pub(crate) trait Helm: Debug + Send + Sync {
     /// Claims all positions before `end`. Gives a number that moves with each change.
     fn claim(&self, end: u64) -> u64;
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use mds_format::{FileInfo, HashAlgorithm, Part, ShardEntry};
-use mds_store::{Cancel, Extent, Store};
+use mds_store::{Cancel, Download, Extent, Store};
 
 use super::baseline::Sighting;
 use crate::{Error, Result};
@@ -101,7 +101,7 @@ impl CachedFile<'_> {
             Some(_) => Extent::Start(2 * end + LARGEST_BLOCK),
             None => Extent::Start(end),
         };
-        let (download, revision) = store.fetch(&stored.basename, extent, Arc::new(()), cancel)?;
+        let Download { body, revision } = store.fetch(&stored.basename, extent, Arc::new(()), cancel)?;
         let place = store.location().join(&stored.basename);
         if let Some(size) = revision.size {
             stored.check_len(size).map_err(|cause| Error::damaged(&place, cause))?;
@@ -109,9 +109,9 @@ impl CachedFile<'_> {
         let at_store = |cause| mds_store::Error::from_io(&place, cause);
         let mut theirs: Box<dyn Read> = match compression {
             Some(compression) => Box::new(
-                compression.codec().decoder(download.body, self.info.bytes).map_err(at_store)?,
+                compression.codec().decoder(body, self.info.bytes).map_err(at_store)?,
             ),
-            None => download.body,
+            None => body,
         };
         let mut our_buffer = vec![0; PIECE_BYTES];
         let mut their_buffer = vec![0; PIECE_BYTES];

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use mds_format::{INDEX_NAME, Index};
 use mds_store::fork::PerProcess;
-use mds_store::{Cancel, ErrorKind, Extent, Store};
+use mds_store::{Cancel, Download, ErrorKind, Extent, Store};
 
 use super::baseline::{Age, Baseline, LastShard, Sighting};
 use crate::cache::index::table::ShardTable;
@@ -31,11 +31,10 @@ struct Memory {
 /// Reads a store's index.
 pub(super) fn fetch_index(store: &Store, cancel: &Cancel) -> Result<(Index, Sighting)> {
     let place = store.location().join(INDEX_NAME);
-    let (mut download, revision) =
+    let Download { mut body, revision } =
         store.fetch(INDEX_NAME, Extent::Whole(None), Arc::new(()), cancel)?;
     let mut json = Vec::new();
-    download
-        .body
+    body
         .read_to_end(&mut json)
         .map_err(|cause| mds_store::Error::from_io(&place, cause))?;
     let index = Index::from_json(&json).map_err(|cause| Error::damaged(&place, cause))?;

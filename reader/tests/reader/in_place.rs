@@ -1,5 +1,4 @@
 //! Corpora that are read where they lie, and joins.
-#![cfg(feature = "in-place")]
 
 use std::fs;
 use std::path::Path;

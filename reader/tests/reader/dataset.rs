@@ -117,7 +117,8 @@ fn an_iterator_ends_at_its_first_error() {
 
 #[test]
 fn a_subset_is_chosen_before_the_order() {
-    use mds_reader::order::{Mix, Split, Subset, Weight};
+    use mds_reader::internal::Mix;
+    use mds_reader::order::{Split, Subset, Weight};
 
     let streams = [(vec![1000, 0, 64, 2000], Weight::Natural)];
     let originals = |subset| {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use mds_reader::internal::*;
 use mds_reader::order::*;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};

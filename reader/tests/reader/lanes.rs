@@ -152,7 +152,7 @@ fn a_run_goes_on_with_the_same_global_batches_from_every_step_on_any_cluster() {
         for (stop, step) in unbroken.iter().enumerate() {
             let merged = Checkpoint::merge(&step.checkpoints).unwrap();
             let mut options = options.clone();
-            options.transform_threads = Some(stop % 3 + 1);
+            options.threads = Some(stop % 3 + 1);
             let cluster = others[stop % others.len()];
             let resumed = cluster.run(&dataset, &options, Some(&merged));
             assert_eq!(

@@ -78,8 +78,8 @@ fn batches_have_the_order_and_the_checkpoints_of_samples() {
 fn a_column_that_is_asked_for_as_another_kind_says_what_it_is() {
     let folder = tempfile::tempdir().unwrap();
     write(folder.path());
-    let mut options = padded_to_eight().bfloat16(["tokens".into()].into());
-    options.casts.clear();
+    let mut options = padded_to_eight();
+    options.casts.insert("tokens".into(), mds_reader::transform::ArrayType::BFloat16);
     let batch =
         loader(Stream::local(folder.path())).batches(&options).unwrap().next().unwrap().unwrap();
     let tokens = batch.array("tokens").unwrap().as_bfloat16().unwrap();
