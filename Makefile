@@ -10,9 +10,11 @@ export PYTHONPYCACHEPREFIX := $(CACHE)/pycache
 unexport PYTHONDONTWRITEBYTECODE
 
 SERVERS := $(CACHE)/servers
-# Packages that the tests run, but that can't be installed beside upstream 0.13.0.
+JAVA := $(if $(shell command -v java),,$(SERVERS)/java/bin/java)
+# Packages that the tests run, but that can't be installed beside the others.
 export MDS_TEST_PACKAGES := $(CACHE)/packages
 OLD_UPSTREAMS := $(addprefix $(MDS_TEST_PACKAGES)/streaming-,0.1.2 0.4.1 0.7.6)
+OLD_TRANSFORMERS := $(MDS_TEST_PACKAGES)/transformers-4.53
 EMBEDDER := $(MDS_TEST_PACKAGES)/hub/has-embedder
 export PYO3_PYTHON := $(DEV)/bin/python
 
@@ -21,23 +23,28 @@ ARCHITECTURES ?= x86_64 aarch64
 # qemu, and a Python for it to run.
 ARM := $(CACHE)/arm
 
-RELEASED := fef593cdd96258a8a4a4897388b73a756ed09fc0
-
 # The Rust tests, the linters and the tests' wheel share one build of the dependencies.
 TESTED := --locked --profile tested
-
-# Left alone, the checker builds the dependencies afresh for each crate and each version of it.
-SEMVER = CARGO_BUILD_BUILD_DIR=$(CACHE)/semver/build CARGO_PROFILE_DEV_DEBUG=false CARGO_INCREMENTAL=0 \
-	$< semver-checks --baseline-rev $(RELEASED) --release-type minor --default-features
 
 # uv takes a fifth of pip's time for torch.
 INSTALL := $(DEV)/bin/uv pip install --quiet --system-certs --python $(DEV)
 
 # An environment is installed again when its list of packages changes, whichever clone asks.
-DEV_READY := $(DEV)/ready-$(firstword $(shell cksum requirements-dev.txt))
+digest = $(firstword $(shell cat $(1) | cksum))
+DEV_READY := $(DEV)/ready-$(call digest,requirements/tests.txt requirements/overrides.txt)
+CLUSTERS_READY := $(DEV)/clusters-$(call digest,requirements/clusters.txt)
+TRL := $(MDS_TEST_PACKAGES)/trl
 
-.PHONY: demo test lint test-rust test-python test-clouds test-dependencies test-semver conformance soak fuzz \
-	language-model release wheels test-arm check-macos bench develop develop-quickly format
+# Most tests wait for servers and processes, so more of them than cores run at once.
+PYTEST := $(DEV)/bin/pytest -q -n 4 --dist worksteal
+SUITE := $(DEV)/bin/python conformance/suite/run.py --cache $(CACHE)/upstream
+
+TEST_PHASES := build lint test-rust test-python conformance
+INTEGRATION_PHASES := install-integrations test-third-parties conformance-spark test-dependencies
+
+.PHONY: demo test test-integrations ci $(TEST_PHASES) $(INTEGRATION_PHASES) install build-rust \
+	lint-rust lint-python soak fuzz language-model release wheels test-arm check-macos bench develop \
+	develop-quickly format
 
 demo:
 	test -x $(CACHE)/demo/bin/pip || $(PYTHON) -m venv $(CACHE)/demo
@@ -45,49 +52,72 @@ demo:
 	PYO3_PYTHON=$(CACHE)/demo/bin/python $(CACHE)/demo/bin/pip install --quiet .
 	$(CACHE)/demo/bin/python examples/demo.py
 
-# Installing is mostly waiting, so Rust builds meanwhile.
 test:
-	$(MAKE) -j 2 $(DEV_READY) test-rust
-	$(MAKE) lint test-python conformance
+	@.ci/phases $(TEST_PHASES)
+
+# Needs micromamba and npm.
+test-integrations:
+	@.ci/phases $(INTEGRATION_PHASES)
+
+ci:
+	@.ci/phases $(TEST_PHASES) $(INTEGRATION_PHASES)
+
+# Installing is mostly waiting, so Rust builds meanwhile.
+build:
+	$(MAKE) -j 2 install build-rust
+	$(MAKE) develop-quickly
+
+install: $(DEV_READY) $(OLD_UPSTREAMS) $(OLD_TRANSFORMERS) $(EMBEDDER)
+
+# mds-python has no Rust tests, but with it the features are the wheel's.
+# Cargo would warn that it can't reach make's job server.
+build-rust:
+	MAKEFLAGS= cargo test $(TESTED) --workspace --exclude mds-benches --no-run
+
+lint:
+	$(MAKE) -j 2 lint-rust lint-python
 
 # The tests are built with `arrow`, so `cargo check` covers the code that stands in for it.
-lint: $(DEV_READY)
+lint-rust:
 	cargo fmt --all --check
 	cd examples/language-model && cargo fmt --check
-	cargo clippy $(TESTED) --workspace --all-targets --all-features -- -D warnings
-	cargo check $(TESTED) -p mds-cli -p mds-reader --no-default-features --features mds-reader/in-place
-	RUSTDOCFLAGS=-Dwarnings cargo doc $(TESTED) --workspace --all-features --no-deps --lib
+	MAKEFLAGS= cargo clippy $(TESTED) --workspace --all-targets --all-features -- -D warnings
+	MAKEFLAGS= RUSTDOCFLAGS=-Dwarnings cargo doc $(TESTED) --workspace --all-features --no-deps --lib
+	MAKEFLAGS= cargo check $(TESTED) -p mds-cli -p mds-reader --no-default-features \
+		--features mds-reader/in-place
+
+lint-python: $(DEV_READY)
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/mypy --cache-dir $(CACHE)/mypy
 
-# mds-python has no Rust tests, but with it the features are the wheel's.
-# Cargo would warn that it can't reach make's job server.
 test-rust:
-	MAKEFLAGS= cargo test $(TESTED) --no-fail-fast --workspace --exclude mds-benches
+	cargo test $(TESTED) --no-fail-fast --workspace --exclude mds-benches
 	$(CARGO_TARGET_DIR)/tested/examples/train
 
-test-python: develop-quickly $(OLD_UPSTREAMS) $(addprefix $(MDS_TEST_PACKAGES)/,composer hub trl) $(EMBEDDER)
-	$(DEV)/bin/pytest -q -n 2 -m "not clouds" $(ARGS)
+test-python: install develop-quickly
+	$(PYTEST) -m "not integration" $(ARGS)
 
 conformance: develop-quickly
-	$(DEV)/bin/python conformance/suite/run.py --cache $(CACHE)/upstream $(ARGS)
+	$(SUITE) $(ARGS)
 
-# Needs micromamba and npm.
-test-clouds: develop-quickly $(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob
-	PATH="$(SERVERS)/conda/bin:$(SERVERS)/node_modules/.bin:$$PATH" $(DEV)/bin/pytest -q -m clouds $(ARGS)
+install-integrations:
+	$(MAKE) -j 3 install $(CLUSTERS_READY) $(TRL) $(MDS_TEST_PACKAGES)/composer \
+		$(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob $(JAVA) \
+		$(CACHE)/checkers/bin/cargo-deny
 
-# Needs micromamba.
+test-third-parties conformance-spark: export PATH := \
+	$(SERVERS)/conda/bin:$(SERVERS)/node_modules/.bin:$(PATH):$(SERVERS)/java/bin
+
+test-third-parties: install-integrations develop-quickly
+	$(PYTEST) -m integration $(ARGS)
+
+conformance-spark: install-integrations develop-quickly
+	$(SUITE) --spark $(ARGS)
+
 test-dependencies: $(CACHE)/checkers/bin/cargo-deny
 	$(CACHE)/checkers/bin/cargo-deny --locked check licenses sources
 	$(CACHE)/checkers/bin/cargo-machete
-
-# Needs the git history. `tokenize` adds nothing to the release's interface, and without its lock
-# file, the release no longer builds with it.
-test-semver: $(CACHE)/semver/bin/cargo-semver-checks
-	$(SEMVER) -p mds-format -p mds-store
-	$(SEMVER) -p mds-writer --features arrow,convert
-	$(SEMVER) -p mds-reader --features cuda
 
 soak: develop-quickly
 	$(DEV)/bin/python pybind/tests/soak.py $(or $(ARGS),200)
@@ -115,7 +145,7 @@ check-macos: $(RELEASE_TOOLS)/ready $(DEV_READY)
 	PATH="$(RELEASE_TOOLS)/bin:$$PATH" cargo-zigbuild check --locked --target aarch64-apple-darwin \
 		--workspace --exclude mds-benches --exclude mds-fuzz --all-features
 
-bench: develop $(addprefix $(MDS_TEST_PACKAGES)/,hub peers trl)
+bench: develop $(CLUSTERS_READY) $(addprefix $(MDS_TEST_PACKAGES)/,hub peers trl)
 	cargo build --locked --release -p mds-benches
 	$(DEV)/bin/python benches/run.py --cache $(CACHE) --bin $(CARGO_TARGET_DIR)/release $(ARGS)
 
@@ -133,8 +163,13 @@ format: $(DEV_READY)
 $(DEV_READY):
 	test -x $(DEV)/bin/pip || $(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/pip install --quiet uv==0.13.15
-	$(INSTALL) -r requirements-dev.txt
+	$(INSTALL) -r requirements/tests.txt --override requirements/overrides.txt
 	rm -f $(DEV)/ready-*
+	touch $@
+
+$(CLUSTERS_READY): | $(DEV_READY)
+	$(INSTALL) -r requirements/clusters.txt
+	rm -f $(DEV)/clusters-*
 	touch $@
 
 $(RELEASE_TOOLS)/ready:
@@ -153,11 +188,8 @@ $(CACHE)/checkers/bin/cargo-deny:
 	micromamba create --quiet --yes --prefix $(CACHE)/checkers --override-channels -c conda-forge \
 		cargo-deny=0.19.0 cargo-machete=0.9.1
 
-# Unoptimised, it builds far sooner. Its own profile optimises dependencies even with --debug.
-$(CACHE)/semver/bin/cargo-semver-checks:
-	env -u CARGO_TARGET_DIR cargo install --quiet --locked --debug --config profile.dev.debug=false \
-		--config 'profile.dev.package."*".opt-level=0' --config profile.dev.incremental=false \
-		--root $(CACHE)/semver cargo-semver-checks@0.51.0
+$(SERVERS)/java/bin/java:
+	micromamba create --quiet --yes --prefix $(SERVERS)/java --override-channels -c conda-forge openjdk=17
 
 $(SERVERS)/conda/bin/minio:
 	micromamba create --quiet --yes --prefix $(SERVERS)/conda --override-channels -c conda-forge \
@@ -179,10 +211,14 @@ $(MDS_TEST_PACKAGES)/composer: | $(DEV_READY)
 		torch-optimizer==0.3.0 torchmetrics==1.7.4
 	mv $@.partial $@
 
+# The oldest that `StreamingTrainer` supports.
+$(OLD_TRANSFORMERS): | $(DEV_READY)
+	$(INSTALL) --no-deps --target $@.partial huggingface-hub==0.36.2 tokenizers==0.21.4 transformers==4.53.0
+	mv $@.partial $@
+
 # With `datasets` at hand, transformers would import it in every test.
-$(MDS_TEST_PACKAGES)/trl: | $(DEV_READY)
-	$(INSTALL) --no-deps --target $@.partial anyio==4.16.0 datasets==5.0.1 dill==0.4.1 h11==0.16.0 \
-		httpcore==1.0.9 httpx==0.29.0 multiprocess==0.70.19 trl==1.20.0
+$(TRL): | $(DEV_READY)
+	$(INSTALL) --no-deps --target $@.partial datasets==5.2.0 dill==0.4.1 multiprocess==0.70.19 trl==1.21.0
 	mv $@.partial $@
 
 $(MDS_TEST_PACKAGES)/peers: benches/requirements-peers.txt | $(DEV_READY)

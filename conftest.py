@@ -12,7 +12,7 @@ from support import STARTED, write_numbers
 LAUNCHER_PREFIXES = ("SLURM_", "OMPI_")
 LAUNCHER_NAMES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK", "GROUP_RANK")
 
-pytest_plugins = ["backends", "command"]
+pytest_plugins = ["backends", "command", "doc_examples"]
 
 
 @pytest.fixture(scope="session", autouse=True)

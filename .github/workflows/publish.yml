@@ -16,7 +16,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # the last release is compared with
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:

@@ -271,6 +271,6 @@ def on_backends(but=()):
     light = ["folder", "s3_on_moto", "gs_by_hmac_on_moto", "gs_by_token_on_moto", "web", "hub"]
     light += ["oci", "dbfs", "volume", "fsspec", "own_classes"]
     names = [*light, "s3_on_minio", "azure", "azure_dl", "sftp"]
-    marks = {name: [] if name in light else pytest.mark.clouds for name in names}
+    marks = {name: [] if name in light else pytest.mark.integration for name in names}
     cases = [pytest.param(name, marks=marks[name]) for name in names if name not in but]
     return pytest.mark.parametrize("backend", cases, indirect=True)

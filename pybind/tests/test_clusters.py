@@ -1,13 +1,14 @@
 """Real Spark and Ray on this machine, with tasks that fail after they have written."""
 
 import json
-import shutil
 import tempfile
 
 import pytest
 
 from servers import clusters_on_loopback
 from support import result_of, start_python
+
+pytestmark = pytest.mark.integration
 
 SPARK = """
     import json, sys
@@ -44,7 +45,6 @@ SPARK = """
 """
 
 
-@pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java")
 def test_spark_writes_each_row_once(s3_on_moto, tmp_path):
     variables = clusters_on_loopback(tmp_path)
     inferred, own, retried = result_of(start_python(SPARK, s3_on_moto.url, tmp_path, env=variables))

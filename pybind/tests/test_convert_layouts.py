@@ -20,6 +20,7 @@ SAMPLES = [sample(number) for number in range(4)]
 JPEG = saved(scene(8, 8))
 
 
+@pytest.mark.integration
 def test_what_datasets_saves_is_read_by_its_state_and_its_splits(mds):
     code = """
         import sys

@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -17,18 +16,17 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from documents import write_ids
+from forks import run_code, run_ranks, run_script
 from mds_streaming import Pack, Stream, StreamingDataLoader, StreamingDataset
 from mds_streaming._trainer_loader import check_even
 from support import (
     ALL,
-    STARTED,
     batch_ids,
     hub_tokenizer,
     ids,
     installed,
     result_of,
     start_light,
-    start_python,
     write_numbers,
 )
 
@@ -36,38 +34,36 @@ HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"
 
 
-def launch(script, *arguments, torchrun=True, ranks=2, fails=False):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", f"--master-port={port}"]
-    variables = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, *(launcher if torchrun else []), script, *arguments]
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True}
-    STARTED.append(subprocess.Popen(command, env=os.environ | variables, text=True, **options))
-    printed, _ = STARTED[-1].communicate(timeout=280)
-    assert (STARTED[-1].returncode != 0) == fails, printed[-9000:]
-    return printed
+def on_two_ranks(script, data, scratch, is_launched_by_itself=False, **options):
+    if is_launched_by_itself:
+        options["env"] = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
+    run = run_script if is_launched_by_itself else run_ranks
+    run(HERE / "trainers" / script, data, scratch, **options)
+    assert len(list(scratch.glob("passed-*"))) == 2
 
 
 @pytest.mark.parametrize("trainer", ["torch", "huggingface", "lightning"])
 def test_each_sample_comes_once_and_a_resume_ends_with_the_same_weights(tmp_path, trainer):
-    data, script = write_numbers(tmp_path / "data", 101), HERE / f"trainers/under_{trainer}.py"
-    launch(script, data, tmp_path, torchrun=trainer != "lightning")
-    assert len(list(tmp_path.glob("passed-*"))) == 2
+    data = write_numbers(tmp_path / "data", 101)
+    on_two_ranks(f"under_{trainer}.py", data, tmp_path, trainer == "lightning")
 
 
 @pytest.mark.parametrize("trainer", ["huggingface", "lightning"])
 def test_a_trainer_saves_and_restores_all_lanes_by_itself(tmp_path, trainer):
-    script = HERE / f"trainers/packed_under_{trainer}.py"
-    launch(script, write_ids(tmp_path / "data"), tmp_path, torchrun=trainer != "lightning")
-    assert len(list(tmp_path.glob("passed-*"))) == 2
+    on_two_ranks(f"packed_under_{trainer}.py", write_ids(tmp_path / "data"), tmp_path)
+
+
+def test_the_oldest_supported_transformers_trains_and_resumes(tmp_path):
+    variables = {"PYTHONPATH": installed("transformers-4.53")}
+    script, data = HERE / "trainers/under_old_transformers.py", write_ids(tmp_path / "data")
+    subprocess.run([sys.executable, script, data, tmp_path], env=os.environ | variables, check=True)
 
 
 def test_a_packed_run_that_is_killed_and_resized_gives_the_same_global_batches(tmp_path):
     data = write_ids(tmp_path / "data")
     for ranks, fatal_step in [(2, 8), (3, 17), (1, 0)]:
         script = HERE / "trainers/packed_until_killed.py"
-        launch(script, data, tmp_path, str(fatal_step), ranks=ranks, fails=fatal_step > 0)
+        run_ranks(script, data, tmp_path, fatal_step, ranks=ranks, fails=fatal_step > 0)
         assert len(list(tmp_path.glob("step-*"))) == (fatal_step or 25) - 1
     unbroken = StreamingDataset(local=data, batch_size=12, shuffle=True)
     for step, batch in enumerate(unbroken.batches(pack=Pack(32, method="best_fit"), steps=24), 1):
@@ -89,7 +85,7 @@ def test_the_examples_learn(mds, name, model, flags):
         f"convert corpus.txt --format lines --out tokens --tokenizer {hub_tokenizer(model)} {flags}"
     )
     folders = [mds.folder / "tokens", mds.folder / "checkpoints"]
-    printed = launch(EXAMPLES / f"train_{name}.py", *folders, torchrun=name == "gpt")
+    printed = (run_ranks if name == "gpt" else run_script)(EXAMPLES / f"train_{name}.py", *folders)
     # A model that guesses has a loss above 10.
     assert float(re.search(r"(training|validation) loss (\S+)", printed)[2]) < 9
 
@@ -128,7 +124,7 @@ def test_accelerate_alone_is_right_or_refused(numbers):
         except RuntimeError as error:
             print(json.dumps([epoch(), str(error)]))
     """
-    read, message = result_of(start_python(script, numbers))
+    read, message = json.loads(run_code(script, numbers).splitlines()[-1])
     assert read == ALL and "counts 25 batches in an epoch that has 32" in message
 
 
@@ -236,13 +232,12 @@ def test_iteration_and_batches_need_no_torch(numbers):
     assert result_of(start_light(script, numbers)) == [ALL, ALL]
 
 
-def test_trls_trainer_prepares_samples_as_it_would_its_own(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", installed("trl"))
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-    tokenizer = hub_tokenizer("openai-community/gpt2")
-    printed = launch(HERE / "trainers/under_trl.py", tmp_path, tokenizer, torchrun=False)
+@pytest.mark.integration
+def test_trls_trainer_prepares_samples_as_it_would_its_own(tmp_path):
+    variables = {"PYTHONPATH": installed("trl"), "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
+    script = HERE / "trainers/under_trl.py"
+    command = [sys.executable, script, tmp_path, hub_tokenizer("openai-community/gpt2")]
+    printed = subprocess.check_output(command, env=os.environ | variables, text=True)
     assert "TRL's `packing` can't be resumed" in printed
 
 

@@ -1,7 +1,7 @@
 """Holds the run to exceptions.toml: a listed case must fail in its way, and any other must pass."""
 
 import builtins
-import shutil
+import os
 from collections import Counter
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,6 +11,8 @@ import streaming
 import tomllib
 
 FEWEST_PASSES = 2010
+#: Their names for shared memory are the machine's, so they run in one process.
+SHARING_MEMORY = {"test_barrier.py", "test_distributed.py", "test_shared.py", "test_util.py"}
 REASONS = {
     "shared memory": "it tests upstream's shared-memory machinery",
     "cloud": "it depends on the insides of a per-cloud class, or needs a cloud",
@@ -39,25 +41,38 @@ def _group_of(item):
     return None, None
 
 
+def _is_own(number, item):
+    """Whether a case is in this process's share: `spark`, or the Ith of N as in `I/N`."""
+    share = os.environ["SUITE_SHARE"]
+    if share == "spark" or "test_merge_index" in item.nodeid:
+        return share == "spark" and "test_merge_index" in item.nodeid
+    own, count = map(int, share.split("/"))
+    return own == (0 if item.path.name in SHARING_MEMORY else number % count)
+
+
 def pytest_collection_modifyitems(config, items):
     kept, unused = [], {case for group in GROUPS for case in group["cases"]}
     config.listed = Counter()
-    for item in items:
+    config.must_pass = 0
+    for number, item in enumerate(items):
         group, case = _group_of(item)
         unused.discard(case)
+        if not _is_own(number, item):
+            continue
+        config.must_pass += not group
         if group:
             config.listed[REASONS[group["reason"]]] += 1
             raises = tuple(EXCEPTIONS[name] for name in group.get("raises", []))
             item.add_marker(pytest.mark.xfail(reason=group["detail"], raises=raises, strict=True))
         elif item.get_closest_marker("skip"):
             raise pytest.UsageError(f"{item.nodeid} is skipped, but not listed")
-        if "test_merge_index" in item.nodeid and not shutil.which("java"):
-            item.add_marker(pytest.mark.skip("Spark needs Java"))
         if not group or group.get("run", True):
             kept.append(item)
     config.is_whole = not (config.option.keyword or config.option.file_or_dir)
     if unused and config.is_whole:
         raise pytest.UsageError(f"listed, but not among the cases: {sorted(unused)}")
+    if config.is_whole and sum(not _group_of(item)[0] for item in items) < FEWEST_PASSES:
+        raise pytest.UsageError(f"fewer than {FEWEST_PASSES} cases are to pass")
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = kept
 
@@ -68,6 +83,7 @@ def pytest_sessionfinish(session):
     reporter.write_line("")
     for reason, count in getattr(config, "listed", {}).items():
         reporter.write_line(f"{count} listed: {reason}")
-    if getattr(config, "is_whole", False) and len(reporter.stats.get("passed", [])) < FEWEST_PASSES:
-        reporter.write_line(f"fewer than {FEWEST_PASSES} cases passed")
+    passed = len(reporter.stats.get("passed", []))
+    if getattr(config, "is_whole", False) and passed < config.must_pass:
+        reporter.write_line(f"{config.must_pass - passed} cases neither passed nor are listed")
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
