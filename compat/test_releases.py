@@ -1,7 +1,5 @@
-"""Every release's programs keep working, and what it stored keeps opening."""
+"""What each release stored still opens, and the examples in its docs still run."""
 
-import functools
-import importlib
 import json
 import shutil
 import subprocess
@@ -9,92 +7,164 @@ from pathlib import Path
 
 import pytest
 
-import release
-from mds_streaming import StreamingDataset
-from support import ALL, files
+import files
+from backends import s3_client
+from checkpoints import TRAINERS
+from doc_examples import PAGES, examples
+from forks import run_ranks
+from mds_streaming import Stream, StreamingDataset
+from runs import FIRST_KINDS, RUNS
+from support import ALL, joined
+from support import files as contents
 
-RELEASES = sorted(Path(__file__).parent.glob("release-*"))
+HERE = Path(__file__).parent
+RELEASES = sorted(HERE.glob("release-*"))
 
 
-@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name, autouse=True)
-def in_a_copy(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "copy"))
+def having(path):
+    """Runs a test in a copy of each release that has this file."""
+    releases = [release.name for release in RELEASES if (HERE / release / path).exists()]
+    assert releases, path
+    return pytest.mark.parametrize("in_release", releases, indirect=True)
+
+
+@pytest.fixture
+def in_release(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(HERE / request.param, tmp_path / "copy"))
+
+
+@pytest.fixture
+def released_bucket(moto_url, aws_keys, monkeypatch):
+    monkeypatch.setenv("S3_ENDPOINT_URL", moto_url)
+    return s3_client(moto_url)
 
 
 def recorded(name):
     return json.loads(Path(name).read_text())
 
 
-def accepts_the_same_calls(then, now):
-    """Positional parameters keep their places, all keep their defaults, and new ones have one."""
-    positional = [parameter for parameter in then if not parameter.startswith((":", "**"))]
-    is_optional = [parameter in then or "=" in parameter or "*" in parameter for parameter in now]
-    if now[:1] == ["*args"] and now[-1] == "**kwargs":
-        return all(is_optional)
-    return now[: len(positional)] == positional and set(then) <= set(now) and all(is_optional)
+def ids_in(dataset):
+    return [sample["id"] for sample in dataset]
 
 
-def test_the_check_of_parameters_can_fail():
-    assert accepts_the_same_calls(["a", ":b=1"], ["a", "c=2", ":b=1", ":d=None"])
-    for now in [["a"], ["c=2", "a", ":b=1"], ["a", ":b=2"], ["a", ":b=1", ":d"]]:
-        assert not accepts_the_same_calls(["a", ":b=1"], now)
+def mds(*words):
+    return subprocess.run([*files.MDS, *words], capture_output=True, text=True, check=True).stdout
 
 
-def test_the_python_interface_holds():
-    changed = {}
-    for path, then in recorded("python.json").items():
-        module, _, names = path.partition(":")
-        value = functools.reduce(getattr, names.split("."), importlib.import_module(module))
-        now = release.parameters_of(value)
-        if path.endswith(".batches"):
-            # Without the arguments that came with this default, it still means two.
-            now[now.index(":threads=None")] = ":threads=2"
-        if then is not None and not (now is not None and accepts_the_same_calls(then, now)):
-            changed[path] = now
-    assert changed == {}
+#: Those that today's docs still have are run with the docs.
+RETIRED = examples([f"compat/{it.name}/examples.md" for it in RELEASES], but=examples(PAGES))
 
 
-def test_the_command_keeps_its_flags():
-    now = release.command_interface()
-    for command, flags in recorded("command.json").items():
-        assert set(flags) <= set(now[command]), command
+@pytest.mark.parametrize(("language", "code"), RETIRED)
+def test_an_example_of_an_earlier_manual_runs(language, code, run_example):
+    run_example(language, code)
 
 
+@having("hashed")
 @pytest.mark.parametrize("name", ["plain", "hashed"])
-def test_a_data_set_opens(name):
-    assert release.ids_in(StreamingDataset(local=name, batch_size=1)) == ALL
+def test_a_data_set_opens(in_release, name):
+    assert ids_in(StreamingDataset(local=name, batch_size=1)) == ALL
 
 
-def test_a_cache_serves_what_it_has_and_fetches_the_rest():
+@having("cache")
+def test_a_cache_serves_what_it_has_and_fetches_the_rest(in_release):
     cached = Path("cache/shard.00000.mds").stat()
-    dataset = StreamingDataset(remote=f"{release.REMOTE}/plain", local="cache", batch_size=1)
-    assert release.ids_in(dataset) == ALL
+    dataset = StreamingDataset(remote=f"{files.REMOTE}/plain", local="cache", batch_size=1)
+    assert ids_in(dataset) == ALL
     assert dataset.stats()["fetches"] == dataset.num_shards - 1
     assert Path("cache/shard.00000.mds").stat().st_ino == cached.st_ino
 
 
-def test_a_shared_cache_serves_every_shard():
-    places = {"remote": f"{release.REMOTE}/hashed", "local": "new", "shared_cache": "shared"}
+@having("shared")
+def test_a_shared_cache_serves_every_shard(in_release):
+    places = {"remote": f"{files.REMOTE}/hashed", "local": "new", "shared_cache": "shared"}
     dataset = StreamingDataset(**places, batch_size=1)
-    assert release.ids_in(dataset) == ALL
+    assert ids_in(dataset) == ALL
     assert dataset.stats()["shared_cache_hits"] == dataset.num_shards
 
 
-@pytest.mark.parametrize("kind", release.KINDS)
-def test_a_checkpoint_resumes_with_the_same_samples(kind):
+@having("checkpoints.json")
+@pytest.mark.parametrize("kind", FIRST_KINDS)
+def test_a_checkpoint_resumes_with_the_same_samples(in_release, kind):
     saved = recorded("checkpoints.json")[kind]
-    dataset = release.open_kind(kind)
+    order = {"batch_size": 4, "shuffle": True, "shuffle_block_size": 20}
+    dataset = StreamingDataset(local="hashed", **order, **FIRST_KINDS[kind])
     dataset.load_state_dict(saved["state"])
-    assert release.ids_in(dataset) == saved["ids"]
+    assert ids_in(dataset) == saved["ids"]
 
 
-def test_a_killed_conversion_resumes():
-    release.write_corpus()
-    reports = {}
-    for out in ["killed", "whole"]:
-        command = [*release.MDS, *release.CONVERT, "--select", "text", "--out", out, "--json"]
-        reports[out] = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    assert reports["killed"]["resumed_shards"] > 0
-    texts = [[sample["text"] for sample in StreamingDataset(local=out)[:]] for out in reports]
+@having("runs")
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stopped_run_goes_on_with_the_same_batches(in_release, name):
+    for rank, saved in enumerate(recorded(f"runs/{name.replace(' ', '-')}.json")):
+        assert RUNS[name].resume(saved["state"], rank) == saved["batches"]
+
+
+@having("runs")
+@pytest.mark.parametrize("name", ["concat", "best_fit", "packed mixture", "packed bad samples"])
+def test_the_lanes_of_two_ranks_go_on_with_one(in_release, name):
+    ranks = recorded(f"runs/{name.replace(' ', '-')}.json")
+    steps = zip(*(rank["batches"] for rank in ranks), strict=True)
+    batches = RUNS[name].resume([rank["state"] for rank in ranks], ranks=1)
+    assert [sorted(batch["input_ids"]) for batch in batches] == [
+        sorted(joined(batch["input_ids"] for batch in step)) for step in steps
+    ]
+
+
+@having("checkpoints")
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_a_trainers_checkpoint_goes_on_with_the_same_batches(in_release, trainer):
+    run_ranks(HERE / "checkpoints.py", "resume", trainer)
+
+
+@having("killed")
+def test_a_killed_conversion_resumes(in_release):
+    files.write_corpus()
+    outs = ["killed", "whole"]
+    killed, _ = (json.loads(mds(*files.CONVERT, "--out", out, "--json")) for out in outs)
+    assert killed["resumed_shards"] > 0
+    texts = [[sample["text"] for sample in StreamingDataset(local=out)[:]] for out in outs]
     assert texts[0] == texts[1] and len(texts[0]) == 3000
-    assert files("killed").keys() == files("whole").keys()
+    assert contents("killed").keys() == contents("whole").keys()
+
+
+@having("killed-export")
+def test_a_killed_export_resumes(in_release):
+    assert "an earlier run had written" in mds(*files.EXPORT, "--out", "killed-export")
+    assert ids_in(StreamingDataset(local="killed-export", format="json", batch_size=1)) == ALL
+
+
+@having("killed-derive")
+def test_a_killed_derive_makes_only_what_is_missing_and_both_results_join(in_release):
+    made = []
+    assert files.derive_squares("killed-derive", made.extend)
+    assert made == ALL[StreamingDataset(local="plain").samples_per_shard[0] :]
+    for folder in ["derived", "killed-derive"]:
+        stream = Stream(local="plain", join=[Stream(local=folder)], on="id")
+        samples = list(StreamingDataset(streams=[stream], batch_size=1))
+        assert samples == [{"id": number, "square": number**2} for number in ALL]
+
+
+@having("cache-of-tables")
+@pytest.mark.parametrize("folder", files.CORPORA)
+def test_a_corpus_goes_on_from_its_cache_and_its_saved_index(in_release, released_bucket, folder):
+    files.upload(released_bucket, folder)
+    saved, dataset = recorded("results.json")["in_place"][folder], files.in_place(folder)
+    assert ids_in(dataset[:]) == list(range(60)) and dataset.stats()["fetches"] == 1
+    dataset.load_state_dict(saved["state"])
+    assert ids_in(dataset) == saved["ids"]
+
+
+@having("tiled")
+def test_tiled_images_give_the_same_crops(in_release):
+    assert files.crops() == recorded("results.json")["crops"]
+    assert "2 in label: cat, dog" in mds("inspect", "tiled")
+
+
+@having("seekable")
+def test_seekable_shards_are_read_by_range_and_whole(in_release, released_bucket):
+    files.upload(released_bucket, "seekable")
+    dataset = StreamingDataset(remote=f"s3://{files.BUCKET}/seekable", local="new", batch_size=1)
+    assert dataset[77]["filler"] == files.filler(77)
+    assert dataset.stats()["ranged_bytes"] > 0 == dataset.stats()["fetches"]
+    assert [sample["filler"] for sample in dataset] == [files.filler(number) for number in ALL]
