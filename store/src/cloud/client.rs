@@ -123,15 +123,13 @@ impl Client {
                 })?
             }
         };
-        let version = text(header::ETAG);
         let date = text(header::LAST_MODIFIED);
         let modified = date.as_deref().and_then(|date| DateTime::parse_from_rfc2822(date).ok());
-        let stamp = version.clone().or(date);
+        let stamp = text(header::ETAG).or(date);
         Ok(Piece {
             start,
             total,
             is_ranged,
-            version,
             stamp,
             modified: modified.map(Into::into),
             body: self.body(response).boxed(),

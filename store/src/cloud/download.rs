@@ -13,7 +13,7 @@ use super::failure::{Attempt, Failure};
 use super::piece::{Piece, Span};
 use super::runtime::{self, Task};
 use super::session::Target;
-use crate::{Attempts, Cancel, Download, ErrorKind, Extent, Result, Revision};
+use crate::{Attempts, Cancel, Download, ErrorKind, Extent, Result};
 
 /// The ranges of one file that are under way at once.
 const CONNECTIONS: u64 = 4;
@@ -255,7 +255,6 @@ mod tests {
             start: answered.start as u64,
             total: Some(file.len() as u64),
             is_ranged: true,
-            version: None,
             stamp: None,
             modified: None,
             body: futures_util::stream::iter(Vec::from_iter(chunks.chain(reset))).boxed(),

@@ -111,7 +111,6 @@ async fn get(bucket: &dyn Bucket, key: &str, mut options: GetOptions) -> Attempt
         start: found.range.start,
         total: Some(found.meta.size),
         is_ranged,
-        version: found.meta.e_tag.clone(),
         stamp: found.meta.e_tag.clone(),
         modified: modified.map(Into::into),
         body: found.into_stream().map_err(Failure::from).boxed(),

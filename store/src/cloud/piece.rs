@@ -27,8 +27,7 @@ pub struct Piece {
     /// The whole file's size.
     pub total: Option<u64>,
     pub is_ranged: bool,
-    pub version: Option<String>,
-    /// The version, or else some weaker sign of change.
+    /// The ETag, or else some weaker sign of change.
     pub stamp: Option<String>,
     pub modified: Option<SystemTime>,
     pub body: BoxStream<'static, Attempt<Bytes>>,
