@@ -13,6 +13,7 @@ import tempfile
 from itertools import islice
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
 
@@ -121,11 +122,14 @@ def distributed_checkpoint(name, folder, is_resumed):
 
 
 ALONE = ["steered mixture alone", "concat alone", "packed mixture alone"]
+#: The release kept one rank's lanes in these. It refused them itself, and so must any reader that
+#: can't make the other lanes again.
+LACKING_LANES = ["concat", "packed mixture"]
 TRAINERS = {
     "huggingface": (huggingface, OPTIONS),
     "lightning": (lightning, OPTIONS),
     "all_ranks": (all_ranks, ["concat", "packed mixture", "filtering workers"]),
-    "dcp": (distributed_checkpoint, ["plain", "mixture", *ALONE, "concat", "packed mixture"]),
+    "dcp": (distributed_checkpoint, ["plain", "mixture", *ALONE, *LACKING_LANES]),
 }
 
 
@@ -140,6 +144,9 @@ def main(action, trainer):
             assert len(batches) == STEPS
             dist.barrier()
             noted.write_text(json.dumps(batches[STOP:]))
+        elif trainer == "dcp" and name in LACKING_LANES:
+            with pytest.raises(ValueError, match="has 2 of 4 lanes"):
+                train(name, folder, True)
         else:
             assert train(name, folder, True) == json.loads(noted.read_text()), name
     dist.destroy_process_group()

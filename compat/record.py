@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow.parquet
@@ -18,15 +19,15 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import files
 from backends import s3_client
-from documents import numbered_tokens, write
+from checkpoints import TRAINERS
 from doc_examples import EXAMPLE
+from documents import numbered_tokens, write
 from files import MDS, REMOTE
 from forks import run_ranks
 from mds_streaming import MDSWriter, StreamingDataset
 from pictures import saved, scene
 from runs import RUNS
 from servers import keep_to_loopback, programs
-from checkpoints import TRAINERS
 
 HERE = Path(__file__).resolve().parent
 WORDS = ["user", "assistant", "end", *"abcdefg"]
@@ -77,10 +78,11 @@ def fill_caches():
 
 def kill(command, out, has_begun, has_ended):
     """Leaves what a command has written when it is killed halfway."""
-    for _ in range(500):
+    for _ in range(50):
         shutil.rmtree(out, ignore_errors=True)
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        process = subprocess.Popen([*MDS, *command, "--out", out], **quiet)
+        # On a busy machine it could otherwise end before this process has looked.
+        process = subprocess.Popen(["nice", "-n", "19", *MDS, *command, "--out", out], **quiet)
         while process.poll() is None and not has_begun():
             time.sleep(0.0001)
         process.kill()
@@ -91,13 +93,12 @@ def kill(command, out, has_begun, has_ended):
 
 def kill_jobs():
     files.write_corpus()
-    journal = Path("killed/.mds-convert.json")
-    kill(
-        files.CONVERT,
-        "killed",
-        lambda: journal.exists() and "shard.00000" in journal.read_text(),
-        Path("killed/index.json").exists,
-    )
+
+    def has_noted_a_shard():
+        with suppress(FileNotFoundError):
+            return "shard.00000" in Path("killed/.mds-convert.json").read_text()
+
+    kill(files.CONVERT, "killed", has_noted_a_shard, Path("killed/index.json").exists)
     os.remove("corpus.jsonl")
 
     def parts():
@@ -130,7 +131,7 @@ def read_in_place(client):
         next(batches)
         orders[folder] = {"state": batches.state_dict()}
         orders[folder]["ids"] = [it for batch in batches for it in batch["id"].tolist()]
-        min(Path(f"cache-of-{folder}").glob("*/*.mds")).unlink()
+        min(Path(f"cache-of-{folder}").glob("*/shard.*")).unlink()
     return orders
 
 

@@ -164,11 +164,13 @@ RUNS = {
     "buckets": Run(options=given(**BUCKETED), ranks=2, before=40),
     "buckets with steps": Run(options=given(**BUCKETED, steps=1000), ranks=2, before=20),
     "packed text": Run(
+        one_stream(columns=["text"]),
         options=lambda: {"transforms": {"text": Tokenize("tokenizer.json", "", "end")}, **PACKED},
         ranks=2,
         before=12,
     ),
     "packed chats": Run(
+        one_stream(columns=["messages"]),
         options=lambda: {
             "transforms": {"messages": Chat("tokenizer.json", TEMPLATE, train_on="all")},
             **BEST_FIT,
