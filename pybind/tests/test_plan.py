@@ -31,12 +31,19 @@ def shards(served):
 
 
 BLOCK = {"shuffle": True, "shuffle_block_size": 600}
+JOB = {"ranks": 2, "workers": 2, "batch_size": 5, "epochs": 3}
+
+
+def bytes_of_run(served, local, options):
+    options = {"shuffle": False, "env": {"STEP_TIME": "0.002"}, **options}
+    assert len(result_of(start_node(served, local, 2, 2, 3, **options))) == 3 * 8000
+    return served.shard_bytes()
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        {},
+        {"predownload": None},
         {"cache_limit": "100kb"},
         {**BLOCK, "cache_limit": "100kb"},
         {**BLOCK, "cache_limit": "200kb", "shuffle_algo": "py1br"},
@@ -47,25 +54,26 @@ BLOCK = {"shuffle": True, "shuffle_block_size": 600}
     ids=flags,
 )
 def test_the_bytes_are_those_of_a_real_run(mds, served, tmp_path, shards, options):
-    job = {"ranks": 2, "workers": 2, "batch_size": 5, "epochs": 3, "step_time": 0.002}
-    job["latency"] = 0.003
-    (node,) = plan(mds, served.url, **job, **options)["nodes"]
+    # A fixed look-ahead, since a measured one follows the machine's load.
+    options = {"predownload": 50, **options}
+    (node,) = plan(mds, served.url, **JOB, **options)["nodes"]
     assert not served.shard_gets() and not node["thrashes"]
-    options = {"shuffle": False, "env": {"STEP_TIME": str(job["step_time"])}, **options}
-
-    def bytes_of_run(attempt):
-        served.sent.clear()
-        local = tmp_path / f"cache-{attempt}"
-        assert len(result_of(start_node(served, local, 2, 2, 3, **options))) == 3 * 8000
-        return served.shard_bytes()
-
-    # A fetch that stalls on a busy machine widens the look-ahead. Such a run is not the one that
-    # was planned, and fetches more.
-    for attempt in range(4):
-        fetched = bytes_of_run(attempt)
-        if 0.95 * fetched <= node["fetched_bytes"]:
-            break
+    fetched = bytes_of_run(served, tmp_path / "cache", options)
     assert node["fetched_bytes"] == pytest.approx(fetched, rel=0.05)
+
+
+def test_a_measured_look_ahead_fetches_between_the_forecasts_for_quick_and_slow_fetches(
+    mds, served, cache, shards
+):
+    """A slow fetch widens it, and what is fetched early evicts what the next epoch would use."""
+    options = {**BLOCK, "cache_limit": "200kb"}
+    least, most = (
+        plan(mds, served.url, **JOB, **options, step_time=0.002, latency=latency)["nodes"][0]
+        for latency in [0.0001, 10]
+    )
+    assert 1.2 * least["fetched_bytes"] < most["fetched_bytes"]
+    fetched = bytes_of_run(served, cache, options)
+    assert 0.95 * least["fetched_bytes"] <= fetched <= 1.05 * most["fetched_bytes"]
 
 
 def test_the_bytes_of_a_compressed_cache_that_evicts(mds, served, cache):
