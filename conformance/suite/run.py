@@ -19,7 +19,9 @@ HERE = Path(__file__).resolve().parent
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--cache", type=Path, required=True, help="where the archive is kept")
 parser.add_argument("--upstream", action="store_true", help="test upstream, and so the helpers")
-parser.add_argument("--spark", action="store_true", help="run the cases that need Spark, and no others")
+parser.add_argument(
+    "--spark", action="store_true", help="run the cases that need Spark, and no others"
+)
 options, pytest_arguments = parser.parse_known_args()
 
 # With the archive in place, pip only checks its hash.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 
 use crate::error::{Error, Result};
 
@@ -30,8 +31,14 @@ impl<'py> Arguments<'_, 'py> {
         })
     }
 
+    /// Text is refused, since `"no"` and `"false"` would count as true.
     pub fn flag(&self, name: &str) -> Result<bool> {
-        Ok(self.0.get_item(name)?.is_truthy()?)
+        let value = self.0.get_item(name)?;
+        if value.is_instance_of::<PyString>() {
+            let message = format!("`{name}` must be True or False, but is {value:?}");
+            return Err(PyTypeError::new_err(message).into());
+        }
+        Ok(value.is_truthy()?)
     }
 
     /// One of some names.
@@ -41,7 +48,7 @@ impl<'py> Arguments<'_, 'py> {
 
     /// One of some names, or `None`.
     pub fn optional_choice<T: FromStr<Err: Into<Error>>>(&self, name: &str) -> Result<Option<T>> {
-        self.flag(name)?.then(|| self.choice(name)).transpose()
+        self.0.get_item(name)?.is_truthy()?.then(|| self.choice(name)).transpose()
     }
 
     /// A positive number of seconds. Infinity is taken as a year.

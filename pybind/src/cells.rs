@@ -1,6 +1,5 @@
 //! A row's values, as Python's objects and back.
 
-
 use mds_reader::transform::{Cell, Foreign, Numbers};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;

@@ -1,8 +1,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mds_format::Schema;
-use mds_reader::order::{Split, Subset};
 use mds_reader::internal::IndexPin;
+use mds_reader::order::{Split, Subset};
 use mds_reader::{DatasetOptions, Sample};
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::{PyIndexError, PyOverflowError};

@@ -1,6 +1,5 @@
 //! A user's Python function as a step. It runs on the thread that gathers, with the GIL.
 
-
 use mds_reader::transform::{Context, Error, Named, Result, Step};
 use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;

@@ -104,8 +104,7 @@ impl Backend for Hooked {
                 observer.retried();
             }
             let began = Instant::now();
-            let fetched =
-                self.download(name, start.as_deref(), &watching);
+            let fetched = self.download(name, start.as_deref(), &watching);
             observer.requested(began.elapsed());
             fetched
         })

@@ -69,8 +69,8 @@ mod native {
         job::{Helm, Job, OrderSettings, Start, detect_world, replicate_world, samples_per_shard},
         job_file::JobFile,
         location::{
-            is_native, is_same_folder, join_location, scheme_of, scratch_root, split_hub_url,
-            split_location, without_secrets,
+            is_native, is_same_folder, join_location, make_private, scheme_of, scratch_root,
+            split_hub_url, split_location, without_secrets,
         },
         merge::{MergedIndex, find_parts},
         peers::slurm_peers,
@@ -81,7 +81,7 @@ mod native {
         steps::{Model, Step, Tokenizer},
         storage::{Store, write_whole},
         uploader::Uploader,
-        writer::Writer,
+        writer::{Writer, clear_output},
     };
 
     /// Runs the `mds` command, and gives its exit code.

@@ -58,3 +58,9 @@ pub fn split_hub_url(text: &str) -> Result<(String, String, String)> {
 pub fn scratch_root() -> Option<&'static Path> {
     mds_reader::internal::node_folder()
 }
+
+/// Makes a folder that only this user can enter, or closes one of theirs.
+#[pyfunction]
+pub fn make_private(folder: std::path::PathBuf) -> crate::error::Result<()> {
+    Ok(mds_reader::internal::make_private(&folder)?)
+}

@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use mds_writer::merge::{self, Part};
 use pyo3::prelude::*;
 
@@ -9,7 +11,7 @@ use crate::storage;
 #[pyfunction]
 pub fn find_parts(remote: &Bound<'_, PyAny>, names: Vec<String>) -> Result<Vec<(String, String)>> {
     let store = storage::open(remote)?;
-    let parts = blocking::call(remote.py(), || Ok::<_, PyErr>(merge::find_parts(&store, &names)))?;
+    let parts = blocking::call(remote.py(), || merge::find_parts(&store, &names))?;
     Ok(parts.into_iter().map(|part| (part.name, part.folder)).collect())
 }
 
@@ -46,12 +48,9 @@ impl MergedIndex {
         blocking::call(root.py(), keep).map(|index| Self { index, about: self.about.clone() })
     }
 
-    fn warn_of_dropped_shards(&self, root: &Bound<'_, PyAny>) -> Result<()> {
+    fn check_may_replace(&self, root: &Bound<'_, PyAny>) -> Result<()> {
         let store = storage::open(root)?;
-        blocking::call(root.py(), || {
-            merge::warn_of_dropped_shards(&self.index, &store, &on_signal());
-            PyResult::Ok(())
-        })
+        blocking::call(root.py(), || merge::check_may_replace(&self.index, &store, &on_signal()))
     }
 
     fn publish(&self, remote: &Bound<'_, PyAny>) -> Result<()> {
@@ -62,12 +61,9 @@ impl MergedIndex {
         })
     }
 
-    fn stored_names(&self) -> Vec<&str> {
-        self.index
-            .shards
-            .iter()
-            .flat_map(|entry| entry.parts())
-            .map(|part| &*part.stored().basename)
-            .collect()
+    fn remove_copies(&self, local: PathBuf, remote: &Bound<'_, PyAny>) -> Result<()> {
+        let store = storage::open(remote)?;
+        let remove = || merge::remove_copies(&self.index, &local, &store, &on_signal());
+        blocking::call(remote.py(), remove)
     }
 }

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use mds_reader::in_place::InPlace;
-use mds_reader::order::Weight;
 use mds_reader::Stream;
+use mds_reader::in_place::InPlace;
 use mds_reader::internal::IndexPin;
+use mds_reader::order::Weight;
 use mds_store::{ErrorKind, Location};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;

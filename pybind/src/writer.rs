@@ -20,17 +20,15 @@ pub struct Writer {
 
 #[pymethods]
 impl Writer {
-    /// `columns` holds each name, encoding and fixed size. `prepare` is called once the arguments
-    /// have passed their checks, before the folder is touched.
+    /// `columns` holds each name, encoding and fixed size.
     #[new]
     fn new(
         py: Python<'_>,
         columns: Vec<(String, String, Option<u32>)>,
         options: &Bound<'_, PyAny>,
-        prepare: &Bound<'_, PyAny>,
     ) -> Result<Self> {
         let given = Arguments(options);
-        let mut options = WriterOptions::new("");
+        let mut options = output(&given)?;
         options.format = Format::new(
             &given.get::<String>("format")?,
             given.get("newline")?,
@@ -42,8 +40,6 @@ impl Writer {
             false => Column::in_text(name, encoding),
         });
         let schema = Schema::from_columns(columns.collect())?;
-        options.local = given.get("local")?;
-        options.remote = crate::storage::open_given(&given)?;
         options.keep_local = given.flag("keep_local")?;
         options.compression = given.optional_choice("compression")?;
         options.hashes = given
@@ -55,12 +51,10 @@ impl Writer {
         options.seekable = given.flag("seekable")?;
         options.jpeg_tiles = given.flag("jpeg_tiles")?;
         options.max_workers = given.get("max_workers")?;
-        options.cancel = blocking::on_signal();
         options.check_for(&schema)?;
 
         // Python makes a text format's lines by itself.
         let encoder = Encoder::new(py, if is_mds { schema.clone() } else { Schema::new([])? })?;
-        prepare.call0()?;
         let writer = blocking::call(py, || mds_writer::Writer::create(schema, options))?;
         Ok(Self { writer, encoder, sample: Vec::new() })
     }
@@ -134,6 +128,22 @@ impl Writer {
     fn index_json(&self) -> Vec<u8> {
         self.writer.index().to_json()
     }
+}
+
+fn output(given: &Arguments<'_, '_>) -> Result<WriterOptions> {
+    let mut options = WriterOptions::new("");
+    options.local = given.get("local")?;
+    options.remote = crate::storage::open_given(given)?;
+    options.exist_ok = given.flag("exist_ok")?;
+    options.cancel = blocking::on_signal();
+    Ok(options)
+}
+
+/// Refuses a data set at `local` or `remote`, or with `exist_ok` takes it away.
+#[pyfunction]
+pub fn clear_output(options: &Bound<'_, PyAny>) -> Result<()> {
+    let output = output(&Arguments(options))?;
+    blocking::call(options.py(), || mds_writer::clear_output(&output))
 }
 
 #[inline]

@@ -41,7 +41,13 @@ SPARK = """
     found = [convert("all", frame, {}), convert("own", frame, {"columns": {"id": "int"}}, **own)]
     module._write_rows = fail_once
     signed = spark.range(9, numPartitions=2).selectExpr("cast(-id as short) as id")
-    print(json.dumps([*found, convert("retried", signed, {"columns": {"id": "int"}})]))
+    found += [convert("retried", signed, {"columns": {"id": "int"}})]
+    again = {"out": f"{sys.argv[1]}/own", "columns": {"id": "int"}}
+    try:
+        dataframe_to_mds(signed, mds_kwargs=again)
+    except FileExistsError:
+        dataframe_to_mds(signed, mds_kwargs=again | {"exist_ok": True})
+    print(json.dumps(found))
 """
 
 
@@ -56,7 +62,9 @@ def test_spark_writes_each_row_once(s3_on_moto, tmp_path):
     assert retried == sorted(f"[('id', {-n})]" for n in range(9))
     stored = s3_on_moto.contents()
     assert json.loads(stored["all/index.json"])["shards"][0]["compression"] == "zstd"
-    assert len([name for name in stored if name.startswith("retried/")]) == 5
+    for folder in ["retried/", "own/"]:
+        assert len([name for name in stored if name.startswith(folder)]) == 5
+    assert sum(shard["samples"] for shard in json.loads(stored["own/index.json"])["shards"]) == 9
 
 
 RAY = """

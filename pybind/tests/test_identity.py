@@ -138,7 +138,7 @@ def test_an_overwrite_that_may_not_delete_leaves_no_readable_mixture(
 
     served.fault = fault
     with pytest.raises(OSError, match="500"):
-        write_look_alike("s3://bucket/data", retry=0, max_workers=1)
+        write_look_alike("s3://bucket/data", retry=0, max_workers=1, exist_ok=may_read)
     served.fault = lambda _: None
     with pytest.raises(ValueError, match=r"index\.json"):
         StreamingDataset(remote="s3://bucket/data", local=cache)
@@ -154,7 +154,7 @@ def test_an_index_that_can_be_neither_deleted_nor_replaced_stops_the_writer(serv
     is_denied = lambda asked: asked.method != "PUT" or asked.name == "index.json"  # noqa: E731
     served.fault = lambda asked: asked.method not in ["GET", "HEAD"] and is_denied(asked) and 403
     with pytest.raises(PermissionError, match="so no shard is stored"):
-        write_look_alike("s3://bucket/data", retry=0)
+        write_look_alike("s3://bucket/data", retry=0, exist_ok=True)
     assert files(bucket / "data") == before
 
 
@@ -172,7 +172,7 @@ def test_a_killed_upload_is_cleared_by_the_next(served, bucket, tmp_path):
     assert not list(temporary.glob("mds-upload-*"))
 
 
-def test_merging_again_keeps_what_was_appended(mds, caplog):
+def test_merging_again_keeps_what_was_appended(mds):
     def convert(number, flags):
         mds(f"convert - --format json {flags}", input=lines([{"id": number}]).encode())
 
@@ -184,8 +184,9 @@ def test_merging_again_keeps_what_was_appended(mds, caplog):
     merge_index(mds.folder / "out")
     assert mds.rows() == [{"id": 0}, {"id": 1}, {"id": 2}]
 
-    merge_index([str(mds.folder / "out/b/index.json")], mds.folder / "out")
-    assert "lists 1 shard(s) beside it, which the new index leaves out" in caplog.text
+    with pytest.raises(ValueError, match=r"lists 1 shard\(s\) beside it"):
+        merge_index([str(mds.folder / "out/b/index.json")], mds.folder / "out")
+    (mds.folder / "out/index.json").unlink()
     mds("merge out")
     assert "shard.00001.mds is in no index" in mds.told
 

@@ -51,6 +51,8 @@ pub fn save_index(
     let store = open_for_writing(&folder)?;
     // Before hours of work.
     store.check_writable(cancel)?;
+    let is_saved_index = |start: &[u8]| start.starts_with(br#"{"mds_index":"#);
+    store.check_replaceable(&name, "a file of `mds index`", is_saved_index, cancel)?;
     let catalog =
         source.count(&Counting { memo: &(), progress: &progress, cache: None, cancel })?;
     let json = catalog.to_saved_json();

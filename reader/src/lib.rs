@@ -81,7 +81,7 @@ pub mod internal {
     pub use crate::cache::IndexPin;
     pub use crate::launcher::WorldHint;
     pub use crate::node::record::{Pass, RankRecord};
-    pub use crate::node::root as node_folder;
+    pub use crate::node::{make_private, root as node_folder};
     pub use crate::order::internal::*;
     pub use crate::shard::ShardFile;
 }

@@ -1,11 +1,11 @@
 use std::sync::Arc;
 
 use crate::error::invalid;
+use crate::node::record::RankRecord;
 use crate::order::{
     ByStream, Checkpoint, GlobalBatch, Job, OnMismatch, OrderSettings, Progress, Start,
     WeightChange, Worker, World,
 };
-use crate::node::record::RankRecord;
 use crate::{BatchOptions, Batches, Dataset, Replay, Result, Samples};
 
 /// One rank's reader, which counts epochs and resumes from checkpoints.

@@ -48,6 +48,7 @@ mod options;
 mod reading;
 #[cfg(feature = "corpora")]
 mod rejects;
+pub mod split_names;
 pub mod stored;
 mod suggestion;
 #[cfg(feature = "corpora")]
@@ -70,7 +71,7 @@ pub use self::{
     keys::Keys,
     options::{Opener, ReadOptions},
     reading::{Chunk, Position, Reading, Share, guarded},
-    rejects::describe_reject,
+    rejects::{describe_reject, is_reject},
     survey::Survey,
     widening::Widening,
 };

@@ -45,3 +45,11 @@ pub fn describe_reject(records: &dyn Records, at: usize, fault: &BadRecord, out:
     }
     out.extend(b"}\n");
 }
+
+/// Whether a line is one that [`describe_reject`] wrote, or the start of one.
+pub fn is_reject(line: &[u8]) -> bool {
+    let has = |part: &str| memchr::memmem::find(line, part.as_bytes()).is_some();
+    line.starts_with(br#"{"file": "#)
+        && has(r#", "error": ""#)
+        && [r#"", "text": ""#, r#"", "base64": ""#, r#"", "values": {"#].into_iter().any(has)
+}

@@ -27,6 +27,7 @@ mod model;
 mod object_mount;
 mod observer;
 mod options;
+mod replacing;
 mod retry;
 mod revision;
 mod staged;

@@ -55,6 +55,13 @@ impl Block {
     }
 }
 
+/// Whether a folder has a name that [`Block::folder`] gives.
+pub(crate) fn is_block_folder(name: &str) -> bool {
+    let is_number = |text: &str| text.len() == 13 && text.bytes().all(|it| it.is_ascii_digit());
+    let ends = name.strip_prefix("samples-").and_then(|range| range.split_once("-to-"));
+    ends.is_some_and(|(start, end)| is_number(start) && is_number(end))
+}
+
 /// The making of one such data set.
 #[derive(Debug)]
 pub struct Derivation {
@@ -80,10 +87,21 @@ impl Derivation {
         Self { out, blocks }
     }
 
-    /// Refuses to go on with blocks of another `origin`, which is any text that tells the base and
-    /// the new columns from others. Call it before [`Self::begin`].
+    /// Refuses a folder with other files, or with blocks of another `origin`, which is any text that
+    /// tells the base and the new columns from others. Call it before [`Self::begin`].
     pub fn claim(&self, origin: &str, cancel: &Cancel) -> Result<()> {
-        let has_blocks = self.out.list(cancel)?.iter().any(|name| name.ends_with(INDEX_NAME));
+        let names = self.out.list(cancel)?;
+        let is_own = |name: &&String| {
+            let first = name.split('/').next().unwrap_or_default();
+            first.starts_with('.') || first == INDEX_NAME || is_block_folder(first)
+        };
+        if let Some(name) = names.iter().find(|name| !is_own(name)) {
+            return Err(Error::Input(format!(
+                "{} is of another data set, or of none: write to an empty folder",
+                self.out.location().join(name)
+            )));
+        }
+        let has_blocks = names.iter().any(|name| name.ends_with(INDEX_NAME));
         crate::origin::claim(&self.out, origin, has_blocks, cancel)
     }
 

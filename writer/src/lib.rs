@@ -25,7 +25,7 @@ pub mod derive;
 pub mod export;
 mod layouts;
 pub mod merge;
-mod old_index;
+mod old_data;
 mod options;
 pub mod origin;
 mod output;
@@ -35,6 +35,7 @@ mod upload_folder;
 mod writer;
 
 pub use mds_sources::{Error, Result};
+pub use old_data::clear_output;
 pub use options::WriterOptions;
 pub use part::Part;
 pub use writer::Writer;

@@ -16,6 +16,9 @@ pub struct WriterOptions {
     pub local: Option<PathBuf>,
     /// Where to upload each file once it is written.
     pub remote: Option<Store>,
+    /// Whether to delete what `local` holds, and to replace a data set at `remote`. Otherwise
+    /// either is refused.
+    pub exist_ok: bool,
     /// Whether files stay in `local` after their upload.
     pub keep_local: bool,
     /// MDS, unless set. A text format takes its lines through [`write_encoded`](crate::Writer::write_encoded).
@@ -53,6 +56,7 @@ impl WriterOptions {
         Self {
             local: None,
             remote: None,
+            exist_ok: false,
             keep_local: false,
             format: Format::Mds,
             compression: None,

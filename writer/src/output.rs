@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
@@ -13,7 +13,7 @@ use mds_format::{
 use mds_store::{Cancel, Error, ErrorKind, Result, StagedFile, Store, sync_folder};
 
 use crate::upload_folder::UploadFolder;
-use crate::{WriterOptions, old_index};
+use crate::{WriterOptions, old_data};
 
 /// The destination of one data set, shared with the threads that store its shards.
 pub(crate) struct Output {
@@ -36,12 +36,10 @@ pub(crate) struct Output {
 impl Output {
     /// With `is_shared`, the destination may hold files, and an index there stays until the commit.
     pub fn create(options: &WriterOptions, is_shared: bool) -> Result<Self> {
-        options
-            .local
-            .iter()
-            .filter(|_| !is_shared)
-            .try_for_each(|local| Self::check_empty(local))?;
         options.remote.iter().try_for_each(|remote| remote.check_writable(&options.cancel))?;
+        if !is_shared {
+            old_data::make_room(options)?;
+        }
         let mut upload_folder = None;
         let local = match (&options.local, &options.remote) {
             (Some(local), _) => {
@@ -75,15 +73,6 @@ impl Output {
             uploads: RwLock::default(),
             upload_folder: upload_folder.into(),
         })
-    }
-
-    pub fn check_empty(folder: &Path) -> Result<()> {
-        match fs::read_dir(folder).map(|mut entries| entries.next()) {
-            Ok(None) => Ok(()),
-            Ok(Some(_)) => Err(not_empty(folder.display())),
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
-            Err(cause) => Err(Error::at_path(folder, cause)),
-        }
     }
 
     /// Hashes, compresses, syncs and uploads shard `number`.
@@ -189,7 +178,7 @@ impl Output {
     fn remove_remote_index(&self, remote: &Store, cancel: &Cancel) -> Result<()> {
         let mut gone = self.remote_index_gone.lock().unwrap_or_else(PoisonError::into_inner);
         if !*gone {
-            old_index::withdraw(remote, cancel)?;
+            old_data::withdraw(remote, cancel)?;
             *gone = true;
         }
         Ok(())
@@ -235,10 +224,6 @@ impl Output {
         self.stopped.store(true, Ordering::Relaxed);
         self.published.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
-}
-
-pub(crate) fn not_empty(folder: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Exists, format_args!("Directory is not empty: {folder}"))
 }
 
 struct Tally<'a, W> {

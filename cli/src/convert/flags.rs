@@ -4,9 +4,9 @@ use anyhow::anyhow;
 use clap::builder::PossibleValuesParser;
 use mds_format::{Compression, DType, HashAlgorithm, ShardSettings};
 use mds_reader::Scan;
+use mds_sources::InputFormat;
 use mds_store::Cancel;
 use mds_writer::WriterOptions;
-use mds_sources::InputFormat;
 use mds_writer::convert::Conversion;
 
 use super::schema::SchemaFlags;

@@ -3,8 +3,8 @@
 use anyhow::{Context, anyhow};
 use mds_reader::Scan;
 use mds_reader::in_place::FormatOptions;
-use mds_store::{Cancel, Location};
 use mds_sources::Opener;
+use mds_store::{Cancel, Location};
 use mds_writer::convert::Conversion;
 
 const COLUMN_HELP: &str = "Set a column's encoding instead of inferring it. Repeat for more columns. \

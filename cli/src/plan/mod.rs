@@ -10,7 +10,6 @@ use anyhow::ensure;
 use mds_format::{Column, Index};
 use mds_reader::StreamEntry;
 use mds_reader::forecast::{Forecast, PlannedStream, Scenario, with_joined};
-use mds_store::StagedFile;
 
 use self::report::Report;
 use crate::job::{Job, JobFlags};
@@ -89,7 +88,7 @@ impl Args {
             }));
         let scenario = self.scenario(&job);
         // Before the work, so that a wrong path is refused at once.
-        let page = self.html.as_deref().map(StagedFile::create).transpose()?;
+        let page = self.html.as_deref().map(page::create).transpose()?;
         let bar = terminal::steps_bar(1);
         let forecast = Forecast::of_streams(&streams, &scenario, |done, all| {
             bar.set_length(all);

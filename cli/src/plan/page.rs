@@ -1,5 +1,9 @@
 //! A forecast as one page, which loads nothing and runs no script.
 
+use std::path::Path;
+
+use mds_store::{Cancel, Location, StagedFile, Store};
+
 use indicatif::{HumanBytes, HumanCount};
 use mds_reader::forecast::Moment;
 
@@ -149,4 +153,14 @@ fn spans(report: &Report<'_>) -> String {
     }
     chart.key("blue", "a shard in use; those above one another are mixed");
     chart.render("How node 0 mixes shards in the first epoch")
+}
+
+/// Starts the page's file, which may replace an earlier page and nothing else.
+pub fn create(path: &Path) -> mds_store::Result<StagedFile> {
+    let path = std::path::absolute(path).map_err(|cause| mds_store::Error::at_path(path, cause))?;
+    let (folder, name) = Location::new(path.to_string_lossy()).split();
+    let is_page = |start: &[u8]| String::from_utf8_lossy(start).contains("<title>Plan for ");
+    let folder = Store::folder(Path::new(folder.as_str()))?;
+    folder.check_replaceable(&name, "a page of `mds plan`", is_page, &Cancel::never())?;
+    StagedFile::create(&path)
 }

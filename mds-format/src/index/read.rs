@@ -31,6 +31,20 @@ impl Index {
         check_version(file.version)?;
         Ok(Self { shards: file.shards.0 })
     }
+
+    /// Whether bytes are an index, or the start of one, and not another program's `index.json`.
+    pub fn is_start_of_one(json: &[u8]) -> bool {
+        let start = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json).iter().copied();
+        // A crash may leave zeros where the text should be.
+        let start = start.filter(|byte| !byte.is_ascii_whitespace() && *byte != 0);
+        let begins = |text: &str| start.clone().zip(text.bytes()).all(|(own, other)| own == other);
+        match Self::from_json(json) {
+            Err(Error::IndexSyntax(_)) => {
+                begins(r#"{"shards":["#) || begins(r#"{"version":2,"shards":["#)
+            }
+            parsed => parsed.is_ok(),
+        }
+    }
 }
 
 impl ShardEntry {

@@ -9,7 +9,7 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mds_streaming import _native
@@ -19,24 +19,37 @@ from mds_streaming.storage.upload import remote_for_writing
 
 
 class Attempts:
-    """Made before the tasks start. `pattern` matches the names of their folders."""
+    """Made before the tasks start. `pattern` matches the names of their folders.
+
+    An output that has a data set is refused, unless the writers' `options` have `exist_ok`.
+    """
 
     def __init__(
-        self, local: str | None, remote: str | None, options: dict[str, Any] | None, pattern: str
+        self, local: str | None, url: str | None, options: Mapping[str, Any], pattern: str
     ) -> None:
-        self._local, self._remote, self._options, self._pattern = local, remote, options, pattern
-        self.earlier = {name.partition("/")[0] for name in self._remote_names()}
+        self._local, self._remote, self._pattern = local, url, pattern
+        self._options, exist_ok = options.get("storage_options"), options.get("exist_ok")
+        remote = url and remote_for_writing(url, 2, self._options)
+        _native.clear_output({"local": local, "remote": remote, "exist_ok": exist_ok})
+        # A task's folder may get an earlier job's name, and a later merge would take in both jobs.
+        earlier = next((name for name in self._remote_names() if "/shard." in name), None)
+        if earlier and not exist_ok:
+            raise FileExistsError(
+                f"Directory is not empty: {_native.without_secrets(url or '')} has {earlier!r}. "
+                "Write elsewhere, or replace an earlier job's parts with `exist_ok`"
+            )
 
     def keep_only(self, folders: Sequence[str]) -> None:
         """Deletes the other attempts' files, which a later merge of all folders would take in."""
-        kept = {*folders, *self.earlier}
+        kept = set(folders)
 
         def is_spare(name: str) -> bool:
             folder = name.partition("/")[0]
             return folder not in kept and bool(re.fullmatch(self._pattern, folder))
 
         for name in filter(is_spare, self._remote_names()):
-            self._store().delete(name)
+            if re.fullmatch(r"[^/]+/(shard\.[^/]+|index\.json)", name):
+                self._store().delete(name)
         if self._local and os.path.isdir(self._local):
             for folder in filter(is_spare, os.listdir(self._local)):
                 shutil.rmtree(os.path.join(self._local, folder), ignore_errors=True)

@@ -46,7 +46,10 @@ class Opening:
     def of(cls, streams: Sequence[Stream], options: dict[str, Any]) -> "Opening":
         """Opens the streams, and tells each its share of an epoch."""
         own_shards = [stream._own_shards(options["allow_unsafe_types"]) for stream in streams]
-        described = [stream._describe(own) for stream, own in zip(streams, own_shards, strict=True)]
+        described = [
+            stream._describe(own, options["allow_unsafe_types"])
+            for stream, own in zip(streams, own_shards, strict=True)
+        ]
         if any(
             stream._joined and _has_own_readers([own])
             for stream, own in zip(streams, own_shards, strict=True)

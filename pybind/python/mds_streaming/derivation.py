@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import PurePosixPath
 from typing import Any
 
 from mds_streaming import _native
@@ -48,6 +49,12 @@ def derive(
     if dataset._opening.options["subset"] is not None:
         raise ValueError("A join is by position among all samples, so leave out `subset`")
     out = os.fspath(out)
+    for stream in dataset.streams:
+        if stream._in_place and _is_within(out, stream.remote or stream.local):
+            raise ValueError(
+                f"{_native.without_secrets(out)} is within the corpus, where the results would be "
+                "read as more records: write to a folder beside it"
+            )
     remote = remote_for_writing(out, 2, writer_options.get("storage_options"))
     derivation = _native.Derivation(remote, dataset._native.shard_sizes())
     encodings = ", ".join(f"{name}={columns[name]}" for name in sorted(columns))
@@ -66,6 +73,14 @@ def derive(
                     for values in zip(*_results(function, samples, columns, start), strict=True):
                         writer.write(dict(zip(columns, values, strict=True)))
     return derivation.finish()
+
+
+def _is_within(place: str, folder: str) -> bool:
+    def path(it: str) -> PurePosixPath:
+        it = it.removeprefix("file://").partition("?")[0]
+        return PurePosixPath(it if _native.scheme_of(it) else os.path.realpath(it))
+
+    return path(place).is_relative_to(path(folder))
 
 
 def _results(

@@ -25,13 +25,15 @@ else:
 class LocalDataset(Array, Dataset):
     """A map-style data set over the folder `local/split`, for torch's own samplers.
 
-    As upstream's does, it reads `pkl` columns without asking, so open only data that you trust.
+    It reads `pkl` columns, which can run any code, only with `allow_unsafe_types`.
     """
 
-    def __init__(self, local: str, split: str | None = None) -> None:
+    def __init__(
+        self, local: str, split: str | None = None, allow_unsafe_types: bool = False
+    ) -> None:
         self.local, self.split = local, split or ""
         os.stat(os.path.join(local, self.split, get_index_basename()))
-        self._native = Stream(local=local, split=split)._open_alone(allow_unsafe_types=True)
+        self._native = Stream(local=local, split=split)._open_alone(allow_unsafe_types)
         self.num_samples = self._native.shares()[0][1]
 
     @cached_property

@@ -5,7 +5,6 @@ import os
 import posixpath
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path as FilePath
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -25,13 +24,14 @@ def merge_index(*args: Any, **kwargs: Any) -> None:
     """Writes `index.json` into `out`, listing the shards of several data sets.
 
     `merge_index(out)` takes all data sets at any depth below `out`, in the order of their paths,
-    and keeps the shards in `out` itself that its index lists.
+    and keeps the shards in `out` itself that its index lists. It leaves out hidden folders and
+    derived columns, and refuses held-out samples beside others.
     `merge_index(index_file_urls, out)` takes those in a list, each a path, a URL, or a pair of a
     path and the URL to use if that is missing.
 
     Args:
         out: A folder, a URL, or a pair of both.
-        keep_local: If false, local files that are also at the remote are deleted afterwards.
+        keep_local: If false, local files are deleted afterwards if the remote has the same bytes.
         download_timeout: Seconds without progress after which a download has failed.
         storage_options: Settings for the URLs' store.
     """
@@ -52,7 +52,8 @@ def _merge_index_from_root(
         source = remote_for_reading(root, _RETRIES, download_timeout, storage_options)
         parts = [(source, *found) for found in _native.find_parts(source, names)]
     if index := _join(parts):
-        _publish(index.keeping_own_shards(source, names), parts, out, keep_local, storage_options)
+        index = index.keeping_own_shards(source, names)
+        _publish(index, out, keep_local, download_timeout, storage_options)
 
 
 def _merge_index_from_list(
@@ -79,13 +80,7 @@ def _merge_index_from_list(
         source = remote_for_reading(root, _RETRIES, download_timeout, options)
         parts.append((sources.setdefault(root, source), name, folder))
     if index := _join(parts):
-        options = storage_options if _native.scheme_of(roots[-1]) else None
-        # A scheme of the user's own may have an uploader alone.
-        with suppress(ValueError):
-            index.warn_of_dropped_shards(
-                remote_for_reading(roots[-1], 0, download_timeout, options)
-            )
-        _publish(index, parts, out, keep_local, storage_options)
+        _publish(index, out, keep_local, download_timeout, storage_options)
 
 
 def _format_remote_index_files(remote: str, files: Iterable[str]) -> list[str]:
@@ -118,33 +113,24 @@ def _join(parts: list[_Part]) -> _native.MergedIndex | None:
 
 def _publish(
     index: _native.MergedIndex,
-    parts: list[_Part],
     out: Out,
     keep_local: bool,
+    timeout: float,
     options: dict[str, Any] | None,
 ) -> None:
     local, url = split_out(out)
     if local and url and _native.is_same_folder(url, local):
         url = None
-    remote = url and remote_for_writing(url, _RETRIES, options)
-    if remote:
-        index.publish(remote)
-    if local and (keep_local or not remote):
-        index.publish(Remote(local))
-    elif local and remote:
-        indexes = (posixpath.join(folder, get_index_basename()) for *_, folder in parts)
-        _remove_copies(local, remote, [*index.stored_names(), *indexes, get_index_basename()])
-
-
-def _remove_copies(local: str, remote: Remote, names: Iterable[str]) -> None:
-    """Deletes those of the files that the remote has too, and the folders that this empties."""
-    try:
-        uploaded = set(_native.Store(remote).names())
-    except (NotImplementedError, PermissionError) as error:
-        logger.warning("%s is kept, since the remote can't be listed: %s", local, error)
-        return
-    for name in uploaded.intersection(names):
-        FilePath(local, name).unlink(missing_ok=True)
-    for folder, _, _ in os.walk(local, topdown=False):
-        with suppress(OSError):
-            os.rmdir(folder)
+    readable = None
+    # A scheme of the user's own may have an uploader alone.
+    with suppress(ValueError):
+        readable = remote_for_reading(url, _RETRIES, timeout, options) if url else None
+    folder = Remote(local) if local and (keep_local or not url) else None
+    for place in filter(None, [readable, folder]):
+        index.check_may_replace(place)
+    if url:
+        index.publish(remote_for_writing(url, _RETRIES, options))
+    if folder:
+        index.publish(folder)
+    elif local and readable:
+        index.remove_copies(local, readable)

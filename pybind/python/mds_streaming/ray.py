@@ -42,11 +42,8 @@ class MDSDatasink(Datasink[str | None]):
         self._out, self._columns, self._options = _absolute(out), columns, options
 
     def on_write_start(self, schema: Any = None) -> None:
-        is_url, storage = _native.scheme_of(self._out), self._options.get("storage_options")
-        local, remote = (None, self._out) if is_url else (self._out, None)
-        self._attempts = Attempts(local, remote, storage, r"\d+-[0-9a-f]{12}")
-        if self._attempts.earlier or (local and os.path.exists(local) and os.listdir(local)):
-            raise FileExistsError(f"Directory is not empty: {_native.without_secrets(self._out)}")
+        local, url = (None, self._out) if _native.scheme_of(self._out) else (self._out, None)
+        self._attempts = Attempts(local, url, self._options, r"\d+-[0-9a-f]{12}")
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> str | None:
         tables = [_plain(BlockAccessor.for_block(block).to_arrow()) for block in blocks]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ from mds_streaming.compression import compress, get_compression_extension
 from mds_streaming.hashing import get_hash
 from mds_streaming.shards import get_index_basename
 from mds_streaming.sizes import bytes_to_int
-from mds_streaming.storage.upload import CloudUploader, Out, split_out
+from mds_streaming.storage.upload import CloudUploader, Out, remote_for_writing, split_out
 from mds_streaming.text_writers import JSONWriter, XSVWriter
 from mds_streaming.writer import MDSWriter, Writer, refuse_unknown_arguments
 
@@ -54,9 +53,9 @@ class _ShardWriter(ABC):
         self.extra_bytes_per_shard = extra_bytes_per_shard or self.extra_bytes_per_shard
         self.extra_bytes_per_sample = extra_bytes_per_sample or self.extra_bytes_per_sample
         self.shards: list[dict[str, Any]] = []
-        local, _ = split_out(out)
-        if kwargs.get("exist_ok") and local and os.path.exists(local):
-            shutil.rmtree(local)
+        local, url = split_out(out)
+        remote = url and remote_for_writing(url, kwargs.get("retry", 2))
+        _native.clear_output({"local": local, "remote": remote, "exist_ok": kwargs.get("exist_ok")})
         self.cloud_writer = CloudUploader.get(
             out, keep_local, kwargs.get("progress_bar", False), kwargs.get("retry", 2)
         )

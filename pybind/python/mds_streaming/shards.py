@@ -192,8 +192,10 @@ class MDSReader(JointReader):
     column_sizes: list[int | None]
 
     def validate(self, allow_unsafe_types: bool) -> None:
+        # Not its truth, which `"no"` has too.
+        is_allowed = allow_unsafe_types in [True]
         for name, encoding in zip(self.column_names, self.column_encodings, strict=True):
-            if not (allow_unsafe_types or is_mds_encoding_safe(encoding)):
+            if not (is_allowed or is_mds_encoding_safe(encoding)):
                 raise ValueError(
                     f"Column {name!r} contains an unsafe type, {encoding}, which can run any "
                     "code. If you trust the data, set `allow_unsafe_types=True`"

@@ -3,12 +3,13 @@
 import math
 import os
 import posixpath
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from mds_streaming._attempts import Attempts
-from mds_streaming.storage.upload import CloudUploader, split_out
+from mds_streaming.storage.upload import split_out
 from mds_streaming.util import get_import_exception_message
 from mds_streaming.writer import MDSWriter
 
@@ -122,9 +123,9 @@ def dataframe_to_mds(
         raise ValueError("If udf_iterable is specified, `mds_kwargs` must have `columns`")
 
     given, remote = split_out(options.pop("out"))
-    # This makes the folder, or a temporary one, and refuses one that isn't empty.
-    local = CloudUploader((given, "") if given else remote or "").local
-    attempts = Attempts(local, remote, options.get("storage_options"), r"\d+")
+    local = given or tempfile.mkdtemp()
+    attempts = Attempts(local, remote, options, r"\d+")
+    os.makedirs(local, exist_ok=True)
     if udf_iterable:
         write = partial(
             _write_samples, local, remote, options, partial(udf_iterable, **udf_kwargs or {})

@@ -75,7 +75,7 @@ class Stream:
 
     Args:
         remote: Where the data is. Without it, `local` holds the data itself.
-        local: The folder that caches it. Without it, a temporary one named after `remote`.
+        local: The folder that caches it. Without it, a private, temporary one named after `remote`.
         split: A subfolder of both.
         proportion: Its share of an epoch, relative to the other streams' proportions.
         repeat: How often each of its samples comes in an epoch.
@@ -102,6 +102,7 @@ class Stream:
     _in_place: InPlace | None = None
     _joined: Sequence["Stream"] = ()
     _join_key: str | None = None
+    _temporary: str | None = None
 
     def __init__(
         self,
@@ -171,8 +172,21 @@ class Stream:
 
     def _get_temporary_directory(self) -> str:
         """Upstream's choice of folder, so that either library finds the other's cache."""
-        name = self.remote and hashlib.blake2s(self.remote.encode(), digest_size=16).hexdigest()
-        return os.path.join(tempfile.gettempdir(), name or "", self.split)
+        if not self.remote:
+            return os.path.join(tempfile.gettempdir(), "", self.split)
+        name = hashlib.blake2s(self.remote.encode(), digest_size=16).hexdigest()
+        self._temporary = os.path.join(tempfile.gettempdir(), name)
+        with suppress(FileNotFoundError):
+            # Another user's cache is closed to us, and could hold anything.
+            if os.lstat(self._temporary).st_uid != os.geteuid():
+                self._temporary += f"-{os.geteuid()}"
+        return os.path.join(self._temporary, self.split)
+
+    def _cache(self) -> str:
+        """`local`, which no other user can enter if it was our choice."""
+        if self._temporary and os.fspath(self.local).startswith(self._temporary):
+            _native.make_private(self._temporary)
+        return self.local
 
     def apply_default(self, default: dict[str, Any]) -> None:
         """Takes the data set's value for each option that this stream leaves open."""
@@ -267,7 +281,7 @@ class Stream:
         return path
 
     def _path(self, name: str) -> str:
-        return os.path.join(self.local, self.split, name)
+        return os.path.join(self._cache(), self.split, name)
 
     def _remote(self) -> Remote | None:
         if self._in_place:
@@ -286,7 +300,7 @@ class Stream:
         unweighted = dict.fromkeys(WEIGHTS)
         given: defaultdict[str, Any] = defaultdict(type(None))
         given |= {"shuffle_seed": 0, "allow_unsafe_types": allow_unsafe_types}
-        return _native.Dataset([self._describe(None) | unweighted], given)
+        return _native.Dataset([self._describe(None, allow_unsafe_types) | unweighted], given)
 
     def _own_shards(self, allow_unsafe_types: bool) -> list[Reader] | None:
         """The readers that a subclass chooses or prepares, if it does either."""
@@ -307,7 +321,7 @@ class Stream:
         hooks = ["prepare_shard", "_prepare_shard_part", "_decompress_shard_part"]
         return any(is_overridden(self, Stream, hook) for hook in hooks)
 
-    def _describe(self, shards: list[Reader] | None) -> dict[str, Any]:
+    def _describe(self, shards: list[Reader] | None, allow_unsafe_types: bool) -> dict[str, Any]:
         """The stream, as Rust takes it."""
         # A stream may serve a second data set, and what the first one derived is not its weight.
         weights: dict[str, Any] = {name: getattr(self, name, None) for name in WEIGHTS}
@@ -321,14 +335,17 @@ class Stream:
             "proportion": self._weight.get("proportion"),
             "repeat": self._weight.get("repeat"),
             "choose": None if choose is None else int(choose),
-            "join": [stream._describe(stream._own_shards(True)) for stream in self._joined],
+            "join": [
+                stream._describe(stream._own_shards(allow_unsafe_types), allow_unsafe_types)
+                for stream in self._joined
+            ],
             "on": self._join_key,
         }
 
     def _describe_access(self, shards: list[Reader] | None) -> dict[str, Any]:
         remote, entries = self._through_overrides(shards)
         return {
-            "local": os.path.abspath(self.local if self._in_place else self._path("")),
+            "local": os.path.abspath(self._cache() if self._in_place else self._path("")),
             "in_place": self._in_place and self._in_place.describe(self.split),
             "remote": remote,
             "index": None

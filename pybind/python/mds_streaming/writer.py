@@ -1,8 +1,6 @@
 """Writing data sets."""
 
 import json
-import os
-import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,7 +40,8 @@ class Writer(ABC):
             pixels stay the same.
         seekable: Whether zstd shards are written in frames, so that single samples can be fetched.
         **kwargs: `max_workers`, the shards that are compressed and stored at once; `exist_ok`,
-            to delete the folder's contents first; `retry` and `progress_bar`, for uploads.
+            to delete the folder's contents and replace a data set at the URL, which are otherwise
+            refused; `retry` and `progress_bar`, for uploads.
     """
 
     format: str
@@ -81,16 +80,11 @@ class Writer(ABC):
         remote = self.remote and remote_for_writing(self.remote, retries, storage_options)
         self._shown_shards = 0 if remote and kwargs.get("progress_bar") else None
         refuse_overrides(self, ["encode_joint_shard", "encode_split_shard", "_write_index"])
-
-        def clear_folder() -> None:
-            if kwargs.get("exist_ok") and local and os.path.exists(local):
-                shutil.rmtree(local)
-
         lines = {name: getattr(self, name, None) for name in ["format", "newline", "separator"]}
-        places = {"local": local, "remote": remote}
+        places = {"local": local, "remote": remote, "exist_ok": kwargs.get("exist_ok")}
         options = {**vars(self), **lines, **places, "max_workers": kwargs.get("max_workers")}
         layout = zip(self.column_names, self.column_encodings, self.column_sizes, strict=True)
-        self._writer = _native.Writer(list(layout), options, clear_folder)
+        self._writer = _native.Writer(list(layout), options)
         self.local = local or str(self._writer.local)
         self._encodes_itself = type(self).encode_sample is not _ENCODE_MDS
         self._is_finished = False

@@ -44,8 +44,7 @@ pub(super) fn check_names(
     options: &BatchOptions,
 ) -> Result<()> {
     let mut names = Vec::from_iter(arrays.iter().map(|array| &array.name));
-    let mut named_in_options =
-        options.ragged.keys().chain(options.casts.0.keys());
+    let mut named_in_options = options.ragged.keys().chain(options.casts.0.keys());
     if let Some(name) = named_in_options.find(|name| !names.contains(name)) {
         return Err(invalid!(
             "{name:?} can't be padded, flattened or cast: the batch's arrays are {names:?}"

@@ -11,7 +11,7 @@ mod posix;
 pub(crate) mod record;
 
 use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -36,20 +36,31 @@ pub fn root() -> Option<&'static Path> {
         let user = nix::unistd::geteuid();
         let base = std::env::var_os("MDS_STATE_DIR").map_or_else(std::env::temp_dir, PathBuf::from);
         let root = std::path::absolute(base.join(format!("mds-streaming-{user}"))).ok()?;
-        let _ = DirBuilder::new().recursive(true).mode(0o700).create(&root);
-        let is_private = |stat: fs::Metadata| {
-            stat.is_dir() && stat.uid() == user.as_raw() && stat.mode() & 0o022 == 0
-        };
-        if !root.symlink_metadata().is_ok_and(is_private) {
-            log::warn!(
-                "{} is not a private, writable folder, so processes on this node can't share their work: set MDS_STATE_DIR",
-                root.display()
-            );
+        if let Err(error) = make_private(&root) {
+            log::warn!("processes on this node can't share their work: {error}. Set MDS_STATE_DIR");
             return None;
         }
         Some(root)
     };
     ROOT.get_or_init(make).as_deref()
+}
+
+/// Makes a folder that only this user can enter, or closes one of theirs. In a temporary folder,
+/// anyone may have taken the name first.
+pub fn make_private(folder: &Path) -> mds_store::Result<()> {
+    let at_folder = |cause| mds_store::Error::at_path(folder, cause);
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(at_folder)?;
+    let stat = folder.symlink_metadata().map_err(at_folder)?;
+    // Others may have put files into one that was open to their writing.
+    let is_own = stat.uid() == nix::unistd::geteuid().as_raw() && stat.mode() & 0o002 == 0;
+    if !(stat.is_dir() && is_own) {
+        let message = format!("{} is not a private folder: remove it", folder.display());
+        return Err(mds_store::Error::new(mds_store::ErrorKind::Denied, message));
+    }
+    if stat.mode() & 0o077 == 0 {
+        return Ok(());
+    }
+    fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).map_err(at_folder)
 }
 
 /// A folder of state that lasts while any process is a member. Once none is, what it holds is

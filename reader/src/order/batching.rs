@@ -57,7 +57,8 @@ impl Layout {
         if mix.epoch_size() == 0 {
             return Err(invalid!("the streams' weights give an epoch of no samples"));
         }
-        if settings.is_evaluation() && mix.shares.iter().any(|share| share.choose != share.samples) {
+        if settings.is_evaluation() && mix.shares.iter().any(|share| share.choose != share.samples)
+        {
             return Err(invalid!(
                 "`evaluation` gives every sample once, so it can't be combined with `epoch_size` or weights"
             ));

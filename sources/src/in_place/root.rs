@@ -132,11 +132,7 @@ struct Checked {
 }
 
 impl Checked {
-    fn check(
-        &self,
-        name: &str,
-        fetched: Download,
-    ) -> mds_store::Result<Download> {
+    fn check(&self, name: &str, fetched: Download) -> mds_store::Result<Download> {
         self.files
             .get(name)
             .map_or(Ok(()), |file| self.root.check(file, &fetched.revision))

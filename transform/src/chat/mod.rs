@@ -10,7 +10,6 @@ mod python_text;
 #[cfg_attr(not(feature = "tokenize"), path = "absent.rs")]
 mod renderer;
 
-
 use mds_format::Value;
 
 pub use self::options::{ChatOptions, Tools, TrainOn};

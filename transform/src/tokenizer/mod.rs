@@ -22,10 +22,7 @@ impl Tokenizer {
     pub fn from_json(json: &str, place: &str) -> Result<Self> {
         let engine =
             Engine::from_json(json).map_err(|cause| Error::Invalid(format!("{place} {cause}")))?;
-        Ok(Self {
-            engine: engine.into(),
-            digest: xxhash_rust::xxh3::xxh3_64(json.as_bytes()),
-        })
+        Ok(Self { engine: engine.into(), digest: xxhash_rust::xxh3::xxh3_64(json.as_bytes()) })
     }
 
     /// A hash of its definition.

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::identity::Identity;
 use super::options::{Conversion, Dropped};
 use super::receipts::{Appended, InputKey, RECEIPTS_NAME, Receipts};
-use crate::output::{Output, not_empty};
+use crate::old_data::{check_empty, not_empty};
 use crate::{Error, Result, WriterOptions};
 
 const NAME: &str = ".mds-convert.json";
@@ -81,7 +81,7 @@ impl Journal {
         let refuse = |cause: &str| Err(Error::Input(format!("{place} {cause}")));
         let lock = lock(&store)?;
         let is_empty = match place.as_path() {
-            Some(folder) => Output::check_empty(folder).is_ok(),
+            Some(folder) => check_empty(folder).is_ok(),
             None => store.is_empty(&cancel)?,
         };
         let read = |name| if is_empty { Ok(None) } else { read(&store, name, &cancel) };

@@ -1,8 +1,10 @@
 //! The file of bad records, each on a line of JSON with its place and its fault.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
+
+use mds_sources::is_reject;
 
 use crate::{Error, Result};
 
@@ -15,16 +17,20 @@ pub struct Rejects {
 
 impl Rejects {
     /// Keeps the first `bytes` of an earlier run's file, or with `None` all of it.
-    pub fn open(path: &Path, bytes: Option<u64>) -> Result<Self> {
+    pub fn open(path: &Path, bytes: Option<u64>, inputs: &[PathBuf]) -> Result<Self> {
         let at_path = |cause| mds_store::Error::at_path(path, cause);
         let found = path.metadata().ok().filter(|stat| stat.is_file()).map_or(0, |stat| stat.len());
         if found > 0 {
-            let mut start = [0; 9];
+            let mut first = Vec::new();
             let read =
-                File::open(path).and_then(|mut file| io::Read::read_exact(&mut file, &mut start));
-            if read.is_err() || start != *br#"{"file": "# {
+                File::open(path).and_then(|it| BufReader::new(it).read_until(b'\n', &mut first));
+            read.map_err(at_path)?;
+            let real = path.canonicalize().map_err(at_path)?;
+            let is_input =
+                inputs.iter().any(|input| input.canonicalize().is_ok_and(|it| it == real));
+            if is_input || !is_reject(&first) {
                 return Err(Error::Input(format!(
-                    "{} holds something else than rejects: pass another --rejects",
+                    "{} is an input, or holds something else than rejects: pass another --rejects",
                     path.display()
                 )));
             }

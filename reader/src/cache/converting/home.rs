@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::Result;
 use crate::cache::folder::{Folder, Holds};
 use crate::cache::stream::Stream;
+use crate::error::invalid;
 use crate::key::Key;
 use crate::node::{self, Lock};
 
@@ -52,8 +53,13 @@ impl Home {
         let is_source = source.location().is_folder(&stream.local) || root.is_folder(&stream.local);
         let (cache, holds) = match stream.local.as_os_str().is_empty() || is_source {
             true => {
-                let all =
-                    node::root().map_or_else(std::env::temp_dir, Path::to_owned).join("converted");
+                let no_room = || {
+                    invalid!(
+                        "there is no private folder to cache {} in: give a `local` beside it, or set MDS_STATE_DIR",
+                        source.location()
+                    )
+                };
+                let all = node::root().ok_or_else(no_room)?.join("converted");
                 (all.join(digest(&source.location().to_string())), Holds::UnaskedConversions)
             }
             false => (stream.local.clone(), Holds::Conversions),

@@ -198,7 +198,14 @@ fn adopt(
                 true
             }
             Ok(_) => return Err(origin.mismatch("its index differs")),
-            Err(error) if error.is_curable() => false,
+            Err(error) if error.is_curable() => {
+                if origin.came_from() == CameFrom::Unknown {
+                    let kind = "a data set's index";
+                    let store = Store::folder(&folder.writable)?;
+                    store.check_replaceable(INDEX_NAME, kind, Index::is_start_of_one, cancel)?;
+                }
+                false
+            }
             Err(error) => return Err(error),
         };
     // Without hashes, two data sets of one shape have the same index.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use mds_format::HashAlgorithm;
 use mds_sources::InputFormat;
 use mds_transform::Pack;
 use serde_norway::Value;
@@ -12,22 +13,6 @@ use super::{JobFile, StreamEntry, Tokenizing};
 use crate::Result;
 use crate::error::invalid;
 use crate::order::{ByStream, Mixture, Weight};
-
-/// The arguments of `StreamingDataset` that mean nothing to an order or a forecast.
-const PASSED_ON: [&str; 9] = [
-    "allow_unsafe_types",
-    "download_retry",
-    "download_timeout",
-    "keep_zip",
-    "on_mismatch",
-    "parallel_fetches",
-    "shared_cache",
-    "shared_cache_limit",
-    "validate_hash",
-];
-
-const PASSED_ON_BY_STREAMS: [&str; 4] =
-    ["download_retry", "download_timeout", "keep_zip", "validate_hash"];
 
 impl JobFile {
     /// Takes the keys that are arguments of `StreamingDataset`.
@@ -46,7 +31,13 @@ impl JobFile {
             options.mixture = Some(read_mixture(&mut fields)?);
             section.note("mixture", &fields.arguments)?;
         }
-        PASSED_ON.iter().try_for_each(|key| section.take::<serde_json::Value>(key).map(drop))?;
+        // These mean nothing to an order or a forecast, and are only passed on.
+        section.take::<bool>("allow_unsafe_types")?;
+        section.take::<String>("on_mismatch")?;
+        section.count("parallel_fetches")?;
+        section.take::<String>("shared_cache")?;
+        section.bytes("shared_cache_limit")?;
+        take_fetching(section)?;
         self.arguments =
             serde_json::Value::from(std::mem::take(&mut section.arguments)).to_string();
         Ok(())
@@ -125,7 +116,11 @@ fn inherit(stream: &mut StreamEntry, defaults: &StreamEntry) {
 
 fn read_place(section: &mut Section) -> Result<StreamEntry> {
     let settings: BTreeMap<String, Value> = section.take("storage_options")?.unwrap_or_default();
-    let settings = settings.into_iter().filter_map(|(name, value)| Some((name, as_text(&value)?)));
+    // A list or a mapping is for a client in Python. Any other store refuses it, by its name.
+    let as_json = |value: &Value| serde_json::to_string(value).unwrap_or_default();
+    let settings = settings.into_iter().filter(|(_, value)| !value.is_null());
+    let settings =
+        settings.map(|(name, value)| (name, as_text(&value).unwrap_or_else(|| as_json(&value))));
     Ok(StreamEntry {
         remote: section.take("remote")?,
         local: section.take("local")?,
@@ -154,10 +149,16 @@ fn read_stream(section: &mut Section, key: Option<String>) -> Result<StreamEntry
     if weights.next().is_some() {
         return Err(section.blame("proportion", "give at most one of it, `repeat` and `choose`"));
     }
-    PASSED_ON_BY_STREAMS
-        .iter()
-        .try_for_each(|key| section.take::<serde_json::Value>(key).map(drop))?;
+    take_fetching(section)?;
     section.check_all_taken().map(|()| stream)
+}
+
+/// Checks the keys that say how shards are fetched, which are only passed on.
+fn take_fetching(section: &mut Section) -> Result<()> {
+    section.count("download_retry")?;
+    section.take::<f64>("download_timeout")?;
+    section.take::<bool>("keep_zip")?;
+    section.choice::<HashAlgorithm>("validate_hash").map(drop)
 }
 
 fn read_joined(section: &mut Section) -> Result<Vec<StreamEntry>> {

@@ -117,3 +117,19 @@ fn a_file_that_multiplies_itself_is_refused() {
     let text = format!("local: a\nvariables:\n{}  v40: x", String::from_iter(levels));
     assert!(refusal_of(&text).contains("too many"));
 }
+
+#[test]
+fn a_key_that_is_only_passed_on_has_a_type_too() {
+    let keys = ["download_retry", "download_timeout", "keep_zip", "validate_hash"];
+    let of_the_dataset = ["allow_unsafe_types", "parallel_fetches", "shared_cache_limit"];
+    for key in keys.iter().chain(&of_the_dataset) {
+        assert!(refusal_of(&format!("local: a\n{key}: no")).contains(&format!("`{key}`")));
+    }
+    for key in keys {
+        let told = refusal_of(&format!("streams: [{{local: a, {key}: no}}]"));
+        assert!(told.contains(&format!("`streams.0.{key}`")));
+    }
+    for key in ["on_mismatch", "shared_cache"] {
+        assert!(refusal_of(&format!("local: a\n{key}: [b]")).contains(&format!("`{key}`")));
+    }
+}

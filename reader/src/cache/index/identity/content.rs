@@ -101,16 +101,17 @@ impl CachedFile<'_> {
             Some(_) => Extent::Start(2 * end + LARGEST_BLOCK),
             None => Extent::Start(end),
         };
-        let Download { body, revision } = store.fetch(&stored.basename, extent, Arc::new(()), cancel)?;
+        let Download { body, revision } =
+            store.fetch(&stored.basename, extent, Arc::new(()), cancel)?;
         let place = store.location().join(&stored.basename);
         if let Some(size) = revision.size {
             stored.check_len(size).map_err(|cause| Error::damaged(&place, cause))?;
         }
         let at_store = |cause| mds_store::Error::from_io(&place, cause);
         let mut theirs: Box<dyn Read> = match compression {
-            Some(compression) => Box::new(
-                compression.codec().decoder(body, self.info.bytes).map_err(at_store)?,
-            ),
+            Some(compression) => {
+                Box::new(compression.codec().decoder(body, self.info.bytes).map_err(at_store)?)
+            }
             None => body,
         };
         let mut our_buffer = vec![0; PIECE_BYTES];

@@ -34,9 +34,7 @@ pub(super) fn fetch_index(store: &Store, cancel: &Cancel) -> Result<(Index, Sigh
     let Download { mut body, revision } =
         store.fetch(INDEX_NAME, Extent::Whole(None), Arc::new(()), cancel)?;
     let mut json = Vec::new();
-    body
-        .read_to_end(&mut json)
-        .map_err(|cause| mds_store::Error::from_io(&place, cause))?;
+    body.read_to_end(&mut json).map_err(|cause| mds_store::Error::from_io(&place, cause))?;
     let index = Index::from_json(&json).map_err(|cause| Error::damaged(&place, cause))?;
     Ok((index, Sighting::of(&revision)))
 }

@@ -1,6 +1,9 @@
 //! Joining data sets that lie below one folder, by writing an index of all their shards. No shard
 //! is read or moved.
 
+mod copies;
+mod find;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -9,7 +12,10 @@ use mds_format::{ABOUT_NAME, About, INDEX_NAME, Index, TokenCount};
 use mds_sources::stored::read_about;
 use mds_store::{Cancel, Store};
 
+pub use self::copies::remove_copies;
+pub use self::find::find_parts;
 use crate::layouts::Layouts;
+use crate::old_data::TOMBSTONE;
 use crate::{Error, Result};
 
 /// Fetching an index is mostly waiting.
@@ -24,32 +30,6 @@ pub struct Part {
     pub name: String,
     /// The folder of its shards, below that of the joined index.
     pub folder: String,
-}
-
-/// The data sets among the `names` in a store, at any depth below its own folder.
-pub fn find_parts(store: &Store, names: &[String]) -> Vec<Part> {
-    let in_folders = || names.iter().filter_map(|name| name.rsplit_once('/'));
-    let folders: BTreeSet<_> =
-        in_folders().filter(|(_, file)| *file == INDEX_NAME).map(|(folder, _)| folder).collect();
-    let is_covered = |folder: &str| {
-        folders.contains(folder)
-            || folder.match_indices('/').any(|(at, _)| folders.contains(&folder[..at]))
-    };
-    let unfinished =
-        in_folders().filter(|(folder, file)| file.starts_with("shard.") && !is_covered(folder));
-    for folder in BTreeSet::from_iter(unfinished.map(|(folder, _)| folder)) {
-        log::warn!("{} has shards but no index, so it is left out", store.location().join(folder));
-    }
-    let indexes = names
-        .iter()
-        .filter_map(|name| Some((name, name.strip_suffix(INDEX_NAME)?.strip_suffix('/')?)));
-    indexes
-        .map(|(name, folder)| Part {
-            store: store.clone(),
-            name: name.clone(),
-            folder: folder.into(),
-        })
-        .collect()
 }
 
 /// The parts' shards, in order. One that two parts list, as after an earlier merge, comes once.
@@ -120,6 +100,17 @@ pub fn join_abouts(parts: &[Part], joined: &Index, cancel: &Cancel) -> Result<Ab
             count.samples = count.samples.saturating_add(own.samples);
         }
     }
+    // The root's own shards have their labels and tokens too.
+    let has_own = joined.shards.iter().any(|entry| !entry.raw_data.basename.contains('/'));
+    if let Some(part) = parts.first().filter(|part| has_own && part.name.starts_with(&part.folder))
+    {
+        all.join(&read_about(&part.store, "", cancel)?).map_err(|cause| {
+            Error::Input(format!(
+                "{} can't be merged with its parts: {cause}",
+                part.store.location()
+            ))
+        })?;
+    }
     if let Some(tokens) = &mut all.tokens {
         tokens.count = (count.samples == joined.samples()).then_some(count);
     }
@@ -179,20 +170,23 @@ pub fn keep_own_shards(
     Ok(Index { shards: shards.chain(after_all).collect() })
 }
 
-/// Warns if publishing `joined` in `root` would drop shards that lie in that folder itself.
-pub fn warn_of_dropped_shards(joined: &Index, root: &Store, cancel: &Cancel) {
-    // This is only advice, and one who may write there needn't be allowed to read.
+/// Refuses to publish `joined` in `root` if that would replace another program's `index.json`, or
+/// drop shards that lie in that folder itself.
+pub fn check_may_replace(joined: &Index, root: &Store, cancel: &Cancel) -> Result<()> {
+    let is_ours = |start: &[u8]| Index::is_start_of_one(start) || start == TOMBSTONE;
+    root.check_replaceable(INDEX_NAME, "a data set's index", is_ours, cancel)?;
+    // One who may write there needn't be allowed to read.
     let Ok(Ok(earlier)) = root.read(INDEX_NAME, cancel).map(|json| Index::from_json(&json)) else {
-        return;
+        return Ok(());
     };
     let listed: HashSet<_> = joined.shards.iter().map(|entry| &entry.raw_data.basename).collect();
     let names = earlier.shards.iter().map(|entry| &entry.raw_data.basename);
-    let dropped = names.filter(|name| !name.contains('/') && !listed.contains(name)).count();
-    if dropped > 0 {
-        log::warn!(
-            "{} lists {dropped} shard(s) beside it, which the new index leaves out: add it to the list to keep them",
+    match names.filter(|name| !name.contains('/') && !listed.contains(name)).count() {
+        0 => Ok(()),
+        dropped => Err(Error::Input(format!(
+            "{} lists {dropped} shard(s) beside it, which would then be in no index: add it to the list, or delete it",
             root.location().join(INDEX_NAME)
-        );
+        ))),
     }
 }
 
