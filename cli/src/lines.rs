@@ -8,7 +8,7 @@ use anyhow::Context;
 use mds_format::json::{self, TypeNotes};
 use mds_format::{Column, Encoding, Schema, ShardSettings};
 use mds_reader::Sample;
-use mds_reader::transform::{Cell, Tokenizer};
+use mds_reader::transform::{Cell, Row, Tokenizer};
 
 /// The columns whose arrays are taken for a tokenizer's ids.
 const OF_TOKENS: [&str; 2] = ["tokens", "input_ids"];
@@ -88,8 +88,10 @@ impl View {
 }
 
 fn decode(tokenizer: &Tokenizer, column: &Column, bytes: &[u8]) -> anyhow::Result<String> {
-    let cell = Cell::Stored(column, bytes);
-    let numbers = cell.numbers()?.context("its tokens are no numbers")?;
+    let mut row = Row::default();
+    row.set(column.name(), Cell::Stored(column, bytes));
+    row.parse_numbers(column.name())?;
+    let numbers = row.require(column.name())?.numbers()?.context("its tokens are no numbers")?;
     let ids = numbers.cast(mds_format::DType::U32)?;
     let ids = ids.bytes.as_chunks().0.iter().map(|id| u32::from_le_bytes(*id));
     Ok(tokenizer.decode(&Vec::from_iter(ids))?)

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use mds_format::{Array, Column, DType, Element, Encoding, Value};
+use mds_format::{Array, Column, DType, Element, Encoding, Value, json};
 use smallvec::SmallVec;
 
 use crate::{ArrayType, Error, Result};
@@ -118,6 +118,21 @@ impl<'a> Row<'a> {
         Some(self.0.remove(at).1)
     }
 
+    /// Makes an array of a value in JSON, as a list of ids is once another in its column is empty.
+    /// Any other value stays as it is.
+    pub fn parse_numbers(&mut self, name: &str) -> Result<()> {
+        let found = self.0.iter_mut().find(|(own, cell)| own == name && cell.is_json());
+        if let Some((_, cell)) = found
+            && let Some(Value::Json(text)) = cell.value()?
+        {
+            let (dtype, shape, bytes) = json::as_numbers(text).ok_or_else(|| {
+                Error::BadRow(format!("{name:?} holds {text:.60}, which is no array of numbers"))
+            })?;
+            *cell = Cell::Numbers(Numbers { dtype, shape: shape.into(), bytes: bytes.into() });
+        }
+        Ok(())
+    }
+
     /// The same values, none of which borrows.
     pub fn into_owned<'any>(self) -> Row<'any> {
         let owned =
@@ -149,6 +164,12 @@ impl Cell<'_> {
             Self::Copied(copy) => Some((&copy.0, &copy.1)),
             _ => None,
         }
+    }
+
+    /// Whether it is from a column of the encoding `json`.
+    #[inline]
+    pub fn is_json(&self) -> bool {
+        self.stored().is_some_and(|(column, _)| column.encoding() == Some(&Encoding::Json))
     }
 
     /// Whether [`Self::numbers`] gives any.

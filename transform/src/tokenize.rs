@@ -1,6 +1,8 @@
 //! The step that tokenises a document, or a prompt with its completion.
 
-use mds_format::Value;
+use std::borrow::Cow;
+
+use mds_format::{Value, json};
 
 use crate::row::{Cell, Numbers};
 use crate::step::{Context, IGNORED, INPUT_IDS, LABELS, Named, Step};
@@ -93,9 +95,9 @@ impl Tokenize {
 impl Step for Tokenize {
     fn apply<'a>(&self, values: Named<'a>, _: &Context<'_, '_>) -> Result<Named<'a>> {
         match &values[..] {
-            [text] => Ok(vec![(INPUT_IDS.into(), ids_as_cell(&self.ids(text_of(text)?)?))]),
+            [text] => Ok(vec![(INPUT_IDS.into(), ids_as_cell(&self.ids(&text_of(text)?)?))]),
             [prompt, completion] => {
-                let (ids, ignored) = self.ids_of_pair(text_of(prompt)?, text_of(completion)?)?;
+                let (ids, ignored) = self.ids_of_pair(&text_of(prompt)?, &text_of(completion)?)?;
                 Ok(with_labels(&ids, (0..ids.len()).map(|at| at >= ignored)))
             }
             _ => Err(Error::Invalid(format!(
@@ -122,9 +124,12 @@ fn specials_of(tokenizer: &Tokenizer) -> Result<[Vec<u32>; 2]> {
     Ok([whole[..start].into(), whole[(start + bare.len()).min(whole.len())..].into()])
 }
 
-fn text_of<'a>((name, cell): &'a (String, Cell<'_>)) -> Result<&'a str> {
+fn text_of<'a>((name, cell): &'a (String, Cell<'_>)) -> Result<Cow<'a, str>> {
     match cell.value()? {
-        Some(Value::Str(text)) => Ok(text),
+        Some(Value::Str(text)) => Ok(text.into()),
+        Some(Value::Json(value)) => json::as_text(value).map(Cow::from).ok_or_else(|| {
+            Error::BadRow(format!("Tokenize needs text, but {name:?} holds {value:.60}"))
+        }),
         // What a user's step gave may be text for other rows.
         None => Err(Error::BadRow(format!("Tokenize needs text, but {name:?} holds none"))),
         _ => {

@@ -67,10 +67,12 @@ impl<S: Sink> Collator<S> {
         for (seeded, id) in samples.iter().zip(&mut ids) {
             // A row is large, and each call that hands it on copies it.
             if self.transformer.has_no_steps() {
-                seeded
-                    .sample
-                    .read_row(self.transformer.columns.as_deref(), rows.push_mut(Row::default()))?;
-                continue;
+                let row = rows.push_mut(Row::default());
+                seeded.sample.read_row(self.transformer.columns.as_deref(), row)?;
+                if !self.transformer.must_parse(row) {
+                    continue;
+                }
+                rows.pop();
             }
             let transformed = self.transformer.row_or_stand_in(seeded)?;
             *id = transformed.stand_in.as_ref().map_or(*id, Sample::id);
@@ -114,9 +116,8 @@ impl<S: Sink> Collator<S> {
         layout::check_names(&plans, &lists, &self.options)?;
         let arrays = self.place(plans)?;
         let mut made = Vec::new();
-        for name in
-            lists.iter().filter(|_| !self.transformer.has_no_steps() || self.options.has_lanes())
-        {
+        let is_as_read = self.transformer.has_no_steps() && !self.transformer.skips();
+        for name in lists.iter().filter(|_| !is_as_read || self.options.has_lanes()) {
             if rows.iter().any(|row| !is_as_stored(row, name)) {
                 let cells = rows.iter_mut().filter_map(|row| row.remove(name));
                 made.push((name.clone(), cells.map(Cell::into_owned).collect()));

@@ -75,6 +75,7 @@ struct ColumnValues<'a> {
     lengths: Vec<usize>,
     /// The other axes, in which all rows agree.
     common_axes: Vec<usize>,
+    dtype: DType,
 }
 
 impl<'a> Layout<'a, '_, '_> {
@@ -116,6 +117,7 @@ impl<'a> Layout<'a, '_, '_> {
         let mut stretches: Vec<Stretch<'_>> = Vec::with_capacity(self.rows.len());
         let mut lengths = Vec::new();
         let mut common_axes = Vec::new();
+        let mut dtype = None;
         for row in 0..self.rows.len() {
             let refuse = |cause: &str| {
                 (self.blame)(row, mds_format::Error::Invalid(format!("column {name:?} {cause}")))
@@ -132,12 +134,17 @@ impl<'a> Layout<'a, '_, '_> {
                     others
                 }
             };
-            match stretches.first() {
-                None => common_axes.extend(axes),
-                Some(first) if !is_cast && first.dtype != numbers.dtype => {
+            match dtype {
+                // An empty list has no type and no further axes to disagree in.
+                _ if numbers.shape[..] == [0] && is_ragged => {}
+                None => {
+                    common_axes.extend(axes);
+                    dtype = Some(numbers.dtype);
+                }
+                Some(first) if !is_cast && first != numbers.dtype => {
                     return Err(refuse(&format!(
                         "has {}, and others in its batch {}: cast them to one type",
-                        numbers.dtype, first.dtype
+                        numbers.dtype, first
                     )));
                 }
                 Some(_) if common_axes != axes => {
@@ -154,7 +161,8 @@ impl<'a> Layout<'a, '_, '_> {
             }
             stretches.push(Stretch { dtype: numbers.dtype, bytes: numbers.bytes });
         }
-        Ok(ColumnValues { stretches, lengths, common_axes })
+        let dtype = dtype.unwrap_or(stretches[0].dtype);
+        Ok(ColumnValues { stretches, lengths, common_axes, dtype })
     }
 
     /// The plan for a column whose arrays are all deferred, and of one type and shape.
@@ -185,7 +193,7 @@ impl<'a> Layout<'a, '_, '_> {
             return Ok(());
         }
         let mut values = self.values_of(name, ragged.is_some())?;
-        let kind = self.options.type_of(name, values.stretches[0].dtype);
+        let kind = self.options.type_of(name, values.dtype);
         let rows = self.rows.len();
         let (leading_axes, padding, companion) = match ragged.as_deref() {
             None => (vec![rows], None, None),

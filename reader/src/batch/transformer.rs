@@ -1,6 +1,6 @@
 //! A sample becomes a row: its columns are read, the steps run, and a failure is named or skipped.
 
-use mds_transform::{Document, Origin, Pack, Row, Transforms};
+use mds_transform::{Cell, Document, Origin, Pack, Row, Transforms};
 
 use super::options::{BatchOptions, OnError};
 use crate::dataset::Dataset;
@@ -18,6 +18,8 @@ pub(super) struct Transformer {
     /// Those that are read. `None` for all.
     pub columns: Option<Vec<String>>,
     transforms: Transforms,
+    /// Those that are padded, flattened or cast, and so must be numbers even if stored as JSON.
+    numeric: Vec<String>,
     on_error: OnError,
 }
 
@@ -43,7 +45,14 @@ impl Transformer {
             return Err(invalid!("the data set was opened without the column {name:?}"));
         }
         let transforms = options.transforms.clone();
-        Ok(Self { dataset: dataset.clone(), columns, transforms, on_error: options.on_error })
+        let numeric = options.ragged.keys().chain(options.casts.0.keys()).cloned().collect();
+        Ok(Self {
+            dataset: dataset.clone(),
+            columns,
+            transforms,
+            numeric,
+            on_error: options.on_error,
+        })
     }
 
     /// Whether a sample's row is just what is stored.
@@ -51,8 +60,27 @@ impl Transformer {
         self.transforms.is_empty()
     }
 
+    /// Whether a stored row has JSON that is to become numbers.
+    #[inline]
+    pub fn must_parse(&self, row: &Row<'_>) -> bool {
+        self.numeric.iter().any(|name| row.get(name).is_some_and(Cell::is_json))
+    }
+
+    /// Whether another sample may stand in for a bad one.
+    pub fn skips(&self) -> bool {
+        self.on_error != OnError::Raise
+    }
+
     /// One sample's row, whatever `on_error` says.
     fn row<'a>(&self, sample: &'a Sample, seed: u64) -> Result<Row<'a>> {
+        let mut row = self.after_steps(sample, seed)?;
+        for name in &self.numeric {
+            row.parse_numbers(name).map_err(|cause| self.blame(sample.id(), cause))?;
+        }
+        Ok(row)
+    }
+
+    fn after_steps<'a>(&self, sample: &'a Sample, seed: u64) -> Result<Row<'a>> {
         let mut stored = Row::default();
         sample.read_row(self.columns.as_deref(), &mut stored)?;
         if self.has_no_steps() {
@@ -99,7 +127,7 @@ impl Transformer {
 
     /// Counts and logs a fault, and gives it back. One that may not be skipped is an error.
     fn skip(&self, fault: Error) -> Result<Error> {
-        if self.on_error == OnError::Raise || !is_of_one_sample(&fault) {
+        if !self.skips() || !is_of_one_sample(&fault) {
             return Err(fault);
         }
         self.dataset.meter().add(Counter::Skipped, 1);

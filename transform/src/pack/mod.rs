@@ -108,6 +108,7 @@ impl Document {
             let refuse = |what: &str| {
                 format!("packing needs one axis of integers, but {name:?} holds {what}")
             };
+            row.parse_numbers(name)?;
             let numbers = match row.remove(name) {
                 Some(crate::Cell::Numbers(numbers)) => numbers.into_owned(),
                 Some(cell) => {
