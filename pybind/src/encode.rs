@@ -1,8 +1,8 @@
 //! Python values become bytes.
 
-use mds_format::{Encoding, Schema, Value};
+use mds_format::{DType, Encoding, Schema, Value};
 use numpy::{PyArrayDescrMethods, PyUntypedArray};
-use pyo3::exceptions::{PyAttributeError, PyKeyError};
+use pyo3::exceptions::{PyAttributeError, PyKeyError, PyOverflowError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt, PyString};
@@ -38,7 +38,12 @@ fn append(encoding: &Encoding, value: &Bound<'_, PyAny>, out: &mut Vec<u8>) -> R
         )?,
         // numpy decides what converts to a number, and how.
         Encoding::Scalar(dtype) => {
-            let number = arrays::descriptor(value.py(), *dtype)?.typeobj().call1((value,))?;
+            let kind = arrays::descriptor(value.py(), *dtype)?.typeobj();
+            let number = kind.call1((value,))?;
+            if !value.get_type().is(&kind) && has_overflowed(value, &number, *dtype) {
+                let message = format!("{value} is out of bounds for {dtype}");
+                return Err(PyOverflowError::new_err(message).into());
+            }
             append(&Encoding::Bytes, &number.call_method0(intern!(value.py(), "tobytes"))?, out)?;
         }
         Encoding::Array { .. } => {
@@ -49,6 +54,26 @@ fn append(encoding: &Encoding, value: &Bound<'_, PyAny>, out: &mut Vec<u8>) -> R
             .extend_from_slice(value.cast::<PyBytes>().map_err(|_| expected("bytes"))?.as_bytes()),
     }
     Ok(())
+}
+
+/// numpy wraps its own numbers around without a word, and makes too large a float infinite.
+fn has_overflowed(given: &Bound<'_, PyAny>, stored: &Bound<'_, PyAny>, dtype: DType) -> bool {
+    let py = given.py();
+    if dtype.is_float() {
+        return stored.extract().is_ok_and(f64::is_infinite)
+            && given.extract().is_ok_and(f64::is_finite);
+    }
+    let is_kept = || {
+        // An array or a tensor may have one element.
+        let item = given.getattr_opt(intern!(py, "item"))?.map(|item| item.call0()).transpose()?;
+        py.get_type::<PyInt>()
+            .call1((item.as_ref().unwrap_or(given),))?
+            .eq(stored.call_method0(intern!(py, "item"))?)
+    };
+    match is_kept() {
+        Ok(is_kept) => !is_kept,
+        Err(_) => given.extract().is_ok_and(|float: f64| !float.is_finite()),
+    }
 }
 
 /// Encodes the samples of one writer.
