@@ -11,6 +11,9 @@ use crate::error::{corrupt, invalid};
 /// The file's name.
 pub const ABOUT_NAME: &str = "mds-about.json";
 
+/// The note in a folder of exported or derived files that says what they are made from.
+pub const ORIGIN_NAME: &str = ".mds-origin";
+
 /// The file's contents.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

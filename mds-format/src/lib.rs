@@ -38,7 +38,7 @@ mod size;
 mod text;
 mod value;
 
-pub use about::{ABOUT_NAME, About, AboutTokens, TokenCount};
+pub use about::{ABOUT_NAME, About, AboutTokens, ORIGIN_NAME, TokenCount};
 pub use compression::{Codec, Compression};
 pub use encoding::{Encoding, ImageFormat};
 pub use error::{Error, Result};

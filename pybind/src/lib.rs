@@ -80,6 +80,7 @@ mod native {
         shard::{SampleDecoder, Shard},
         steps::{Model, Step, Tokenizer},
         storage::{Store, write_whole},
+        stream::pattern_of,
         uploader::Uploader,
         writer::{Writer, clear_output},
     };

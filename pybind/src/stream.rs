@@ -16,6 +16,13 @@ use crate::arguments::Arguments;
 use crate::error::Result;
 use crate::storage;
 
+/// One pattern that stands for all of these files.
+#[pyfunction]
+pub fn pattern_of(places: Vec<String>) -> PyResult<String> {
+    mds_reader::in_place::pattern_of(&places)
+        .map_err(|cause| PyValueError::new_err(cause.to_string()))
+}
+
 /// `pins` are in the order of `Dataset::pins`.
 pub fn read_all(described: &Bound<'_, PyList>, pins: Vec<IndexPin>) -> Result<Vec<Stream>> {
     let streams = described.iter().map(|stream| read(&Arguments(&stream)));

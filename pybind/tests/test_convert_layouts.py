@@ -335,7 +335,7 @@ def test_tables_that_would_be_misread(mds):
 
     for headless in ["Hello.\tHallo.\nThanks.\tDanke.\n", "ham\ta\nspam\tb\nham\tc\nham\td\n"]:
         assert "--no-header" in mds.refusal(mds.put("in.tsv", headless))
-    assert mds.convert(mds.put("in.tsv", "No.\tWhy?\nA\tso\n")) == [{"No.": "A", "Why?": "so"}]
+    assert mds.convert(mds.put("in.tsv", "No.\tWhy?\n7\tso\n")) == [{"No.": 7, "Why?": "so"}]
 
     rows = mds.convert(mds.put("in.csv", "version,price\n1.10,2.50\n1.1,3.25\n"))
     assert rows[0] == {"version": "1.10", "price": 2.5} and "--column version=float64" in mds.told
@@ -382,18 +382,12 @@ def test_the_split_is_told_by_whole_names_first_and_wherever_the_files_are(mds):
     mds.put("in.zip", archive(members, "zip"))
     assert "--input-split" in mds.refusal("in.zip")
     for given in ["in", "in.zip", "'in/**/*.jsonl'"]:
-        assert mds.convert(f"{given} --input-split train") == SAMPLES[:2]
+        assert mds.convert(f"{given} --input-split train") == SAMPLES[:1]
         assert mds.convert(f"{given} --input-split train_sft") == SAMPLES[1:2]
         assert 'no split "val"' in mds.refusal(f"{given} --input-split val")
     for name in ["dev-tools", "test-prep", "cooking"]:
         mds.put(f"topics/{name}.jsonl", lines(SAMPLES[:1]))
     assert len(mds.convert("topics")) == 3
-
-
-def test_a_subfolder_that_all_classes_have_is_none(mds):
-    put_classes(mds, "in", ["cat/images", "dog/images"])
-    mds.convert("in")
-    assert labels_in(mds) == [("cat", 0), ("dog", 1)]
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_rows_are_whole_across_chunks(mds):
 @pytest.mark.parametrize(
     ("text", "cause", "flags", "first"),
     [
-        ("a,b;c\nd,e;f\n", "both ',' and ';'", "--delimiter ';'", {"a,b": "d,e", "c": "f"}),
+        ("a,b;c\nd,e;1\n", "both ',' and ';'", "--delimiter ';'", {"a,b": "d,e", "c": 1}),
         (
             "1,x\n2,y\n",
             "doesn't look like a header",
@@ -80,6 +80,7 @@ def test_rows_are_whole_across_chunks(mds):
         ),
         ("id,2020\n2,y\n", "pass --header-line 1", "--header-line 1", {"2020": "y", "id": 2}),
         ("by,me,now,here\na,b\n1,2\n3,4\n", "a header", "--header-line 2", {"a": 1, "b": 2}),
+        ("A,,B\na,b,c\n1,2,3\n", "both A,,B and", "--header-line 2", {"a": 1, "b": 2, "c": 3}),
         ("a;b\nx;1,5\ny;2\n", "pass --decimal-comma", "--decimal-comma", {"a": "x", "b": 1.5}),
         ("a;b\nx;1,5\n", "--column b=str", "--column b=str", {"a": "x", "b": "1,5"}),
         (

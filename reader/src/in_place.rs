@@ -4,7 +4,7 @@
 //! fetched. Everything else then needs no second path.
 
 use mds_sources::in_place::{Converter, Counting, Wanted};
-pub use mds_sources::in_place::{FormatOptions, InPlace};
+pub use mds_sources::in_place::{FormatOptions, InPlace, pattern_of};
 pub use mds_sources::{InputFormat, format_by_names};
 use mds_store::{Cancel, Location, Store};
 

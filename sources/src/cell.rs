@@ -49,32 +49,66 @@ fn is_grouped(cell: &str) -> bool {
         && groups.all(|group| group.len() == 3)
 }
 
-/// The digits after the point, in a column's cells.
-#[derive(Clone)]
+/// Words in the names of columns whose cells only look like numbers.
+const OF_IDENTIFIERS: [&str; 9] =
+    ["id", "ids", "code", "version", "arxiv", "doi", "icd", "icd9", "sku"];
+
+/// The digits around the point, in a column's cells.
+#[derive(Debug, Clone)]
 pub struct Decimals {
     fewest: usize,
     most: usize,
+    /// Whether all have four digits before the point, and four or five after it, as arXiv's ids do.
+    are_like_ids: bool,
     /// The first cell like `1.10`.
     ending_in_zero: Option<String>,
 }
 
 impl Decimals {
     pub fn of(number: &str) -> Option<Self> {
-        let (_, digits) = number.trim().split_once('.').filter(|_| !number.contains(['e', 'E']))?;
+        let (whole, digits) =
+            number.trim().split_once('.').filter(|_| !number.contains(['e', 'E']))?;
         let ending_in_zero = (digits.len() > 1 && digits.ends_with('0')).then(|| number.into());
-        Some(Self { fewest: digits.len(), most: digits.len(), ending_in_zero })
+        let are_like_ids =
+            whole.len() == 4 && !whole.starts_with('-') && matches!(digits.len(), 4 | 5);
+        Some(Self { fewest: digits.len(), most: digits.len(), are_like_ids, ending_in_zero })
     }
 
     pub fn and(self, other: Self) -> Self {
         Self {
             fewest: self.fewest.min(other.fewest),
             most: self.most.max(other.most),
+            are_like_ids: self.are_like_ids && other.are_like_ids,
             ending_in_zero: self.ending_in_zero.or(other.ending_in_zero),
         }
     }
 
-    /// A cell whose last zero means something, as in a version. Prices all have equally many digits.
-    pub fn with_telling_zero(&self) -> Option<&str> {
-        self.ending_in_zero.as_deref().filter(|_| self.fewest != self.most)
+    /// A cell whose last zero means something, as in a version or an id. Prices and measurements
+    /// are padded to equally many digits.
+    pub fn with_telling_zero(&self, column: &str) -> Option<&str> {
+        let is_of_ids = || words_of(column).iter().any(|word| OF_IDENTIFIERS.contains(&&**word));
+        let cell = self.ending_in_zero.as_deref()?;
+        (self.fewest != self.most || self.are_like_ids || is_of_ids()).then_some(cell)
     }
+
+    /// Whether a later cell would have made this column text, had it been among the first.
+    pub fn would_lose_zero(&self, cell: &str, column: &str) -> bool {
+        let is_padded = self.ending_in_zero.is_some();
+        !is_padded
+            && cell.trim_end().ends_with('0')
+            && Self::of(cell)
+                .is_some_and(|own| own.and(self.clone()).with_telling_zero(column).is_some())
+    }
+}
+
+/// The words of a name such as `paper_id` or `paperId`, in lower case.
+pub fn words_of(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    let mut follows_lower_case = false;
+    for c in name.chars() {
+        spaced.extend((follows_lower_case && c.is_uppercase()).then_some(' '));
+        spaced.extend(if c.is_alphanumeric() { c } else { ' ' }.to_lowercase());
+        follows_lower_case = c.is_lowercase();
+    }
+    spaced.split_whitespace().map(String::from).collect()
 }

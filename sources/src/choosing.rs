@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use mds_format::{Column, DType, Encoding};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use crate::bad_record::BadRecord;
 use crate::field::{Field, Plain, parser_of};
-use crate::filter::{Filter, to_jinja};
+use crate::filter::{Filter, paths_within};
 use crate::formats::{Records, Scratch, value_at};
 use crate::keys::{Keys, path_below};
 use crate::{Error, Result};
@@ -141,9 +142,10 @@ impl Choosing {
                 Field::Cell(text, _) if self.text_keys.contains(key) => Some(Plain::Text(text)),
                 _ => None,
             };
+            let narrow = variable.map(|_| narrow_floats(key, &field, records)).unwrap_or_default();
             field.with_plain(&mut |value| {
-                if let Some(variable) = variable {
-                    values[variable] = Some(to_jinja(as_text.unwrap_or(value)));
+                if let Some((variable, filter)) = variable.zip(self.filter.as_ref()) {
+                    values[variable] = Some(filter.to_jinja(as_text.unwrap_or(value), &narrow));
                 }
                 let hash_at = |path: Option<&String>| {
                     path.and_then(|path| {
@@ -168,6 +170,37 @@ impl Choosing {
         }
         Ok(Some(Chosen { identity, lot: lot.unwrap_or(0) }))
     }
+}
+
+/// Where a key's value has floats of less than 64 bits.
+fn narrow_floats<'a>(
+    key: &str,
+    field: &Field<'_, '_>,
+    records: &'a dyn Records,
+) -> Vec<(&'a str, DType)> {
+    if let Field::Typed(column, bytes) = field
+        && let Some(Encoding::Scalar(_) | Encoding::Array { .. }) = column.encoding()
+    {
+        let dtype = match column.decode(bytes) {
+            Ok(mds_format::Value::Scalar(number)) => number.dtype(),
+            Ok(mds_format::Value::Array(array)) => array.dtype(),
+            _ => DType::F64,
+        };
+        return Vec::from_iter(matches!(dtype, DType::F16 | DType::F32).then_some(("", dtype)));
+    }
+    let noted = records.hints().into_iter().flat_map(|hints| &hints.narrow_floats);
+    paths_within(key, noted.map(|(path, dtype)| (&**path, *dtype)))
+}
+
+/// Like [`Chosen::identity`], of a value as a column stores it, or of the one at a path within that.
+pub fn stored_identity(
+    column: &Column,
+    bytes: &[u8],
+    within: Option<&str>,
+) -> Result<Option<u128>, BadRecord> {
+    let path = within.map(|path| format!(".{path}")).unwrap_or_default();
+    Field::Typed(column, bytes)
+        .with_plain(&mut |value| with_value_at("", value, &path, |found| hash_of("", found))?)
 }
 
 fn leads_to(key: &str, path: &str) -> bool {

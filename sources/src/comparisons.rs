@@ -19,6 +19,8 @@ enum Literal {
     Number,
     Boolean,
     Text(String),
+    /// There is none: the key stands alone, and is taken as true or false.
+    Absent,
 }
 
 #[derive(Clone, PartialEq)]
@@ -61,6 +63,15 @@ fn tokens_of(source: &str) -> Vec<Token<'_>> {
     tokens
 }
 
+/// Every number that is written in an expression, without its sign.
+pub fn numbers_in(source: &str) -> Vec<f64> {
+    let is_in_word = |c: char| c.is_alphanumeric() || "_.".contains(c);
+    let starts = source.match_indices(|c: char| c.is_ascii_digit()).map(|(at, _)| at);
+    let longest =
+        |at: usize| (at..=source.len()).rev().find_map(|end| source.get(at..end)?.parse().ok());
+    starts.filter(|&at| !source[..at].ends_with(is_in_word)).filter_map(longest).collect()
+}
+
 /// Those in which one of `paths` stands alone on its side, with no filter and no arithmetic.
 pub fn comparisons_in(source: &str, paths: &[String]) -> Vec<Comparison> {
     let tokens = tokens_of(source);
@@ -93,6 +104,13 @@ pub fn comparisons_in(source: &str, paths: &[String]) -> Vec<Comparison> {
                     });
                 (path, "==", literals.collect())
             }
+            // `text and text|length > 9` only guards against none.
+            [name @ Token::Other(path), rest @ ..]
+                if is_edge(rest.first())
+                    && tokens.iter().filter(|own| *own == name).count() == 1 =>
+            {
+                (path, "==", vec![&Literal::Absent])
+            }
             _ => continue,
         };
         if paths.iter().any(|known| known == path) {
@@ -115,20 +133,25 @@ impl Comparison {
         match (value.kind(), &self.literal) {
             (ValueKind::String, Literal::Number) if self.is_of_order || is_number(own_text) => {
                 Some(format!(
-                    "{path:?} with a number, but it is text. To convert it, write {path}|float"
+                    "compares {path:?} with a number, but it is text. To convert it, write {path}|float"
                 ))
             }
             (ValueKind::String, Literal::Boolean) if is_boolean(own_text) => Some(format!(
-                "{path:?} with a boolean, but it is the text {own_text:?}: add quotes"
+                "compares {path:?} with a boolean, but it is the text {own_text:?}: add quotes"
             )),
             (ValueKind::Number, Literal::Text(text)) if self.is_of_order || is_number(text) => {
                 Some(format!(
-                    "{path:?} with the text {text:?}, but it is a number: remove the quotes"
+                    "compares {path:?} with the text {text:?}, but it is a number: remove the quotes"
                 ))
             }
             (ValueKind::Bool, Literal::Text(text)) if is_boolean(text) => Some(format!(
-                "{path:?} with the text {text:?}, but it is a boolean: remove the quotes"
+                "compares {path:?} with the text {text:?}, but it is a boolean: remove the quotes"
             )),
+            (ValueKind::String, Literal::Absent) if own_text.eq_ignore_ascii_case("false") => {
+                Some(format!(
+                    "would take {path:?} as true, since it is the text {own_text:?}: write `{path} != {own_text:?}`"
+                ))
+            }
             _ => None,
         }
     }
@@ -153,6 +176,14 @@ mod tests {
             assert!(is_refused(source, 3) && !is_refused(source, "3"), "{source}");
         }
         assert!(is_refused("a.b != true", "True") && is_refused("a.b == 'true'", true));
+    }
+
+    #[test]
+    fn the_text_false_is_never_taken_as_true() {
+        for source in ["a.b", "not a.b", "c and (a.b or d)"] {
+            assert!(is_refused(source, "False") && !is_refused(source, false), "{source}");
+        }
+        assert!(!is_refused("a.b and a.b|length > 9", "False"));
     }
 
     #[test]

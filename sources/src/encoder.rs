@@ -3,6 +3,7 @@
 use mds_format::{Column, Encoding};
 
 use crate::bad_record::{BadRecord, Misfit};
+use crate::cell::{Decimals, as_number, with_point};
 use crate::field::{Field, is_binary, json_text, parser_of};
 use crate::formats::{Records, Scratch};
 use crate::keys::Keys;
@@ -13,6 +14,8 @@ struct Slot {
     column: Column,
     /// Whether the user chose its encoding.
     is_given: bool,
+    /// For a table's column of numbers, how the first records write them.
+    decimals: Option<Decimals>,
     is_filled: bool,
     /// Whether it has no bytes, because the record has no value.
     is_emptied: bool,
@@ -35,7 +38,19 @@ impl RecordEncoder {
     pub fn new(columns: Vec<Column>, keys: &Keys) -> Self {
         let slot_of = |column: Column| {
             let is_given = keys.given.iter().any(|name| name == column.name());
-            Slot { column, is_given, is_filled: false, is_emptied: false, bytes: Vec::new() }
+            let decimals = keys
+                .decimals
+                .get(column.name())
+                .filter(|_| column.encoding_name() != "str")
+                .cloned();
+            Slot {
+                column,
+                is_given,
+                decimals,
+                is_filled: false,
+                is_emptied: false,
+                bytes: Vec::new(),
+            }
         };
         let slots = Vec::from_iter(columns.into_iter().map(slot_of));
         let by_key = slots.iter().zip(0..).flat_map(|(slot, number)| {
@@ -144,6 +159,16 @@ impl Slot {
     #[inline]
     fn fill(&mut self, mut field: Field<'_, '_>) -> Result<(), BadRecord> {
         self.bytes.clear();
+        if let (Some(decimals), &Field::Cell(text, has_comma)) = (&self.decimals, &field) {
+            let name = self.column.name();
+            let cell = with_point(text, has_comma);
+            if decimals.would_lose_zero(&cell, name) && as_number(cell.as_bytes()).is_some() {
+                let cause = format!(
+                    "column {name:?} is numbers, so {text:?} would lose its last zero. Pass"
+                );
+                return Err(BadRecord::cured_by(name, "str", Misfit::Wider, cause));
+            }
+        }
         self.is_emptied = self.holds_bytes() && field.is_null();
         if self.is_emptied {
             field.skip()

@@ -2,11 +2,13 @@
 
 use std::sync::LazyLock;
 
+use half::f16;
 use jiter::{Jiter, JiterError, Peek};
+use mds_format::DType;
 use minijinja::{Environment, Expression, UndefinedBehavior, Value};
 
 use crate::bad_record::BadRecord;
-use crate::comparisons::{Comparison, comparisons_in};
+use crate::comparisons::{Comparison, comparisons_in, numbers_in};
 use crate::field::{Plain, parser_of};
 use crate::keys::path_below;
 use crate::number::Number;
@@ -26,6 +28,8 @@ pub struct Filter {
     /// The same with their attributes, such as `meta.lang`.
     pub paths: Vec<String>,
     comparisons: Vec<Comparison>,
+    /// The numbers that are written in it, without their signs.
+    literals: Vec<f64>,
 }
 
 impl Filter {
@@ -39,7 +43,7 @@ impl Filter {
             names
         });
         let comparisons = comparisons_in(source, &paths);
-        Ok(Self { expression, variables, paths, comparisons })
+        Ok(Self { expression, variables, paths, comparisons, literals: numbers_in(source) })
     }
 
     /// `values` has one for each of the variables, which is `None` where the record lacks it.
@@ -56,7 +60,7 @@ impl Filter {
                 None => (name == path).then(|| value.clone()),
             });
             if let Some(fault) = value.and_then(|value| comparison.fault(&value)) {
-                return Err(BadRecord::new(format!("--where compares {fault}")));
+                return Err(BadRecord::new(format!("--where {fault}")));
             }
         }
         let result = self
@@ -74,43 +78,73 @@ impl Filter {
             })?
             .is_true())
     }
-}
 
-pub fn to_jinja(value: Plain<'_>) -> Value {
-    match value {
-        Plain::Text(text) => text.into(),
-        Plain::Bytes(bytes) => Value::from_bytes(bytes.into()),
-        Plain::Json(json) => json_to_jinja(&mut parser_of(json)).unwrap_or_default(),
+    /// `narrow` has the paths within the value of floats below 64 bits. Its own path is empty.
+    pub fn to_jinja(&self, value: Plain<'_>, narrow: &[(&str, DType)]) -> Value {
+        match value {
+            Plain::Text(text) => text.into(),
+            Plain::Bytes(bytes) => Value::from_bytes(bytes.into()),
+            Plain::Json(json) => {
+                self.json_to_jinja(&mut parser_of(json), narrow).unwrap_or_default()
+            }
+        }
+    }
+
+    /// Jinja has only 64 bits, in which a float32 of 0.7 is less than 0.7. So a value becomes the
+    /// literal that rounds to it, which compares as if the literal had the value's type.
+    fn as_written(&self, float: f64, dtype: DType) -> f64 {
+        let rounded = |literal: f64| match dtype {
+            DType::F16 => f16::from_f64(literal).into(),
+            _ => f64::from(literal as f32),
+        };
+        let written = self.literals.iter().find(|&&literal| rounded(literal) == float.abs());
+        written.filter(|_| float.is_finite()).map_or(float, |literal| literal.copysign(float))
+    }
+
+    fn json_to_jinja(
+        &self,
+        parser: &mut Jiter<'_>,
+        narrow: &[(&str, DType)],
+    ) -> Result<Value, JiterError> {
+        Ok(match parser.peek()? {
+            Peek::Null => parser.known_null()?.into(),
+            peek @ (Peek::True | Peek::False) => parser.known_bool(peek)?.into(),
+            Peek::String => parser.known_str()?.into(),
+            Peek::Array => {
+                let mut items = Vec::new();
+                let mut next = parser.known_array()?;
+                while next.is_some() {
+                    items.push(self.json_to_jinja(parser, narrow)?);
+                    next = parser.array_step()?;
+                }
+                items.into_iter().collect()
+            }
+            Peek::Object => {
+                let mut members = Vec::new();
+                let mut next = parser.known_object()?.map(Value::from);
+                while let Some(key) = next {
+                    let within =
+                        paths_within(key.as_str().unwrap_or_default(), narrow.iter().copied());
+                    members.push((key, self.json_to_jinja(parser, &within)?));
+                    next = parser.next_key()?.map(Value::from);
+                }
+                Value::from_pairs(members)
+            }
+            number => match (Number::parse(parser.known_number_bytes(number)?), narrow) {
+                (Number::Integer(integer), _) => integer.into(),
+                (Number::Float(float), [("", dtype), ..]) => self.as_written(float, *dtype).into(),
+                (Number::Float(float), _) => float.into(),
+                (Number::Huge, _) => Value::UNDEFINED,
+            },
+        })
     }
 }
 
-fn json_to_jinja(parser: &mut Jiter<'_>) -> Result<Value, JiterError> {
-    Ok(match parser.peek()? {
-        Peek::Null => parser.known_null()?.into(),
-        peek @ (Peek::True | Peek::False) => parser.known_bool(peek)?.into(),
-        Peek::String => parser.known_str()?.into(),
-        Peek::Array => {
-            let mut items = Vec::new();
-            let mut next = parser.known_array()?;
-            while next.is_some() {
-                items.push(json_to_jinja(parser)?);
-                next = parser.array_step()?;
-            }
-            items.into_iter().collect()
-        }
-        Peek::Object => {
-            let mut members = Vec::new();
-            let mut next = parser.known_object()?.map(Value::from);
-            while let Some(key) = next {
-                members.push((key, json_to_jinja(parser)?));
-                next = parser.next_key()?.map(Value::from);
-            }
-            Value::from_pairs(members)
-        }
-        number => match Number::parse(parser.known_number_bytes(number)?) {
-            Number::Integer(integer) => integer.into(),
-            Number::Float(float) => float.into(),
-            Number::Huge => Value::UNDEFINED,
-        },
-    })
+/// The paths that lead to a key or through it, as seen from its value.
+pub fn paths_within<'a>(
+    key: &str,
+    paths: impl Iterator<Item = (&'a str, DType)>,
+) -> Vec<(&'a str, DType)> {
+    let within = |path| if path == key { Some("") } else { path_below(key, path) };
+    paths.filter_map(|(path, dtype)| Some((within(path)?, dtype))).collect()
 }

@@ -195,9 +195,14 @@ impl<'a> Inference<'a> {
             known.and_modify(|known| known.add(seen.clone())).or_insert_with(|| seen.clone());
         }
         by_column.retain(|name, _| given.iter().all(|column| column.name() != *name));
+        let mut decimals = BTreeMap::new();
         for (name, seen) in by_column {
             given.push(seen.column(name)?);
+            if let Seen::Cells(Cells { decimals: Some(first), .. }) = seen {
+                decimals.insert(name.to_owned(), first);
+            }
         }
+        keys.decimals = decimals;
         if given.is_empty() {
             return Err(Error::Input(
                 "the first record has no keys: name the columns with --column".into(),
@@ -284,7 +289,7 @@ impl Seen {
             );
         }
         if let Self::Cells(Cells { text: None, decimals: Some(decimals), .. }) = self
-            && let Some(cell) = decimals.with_telling_zero()
+            && let Some(cell) = decimals.with_telling_zero(name)
         {
             let flag = flag(name, "float64");
             log::warn!(

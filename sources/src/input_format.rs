@@ -1,7 +1,9 @@
 //! The kinds of input, and the names that their files have.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use crate::{Error, Result};
 
@@ -13,6 +15,8 @@ pub enum InputFormat {
     Json,
     /// A table with any delimiter.
     Csv,
+    /// A table with tabs between its cells.
+    Tsv,
     /// Parquet.
     Parquet,
     /// Arrow's file or stream format.
@@ -43,6 +47,7 @@ pub enum InputFormat {
 const FORMATS: &[(InputFormat, &str, &str)] = &[
     (InputFormat::Json, "json", "json jsonl ndjson jsonlines"),
     (InputFormat::Csv, "csv", "csv tsv tab psv"),
+    (InputFormat::Tsv, "tsv", ""),
     (InputFormat::Parquet, "parquet", "parquet parq pq"),
     (InputFormat::Arrow, "arrow", "arrow arrows feather ipc"),
     (InputFormat::Text, "text", "txt text md rst"),
@@ -65,10 +70,23 @@ impl InputFormat {
 
     /// The format that a file's name suggests.
     pub(crate) fn of_name(name: &str) -> Option<Self> {
-        let extension = extension(name)?;
-        let mut all = FORMATS.iter();
-        all.find(|(.., known)| known.split_whitespace().any(|candidate| candidate == extension))
-            .map(|(format, ..)| *format)
+        // It is asked several times for each of millions of images.
+        static BY_EXTENSION: LazyLock<HashMap<&str, InputFormat>> = LazyLock::new(|| {
+            let all = FORMATS
+                .iter()
+                .flat_map(|(format, _, known)| known.split_whitespace().map(|own| (own, *format)));
+            all.collect()
+        });
+        BY_EXTENSION.get(&*extension(name)?).copied()
+    }
+
+    /// The format that the names of its files suggest.
+    pub(crate) fn as_named(self) -> Self {
+        match self {
+            Self::Lines => Self::Text,
+            Self::Tsv => Self::Csv,
+            other => other,
+        }
     }
 
     pub(crate) fn is_media(self) -> bool {
@@ -86,6 +104,10 @@ const COMPRESSIONS: [&str; 6] = ["gz", "gzip", "zst", "zstd", "bz2", "xz"];
 pub(crate) fn is_named_compressed(name: &str) -> bool {
     name.rsplit_once('.')
         .is_some_and(|(_, last)| COMPRESSIONS.contains(&&*last.to_ascii_lowercase()))
+}
+
+pub(crate) fn without_compression(name: &str) -> &str {
+    name.rsplit_once('.').filter(|_| is_named_compressed(name)).map_or(name, |(plain, _)| plain)
 }
 
 /// A file's extension in lower case, before that of its compression.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::cell::Decimals;
+
 #[derive(Debug, Clone, Default)]
 pub struct Keys {
     /// Without a list, all are kept.
@@ -18,6 +20,8 @@ pub struct Keys {
     pub reads_all: bool,
     /// Whether a record must have the key of each column of bytes.
     pub is_strict: bool,
+    /// How the first records write the fractions in each of a table's inferred columns.
+    pub decimals: BTreeMap<String, Decimals>,
 }
 
 impl Keys {

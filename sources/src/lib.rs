@@ -63,7 +63,7 @@ pub use self::formats::arrow::{ABOUT_KEY, ENCODING_KEY, records_of_batch};
 #[cfg(feature = "corpora")]
 pub use self::{
     bad_record::{BadRecord, Misfit, flag, utf8},
-    choosing::{Choosing, Chosen},
+    choosing::{Choosing, Chosen, stored_identity},
     encoder::RecordEncoder,
     formats::{Input, Place, Records},
     infer::{Inference, Inferred},

@@ -34,4 +34,6 @@ pub struct ReadOptions {
     pub bin_type: Option<DType>,
     /// The splits to read, of a folder that has several.
     pub splits: Vec<String>,
+    /// The config to read, of a folder whose data set card has several.
+    pub config: Option<String>,
 }

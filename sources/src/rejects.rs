@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use jiter::Jiter;
 use mds_format::{Value, json};
 
 use crate::bad_record::BadRecord;
@@ -48,8 +49,15 @@ pub fn describe_reject(records: &dyn Records, at: usize, fault: &BadRecord, out:
 
 /// Whether a line is one that [`describe_reject`] wrote, or the start of one.
 pub fn is_reject(line: &[u8]) -> bool {
-    let has = |part: &str| memchr::memmem::find(line, part.as_bytes()).is_some();
-    line.starts_with(br#"{"file": "#)
-        && has(r#", "error": ""#)
-        && [r#"", "text": ""#, r#"", "base64": ""#, r#"", "values": {"#].into_iter().any(has)
+    let mut parser = Jiter::new(line);
+    let mut has_keys = || {
+        parser.next_object().ok()?.filter(|key| *key == "file")?;
+        parser.next_str().ok()?;
+        while parser.next_key().ok()?? != "error" {
+            parser.next_int().ok()?;
+        }
+        parser.next_str().ok()?;
+        Some(["text", "base64", "values"].contains(&parser.next_key().ok()??))
+    };
+    has_keys() == Some(true)
 }

@@ -45,6 +45,13 @@ impl Widening {
         Ok((columns, keys))
     }
 
+    /// Tells the user, unless nothing was widened.
+    pub fn warn(&self) {
+        if !self.is_empty() {
+            log::warn!("the records are uneven, so columns were widened, as by {}", self.flags());
+        }
+    }
+
     pub fn flags(&self) -> String {
         let renames = self
             .renames

@@ -17,7 +17,7 @@ pub struct Reading {
     /// The inputs' format, where names and first bytes don't tell it.
     ///
     /// With `text` each file is a document, and with `lines` each line is.
-    #[arg(long, value_parser = PossibleValuesParser::new(InputFormat::names().chain(["jsonl", "tsv"])))]
+    #[arg(long, value_parser = PossibleValuesParser::new(InputFormat::names().chain(["jsonl"])))]
     format: Option<String>,
 
     /// Stop at a record that doesn't fit the first ones' columns, instead of widening those.
@@ -46,12 +46,7 @@ impl Reading {
             read.printed_from =
                 scan.index().shards.first().map(|entry| entry.settings.schema.clone());
         }
-        let (format, delimiter) = match self.format.as_deref() {
-            Some("tsv") => (Some("csv"), Some(b'\t')),
-            name => (name, None),
-        };
-        read.format = format.map(str::parse).transpose()?;
-        read.delimiter = read.delimiter.or(delimiter);
+        read.format = self.format.as_deref().map(str::parse).transpose()?;
         read.bin_type = self.bin_type;
         conversion.strict = self.strict;
         Ok(())

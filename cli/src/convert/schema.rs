@@ -20,6 +20,10 @@ pub struct SchemaFlags {
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     input_split: Vec<String>,
 
+    /// The config to read, of a folder whose data set card (README.md) has several.
+    #[arg(long, value_name = "NAME")]
+    config: Option<String>,
+
     /// The classes of media in folders, in the order of their labels: names with commas between them,
     /// a file with one on each line, or a data set that has them.
     #[arg(long, value_name = "NAMES")]
@@ -77,6 +81,7 @@ impl SchemaFlags {
         options.rename = self.rename.into_iter().collect();
         options.column = self.columns.into_iter().collect();
         options.input_split = self.input_split;
+        options.config = self.config;
         options.classes = self.classes.map(|given| read_classes(&given, open)).transpose()?;
         options.records = self.records;
         options.unsorted = self.unsorted;

@@ -2,11 +2,14 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mds_streaming import _native
+
+#: A folder or a URL. For a corpus that is read in place, also a file, a pattern or a list of those.
+Remotes = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 @dataclass(frozen=True)
@@ -38,3 +41,14 @@ class InPlace:
 def located(place: str) -> str:
     """A URL, or a path that doesn't depend on the working directory."""
     return place if _native.scheme_of(place) else os.path.abspath(place)
+
+
+def one_place(remote: Remotes, in_place: InPlace | None) -> str:
+    """A list of files becomes a pattern with braces."""
+    if isinstance(remote, str | os.PathLike):
+        return os.fspath(remote)
+    if not in_place:
+        raise TypeError(
+            "a list as `remote` needs a `format`: give several MDS data sets as `streams`"
+        )
+    return _native.pattern_of([os.fspath(place) for place in remote])

@@ -9,6 +9,7 @@ from mds_streaming import _attributes, _own_order, _reading, _states, _steering
 from mds_streaming._accelerate import refuse_loss
 from mds_streaming._all_ranks import States
 from mds_streaming._attributes import Derived, FromShardTable
+from mds_streaming._in_place import Remotes
 from mds_streaming._job_file import Config, arguments_in
 from mds_streaming._native import Dataset, Job, OrderSettings, RankRecord, choose_on_mismatch
 from mds_streaming._opening import Opening, complete_streams, options_among
@@ -106,7 +107,7 @@ class StreamingDataset(Array, IterableDataset):
         self,
         *,
         streams: Sequence[Stream] | None = None,
-        remote: Path | None = None,
+        remote: Remotes | None = None,
         local: Path | None = None,
         split: str | None = None,
         download_retry: int = 2,

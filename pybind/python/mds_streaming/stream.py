@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mds_streaming import _native
-from mds_streaming._in_place import InPlace, located
+from mds_streaming._in_place import InPlace, Remotes, located, one_place
 from mds_streaming._overrides import is_overridden
 from mds_streaming.compression import decompress
 from mds_streaming.hashing import get_hash
@@ -87,7 +87,7 @@ class Stream:
         storage_options: Settings for the remote's store, such as `endpoint_url` or `profile`.
         name: What a `Mixture`, its states and `stats` call it.
         format: Reads files in a format of `mds convert`, such as `parquet`, where they lie.
-            `remote` is then a folder, a file or a pattern, and `split` is one such as `train`.
+            `remote` is then a folder, a file, a pattern or a list, and `split` is one like `train`.
         format_options: Flags of `mds convert` for those, such as `{"column": {"id": "str"}}`.
         index: The file that `mds index` has saved for them, unless it is beside them.
         join: Streams with as many samples, whose columns are added to this one's by position.
@@ -107,7 +107,7 @@ class Stream:
     def __init__(
         self,
         *,
-        remote: Path | None = None,
+        remote: Remotes | None = None,
         local: Path | None = None,
         split: str | None = None,
         proportion: float | None = None,
@@ -143,7 +143,7 @@ class Stream:
         vars(self).update(self._weight)
         self._derived: dict[str, float] = {}
 
-        self.remote = os.fspath(remote) if remote else None
+        self.remote = one_place(remote, self._in_place) if remote else None
         self.split = split or ""
         self._has_local = bool(local)
         self.local = os.fspath(local) if local else self._get_temporary_directory()

@@ -2,24 +2,43 @@
 //! describe.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use mds_format::Column;
+use mds_transform::side_by_side;
 
 use super::{CHUNK_BYTES, Hints, Place, Reader, Records, Scratch, Visit};
-use crate::Result;
 use crate::bad_record::BadRecord;
 use crate::field::{BYTES, Field, INT, JSON, Plain, STR};
-use crate::input::{InputFile, InputFormat, read_whole, warn_of_left_out};
+use crate::input::{
+    InputFile, REQUESTS_AT_ONCE, Whereabouts, read_whole, split_of, warn_of_left_out,
+};
+use crate::{Error, Result};
 
 /// The column of a table that names each record's file, as Hugging Face has it.
 pub const FILE_NAME: &str = "file_name";
 
+/// Media at a URL are fetched side by side, up to about so many bytes.
+const FETCHED_TOGETHER_BYTES: u64 = 16 << 20;
+
+/// Which of a table's media are read.
+pub enum Media<'a> {
+    All,
+    /// Those of these rows. The other rows are left out.
+    Of(Range<u64>),
+    /// None, and each is taken to be empty. Its row and its name are noted here.
+    Noted(&'a mut Vec<(u64, String)>),
+}
+
+/// A record's file, or what is wrong.
+type Described<'a> = Result<&'a InputFile, String>;
+
 struct Extended {
     records: Arc<dyn Records>,
-    range: Range<usize>,
+    /// The numbers of those that it has.
+    chosen: Vec<usize>,
     partition: Arc<[(String, String)]>,
     /// For each record, its column and its file's bytes, or what is wrong. Empty without media.
     media: Vec<Result<(String, Vec<u8>), String>>,
@@ -29,69 +48,123 @@ struct Extended {
 pub fn read(
     reader: &mut Reader<'_>,
     file: &InputFile,
+    mut wanted: Media<'_>,
     read: impl FnOnce(&mut Reader<'_>) -> Result<()>,
 ) -> Result<()> {
-    let media = file.companions.iter().filter_map(|media| {
-        let format = media.format().filter(|format| format.is_media())?;
-        Some((media.name.strip_prefix(file.folder())?, Described { media, format, is_used: false }))
-    });
-    let mut media: HashMap<_, _> = media.collect();
+    let media = file.companions.iter().filter(|media| media.is_media());
+    let media = media.filter_map(|media| Some((media.name.strip_prefix(file.folder())?, media)));
+    let media: HashMap<_, _> = media.collect();
     if file.partition.is_empty() && media.is_empty() {
         return read(reader);
     }
     let partition: Arc<[_]> = file.partition.clone().into();
     let Reader { input, bytes_read, cancel, .. } = *reader;
+    let rows = if let Media::Of(rows) = &wanted { rows.clone() } else { 0..u64::MAX };
+    // One table may describe the files of all splits.
+    let mut kept_splits = HashSet::from_iter(input.options.splits.iter().map(String::as_str));
+    if !kept_splits.is_empty() {
+        kept_splits.extend(media.keys().filter_map(|name| split_of(name)));
+    }
+    let mut used = HashSet::new();
+    let mut next_row = 0;
     let mut emit = |records: Box<dyn Records>| {
         let records: Arc<dyn Records> = records.into();
-        let from = |start| Extended {
+        let with = |chosen| Extended {
             records: records.clone(),
-            range: start..records.len(),
+            chosen,
             partition: partition.clone(),
             media: Vec::new(),
         };
-        let mut chunk = from(0);
-        let described = if media.is_empty() { 0 } else { records.len() };
-        for at in 0..described {
-            chunk.media.push(match file_of(&*records, at, &mut media) {
-                Ok(found) => {
-                    Ok((found.format.to_string(), read_whole(found.media, bytes_read, cancel)?))
+        if media.is_empty() {
+            return (reader.emit)(Box::new(with((0..records.len()).collect())));
+        }
+        let first_row = next_row;
+        next_row += records.len() as u64;
+        let mut described = Vec::new();
+        for (at, row) in (0..records.len()).zip(first_row..).filter(|(_, row)| rows.contains(row)) {
+            let Some(found) = file_of(&*records, at, &media, &kept_splits) else { continue };
+            used.extend(found.as_ref().ok().map(|&own| &own.name));
+            if let (Media::Noted(named), Ok(own)) = (&mut wanted, &found) {
+                named.push((row, own.name.clone()));
+            }
+            described.push((at, found));
+        }
+        let is_read = !matches!(wanted, Media::Noted(_));
+        let mut chunk = with(Vec::new());
+        let mut rest = &described[..];
+        while !rest.is_empty() {
+            let together = rest
+                .split_off(..if is_read { fetched_together(rest) } else { 1 })
+                .unwrap_or_default();
+            let values =
+                side_by_side(together.into(), REQUESTS_AT_ONCE, cancel, |(at, found), cancel| {
+                    let value = match found {
+                        Ok(own) => {
+                            let bytes = if is_read {
+                                read_whole(own, bytes_read, cancel)?
+                            } else {
+                                Vec::new()
+                            };
+                            Ok((
+                                own.format().map(|format| format.to_string()).unwrap_or_default(),
+                                bytes,
+                            ))
+                        }
+                        Err(cause) => Err(cause),
+                    };
+                    Result::<_>::Ok((at, value))
+                })?;
+            for (at, value) in values {
+                chunk.chosen.push(at);
+                chunk.media.push(value);
+                if is_read && chunk.media_bytes() >= CHUNK_BYTES {
+                    (reader.emit)(Box::new(std::mem::replace(&mut chunk, with(Vec::new()))))?;
                 }
-                Err(cause) => Err(cause),
-            });
-            if chunk.media_bytes() >= CHUNK_BYTES {
-                chunk.range.end = at + 1;
-                (reader.emit)(Box::new(std::mem::replace(&mut chunk, from(at + 1))))?;
             }
         }
-        (reader.emit)(Box::new(chunk))
+        (reader.emit)(Box::new(chunk))?;
+        if next_row >= rows.end {
+            Err(Error::Closed("the wanted rows have been read".into()))
+        } else {
+            Ok(())
+        }
     };
-    read(&mut Reader::new(input, bytes_read, &mut emit))?;
-    let is_unused = |own: &&InputFile| {
-        own.name
-            .strip_prefix(file.folder())
-            .and_then(|name| media.get(name))
-            .is_some_and(|found| !found.is_used)
-    };
+    match read(&mut Reader::new(input, bytes_read, &mut emit)) {
+        Err(Error::Closed(_)) if next_row >= rows.end => return Ok(()),
+        read => read?,
+    }
     warn_of_left_out(
-        file.companions.iter().filter(is_unused),
+        file.companions.iter().filter(|own| own.is_media() && !used.contains(&own.name)),
         &format!(": {} has no such row", file.base_name()),
     );
     Ok(())
 }
 
-#[derive(Clone, Copy)]
-struct Described<'a> {
-    media: &'a InputFile,
-    format: InputFormat,
-    is_used: bool,
+/// How many of these records' files are read at once.
+fn fetched_together(described: &[(usize, Described<'_>)]) -> usize {
+    let sizes = described.iter().take(REQUESTS_AT_ONCE).map_while(|(_, found)| {
+        found
+            .as_ref()
+            .ok()
+            .filter(|own| matches!(own.whereabouts, Whereabouts::Stored(..)))?
+            .stat
+            .size
+    });
+    let sums = sizes.scan(0u64, |sum, size| {
+        *sum = sum.saturating_add(size);
+        Some(*sum)
+    });
+    sums.take_while(|&sum| sum <= FETCHED_TOGETHER_BYTES).count().max(1)
 }
 
-/// Only files that the folder's listing has are found, so no table can name one outside it.
+/// `None` for a record of a split that was left out. Only files that the folder's listing
+/// has are found, so no table can name one outside it.
 fn file_of<'a>(
     records: &dyn Records,
     at: usize,
-    media: &mut HashMap<&str, Described<'a>>,
-) -> Result<Described<'a>, String> {
+    media: &HashMap<&str, &'a InputFile>,
+    kept_splits: &HashSet<&str>,
+) -> Option<Described<'a>> {
     let mut name = None;
     let read = records.fields(at, &mut Scratch::default(), &mut |key, field| match key {
         FILE_NAME => field.with_plain(&mut |value| {
@@ -101,13 +174,21 @@ fn file_of<'a>(
         }),
         _ => field.skip(),
     });
-    read.map_err(|bad| bad.to_string())?;
-    let name = name
-        .ok_or_else(|| format!("the record has no {FILE_NAME:?} to say which file it describes"))?;
-    let found = media.get_mut(name.trim_start_matches("./"));
-    let found = found.ok_or_else(|| format!("its folder has no image, sound or video {name:?}"))?;
-    found.is_used = true;
-    Ok(*found)
+    let name = match (read, name) {
+        (Err(bad), _) => return Some(Err(bad.to_string())),
+        (Ok(()), Some(name)) => name,
+        (Ok(()), None) => {
+            return Some(Err(format!(
+                "the record has no {FILE_NAME:?} to say which file it describes. To read the files without this table, give a pattern like 'DIR/**/*.jpg'"
+            )));
+        }
+    };
+    if let Some(found) = media.get(name.trim_start_matches("./")) {
+        return Some(Ok(found));
+    }
+    let is_of_other_split = !kept_splits.is_empty()
+        && split_of(&name).is_some_and(|split| !kept_splits.contains(split));
+    (!is_of_other_split).then(|| Err(format!("its folder has no image, sound or video {name:?}")))
 }
 
 /// A folder's name has an integer, text, or Hive's word for null.
@@ -135,7 +216,7 @@ impl Extended {
 
 impl Records for Extended {
     fn len(&self) -> usize {
-        self.range.len()
+        self.chosen.len()
     }
 
     fn bytes(&self) -> usize {
@@ -143,12 +224,12 @@ impl Records for Extended {
     }
 
     fn place(&self, at: usize) -> Place {
-        self.records.place(self.range.start + at)
+        self.records.place(self.chosen.get(at).copied().unwrap_or_default())
     }
 
     fn fields(&self, at: usize, scratch: &mut Scratch, visit: Visit<'_>) -> Result<(), BadRecord> {
         let mut lacked = Vec::from_iter(self.partition.iter());
-        self.records.fields(self.range.start + at, scratch, &mut |key, field| {
+        self.records.fields(self.chosen[at], scratch, &mut |key, field| {
             lacked.retain(|(own, _)| own != key);
             visit(key, field)
         })?;
@@ -164,11 +245,11 @@ impl Records for Extended {
     }
 
     fn text(&self, at: usize) -> Option<&[u8]> {
-        self.records.text(self.range.start + at)
+        self.records.text(self.chosen[at])
     }
 
     fn end(&self, at: usize) -> Option<u64> {
-        self.records.end(self.range.start + at)
+        self.records.end(self.chosen[at])
     }
 
     fn hints(&self) -> Option<&Hints> {

@@ -22,16 +22,19 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use mds_format::About;
+use mds_format::{About, DType};
 use mds_store::Cancel;
 
+use self::extended::Media;
 #[cfg(feature = "arrow")]
 pub use self::extended::partition_column;
 pub use self::nested::{value_at, with_nested_keys};
 pub use self::slice::{Boundary, Memo, Slice};
 use crate::bad_record::BadRecord;
 use crate::field::Field;
-use crate::input::{Body, InputFile, InputFormat, MAX_RECORD_BYTES, Unit, too_large, unreadable};
+use crate::input::{
+    Body, InputFile, InputFormat, MAX_RECORD_BYTES, Unit, Whereabouts, own, too_large, unreadable,
+};
 use crate::input_format::is_named_compressed;
 use crate::keys::Keys;
 use crate::options::ReadOptions;
@@ -87,6 +90,8 @@ pub struct Hints {
     pub with_nulls: Vec<String>,
     /// Keys whose values came apart, as `image` does into `image.bytes` and `image.path`.
     pub flattened: Vec<String>,
+    /// The paths of floats below 64 bits, which look like any others once they are in JSON.
+    pub narrow_floats: Vec<(String, DType)>,
     /// By key.
     pub about: Option<Arc<About>>,
 }
@@ -148,11 +153,23 @@ impl<'a> Reader<'a> {
         match unit {
             Unit::File(file, format) => {
                 let body = file.open(self.bytes_read, self.cancel)?;
-                extended::read(self, file, |reader| reader.read_body(file, body, *format))
+                extended::read(self, file, Media::All, |reader| {
+                    reader.read_body(file, body, *format)
+                })
             }
             Unit::Whole(files, format) => whole::read(self, files, *format),
             Unit::Shard(store, entry) => mds::read(self, store, entry),
         }
+    }
+
+    /// Reads a table of media as if those were empty. Gives each record's row, and its file's name.
+    pub fn read_without_media(&mut self, table: &InputFile) -> Result<Vec<(u64, String)>> {
+        let body = table.open(self.bytes_read, self.cancel)?;
+        let mut named = Vec::new();
+        extended::read(self, table, Media::Noted(&mut named), |reader| {
+            reader.read_body(table, body, table.format())
+        })?;
+        Ok(named)
     }
 
     fn read_body(
@@ -173,7 +190,14 @@ impl<'a> Reader<'a> {
             }
             _ => {}
         }
-        let body = body.decompressed().map_err(failed)?;
+        let mut body = body.decompressed().map_err(failed)?;
+        // A pipe may have other files after such a one.
+        if (file.is_repeatable() || matches!(file.whereabouts, Whereabouts::Member(_)))
+            && let Some(kind) = own::kind_of(&mut body).map_err(failed)?
+        {
+            log::warn!("{place} is left out, since it is {kind}");
+            return Ok(());
+        }
         let found = binary_format(&body);
         let is_archive = found == Some(InputFormat::WebDataset);
         match found.filter(|_| is_archive || self.options.format.is_none()).or(named) {
@@ -195,7 +219,7 @@ impl<'a> Reader<'a> {
             format => {
                 let body = body.into_text().map_err(failed)?;
                 match format {
-                    Some(InputFormat::Csv) => {
+                    Some(InputFormat::Csv | InputFormat::Tsv) => {
                         text::read(self, &place, body, csv::Csv::new(self.options, file), 1)
                     }
                     Some(InputFormat::Lines) => text::read(self, &place, body, lines::Lines, 1),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Reader, archive, extended, json, lines, megatron, text};
+use super::{Media, Reader, archive, extended, json, lines, megatron, text};
 use crate::input::{Body, InputFile, InputFormat, unreadable};
 use crate::{Error, Result};
 
@@ -20,6 +20,8 @@ pub enum Slice {
     Samples(Range<Boundary>),
     /// Parquet's. `rows` count from the first of those, and are given where a group is cut.
     RowGroups { groups: Range<usize>, rows: Option<Range<usize>> },
+    /// The rows of a table of media, counted from 0.
+    Described(Range<u64>),
     /// Megatron's.
     Documents(Range<megatron::Position>),
 }
@@ -64,7 +66,12 @@ impl Reader<'_> {
             Body::new(file.open_range(bytes, cancel)?, true)
                 .map_err(|cause| unreadable(&place, cause))
         };
-        extended::read(self, file, |reader| match slice {
+        let media =
+            if let Slice::Described(rows) = slice { Media::Of(rows.clone()) } else { Media::All };
+        extended::read(self, file, media, |reader| match slice {
+            Slice::Described(_) => {
+                reader.read_body(file, file.open(reader.bytes_read, cancel)?, file.format())
+            }
             Slice::After(_) => {
                 reader.read_body(file, file.open(reader.bytes_read, cancel)?, reader.options.format)
             }

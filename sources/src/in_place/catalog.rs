@@ -8,16 +8,23 @@ use serde::{Deserialize, Serialize};
 
 use super::options::FormatOptions;
 use crate::formats::Slice;
+use crate::input_format::InputFormat;
 use crate::keys::Keys;
 use crate::{Error, Result};
 
 pub(super) const VERSION: u32 = 1;
+
+/// It goes up whenever the same corpus would give other files, classes or columns.
+pub(super) const RULES: u32 = 1;
 
 /// A corpus's files, columns and pieces.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Catalog {
     #[serde(rename = "mds_index")]
     pub(super) version: u32,
+    /// The [`RULES`] that it was counted by.
+    #[serde(default)]
+    pub(super) rules: u32,
     pub(super) format: String,
     /// The folder in which the files had these versions, without any secret.
     pub(super) root: String,
@@ -30,6 +37,9 @@ pub struct Catalog {
     /// How a node came by it. A saved index doesn't say.
     #[serde(default, skip_serializing_if = "Provenance::is_saved")]
     pub(super) provenance: Provenance,
+    /// For a node's own count, a hash of the listing that it was made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) listing: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -58,7 +68,7 @@ pub(super) struct ListedColumn {
     pub is_given: bool,
 }
 
-/// One file of records, or some files that are a sample each.
+/// One file of records, some files that are a sample each, or a table with some of its media.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Part {
     pub files: Vec<ListedFile>,
@@ -78,6 +88,8 @@ pub(super) struct ListedFile {
     pub partition: Vec<(String, String)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub class: Option<(String, i64)>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_split: bool,
 }
 
 /// What becomes one shard.
@@ -133,6 +145,12 @@ impl Part {
             change(file);
             file.companions.iter_mut().for_each(&mut change);
         }
+    }
+
+    /// Whether its file is a table of media.
+    pub fn is_described(&self) -> bool {
+        let companion = self.files.first().and_then(|file| file.companions.first());
+        companion.and_then(|own| InputFormat::of_name(&own.path)).is_some_and(InputFormat::is_media)
     }
 
     pub fn samples(&self) -> u64 {
@@ -197,11 +215,12 @@ impl Catalog {
 
     /// Its bytes as a saved index.
     pub fn to_saved_json(&self) -> Vec<u8> {
-        Self { provenance: Provenance::Saved, ..self.clone() }.to_json()
+        Self { provenance: Provenance::Saved, listing: None, ..self.clone() }.to_json()
     }
 
     /// The number of files, without their companions.
     pub fn file_count(&self) -> usize {
-        self.parts.iter().map(|part| part.files.len()).sum()
+        let paths = self.parts.iter().flat_map(|part| &part.files).map(|file| &file.path);
+        std::collections::HashSet::<_>::from_iter(paths).len()
     }
 }

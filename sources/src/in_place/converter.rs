@@ -15,14 +15,14 @@ use super::root::Root;
 use super::shard::{Making, ShardBytes, ShardSink};
 use super::source::InPlace;
 use crate::formats::{Input, Reader, Slice, with_nested_keys};
-use crate::input::Unit;
+use crate::input::{InputFormat, Unit};
 use crate::keys::Keys;
 use crate::options::ReadOptions;
 use crate::reading::{Reading, guarded};
 use crate::{Error, RecordEncoder, Result};
 
 /// Part of every converted shard's identity. It goes up whenever the same input and options would
-/// give other bytes.
+/// give other bytes, unless the shards that differ can be told and renamed alone.
 pub const CONVERTER_VERSION: u32 = 1;
 
 pub struct Converter {
@@ -50,6 +50,9 @@ impl Converter {
         let mut recipe = Xxh3Default::new();
         let listed = Vec::from_iter(chosen.iter().map(|column| &column.listed));
         hash(&mut recipe, &(CONVERTER_VERSION, &catalog.root, &catalog.format, &options, listed));
+        if may_hold_json_type(source.format, &chosen) {
+            hash(&mut recipe, &"JSON at any depth");
+        }
         let mut index = Index::default();
         let mut places = Vec::new();
         for (part_number, part) in catalog.parts.iter().enumerate() {
@@ -183,6 +186,15 @@ impl Converter {
         );
         if sink.has_stopped() { Ok(()) } else { read }
     }
+}
+
+/// An earlier release kept Arrow's JSON type as text. Only such shards get new names, so that all
+/// others stay in users' caches.
+fn may_hold_json_type(format: InputFormat, chosen: &[Chosen]) -> bool {
+    let is_nested = |Chosen { listed, .. }: &Chosen| {
+        listed.encoding == "json" || listed.keys.iter().any(|key| key.contains('.'))
+    };
+    matches!(format, InputFormat::Parquet | InputFormat::Arrow) && chosen.iter().any(is_nested)
 }
 
 fn hash(hasher: &mut Xxh3Default, value: &impl serde::Serialize) {

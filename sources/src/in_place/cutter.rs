@@ -17,6 +17,8 @@ pub(super) struct Cutter {
     encoder: RecordEncoder,
     pub survey: Survey,
     pub first_misfit: Option<String>,
+    /// For a table of media, each record's row and its file's path.
+    pub media: Vec<(u64, String)>,
     pieces: Vec<Piece>,
     /// The piece that is being filled.
     samples: u32,
@@ -40,6 +42,7 @@ impl Cutter {
             encoder,
             survey,
             first_misfit: None,
+            media: Vec::new(),
             pieces: Vec::new(),
             samples: 0,
             column_bytes: vec![ColumnBytes::default(); columns],

@@ -15,10 +15,10 @@ use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
 use super::catalog::{ColumnBytes, ListedColumn, Part, Piece};
 use super::counting::{Counting, Found};
-use super::listing::REQUESTS_AT_ONCE;
 use super::root::Root;
 use crate::formats::parquet::RangedFile;
 use crate::formats::{Slice, partition_column};
+use crate::input::REQUESTS_AT_ONCE;
 use crate::keys::{Keys, path_below};
 use crate::reading::guarded;
 use crate::widening::Widening;

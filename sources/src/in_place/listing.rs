@@ -7,18 +7,15 @@ use mds_format::About;
 use mds_store::Cancel;
 use mds_transform::side_by_side;
 
-use super::catalog::{ListedFile, Part};
+use super::catalog::{ListedFile, Part, RULES};
 use super::options::FormatOptions;
 use super::root::Root;
 use super::source::InPlace;
-use crate::input::{Corpus, InputFile, Search, Unit, Whereabouts};
+use crate::input::{Corpus, InputFile, REQUESTS_AT_ONCE, Search, Unit, Whereabouts};
 use crate::{Error, Result};
 
 /// The stored bytes at which a piece ends. Orders depend on it, so it never changes.
 pub(super) const PIECE_BYTES: u64 = 64 << 20;
-
-/// Asking for a footer or a version is mostly waiting.
-pub(super) const REQUESTS_AT_ONCE: usize = 64;
 
 /// Parts that have no pieces yet.
 pub(super) struct Listing {
@@ -40,13 +37,16 @@ impl Listing {
             Some(_) => root.store.location().join(&below),
             None => source.location().clone(),
         };
+        let index = source.index.as_ref();
+        let index_path = index.and_then(|index| index.as_path()?.canonicalize().ok());
         let search = Search {
             format: Some(source.format),
             splits: &options.input_split,
+            config: options.config.as_deref(),
             opener: &source.opener,
             cancel,
-            own_paths: Vec::from_iter(cache),
-            own_url: None,
+            own_paths: cache.into_iter().chain(index_path).collect(),
+            own_url: index.cloned(),
         };
         let mut corpus = Corpus::find(&[input.as_str().into()], &search)?;
         let mut about = About::default();
@@ -72,10 +72,16 @@ impl Listing {
             }
         }
         look_up(&mut parts, root, cancel)?;
-        if source.format.is_whole_file() {
+        if source.format.is_whole_file() && !parts.iter().any(Part::is_described) {
             parts = gathered(parts);
         }
         Ok(Self { parts, about })
+    }
+
+    /// The same for as long as a count would be.
+    pub fn digest(&self) -> u64 {
+        let files = Vec::from_iter(self.parts.iter().map(|part| &part.files));
+        xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(&(RULES, files)).unwrap_or_default())
     }
 }
 
@@ -114,6 +120,7 @@ fn listed(file: &InputFile, root: &Root, below: &str) -> Result<ListedFile> {
             .collect::<Result<_>>()?,
         partition: file.partition.clone(),
         class: file.class.clone(),
+        is_of_split: file.is_of_split,
     })
 }
 

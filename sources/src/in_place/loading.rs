@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use mds_store::{Cancel, ErrorKind};
 
-use super::catalog::{Catalog, Part, Provenance, VERSION};
+use super::catalog::{Catalog, Part, Provenance, RULES, VERSION};
 use super::counting::{Counting, Found};
 use super::listing::{Listing, look_up, warn_of_added};
 use super::root::Root;
@@ -21,20 +21,15 @@ impl InPlace {
     /// if no file has changed.
     pub fn catalog(&self, kept: Option<Catalog>, counting: &Counting<'_>) -> Result<Catalog> {
         if let Some(saved) = self.saved_catalog(counting.cancel)? {
+            if saved.rules < RULES {
+                self.check_earlier_count(&saved, counting)?;
+            }
             return self.confirm(saved, counting);
         }
         let root = Root::pin(self, counting.cancel)?;
         let listing =
             Listing::of(self, &self.options, &root, counting.cache.clone(), counting.cancel)?;
-        let has_same_files = |kept: &Catalog| {
-            kept.parts
-                .iter()
-                .map(|part| &part.files)
-                .eq(listing.parts.iter().map(|part| &part.files))
-        };
-        if let Some(kept) =
-            kept.filter(|kept| kept.provenance == Provenance::Counted && has_same_files(kept))
-        {
+        if let Some(kept) = kept.filter(|kept| kept.listing == Some(listing.digest())) {
             return Ok(Catalog { commit: root.commit, ..kept });
         }
         let has_counts = self.format == InputFormat::Parquet || self.format.is_whole_file();
@@ -59,10 +54,12 @@ impl InPlace {
 
     fn count_listed(
         &self,
-        Listing { mut parts, about }: Listing,
+        listing: Listing,
         root: Root,
         counting: &Counting<'_>,
     ) -> Result<Catalog> {
+        let digest = listing.digest();
+        let Listing { mut parts, about } = listing;
         let Found { columns, about: mut found } = match self.format {
             #[cfg(feature = "arrow")]
             InputFormat::Parquet => super::footers::count(&mut parts, &root, counting)?,
@@ -82,6 +79,7 @@ impl InPlace {
         }
         Ok(Catalog {
             version: VERSION,
+            rules: RULES,
             format: self.format.to_string(),
             root: root.name(),
             commit: root.commit,
@@ -90,6 +88,7 @@ impl InPlace {
             columns,
             parts,
             provenance: Provenance::Counted,
+            listing: Some(digest),
         })
     }
 
@@ -108,7 +107,7 @@ impl InPlace {
         };
         let saved = Catalog::from_json(&json, &place.to_string())?;
         match saved.format == self.format.to_string() {
-            true => Ok(Some(Catalog { provenance: Provenance::Saved, ..saved })),
+            true => Ok(Some(Catalog { provenance: Provenance::Saved, listing: None, ..saved })),
             false => Err(Error::Input(format!(
                 "{place} is an index of {:?} files, and not of {}",
                 saved.format, self.format

@@ -9,10 +9,12 @@ mod columns;
 mod converter;
 mod counting;
 mod cutter;
+mod earlier;
 #[cfg(feature = "arrow")]
 mod footers;
 mod listing;
 mod loading;
+mod media;
 mod options;
 mod root;
 mod scanning;
@@ -28,3 +30,4 @@ pub use self::root::read_only;
 pub use self::shard::{Making, ShardBytes};
 pub use self::source::InPlace;
 pub use crate::formats::Memo;
+pub use crate::input::pattern_of;

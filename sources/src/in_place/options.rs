@@ -23,6 +23,10 @@ pub struct FormatOptions {
     pub column: BTreeMap<String, String>,
     /// The splits to read, of a folder that has several.
     pub input_split: Vec<String>,
+    /// The config to read, of a folder whose data set card has several.
+    // Left out unless set, since the names of cached shards are hashes of these options.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config: Option<String>,
     /// The classes of media in folders, in the order of their labels.
     pub classes: Option<Vec<String>>,
     /// The key under which a JSON file has its records.
@@ -64,6 +68,7 @@ impl FormatOptions {
             records_key: self.records.clone(),
             is_unsorted: self.unsorted,
             splits: self.input_split.clone(),
+            config: self.config.clone(),
             ..ReadOptions::default()
         })
     }
@@ -81,10 +86,10 @@ impl FormatOptions {
         Ok((columns.collect::<Result<_, _>>()?, keys))
     }
 
-    /// Those that decide which records there are, apart from the splits.
+    /// Those that decide which records there are, apart from the splits and the config.
     fn of_counting(&self) -> Self {
-        let Self { select, rename, column, input_split, .. } = Self::default();
-        Self { select, rename, column, input_split, ..self.clone() }
+        let Self { select, rename, column, input_split, config, .. } = Self::default();
+        Self { select, rename, column, input_split, config, ..self.clone() }
     }
 
     /// These options, on top of those that an index was made with.
@@ -92,7 +97,11 @@ impl FormatOptions {
         let counting = self.of_counting();
         let has_other_splits =
             !self.input_split.is_empty() && self.input_split != recorded.input_split;
-        if has_other_splits || (counting != Self::default() && counting != recorded.of_counting()) {
+        let has_other_config = self.config.is_some() && self.config != recorded.config;
+        if has_other_splits
+            || has_other_config
+            || (counting != Self::default() && counting != recorded.of_counting())
+        {
             return Err(Error::Input(
                 "the index was made for other splits, or with other options for reading: run `mds index` with these".into(),
             ));

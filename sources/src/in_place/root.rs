@@ -65,6 +65,13 @@ impl Root {
     ) -> Vec<Unit> {
         let files = self.open(part, observer);
         match format.is_whole_file() {
+            true if part.is_described() => files
+                .into_iter()
+                .map(|table| {
+                    let format = table.format();
+                    Unit::File(table, format)
+                })
+                .collect(),
             true => files
                 .chunks(FILES_IN_A_UNIT)
                 .map(|files| Unit::Whole(files.into(), format))
@@ -74,7 +81,8 @@ impl Root {
     }
 
     fn input_file(&self, listed: &ListedFile, store: &Store) -> InputFile {
-        let ListedFile { path, size, version, companions, partition, class } = listed.clone();
+        let ListedFile { path, size, version, companions, partition, class, is_of_split } =
+            listed.clone();
         InputFile {
             whereabouts: match self.location.as_path() {
                 Some(folder) => Whereabouts::Local(folder.join(&path)),
@@ -88,6 +96,7 @@ impl Root {
                 .collect(),
             partition,
             class,
+            is_of_split,
         }
     }
 

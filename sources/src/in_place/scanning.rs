@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use mds_format::{About, Column, Schema};
+use mds_format::{About, Schema};
 use mds_store::Cancel;
 use mds_transform::side_by_side;
 
@@ -11,6 +11,7 @@ use super::catalog::{ColumnBytes, ListedColumn, Part, Piece};
 use super::counting::{Counting, Found};
 use super::cutter::Cutter;
 use super::listing::PIECE_BYTES;
+use super::media;
 use super::options::FormatOptions;
 use super::root::Root;
 use crate::formats::megatron::Documents;
@@ -40,17 +41,20 @@ impl Scan<'_> {
         sizes.into_iter().fold(0, u64::saturating_add)
     }
 
-    pub fn count(&self, parts: &mut [Part]) -> Result<Found> {
+    pub fn count(&self, parts: &mut Vec<Part>) -> Result<Found> {
         if self.format == InputFormat::Megatron {
             return self.count_documents(parts);
         }
         let inferred = self.infer(parts)?;
-        if self.format.is_whole_file() {
+        if self.format.is_whole_file() && !parts.iter().any(Part::is_described) {
+            let widening = media::widening_for_captions(parts, &inferred);
+            widening.warn();
+            let (columns, keys) = widening.apply(&inferred.columns, &inferred.keys)?;
             parts
                 .iter_mut()
-                .for_each(|part| part.pieces = vec![piece_of_files(part, &inferred.columns)]);
+                .for_each(|part| part.pieces = vec![media::piece_of_files(part, &columns)]);
             return Ok(Found {
-                columns: ListedColumn::all_of(&inferred.columns, &inferred.keys),
+                columns: ListedColumn::all_of(&columns, &keys),
                 about: inferred.about,
             });
         }
@@ -76,14 +80,15 @@ impl Scan<'_> {
             )?;
             cutters.iter().for_each(|cutter| survey.merge(&cutter.survey));
             let Some(misfit) = cutters.iter().find_map(|cutter| cutter.first_misfit.clone()) else {
-                if !widening.is_empty() {
-                    log::warn!(
-                        "the records are uneven, so columns were widened, as by {}",
-                        widening.flags()
-                    );
-                }
-                for (part, cutter) in parts.iter_mut().zip(cutters) {
+                widening.warn();
+                for (mut part, mut cutter) in std::mem::take(parts).into_iter().zip(cutters) {
+                    let named = std::mem::take(&mut cutter.media);
                     part.pieces = cutter.finish(part.bytes());
+                    if part.is_described() {
+                        parts.extend(media::cut_table(part, &named, &columns));
+                    } else {
+                        parts.push(part);
+                    }
                 }
                 return Ok(Found {
                     columns: ListedColumn::all_of(&columns, &keys),
@@ -112,7 +117,7 @@ impl Scan<'_> {
     }
 
     /// From the corpus's first records, as `mds convert` does.
-    fn infer(&self, parts: &[Part]) -> Result<Inferred> {
+    pub fn infer(&self, parts: &[Part]) -> Result<Inferred> {
         let (given, keys) = self.options.given()?;
         let mut inference = Inference::new(&keys, false);
         for part in parts {
@@ -157,9 +162,21 @@ impl Scan<'_> {
             cutter.take(&*with_nested_keys(records, &nested_keys))
         };
         let unit = &input.units[0];
-        let read =
-            guarded(|| unit.place(), || Reader::new(&input, &bytes_read, &mut emit).read(unit));
-        self.root.unless_changed(part, read.map(|()| cutter), cancel)
+        let read = guarded(
+            || unit.place(),
+            || {
+                let mut reader = Reader::new(&input, &bytes_read, &mut emit);
+                match unit {
+                    Unit::File(table, _) if part.is_described() => reader.read_without_media(table),
+                    _ => reader.read(unit).map(|()| Vec::new()),
+                }
+            },
+        );
+        let cutter = read.map(|media| {
+            cutter.media = media;
+            cutter
+        });
+        self.root.unless_changed(part, cutter, cancel)
     }
 
     /// Megatron's own index has all that is needed.
@@ -222,20 +239,5 @@ impl Scan<'_> {
         }
         documents.warn_of_empty_ones();
         Ok((Schema::from_columns(vec![documents.column(&file)?])?, pieces))
-    }
-}
-
-/// Files that are a sample each. Their bytes are in the column that is named after the format.
-fn piece_of_files(part: &Part, columns: &[Column]) -> Piece {
-    let content = columns
-        .iter()
-        .position(|column| column.encoding_name() == "bytes" || column.name() == "text");
-    let bytes_of = |number| ColumnBytes(if Some(number) == content { part.bytes() } else { 0 }, 0);
-    let column_bytes = (0..columns.len()).map(bytes_of).collect();
-    Piece {
-        samples: part.files.len() as u32,
-        slice: Slice::After(0),
-        stored_bytes: part.bytes(),
-        column_bytes,
     }
 }

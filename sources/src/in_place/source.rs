@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::options::FormatOptions;
 use crate::Result;
-use crate::input::SAVED_INDEX_STEM;
+use crate::input::{SAVED_INDEX_STEM, split_pattern};
 use crate::input_format::InputFormat;
 use crate::options::Opener;
 
@@ -54,42 +54,32 @@ impl InPlace {
 
     /// The folder that its files' names count from, and what is named below that, if anything.
     pub fn split(&self) -> (Location, String) {
-        let text = self.location.as_str();
         let (parent, name) = self.location.split();
-        let (wildcard, is_file) = match (self.location.as_path(), self.location.scheme()) {
-            (Some(path), _) if path.exists() => (None, !path.is_dir()),
-            (Some(_), _) => {
-                (text.find(['*', '?', '[']), Path::new(&format!("{text}.idx")).is_file())
-            }
-            (None, scheme) => {
-                let is_web = matches!(scheme, Some("http" | "https"));
+        let exists = self.location.as_path().is_some_and(Path::exists);
+        if let Some(pattern) = split_pattern(&self.location).filter(|_| !exists) {
+            return pattern;
+        }
+        let is_file = match self.location.as_path() {
+            Some(path) if exists => !path.is_dir(),
+            Some(_) => Path::new(&format!("{}.idx", self.location.as_str())).is_file(),
+            None => {
                 // A bucket or a repository may be named like a file.
                 let is_top = parent.as_str().ends_with("://")
                     || self.location.hub_parts().is_ok_and(|(_, _, path)| path.is_empty());
-                (
-                    text.find(['*', '?']).filter(|_| !is_web),
-                    !is_top && InputFormat::of_name(&name).is_some(),
-                )
+                !is_top && InputFormat::of_name(&name).is_some()
             }
         };
-        match wildcard {
-            Some(at) => {
-                let (folder, pattern) =
-                    text.split_at(text[..at].rfind('/').map_or(0, |slash| slash + 1));
-                (Location::new(folder), pattern.into())
-            }
-            None if is_file => (parent, name),
-            None => (self.location.clone(), String::new()),
-        }
+        if is_file { (parent, name) } else { (self.location.clone(), String::new()) }
     }
 
-    /// Where its index is saved. Each format, pattern and split in a folder has its own.
+    /// Where its index is saved. Each format, pattern, config and split in a folder has its own.
     pub fn index_location(&self) -> Location {
         if let Some(given) = &self.index {
             return given.clone();
         }
         let (folder, pattern) = self.split();
-        let splits = self.options.input_split.join(",");
+        let mut splits = self.options.input_split.join(",");
+        splits.extend(self.options.config.as_ref().map(|name| format!("\n{name}")));
         let choice = match pattern.is_empty() && splits.is_empty() {
             true => String::new(),
             false => format!(".{:016x}", xxh3_64(format!("{pattern}\n{splits}").as_bytes())),

@@ -37,11 +37,21 @@ pub struct InputFile {
     pub partition: Vec<(String, String)>,
     /// For media, the name of its class, and once all are known its label.
     pub class: Option<(String, i64)>,
+    /// For an archive, that all of it is of a wanted split, though its name isn't that split's.
+    pub is_of_split: bool,
 }
 
 impl InputFile {
     pub fn new(whereabouts: Whereabouts, name: String, stat: Stat) -> Self {
-        Self { whereabouts, name, stat, companions: Vec::new(), partition: Vec::new(), class: None }
+        Self {
+            whereabouts,
+            name,
+            stat,
+            companions: Vec::new(),
+            partition: Vec::new(),
+            class: None,
+            is_of_split: false,
+        }
     }
 
     /// The format that its name and its companions suggest.
@@ -50,6 +60,20 @@ impl InputFile {
             Some(InputFormat::Bin) if !self.companions.is_empty() => Some(InputFormat::Megatron),
             named => named,
         }
+    }
+
+    pub fn is_media(&self) -> bool {
+        self.format().is_some_and(InputFormat::is_media)
+    }
+
+    /// For a table that describes media, their format.
+    pub fn described_format(&self) -> Option<InputFormat> {
+        self.companions.first()?.format().filter(|format| format.is_media())
+    }
+
+    /// Tells its folder from those of other inputs, as its name may not.
+    pub fn folder_place(&self) -> String {
+        self.place().trim_end_matches(|c| c != '/').into()
     }
 
     /// Its name without any folder.
@@ -64,21 +88,27 @@ impl InputFile {
 
     /// The file that has the same name, but for its last extension. `None` if there is no such.
     pub fn with_extension(&self, extension: &str, cancel: &Cancel) -> Result<Option<Self>> {
-        let renamed = |name: &str| Path::new(name).with_extension(extension).display().to_string();
+        self.sibling(
+            &Path::new(self.base_name()).with_extension(extension).to_string_lossy(),
+            cancel,
+        )
+    }
+
+    /// The file of this name in the same folder, if there is one.
+    pub fn sibling(&self, base_name: &str, cancel: &Cancel) -> Result<Option<Self>> {
+        let name = format!("{}{base_name}", self.folder());
         let found = match &self.whereabouts {
             Whereabouts::Local(path) => {
-                let path = path.with_extension(extension);
+                let path = path.with_file_name(base_name);
                 let found =
                     path.metadata().map_err(|cause| mds_store::Error::at_path(&path, cause));
-                found.map(|found| Self::local(path, renamed(&self.name), &found))
+                found.map(|found| Self::local(path, name, &found))
             }
-            Whereabouts::Stored(store, name) => store.stat(&renamed(name), cancel).map(|stat| {
-                Self::new(
-                    Whereabouts::Stored(store.clone(), renamed(name)),
-                    renamed(&self.name),
-                    stat,
-                )
-            }),
+            Whereabouts::Stored(store, own) => {
+                let stored = format!("{}{base_name}", own.trim_end_matches(|c| c != '/'));
+                let stat = store.stat(&stored, cancel);
+                stat.map(|stat| Self::new(Whereabouts::Stored(store.clone(), stored), name, stat))
+            }
             _ => return Ok(None),
         };
         match found {
@@ -171,11 +201,19 @@ impl<'a> Body<'a> {
     pub fn new(mut rest: impl Read + 'a, is_decompressed: bool) -> io::Result<Self> {
         let mut start = Vec::with_capacity(512);
         rest.by_ref().take(512).read_to_end(&mut start)?;
+        refuse_lfs_pointer(&start)?;
         Ok(Self { reader: io::Cursor::new(start).chain(Box::new(rest)), is_decompressed })
     }
 
     pub fn start(&self) -> &[u8] {
         self.reader.get_ref().0.get_ref()
+    }
+
+    /// Makes [`Self::start`] so long, if the file is. Nothing may have been read yet.
+    pub fn look_ahead(&mut self, len: usize) -> io::Result<()> {
+        let (start, rest) = self.reader.get_mut();
+        let more = len.saturating_sub(start.get_ref().len());
+        rest.take(more as u64).read_to_end(start.get_mut()).map(drop)
     }
 
     /// Compression is told by the first bytes, since names often lie.
@@ -207,6 +245,19 @@ impl<'a> Body<'a> {
         };
         Self::new(DecodingReader::new(BufReader::new(self), encoding.new_decoder()), true)
     }
+}
+
+/// A clone that was made without Git LFS has a few lines of text in place of each large file.
+pub fn refuse_lfs_pointer(start: &[u8]) -> io::Result<()> {
+    let is_pointer = start.starts_with(b"version https://git-lfs.github.com/spec/v1")
+        && start.len() < 512
+        && memchr::memmem::find(start, b"\noid sha256:").is_some();
+    if is_pointer {
+        return Err(io::Error::other(
+            "this is a Git LFS pointer, and not the data: run `git lfs pull`",
+        ));
+    }
+    Ok(())
 }
 
 /// The file itself, or a temporary copy of one that can be read only from the start.

@@ -1,5 +1,6 @@
 //! What a path, a pattern or a URL stands for.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,9 @@ use glob::{MatchOptions, Pattern};
 use mds_format::{INDEX_NAME, Index};
 use mds_store::{Cancel, ErrorKind, Location, Stat, Store};
 
-use super::{InputFile, InputFormat, Whereabouts};
+use mds_transform::side_by_side;
+
+use super::{InputFile, InputFormat, Whereabouts, braces};
 use crate::options::Opener;
 use crate::{Error, Result};
 
@@ -21,8 +24,11 @@ pub enum Found {
 /// How the name of `mds index`'s file begins. Spark and pyarrow pass over names with an underscore.
 pub const SAVED_INDEX_STEM: &str = "_mds_index";
 
+/// Asking for a file's size, its footer or its first bytes is mostly waiting.
+pub const REQUESTS_AT_ONCE: usize = 64;
+
 /// As in a shell.
-const MATCHING: MatchOptions = MatchOptions {
+pub const MATCHING: MatchOptions = MatchOptions {
     case_sensitive: true,
     require_literal_separator: true,
     require_literal_leading_dot: true,
@@ -34,6 +40,8 @@ pub struct Search<'a> {
     pub format: Option<InputFormat>,
     /// The splits to take, of a folder that has several.
     pub splits: &'a [String],
+    /// The config to take, of a folder that has a data set card.
+    pub config: Option<&'a str>,
     /// Opens URLs.
     pub opener: &'a Opener,
     /// Stops the search.
@@ -58,7 +66,12 @@ impl Search<'_> {
                     let file = InputFile::new(Whereabouts::Stdin, "-".into(), Stat::default());
                     found.push(Found::Files(vec![file]));
                 }
-                Some(url) if url.as_path().is_none() => found.push(self.remote(url)?),
+                Some(url) if url.as_path().is_none() => {
+                    found.extend(match braces::split_pattern(url) {
+                        Some((folder, pattern)) => self.remote_matches(&folder, &pattern)?,
+                        None => vec![self.remote(url)?],
+                    })
+                }
                 _ => found
                     .extend(self.local(url.as_ref().and_then(Location::as_path).unwrap_or(input))?),
             }
@@ -70,12 +83,30 @@ impl Search<'_> {
                 "with --format mds, each input must be a folder with an index.json".into(),
             ));
         }
+        if let Some(name) = self.config
+            && found.iter().any(|input| !matches!(input, Found::Folder(..)))
+        {
+            return Err(Error::Input(format!(
+                "with --config {name}, each input must be a folder with a data set card, and no file or pattern"
+            )));
+        }
         Ok(found)
     }
 
     fn local(&self, path: &Path) -> Result<Vec<Found>> {
-        let missing =
-            path.symlink_metadata().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound);
+        // A list in braces may be too long for a name.
+        let missing = path.symlink_metadata().is_err_and(|cause| {
+            matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename)
+        });
+        if let Some(pattern) =
+            path.to_str().filter(|text| missing && braces::first_in(text).is_some())
+        {
+            let mut found = Vec::new();
+            for name in braces::expand(pattern)? {
+                found.extend(self.local(Path::new(&name))?);
+            }
+            return Ok(found);
+        }
         // Megatron's own programs name a pair of files without their extensions.
         let mut index = path.as_os_str().to_owned();
         index.push(".idx");
@@ -102,6 +133,16 @@ impl Search<'_> {
             if !(is_index || self.is_own(&path) || pattern.contains("**") && path.is_dir()) {
                 found.push(self.path(&path)?);
             }
+        }
+        let is_of_records = |found: &Found| matches!(found, Found::Files(files) if files[0].format().is_some() && !files[0].name.ends_with(".json") && !files[0].name.ends_with(".rejects.jsonl"));
+        if let Some(Found::DataSet(store, _)) =
+            found.iter().find(|own| matches!(own, Found::DataSet(..)))
+            && found.iter().any(is_of_records)
+        {
+            return Err(Error::Input(format!(
+                "{pattern} matches both files and the data set {}, which may have been made from them: narrow it",
+                store.location()
+            )));
         }
         if found.is_empty() { Err(no_match(pattern)) } else { Ok(found) }
     }
@@ -158,18 +199,79 @@ impl Search<'_> {
         }
     }
 
+    /// What a pattern with wildcards or braces stands for, below a folder.
+    fn remote_matches(&self, folder: &Location, pattern: &str) -> Result<Vec<Found>> {
+        let names = braces::expand(pattern)?;
+        let store = (self.opener)(folder.as_str())?;
+        let is_web = matches!(folder.scheme(), Some("http" | "https"));
+        let is_wild = |name: &String| name.contains(['*', '?']);
+        let are_files =
+            names.iter().all(|name| !is_wild(name) && InputFormat::of_name(name).is_some());
+        if is_web || (are_files && names.len() <= REQUESTS_AT_ONCE) {
+            return self.stat_each(&store, names, is_web);
+        }
+        let listed = match self.list(&store) {
+            Err(Error::Store(error)) if are_files && error.kind() == ErrorKind::Denied => {
+                return self.stat_each(&store, names, false);
+            }
+            listed => listed?,
+        };
+        let by_name: HashMap<&str, _> = listed.iter().map(|file| (&*file.name, file)).collect();
+        let found = names.iter().map(|name| {
+            let url = folder.join(name);
+            let prefix = format!("{}/", name.trim_end_matches('/'));
+            let found = if let Some(&file) = by_name.get(&**name) {
+                Found::Files(vec![file.clone()])
+            } else if is_wild(name) {
+                let pattern = Pattern::new(name).map_err(|cause| bad_pattern(&url, cause))?;
+                let matches =
+                    listed.iter().filter(|file| pattern.matches_with(&file.name, MATCHING));
+                Found::Files(matches.cloned().collect())
+            } else if by_name.contains_key(&*format!("{prefix}{INDEX_NAME}")) {
+                self.remote(&url)?
+            } else {
+                let below = listed.iter().filter_map(|file| {
+                    Some(InputFile {
+                        name: file.name.strip_prefix(&prefix)?.into(),
+                        ..file.clone()
+                    })
+                });
+                Found::Folder(url.to_string(), below.collect())
+            };
+            match found {
+                Found::Files(files) | Found::Folder(_, files) if files.is_empty() => {
+                    Err(no_match(url))
+                }
+                found => Ok(found),
+            }
+        });
+        found.collect()
+    }
+
+    fn stat_each(
+        &self,
+        store: &Store,
+        names: Vec<String>,
+        are_encoded: bool,
+    ) -> Result<Vec<Found>> {
+        let files = side_by_side(names, REQUESTS_AT_ONCE, self.cancel, |mut name, cancel| {
+            if are_encoded {
+                name = percent_encoding::percent_decode_str(&name).decode_utf8_lossy().into();
+            }
+            let stat = store.stat(&name, cancel)?;
+            Result::<_>::Ok(InputFile::new(
+                Whereabouts::Stored(store.clone(), name.clone()),
+                name,
+                stat,
+            ))
+        })?;
+        Ok(vec![Found::Files(files)])
+    }
+
     fn remote(&self, url: &Location) -> Result<Found> {
         let text = url.as_str();
         let open = self.opener;
         let is_web = matches!(url.scheme(), Some("http" | "https"));
-        if let Some(at) = text.find(['*', '?']).filter(|_| !is_web) {
-            let (folder, pattern) =
-                text.split_at(text[..at].rfind('/').map_or(0, |slash| slash + 1));
-            let pattern = Pattern::new(pattern).map_err(|cause| bad_pattern(url, cause))?;
-            let mut files = self.list(&open(folder)?)?;
-            files.retain(|file| pattern.matches_with(&file.name, MATCHING));
-            return if files.is_empty() { Err(no_match(url)) } else { Ok(Found::Files(files)) };
-        }
         let (parent, name) = url.split();
         let as_file = || -> Result<_> {
             let store = open(parent.as_str())?;
@@ -207,9 +309,9 @@ impl Search<'_> {
             .flat_map(|(name, _)| name.match_indices('/').map(|(at, _)| name[..at].into()))
             .collect();
         files.retain(|(name, _)| {
-            let is_own = own
-                .as_ref()
-                .is_some_and(|own| store.location().join(name).as_str().starts_with(own));
+            let is_own = own.as_ref().is_some_and(|own| {
+                format!("{}/", store.location().join(name).as_str()).starts_with(own)
+            });
             !(is_own || name.is_empty() || folders.contains(name) || name.split('/').any(is_litter))
         });
         let file = |(name, stat): (String, _)| {

@@ -6,7 +6,9 @@ use mds_store::Cancel;
 use serde::Deserialize;
 
 use super::find::{is_about_data, warn_of_left_out};
-use super::{InputFile, InputFormat, Search, media, read_whole, splits};
+use super::{
+    InputFile, InputFormat, Search, card, copies, extension, media, own, read_whole, splits,
+};
 use crate::{Error, Result};
 
 pub struct Folder {
@@ -21,19 +23,22 @@ pub fn data_in(place: &str, mut files: Vec<InputFile>, search: &Search<'_>) -> R
             "{place} is a Delta table, which keeps files that are no longer part of it: read it with Spark, and write it with `dataframe_to_mds`"
         )));
     }
+    own::leave_out(&mut files);
+    own::refuse_unfinished_exports(&files, search.cancel)?;
     let is_dataset_dict = files.iter().any(|file| file.name == "dataset_dict.json");
     follow_saved_states(&mut files, search.cancel)?;
     let is_download = drop_img2dataset_reports(&mut files, search.format);
-    let first_classes = splits::classes_in_training(&files);
-    splits::choose(place, &mut files, search.splits, is_dataset_dict)?;
-    pair_token_files(&mut files, search)?;
-    // With a format, the files of all others are left out.
-    if search.format.is_none() {
-        media::attach_descriptions(&mut files);
+    let first_classes = splits::classes_in_training(&files, search.splits);
+    let tables = media::Tables::take_from(&mut files, search.format);
+    if !card::choose(place, &mut files, search)? {
+        splits::choose(place, &mut files, search.splits, is_dataset_dict)?;
     }
+    tables.put_back(&mut files);
+    pair_token_files(&mut files, search)?;
     let mut files = of_one_format(place, files, search.format)?;
-    for file in files.iter_mut().filter(|_| !is_download) {
-        media::note_class(file, search.splits);
+    copies::leave_out(&mut files, search.cancel)?;
+    if !is_download {
+        media::note_classes(&mut files, 0, search.splits);
     }
     Ok(Folder { files, first_classes })
 }
@@ -135,10 +140,13 @@ fn of_one_format(
     mut files: Vec<InputFile>,
     given: Option<InputFormat>,
 ) -> Result<Vec<InputFile>> {
-    let format = InputFile::format;
+    let format =
+        |file: &InputFile| file.described_format().filter(|_| given.is_some()).or(file.format());
     let is_about_data = |file: &InputFile| is_about_data(file.base_name());
-    let wanted =
-        given.map(|format| if format == InputFormat::Lines { InputFormat::Text } else { format });
+    let wanted = given.map(InputFormat::as_named);
+    let is_named_tsv =
+        |file: &InputFile| matches!(extension(&file.name).as_deref(), Some("tsv" | "tab"));
+    let takes_only_tsv = given == Some(InputFormat::Tsv) && files.iter().any(is_named_tsv);
     let is_text = wanted
         .or_else(|| files.iter().find(|file| !is_about_data(file)).and_then(format))
         == Some(InputFormat::Text);
@@ -146,6 +154,7 @@ fn of_one_format(
     let takes_unknown = is_text || files.iter().all(|file| format(file) != wanted);
     let is_data = |file: &InputFile| match (wanted, format(file)) {
         _ if is_about_data(file) && !(is_text && given.is_some()) => false,
+        _ if takes_only_tsv => is_named_tsv(file),
         (None, _) => true,
         (Some(_), None) => takes_unknown,
         (wanted, found) => wanted == found,
@@ -155,6 +164,13 @@ fn of_one_format(
     let Some(first) = files.first() else {
         return Err(Error::Input(format!("{place} holds no files to convert")));
     };
+    let table = files.iter().find(|file| file.described_format().is_some());
+    if let Some((table, bare)) = table.zip(files.iter().find(|file| file.is_media())) {
+        return Err(Error::Input(format!(
+            "{place} holds files that {} describes, and others such as {}: name a subfolder, or give a pattern to read the files alone",
+            table.name, bare.name
+        )));
+    }
     match files.iter().find(|file| given.is_none() && format(file) != format(first)) {
         None => Ok(files),
         Some(odd) => Err(Error::Input(format!(

@@ -2,46 +2,88 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{InputFile, InputFormat};
+use super::find::warn_of_left_out;
+use super::{InputFile, InputFormat, splits};
 
 const TABLES: [&str; 3] = ["metadata.csv", "metadata.jsonl", "metadata.parquet"];
 const CAPTIONS: [&str; 4] = ["txt", "json", "cls", "caption"];
 
-/// A file's class is the folder that it is in, unless that is the one which was named, or a split's.
-pub fn note_class(file: &mut InputFile, splits: &[String]) {
-    let is_class =
-        |name: &&str| !["", ".", ".."].contains(name) && splits.iter().all(|split| split != name);
-    file.class = file.name.rsplit('/').nth(1).filter(is_class).map(|name| (name.into(), 0));
+/// A file's class is its top folder, as in torchvision, or the top one below its split's. The first
+/// `skipped` folders of their names don't count.
+pub fn note_classes(files: &mut [InputFile], skipped: usize, wanted: &[String]) {
+    // Vehicles have a class `train`, which is no split since the other classes lie beside it.
+    let has_split_folders = !wanted.is_empty()
+        || files.iter().filter(|file| file.is_media()).all(|file| {
+            splits::folders_below_split(file, skipped, wanted)
+                .is_some_and(|below| !below.is_empty())
+        });
+    for file in files {
+        let below = has_split_folders.then(|| splits::folders_below_split(file, skipped, wanted));
+        let class = match below.flatten() {
+            Some(below) => below.first().copied(),
+            None => file.folder().split_terminator('/').nth(skipped),
+        };
+        file.class =
+            class.filter(|name| !["", ".", ".."].contains(name)).map(|name| (name.into(), 0));
+    }
 }
 
-/// Makes media the companions of the tables that describe them, or else gives each its captions.
-pub fn attach_descriptions(files: &mut Vec<InputFile>) {
-    let is_media = |file: &InputFile| file.format().is_some_and(InputFormat::is_media);
-    if !files.iter().any(is_media) {
-        return;
-    }
-    let tables = Vec::from_iter(files.extract_if(.., |file| TABLES.contains(&file.base_name())));
-    if tables.is_empty() {
-        return attach_captions(files, is_media);
-    }
-    let mut by_folder = BTreeMap::new();
-    for table in tables {
-        files.extend(by_folder.insert(table.folder().to_owned(), table));
-    }
-    for file in std::mem::take(files) {
-        let folders = Vec::from_iter(
-            file.name.rmatch_indices('/').map(|(at, _)| &file.name[..=at]).chain([""]),
-        );
-        let nearest = folders.into_iter().find(|folder| by_folder.contains_key(*folder));
-        match nearest.filter(|_| is_media(&file)).and_then(|folder| by_folder.get_mut(folder)) {
-            Some(table) => table.companions.push(file),
-            None => files.push(file),
+/// A folder's tables of media. They are kept aside while splits are chosen, since one may serve all.
+pub struct Tables {
+    by_folder: BTreeMap<String, InputFile>,
+    /// The format of the media, if the user has given it.
+    given: Option<InputFormat>,
+}
+
+impl Tables {
+    /// Takes them out of `files`, and gives its captions to each file that none describes.
+    pub fn take_from(files: &mut Vec<InputFile>, given: Option<InputFormat>) -> Self {
+        let mut tables = Self { by_folder: BTreeMap::new(), given };
+        if files.iter().any(|file| tables.is_media(file)) {
+            for table in
+                Vec::from_iter(files.extract_if(.., |file| TABLES.contains(&file.base_name())))
+            {
+                files.extend(tables.by_folder.insert(table.folder().to_owned(), table));
+            }
+            attach_captions(files, |file| tables.is_media(file) && tables.nearest(file).is_none());
         }
+        tables
     }
-    files.extend(by_folder.into_values());
+
+    fn is_media(&self, file: &InputFile) -> bool {
+        file.is_media() && self.given.is_none_or(|given| file.format() == Some(given))
+    }
+
+    fn nearest<'a>(&self, file: &'a InputFile) -> Option<&'a str> {
+        let mut folders =
+            file.name.rmatch_indices('/').map(|(at, _)| &file.name[..=at]).chain([""]);
+        folders.find(|folder| self.by_folder.contains_key(*folder))
+    }
+
+    /// Puts each table back, with the media that it describes as its companions.
+    pub fn put_back(mut self, files: &mut Vec<InputFile>) {
+        for file in std::mem::take(files) {
+            let nearest = self.nearest(&file).filter(|_| self.is_media(&file));
+            match nearest.and_then(|folder| self.by_folder.get_mut(folder)) {
+                Some(table) => table.companions.push(file),
+                None => files.push(file),
+            }
+        }
+        let (unused, used): (Vec<_>, Vec<_>) =
+            self.by_folder.into_values().partition(|table| table.companions.is_empty());
+        let is_stray = |table: &&InputFile| splits::split_of(&table.name).is_none();
+        warn_of_left_out(
+            unused.iter().filter(is_stray),
+            ": it describes none of the files that are read",
+        );
+        files.extend(used);
+    }
 }
 
 fn attach_captions(files: &mut Vec<InputFile>, is_media: impl Fn(&InputFile) -> bool) {
+    if files.iter().all(&is_media) {
+        return;
+    }
     let stem_of = |name: &str| name.rsplit_once('.').map_or(name, |(stem, _)| stem).to_owned();
     let (mut media, others): (Vec<_>, Vec<_>) =
         std::mem::take(files).into_iter().partition(is_media);

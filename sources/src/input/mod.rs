@@ -1,10 +1,14 @@
 //! From what the user named to the files that are read.
 
+mod braces;
+mod card;
+mod copies;
 mod file;
 mod find;
 mod folder;
 mod limit;
 mod media;
+pub mod own;
 mod splits;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -13,9 +17,12 @@ use std::path::PathBuf;
 use mds_format::{About, ShardEntry};
 use mds_store::Store;
 
-pub use self::file::{Body, InputFile, Whereabouts, at_temp, seekable, unreadable};
+pub use self::braces::{pattern_of, split_pattern};
+pub use self::file::{
+    Body, InputFile, Whereabouts, at_temp, refuse_lfs_pointer, seekable, unreadable,
+};
 use self::find::Found;
-pub use self::find::{SAVED_INDEX_STEM, Search, is_about_data, warn_of_left_out};
+pub use self::find::{REQUESTS_AT_ONCE, SAVED_INDEX_STEM, Search, is_about_data, warn_of_left_out};
 pub use self::limit::{MAX_RECORD_BYTES, read_limited, read_whole, too_large};
 pub use self::splits::{SplitsSeen, is_in_split, split_of};
 pub(crate) use crate::input_format::{InputFormat, extension};
@@ -81,11 +88,7 @@ impl Corpus {
     pub fn find(inputs: &[PathBuf], search: &Search<'_>) -> Result<Self> {
         let mut corpus = Self::default();
         let mut found = search.all(inputs)?;
-        keep_named_files_of(search.splits, &mut found)?;
-        let named = found
-            .iter()
-            .flat_map(|found| if let Found::Files(files) = found { &files[..] } else { &[] });
-        let shared_folders = shared_folders(named);
+        let shared_folders = choose_named_files(&mut found, search)?;
         let mut token_files = HashSet::new();
         for found in found {
             let (mut files, skipped_folders) = match found {
@@ -101,7 +104,6 @@ impl Corpus {
                 }
                 Found::Files(mut files) => {
                     folder::pair_token_files(&mut files, search)?;
-                    files.iter_mut().for_each(|file| media::note_class(file, &[]));
                     (files, shared_folders)
                 }
                 Found::Folder(place, files) => {
@@ -123,7 +125,7 @@ impl Corpus {
     }
 
     fn add(&mut self, file: InputFile, given: Option<InputFormat>) {
-        let format = given.or_else(|| file.format());
+        let format = given.filter(|_| file.described_format().is_none()).or_else(|| file.format());
         let has_room = |group: &[InputFile]| {
             let bytes: u64 = group.iter().filter_map(|file| file.stat.size).sum();
             group.len() < GROUP_FILES && bytes < GROUP_BYTES
@@ -151,40 +153,33 @@ impl Corpus {
         self.media().any(|file| file.class.is_some())
     }
 
-    /// Where each class has its files in a subfolder of one name, as in `cat/images`, that is no class.
-    fn pass_over_common_subfolders(&mut self) {
-        let mut level = |up: usize| {
-            BTreeSet::from_iter(
-                self.media().map(|file| file.name.rsplit('/').nth(up).map(String::from)),
-            )
-        };
-        let inner = level(1);
-        let outer = level(2);
-        let is_class = |name: &Option<String>| {
-            name.as_ref().is_some_and(|name| split_of(&format!("{name}/")).is_none())
-        };
-        if let (1, Some(Some(common))) = (inner.len(), inner.first())
-            && outer.len() > 1
-            && outer.iter().all(is_class)
-        {
-            log::warn!(
-                "all files are in folders named {common:?}, so the classes are the folders above those"
-            );
-            self.media().for_each(|file| {
-                file.class = file.name.rsplit('/').nth(2).map(|name| (name.into(), 0))
-            });
+    /// In `images/cat` and `images/dog`, the only class would be `images`.
+    fn refuse_lone_top_folder(&mut self, class: &str) -> Result<()> {
+        let is_deeper = |file: &&mut InputFile| file.name.rsplit('/').nth(1) != Some(class);
+        let folders =
+            BTreeSet::from_iter(self.media().filter(is_deeper).map(|file| file.folder_place()));
+        match Vec::from_iter(folders.iter().take(2))[..] {
+            [one, other] => Err(Error::Input(format!(
+                "classes come from the top folder, so both {one} and {other} would be of the only class, {class:?}. Name that folder as the input, or if it is a class, pass --classes"
+            ))),
+            _ => Ok(()),
         }
     }
 
     /// Labels the media, and gives the name of each label. The `known` classes keep theirs, and
     /// others follow, unless the list `is_closed`.
     pub fn label(&mut self, known: Vec<String>, is_closed: bool) -> Result<Vec<String>> {
-        self.pass_over_common_subfolders();
         let own: BTreeSet<String> =
             self.media().filter_map(|file| Some(file.class.clone()?.0)).collect();
         let mut first = std::mem::take(&mut self.first_classes);
         if !first.iter().any(|name| own.contains(name)) {
             first.clear();
+        }
+        if let (1, Some(class)) = (own.len(), own.first())
+            && !known.contains(class)
+            && !first.contains(class)
+        {
+            self.refuse_lone_top_folder(class)?;
         }
         let others = first.into_iter().chain(own).filter(|_| !is_closed);
         let mut labels = HashMap::new();
@@ -214,21 +209,38 @@ impl Corpus {
     }
 }
 
-/// Files that are named one by one, or by a pattern, are all meant unless the user names splits too.
-fn keep_named_files_of(splits: &[String], found: &mut [Found]) -> Result<()> {
+/// Files that are named one by one, or by a pattern, are all meant unless the user names splits too,
+/// or they are our own or copies. Gives their classes, and tells how many folders they share.
+fn choose_named_files(found: &mut [Found], search: &Search<'_>) -> Result<usize> {
     let mut lists = Vec::from_iter(
         found
             .iter_mut()
             .filter_map(|found| if let Found::Files(files) = found { Some(files) } else { None }),
     );
-    if splits.is_empty() || lists.is_empty() {
-        return Ok(());
+    if lists.is_empty() {
+        return Ok(0);
     }
     let mut all = Vec::from_iter(lists.iter().flat_map(|files| files.iter().cloned()));
-    splits::choose("the input", &mut all, splits, false)?;
-    let kept: HashSet<String> = all.iter().map(InputFile::place).collect();
-    lists.iter_mut().for_each(|files| files.retain(|file| kept.contains(&file.place())));
-    Ok(())
+    own::leave_out(&mut all);
+    own::refuse_unfinished_exports(&all, search.cancel)?;
+    if !search.splits.is_empty() {
+        splits::choose("the input", &mut all, search.splits, false)?;
+    }
+    copies::leave_out(&mut all, search.cancel)?;
+    let shared = shared_folders(all.iter());
+    // Where all are in one folder, that is their class.
+    let depth = all.iter().map(|file| file.folder().split_terminator('/').count()).max();
+    media::note_classes(&mut all, shared.min(depth.unwrap_or(0).saturating_sub(1)), search.splits);
+    let kept: HashMap<String, InputFile> =
+        all.into_iter().map(|file| (file.place(), file)).collect();
+    for files in &mut lists {
+        files.retain_mut(|file| {
+            let Some(own) = kept.get(&file.place()) else { return false };
+            (file.class, file.is_of_split) = (own.class.clone(), own.is_of_split);
+            true
+        });
+    }
+    Ok(shared)
 }
 
 /// How many folders all of these files' names begin with. Those say nothing of any one.

@@ -95,6 +95,12 @@ impl SampleEncoder {
         &self.schema
     }
 
+    /// Those of the schema's columns that hold the input's values, and aren't made of them.
+    pub fn kept_columns(&self) -> impl Iterator<Item = &Column> {
+        let columns = self.schema.columns().iter().zip(&self.read_from);
+        columns.filter(|(_, read)| read.is_some()).map(|(column, _)| column)
+    }
+
     /// In the order of [`Encoded::columns`].
     pub fn names_read(&self) -> &[String] {
         &self.names_read

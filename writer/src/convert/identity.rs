@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use mds_sources::{ReadOptions, Unit};
+use mds_sources::{InputFormat, ReadOptions, Unit};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
@@ -33,6 +33,11 @@ impl Identity {
             ..
         } = conversion;
         let ReadOptions { format, delimiter, header_line, no_quotes, decimal_comma, .. } = read;
+        let (format, delimiter) = match format {
+            // As journals have always had it.
+            Some(InputFormat::Tsv) => (Some(InputFormat::Csv), delimiter.or(Some(b'\t'))),
+            _ => (*format, *delimiter),
+        };
         let first_read_options = format!(
             "ReadOptions {{ format: {format:?}, delimiter: {delimiter:?}, header_line: {header_line:?}, no_quotes: {no_quotes:?}, decimal_comma: {decimal_comma:?} }}"
         );
@@ -62,10 +67,12 @@ impl Identity {
             ("--unsorted", &read.is_unsorted),
             ("--bin-type", &read.bin_type),
             ("--input-split", &read.splits),
+            ("--config", &read.config),
             ("--classes", &conversion.classes),
             ("--strict", &conversion.strict),
             ("--where", &preparing.filter),
             ("--dedupe", &preparing.dedupe),
+            ("what --dedupe knows of earlier samples", &(*append && preparing.dedupe.is_some())),
             ("--split", &shares),
             ("--split-by", &preparing.split_by),
             ("--shuffle", &preparing.shuffle),
@@ -78,7 +85,12 @@ impl Identity {
         let mut input = Xxh3::new();
         for unit in units {
             unit.files().for_each(|file| {
-                (file.place(), file.stat.size, &file.stat.version).hash(&mut input)
+                (file.place(), file.stat.size, &file.stat.version).hash(&mut input);
+                // An earlier release took the class from the innermost folder.
+                let class = file.class.as_ref().map(|(name, _)| name.as_str());
+                if class.is_some() && class != file.name.rsplit('/').nth(1) {
+                    class.hash(&mut input);
+                }
             });
             if let Unit::Shard(_, entry) = unit {
                 (unit.place(), entry.to_json()).hash(&mut input);

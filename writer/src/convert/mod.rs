@@ -7,6 +7,7 @@
 mod about;
 #[cfg(feature = "arrow")]
 mod batch;
+mod duplicates;
 mod encoder;
 mod identity;
 mod journal;

@@ -6,13 +6,13 @@ use mds_format::About;
 use mds_sources::{Keys, Position, Widening};
 
 use super::about::by_column;
+use super::duplicates::Duplicates;
 use super::encoder::{ColumnNotes, SampleEncoder, warn_of_emptied};
 use super::identity::Identity;
 use super::journal::Mark;
 use super::options::{Conversion, Report};
 use super::pipeline::Done;
 use super::rejects::Rejects;
-use super::seen::Seen;
 use super::shuffle::Shuffle;
 use super::sink::{Destination, Sink};
 use crate::{Error, Result};
@@ -20,7 +20,7 @@ use crate::{Error, Result};
 pub struct Outputs<'a> {
     sinks: Vec<Sink<'a>>,
     rejects: Option<Rejects>,
-    seen: Option<Seen>,
+    duplicates: Option<Duplicates>,
     /// The latest chunk, and the counts after it.
     mark: Mark,
     /// Whether a sample depends on all records before it, so that a resume must read those again.
@@ -56,6 +56,7 @@ impl<'a> Outputs<'a> {
 
         let preparing = &conversion.preparing;
         let scratch = preparing.scratch.clone().unwrap_or_else(std::env::temp_dir);
+        let duplicates = Duplicates::new(conversion, destinations, encoder, keys, &scratch)?;
         let mut sinks = Vec::new();
         for destination in destinations {
             let (_, own) = &mut destination.resumed;
@@ -66,7 +67,7 @@ impl<'a> Outputs<'a> {
         Ok(Self {
             sinks,
             rejects,
-            seen: preparing.dedupe.as_ref().map(|_| Seen::new(&scratch)),
+            duplicates,
             mark: Mark { samples_done: 0, ..mark },
             replays: preparing.shuffle.is_some() || preparing.dedupe.is_some(),
             keys,
@@ -98,8 +99,8 @@ impl<'a> Outputs<'a> {
         }
         self.note(done)?;
         for (sample, chosen) in done.encoded.samples().zip(&done.chosen) {
-            if let Some((seen, identity)) = self.seen.as_mut().zip(chosen.identity)
-                && !seen.insert(identity)?
+            if let Some(duplicates) = &mut self.duplicates
+                && duplicates.is_repeat(sample, chosen)?
             {
                 self.mark.dropped.duplicates += 1;
                 continue;

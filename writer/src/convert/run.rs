@@ -124,12 +124,7 @@ impl Run<'_> {
             if let Some(report) =
                 self.try_with(pass, &inferred, &mut widening, destinations, observer)?
             {
-                if !widening.is_empty() {
-                    log::warn!(
-                        "the records are uneven, so columns were widened, as by {}",
-                        widening.flags()
-                    );
-                }
+                widening.warn();
                 return Ok(report);
             }
             pass = self.begin_pass();

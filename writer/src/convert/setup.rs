@@ -61,6 +61,7 @@ impl Conversion {
         let search = Search {
             format: self.read.format,
             splits: &self.read.splits,
+            config: self.read.config.as_deref(),
             opener: &self.opener,
             cancel: &self.output.cancel,
             own_paths: own_paths.filter_map(|path| path.canonicalize().ok()).collect(),

@@ -114,6 +114,18 @@ fn in_tar(
                 "{place}: {path} is a link: make the tar with --dereference --hard-dereference"
             )));
         }
+        // The library fills the holes of GNU's own kind, but takes pax's map of them for data.
+        let mut notes = entry.pax_extensions().map_err(failed)?.into_iter().flatten().flatten();
+        if notes.any(|note| note.key_bytes().starts_with(b"GNU.sparse.")) {
+            return Err(Error::Input(format!(
+                "{place}: {path} is a sparse file in the pax format: unpack the tar, and make it again without sparse files, or in GNU's format"
+            )));
+        }
+        if kind.as_byte() == b'M' {
+            return Err(Error::Input(format!(
+                "{place}: {path} begins in another volume: unpack the tar, and make it again as one volume"
+            )));
+        }
         let offset = (is_as_stored && kind.is_file()).then(|| entry.raw_file_position());
         take(Member { path, size: entry.size(), offset, body: &mut entry })?;
     }

@@ -59,7 +59,8 @@ pub fn read(reader: &mut Reader<'_>, file: &InputFile, body: Body<'_>) -> Result
     let wanted = &options.splits;
     let mut splits = SplitsSeen::default();
     let mut unmatched = Vec::from_iter(wanted.iter());
-    let is_named_for_split = wanted.iter().any(|split| is_in_split(&file.name, split));
+    let is_named_for_split =
+        file.is_of_split || wanted.iter().any(|split| is_in_split(&file.name, split));
     members::for_each(file, body, &mut |mut member| {
         // A piece that began at such a member would take in those of other splits.
         member.offset.take_if(|_| !wanted.is_empty() && !is_named_for_split);
@@ -76,7 +77,10 @@ pub fn read(reader: &mut Reader<'_>, file: &InputFile, body: Body<'_>) -> Result
     match unmatched.first() {
         None if wanted.is_empty() => splits.check_not_several(&archive.place)?,
         Some(split)
-            if !is_named_for_split && (splits.is_empty() || archive.reader.input.is_one_file) =>
+            if !is_named_for_split
+                && (splits.is_empty()
+                    || archive.reader.input.is_one_file
+                    || splits.variants_of(split).next().is_some()) =>
         {
             return Err(splits.missing(&archive.place, split));
         }
@@ -158,12 +162,10 @@ impl Archive<'_, '_> {
         let place = format!("{}, {}", self.place, member.path);
         let named = InputFormat::of_name(&member.path);
         let format = match self.reader.options.format {
-            Some(InputFormat::Lines) if named == Some(InputFormat::Text) => {
-                Some(InputFormat::Lines)
-            }
             Some(given)
-                if named
-                    .is_some_and(|named| named != given && named != InputFormat::WebDataset) =>
+                if named.is_some_and(|named| {
+                    named != given.as_named() && named != InputFormat::WebDataset
+                }) =>
             {
                 log::warn!("{place} is left out");
                 return Ok(());

@@ -12,7 +12,9 @@ use super::members::{Member, format_of_records};
 use crate::formats::json::has_several_records;
 use crate::formats::rows::{Content, Row};
 use crate::formats::{CHUNK_BYTES, Place, Reader};
-use crate::input::{InputFile, MAX_RECORD_BYTES, at_temp, read_limited, too_large, unreadable};
+use crate::input::{
+    InputFile, MAX_RECORD_BYTES, at_temp, read_limited, refuse_lfs_pointer, too_large, unreadable,
+};
 use crate::{Error, Result};
 
 /// A member's key and its extension.
@@ -27,6 +29,7 @@ pub fn read_member(place: &str, member: &mut Member<'_>) -> Result<Vec<u8>> {
     let value = read_limited(&mut member.body, Some(member.size))
         .map_err(|cause| unreadable(place, cause))?;
     let value = value.ok_or_else(|| too_large(format_args!("{place}, {path}"), ""))?;
+    refuse_lfs_pointer(&value).map_err(|cause| unreadable(&format!("{place}, {path}"), cause))?;
     match (value.len() as u64) < member.size {
         true => Err(Error::Input(format!("{place}: the file is cut short, inside {path}"))),
         false => Ok(value),

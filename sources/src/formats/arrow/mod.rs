@@ -12,10 +12,11 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_ipc::reader::{FileReader, StreamReader};
-use arrow_schema::{ArrowError, DataType, SchemaRef};
+use arrow_schema::{ArrowError, DataType, FieldRef, SchemaRef};
 use mds_format::{Array, Column, Encoding, Value, json};
 
 pub use self::notes::{ABOUT_KEY, ENCODING_KEY, Notes};
+pub use self::value::JSON_TYPE;
 use super::extended::FILE_NAME;
 use super::{CHUNK_BYTES, Hints, MAX_RECORD_BYTES, Place, Reader, Records, Scratch, Visit};
 use crate::bad_record::BadRecord;
@@ -74,13 +75,20 @@ impl Table {
         let mut table = Self { file, first_row, columns: Vec::new(), hints, rows, bytes: 0 };
         for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
             if keys.is_read(field.name()) || field.name() == FILE_NAME {
-                table.add(field.name().clone(), array.clone(), keys, notes)?;
+                table.add(field.name().clone(), field, array.clone(), keys, notes)?;
             }
         }
         Ok(table)
     }
 
-    fn add(&mut self, key: String, mut array: ArrayRef, keys: &Keys, notes: &Notes) -> Result<()> {
+    fn add(
+        &mut self,
+        key: String,
+        field: &FieldRef,
+        mut array: ArrayRef,
+        keys: &Keys,
+        notes: &Notes,
+    ) -> Result<()> {
         let wanted = keys.fixed.get(keys.column_of(&key)).map(String::as_str);
         // Images come as `struct<bytes, path>`, and would be Base64 in JSON.
         if has_bytes(array.data_type()) && wanted != Some("json") {
@@ -91,7 +99,7 @@ impl Table {
             let Some((_, bytes)) = file else {
                 self.hints.flattened.push(key.clone());
                 return parts.try_for_each(|(field, array)| {
-                    self.add(format!("{key}.{}", field.name()), array, keys, notes)
+                    self.add(format!("{key}.{}", field.name()), field, array, keys, notes)
                 });
             };
             array = bytes;
@@ -108,6 +116,7 @@ impl Table {
         }
         let column = match notes.columns.iter().find(|column| column.name() == key) {
             Some(noted) => noted.clone(),
+            None if value::is_json(field) => Column::new(&key, "json")?,
             None => Column::new(&key, &value::encoding_for(array.data_type()))?,
         };
         self.hints.with_nulls.extend((array.logical_null_count() > 0).then_some(key));
@@ -169,12 +178,14 @@ impl Records for Rows {
         self.table.columns.iter().try_for_each(|(column, array)| {
             let name = column.name();
             let row = self.range.start + at;
-            let is_text = matches!(
-                array.data_type(),
-                DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View
-            );
-            let found = value::resolve(array, row)
-                .filter(|_| is_text || column.encoding() != Some(&Encoding::Json));
+            let found = value::resolve(array, row).filter(|(found, _)| {
+                let is_text = matches!(
+                    found.data_type(),
+                    DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View
+                );
+                let is_union = matches!(array.data_type(), DataType::Union(..));
+                (is_text && !is_union) || column.encoding() != Some(&Encoding::Json)
+            });
             let value = match found {
                 Some((array, row)) => value::as_leaf(array, row, text)?
                     .or_else(|| value::as_array(array, row).map(Value::Array)),
@@ -195,7 +206,7 @@ impl Records for Rows {
                 (Some(value), _) => column.encode(&value, bytes).map(|()| (column, &bytes[..]))?,
                 (None, _) => {
                     let mut readable = Vec::new();
-                    nested::write_json(array, row, &mut readable)?;
+                    nested::write_json(array, row, None, &mut readable)?;
                     json::respell(&readable, bytes).map(|()| (&*JSON, &bytes[..]))?
                 }
             };

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema};
-use mds_format::{About, Column};
+use mds_format::{About, Column, DType};
 use serde::Deserialize;
 
-use super::value::encoding_for;
+use super::value::{children, dtype_of, encoding_for};
 use crate::formats::Hints;
 use crate::{Error, Result};
 
@@ -55,7 +55,22 @@ impl Notes {
             .unwrap_or_default();
         about.classes.extend(class_labels(schema));
         let about = (!about.is_empty()).then(|| Arc::new(about));
-        Ok(Self { columns, hints: Hints { about, ..Hints::default() } })
+        let mut narrow_floats = Vec::new();
+        for field in schema.fields() {
+            note_narrow_floats(field.name().clone(), field.data_type(), &mut narrow_floats);
+        }
+        Ok(Self { columns, hints: Hints { about, narrow_floats, ..Hints::default() } })
+    }
+}
+
+fn note_narrow_floats(path: String, kind: &DataType, found: &mut Vec<(String, DType)>) {
+    if let Some(dtype @ (DType::F16 | DType::F32)) = dtype_of(kind) {
+        return found.push((path, dtype));
+    }
+    for child in children(kind) {
+        let is_named = matches!(kind, DataType::Struct(_));
+        let path = if is_named { format!("{path}.{}", child.name()) } else { path.clone() };
+        note_narrow_floats(path, child.data_type(), found);
     }
 }
 

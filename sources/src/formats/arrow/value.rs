@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, downcast_dictionary_array, downcast_run_array};
-use arrow_schema::DataType;
+use arrow_schema::{DataType, Field, FieldRef};
 use mds_format::{DType, Scalar, Value};
 
 use super::time::iso_8601;
@@ -13,7 +13,7 @@ use crate::bad_record::BadRecord;
 
 macro_rules! number_types {
     ($($arrow:ident $type:ident $dtype:ident,)*) => {
-        fn dtype_of(data_type: &DataType) -> Option<DType> {
+        pub fn dtype_of(data_type: &DataType) -> Option<DType> {
             match data_type { $(DataType::$arrow => Some(DType::$dtype),)* _ => None }
         }
 
@@ -63,6 +63,26 @@ pub fn encoding_for(data_type: &DataType) -> String {
         other => dtype_of(other).map_or("json", DType::name),
     }
     .into()
+}
+
+/// The name of Arrow's extension type for text that is JSON.
+pub const JSON_TYPE: &str = "arrow.json";
+
+pub fn is_json(field: &Field) -> bool {
+    field.extension_type_name() == Some(JSON_TYPE)
+}
+
+/// A struct's fields, or the one of a list's items or a map's entries.
+pub fn children(data_type: &DataType) -> &[FieldRef] {
+    use DataType::*;
+    match data_type {
+        Struct(fields) => fields,
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => {
+            std::slice::from_ref(item)
+        }
+        FixedSizeList(item, _) | Map(item, _) => std::slice::from_ref(item),
+        _ => &[],
+    }
 }
 
 /// Where a value really is, unless it is null.

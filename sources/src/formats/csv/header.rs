@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::dialect::Dialect;
+use super::names::is_like_header;
 use crate::ReadOptions;
 use crate::bad_record::{excerpt, utf8};
 use crate::cell::as_number;
@@ -235,6 +236,33 @@ impl Reading {
                 row.start,
                 format!(
                     "{shown} doesn't look like a header. If it is one, pass --header-line {line}, and if there is none, --no-header"
+                ),
+            ));
+        }
+        let below = Vec::from_iter(
+            self.rows[at + 1..].iter().map(|(_, own)| own).filter(|own| *own != cells),
+        );
+        // A spreadsheet's merged cells leave gaps in a row of headings above the header.
+        let has_gap = (1..used).any(|column| !has(cells, column));
+        if let Some((next, names)) =
+            self.rows.get(at + 1).filter(|_| is_guessed && has_gap && below.len() > 1)
+            && (0..used).all(|column| has(names, column))
+            && !self.is_like_data(at + 1)
+            && is_like_header(names, &below[1..])
+        {
+            let next_line = count_lines(&text[..next.start]) + 1;
+            return Err((
+                row.start,
+                format!(
+                    "both {shown} and the row below it look like a header: pass --header-line {line}, or --header-line {next_line}"
+                ),
+            ));
+        }
+        if is_guessed && !is_like_header(cells, &below) {
+            return Err((
+                row.start,
+                format!(
+                    "{shown} may be a header, or a row like those below it. If it is a header, pass --header-line {line}, and if there is none, --no-header"
                 ),
             ));
         }

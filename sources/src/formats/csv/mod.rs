@@ -2,6 +2,7 @@
 
 mod dialect;
 mod header;
+mod names;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use super::{Scratch, Visit};
 use crate::ReadOptions;
 use crate::bad_record::{BadRecord, excerpt, utf8};
 use crate::field::Field;
-use crate::input::{InputFile, extension};
+use crate::input::{InputFile, InputFormat, extension};
 
 #[derive(Clone)]
 pub struct Csv {
@@ -32,7 +33,11 @@ impl Csv {
             Some("tsv" | "tab") => b'\t',
             _ => b',',
         };
-        Self { options: options.clone(), place: file.place().into(), usual_delimiter, header: None }
+        let mut options = options.clone();
+        if options.format == Some(InputFormat::Tsv) {
+            options.delimiter.get_or_insert(b'\t');
+        }
+        Self { options, place: file.place().into(), usual_delimiter, header: None }
     }
 }
 

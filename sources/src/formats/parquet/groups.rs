@@ -10,8 +10,8 @@ use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
-use super::int96;
 use super::pages::Pages;
+use super::{int96, json};
 use crate::Result;
 use crate::formats::arrow::{Notes, emit_all, not_valid};
 use crate::formats::{CHUNK_BYTES, Reader};
@@ -45,7 +45,8 @@ impl Groups<'_> {
         let Self { place, footer, roots, pages, rows } = self;
         let failed = |cause: ParquetError| not_valid(place, "Parquet", cause.into());
         let metadata = footer.metadata();
-        let mut notes = Notes::of(footer.schema(), place)?;
+        let schema = json::schema_of(footer);
+        let mut notes = Notes::of(&schema, place)?;
         notes.hints.with_nulls = keys_with_nulls(metadata);
 
         let file_rows = metadata.file_metadata().num_rows().max(1);
@@ -57,7 +58,7 @@ impl Groups<'_> {
         let batch_rows = (CHUNK_BYTES as i64 / (bytes / file_rows).max(1)).clamp(1, MAX_BATCH_ROWS);
         let open = |roots: &[usize], wanted: fn(&FieldRef) -> Field| {
             let mask = ProjectionMask::roots(footer.parquet_schema(), roots.iter().copied());
-            let types = footer.schema().fields().iter().map(wanted).collect();
+            let types = schema.fields().iter().map(wanted).collect();
             let levels =
                 parquet_to_arrow_field_levels(footer.parquet_schema(), mask, Some(&types))?;
             let selection = rows.clone().map(|rows| {

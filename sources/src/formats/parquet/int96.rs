@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::{Array, RecordBatch};
 use arrow_data::ArrayData;
-use arrow_schema::{ArrowError, DataType, Field, FieldRef, TimeUnit};
+use arrow_schema::{ArrowError, DataType, Field, FieldRef, Schema, TimeUnit};
 use parquet::basic::Type;
 use parquet::schema::types::SchemaDescriptor;
 
@@ -35,15 +35,12 @@ pub fn in_microseconds(field: &FieldRef) -> Field {
 pub fn mend(fine: RecordBatch, coarse: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     let columns = fine.schema_ref().fields().iter().zip(fine.columns()).map(|(field, own)| {
         let other = coarse.column_by_name(field.name());
-        (
-            field.name(),
-            other
-                .filter(|other| has_wrapped(&own.to_data(), &other.to_data()))
-                .unwrap_or(own)
-                .clone(),
-        )
+        let array =
+            other.filter(|other| has_wrapped(&own.to_data(), &other.to_data())).unwrap_or(own);
+        (Field::clone(field).with_data_type(array.data_type().clone()), array.clone())
     });
-    RecordBatch::try_from_iter(columns)
+    let (fields, arrays): (Vec<_>, Vec<_>) = columns.unzip();
+    RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)
 }
 
 fn has_wrapped(fine: &ArrayData, coarse: &ArrayData) -> bool {

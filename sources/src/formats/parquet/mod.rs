@@ -4,6 +4,7 @@ mod fetched;
 mod file;
 mod groups;
 mod int96;
+mod json;
 mod pages;
 mod ranged;
 

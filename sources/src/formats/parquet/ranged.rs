@@ -94,8 +94,9 @@ impl RangedFile {
 
     /// The columns that hold its values, as far as its statistics tell of nulls.
     pub fn columns(&self) -> Result<(Vec<Column>, Option<Arc<About>>)> {
-        let notes = Notes::of(self.footer.schema(), &self.input.place())?;
-        let mut columns = Table::columns_of(self.footer.schema(), &notes)?;
+        let schema = super::json::schema_of(&self.footer);
+        let notes = Notes::of(&schema, &self.input.place())?;
+        let mut columns = Table::columns_of(&schema, &notes)?;
         let with_nulls = keys_with_nulls(self.footer.metadata());
         for column in &mut columns {
             if with_nulls.iter().any(|key| key == column.name()) {
