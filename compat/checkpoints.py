@@ -13,7 +13,6 @@ import tempfile
 from itertools import islice
 from pathlib import Path
 
-import pytest
 import torch
 import torch.distributed as dist
 
@@ -122,8 +121,8 @@ def distributed_checkpoint(name, folder, is_resumed):
 
 
 ALONE = ["steered mixture alone", "concat alone", "packed mixture alone"]
-#: The release kept one rank's lanes in these. It refused them itself, and so must any reader that
-#: can't make the other lanes again.
+#: The release kept one rank's lanes in these. The other rank must refuse them, as long as it
+#: can't make its own lanes again.
 LACKING_LANES = ["concat", "packed mixture"]
 TRAINERS = {
     "huggingface": (huggingface, OPTIONS),
@@ -145,8 +144,13 @@ def main(action, trainer):
             dist.barrier()
             noted.write_text(json.dumps(batches[STOP:]))
         elif trainer == "dcp" and name in LACKING_LANES:
-            with pytest.raises(ValueError, match="has 2 of 4 lanes"):
-                train(name, folder, True)
+            outcomes = [None, None]
+            try:
+                outcome = train(name, folder, True) == json.loads(noted.read_text())
+            except ValueError as error:
+                outcome = "has 2 of 4 lanes" in str(error) and "refused"
+            dist.all_gather_object(outcomes, outcome)
+            assert set(outcomes) == {True, "refused"}, (name, outcomes)
         else:
             assert train(name, folder, True) == json.loads(noted.read_text()), name
     dist.destroy_process_group()

@@ -80,5 +80,5 @@ def crops():
 
 
 def filler(number):
-    """A hundred of these make several frames, and compress to little."""
-    return np.random.default_rng(number).bytes(100) * 300
+    """A hundred of these make several frames, and just enough bytes to be fetched by range."""
+    return np.random.default_rng(number).bytes(10_600) * 3

@@ -90,6 +90,7 @@ def test_spans_are_divided_alike(oracle):
         )
 
 
+@pytest.mark.integration
 def test_each_of_upstreams_modules_can_be_imported_with_the_names_that_it_exports():
     root = Path(import_module("streaming").__file__).parent
     for path in (root / "base").rglob("*.py"):

@@ -68,7 +68,7 @@ def test_the_command_names_what_is_unfinished_or_broken(tmp_path):
     assert merge()[0] == 1 and f"{tmp_path}/b/w0/index.json" in merge()[1]
     assert not (tmp_path / "index.json").exists()
     (tmp_path / "b/w0/index.json").unlink()
-    assert "merged 1 data set: 20 samples" in merge()[1] and "b/w0 has shards but no" in merge()[1]
+    assert "merged 1 data set: 20 samples" in merge()[1] and "b/w0 is in no finished" in merge()[1]
 
 
 @on_backends(but=["web", "own_classes"])

@@ -267,10 +267,10 @@ def backend(request):
 
 
 def on_backends(but=()):
-    """Runs a test on each back end. Those that need a program from outside PyPI are marked."""
+    """Runs a test on each back end. Those that need a server or a large SDK are marked."""
     light = ["folder", "s3_on_moto", "gs_by_hmac_on_moto", "gs_by_token_on_moto", "web", "hub"]
-    light += ["oci", "dbfs", "volume", "fsspec", "own_classes"]
-    names = [*light, "s3_on_minio", "azure", "azure_dl", "sftp"]
+    light += ["fsspec", "own_classes"]
+    names = [*light, "s3_on_minio", "azure", "azure_dl", "sftp", "oci", "dbfs", "volume"]
     marks = {name: [] if name in light else pytest.mark.integration for name in names}
     cases = [pytest.param(name, marks=marks[name]) for name in names if name not in but]
     return pytest.mark.parametrize("backend", cases, indirect=True)

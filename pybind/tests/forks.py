@@ -90,8 +90,8 @@ def run_script(script, *arguments, env=None, cwd=None):
 
 def run_code(code, *arguments, **options):
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "code.py").write_text(textwrap.dedent(code))
-        return run_script(Path(folder, "code.py"), *arguments, **options)
+        Path(folder, "example.py").write_text(textwrap.dedent(code))
+        return run_script(Path(folder, "example.py"), *arguments, **options)
 
 
 def run_ranks(script, *arguments, ranks=2, env=None, fails=False):

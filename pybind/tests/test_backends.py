@@ -27,7 +27,7 @@ def test_writing_stores_the_same_bytes_as_in_a_folder(backend, tmp_path):
     expected = files(write_numbers(tmp_path / "expected", 40, compression="zstd"))
     options = {"compression": "zstd", "storage_options": backend.options}
     write_numbers(backend.url, 30, **options)
-    write_numbers((tmp_path / "kept", backend.url), 40, keep_local=True, **options)
+    write_numbers((tmp_path / "kept", backend.url), 40, keep_local=True, exist_ok=True, **options)
     assert backend.contents() == files(tmp_path / "kept") == expected
 
 

@@ -51,6 +51,10 @@ IN_TWO_BLOCKS = MARKED.replace(
 PAD = {"input_ids": Pad()}
 
 
+def ids_by(tokenizer, *arguments, **options):
+    return tokenizer.apply_chat_template(*arguments, return_dict=False, **options)
+
+
 def conversations(tmp_path, rows):
     return write(tmp_path / "chats", dict.fromkeys(rows[0], "json"), rows)
 
@@ -73,7 +77,7 @@ def test_the_ids_are_those_of_transformers_tools_included(tmp_path, mds, templat
     rows += [{"messages": SYSTEM, "tools": None}] * (template != GEMMA)
     rows += [{"messages": CALLING, "tools": TOOLS}] * (template != MARKED)
     tokenizer = tokenizer_with(template)
-    expected = [tokenizer.apply_chat_template(row["messages"], row["tools"]) for row in rows]
+    expected = [ids_by(tokenizer, row["messages"], row["tools"]) for row in rows]
     tokenizer.save_pretrained(tmp_path / "model")
     folder = conversations(tmp_path, rows)
     ids, labels = read(folder, Chat(tokenizer, tools="tools"))
@@ -131,7 +135,7 @@ def test_a_prompt_and_an_answer_are_joined_and_only_the_answer_is_trained_on(tmp
     folder = conversations(tmp_path, [{"prompt": LONG[:3], "chosen": LONG[3:]}])
     step = Chat(tokenizer, LLAMA, tools=TOOLS)
     (ids,), (labels,) = read(folder, step, ("prompt", "chosen"))
-    assert ids == tokenizer.apply_chat_template(LONG, TOOLS, chat_template=LLAMA)
+    assert ids == ids_by(tokenizer, LONG, TOOLS, chat_template=LLAMA)
     assert trained_text(tokenizer, labels) == ["Yes<|eot_id|>"]
     with pytest.raises(ValueError, match="no chat template"):
         Chat(tokenizer)
@@ -175,7 +179,7 @@ def test_a_function_may_make_the_messages(tmp_path):
         lambda question, answer: said("user", question, "assistant", answer),
         Chat(tokenizer, max_length=9),
     ]
-    assert read(folder, steps, ("q", "a"))[0] == [tokenizer.apply_chat_template(SHORT)[:9]]
+    assert read(folder, steps, ("q", "a"))[0] == [ids_by(tokenizer, SHORT)[:9]]
 
 
 def test_a_conversation_that_the_template_refuses_is_named_or_skipped(tmp_path, mds):
@@ -205,9 +209,7 @@ def test_convert_packs_conversations_and_ready_ids_alike(tmp_path, mds):
     chat = "in.jsonl --tokenizer model --chat --chat-template chat.jinja"
     chat += " --text-column talk --train-on all"
     whole = mds.convert(chat)
-    assert (
-        whole[0]["tokens"] == whole[0]["labels"] == tokenizer_with(QWEN).apply_chat_template(SHORT)
-    )
+    assert whole[0]["tokens"] == whole[0]["labels"] == ids_by(tokenizer_with(QWEN), SHORT)
     (tmp_path / "out").rename(tmp_path / "whole")
     tokens = [token for row in whole for token in row["tokens"]]
     labels = [label for row in whole for label in [-100, *row["labels"][1:]]]

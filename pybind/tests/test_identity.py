@@ -138,13 +138,14 @@ def test_an_overwrite_that_may_not_delete_leaves_no_readable_mixture(
 
     served.fault = fault
     with pytest.raises(OSError, match="500"):
-        write_look_alike("s3://bucket/data", retry=0, max_workers=1, exist_ok=may_read)
+        write_look_alike("s3://bucket/data", retry=0, max_workers=1)
     served.fault = lambda _: None
     with pytest.raises(ValueError, match=r"index\.json"):
         StreamingDataset(remote="s3://bucket/data", local=cache)
 
     served.fault = lambda asked: asked.method in ["DELETE", "POST"] and 403
-    write_look_alike("s3://bucket/data", retry=0)
+    # What the failed job left is no data set.
+    write_numbers("s3://bucket/data", first=1000, retry=0)
     assert StreamingDataset(remote="s3://bucket/data", local=cache)[0]["id"] == 1000
 
 
@@ -154,7 +155,7 @@ def test_an_index_that_can_be_neither_deleted_nor_replaced_stops_the_writer(serv
     is_denied = lambda asked: asked.method != "PUT" or asked.name == "index.json"  # noqa: E731
     served.fault = lambda asked: asked.method not in ["GET", "HEAD"] and is_denied(asked) and 403
     with pytest.raises(PermissionError, match="so no shard is stored"):
-        write_look_alike("s3://bucket/data", retry=0, exist_ok=True)
+        write_look_alike("s3://bucket/data", retry=0)
     assert files(bucket / "data") == before
 
 

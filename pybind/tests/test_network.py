@@ -167,7 +167,7 @@ def test_after_a_failed_upload_there_is_no_index_and_the_shard_stays(served, buc
     write_numbers("s3://bucket", first=500)
     served.fault = lambda it: it.method == "PUT" and it.name == "shard.00007.mds" and 503
     with pytest.raises(OSError, match=r"s3://bucket/shard.00007.mds: .*503.*after 1 attempt"):
-        write_numbers((tmp_path / "local", "s3://bucket"), retry=0)
+        write_numbers((tmp_path / "local", "s3://bucket"), retry=0, exist_ok=True)
     assert "index.json" not in files(bucket)
     assert list(files(tmp_path / "local")) == ["shard.00007.mds"]
 

@@ -7,7 +7,8 @@ import pytest
 
 from backends import on_backends
 from command import lines
-from mds_streaming import JointWriter, MDSWriter, StreamingDataset, derive
+from mds_streaming import MDSWriter, StreamingDataset, derive
+from mds_streaming.base.format.base.writer import JointWriter
 from mds_streaming.merge import merge_index
 from support import ALL, COLUMNS, files, ids, sample, write_numbers
 
@@ -116,14 +117,6 @@ def test_a_command_replaces_only_its_own_kind_of_file(mds, numbers, command):
     for out in ["first", "second"]:
         mds(command.replace("out-{}", out).format("own"))
         assert (mds.folder / "own").stat().st_size
-
-
-def test_rejects_that_are_the_input_stay(mds):
-    mds.put("a.jsonl", lines(RECORDS) + "{bad\n")
-    mds("convert a.jsonl --out first --on-error skip --rejects bad.jsonl")
-    before = (mds.folder / "bad.jsonl").read_bytes()
-    assert mds.run("convert bad.jsonl --out second --on-error skip --rejects bad.jsonl") == 1
-    assert (mds.folder / "bad.jsonl").read_bytes() == before
 
 
 def scores(dataset, out):

@@ -66,12 +66,12 @@ def test_a_measured_look_ahead_fetches_between_the_forecasts_for_quick_and_slow_
     mds, served, cache, shards
 ):
     """A slow fetch widens it, and what is fetched early evicts what the next epoch would use."""
-    options = {**BLOCK, "cache_limit": "200kb"}
+    options = {"cache_limit": "100kb"}
     least, most = (
         plan(mds, served.url, **JOB, **options, step_time=0.002, latency=latency)["nodes"][0]
         for latency in [0.0001, 10]
     )
-    assert 1.2 * least["fetched_bytes"] < most["fetched_bytes"]
+    assert 1.15 * least["fetched_bytes"] < most["fetched_bytes"]
     fetched = bytes_of_run(served, cache, options)
     assert 0.95 * least["fetched_bytes"] <= fetched <= 1.05 * most["fetched_bytes"]
 

@@ -1,6 +1,11 @@
 """The oldest supported transformers, with plain and with packed batches."""
 
+# ruff: noqa: E402
+
 import sys
+
+# It is installed for the newest transformers, and needs that one's `huggingface_hub`.
+sys.modules["kernels"] = None
 
 import torch
 import transformers

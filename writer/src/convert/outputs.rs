@@ -44,11 +44,8 @@ impl<'a> Outputs<'a> {
         let marks = destinations.iter().map(|destination| &destination.resumed.1);
         let mut mark = marks.min_by_key(|mark| mark.chunk).cloned().unwrap_or_default();
         let kept = mark.rejects_bytes.or((!conversion.append).then_some(0));
-        let rejects = conversion
-            .rejects
-            .as_ref()
-            .map(|path| Rejects::open(path, kept, &conversion.inputs))
-            .transpose()?;
+        let rejects =
+            conversion.rejects.as_ref().map(|path| Rejects::open(path, kept)).transpose()?;
         mark.rejects_bytes = rejects.as_ref().map(|rejects| rejects.bytes);
         let is_resumed =
             destinations.iter().any(|destination| !destination.resumed.0.shards.is_empty());

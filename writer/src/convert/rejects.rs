@@ -17,7 +17,7 @@ pub struct Rejects {
 
 impl Rejects {
     /// Keeps the first `bytes` of an earlier run's file, or with `None` all of it.
-    pub fn open(path: &Path, bytes: Option<u64>, inputs: &[PathBuf]) -> Result<Self> {
+    pub fn open(path: &Path, bytes: Option<u64>) -> Result<Self> {
         let at_path = |cause| mds_store::Error::at_path(path, cause);
         let found = path.metadata().ok().filter(|stat| stat.is_file()).map_or(0, |stat| stat.len());
         if found > 0 {
@@ -25,12 +25,9 @@ impl Rejects {
             let read =
                 File::open(path).and_then(|it| BufReader::new(it).read_until(b'\n', &mut first));
             read.map_err(at_path)?;
-            let real = path.canonicalize().map_err(at_path)?;
-            let is_input =
-                inputs.iter().any(|input| input.canonicalize().is_ok_and(|it| it == real));
-            if is_input || !is_reject(&first) {
+            if !is_reject(&first) {
                 return Err(Error::Input(format!(
-                    "{} is an input, or holds something else than rejects: pass another --rejects",
+                    "{} holds something else than rejects: pass another --rejects",
                     path.display()
                 )));
             }
