@@ -95,7 +95,8 @@ STARTED = []
 
 def start_python(code, *args, env=None, launcher=(), **options):
     """Starts a process that can import this module."""
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **(env or {})}
+    paths = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **(env or {})}
     command = [*launcher, sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
     STARTED.append(subprocess.Popen(command, env=environment, start_new_session=True, **options))

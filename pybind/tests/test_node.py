@@ -232,3 +232,17 @@ def test_a_read_only_local_is_read_and_added_to_elsewhere(served, open_served, c
     assert result_of(start_light(READ_ALL, remote, local, launcher=launcher)) == ALL
     assert files(local) == before
     assert served.shard_gets()["shard.00001.mds.zstd"] == 1
+
+
+def test_streams_take_no_lock_each(numbers, tmp_path):
+    """The kernel searches a file's locks one by one, so that would make opening quadratic."""
+    code = """
+        from mds_streaming import Stream
+        def locks_with(count):
+            streams = [Stream(remote=sys.argv[1], local=f"{sys.argv[2]}/{n}") for n in range(count)]
+            dataset = StreamingDataset(streams=streams)
+            return sum(str(os.getpid()) in line.split() for line in open("/proc/locks"))
+        print([locks_with(2), locks_with(50)])
+    """
+    few, many = result_of(start_light(code, numbers, tmp_path / "caches"))
+    assert 0 < many == few

@@ -1,5 +1,5 @@
 use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -23,6 +23,13 @@ impl Key {
         let mut hasher = Wide(Xxh3Default::new());
         parts.hash(&mut hasher);
         Self(hasher.0.digest128())
+    }
+
+    /// One that no other call gives, in any process.
+    pub fn unique() -> Self {
+        // Containers may share a node's folder and repeat each other's process ids.
+        let random = RandomState::new().hash_one(());
+        Self::of((random, std::process::id(), std::time::SystemTime::now()))
     }
 
     /// Half of its bits, which still tell apart all that one node sees.

@@ -32,6 +32,7 @@ impl CachedStream {
         mut settings: Stream,
         columns: Option<Vec<String>>,
         is_joined: bool,
+        opening_id: u64,
         cancel: &Cancel,
     ) -> Result<Self> {
         #[cfg(feature = "in-place")]
@@ -66,8 +67,15 @@ impl CachedStream {
         check_has_hash(&settings, &index, &folder)?;
         let folder = Arc::new(folder);
         let patience = settings.patience;
-        let identity =
-            Identity::new(folder.clone(), index.clone(), remote, loaded.opening, patience, cancel)?;
+        let identity = Identity::new(
+            folder.clone(),
+            index.clone(),
+            remote,
+            loaded.opening,
+            opening_id,
+            patience,
+            cancel,
+        )?;
         let is_remote_known = loaded.is_remote_known.into();
         let stream = Self { settings, index, folder, identity, may_use_ranges, is_remote_known };
         stream.sweep();

@@ -17,6 +17,7 @@ use super::cached_stream::CachedStream;
 use super::stream::Stream;
 use crate::Result;
 use crate::error::invalid;
+use crate::key::Key;
 use crate::order::{Use, Weight};
 use crate::shard::{Joined, Layout, OpenShard, Stretch};
 
@@ -57,8 +58,9 @@ pub(super) fn open_streams(
     // Of two that share a folder, the second must find what the first has left there.
     let folders = HashSet::<_>::from_iter(bases.iter().map(|(stream, ..)| &stream.local));
     let threads = if folders.len() == bases.len() { OPENED_AT_ONCE } else { 1 };
+    let opening_id = Key::unique().short();
     let open = |(stream, needed, is_joined), cancel: &Cancel| {
-        CachedStream::open(stream, needed, is_joined, cancel)
+        CachedStream::open(stream, needed, is_joined, opening_id, cancel)
     };
     Ok((side_by_side(bases, threads, cancel, open)?, numbers))
 }

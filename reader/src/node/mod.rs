@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use mds_store::fork::PerProcess;
+use mds_store::fork::{ForkLocal, PerProcess};
 use mds_store::{Cancel, StagedFile};
 
 pub(crate) use self::file_lock::FileLock;
@@ -68,22 +68,55 @@ pub fn make_private(folder: &Path) -> mds_store::Result<()> {
 pub(crate) struct StateFolder {
     key: Key,
     path: Option<PathBuf>,
-    membership: Option<Lock>,
+    /// The name of a file in it, which names this process. A lock for each folder would be simpler,
+    /// but the kernel searches all of them at each call, and a data set may have 100,000 streams.
+    member: ForkLocal<String>,
+}
+
+const MEMBER: &str = "member-";
+
+/// A lock that this process holds until it dies.
+fn sign_of_life() -> Key {
+    static HELD: PerProcess<(Key, Lock)> = PerProcess::new();
+    let take = || {
+        let key = Key::unique();
+        (key, Lock::share(key))
+    };
+    HELD.get_or_init(take).0
+}
+
+fn has_members(folder: &Path) -> bool {
+    fs::read_dir(folder).into_iter().flatten().flatten().any(|entry| {
+        let process =
+            || Key::parse(entry.file_name().to_str()?.strip_prefix(MEMBER)?.split_once('-')?.0);
+        process().is_some_and(Lock::is_held)
+    })
+}
+
+fn remove_if_stale(folder: &Path) {
+    if !has_members(folder) {
+        let _ = fs::remove_dir_all(folder);
+    }
 }
 
 impl StateFolder {
     pub fn join(key: Key, cancel: &Cancel) -> Result<Self> {
+        // Threads queue here, so that only one of them polls for the door.
+        static NEXT_SWEEP: PerProcess<Mutex<Option<Instant>>> = PerProcess::new();
+        let mut next_sweep =
+            NEXT_SWEEP.get_or_default().lock().unwrap_or_else(PoisonError::into_inner);
         let key = Key::of((key, env!("CARGO_PKG_VERSION")));
         let _door = Lock::wait(Key::of("door"), BRIEF, cancel)?;
         let live = root().map(|root| root.join("live"));
         let path = live.as_ref().map(|live| live.join(key.to_string()));
-        if !Lock::is_held(key) {
-            let _ = path.as_ref().map(fs::remove_dir_all);
+        let member = format!("{MEMBER}{}-{}", sign_of_life(), Key::unique());
+        if let Some((live, path)) = live.zip(path.as_ref()) {
+            remove_if_stale(path);
+            sweep(&live, &mut next_sweep);
         }
-        if let Some(live) = live {
-            sweep(&live);
-        }
-        Ok(Self { key, path, membership: Some(Lock::share(key)) })
+        let folder = Self { key, path, member: ForkLocal::new(member.clone()) };
+        folder.mark(&member);
+        Ok(folder)
     }
 
     /// The name of a lock that belongs to this folder.
@@ -124,17 +157,13 @@ impl StateFolder {
 
 /// Removes the folders that have no members. That takes a look at each, so a process that opens
 /// many streams spends at most a tenth of its time on it.
-fn sweep(live: &Path) {
-    static NOT_BEFORE: PerProcess<Mutex<Option<Instant>>> = PerProcess::new();
-    let mut not_before = NOT_BEFORE.get_or_default().lock().unwrap_or_else(PoisonError::into_inner);
+fn sweep(live: &Path, not_before: &mut Option<Instant>) {
     let began = Instant::now();
     if not_before.is_some_and(|time| began < time) {
         return;
     }
     for entry in fs::read_dir(live).into_iter().flatten().flatten() {
-        if !entry.file_name().to_str().and_then(Key::parse).is_some_and(Lock::is_held) {
-            let _ = fs::remove_dir_all(entry.path());
-        }
+        remove_if_stale(&entry.path());
     }
     *not_before = Some(began + 10 * began.elapsed());
 }
@@ -154,12 +183,28 @@ pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> bool {
 
 impl Drop for StateFolder {
     fn drop(&mut self) {
-        let was_member = self.membership.take().is_some_and(|lock| lock.is_ours());
-        if was_member
-            && let Some(_door) = Lock::try_take(Key::of("door"))
-            && !Lock::is_held(self.key)
-        {
-            let _ = self.path.as_ref().map(fs::remove_dir_all);
+        let Some((member, path)) = self.member.take().zip(self.path.as_ref()) else { return };
+        self.remove(&member);
+        if let Some(_door) = Lock::try_take(Key::of("door")) {
+            remove_if_stale(path);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn state_lasts_while_a_member_does() {
+        let key = Key::unique();
+        let join = || StateFolder::join(key, &Cancel::never()).unwrap();
+        let (first, second) = (join(), join());
+        first.mark("seen");
+        second.mark(&format!("{MEMBER}{}-of-a-dead-process", Key::unique()));
+        drop(first);
+        assert!(join().mark("seen"));
+        drop(second);
+        assert!(!join().mark("seen"));
     }
 }

@@ -1,6 +1,6 @@
 //! A mixture as a user gives it, and the same once it is checked against a data set's streams.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -168,8 +168,15 @@ impl Schedule {
                 return Err(invalid!("there are {} numbers for {streams} streams", list.len()));
             }
             ByStream::Named(named) => {
+                let labels = self.labels.iter().enumerate();
+                let by_name: HashMap<_, _> = labels
+                    .filter_map(|(stream, label)| Some((label.name.as_ref()?, stream)))
+                    .collect();
                 for (name, &number) in named {
-                    let stream = self.stream_named(name)?;
+                    let stream = by_name
+                        .get(name)
+                        .copied()
+                        .map_or_else(|| self.stream_numbered(name), Ok)?;
                     if numbers[stream].replace(number).is_some() {
                         return Err(invalid!("{} is given twice", self.describe(stream)));
                     }
@@ -189,9 +196,8 @@ impl Schedule {
         }
     }
 
-    fn stream_named(&self, name: &str) -> Result<usize> {
-        let named = self.labels.iter().position(|label| label.name.as_deref() == Some(name));
-        named.or(name.parse().ok().filter(|&number| number < self.labels.len())).ok_or_else(|| {
+    fn stream_numbered(&self, name: &str) -> Result<usize> {
+        name.parse().ok().filter(|&number| number < self.labels.len()).ok_or_else(|| {
             let names = Vec::from_iter(self.labels.iter().filter_map(|label| label.name.as_ref()));
             invalid!(
                 "there is no stream {name:?} among {}, whose names are {names:?}",

@@ -56,12 +56,15 @@ pub(crate) enum Opening {
 pub(crate) struct Opener {
     baseline: Baseline,
     is_unreached: bool,
+    /// The same for all streams that were opened together, so that one lock serves them all.
+    #[serde(default)]
+    opening_id: u64,
 }
 
 impl Opener {
     /// A lock that is held while the stream is open, in that process or its workers.
     pub fn sign_of_life(&self) -> Key {
-        Key::of(("opener", self.baseline.opened_at))
+        Key::of(("opener", self.opening_id))
     }
 }
 
@@ -87,6 +90,7 @@ pub(crate) struct Identity {
     index_stamp: Option<Stamp>,
     patience: Duration,
     memory: PerProcess<Mutex<Memory>>,
+    opening_id: u64,
     _sign_of_life: Lock,
 }
 
@@ -108,6 +112,7 @@ impl Identity {
         index: Arc<ShardTable>,
         remote: Option<&Store>,
         opening: Opening,
+        mut opening_id: u64,
         patience: Duration,
         cancel: &Cancel,
     ) -> Result<Self> {
@@ -121,9 +126,12 @@ impl Identity {
             }
             Opening::NotLookedAt(time) => (Baseline::unseen(time), false),
             Opening::Unreached(time) => (Baseline::unseen(time), true),
-            Opening::Inherited(opener) => (opener.baseline, opener.is_unreached),
+            Opening::Inherited(opener) => {
+                opening_id = opener.opening_id;
+                (opener.baseline, opener.is_unreached)
+            }
         };
-        let opener = Opener { baseline: at_opening, is_unreached: was_unreached };
+        let opener = Opener { baseline: at_opening, is_unreached: was_unreached, opening_id };
         Ok(Self {
             _sign_of_life: Lock::share(opener.sign_of_life()),
             ledger: Ledger::of(&folder.local),
@@ -136,6 +144,7 @@ impl Identity {
             store_id,
             at_opening,
             was_unreached,
+            opening_id,
             patience,
         })
     }
@@ -149,7 +158,11 @@ impl Identity {
     }
 
     pub fn opener(&self) -> Opener {
-        Opener { baseline: self.baseline(), is_unreached: self.is_unreached() }
+        Opener {
+            baseline: self.baseline(),
+            is_unreached: self.is_unreached(),
+            opening_id: self.opening_id,
+        }
     }
 
     fn baseline(&self) -> Baseline {
