@@ -63,7 +63,11 @@ struct Export {
 }
 
 impl Args {
-    pub fn run(self, opener: Opener) -> anyhow::Result<()> {
+    pub fn run(mut self, opener: Opener) -> anyhow::Result<()> {
+        let places = [&self.dataset, &self.out].map(Location::new);
+        self.storage = self
+            .storage
+            .only_for_all(&places, "use each cloud's variables, or export to a folder")?;
         let scan = self.storage.scan(opener, &self.dataset)?;
         let samples = scan.index().samples();
         ensure!(samples > 0, "{} has no samples", Location::new(&self.dataset));

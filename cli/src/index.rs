@@ -40,7 +40,10 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, opener: Opener) -> anyhow::Result<()> {
+    pub fn run(mut self, opener: Opener) -> anyhow::Result<()> {
+        self.storage = self
+            .storage
+            .only_for_first(&[&self.corpus, self.out.as_deref().unwrap_or_default()])?;
         let cancel = Cancel::never();
         let mut stream = StreamEntry::at(&self.corpus);
         let by_names = || {
@@ -56,11 +59,7 @@ impl Args {
         stream.index = self.out;
         let mut source = self.storage.in_place(opener, &stream)?.context("there is no format")?;
         source.options = self.schema.into_options(&source.opener)?;
-        let open_for_writing =
-            |folder: &Location| match folder.scheme() == source.location().scheme() {
-                true => self.storage.open(opener, folder.as_str(), true),
-                false => self.storage.with_settings(Vec::new()).open(opener, folder.as_str(), true),
-            };
+        let open_for_writing = |folder: &Location| self.storage.open(opener, folder.as_str(), true);
         let bar = bytes_bar(None);
         let progress = |more, all| {
             if all > 0 {

@@ -20,12 +20,13 @@ mod trace;
 mod verify;
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 
 use clap::Parser;
 
 pub use crate::storage::Opener;
+pub use crate::terminal::printable;
 
 /// Make and look at MDS data sets, the format of MosaicML Streaming.
 #[derive(Parser)]
@@ -74,7 +75,14 @@ pub fn run_with(
         Ok(Command::Serve(args)) => args.run(opener),
         Ok(Command::Run(args)) => args.run(package),
         Err(usage) => {
-            let _ = usage.print();
+            // It quotes the argument that it didn't expect, which may be a signed URL.
+            let text = usage.to_string();
+            let shown = String::from_iter(text.lines().map(|line| printable(line) + "\n"));
+            let _ = if usage.use_stderr() && shown != text {
+                io::stderr().write_all(shown.as_bytes())
+            } else {
+                usage.print()
+            };
             return usage.exit_code() as u8;
         }
     };

@@ -15,8 +15,13 @@ pub fn plain(text: impl Display) -> String {
     shown
 }
 
+/// An error or a warning as it may be shown: plain, and without a URL's secrets.
+pub fn printable(message: impl Display) -> String {
+    plain(mds_store::redact(&message.to_string()))
+}
+
 pub fn report(level: &str, message: impl Display) {
-    let _ = writeln!(io::stderr(), "{level}: {}", plain(message));
+    let _ = writeln!(io::stderr(), "{level}: {}", printable(message));
 }
 
 pub fn show_warnings() {

@@ -7,9 +7,13 @@ use std::time::Duration;
 
 use mds_format::{Schema, Value};
 use mds_reader::{Dataset, DatasetOptions, PeerCache, Store, Stream};
+use mds_store::PeerToken;
 use mds_writer::{Writer, WriterOptions};
 
 const TOKEN: &str = "token-of-the-fuzzer";
+
+/// In an input, this stands for a proof of the token, for the method and path that the input has.
+const PROOF: &str = "PROOF";
 
 /// In an input, this stands for the stream's key, which differs from run to run.
 const KEY: &str = "KEY";
@@ -52,6 +56,11 @@ struct Response {
 
 /// Sends these lines as the head of one request. `None` if the server just hangs up.
 fn ask(address: SocketAddr, lines: &[u8]) -> Option<Response> {
+    let text = String::from_utf8_lossy(lines);
+    let mut words = text.split_whitespace();
+    let proof = PeerToken::new(TOKEN)
+        .authorization(words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    let lines = replaced(lines, PROOF, &proof);
     let mut request = Vec::new();
     for line in lines.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty()) {
         request.extend([line, b"\r\n"].concat());
@@ -75,13 +84,10 @@ fn ask(address: SocketAddr, lines: &[u8]) -> Option<Response> {
 /// that the answer names.
 pub fn request(data: &[u8]) {
     let node = &*NODE;
-    let mut lines = Vec::from(data);
-    if let Some(at) = data.windows(KEY.len()).position(|bytes| bytes == KEY.as_bytes()) {
-        lines.splice(at..at + KEY.len(), node.key.bytes());
-    }
+    let lines = replaced(data, KEY, &node.key);
     let Some(Response { status, head, body }) = ask(node.address, &lines) else { return };
     assert!(status < 500, "{head}");
-    assert!(status >= 400 || String::from_utf8_lossy(data).contains(TOKEN));
+    assert!(status >= 400 || String::from_utf8_lossy(data).contains(PROOF));
     if body.is_empty() {
         return;
     }
@@ -96,8 +102,16 @@ pub fn request(data: &[u8]) {
     }
 }
 
+fn replaced(data: &[u8], word: &str, value: &str) -> Vec<u8> {
+    let mut data = Vec::from(data);
+    if let Some(at) = data.windows(word.len()).position(|bytes| bytes == word.as_bytes()) {
+        data.splice(at..at + word.len(), value.bytes());
+    }
+    data
+}
+
 fn with_token(lines: &str) -> String {
-    format!("{lines}\nAuthorization: Bearer {TOKEN}")
+    format!("{lines}\nAuthorization: {PROOF}")
 }
 
 pub fn requests() -> Vec<Vec<u8>> {

@@ -1,5 +1,6 @@
 //! Where every Rust error becomes a Python exception, of the type that upstream raises.
 
+use mds_cli::printable;
 use mds_store::{ErrorKind, Refusal};
 use pyo3::exceptions::*;
 use pyo3::prelude::*;
@@ -25,19 +26,19 @@ impl From<PyErr> for Error {
 
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
-        Self(PyValueError::new_err(error.to_string()))
+        Self(PyValueError::new_err(printable(error)))
     }
 }
 
 impl From<mds_format::Error> for Error {
     fn from(error: mds_format::Error) -> Self {
-        Self(PyValueError::new_err(error.to_string()))
+        Self(PyValueError::new_err(printable(error)))
     }
 }
 
 impl From<mds_reader::transform::Error> for Error {
     fn from(error: mds_reader::transform::Error) -> Self {
-        Self(PyValueError::new_err(error.to_string()))
+        Self(PyValueError::new_err(printable(error)))
     }
 }
 
@@ -47,7 +48,7 @@ impl From<mds_store::Error> for Error {
         if let Some(raised) = error.cause::<PyErr>() {
             return Self(Python::attach(|py| raised.clone_ref(py)));
         }
-        let message = error.to_string();
+        let message = printable(&error);
         if let Some(raised) = error.cause().and_then(|refusal| as_boto_error(refusal, &message)) {
             return Self(raised);
         }
@@ -68,18 +69,18 @@ impl From<mds_reader::Error> for Error {
         use mds_reader::Error::*;
         Self(match error {
             Store(error) => return error.into(),
-            Damaged { file, cause: mds_format::Error::IndexSyntax(cause) } => {
-                json_decode_error(format!("Index file at {file} is empty or corrupted: {cause}"))
-            }
-            BadSample { place, cause: mds_reader::transform::Error::Foreign(cause) } => {
-                match cause.downcast::<Raised>() {
-                    Ok(raised) => Python::attach(|py| name_place(py, raised.exception, place)),
-                    Err(cause) => PyValueError::new_err(format!("{place}: {cause}")),
-                }
-            }
-            NoData(message) | Gpu(message) => PyRuntimeError::new_err(message),
-            OutOfRange(message) => PyIndexError::new_err(message),
-            other => PyValueError::new_err(other.to_string()),
+            Damaged { file, cause: mds_format::Error::IndexSyntax(cause) } => json_decode_error(
+                printable(format_args!("Index file at {file} is empty or corrupted: {cause}")),
+            ),
+            BadSample { place, cause: mds_reader::transform::Error::Foreign(cause) } => match cause
+                .downcast::<Raised>(
+            ) {
+                Ok(raised) => Python::attach(|py| name_place(py, raised.exception, place)),
+                Err(cause) => PyValueError::new_err(printable(format_args!("{place}: {cause}"))),
+            },
+            NoData(message) | Gpu(message) => PyRuntimeError::new_err(printable(message)),
+            OutOfRange(message) => PyIndexError::new_err(printable(message)),
+            other => PyValueError::new_err(printable(other)),
         })
     }
 }
@@ -88,8 +89,8 @@ impl From<mds_writer::Error> for Error {
     fn from(error: mds_writer::Error) -> Self {
         Self(match error {
             mds_writer::Error::Store(error) => return error.into(),
-            mds_writer::Error::Closed(message) => PyRuntimeError::new_err(message),
-            other => PyValueError::new_err(other.to_string()),
+            mds_writer::Error::Closed(message) => PyRuntimeError::new_err(printable(message)),
+            other => PyValueError::new_err(printable(other)),
         })
     }
 }
@@ -119,6 +120,7 @@ fn json_decode_error(message: String) -> PyErr {
 /// Adds a place to an exception's message, and keeps its type for whoever catches it.
 #[cold]
 pub fn name_place(py: Python<'_>, raised: PyErr, place: String) -> PyErr {
+    let place = printable(place);
     // Out of an iterator, it would pass for the end of the data.
     if raised.is_instance_of::<PyStopIteration>(py) {
         let wrapped = PyRuntimeError::new_err(format!("StopIteration was raised ({place})"));

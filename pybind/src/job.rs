@@ -21,22 +21,34 @@ fn to_ids(py: Python<'_>, ids: Vec<u64>) -> Ids<'_> {
     PyArray1::from_iter(py, ids.into_iter().map(|id| id as i64))
 }
 
-/// This process's place, and notices for the user. `group` is a live process group's rank and size.
+/// This process's place, and notices for the user. `group` is a live process group's rank and size,
+/// and the number of its nodes if that is known.
 #[pyfunction]
 pub fn detect_world(
     arguments: &Bound<'_, PyAny>,
-    group: Option<(u64, u64)>,
+    group: Option<(u64, u64, Option<u64>)>,
 ) -> Result<(Place<u64>, Vec<String>)> {
     let given = Arguments(arguments);
     let arguments = WorldHint {
         rank: given.get("rank")?,
         size: given.get("world_size")?,
         ranks_per_node: given.get("ranks_per_node")?,
+        ..WorldHint::default()
     };
-    let (rank, size) = group.unzip();
-    let (world, notices) =
-        World::detect_with(arguments, WorldHint { rank, size, ranks_per_node: None })?;
+    let group = group.map(|(rank, size, nodes)| WorldHint {
+        rank: Some(rank),
+        size: Some(size),
+        nodes,
+        ..WorldHint::default()
+    });
+    let (world, notices) = World::detect_with(arguments, group.unwrap_or_default())?;
     Ok(((world.rank(), world.size(), world.ranks_per_node()), notices))
+}
+
+/// Which node this process is on, if its launcher says.
+#[pyfunction]
+pub fn node_rank() -> Result<Option<u64>> {
+    Ok(internal::node_rank()?)
 }
 
 /// A place in the world in which each `replication` consecutive ranks count as one.

@@ -66,11 +66,14 @@ mod native {
         },
         gate::refuse_callbacks,
         helpers::provide,
-        job::{Helm, Job, OrderSettings, Start, detect_world, replicate_world, samples_per_shard},
+        job::{
+            Helm, Job, OrderSettings, Start, detect_world, node_rank, replicate_world,
+            samples_per_shard,
+        },
         job_file::JobFile,
         location::{
-            is_native, is_same_folder, join_location, make_private, scheme_of, scratch_root,
-            split_hub_url, split_location, without_secrets,
+            check_one_server, is_native, is_same_folder, join_location, make_private, printable, scheme_of,
+            scratch_root, server_of, split_hub_url, split_location,
         },
         merge::{MergedIndex, find_parts},
         peers::slurm_peers,

@@ -1,9 +1,11 @@
 //! Paths and URLs, so that Python reads them as Rust does.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mds_store::Location;
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 
 use crate::error::Result;
 
@@ -18,9 +20,27 @@ pub fn is_native(text: &str) -> bool {
     mds_store::Store::supports(text)
 }
 
+/// A path, a URL or a notice as it may be shown: without secrets, and with its control characters spelled out.
 #[pyfunction]
-pub fn without_secrets(text: &str) -> String {
-    Location::new(text).to_string()
+pub fn printable(text: &Bound<'_, PyString>) -> String {
+    mds_cli::printable(Location::new(text.to_string_lossy()))
+}
+
+/// The server that a URL's requests go to, given its storage options.
+#[pyfunction]
+pub fn server_of(text: &str, settings: BTreeMap<String, String>) -> Option<String> {
+    Location::new(text).server(&settings)
+}
+
+/// Refuses a data set's storage options, if streams on several servers would take them.
+#[pyfunction]
+pub fn check_one_server(urls: Vec<String>, settings: BTreeMap<String, String>) -> Result<()> {
+    let servers = urls.into_iter().filter_map(|url| Location::new(url).server(&settings));
+    Ok(mds_store::check_one_server(
+        settings.keys(),
+        servers,
+        "give each `Stream` its own `storage_options`",
+    )?)
 }
 
 #[pyfunction]

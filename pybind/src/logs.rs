@@ -63,7 +63,7 @@ impl log::Log for Queue {
     fn log(&self, record: &log::Record<'_>) {
         if self.enabled(record.metadata()) {
             let room = MAX_WAITING * if record.level() <= Level::Warn { 2 } else { 1 };
-            let message = record.args().to_string();
+            let message = mds_cli::printable(record.args());
             let mut queue = Self::lock();
             if queue.len() < room {
                 queue.push((record.level(), message));

@@ -111,6 +111,17 @@ def test_a_tokenizer_is_found_by_its_name_on_the_hub(mds, served):
     assert "404" in mds.refusal(f"{line}x", **hub) and "no file" in mds.told
 
 
+@pytest.mark.parametrize("fault", ["reset", 429, 503])
+def test_hugging_faces_cache_serves_while_the_hub_is_away(mds, served, fault):
+    served.fault = lambda _: fault
+    line = f"{mds.put('in.txt', 'Hello')} --tokenizer {GPT2}"
+    variables = {"HF_ENDPOINT": served.url, "HF_HUB_CACHE": installed("hub")}
+    assert mds.convert(line, **variables) == [{"tokens": [15496]}] and "is away" in mds.told
+    served.requests.clear()
+    assert mds.convert(line, TRANSFORMERS_OFFLINE="1", **variables) == [{"tokens": [15496]}]
+    assert served.requests == []
+
+
 @pytest.mark.parametrize(
     ("record", "flags", "cause"),
     [

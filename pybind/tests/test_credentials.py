@@ -322,6 +322,71 @@ def test_a_token_does_not_follow_a_redirect_to_another_server(cloud, issuer, aut
     assert issuer.requests[-1].headers["Authorization"] == f"Bearer {SECRET}"
 
 
+@pytest.mark.parametrize(
+    "url",
+    [
+        f"azure://me.blob.core.windows.net/box?sv=1&sig={SECRET}",
+        f"s3://bucket/box?X-Amz-Signature={SECRET}",
+        f"HTTP://HOST/box?{SECRET}",
+        f"htp://HOST/box?sig={SECRET}",
+        f"http:/HOST/box?sig={SECRET}",
+        f"http//me:{SECRET}@HOST/box",
+        f"HOST/box?sv=1&sig={SECRET}",
+    ],
+)
+def test_secrets_of_a_mistyped_url_are_in_no_error(bucket, cache, mds, url):
+    url = url.replace("HOST", bucket.url.removeprefix("http://"))
+    for options in [{}, {"format": "parquet"}]:
+        with pytest.raises((OSError, ValueError)) as raised:
+            StreamingDataset(remote=url, local=cache, download_retry=0, **options)
+        assert SECRET not in str(raised.getrepr(style="native"))
+    for line in [f"cat '{url}'", f"convert '{url}' --out out", f"cat data '{url}'"]:
+        assert mds.run(f"{line} --retries 0") > 0 and SECRET not in mds.told
+
+
+def test_messages_spell_out_control_characters(mds, served, caplog):
+    mds.put("in/a\x1b[2J.jsonl", "{broken\n")
+    with pytest.raises(ValueError, match=r"a\\u\{1b\}\[2J"):
+        StreamingDataset(local=mds.folder / "in", format="json")
+    write_numbers(served.root, 10)
+    places = {"remote": served.url, "local": mds.folder / "b\x1b[2J", "download_retry": 0}
+    StreamingDataset(**places)
+    served.fault = lambda _: 500
+    StreamingDataset(**places)
+    assert r"b\u{1b}[2J" in caplog.text
+
+
+def test_storage_options_go_to_one_server(mds, cache):
+    write_numbers(mds.folder / "data", 10)
+    mds.put("data/a.jsonl", '{"text": "a"}\n')
+    mds("index data/a.jsonl --format json --out data/saved.json")
+    flag = f"--storage-option token={SECRET}"
+    with Server(mds.folder / "data") as own, Server(mds.folder / "data") as other:
+        job = mds.put(
+            "job.json",
+            json.dumps({"streams": {"a": {"remote": own.url}, "b": {"remote": other.url}}}),
+        )
+        for line in [
+            f"convert {own.url}/a.jsonl {other.url}/a.jsonl --out out",
+            f"export {own.url} --out {other.url}/out.jsonl",
+            f"plan --config {job} --batch-size 1",
+            f"trace --config {job} --batch-size 1 --step 0",
+        ]:
+            assert mds.run(f"{line} {flag}") == 1 and "two servers" in mds.told
+        streams = [Stream(remote=it.url, local=cache / str(it.server_port)) for it in (own, other)]
+        with pytest.raises(ValueError, match="two servers"):
+            StreamingDataset(streams=streams, storage_options={"token": SECRET})
+        assert own.requests == other.requests == []
+
+        corpus, index = f"{own.url}/a.jsonl", f"{other.url}/saved.json"
+        mds(f"cat {corpus} --format json --index {index} {flag}")
+        assert "404" in mds.refusal(f"{corpus} --tokenizer {other.url}/tokenizer.json {flag}")
+        in_place = {"format": "json", "index": index, "storage_options": {"token": SECRET}}
+        assert StreamingDataset(remote=corpus, local=cache, **in_place)[0] == {"text": "a"}
+    assert {it.headers["Authorization"] for it in own.requests} == {f"Bearer {SECRET}"}
+    assert {it.headers["Authorization"] for it in other.requests} == {None}
+
+
 @pytest.mark.parametrize("fault", [(403, f"<Message>{SECRET}</Message>".encode()), "reset", 200])
 @pytest.mark.parametrize(
     ("url", "options"),

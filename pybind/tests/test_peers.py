@@ -1,19 +1,23 @@
 """Nodes that read from each other's caches, and peers that fail."""
 
+import hmac
 import http.client
 import json
 import os
 import pickle
 import shutil
 import signal
+import socket
 import subprocess
+import time
+from contextlib import ExitStack
 
 import pytest
 
 from cluster import TOKEN, checked, free_addresses, run_nodes, write_shards
 from mds_streaming import Mixture, PeerCache, Stream, StreamingDataset
 from servers import NOWHERE
-from servers.web import Server
+from servers.web import Handler, Server
 from support import MDS, STARTED, result_of, start_light, start_python, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:Shuffle block size", "ignore:.*multi-threaded")
@@ -175,7 +179,25 @@ def test_a_foreign_program_at_the_port_is_told(served, numbers, caplog):
     wait_until(lambda: dataset.stats() and "another program listens" in caplog.text)
 
 
-def test_a_peer_that_trickles_is_given_up(served, open_served, serve, tmp_path):
+def signed(*parts, token=TOKEN):
+    return hmac.new(token.encode(), "\n".join(map(str, parts)).encode(), "sha256").hexdigest()
+
+
+def authorization(method, path, token=TOKEN, age=0):
+    now = int(time.time()) - age
+    return f"MDS {now}:7:{signed('request', method, path, now, 7, token=token)}"
+
+
+class Proving(Handler):
+    def send_head(self, status, headers):
+        proof = signed("answer", self.headers["Authorization"], headers.get("ETag", ""))
+        super().send_head(status, {**headers, "MDS-Proof": proof})
+
+
+@pytest.mark.parametrize("handler", [Proving, Handler])
+def test_a_peer_that_trickles_or_lacks_the_token_is_given_up(
+    served, open_served, serve, tmp_path, handler
+):
     write(served.root, hashes=["xxh64"])
     address, _ = serve(served.root)
     _, holdings = ask(address, "GET", "/holdings")
@@ -184,16 +206,29 @@ def test_a_peer_that_trickles_is_given_up(served, open_served, serve, tmp_path):
     (tmp_path / "slow/holdings").write_bytes(holdings)
     for number, path in enumerate(sorted(served.root.glob("shard.*"))):
         (tmp_path / "slow/held" / key / str(number)).symlink_to(path)
-    with Server(tmp_path / "slow", rate=5000) as slow:
+    with Server(tmp_path / "slow", handler, rate=5000) as slow:
         dataset = with_server(open_served, slow.url.removeprefix("http://"), parallel_fetches=1)
         assert checked(dataset) == [*range(SHARDS * EACH)]
-    assert dataset.stats()["peer_hits"] == 0 and 1 <= dataset.stats()["peer_failures"] <= 2
+    assert dataset.stats()["peer_hits"] == 0 and dataset.stats()["peer_failures"] <= 2
+    assert any("/held/" in it.path for it in slow.requests) == (handler is Proving)
+    assert slow.requests and not any(TOKEN in str(it.headers) for it in slow.requests)
+
+
+def test_idle_connections_block_nobody(served, serve):
+    write_shards(served.root, 1, 1, 10, hashes=["xxh64"])
+    address, _ = serve(served.root)
+    with ExitStack() as idle:
+        for _ in range(300):
+            idle.enter_context(socket.create_connection(address.split(":"), timeout=10))
+        assert ask(address, "GET", "/holdings")[0] == 200
 
 
 def ask(address, method, path, token=TOKEN, **headers):
     connection = http.client.HTTPConnection(address, timeout=10)
     try:
-        connection.request(method, path, headers={"Authorization": f"Bearer {token}", **headers})
+        connection.request(
+            method, path, headers={"Authorization": authorization(method, path, token), **headers}
+        )
         answer = connection.getresponse()
         return answer.status, answer.read()
     finally:
@@ -209,6 +244,9 @@ def test_only_shards_are_served_and_only_with_the_token(served, serve):
     assert ask(address, "GET", f"/held/{key}/3", Range="bytes=5-9") == (206, shard[5:10])
     for token in ["", TOKEN[:-1], TOKEN + "x"]:
         assert ask(address, "GET", f"/held/{key}/3", token) == (401, b"")
+    stale, of_other = authorization("GET", "/holdings", age=1000), authorization("GET", "/")
+    for wrong in [f"Bearer {TOKEN}", stale, of_other]:
+        assert ask(address, "GET", "/holdings", Authorization=wrong) == (401, b"")
     for method in ["PUT", "DELETE", "POST"]:
         assert ask(address, method, f"/held/{key}/3") == (405, b"")
     for path in ["/", "/index.json", f"/held/{key}/{SHARDS}", f"/held/{key}/../index.json"]:

@@ -4,10 +4,13 @@ import json
 import subprocess
 import sys
 import textwrap
+from unittest import mock
 
 import pytest
 
-from mds_streaming import StreamingDataset
+from mds_streaming import PeerCache, StreamingDataset
+from mds_streaming._rank import PLACE_ARGUMENTS
+from mds_streaming.peers import placed_peers
 from support import ids, result_of, start_light, start_python, write_numbers
 
 
@@ -21,7 +24,8 @@ def share(folder, rank, size, per_node, **options):
     [
         "RANK=3 WORLD_SIZE=4 LOCAL_WORLD_SIZE=2",
         "LOCAL_RANK=1 NODE_RANK=1 WORLD_SIZE=4 LOCAL_WORLD_SIZE=2",
-        "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2",
+        "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2"
+        " OMPI_MCA_orte_num_nodes=2",
         "SLURM_STEP_ID=0 SLURM_NTASKS=4 SLURM_PROCID=3 SLURM_STEP_TASKS_PER_NODE=2(x2)",
     ],
 )
@@ -43,6 +47,51 @@ def test_an_unknown_rank_is_an_error_and_an_unknown_node_a_warning(numbers, monk
     monkeypatch.setenv("RANK", "1")
     with pytest.warns(UserWarning, match="how many of the 4 ranks share a node"):
         assert ids(dataset) == ids(share(numbers, 1, 4, 1))
+
+
+def each_rank(monkeypatch, counts):
+    """Sets Ray Train's variables for nodes with so many ranks. Gives each rank and its node."""
+    nodes = [node for node, count in enumerate(counts) for _ in range(count)]
+    for rank, node in enumerate(nodes):
+        own = {"RANK": rank, "WORLD_SIZE": len(nodes), "LOCAL_WORLD_SIZE": counts[node]}
+        for name, value in {**own, "NODE_RANK": node}.items():
+            monkeypatch.setenv(name, str(value))
+        yield rank, node
+
+
+@pytest.mark.parametrize("counts", [(2, 4, 2), (1, 3), (4, 4)])
+@pytest.mark.parametrize("launcher", ["torchrun", "ray"])
+def test_unequal_nodes_give_each_sample_once(tmp_path, monkeypatch, launcher, counts):
+    folder, seen = write_numbers(tmp_path / "data", 160), []
+    if launcher == "torchrun":
+        monkeypatch.setenv("GROUP_WORLD_SIZE", str(len(counts)))
+    else:
+        ray = mock.Mock()
+        bundles = {rank: f"node-{node}" for rank, node in each_rank(monkeypatch, counts)}
+        ray.util.placement_group_table.return_value = {"bundles_to_node_id": bundles}
+        monkeypatch.setitem(sys.modules, "ray", ray)
+    for rank, _ in each_rank(monkeypatch, counts):
+        group = (rank, sum(counts)) if launcher == "ray" else None
+        with mock.patch("mds_streaming._rank.process_group", return_value=group):
+            seen.append(ids(StreamingDataset(local=folder, batch_size=5, shuffle=True)))
+    assert sorted(number for own in seen for number in own) == [*range(160)]
+    if counts == (4, 4):
+        assert seen == [ids(share(folder, rank, 8, 4)) for rank in range(8)]
+
+
+def test_unequal_nodes_of_unknown_number_are_refused(numbers, monkeypatch):
+    dataset = StreamingDataset(local=numbers, batch_size=5)
+    *_, (rank, _) = each_rank(monkeypatch, (2, 4, 2))
+    with pytest.raises(ValueError, match=r"2 of the 8 ranks.*GROUP_WORLD_SIZE"):
+        len(dataset)
+    told = StreamingDataset(local=numbers, batch_size=5, shuffle=True, ranks_per_node=1)
+    assert ids(told) == ids(share(numbers, rank, 8, 1))
+
+
+def test_peers_on_unequal_nodes_know_their_own(monkeypatch):
+    monkeypatch.setenv("GROUP_WORLD_SIZE", "2")
+    given = dict.fromkeys(PLACE_ARGUMENTS) | {"peer_cache": PeerCache(["a:1", "b:1"], "")}
+    assert [placed_peers(given).node for _ in each_rank(monkeypatch, (1, 3))] == [0, 1, 1, 1]
 
 
 def test_a_slurm_allocation_alone_is_not_distributed(numbers):

@@ -77,6 +77,16 @@ def test_the_hub_resolves_a_file_once_until_that_expires(tmp_path, cache, monkey
     assert sum("/resolve/" in path for path in paths) == 1 + expires and len(paths) > 4
 
 
+@pytest.mark.parametrize("revision", ["refs/convert/parquet", "refs/pr/7"])
+def test_the_hubs_own_revisions_are_read(tmp_path, cache, monkeypatch, revision):
+    write_numbers(tmp_path / "hub/data", 10)
+    with Server(tmp_path / "hub", vendors.Hub) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        monkeypatch.setenv("HF_TOKEN", "dummy-token")
+        assert ids(read(f"hf://datasets/owner/data@{revision}/data", cache)) == ALL[:10]
+    assert hub.requests[0].path == f"/datasets/owner/data/resolve/{revision}/data/index.json"
+
+
 def self_signed(folder, is_authority, name="IP:127.0.0.1"):
     folder.mkdir()
     pem, kind = folder / "server.pem", f"basicConstraints=critical,CA:{str(is_authority).upper()}"

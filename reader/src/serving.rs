@@ -101,7 +101,7 @@ impl Host {
             unexplained = if Lock::is_held(host.key()) { 0 } else { unexplained + 1 };
             if unexplained == 5 {
                 log::warn!(
-                    "another program listens at {}, so this node serves no peer, and its peers send their token there",
+                    "another program listens at {}, so this node serves no peer",
                     host.address
                 );
             }

@@ -59,7 +59,7 @@ impl Error {
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self {
             kind,
-            message: message.to_string(),
+            message: crate::redact(&message.to_string()),
             may_pass: kind == ErrorKind::TimedOut,
             cause: None,
         }
@@ -93,7 +93,7 @@ impl Error {
 
     /// The same error, with more at the end of its message.
     pub fn adding(self, more: impl Display) -> Self {
-        Self { message: format!("{}{more}", self.message), ..self }
+        Self { message: crate::redact(&format!("{}{more}", self.message)), ..self }
     }
 
     /// The same error, as one of an outage.

@@ -27,6 +27,7 @@ mod model;
 mod object_mount;
 mod observer;
 mod options;
+mod redact;
 mod replacing;
 mod retry;
 mod revision;
@@ -35,13 +36,14 @@ mod store;
 
 pub use cancel::Cancel;
 #[cfg(feature = "cloud")]
-pub use cloud::{Answer, Server};
+pub use cloud::{Answer, PeerToken, Server};
 pub use error::{Error, ErrorKind, Refusal, Result};
 pub use location::Location;
 pub use machine::{cores, keep_freed_memory, large_buffer};
 pub use model::ModelFiles;
 pub use observer::Observer;
-pub use options::{CredentialSource, Credentials, Lookup, Options, Provider};
+pub use options::{CredentialSource, Credentials, Lookup, Options, Provider, check_one_server};
+pub use redact::redact;
 pub use retry::{Attempts, outage_budget};
 pub use revision::{Extent, Revision};
 pub use staged::{StagedFile, sync_folder};

@@ -1,11 +1,16 @@
 //! Telling paths from URLs.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
+use crate::redact::query_start;
 use crate::{Error, ErrorKind, Result};
+
+pub(crate) const AZURE_ACCOUNT_VARIABLES: [&str; 2] =
+    ["AZURE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"];
 
 /// A folder, as a path or a URL. It is displayed without the secrets that a URL may hold.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -72,11 +77,41 @@ impl Location {
         (Self(format!("{folder}{query}")), name.into())
     }
 
+    /// The server that requests go to, given a store's settings. A folder has none. All buckets of
+    /// a cloud count as one server, since one key serves them all.
+    pub fn server(&self, settings: &BTreeMap<String, String>) -> Option<String> {
+        let scheme = self.scheme().filter(|_| self.as_path().is_none())?;
+        let scheme = scheme.strip_suffix("-dl").unwrap_or(scheme);
+        let rest = self.0.split_once("://").map_or("", |(_, rest)| rest);
+        let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+        let host = authority.rsplit('@').next().unwrap_or_default().to_ascii_lowercase();
+        let is_server = match scheme {
+            "s3" | "gs" | "hf" | "oci" | "dbfs" => false,
+            "http" | "https" | "sftp" | "ftp" => true,
+            // Where the account is named elsewhere, a bare name is a container's.
+            "azure" => {
+                let is_set = |name| std::env::var_os(name).is_some_and(|text| !text.is_empty());
+                let is_named = settings.contains_key("account_name")
+                    || AZURE_ACCOUNT_VARIABLES.into_iter().any(is_set);
+                !is_named || authority.contains(['.', '@'])
+            }
+            _ => host.contains(['.', ':']),
+        };
+        Some(match settings.get("endpoint_url") {
+            Some(endpoint) => {
+                format!("{scheme}:// at {}", Self::new(endpoint.trim_end_matches('/')))
+            }
+            None if is_server => format!("{scheme}://{}", host.replacen(".dfs.", ".blob.", 1)),
+            None => format!("{scheme}://"),
+        })
+    }
+
     /// The repository, revision and path in `hf://datasets/OWNER/NAME[@REVISION]/PATH`.
     pub fn hub_parts(&self) -> Result<(&str, &str, &str)> {
         let parts = || {
             let rest = self.0.strip_prefix("hf://datasets/")?;
             let end = rest.match_indices('/').nth(1).map_or(rest.len(), |(at, _)| at);
+            let end = end + special_revision_len(&rest[..end], &rest[end..]).unwrap_or(0);
             let (repository, path) = rest.split_at(end);
             let (repository, revision) = repository.split_once('@').unwrap_or((repository, "main"));
             let is_name = |text: &str| {
@@ -108,6 +143,16 @@ impl Location {
     }
 }
 
+/// How much of `path` belongs to a revision such as `refs/pr/7` or `refs/convert/parquet`. Any other
+/// revision with a slash must spell that `%2F`, as for `huggingface_hub`.
+fn special_revision_len(repository: &str, path: &str) -> Option<usize> {
+    let mut parts = path.split('/').skip(1);
+    let (kind, name) = (parts.next()?, parts.next().filter(|name| !name.is_empty())?);
+    let is_special =
+        kind == "convert" || kind == "pr" && name.bytes().all(|byte| byte.is_ascii_digit());
+    (repository.ends_with("@refs") && is_special).then_some(kind.len() + name.len() + 2)
+}
+
 /// The path without links or dots, as far as it exists.
 fn real_path(path: &Path) -> PathBuf {
     path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.to_owned())
@@ -115,7 +160,8 @@ fn real_path(path: &Path) -> PathBuf {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (base, query) = self.split_query();
+        let query = query_start(&self.0).filter(|_| self.as_path().is_none()).map(|at| at - 1);
+        let (base, query) = self.0.split_at(query.unwrap_or(self.0.len()));
         // Then the `?` may as well be part of a password, and nothing is sure to be no secret.
         if let Some((scheme, rest)) = base.split_once("://")
             && query.contains('@')
@@ -166,12 +212,47 @@ mod tests {
     }
 
     #[test]
+    fn the_hubs_own_revisions_may_have_slashes() {
+        for (text, revision, path) in [
+            ("@refs/convert/parquet/default/train", "refs/convert/parquet", "default/train"),
+            ("@refs/pr/7", "refs/pr/7", ""),
+            ("@refs/pr/x", "refs", "pr/x"),
+            ("/convert/parquet", "main", "convert/parquet"),
+        ] {
+            let location = Location::new(format!("hf://datasets/o/n{text}"));
+            assert_eq!(location.hub_parts().unwrap(), ("o/n", revision, path));
+        }
+    }
+
+    #[test]
+    fn servers_are_told_apart() {
+        for (one, other, setting, is_same) in [
+            ("s3://a/x", "s3://b.c", "", true),
+            ("s3://a", "gs://a", "endpoint_url", false),
+            ("https://me:pw@a/x", "https://A?y", "", true),
+            ("https://a/x", "http://a/x", "", false),
+            ("https://a/x", "https://a:1/x", "", false),
+            ("sftp://a", "sftp://b", "", false),
+            ("azure://a.blob.core.windows.net/x", "azure-dl://y@a.dfs.core.windows.net", "", true),
+            ("azure://a.blob.core.windows.net/x", "azure://b.blob.core.windows.net/x", "", false),
+            ("azure://x", "azure://y", "account_name", true),
+        ] {
+            let settings = BTreeMap::from([(setting.into(), "value".into())]);
+            let [first, second] = [one, other].map(|url| Location::new(url).server(&settings));
+            assert_eq!(first == second, is_same, "{one} {other}");
+        }
+    }
+
+    #[test]
     fn secrets_are_not_displayed() {
         for (text, shown) in [
             ("https://me:pw@host/data?sig=abc", "https://***@host/data/x?***"),
             ("sftp://me:p/w@host/data", "sftp://***@host/data/x"),
             ("https://me:p?w@host/data", "https://***"),
             ("hf://datasets/org/name@main/", "hf://datasets/org/name@main/x"),
+            ("HTTP://host/data?abc", "HTTP://host/data?***"),
+            ("azure://host/box?sv=1&sig=abc", "azure://host/box?***"),
+            ("s3://bucket/part-?", "s3://bucket/part-?/x"),
             ("/data/what?", "/data/what?/x"),
         ] {
             assert_eq!(Location::new(text).join("x").to_string(), shown);

@@ -3,8 +3,10 @@
 use std::env::var_os;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
 
-use crate::{Cancel, Error, ErrorKind, Location, Result, Store};
+use crate::{Cancel, Error, ErrorKind, Location, Options, Result, Store};
 
 const TOKENIZER: &str = "tokenizer.json";
 
@@ -16,6 +18,9 @@ pub struct ModelFiles {
     tokenizer: String,
     /// The model's name, if it is from the Hub.
     hub_name: Option<String>,
+    /// The copy in Hugging Face's cache, if the Hub turns out to be away. It is chosen once, so that
+    /// all files are of one revision.
+    fallback: OnceLock<Option<Store>>,
 }
 
 impl ModelFiles {
@@ -30,7 +35,12 @@ impl ModelFiles {
             && !name.starts_with(['/', '.', '~']);
         if is_on_hub {
             let hub_name = Some(name.into());
-            return Ok(Self { store: on_hub(name)?, tokenizer: TOKENIZER.into(), hub_name });
+            return Ok(Self {
+                store: on_hub(name)?,
+                tokenizer: TOKENIZER.into(),
+                hub_name,
+                fallback: OnceLock::new(),
+            });
         }
         let (folder, tokenizer) =
             if is_file { location.split() } else { (location, TOKENIZER.into()) };
@@ -38,7 +48,7 @@ impl ModelFiles {
             Some(path) => Store::folder(path)?,
             None => open(folder.as_str())?,
         };
-        Ok(Self { store, tokenizer, hub_name: None })
+        Ok(Self { store, tokenizer, hub_name: None, fallback: None.into() })
     }
 
     /// Where the tokenizer is, for messages.
@@ -65,28 +75,54 @@ impl ModelFiles {
 
     /// One of the files, as text.
     pub fn text(&self, name: &str, cancel: &Cancel) -> Result<String> {
-        let text = String::from_utf8(self.store.read(name, cancel)?).map_err(|_| {
-            let place = self.store.location().join(name);
+        let store = self.source(cancel)?;
+        let text = String::from_utf8(store.read(name, cancel)?).map_err(|_| {
+            let place = store.location().join(name);
             Error::new(ErrorKind::Invalid, format_args!("{place} is no {name}: it is not UTF-8"))
         })?;
         Ok(text.trim_start_matches('\u{feff}').into())
     }
+
+    fn source(&self, cancel: &Cancel) -> Result<&Store> {
+        let on_hub = self.hub_name.as_deref().filter(|_| self.store.location().as_path().is_none());
+        if let (Some(name), None) = (on_hub, self.fallback.get()) {
+            let _ = self.fallback.set(cached_if_away(name, cancel)?);
+        }
+        Ok(self.fallback.get().and_then(Option::as_ref).unwrap_or(&self.store))
+    }
 }
 
 fn on_hub(name: &str) -> Result<Store> {
-    if var_os("HF_HUB_OFFLINE").is_none_or(|value| value.is_empty() || value == "0") {
+    let is_on = |variable: &&str| {
+        let value = var_os(variable).unwrap_or_default().to_ascii_lowercase();
+        ["1", "on", "yes", "true"].iter().any(|yes| value == *yes)
+    };
+    let Some(switch) = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find(is_on) else {
         return Store::open(&format!("hf://models/{name}"), &Default::default());
-    }
-    let snapshot = downloaded(name).filter(|folder| folder.join(TOKENIZER).exists());
+    };
     let missing = || {
-        let cause =
-            format!("HF_HUB_OFFLINE is set, and the Hub's cache has no {TOKENIZER} of {name}");
+        let cause = format!("{switch} is set, and the Hub's cache has no {TOKENIZER} of {name}");
         Error::new(ErrorKind::NotFound, cause)
     };
-    Store::folder(&snapshot.ok_or_else(missing)?)
+    Store::folder(&downloaded(name).ok_or_else(missing)?)
 }
 
-/// Where Hugging Face's own libraries keep a model that they have downloaded.
+/// With a copy at hand, the Hub gets one short try, as it does from `from_pretrained`.
+fn cached_if_away(name: &str, cancel: &Cancel) -> Result<Option<Store>> {
+    let Some(snapshot) = downloaded(name) else { return Ok(None) };
+    let options = Options { retries: 0, timeout: Duration::from_secs(10), ..Options::default() };
+    match Store::open(&format!("hf://models/{name}"), &options)?.revision(TOKENIZER, cancel) {
+        Err(error) if error.may_pass() => {
+            #[cfg(feature = "cloud")]
+            log::warn!("the Hub is away, so {} is used: {error}", snapshot.display());
+            Store::folder(&snapshot).map(Some)
+        }
+        Err(error) if error.kind() == ErrorKind::Cancelled => Err(error),
+        _ => Ok(None),
+    }
+}
+
+/// Where Hugging Face's own libraries keep a model whose tokenizer they have downloaded.
 fn downloaded(name: &str) -> Option<PathBuf> {
     let caches = [
         ("HF_HUB_CACHE", ""),
@@ -98,6 +134,8 @@ fn downloaded(name: &str) -> Option<PathBuf> {
     let cache = caches.into_iter().find_map(below)?;
     let (model, revision) = name.split_once('@').unwrap_or((name, "main"));
     let model = cache.join(format!("models--{}", model.replace('/', "--")));
-    let commit = fs::read_to_string(model.join("refs").join(revision)).unwrap_or(revision.into());
+    let revision = revision.replace("%2F", "/");
+    let commit = fs::read_to_string(model.join("refs").join(&revision)).unwrap_or(revision);
     Some(model.join("snapshots").join(commit.trim()))
+        .filter(|folder| folder.join(TOKENIZER).exists())
 }

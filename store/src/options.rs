@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Result;
+use crate::{Error, ErrorKind, Result};
 
 /// How to reach a store.
 #[derive(Clone)]
@@ -22,6 +22,8 @@ pub struct Options {
     pub credentials: Option<Arc<dyn CredentialSource>>,
     /// Whether to pass by any proxy and follow no redirect, as suits a server in the same cluster.
     pub is_direct: bool,
+    /// The token of one of our own `Server`s. Each side proves that it knows it, and neither sends it.
+    pub peer_token: Option<String>,
 }
 
 impl Default for Options {
@@ -32,6 +34,7 @@ impl Default for Options {
             settings: BTreeMap::new(),
             credentials: None,
             is_direct: false,
+            peer_token: None,
         }
     }
 }
@@ -43,6 +46,28 @@ impl fmt::Debug for Options {
             .field("timeout", &self.timeout)
             .field("settings", &self.settings.keys())
             .finish_non_exhaustive()
+    }
+}
+
+/// Refuses to give the same settings to several [servers](crate::Location::server), since a key that is
+/// meant for one would reach the others.
+pub fn check_one_server<'a>(
+    mut names: impl Iterator<Item = &'a String>,
+    servers: impl IntoIterator<Item = String>,
+    way_on: &str,
+) -> Result<()> {
+    let mut servers = servers.into_iter();
+    let first = servers.next();
+    let other = servers.find(|server| Some(server) != first.as_ref());
+    match first.zip(other) {
+        Some((first, other)) if names.any(|name| name != "anonymous" && name != "ca_bundle") => {
+            let cause = format!("the storage options would go to two servers, {first} and {other}");
+            Err(Error::new(
+                ErrorKind::Invalid,
+                format_args!("{cause}, and may hold the key of one: {way_on}"),
+            ))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -89,8 +89,9 @@ enum OnError {
 }
 
 impl Args {
-    pub fn run(self, opener: Opener) -> anyhow::Result<()> {
+    pub fn run(mut self, opener: Opener) -> anyhow::Result<()> {
         let root = Location::new(&self.out);
+        let for_inputs = self.assign_settings(&root)?;
         let in_part =
             |folder: Location| self.part.map_or(folder.clone(), |part| folder.join(&part.folder()));
         let out = in_part(root.clone());
@@ -114,21 +115,7 @@ impl Args {
             conversion.rejects =
                 Some(self.rejects.map_or_else(|| rejects_beside(&root, self.part), Ok)?);
         }
-        let storage = self.storage;
-        let own = self.input_settings;
-        let scheme = out.scheme().filter(|_| out.as_path().is_none()).map(String::from);
-        conversion.opener = Arc::new(move |url| {
-            // Another kind of store wouldn't know the output's settings.
-            let is_shared = own.is_empty()
-                && scheme
-                    .as_deref()
-                    .is_none_or(|scheme| Location::new(url).scheme() == Some(scheme));
-            if is_shared {
-                storage.open(opener, url, false)
-            } else {
-                storage.with_settings(own.clone()).open(opener, url, false)
-            }
-        });
+        conversion.opener = Arc::new(move |url| for_inputs.open(opener, url, false));
 
         self.reading.apply(&mut conversion)?;
         self.tokens.apply(&mut conversion)?;
@@ -141,19 +128,28 @@ impl Args {
         Ok(display.finish(&report?, &places, conversion.rejects.as_deref())?)
     }
 
+    /// Ties --storage-option to the output's server, or else to the inputs'. Gives how to open those.
+    fn assign_settings(&mut self, out: &Location) -> anyhow::Result<Storage> {
+        let inputs =
+            Vec::from_iter(self.inputs.iter().map(|input| Location::new(input.to_string_lossy())));
+        let way_on =
+            "use each cloud's variables, or convert one server's files at a time, with --append";
+        let is_for_inputs = out.as_path().is_some() && self.input_settings.is_empty();
+        let places = if is_for_inputs { &inputs } else { std::slice::from_ref(out) };
+        self.storage = self.storage.only_for_all(places, way_on)?;
+        if self.input_settings.is_empty() {
+            return Ok(self.storage.clone());
+        }
+        Ok(self.storage.with_settings(self.input_settings.clone()).only_for_all(&inputs, way_on)?)
+    }
+
     fn output_at(&self, out: &Location, opener: Opener) -> anyhow::Result<WriterOptions> {
-        let has_url = self
-            .inputs
-            .iter()
-            .any(|input| Location::new(input.to_string_lossy()).as_path().is_none());
-        let plain = self.storage.with_settings(Vec::new());
-        let for_output = if has_url && out.as_path().is_some() { &plain } else { &self.storage };
-        let store = for_output.open(opener, out.as_str(), true)?;
+        let store = self.storage.open(opener, out.as_str(), true)?;
         let mut output =
             out.as_path().map_or_else(|| WriterOptions::for_remote(store), WriterOptions::new);
         let mut appended = None;
         if self.append {
-            let reading = for_output.open(opener, out.as_str(), false)?;
+            let reading = self.storage.open(opener, out.as_str(), false)?;
             appended = match reading.read(INDEX_NAME, &Cancel::never()) {
                 // Where there is nothing to append to, the conversion says so.
                 Err(error) if error.kind() == ErrorKind::NotFound => None,

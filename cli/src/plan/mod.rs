@@ -80,6 +80,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let job = self.job.read()?;
+        self.storage.check_job(&job.file.streams)?;
         let indexes = job.file.streams.iter().map(|stream| self.index_of(stream, &job, opener));
         let indexes = indexes.collect::<anyhow::Result<Vec<_>>>()?;
         let streams =

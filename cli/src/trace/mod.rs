@@ -69,6 +69,7 @@ struct Found {
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let described = self.job.read()?;
+        self.storage.check_job(&described.file.streams)?;
         let packing = self.packing.options(&described.file, opener)?;
         let scratch = tempfile::tempdir()?;
         let dataset =

@@ -35,7 +35,7 @@ class Attempts:
         earlier = next((name for name in self._remote_names() if "/shard." in name), None)
         if earlier and not exist_ok:
             raise FileExistsError(
-                f"Directory is not empty: {_native.without_secrets(url or '')} has {earlier!r}. "
+                f"Directory is not empty: {_native.printable(url or '')} has {earlier!r}. "
                 "Write elsewhere, or replace an earlier job's parts with `exist_ok`"
             )
 

@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from mds_streaming import _native
 from mds_streaming._native import Dataset
 from mds_streaming.mixture import describe_mixture
 from mds_streaming.peers import placed_peers
 from mds_streaming.shards import BUILT_IN_READERS, Reader
 from mds_streaming.sizes import bytes_to_int, number_abbrev_to_int
+from mds_streaming.storage.remote import Remote
 from mds_streaming.stream import Stream, stream_class
 from mds_streaming.subset import as_ids, describe
 
@@ -123,6 +125,10 @@ def complete_streams(arguments: Mapping[str, Any]) -> Sequence[Stream]:
     if given and in_place:
         raise ValueError(f"With `streams`, give `{next(iter(in_place))}` to each `Stream`")
     streams = given or [stream_class(class_name)(**defaults | in_place | (class_arguments or {}))]
+    if given and storage_options:
+        every = [one for stream in given for one in (stream, *stream._joined)]
+        urls = [stream.remote or "" for stream in every if stream.storage_options is None]
+        _native.check_one_server(urls, Remote("", options=storage_options).settings())
     for stream in streams:
         if not given:
             # Not as a default, which a folder among several streams passes over.

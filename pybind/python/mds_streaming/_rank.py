@@ -10,6 +10,7 @@ import threading
 import uuid
 import warnings
 import weakref
+from functools import cache
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import DupFd
 from typing import Any
@@ -18,6 +19,9 @@ from mds_streaming import _native
 
 #: The data set's arguments that say where it is in the cluster.
 PLACE_ARGUMENTS = ["rank", "world_size", "ranks_per_node"]
+
+#: A process group's rank and size, and the number of its nodes if that is known.
+Group = tuple[int, int, int | None]
 
 
 def worker_place() -> tuple[int, int] | None:
@@ -30,7 +34,7 @@ def worker_place() -> tuple[int, int] | None:
 def tell(notices: list[str]) -> None:
     """Warns once for a rank, however many workers it has."""
     for notice in notices if (worker_place() or (0, 1))[0] == 0 else []:
-        warnings.warn(notice, stacklevel=3)
+        warnings.warn(_native.printable(notice), stacklevel=3)
 
 
 def process_group() -> tuple[int, int] | None:
@@ -39,6 +43,27 @@ def process_group() -> tuple[int, int] | None:
     if distributed and getattr(distributed, "is_initialized", bool)():
         return distributed.get_rank(), distributed.get_world_size()
     return None
+
+
+def group_with_nodes() -> Group | None:
+    """The same, with what Ray Train leaves out of its variables."""
+    group = process_group()
+    if group is None:
+        return None
+    ray = sys.modules.get("ray")
+    # A forked worker can't use its parent's connection to Ray.
+    is_on_ray = getattr(ray, "is_initialized", bool)() and not worker_place()
+    return *group, _nodes_on_ray(ray, group[1]) if is_on_ray else None
+
+
+@cache
+def _nodes_on_ray(ray: Any, ranks: int) -> int | None:
+    """The nodes of this actor's placement group, if that has a bundle for each rank."""
+    placement = ray.util.get_current_placement_group()
+    nodes = ray.util.placement_group_table(placement)["bundles_to_node_id"] if placement else {}
+    # The trainer's own bundle may come first.
+    of_ranks = [nodes[bundle] for bundle in sorted(nodes)][-ranks:]
+    return len(set(of_ranks)) if len(of_ranks) == ranks else None
 
 
 class Rank:
@@ -50,7 +75,7 @@ class Rank:
         self._owner = os.getpid()
         # What a child process starts from.
         self._snapshot = snapshot
-        self._group: tuple[int, int] | None = None
+        self._group: Group | None = None
         self._children_by_thread: dict[int, int] = {}
         self._birth = (0, 0)
         self._passes = 0
@@ -59,7 +84,7 @@ class Rank:
     def world(self) -> tuple[tuple[int, int, int], list[str]]:
         """The rank, the world's size and the ranks per node, as of now; and any notices."""
         # A spawned worker has no process group, so it goes by what its parent saw.
-        group = process_group() or (self._group if worker_place() else None)
+        group = (self._group if worker_place() else None) or group_with_nodes()
         return _native.detect_world(self._arguments, group)
 
     @property
@@ -100,7 +125,7 @@ class Rank:
 
     def _before_child(self) -> None:
         self._snapshot = self.shared().snapshot()
-        self._group = process_group() or self._group
+        self._group = (None if worker_place() else group_with_nodes()) or self._group
         thread = threading.get_ident()
         self._children_by_thread[thread] = self._children_by_thread.get(thread, 0) + 1
 
@@ -119,7 +144,7 @@ class Rank:
 def _in_spawned_child(
     arguments: dict[str, int | None],
     snapshot: str,
-    group: tuple[int, int] | None,
+    group: Group | None,
     birth: tuple[int, int],
     descriptor: Any,
 ) -> Rank:

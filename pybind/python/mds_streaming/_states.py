@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from mds_streaming import _attributes
 from mds_streaming._all_ranks import WORKERS, States, as_one
 from mds_streaming._cursor import TAG, without_unfinished_batch
+from mds_streaming._native import printable
 from mds_streaming._pass import asking_pass
 from mds_streaming._rank import tell
 
@@ -58,4 +59,4 @@ def load(dataset: "StreamingDataset", states: States) -> None:
     # Past `__setattr__`, which would take these for the program's own changes.
     vars(dataset).update(_attributes.settled_by(state))
     if notice:
-        warnings.warn(notice, stacklevel=3)
+        warnings.warn(printable(notice), stacklevel=3)

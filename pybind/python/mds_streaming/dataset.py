@@ -11,7 +11,14 @@ from mds_streaming._all_ranks import States
 from mds_streaming._attributes import Derived, FromShardTable
 from mds_streaming._in_place import Remotes
 from mds_streaming._job_file import Config, arguments_in
-from mds_streaming._native import Dataset, Job, OrderSettings, RankRecord, choose_on_mismatch
+from mds_streaming._native import (
+    Dataset,
+    Job,
+    OrderSettings,
+    RankRecord,
+    choose_on_mismatch,
+    printable,
+)
 from mds_streaming._opening import Opening, complete_streams, options_among
 from mds_streaming._overrides import is_overridden
 from mds_streaming._own_order import WorldOf
@@ -300,7 +307,7 @@ class StreamingDataset(Array, IterableDataset):
             raise ValueError(f"`epoch` must be non-negative, but is {epoch}")
         self._refuse_loss()
         if notice := self._passes.set_epoch(self._job(), epoch):
-            warnings.warn(notice, stacklevel=2)
+            warnings.warn(printable(notice), stacklevel=2)
 
     def set_weights(self, weights: ByStream, at_sample: int) -> None:
         """Changes a mixture's weights from a position on, until the next change or phase.

@@ -52,7 +52,7 @@ def derive(
     for stream in dataset.streams:
         if stream._in_place and _is_within(out, stream.remote or stream.local):
             raise ValueError(
-                f"{_native.without_secrets(out)} is within the corpus, where the results would be "
+                f"{_native.printable(out)} is within the corpus, where the results would be "
                 "read as more records: write to a folder beside it"
             )
     remote = remote_for_writing(out, 2, writer_options.get("storage_options"))

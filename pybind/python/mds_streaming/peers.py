@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mds_streaming import _native
-from mds_streaming._rank import PLACE_ARGUMENTS, process_group
+from mds_streaming._rank import PLACE_ARGUMENTS, group_with_nodes
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class PeerCache:
     Args:
         hosts: `HOST:PORT` for each node, in the order of their ranks. Each listens at its own.
         token: A secret that all nodes have, of at least 16 characters.
-        node: Which of the hosts this is. Without it, that follows from the rank.
+        node: Which of the hosts this is. Without it, the launcher or the rank tells.
         servers: The addresses of `mds serve`, which are only asked for what they hold.
     """
 
@@ -36,15 +36,17 @@ class PeerCache:
             port: Where each node listens. Without it, at a free one.
             host: This node's address. Without it, the one by which it reaches `MASTER_ADDR`.
         """
-        group = process_group()
+        group = group_with_nodes()
         if group is None:
             raise RuntimeError("`PeerCache.from_torch` needs a live process group")
         (rank, size, per_node), _ = _native.detect_world(dict.fromkeys(PLACE_ARGUMENTS), group)
-        # Only a node's first rank is asked, so only it looks for a port.
-        address = _free_address(host or _own_host(), port) if rank % per_node == 0 else None
+        told = _native.node_rank()
+        node = rank // per_node if told is None else told
+        offer = (node, _free_address(host or _own_host(), port), secrets.token_hex())
         offers: list[Any] = [None] * size
-        sys.modules["torch.distributed"].all_gather_object(offers, (address, secrets.token_hex()))
-        return cls([address for address, _ in offers[::per_node]], offers[0][1], rank // per_node)
+        sys.modules["torch.distributed"].all_gather_object(offers, offer)
+        by_node = {number: address for number, address, _ in offers}
+        return cls(list(by_node.values()), offers[0][2], list(by_node).index(node))
 
     @classmethod
     def from_slurm(cls, port: int, token: str | None = None) -> "PeerCache":
@@ -79,9 +81,11 @@ def placed_peers(arguments: Mapping[str, Any]) -> PeerCache | None:
     if not isinstance(peers, PeerCache):
         raise TypeError(f"`peer_cache` must be a `PeerCache`, but is a {type(peers).__name__}")
     node = peers.node
+    place = {name: arguments[name] for name in PLACE_ARGUMENTS}
+    if node is None and place["rank"] is None and len(peers.hosts) > 1:
+        node = _native.node_rank()
     if node is None:
-        place = {name: arguments[name] for name in PLACE_ARGUMENTS}
-        (rank, size, _), _ = _native.detect_world(place, process_group())
+        (rank, size, _), _ = _native.detect_world(place, group_with_nodes())
         if size < len(peers.hosts):
             raise ValueError(
                 f"{size} ranks don't tell which of {len(peers.hosts)} hosts this is: give "

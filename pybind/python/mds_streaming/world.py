@@ -3,7 +3,7 @@
 from typing import Any
 
 from mds_streaming import _native
-from mds_streaming._rank import process_group, worker_place
+from mds_streaming._rank import group_with_nodes, worker_place
 
 
 class World:
@@ -35,7 +35,7 @@ class World:
     def detect(cls) -> "World":
         """This process's world, found as a data set finds it."""
         nothing = dict.fromkeys(["rank", "world_size", "ranks_per_node"])
-        return cls._of(_native.detect_world(nothing, process_group())[0], worker_place())
+        return cls._of(_native.detect_world(nothing, group_with_nodes())[0], worker_place())
 
     def detect_workers(self) -> "World":
         """The same rank, as the DataLoader worker that calls this."""

@@ -3,6 +3,7 @@
 import json
 from base64 import b64decode, b64encode
 from hashlib import sha1
+from urllib.parse import quote, unquote, urlsplit
 
 from servers.web import Handler
 
@@ -17,20 +18,28 @@ class JsonHandler(Handler):
 
 
 class Hub(JsonHandler):
-    """The repository `owner/data`, whose files come through a redirect, as the Hub's do."""
+    """The repository `owner/data`, whose files come through a redirect, as the Hub's do.
+
+    The redirect is signed for the range that it was asked with, if there was one.
+    """
 
     def route(self, asked):
-        revision = asked.path.partition("/resolve/")[2].partition("/")[0]
+        revision = unquote(self.path.partition("/resolve/")[2].partition("/")[0])
+        wanted = self.headers["Range"] or ""
         resolve, api = f"/datasets/owner/data/resolve/{revision}/", "/api/datasets/owner/data/"
         action = asked.path.removeprefix(api).split("/")[0]
-        if asked.path.startswith("/cdn/"):
+        if asked.query.get("range", "") not in ("", wanted):
+            self.reply(403)
+        elif asked.path.startswith("/cdn/"):
             self.serve_file(asked.path.removeprefix("/cdn/"))
         elif self.headers["Authorization"] != "Bearer dummy-token":
             self.reply(401)
         elif asked.path.startswith(resolve):
             size = self.file(asked.path.removeprefix(resolve)).stat().st_size
             linked = {"X-Linked-Size": size, "X-Linked-Etag": '"1"', "X-Repo-Commit": "0" * 40}
-            moved = self.server.url + self.path.replace(resolve, "/cdn/")
+            moved = (
+                f"{self.server.url}/cdn/{quote(asked.path.removeprefix(resolve))}?range={wanted}"
+            )
             self.reply(302, headers={"Location": moved, **linked})
         elif action == "revision":
             self.answer({"id": "owner/data", "sha": "0" * 40})
@@ -51,7 +60,7 @@ class Hub(JsonHandler):
             raise FileNotFoundError
 
     def list_page(self, asked):
-        folder = asked.path.partition("/tree/")[2].partition("/")[2]
+        folder = unquote(urlsplit(self.path).path.partition("/tree/")[2].partition("/")[2])
         paths = [
             path for path in self.files_below("") if path.startswith(f"{folder}/" * bool(folder))
         ]
@@ -61,7 +70,7 @@ class Hub(JsonHandler):
             for path in paths[first : first + 5]
             for data in [self.file(path).read_bytes()]
         ]
-        following = f"{self.server.url}{asked.path}?recursive=true&cursor={first + 5}"
+        following = f"{self.server.url}{urlsplit(self.path).path}?recursive=true&cursor={first + 5}"
         headers = {"Link": f'<{following}>; rel="next"'} if paths[first + 5 :] else {}
         self.reply(200, json.dumps(page).encode(), {"Content-Type": "application/json", **headers})
 

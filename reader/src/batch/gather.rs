@@ -98,8 +98,8 @@ pub(super) fn gather<S: Sink>(
         ));
     }
     let transformer = Arc::new(Transformer::new(dataset, options)?);
-    let share_of_cores = (mds_store::cores() / job.ranks_on_node as usize).max(1);
-    let transforming = options.threads.unwrap_or(share_of_cores);
+    let transforming =
+        options.threads.unwrap_or_else(|| crate::launcher::share_of_cores(job.ranks_on_node));
     let copying = options.threads.unwrap_or(2);
     let is_narrow = transformer.columns.is_some();
     let stopper = match &beginning {

@@ -22,9 +22,6 @@ pub const SETTINGS: &[&str] = &[
     "token",
 ];
 
-/// The variables that name an account, where the URL doesn't.
-pub const ACCOUNT_VARIABLES: [&str; 2] = ["AZURE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"];
-
 /// Each variable with a secret, and those that name its account, the closest first.
 const SECRET_VARIABLES: [(&str, [&str; 2]); 3] = [
     ("AZURE_ACCOUNT_ACCESS_KEY", ["AZURE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"]),

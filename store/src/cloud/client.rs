@@ -16,7 +16,7 @@ use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpResponseBody, HttpService,
 };
 use object_store::{ClientOptions, RetryConfig};
-use reqwest::{Request, Response, redirect};
+use reqwest::{Request, Response, Url, redirect};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -94,13 +94,31 @@ impl Client {
         self.send_watching(request, &Notify::new()).await
     }
 
+    /// Where a request ends up, or is sent on to by a redirect that this client doesn't follow.
+    pub async fn locate(&self, request: Request) -> Attempt<Url> {
+        let response = self.execute(request, &Notify::new()).await?;
+        let location =
+            response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
+        match location.and_then(|text| response.url().join(text.to_str().ok()?).ok()) {
+            Some(moved) => Ok(moved),
+            None => Ok(self.unless_refused(response).await?.url().clone()),
+        }
+    }
+
     /// `progress` tells that more of the request's body has gone out.
     async fn send_watching(&self, request: Request, progress: &Notify) -> Attempt<Response> {
+        self.unless_refused(self.execute(request, progress).await?).await
+    }
+
+    async fn execute(&self, request: Request, progress: &Notify) -> Attempt<Response> {
         let stall = async { while timeout(self.timeout, progress.notified()).await.is_ok() {} };
-        let response = tokio::select! {
-            response = self.inner.execute(request) => response?,
-            () = stall => return Err(Failure::stalled(self.timeout)),
-        };
+        tokio::select! {
+            response = self.inner.execute(request) => Ok(response?),
+            () = stall => Err(Failure::stalled(self.timeout)),
+        }
+    }
+
+    async fn unless_refused(&self, response: Response) -> Attempt<Response> {
         if response.status().is_success() {
             return Ok(response);
         }

@@ -7,6 +7,7 @@ use super::hub::Tree;
 use super::settings::Settings;
 use super::{aws, azure, google, web};
 use crate::Location;
+use crate::location::AZURE_ACCOUNT_VARIABLES;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Service {
@@ -73,7 +74,12 @@ impl Place {
         path: &str,
         settings: &Settings,
     ) -> Attempt<(Option<Self>, Self)> {
-        let named = settings.get("account_name", &azure::ACCOUNT_VARIABLES);
+        if [host, path].iter().any(|part| part.contains("?sig=") || part.contains("&sig=")) {
+            return Err(Failure::invalid(
+                "leave the signature out of the URL, and give it as the option `sas_token`, or in AZURE_STORAGE_SAS_TOKEN",
+            ));
+        }
+        let named = settings.get("account_name", &AZURE_ACCOUNT_VARIABLES);
         let place_in = |account: azure::Account, (container, path)| {
             name(&account.name, "account")?;
             name(&account.host, "host")?;
@@ -108,9 +114,11 @@ impl Place {
         let mut tree = None;
         let folder = if let Some(model) = location.as_str().strip_prefix("hf://models/") {
             let (model, revision) = model.split_once('@').unwrap_or((model, "main"));
+            let revision = revision.replace('/', "%2F");
             format!("{endpoint}/{}/resolve/{revision}", utf8_percent_encode(model, ESCAPED))
         } else {
             let (repository, revision, path) = location.hub_parts()?;
+            let revision = revision.replace('/', "%2F");
             let prefix = if path.is_empty() { String::new() } else { format!("{path}/") };
             let path = utf8_percent_encode(path, ESCAPED);
             let folder = format!("{endpoint}/api/datasets/{repository}/tree/{revision}/{path}");
@@ -217,6 +225,10 @@ mod tests {
         assert_eq!(
             read("hf://datasets/o/n@v1/x#"),
             ["http://hub/datasets/o/n/resolve/v1/x%23/a%20b"]
+        );
+        assert_eq!(
+            read("hf://models/o/n@refs/pr/1"),
+            ["http://hub/o/n/resolve/refs%2Fpr%2F1/a%20b"]
         );
         assert_eq!(read("hf://datasets/o/n"), ["http://hub/datasets/o/n/resolve/main/a%20b"]);
     }

@@ -7,27 +7,32 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::{Method, Request, Response, StatusCode, header};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body::Frame;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::sync::Semaphore;
+use tokio::task::{AbortHandle, JoinSet, spawn_blocking};
 
+use super::proof::{self, PeerToken};
 use super::runtime::{self, Task};
 use crate::fork::Uninherited;
 use crate::{Cancel, Refusal, Result};
 
 /// Further ones wait in the kernel. Above half of this, each serves a single request.
 const MOST_CONNECTIONS: usize = 256;
+
+/// While the server is full, a connection has this long to show that it knows the token.
+const GRACE: Duration = Duration::from_millis(250);
 
 /// A connection holds about two of these in memory.
 const PIECE_BYTES: u64 = 256 << 10;
@@ -65,13 +70,15 @@ pub struct Server {
 }
 
 struct Site {
-    authorization: String,
+    token: PeerToken,
     handler: Box<Handler>,
+    /// A permit for each connection that may stay open between requests.
+    kept_alive: Semaphore,
 }
 
 impl Server {
     /// Listens at `address`. `None` if some other socket does. `handler` is given each path that is
-    /// asked for with the token, on a thread that may block.
+    /// asked for with a proof of the token, on a thread that may block.
     pub fn start(
         address: &str,
         token: &str,
@@ -90,22 +97,41 @@ impl Server {
                 Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => return Ok(None),
                 listener => listener.map_err(failed)?,
             };
-        let site = Site { authorization: format!("Bearer {token}"), handler: Box::new(handler) };
+        let site = Site {
+            token: PeerToken::new(token),
+            handler: Box::new(handler),
+            kept_alive: Semaphore::new(MOST_CONNECTIONS / 2),
+        };
         Ok(Some(Self { _task: Task::spawn(accept_all(listener, site.into()))? }))
     }
 }
 
+/// A connection that has yet to show that it knows the token.
+struct Newcomer {
+    since: Instant,
+    is_admitted: Arc<AtomicBool>,
+    task: AbortHandle,
+}
+
 async fn accept_all(listener: Uninherited<TcpListener>, site: Arc<Site>) {
     let mut connections = JoinSet::new();
+    let mut newcomers: Vec<Newcomer> = Vec::new();
     loop {
         while connections.try_join_next().is_some() {}
+        newcomers.retain(|new| !new.is_admitted.load(Relaxed) && !new.task.is_finished());
         if connections.len() >= MOST_CONNECTIONS {
-            connections.join_next().await;
+            newcomers
+                .iter()
+                .filter(|new| new.since.elapsed() > GRACE)
+                .for_each(|new| new.task.abort());
+            let _ = tokio::time::timeout(GRACE / 5, connections.join_next()).await;
+            continue;
         }
         match accept(&listener).await {
             Ok(socket) => {
-                let keeps_alive = connections.len() < MOST_CONNECTIONS / 2;
-                connections.spawn(converse(socket, site.clone(), keeps_alive));
+                let is_admitted = Arc::<AtomicBool>::default();
+                let task = connections.spawn(converse(socket, site.clone(), is_admitted.clone()));
+                newcomers.push(Newcomer { since: Instant::now(), is_admitted, task });
             }
             // Most likely, the process has no descriptor left just now.
             Err(_) => tokio::time::sleep(Cancel::PATIENCE).await,
@@ -125,30 +151,63 @@ async fn accept(listener: &TcpListener) -> io::Result<Uninherited<TcpStream>> {
     .await
 }
 
-async fn converse(mut socket: Uninherited<TcpStream>, site: Arc<Site>, keeps_alive: bool) {
+async fn converse(
+    mut socket: Uninherited<TcpStream>,
+    site: Arc<Site>,
+    is_admitted: Arc<AtomicBool>,
+) {
     let _ = socket.set_nodelay(true);
+    let permit = std::sync::OnceLock::new();
     let service = hyper::service::service_fn(|request: Request<hyper::body::Incoming>| {
+        let request = request.map(drop);
+        let authorization = site.admit(&request);
+        is_admitted.fetch_or(authorization.is_some(), Relaxed);
+        let stays_open =
+            authorization.is_some() && permit.get_or_init(|| site.kept_alive.try_acquire()).is_ok();
         let site = site.clone();
-        async move { Ok::<_, Infallible>(site.respond(request.map(drop)).await) }
+        async move {
+            let mut response = match authorization {
+                Some(authorization) => site.respond_with_proof(request, &authorization).await,
+                None => bare(StatusCode::UNAUTHORIZED),
+            };
+            if !stays_open {
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response)
+        }
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(LONGEST_IDLE);
-    builder.keep_alive(keeps_alive).max_buf_size(PIECE_BYTES as usize);
+    builder.max_buf_size(PIECE_BYTES as usize);
     let connection = builder.serve_connection(TokioIo::new(&mut *socket), service);
     let _ = tokio::time::timeout(LONGEST_CONNECTION, connection).await;
 }
 
 impl Site {
+    /// A request's `Authorization`, if that proves the token.
+    fn admit(&self, request: &Request<()>) -> Option<String> {
+        let given = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?;
+        self.token
+            .admits(request.method().as_str(), request.uri().path(), given)
+            .then(|| given.into())
+    }
+
+    async fn respond_with_proof(
+        self: Arc<Self>,
+        request: Request<()>,
+        authorization: &str,
+    ) -> Response<Body> {
+        let mut response = self.clone().respond(request).await;
+        if let Ok(proof) = self.token.proof(authorization, response.headers()).try_into() {
+            response.headers_mut().insert(proof::HEADER, proof);
+        }
+        response
+    }
+
     async fn respond(self: Arc<Self>, request: Request<()>) -> Response<Body> {
         let text = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
-        let given = text(header::AUTHORIZATION).unwrap_or_default();
-        if !bool::from(given.as_bytes().ct_eq(self.authorization.as_bytes())) {
-            let mut refusal = bare(StatusCode::UNAUTHORIZED);
-            refusal
-                .headers_mut()
-                .insert(header::CONNECTION, http::HeaderValue::from_static("close"));
-            return refusal;
-        }
         if ![Method::GET, Method::HEAD].contains(request.method()) {
             return bare(StatusCode::METHOD_NOT_ALLOWED);
         }

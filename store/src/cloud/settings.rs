@@ -16,11 +16,16 @@ pub struct Settings {
     /// How long throttling is waited out.
     pub outage: Duration,
     pub is_direct: bool,
+    pub peer_token: Option<String>,
 }
 
 impl Settings {
     pub fn new(options: &Options, known: &[&str]) -> Attempt<Self> {
         if let Some(name) = options.settings.keys().find(|name| !known.contains(&name.as_str())) {
+            // A key that ends in `=` and was given without its name passes for one.
+            let is_name =
+                name.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_-.".contains(&byte));
+            let name = if is_name { name } else { "***" };
             return Err(Failure::invalid(format_args!(
                 "{name:?} is not a storage option here; there are {}",
                 known.join(", ")
@@ -35,6 +40,7 @@ impl Settings {
             timeout: options.timeout,
             outage: crate::outage_budget()?,
             is_direct: options.is_direct,
+            peer_token: options.peer_token.clone(),
         };
         for name in ["anonymous", "requester_pays"] {
             if settings.given(name).is_some_and(|text| parse_flag(text).is_none()) {

@@ -1,7 +1,7 @@
 //! Plain web servers, and the Hugging Face Hub. These can only be read.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use http::{Method, header};
 use reqwest::redirect::Policy;
@@ -10,7 +10,9 @@ use reqwest::{RequestBuilder, Response, Url};
 use super::client::Client;
 use super::failure::{Attempt, Failure};
 use super::piece::{Piece, Span};
+use super::proof::PeerToken;
 use super::settings::Settings;
+use crate::ErrorKind;
 
 pub const SETTINGS: &[&str] = &["ca_bundle", "token"];
 pub const HUB_SETTINGS: &[&str] = &["ca_bundle", "endpoint_url", "token"];
@@ -18,8 +20,12 @@ pub const HUB_SETTINGS: &[&str] = &["ca_bundle", "endpoint_url", "token"];
 pub struct Web {
     pub client: Client,
     pub token: Option<String>,
-    is_hub: bool,
+    peer_token: Option<PeerToken>,
+    /// For the Hub: a client that stops at a redirect to another server.
+    resolver: Option<Client>,
 }
+
+const MOST_REDIRECTS: usize = 10;
 
 impl Web {
     pub fn connect(settings: &Settings, is_hub: bool) -> Attempt<Self> {
@@ -41,8 +47,21 @@ impl Web {
                 .or_else(saved)
         };
         let token = settings.given("token").map(String::from).or_else(|| is_hub.then(of_hub)?);
-        // On a redirect to another host, reqwest leaves the token behind.
-        Ok(Self { client: Client::new(settings, Policy::limited(10))?, token, is_hub })
+        let within_server = Policy::custom(|next| match next.previous() {
+            [first, rest @ ..]
+                if first.origin() == next.url().origin() && rest.len() < MOST_REDIRECTS =>
+            {
+                next.follow()
+            }
+            _ => next.stop(),
+        });
+        Ok(Self {
+            // On a redirect to another host, reqwest leaves the token behind.
+            client: Client::new(settings, Policy::limited(MOST_REDIRECTS))?,
+            token,
+            peer_token: settings.peer_token.as_deref().map(PeerToken::new),
+            resolver: is_hub.then(|| Client::new(settings, within_server)).transpose()?,
+        })
     }
 
     pub async fn get(&self, url: &str, span: Span) -> Attempt<Piece> {
@@ -53,30 +72,59 @@ impl Web {
         self.client.piece(self.send(self.signed(Method::HEAD, url), Span::WHOLE).await?)
     }
 
-    /// Like [`Self::get`], but a range after a file's start goes where the last one was sent. The
-    /// Hub allows only so many resolves.
+    /// Like [`Self::get`], but all ranges of a file on the Hub share one resolve, since it allows only
+    /// so many.
     pub async fn get_again(&self, url: &str, span: Span, redirects: &Redirects) -> Attempt<Piece> {
-        if let Some(moved) = redirects.of(url).filter(|_| span.start > 0) {
+        let Some(resolver) = &self.resolver else { return self.get(url, span).await };
+        let slot = redirects.of(url);
+        // A fetch from a file's start is to see what its branch holds now.
+        let is_afresh = span.start == 0 && !is_at_commit(url);
+        let mut stale = slot.lock().await.clone().filter(|_| is_afresh);
+        let mut may_renew = true;
+        loop {
+            let mut known = slot.lock().await;
+            let (moved, is_new) = match known.clone().filter(|known| Some(known) != stale.as_ref())
+            {
+                Some(moved) => (moved, false),
+                None if span == Span::WHOLE => {
+                    drop(known);
+                    let response = self.send(self.signed(Method::GET, url), span).await?;
+                    *slot.lock().await = Some(response.url().clone());
+                    return self.client.piece(response);
+                }
+                None => (known.insert(self.resolve(resolver, url).await?).clone(), true),
+            };
+            drop(known);
             let is_same_host = Url::parse(url).is_ok_and(|own| own.origin() == moved.origin());
-            let request = match is_same_host {
-                true => self.signed(Method::GET, moved.as_str()),
-                false => self.unsigned(Method::GET, moved.as_str()),
+            let request = if is_same_host {
+                self.signed(Method::GET, moved.as_str())
+            } else {
+                self.unsigned(Method::GET, moved.as_str())
             };
             match self.send(request, span).await {
                 Ok(response) => return self.client.piece(response),
                 // Most likely, its signature has expired.
-                Err(Failure { status: Some(400..=410), .. }) => {}
+                Err(Failure { status: Some(400..=410), .. }) if may_renew && !is_new => {
+                    (stale, may_renew) = (Some(moved), false);
+                }
                 Err(failure) if failure.is_throttling() => return Err(failure),
                 Err(failure) => {
-                    redirects.note(url, None);
+                    slot.lock().await.take_if(|known| *known == moved);
                     return Err(failure);
                 }
             }
         }
-        let response = self.send(self.signed(Method::GET, url), span).await?;
-        let has_moved = self.is_hub && Url::parse(url).is_ok_and(|own| own != *response.url());
-        redirects.note(url, has_moved.then(|| response.url().clone()));
-        self.client.piece(response)
+    }
+
+    /// Where the Hub keeps a file. Asked with a range, it would sign the address for that range alone.
+    async fn resolve(&self, resolver: &Client, url: &str) -> Attempt<Url> {
+        let request = self.signed(Method::HEAD, url).build()?;
+        let own = request.url().clone();
+        match resolver.locate(request).await {
+            // A mirror may know only GET.
+            Err(Failure { status: Some(405 | 501), .. }) => Ok(own),
+            found => found,
+        }
     }
 
     fn unsigned(&self, method: Method, url: &str) -> RequestBuilder {
@@ -96,29 +144,51 @@ impl Web {
             let last = span.end.map(|end| (end - 1).to_string()).unwrap_or_default();
             request = request.header(header::RANGE, format!("bytes={}-{last}", span.start));
         }
-        self.client.send(request.build()?).await
+        let Some(token) = &self.peer_token else { return self.client.send(request.build()?).await };
+        let mut request = request.build()?;
+        let authorization = token.authorization(request.method().as_str(), request.url().path());
+        request
+            .headers_mut()
+            .insert(header::AUTHORIZATION, authorization.parse().map_err(Failure::invalid)?);
+        let response = self.client.send(request).await.map_err(|mut failure| {
+            if failure.status == Some(401) {
+                failure
+                    .message
+                    .push_str(": it has another token or release, or its clock is 15 minutes off");
+            }
+            failure
+        })?;
+        if !token.is_proven(&authorization, response.headers()) {
+            return Err(Failure::new(
+                ErrorKind::Denied,
+                "what answers there doesn't know the token",
+            ));
+        }
+        Ok(response)
     }
+}
+
+fn is_at_commit(url: &str) -> bool {
+    let revision = url.split_once("/resolve/").and_then(|(_, rest)| rest.split('/').next());
+    revision
+        .is_some_and(|name| name.len() == 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 /// Where the Hub has sent the requests for some files.
 #[derive(Default)]
-pub struct Redirects(Mutex<HashMap<String, Url>>);
+pub struct Redirects(Mutex<HashMap<String, Slot>>);
+
+/// It is locked during a resolve, so that ranges which start together wait for the same one.
+type Slot = Arc<tokio::sync::Mutex<Option<Url>>>;
 
 impl Redirects {
     const MOST: usize = 16_384;
 
-    fn of(&self, url: &str) -> Option<Url> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(url).cloned()
-    }
-
-    fn note(&self, url: &str, moved: Option<Url>) {
+    fn of(&self, url: &str) -> Slot {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if all.len() >= Self::MOST {
             all.clear();
         }
-        match moved {
-            Some(moved) => all.insert(url.into(), moved),
-            None => all.remove(url),
-        };
+        all.entry(url.into()).or_default().clone()
     }
 }

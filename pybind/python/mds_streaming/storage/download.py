@@ -31,9 +31,7 @@ class CloudDownloader(ABC):
         scheme = scheme_of(remote_dir or "")
         found = _class_for(scheme)
         if found is None and not (_native.is_native(remote_dir or "") or fsspec_knows(scheme)):
-            raise ValueError(
-                f"Unsupported remote path: {_native.without_secrets(remote_dir or '')}"
-            )
+            raise ValueError(f"Unsupported remote path: {_native.printable(remote_dir or '')}")
         return found() if found else _AnyDownloader()
 
     @classmethod
@@ -52,7 +50,10 @@ class CloudDownloader(ABC):
         if os.path.exists(local):
             return
         if not remote:
-            raise ValueError(f"{local} doesn't exist, so a path to remote dataset must be provided")
+            raise ValueError(
+                f"{_native.printable(local)} doesn't exist, so a path to remote dataset must be "
+                "provided"
+            )
         self._validate_remote_path(remote)
         os.makedirs(os.path.dirname(local) or ".", exist_ok=True)
         self._download_file_impl(remote, local, timeout)
@@ -75,7 +76,7 @@ class CloudDownloader(ABC):
         if scheme not in (scheme_of(remote), _native.scheme_of(remote)):
             start = "path prefix to be `dbfs:/Volumes`" if scheme == "dbfs-uc" else None
             expected = start or f"remote path to start with url scheme of `{scheme}`"
-            raise ValueError(f"Expected {expected}, but it is {_native.without_secrets(remote)}")
+            raise ValueError(f"Expected {expected}, but it is {_native.printable(remote)}")
 
 
 class _BuiltIn(CloudDownloader):

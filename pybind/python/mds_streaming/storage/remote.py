@@ -34,10 +34,11 @@ class Remote(Address):
         return Hook(self, partial(make or clients.for_fsspec(self.url), self))
 
     def at(self, url: str) -> "Remote":
-        """Another folder. It is reached in the same way, if it has the same scheme."""
-        if scheme_of(url) == scheme_of(self.url):
-            return replace(self, url=url)
-        return Remote(url, self.retries, self.timeout)
+        """Another folder. It is reached in the same way, if it is on the same server."""
+        if scheme_of(url) != scheme_of(self.url):
+            return Remote(url, self.retries, self.timeout)
+        own, other = (_native.server_of(place, self.settings()) for place in (self.url, url))
+        return replace(self, url=url, options=self.options if own == other else None)
 
     def settings(self) -> dict[str, str]:
         """The options as text, for a store of Rust's."""

@@ -74,7 +74,7 @@ class CloudUploader:
         self.local = local or tempfile.mkdtemp()
         os.makedirs(self.local, exist_ok=True)
         if not exist_ok and os.listdir(self.local):
-            raise FileExistsError(f"Directory is not empty: {self.local}")
+            raise FileExistsError(f"Directory is not empty: {_native.printable(self.local)}")
 
     @classmethod
     def get(

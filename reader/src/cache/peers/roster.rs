@@ -62,7 +62,7 @@ impl Roster {
         options.retries = 0;
         options.timeout = patience.clamp(SHORTEST_SILENCE, LONGEST_SILENCE);
         options.is_direct = true;
-        options.settings.insert("token".into(), peers.token.clone());
+        options.peer_token = Some(peers.token.clone());
         let addresses = peers.addresses().cloned().collect();
         Self {
             addresses,

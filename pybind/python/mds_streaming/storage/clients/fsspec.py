@@ -60,7 +60,7 @@ def fsspec_knows(scheme: str) -> bool:
 def for_fsspec(url: str) -> type[Fsspec]:
     if not fsspec_knows(_native.scheme_of(url) or ""):
         raise ValueError(
-            f"Unsupported remote path: {_native.without_secrets(url)} (Invalid Cloud provider "
+            f"Unsupported remote path: {_native.printable(url)} (Invalid Cloud provider "
             "prefix). Add a `CloudDownloader` or `CloudUploader` subclass for it, or install "
             "fsspec and a file system for it"
         )
