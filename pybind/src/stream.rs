@@ -46,6 +46,8 @@ fn read(given: &Arguments<'_, '_>) -> Result<Stream> {
         }
         None => stream.remote = storage::open_given(given)?,
     }
+    let decompressor: Option<Bound<'_, PyAny>> = given.get("decompressor")?;
+    stream.decompressor = decompressor.as_ref().map(storage::open).transpose()?;
     let weights = [
         given.get::<Option<_>>("proportion")?.map(Weight::Proportion),
         given.get::<Option<_>>("repeat")?.map(Weight::Repeat),

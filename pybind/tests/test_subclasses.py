@@ -58,6 +58,28 @@ def test_a_stream_may_fetch_in_its_own_way(tmp_path, cache, kind):
         StreamingDataset(streams=[kind(local=cache)])
 
 
+class Unscrambling(Stream):
+    def _decompress_shard_part(self, zip_info, zip_filename, raw_filename, compression):
+        raw = decompress(compression, Path(zip_filename).read_bytes()[::-1])
+        Path(raw_filename).write_bytes(raw)
+
+
+@pytest.mark.parametrize("places", [["local"], ["local", "remote"]])
+def test_a_stream_may_decompress_the_only_copy_in_its_own_way(tmp_path, places):
+    folder = Path(write_numbers(tmp_path / "data", compression="zstd"))
+    for path in folder.glob("*.zstd"):
+        path.write_bytes(path.read_bytes()[::-1])
+    before = files(folder)
+    dataset = StreamingDataset(
+        streams=[Unscrambling(**dict.fromkeys(places, folder))], batch_size=5
+    )
+    assert files(folder) == before
+    assert ids(pickle.loads(pickle.dumps(dataset))) == ALL
+    for shard in range(dataset.num_shards):
+        dataset.evict_shard(shard)
+    assert files(folder) == before and ids(dataset) == ALL
+
+
 def test_a_registered_stream_may_bring_its_own_readers(numbers, cache):
     class Scaling(MDSReader):
         def decode_sample(self, data):

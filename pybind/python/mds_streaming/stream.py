@@ -246,7 +246,7 @@ class Stream:
         if self.validate_hash and get_hash(self.validate_hash, data) != zip_info.hashes.get(
             self.validate_hash
         ):
-            raise ValueError(f"Checksum failure: {zip_filename}")
+            raise ValueError(f"Checksum failure: {_native.printable(zip_filename)}")
         _native.write_whole(raw_filename, decompress(compression, data))
         if self._has_other_remote():
             os.remove(zip_filename)
@@ -276,7 +276,9 @@ class Stream:
         path, remote = self._path(to_basename or from_basename), self._remote()
         if not os.path.exists(path):
             if remote is None:
-                raise FileNotFoundError(f"No `remote` provided, and there is no {path}")
+                raise FileNotFoundError(
+                    f"No `remote` provided, and there is no {_native.printable(path)}"
+                )
             _native.Store(remote).download(from_basename, path)
         return path
 
@@ -348,6 +350,7 @@ class Stream:
             "local": os.path.abspath(self._cache() if self._in_place else self._path("")),
             "in_place": self._in_place and self._in_place.describe(self.split),
             "remote": remote,
+            "decompressor": self._decompressor(shards),
             "index": None
             if shards is None
             else json.dumps({"shards": entries, "version": 2}, default=int),
@@ -357,11 +360,31 @@ class Stream:
             "keep_zip": self.keep_zip,
         }
 
+    def _decompressor(self, shards: list[Reader] | None) -> Remote | None:
+        """What Rust asks for raw files, if a subclass only decompresses data that is in `local`."""
+        fetching = ["_download_file", "prepare_shard", "_prepare_shard_part"]
+        if (
+            self._in_place
+            or self._has_other_remote()
+            or any(is_overridden(self, Stream, hook) for hook in fetching)
+            or not is_overridden(self, Stream, "_decompress_shard_part")
+        ):
+            return None
+        zips = {
+            raw.basename: (zip, shard.compression)
+            for shard in shards or []
+            for raw, zip in shard.file_pairs
+            if zip
+        }
+        return Remote(self._path(""), retries=0, custom=partial(_Decompressing, self, zips))
+
     def _through_overrides(self, shards: list[Reader] | None) -> tuple[Remote | None, list[Any]]:
         """The remote and the index's entries, such that Rust's fetches call the overrides."""
         remote, entries = self._remote(), [shard.to_json() for shard in shards or []]
         prepared = shards if self._prepares_shards() else None
-        if not (prepared or is_overridden(self, Stream, "_download_file")):
+        if self._decompressor(shards) or not (
+            prepared or is_overridden(self, Stream, "_download_file")
+        ):
             return remote, entries
         if remote is None or _native.is_same_folder(remote.url, self._path("")):
             raise NotImplementedError(
@@ -398,6 +421,18 @@ class _ThroughStream(ReadOnlyClient):
         with _set_aside(path):
             self._stream.prepare_shard(self._prepared[name])
             _move(path, local)
+
+
+class _Decompressing(ReadOnlyClient):
+    def __init__(
+        self, stream: Stream, zips: Mapping[str, tuple[FileInfo, str | None]], _: Remote
+    ) -> None:
+        self._stream, self._zips = stream, zips
+
+    def get(self, name: str, local: str) -> None:
+        zip_info, compression = self._zips[name]
+        zip_path = self._stream._path(zip_info.basename)
+        self._stream._decompress_shard_part(zip_info, zip_path, local, compression)
 
 
 def _move(path: str, local: str) -> None:

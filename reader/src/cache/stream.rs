@@ -32,6 +32,9 @@ pub struct Stream {
     /// Makes a worker that opens the stream anew see just what its parent saw.
     #[doc(hidden)]
     pub pin: Option<IndexPin>,
+    /// Without a `remote`, gives the raw files of compressed shards, in place of our own codecs.
+    #[doc(hidden)]
+    pub decompressor: Option<Store>,
     /// The shards to read, in place of those in `index.json`, which is then not looked at.
     pub index: Option<Index>,
     /// A corpus to read where it lies, in place of a `remote`. See [`Self::in_place`].
@@ -56,6 +59,7 @@ impl Stream {
             refetches: 2,
             patience: Duration::from_secs(60),
             pin: None,
+            decompressor: None,
             index: None,
             #[cfg(feature = "in-place")]
             in_place: None,

@@ -1,5 +1,7 @@
 //! The first tier: a shard's compressed form, on this node.
 
+use mds_format::Part;
+
 use super::request::{Incoming, Open, Request, Tier};
 use crate::Result;
 use crate::stats::Counter;
@@ -26,7 +28,18 @@ fn decompress<T>(request: Request<'_>, open: Open<'_, T>) -> Result<T> {
     let shard = request.shard;
     let zip = shard.open_vouched(request.part, request.stored(), request.cancel)?;
     let unpacked =
-        request.unpack(Incoming::from_disk(&*zip.file, &zip.path, Counter::Disk), open)?;
+        match shard.settings().decompressor.as_ref().filter(|_| request.part.zip.is_some()) {
+            Some(store) => {
+                let raw = request.part.raw;
+                let get = || store.get(&raw.basename, None, request.cancel);
+                let body = request.meter.time(Counter::Decompress, get)?.body;
+                let incoming = Incoming::from_disk(body, &zip.path, Counter::Disk);
+                Request { part: Part { raw, zip: None }, ..request }.unpack(incoming, open)?
+            }
+            None => {
+                request.unpack(Incoming::from_disk(&*zip.file, &zip.path, Counter::Disk), open)?
+            }
+        };
     request.meter.add(Counter::CompressedHits, 1);
     let opened = request.publish(unpacked, zip.confirmation)?;
     // The raw form holds all that the compressed one did, so nothing is lost.
