@@ -72,8 +72,8 @@ mod native {
         },
         job_file::JobFile,
         location::{
-            check_one_server, is_native, is_same_folder, join_location, make_private, printable, scheme_of,
-            scratch_root, server_of, split_hub_url, split_location,
+            check_one_server, is_native, is_same_folder, join_location, make_private, printable,
+            scheme_of, scratch_root, server_of, split_hub_url, split_location,
         },
         merge::{MergedIndex, find_parts},
         peers::slurm_peers,

@@ -95,7 +95,8 @@ def _choose(url: str | Sequence[str]) -> str:
     if not isinstance(url, (str, os.PathLike)):
         local, remote = (os.fspath(place or "").strip() for place in url)
         if not (remote or os.path.exists(local)):
-            raise FileNotFoundError(f"Check data availability! {local} is missing, with no remote")
+            place = _native.printable(local)
+            raise FileNotFoundError(f"Check data availability! {place} is missing, with no remote")
         url = local if os.path.exists(local) else remote
     text = os.fspath(url).strip().rstrip("/")
     return text if _native.scheme_of(text) else os.path.abspath(text)

@@ -118,7 +118,8 @@ class _ShardWriter(ABC):
     def finish(self) -> None:
         """Stores the last shard, and then the index."""
         if self._has_lost_a_shard:
-            raise RuntimeError(f"a shard of {self.local} couldn't be stored, so it gets no index")
+            place = _native.printable(self.local)
+            raise RuntimeError(f"a shard of {place} couldn't be stored, so it gets no index")
         if self.new_samples:
             self.flush_shard()
             self._reset_cache()
