@@ -119,8 +119,8 @@ class StreamingTrainerMixin(_Base):
         self._streaming = TrainerBatches(
             dataset, loader, (args.seed, args.process_index), for_model
         )
-        self.pop_callback(_Resume)  # type: ignore[no-untyped-call]
-        self.add_callback(_Resume())  # type: ignore[no-untyped-call]
+        self.pop_callback(_Resume)
+        self.add_callback(_Resume())
         return TrainerLoader(self._streaming)
 
     def _collation(self, dataset: StreamingDataset) -> Mapping[str, Any]:
@@ -146,7 +146,7 @@ class StreamingTrainerMixin(_Base):
     @cached_property
     def _model_inputs(self) -> list[str]:
         """What the model takes. TRL's own list is of the columns that its collator takes."""
-        self._set_signature_columns_if_needed()  # type: ignore[no-untyped-call]
+        self._set_signature_columns_if_needed()
         of_subclass: Any = self._signature_columns
         self._signature_columns = None
         Trainer._set_signature_columns_if_needed(self)
@@ -227,7 +227,7 @@ class StreamingTrainerMixin(_Base):
         if self._streaming:
             saved: Any = self.state.stateful_callbacks
             saved[_KEY] = self._streaming.loader.state_dict(all_ranks=True)
-        super()._save_checkpoint(*args, **kwargs)  # type: ignore[no-untyped-call]
+        super()._save_checkpoint(*args, **kwargs)
 
 
 class StreamingTrainer(StreamingTrainerMixin, Trainer):

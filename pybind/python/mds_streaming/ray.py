@@ -29,7 +29,7 @@ except ImportError as error:
     raise ImportError(get_import_exception_message(str(error.name), "ray")) from error
 
 
-class MDSDatasink(Datasink[str | None]):
+class MDSDatasink(Datasink[str | None]):  # type: ignore[misc]
     """Writes a folder for each task, and then one index of them all.
 
     Args:
@@ -65,7 +65,7 @@ class MDSDatasink(Datasink[str | None]):
         self._attempts.merge(folders, keep_local=True)
 
 
-class MDSDatasource(Datasource):
+class MDSDatasource(Datasource):  # type: ignore[misc]
     """Reads a data set, with a block for each shard. Nothing is cached.
 
     Args:
@@ -82,7 +82,7 @@ class MDSDatasource(Datasource):
         storage_options: Mapping[str, Any] | None = None,
         allow_unsafe_types: bool = False,
     ) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._remote = remote_for_reading(_absolute(url), 2, DEFAULT_TIMEOUT, storage_options)
         self._columns, index = columns, _native.Store(self._remote).read(get_index_basename())
         for shard in readers_of(index, "", None):

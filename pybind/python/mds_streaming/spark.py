@@ -141,7 +141,7 @@ def dataframe_to_mds(
 
 
 def _open_part(local: str, remote: str | None, options: dict[str, Any]) -> tuple[str, MDSWriter]:
-    folder = str(TaskContext.get().taskAttemptId())  # type: ignore[union-attr]
+    folder = str(TaskContext.get().taskAttemptId())
     out = (os.path.join(local, folder), posixpath.join(remote, folder) if remote else "")
     return folder, MDSWriter(out=out, **options)
 
