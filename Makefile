@@ -39,10 +39,10 @@ TRL := $(MDS_TEST_PACKAGES)/trl
 PYTEST := $(DEV)/bin/pytest -q -n 4 --dist worksteal
 SUITE := $(DEV)/bin/python conformance/suite/run.py --cache $(CACHE)/upstream
 
-TEST_PHASES := build lint test-rust test-python conformance
+TEST_PHASES := lint test-rust test-python conformance
 INTEGRATION_PHASES := install-integrations test-third-parties conformance-spark test-dependencies
 
-.PHONY: demo test test-integrations ci $(TEST_PHASES) $(INTEGRATION_PHASES) install build-rust \
+.PHONY: demo test test-integrations ci build $(TEST_PHASES) $(INTEGRATION_PHASES) install build-rust \
 	lint-rust lint-python soak fuzz language-model release wheels test-arm check-macos bench develop \
 	develop-quickly format
 
@@ -53,14 +53,14 @@ demo:
 	$(CACHE)/demo/bin/python examples/demo.py
 
 test:
-	@.ci/phases $(TEST_PHASES)
+	@.ci/phases build $(TEST_PHASES)
 
 # Needs micromamba and npm.
 test-integrations:
-	@.ci/phases $(INTEGRATION_PHASES)
+	@.ci/phases build $(INTEGRATION_PHASES)
 
 ci:
-	@.ci/phases $(TEST_PHASES) $(INTEGRATION_PHASES)
+	@.ci/phases build $(TEST_PHASES) $(INTEGRATION_PHASES)
 
 # Installing is mostly waiting, so Rust builds meanwhile.
 build:

@@ -24,14 +24,15 @@ parser.add_argument(
 )
 options, pytest_arguments = parser.parse_known_args()
 
-# With the archive in place, pip only checks its hash.
-download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--require-hashes"]
-subprocess.run([*download, "-r", HERE / "requirements.txt", "--dest", options.cache], check=True)
+source = options.cache / "mosaicml_streaming-0.13.0.tar.gz"
+if not source.exists():
+    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--require-hashes"]
+    subprocess.run([*pip, "-r", HERE / "requirements.txt", "--dest", options.cache], check=True)
 
 with tempfile.TemporaryDirectory() as folder:
     tests = Path(shutil.copytree(HERE / "helpers", Path(folder, "tests")))
     shutil.copy(HERE / "exceptions.toml", tests)
-    with tarfile.open(options.cache / "mosaicml_streaming-0.13.0.tar.gz") as archive:
+    with tarfile.open(source) as archive:
         for member in archive:
             if fnmatch(member.name, "mosaicml_streaming-0.13.0/tests/test_*.py"):
                 (tests / Path(member.name).name).write_bytes(archive.extractfile(member).read())

@@ -6,7 +6,7 @@ import tempfile
 import pytest
 
 from servers import clusters_on_loopback
-from support import result_of, start_python
+from support import joined, result_of, start_python, write_numbers
 
 pytestmark = pytest.mark.integration
 
@@ -113,3 +113,39 @@ def test_ray_writes_and_reads_each_row_once(mds):
     assert json.loads(mds("cat out").splitlines()[-1]) == rows[-1]
     mds("merge out")
     assert mds.rows() == rows
+
+
+RAY_TRAIN = """
+    import json, os, sys
+    import ray
+    from ray.cluster_utils import Cluster
+    from ray.train import RunConfig, ScalingConfig
+    from ray.train.torch import TorchTrainer
+
+    def train():
+        from mds_streaming import StreamingDataset
+
+        dataset = StreamingDataset(local=f"{home}/data", batch_size=5, shuffle=True)
+        with open(f"{home}/rank-{os.environ['RANK']}", "w") as file:
+            json.dump([os.environ["LOCAL_WORLD_SIZE"], [it["id"] for it in dataset]], file)
+
+    home, small = os.environ["HOME"], {"object_store_memory": 10**8}
+    head = {"num_cpus": 1, "include_dashboard": False, "temp_dir": sys.argv[1], **small}
+    cluster = Cluster(initialize_head=True, head_node_args=head)
+    cluster.add_node(num_cpus=2, node_ip_address="127.0.0.2", **small)
+    ray.init(cluster.address, log_to_driver=False)
+    place = RunConfig(storage_path=f"{home}/results")
+    TorchTrainer(train, scaling_config=ScalingConfig(num_workers=3), run_config=place).fit()
+"""
+
+
+def test_ray_train_on_unequal_nodes_gives_each_sample_once(tmp_path):
+    write_numbers(tmp_path / "data", 120)
+    variables = clusters_on_loopback(tmp_path)
+    variables |= {"GLOO_SOCKET_IFNAME": "lo", "no_proxy": "127.0.0.1,127.0.0.2"}
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
+        process = start_python(RAY_TRAIN, scratch, env=variables)
+        _, errors = process.communicate(timeout=250)
+    assert process.returncode == 0, errors
+    sizes, seen = zip(*(json.loads(it.read_text()) for it in tmp_path.glob("rank-*")), strict=True)
+    assert sorted(sizes) == ["1", "2", "2"] and sorted(joined(seen)) == list(range(120))
