@@ -67,7 +67,7 @@ build:
 	$(MAKE) -j 2 install build-rust
 	$(MAKE) develop-quickly
 
-install: $(DEV_READY) $(OLD_UPSTREAMS) $(OLD_TRANSFORMERS) $(EMBEDDER)
+install: $(DEV_READY) $(OLD_UPSTREAMS) $(EMBEDDER)
 
 # mds-python has no Rust tests, but with it the features are the wheel's.
 # Cargo would warn that it can't reach make's job server.
@@ -102,7 +102,7 @@ conformance: develop-quickly
 	$(SUITE) $(ARGS)
 
 install-integrations:
-	$(MAKE) -j 3 install $(CLUSTERS_READY) $(TRL) $(MDS_TEST_PACKAGES)/composer \
+	$(MAKE) -j 3 install $(CLUSTERS_READY) $(TRL) $(OLD_TRANSFORMERS) $(MDS_TEST_PACKAGES)/composer \
 		$(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob $(JAVA) \
 		$(CACHE)/checkers/bin/cargo-deny
 

@@ -121,8 +121,8 @@ def distributed_checkpoint(name, folder, is_resumed):
 
 
 ALONE = ["steered mixture alone", "concat alone", "packed mixture alone"]
-#: The release kept one rank's lanes in these. The other rank must refuse them, as long as it
-#: can't make its own lanes again.
+#: The release kept one rank's lanes in these. The job must refuse them, as long as it can't make
+#: the other lanes again.
 LACKING_LANES = ["concat", "packed mixture"]
 TRAINERS = {
     "huggingface": (huggingface, OPTIONS),
@@ -144,13 +144,13 @@ def main(action, trainer):
             dist.barrier()
             noted.write_text(json.dumps(batches[STOP:]))
         elif trainer == "dcp" and name in LACKING_LANES:
-            outcomes = [None, None]
+            refusal, refusals = "", ["", ""]
             try:
-                outcome = train(name, folder, True) == json.loads(noted.read_text())
+                train(name, folder, True)
             except ValueError as error:
-                outcome = "has 2 of 4 lanes" in str(error) and "refused"
-            dist.all_gather_object(outcomes, outcome)
-            assert set(outcomes) == {True, "refused"}, (name, outcomes)
+                refusal = str(error)
+            dist.all_gather_object(refusals, refusal)
+            assert "has 2 of 4 lanes" in "".join(refusals), name
         else:
             assert train(name, folder, True) == json.loads(noted.read_text()), name
     dist.destroy_process_group()

@@ -150,7 +150,9 @@ class Soak:
         theirs.publish(theirs.stage())
         shutil.rmtree(self.cache, ignore_errors=True)
         if self.dice.random() < 0.5:
-            shutil.copytree(theirs.folder, self.cache, dirs_exist_ok=True)
+            shutil.copytree(
+                theirs.folder, self.cache, dirs_exist_ok=True, copy_function=replace_with_copy
+            )
             return
         job = FORK.Process(target=read_or_refuse, args=(f"{self.url}/theirs", self.cache))
         job.start()
@@ -191,6 +193,12 @@ class Soak:
             self.clear_cache()
         if self.data.parts == MOST_PARTS and self.epochs.finished > 2:
             self.start_over()
+
+
+def replace_with_copy(source, target):
+    """As rsync does. A slow fetch may have put a shard there since the clearing, and a rank may
+    have mapped it. To write into that file would change the rank's memory."""
+    os.replace(shutil.copy2(source, f"{target}.partial"), target)
 
 
 def read_or_refuse(remote, local):

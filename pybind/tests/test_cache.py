@@ -75,10 +75,12 @@ def test_predownload_sets_how_far_ahead_shards_are_fetched(served, open_served, 
     assert shards_in(cache) == [f"shard.{number:05}.mds" for number in range(3)]
 
 
-@pytest.mark.parametrize(("pause", "fewest", "most"), [(0, 7, 60), (0.02, 3, 5)])
-def test_the_look_ahead_follows_the_rates(served, open_served, pause, fewest, most):
+@pytest.mark.parametrize(
+    ("delay", "pause", "fewest", "most"), [(0.3, 0, 7, 60), (0.03, 0.02, 3, 5)]
+)
+def test_the_look_ahead_follows_the_rates(served, open_served, delay, pause, fewest, most):
     write_numbers(served.root, 6000, size_limit=3100)
-    served.delay = 0.03
+    served.delay = delay
     samples = iter(open_served())
     for _ in islice(samples, 150):
         time.sleep(pause)

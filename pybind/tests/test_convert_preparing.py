@@ -120,7 +120,7 @@ def test_a_resumed_run_ends_with_the_same_bytes(mds, flags):
         lines(documents(6000) * 2 + documents(3000, 6000)).replace('00, "text"', "00, broken"),
     )
     flags = flags.replace("--tokenizer", f"--tokenizer {gpt2()}")
-    line = f"convert in.jsonl --size-limit 100kb --compression br:9 --on-error skip {flags}"
+    line = f"convert in.jsonl --size-limit 100kb --compression br:5 --on-error skip {flags}"
     folders = ["out", "b"] if "--split" in flags else [""]
     whole = json.loads(mds(f"{line} --out whole --json --threads 1"))
     read = (mds.folder / "cut" / folders[0] / JOURNAL).read_bytes

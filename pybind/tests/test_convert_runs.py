@@ -63,7 +63,7 @@ def kill_after_progress(mds, line, read):
     """Runs until its journal has more shards than before. Tells whether it was cut off."""
     before = max(saved_shards(read), 0)
     with subprocess.Popen(
-        [MDS, *shlex.split(line)], cwd=mds.folder, stdout=subprocess.DEVNULL
+        ["nice", MDS, *shlex.split(line)], cwd=mds.folder, stdout=subprocess.DEVNULL
     ) as run:
         wait_until(lambda: run.poll() is not None or saved_shards(read) > before)
         run.kill()
@@ -80,7 +80,7 @@ def test_a_resumed_run_ends_with_the_same_bytes(mds, kind):
         if kind == "parquet":
             os.remove(mds.folder / f"in/{at}.jsonl")
             pyarrow.parquet.write_table(pyarrow.Table.from_pylist(part), mds.folder / f"in/{at}.pq")
-    line = "convert in --size-limit 150kb --compression br:9 --hashes md5 --on-error skip"
+    line = "convert in --size-limit 150kb --compression br:5 --hashes md5 --on-error skip"
     if kind == "tokens":
         line += (
             f" --tokenizer {hub_tokenizer('openai-community/gpt2')} --concat-tokens 99 --eos-text ."
@@ -126,7 +126,7 @@ def test_a_run_between_stores_goes_on_after_the_network_failed(mds, served, s3_o
 
 def test_a_resume_is_refused_after_any_change(mds):
     path = mds.folder / mds.put("in.jsonl", lines(documents(9000)))
-    line = "convert in.jsonl --out out --size-limit 100kb --compression br:9 --resume"
+    line = "convert in.jsonl --out out --size-limit 100kb --compression br:5 --resume"
     assert kill_after_progress(mds, line, (mds.folder / "out" / JOURNAL).read_bytes)
     left = files(mds.folder / "out")
     for more, cause in [

@@ -86,7 +86,7 @@ def test_tables_widen_too(mds):
 def test_a_run_that_has_started_over_is_resumed_with_its_wider_columns(mds):
     records = documents(12_000)
     mds.put("in.jsonl", lines([*records, {"id": 0.5, "text": ""}, *records]))
-    line = "convert in.jsonl --size-limit 150kb --compression br:9"
+    line = "convert in.jsonl --size-limit 150kb --compression br:5"
     mds(f"{line} --out whole")
 
     def read_once_widened():

@@ -110,6 +110,7 @@ def test_a_cached_index_that_a_crash_has_damaged_is_fetched_again(numbers, cache
 )
 def test_a_command_replaces_only_its_own_kind_of_file(mds, numbers, command):
     mds.put("corpus/a.jsonl", lines(RECORDS) + "{bad\n" * ("rejects" in command))
+    mds.put("corpus/b.jsonl", lines(RECORDS))
     for name in [mds.put("manifest.jsonl", lines(RECORDS)), "corpus/a.jsonl"]:
         before = (mds.folder / name).read_bytes()
         assert mds.run(command.replace("out-{}", "refused").format(name)) == 1
@@ -154,3 +155,15 @@ def test_a_merge_keeps_the_meaning_of_the_roots_own_labels(mds, tmp_path):
         write_numbers(tmp_path / folder)
         mds.put(f"{folder}/mds-about.json", json.dumps({"classes": {"id": names}}))
     assert mds.run("merge root") == 1 and "can't be merged" in mds.told
+
+
+@pytest.mark.parametrize("out", ["s3:/bucket/x", "s3//bucket/x", " gs://bucket/x", "S3:bucket"])
+def test_a_mistyped_url_is_no_folder(mds, numbers, monkeypatch, out):
+    monkeypatch.chdir(mds.folder)
+    for command in ["convert numbers", "export numbers"]:
+        assert mds.run(f"{command} --out '{out}'") == 1 and "mistyped URL" in mds.told
+    for write in [write_numbers, lambda out: scores(StreamingDataset(local=numbers), out)]:
+        with pytest.raises(ValueError, match="mistyped URL"):
+            write(out)
+    assert [path.name for path in mds.folder.iterdir()] == ["numbers"]
+    write_numbers(f"./{out}")

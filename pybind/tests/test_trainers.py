@@ -53,6 +53,7 @@ def test_a_trainer_saves_and_restores_all_lanes_by_itself(tmp_path, trainer):
     on_two_ranks(f"packed_under_{trainer}.py", write_ids(tmp_path / "data"), tmp_path)
 
 
+@pytest.mark.integration
 def test_the_oldest_supported_transformers_trains_and_resumes(tmp_path):
     variables = {"PYTHONPATH": installed("transformers-4.53")}
     script, data = HERE / "trainers/under_old_transformers.py", write_ids(tmp_path / "data")

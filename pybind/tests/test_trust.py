@@ -27,7 +27,7 @@ def test_a_local_data_set_runs_pickles_only_when_asked(pickled):
 def test_a_word_for_no_never_means_yes(pickled, tmp_path, monkeypatch, word):
     monkeypatch.setenv("UNSAFE", "false")
     (tmp_path / "job.yaml").write_text(f"local: {pickled}\nallow_unsafe_types: {word}\n")
-    with pytest.raises(ValueError, match="`allow_unsafe_types`"):
+    with pytest.raises(ValueError, match="allow_unsafe_types"):
         StreamingDataset.from_config(tmp_path / "job.yaml")
     with pytest.raises(TypeError, match="True or False"):
         StreamingDataset(local=pickled, allow_unsafe_types=word)

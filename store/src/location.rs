@@ -53,6 +53,20 @@ impl Location {
         Some(Path::new(path))
     }
 
+    /// Refuses a path that was surely meant as a URL, or data would go to this machine's disk.
+    pub fn check_not_mistyped(&self) -> Result<()> {
+        let text = self.0.trim_start().to_ascii_lowercase();
+        let schemes = ["s3", "gs", "azure", "azure-dl", "oci", "hf", "sftp", "http", "https"];
+        let mut rests = schemes.into_iter().filter_map(|scheme| text.strip_prefix(scheme));
+        if self.scheme().is_none() && rests.any(|it| it.starts_with(':') || it.starts_with("//")) {
+            let message = format!(
+                "{self} looks like a mistyped URL: write it with `://`, or for a folder begin with `./`"
+            );
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        Ok(())
+    }
+
     /// Whether this is `folder`, under whatever name.
     pub fn is_folder(&self, folder: &Path) -> bool {
         self.as_path().is_some_and(|path| real_path(path) == real_path(folder))

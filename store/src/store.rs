@@ -127,6 +127,7 @@ impl Store {
         let location = Location::new(url);
         let invalid = |cause| Error::new(ErrorKind::Invalid, format_args!("{location}: {cause}"));
         if let Some(path) = location.as_path() {
+            location.check_not_mistyped()?;
             if !options.settings.is_empty() {
                 return Err(invalid("a folder takes no storage options"));
             }

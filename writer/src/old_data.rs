@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use mds_format::{ABOUT_NAME, INDEX_NAME};
-use mds_store::{Cancel, Error, ErrorKind, Result, Revision, Store};
+use mds_store::{Cancel, Error, ErrorKind, Location, Result, Revision, Store};
 
 use crate::WriterOptions;
 
@@ -22,6 +22,9 @@ pub fn clear_output(options: &WriterOptions) -> Result<()> {
 
 /// A remote's data set stays whole until [`withdraw`].
 pub(crate) fn make_room(options: &WriterOptions) -> Result<()> {
+    if let Some(local) = &options.local {
+        Location::new(local.to_string_lossy()).check_not_mistyped()?;
+    }
     if options.exist_ok {
         let clear = |folder: &Path| empty(folder).map_err(|cause| Error::at_path(folder, cause));
         return options.local.as_deref().map_or(Ok(()), clear);

@@ -111,7 +111,11 @@ class MDSDatasource(Datasource):  # type: ignore[misc]
 
 def _absolute(place: Path) -> str:
     text = os.fspath(place)
-    return text if _native.scheme_of(text) else os.path.abspath(text)
+    if _native.scheme_of(text):
+        return text
+    # This refuses a mistyped URL, which an absolute path would hide.
+    _native.Store(Remote(text))
+    return os.path.abspath(text)
 
 
 def _size(entries: Iterable[Mapping[str, Any]]) -> int:

@@ -5,7 +5,7 @@ import posixpath
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from enum import Enum
 from functools import partial
 from typing import Any
@@ -13,8 +13,9 @@ from urllib.parse import urlsplit
 
 from mds_streaming import _native
 from mds_streaming.storage.clients import fsspec_knows
-from mds_streaming.storage.hook import Client
-from mds_streaming.storage.remote import Remote, scheme_of, subclasses
+from mds_streaming.storage.download import remote_for_reading
+from mds_streaming.storage.hook import Client, Revision
+from mds_streaming.storage.remote import DEFAULT_TIMEOUT, Remote, scheme_of, subclasses
 from mds_streaming.storage.scratch import scratch_folder
 
 Path = str | os.PathLike[str]
@@ -203,6 +204,9 @@ def remote_for_writing(url: str, retries: int, options: Mapping[str, Any] | None
 
 class _ThroughUploader(Client):
     def __init__(self, cls: type[CloudUploader], retries: int, remote: Remote) -> None:
+        self._reader = None
+        with suppress(ValueError):
+            self._reader = remote_for_reading(remote.url, 0, DEFAULT_TIMEOUT, remote.options)
         with ExitStack() as stack:
             self._folder, self._url = stack.enter_context(scratch_folder()), remote.url
             out = (self._folder, remote.url)
@@ -211,6 +215,12 @@ class _ThroughUploader(Client):
 
     def get(self, name: str, local: str) -> None:
         raise TypeError("an uploader can't read")
+
+    def revision(self, name: str) -> Revision:
+        """Asks the scheme's downloader, so that a writer can see a data set that is there."""
+        if self._reader is None:
+            return Revision()
+        return Revision(len(_native.Store(self._reader).read(name)))
 
     def put(self, name: str, local: str) -> None:
         staged = os.path.join(self._folder, name)

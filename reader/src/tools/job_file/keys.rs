@@ -24,15 +24,15 @@ impl JobFile {
         options.epoch_size = section.count("epoch_size")?;
         options.predownload = section.count("predownload")?;
         options.cache_limit = section.bytes("cache_limit")?.filter(|&limit| limit > 0);
-        options.compressed_cache = section.take("compressed_cache")?.unwrap_or(false);
+        options.compressed_cache = section.flag("compressed_cache")?.unwrap_or(false);
         options.columns = section.take("columns")?;
-        options.with_ids = section.take("with_ids")?.unwrap_or(false);
+        options.with_ids = section.flag("with_ids")?.unwrap_or(false);
         if let Some(mut fields) = section.section("mixture")? {
             options.mixture = Some(read_mixture(&mut fields)?);
             section.note("mixture", &fields.arguments)?;
         }
         // These mean nothing to an order or a forecast, and are only passed on.
-        section.take::<bool>("allow_unsafe_types")?;
+        section.flag("allow_unsafe_types")?;
         section.take::<String>("on_mismatch")?;
         section.count("parallel_fetches")?;
         section.take::<String>("shared_cache")?;
@@ -77,7 +77,7 @@ impl JobFile {
     fn take_order(&mut self, section: &mut Section) -> Result<()> {
         let order = &mut self.order;
         self.batch_size = section.count("batch_size")?;
-        order.shuffle = section.take("shuffle")?.unwrap_or(false);
+        order.shuffle = section.flag("shuffle")?.unwrap_or(false);
         order.shuffle_algo = section.choice("shuffle_algo")?.unwrap_or_default();
         order.shuffle_seed = section.count("shuffle_seed")?.unwrap_or(order.shuffle_seed);
         order.shuffle_block_size = section.count("shuffle_block_size")?;
@@ -115,14 +115,14 @@ fn inherit(stream: &mut StreamEntry, defaults: &StreamEntry) {
 }
 
 fn read_place(section: &mut Section) -> Result<StreamEntry> {
-    let settings: BTreeMap<String, Value> = section.take("storage_options")?.unwrap_or_default();
     // A list or a mapping is for a client in Python. Any other store refuses it, by its name.
-    let as_json = |value: &Value| serde_json::to_string(value).unwrap_or_default();
-    let settings = settings.into_iter().filter(|(_, value)| !value.is_null());
-    let settings =
-        settings.map(|(name, value)| (name, as_text(&value).unwrap_or_else(|| as_json(&value))));
+    let text = |value: &Value| {
+        as_text(value).unwrap_or_else(|| serde_json::to_string(value).unwrap_or_default())
+    };
+    let settings = section.secrets("storage_options")?;
+    let settings = settings.iter().map(|(name, value)| (text(name), text(value)));
     Ok(StreamEntry {
-        remote: section.take("remote")?,
+        remote: section.take_with("remote", read_remote)?,
         local: section.take("local")?,
         split: section.take("split")?,
         storage_options: settings.collect(),
@@ -133,12 +133,20 @@ fn read_place(section: &mut Section) -> Result<StreamEntry> {
     })
 }
 
+fn read_remote(value: Value) -> Result<String> {
+    #[cfg(feature = "in-place")]
+    if let Ok(places) = serde_norway::from_value::<Vec<String>>(value.clone()) {
+        return Ok(crate::in_place::pattern_of(&places)?);
+    }
+    serde_norway::from_value(value).map_err(|cause| invalid!("{cause}"))
+}
+
 fn read_stream(section: &mut Section, key: Option<String>) -> Result<StreamEntry> {
     let name = section.take("name")?.or(key);
     section.note("name", &name)?;
     let weights = [
-        section.take("proportion")?.map(Weight::Proportion),
-        section.take("repeat")?.map(Weight::Repeat),
+        section.number("proportion")?.map(Weight::Proportion),
+        section.number("repeat")?.map(Weight::Repeat),
         section.count("choose")?.map(Weight::Choose),
     ];
     let mut weights = weights.into_iter().flatten();
@@ -156,8 +164,8 @@ fn read_stream(section: &mut Section, key: Option<String>) -> Result<StreamEntry
 /// Checks the keys that say how shards are fetched, which are only passed on.
 fn take_fetching(section: &mut Section) -> Result<()> {
     section.count("download_retry")?;
-    section.take::<f64>("download_timeout")?;
-    section.take::<bool>("keep_zip")?;
+    section.number("download_timeout")?;
+    section.flag("keep_zip")?;
     section.choice::<HashAlgorithm>("validate_hash").map(drop)
 }
 
@@ -196,7 +204,7 @@ fn read_mixture(section: &mut Section) -> Result<Mixture> {
     })?;
     let mixture = Mixture {
         phases: phases.unwrap_or_default(),
-        ramp: section.take("ramp")?.unwrap_or(false),
+        ramp: section.flag("ramp")?.unwrap_or(false),
         max_epochs: section.take_with("max_epochs", read_numbers)?,
     };
     section.note("phases", &mixture.phases)?;

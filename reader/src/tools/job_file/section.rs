@@ -21,14 +21,20 @@ pub(super) struct Section {
 
 impl Section {
     pub fn new(path: &str, value: Value) -> Result<Self> {
-        let Value::Mapping(mut left) = value else {
+        let Value::Mapping(left) = value else {
             return Err(match path {
                 "" => invalid!("a job file must have keys with values, such as `remote: s3://...`"),
                 _ => invalid!("`{path}` must have keys with values"),
             });
         };
-        left.retain(|_, value| !value.is_null());
         let path = if path.is_empty() { String::new() } else { format!("{path}.") };
+        // Within braces, YAML reads `a:b` as a key with no value. The rest of it may be a secret.
+        let bare = left.iter().filter(|(_, value)| value.is_null());
+        if let Some((key, _)) =
+            bare.filter_map(|(key, _)| key.as_str()?.split_once([':', '='])).next()
+        {
+            return Err(invalid!("`{path}{key}`: write a colon and a space before its value"));
+        }
         Ok(Self { path, left, arguments: serde_json::Map::new() })
     }
 
@@ -38,7 +44,7 @@ impl Section {
 
     /// A value that is no argument as it stands.
     pub fn raw(&mut self, key: &str) -> Option<Value> {
-        self.left.shift_remove(key)
+        self.left.shift_remove(key).filter(|value| !value.is_null())
     }
 
     pub fn section(&mut self, key: &str) -> Result<Option<Self>> {
@@ -53,6 +59,30 @@ impl Section {
         self.take_with(key, |value| {
             serde_norway::from_value(value).map_err(|cause| invalid!("{cause}"))
         })
+    }
+
+    /// Also as text, which is what the environment gives, and in the words of YAML 1.1, which
+    /// llm-foundry's files are in.
+    pub fn flag(&mut self, key: &str) -> Result<Option<bool>> {
+        self.take_with(key, |value| match &*as_text(&value).unwrap_or_default().to_lowercase() {
+            "true" | "yes" | "on" => Ok(true),
+            "false" | "no" | "off" => Ok(false),
+            _ => Err(invalid!("it must be true or false")),
+        })
+    }
+
+    pub fn number(&mut self, key: &str) -> Result<Option<f64>> {
+        self.take_with(key, |value| {
+            let number = as_text(&value).and_then(|text| text.parse().ok());
+            number.filter(|it: &f64| it.is_finite()).ok_or_else(|| invalid!("it must be a number"))
+        })
+    }
+
+    /// Keys of any name, whose values no error may show.
+    pub fn secrets(&mut self, key: &str) -> Result<Mapping> {
+        let Some(Self { mut left, .. }) = self.section(key)? else { return Ok(Mapping::new()) };
+        left.retain(|_, value| !value.is_null());
+        self.note(key, &left).map(|()| left)
     }
 
     /// A whole number, which may be like `50m` or `50_000_000`.

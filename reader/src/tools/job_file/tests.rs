@@ -123,13 +123,45 @@ fn a_key_that_is_only_passed_on_has_a_type_too() {
     let keys = ["download_retry", "download_timeout", "keep_zip", "validate_hash"];
     let of_the_dataset = ["allow_unsafe_types", "parallel_fetches", "shared_cache_limit"];
     for key in keys.iter().chain(&of_the_dataset) {
-        assert!(refusal_of(&format!("local: a\n{key}: no")).contains(&format!("`{key}`")));
+        assert!(refusal_of(&format!("local: a\n{key}: maybe")).contains(&format!("`{key}`")));
     }
     for key in keys {
-        let told = refusal_of(&format!("streams: [{{local: a, {key}: no}}]"));
+        let told = refusal_of(&format!("streams: [{{local: a, {key}: maybe}}]"));
         assert!(told.contains(&format!("`streams.0.{key}`")));
     }
     for key in ["on_mismatch", "shared_cache"] {
         assert!(refusal_of(&format!("local: a\n{key}: [b]")).contains(&format!("`{key}`")));
     }
+}
+
+#[test]
+fn a_flag_means_what_its_word_says() {
+    for (word, meaning) in [("no", false), ("'False'", false), ("off", false), ("yes", true)] {
+        let job = JobFile::parse(&format!("local: a\nallow_unsafe_types: {word}")).unwrap();
+        assert_eq!(arguments_of(&job)["allow_unsafe_types"], meaning);
+    }
+}
+
+#[test]
+fn a_missing_space_is_refused_and_shows_no_secret() {
+    for (text, key) in [
+        ("streams: [{local: a, split:hush}]", "`streams.0.split`"),
+        ("streams: [{local: a, repeat: 1,5}]", "`streams.0.5`"),
+        ("local: a\nshufle:", "`shufle`"),
+        ("remote: s3://a\nstorage_options: {token:hush}", "`storage_options.token`"),
+        ("remote: s3://a\nstorage_options:\n  token:hush", "`storage_options`"),
+        ("remote: s3://a\nstorage_options: token=hush", "`storage_options`"),
+        ("train_loader: {dataset: {local: a, split:hush}}", "`train_loader.dataset.split`"),
+    ] {
+        let told = refusal_of(text);
+        assert!(told.contains(key) && !told.contains("hush"), "{told}");
+    }
+    assert!(JobFile::parse("local: a\nsplit:\nmixture:\nstorage_options:").is_ok());
+}
+
+#[cfg(feature = "in-place")]
+#[test]
+fn a_list_of_files_is_one_corpus() {
+    let job = JobFile::parse("format: jsonl\nremote: [s3://a/x.jsonl, s3://a/y.jsonl]").unwrap();
+    assert_eq!(job.streams[0].location().as_str(), "s3://a/{x.jsonl,y.jsonl}");
 }
