@@ -81,4 +81,4 @@ def crops():
 
 def filler(number):
     """A hundred of these make several frames, and just enough bytes to be fetched by range."""
-    return np.random.default_rng(number).bytes(10_600) * 6
+    return np.random.default_rng(number).bytes(10_600) * 9
