@@ -116,7 +116,7 @@ def test_ray_writes_and_reads_each_row_once(mds):
 
 
 RAY_TRAIN = """
-    import json, os, sys
+    import json, os
     import ray
     from ray.cluster_utils import Cluster
     from ray.train import RunConfig, ScalingConfig
@@ -130,7 +130,7 @@ RAY_TRAIN = """
             json.dump([os.environ["LOCAL_WORLD_SIZE"], [it["id"] for it in dataset]], file)
 
     home, small = os.environ["HOME"], {"object_store_memory": 10**8}
-    head = {"num_cpus": 1, "include_dashboard": False, "temp_dir": sys.argv[1], **small}
+    head = {"num_cpus": 1, "include_dashboard": False, **small}
     cluster = Cluster(initialize_head=True, head_node_args=head)
     cluster.add_node(num_cpus=2, node_ip_address="127.0.0.2", **small)
     ray.init(cluster.address, log_to_driver=False)
@@ -144,7 +144,7 @@ def test_ray_train_on_unequal_nodes_gives_each_sample_once(tmp_path):
     variables = clusters_on_loopback(tmp_path)
     variables |= {"GLOO_SOCKET_IFNAME": "lo", "no_proxy": "127.0.0.1,127.0.0.2"}
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
-        process = start_python(RAY_TRAIN, scratch, env=variables)
+        process = start_python(RAY_TRAIN, env=variables | {"RAY_TMPDIR": scratch})
         _, errors = process.communicate(timeout=250)
     assert process.returncode == 0, errors
     sizes, seen = zip(*(json.loads(it.read_text()) for it in tmp_path.glob("rank-*")), strict=True)
