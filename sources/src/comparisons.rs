@@ -3,6 +3,8 @@
 //! To Jinja, any text is greater than any number, and none is equal to one. So `zip != 10` would
 //! silently keep the text "10". Knowing the comparisons lets that be an error.
 
+use std::ops::Range;
+
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
@@ -15,7 +17,7 @@ pub struct Comparison {
 }
 
 #[derive(Clone, PartialEq)]
-enum Literal {
+pub enum Literal {
     Number,
     Boolean,
     Text(String),
@@ -24,7 +26,7 @@ enum Literal {
 }
 
 #[derive(Clone, PartialEq)]
-enum Token<'a> {
+pub enum Token<'a> {
     Literal(Literal),
     /// A name, an operator or a bracket.
     Other(&'a str),
@@ -38,15 +40,24 @@ fn is_boolean(text: &str) -> bool {
     ["true", "false"].iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
-fn tokens_of(source: &str) -> Vec<Token<'_>> {
-    let mut tokens = Vec::new();
+/// The tokens, and where each is in the source.
+pub fn tokens_of(source: &str) -> (Vec<Token<'_>>, Vec<Range<usize>>) {
+    let (mut tokens, mut spans) = (Vec::new(), Vec::new());
     let mut rest = source.trim_start();
     while let Some(first) = rest.chars().next() {
         let after = &rest[first.len_utf8()..];
         let run_of = |belongs: fn(char) -> bool| after.find(|c| !belongs(c)).unwrap_or(after.len());
         let is_in_word: fn(char) -> bool = |c| c.is_alphanumeric() || "_.".contains(c);
         let more = match first {
-            '"' | '\'' => after.find(first).map_or(after.len(), |end| end + 1),
+            '"' | '\'' => {
+                let mut is_escaped = false;
+                let is_end = |c| {
+                    let was_escaped = is_escaped;
+                    is_escaped = c == '\\' && !was_escaped;
+                    c == first && !was_escaped
+                };
+                after.find(is_end).map_or(after.len(), |end| end + 1)
+            }
             '<' | '>' | '=' | '!' => run_of(|c| c == '='),
             _ if is_in_word(first) || first == '-' => run_of(is_in_word),
             _ => 0,
@@ -58,9 +69,10 @@ fn tokens_of(source: &str) -> Vec<Token<'_>> {
             _ if is_boolean(text) => Token::Literal(Literal::Boolean),
             _ => Token::Other(text),
         });
+        spans.push(source.len() - rest.len()..source.len() - later.len());
         rest = later.trim_start();
     }
-    tokens
+    (tokens, spans)
 }
 
 /// Every number that is written in an expression, without its sign.
@@ -74,7 +86,7 @@ pub fn numbers_in(source: &str) -> Vec<f64> {
 
 /// Those in which one of `paths` stands alone on its side, with no filter and no arithmetic.
 pub fn comparisons_in(source: &str, paths: &[String]) -> Vec<Comparison> {
-    let tokens = tokens_of(source);
+    let (tokens, _) = tokens_of(source);
     let is_edge = |token: Option<&Token<'_>>| {
         matches!(token, None | Some(Token::Other("and" | "or" | "not" | "if" | "else" | "(" | ")")))
     };

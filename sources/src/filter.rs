@@ -1,5 +1,6 @@
 //! An expression of a record's values.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use half::f16;
@@ -12,12 +13,14 @@ use crate::comparisons::{Comparison, comparisons_in, numbers_in};
 use crate::field::{Plain, parser_of};
 use crate::keys::path_below;
 use crate::number::Number;
+use crate::operands::{constant_operand, with_null_checks, without_method};
 use crate::{Error, Result};
 
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut jinja = Environment::new();
     // `meta.lang` of a record without `meta` is then absent too, and no error.
     jinja.set_undefined_behavior(UndefinedBehavior::Chainable);
+    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     jinja
 });
 
@@ -34,14 +37,22 @@ pub struct Filter {
 
 impl Filter {
     pub fn new(source: &str) -> Result<Self> {
-        let expression = JINJA.compile_expression_owned(source.to_owned());
-        let expression =
-            expression.map_err(|cause| Error::Input(format!("--where can't be read: {cause}")))?;
+        let compile = |source| {
+            let expression = JINJA.compile_expression_owned(source);
+            expression.map_err(|cause| Error::Input(format!("--where can't be read: {cause}")))
+        };
+        let as_written = compile(source.to_owned())?;
+        if let Some(constant) = constant_operand(source) {
+            return Err(Error::Input(format!(
+                "--where has the constant {constant} beside `and` or `or`, which is the same for all records. Compare on both sides, or write a list, as in `lang in [\"en\", \"de\"]`"
+            )));
+        }
         let [variables, paths] = [false, true].map(|is_nested| {
-            let mut names = Vec::from_iter(expression.undeclared_variables(is_nested));
-            names.sort();
-            names
+            let names = as_written.undeclared_variables(is_nested);
+            let keys = names.iter().map(|name| without_method(name, source).to_owned());
+            Vec::from_iter(BTreeSet::from_iter(keys))
         });
+        let expression = compile(with_null_checks(source))?;
         let comparisons = comparisons_in(source, &paths);
         Ok(Self { expression, variables, paths, comparisons, literals: numbers_in(source) })
     }

@@ -43,6 +43,8 @@ mod kind;
 #[cfg(feature = "corpora")]
 mod number;
 #[cfg(feature = "corpora")]
+mod operands;
+#[cfg(feature = "corpora")]
 mod options;
 #[cfg(feature = "corpora")]
 mod reading;
