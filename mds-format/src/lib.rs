@@ -43,7 +43,10 @@ pub use compression::{Codec, Compression};
 pub use encoding::{Encoding, ImageFormat};
 pub use error::{Error, Result};
 pub use hash::{HashAlgorithm, Hasher};
-pub use index::{CONVERTED_ENDING, FileInfo, INDEX_NAME, Index, Part, ShardEntry, ShardSettings};
+pub use index::{
+    CONVERTED_ENDING, FileInfo, INDEX_NAME, Index, Part, REDEFINED_ENDING, ShardEntry,
+    ShardSettings,
+};
 pub use schema::{Column, Fields, Schema};
 pub use seekable::{FRAME_BYTES, SeekTable};
 pub use shard::{BuiltShard, MAX_SHARD_BYTES, Shard, ShardBuilder, shard_header};

@@ -80,7 +80,7 @@ fn read_in_place(given: &Arguments<'_, '_>, remote: &Bound<'_, PyAny>) -> Result
     // URLs are opened on threads that must not wait for Python, so all that needs it is done now.
     let key = |url: &str| url.trim_end_matches('/').to_owned();
     let mut opened = HashMap::new();
-    for folder in [source.location().clone(), source.split().0, source.index_location().split().0] {
+    for folder in source.folders() {
         if folder.as_path().is_none() && !opened.contains_key(&key(folder.as_str())) {
             opened.insert(
                 key(folder.as_str()),

@@ -65,6 +65,61 @@ def test_classes_are_torchvisions(mds):
         assert labels(in_place(mds, "image", f"in/{split}/**/*.jpg")) == expected
 
 
+@pytest.mark.parametrize(("train", "val"), [("train", "val"), ("Train2017", "Val2017")])
+def test_a_split_keeps_the_labels_of_training_however_it_is_named(mds, bucket, cache, train, val):
+    for name in [
+        f"{train}/cat/a",
+        f"{train}/dog/b",
+        f"{train}/emu/c",
+        f"{val}/dog/d",
+        f"{val}/emu/e",
+    ]:
+        mds.put(f"bucket/i/{name}.jpg", name[-1])
+    expected = [("d", "dog", 1), ("e", "emu", 2)]
+    cases = [("", expected), ("/*/*.jpg", expected), ("/*/e.jpg", expected[1:])]
+    for number, (rest, own) in enumerate(cases):
+        samples = both(mds, "image", f"bucket/i/{val}{rest}")
+        assert labels(samples) == own
+        url = f"s3://bucket/i/{val}{rest}"
+        mds.convert(f"'{url}'")
+        options = {"local": cache / str(number), "format": "image", "batch_size": 1}
+        assert mds.samples() == list(StreamingDataset(remote=url, **options)) == samples
+    options["local"] = cache / "below"
+    assert labels(StreamingDataset(remote="s3://bucket/i/?al*/*/*.jpg", **options)) == expected
+    mds.convert(f"bucket/i/{val}/dog/d.jpg bucket/i/{val}/emu/e.jpg")
+    assert labels(mds.samples()) == expected
+
+
+def test_training_classes_that_cant_be_listed_are_asked_for(mds, bucket):
+    for name in ["train/cat/a", "train/dog/b", "val/dog/c"]:
+        mds.put(f"bucket/{name}.jpg", name)
+    bucket.fault = lambda request: 403 if "train" in request.query.get("prefix", "") else None
+    assert "pass --classes" in mds.refusal("s3://bucket/val")
+    assert [row["label"] for row in mds.convert("s3://bucket/val --classes cat,dog")] == [1]
+
+
+def test_a_path_counts_from_a_patterns_folder_which_is_no_class(mds):
+    put_images(mds, ["cap/a", "cap/b"])
+    for place, paths in [
+        ("in/cap/*.jpg", "ab"),
+        ("./in/cap/{b,a}.jpg", "ba"),
+        ("in/cap/a.jpg", "a"),
+    ]:
+        expected = [{"image": f"cap/{name}".encode(), "path": f"{name}.jpg"} for name in paths]
+        assert both(mds, "image", place) == expected
+    assert [own["path"] for own in both(mds, "image", "in/c*")] == ["cap/a.jpg", "cap/b.jpg"]
+
+
+def test_media_keep_their_side_of_a_split_whatever_their_path(mds):
+    names = [f"{kind}/{number:02}" for kind in ["cat", "dog"] for number in range(15)]
+    put_images(mds, names)
+    sides = []
+    for out, inputs in [("one", "'in/*/*.jpg'"), ("two", "'in/cat/*.jpg' 'in/dog/*.jpg'")]:
+        mds(f"convert {inputs} --out {out} --split a=0.5,b=0.5")
+        sides.append(labels(mds.samples(f"{out}/a")))
+    assert sides[0] == sides[1] and 0 < len(sides[0]) < len(names)
+
+
 def test_a_lone_top_folder_is_asked_about(mds):
     put_images(mds, ["photos/cat/a", "photos/dog/b"])
     refused(mds, "image", "the only class")
@@ -91,7 +146,9 @@ def test_one_table_describes_the_media_of_all_splits(mds, kind):
     mds.put(f"in/metadata.{kind}", {"csv": csv, "jsonl": lines(rows)}.get(kind) or parquet(rows))
     put_images(mds, [*names, "train/unlisted"])
     expected = [row | {"image": name.encode()} for row, name in zip(rows, names, strict=True)]
-    assert both(mds, "image", split="train") == [expected[0], *expected[2:]]
+    assert both(mds, "image", split="train") == [expected[2], expected[0], expected[3]]
+    mds.convert("in --input-split train")
+    assert mds.samples() == [expected[0], *expected[2:]]
     assert both(mds, "image", split="test") == [expected[1]]
     (mds.folder / "in/train/a/0.jpg").unlink()
     refused(mds, "image", "has no image, sound or video", split="train")
@@ -106,8 +163,58 @@ def test_described_media_are_cut_into_pieces_without_being_read(mds, bucket, cac
     dataset = StreamingDataset(**options)
     assert list(dataset.samples_per_shard) == [4, 1]
     bucket.sent.clear()
-    assert dataset[4]["n"] == 2 and sum(bucket.sent.values()) < 18 << 20
-    assert [(own["n"], own["audio"][-1]) for own in dataset] == [(n, n) for n in order]
+    assert dataset[4]["n"] == 4 and sum(bucket.sent.values()) < 18 << 20
+    assert [(own["n"], own["audio"][-1]) for own in dataset] == [(n, n) for n in range(5)]
+
+
+def test_a_long_table_of_media_is_sorted_as_a_whole(mds):
+    rows = [{"file_name": f"{n * 7 % 20:02}.jpg", "note": str(n) * 100_000} for n in range(20)]
+    mds.put("in/metadata.jsonl", lines(rows))
+    put_images(mds, [row["file_name"][:2] for row in rows])
+    rows.sort(key=lambda row: row["file_name"])
+    assert both(mds, "image") == [row | {"image": row["file_name"][:2].encode()} for row in rows]
+
+
+def shuffled(mds, place, format="image", **options):
+    return StreamingDataset(
+        local=mds.folder / place, format=format, shuffle=True, batch_size=2, **options
+    )
+
+
+@pytest.mark.parametrize("kind", ["table", "captions"])
+def test_a_checkpoint_of_the_bare_media_goes_on_with_their_descriptions(mds, kind):
+    names = [f"{number:02}" for number in range(20)]
+    put_images(mds, names)
+    if kind == "table":
+        mds.put("in/metadata.jsonl", lines({"file_name": f"{name}.jpg"} for name in names[::-1]))
+    else:
+        mds.put("in/00.txt", b"a" * (64 << 20))
+    bare = shuffled(mds, "in/*.jpg")
+    order = [own["image"] for own in bare]
+    dataset = shuffled(mds, "in", columns=["image"])
+    dataset.load_state_dict(bare.state_dict(10, True))
+    assert [own["image"] for own in dataset] == order[10:]
+
+
+def test_a_checkpoint_of_as_many_other_samples_is_refused(mds):
+    put_images(mds, "abcd")
+    mds.put("in/metadata.jsonl", lines({"file_name": f"{name}.jpg"} for name in "aabc"))
+    for name in ["train", "better"]:
+        mds.put(f"card/{name}.parquet", parquet(SAMPLES))
+    card = "---\nconfigs:\n- data_files:\n  - {split: train, path: better.parquet}\n---\n"
+    mds.put("card/README.md", card)
+    for pattern, folder, options in [
+        ("in/*.jpg", "in", {}),
+        ("card/train*", "card", {"format": "parquet", "split": "train"}),
+    ]:
+        earlier, dataset = (shuffled(mds, place, **options) for place in [pattern, folder])
+        order = [list(earlier), list(dataset)][1]
+        with pytest.raises(ValueError, match="by a pattern"):
+            dataset.load_state_dict(earlier.state_dict(2, True))
+            list(dataset)
+        resumed = shuffled(mds, folder, **options)
+        resumed.load_state_dict(dataset.state_dict(2, True))
+        assert list(resumed) == order[2:]
 
 
 def put_tables(mds, names):
@@ -382,6 +489,51 @@ def test_an_earlier_index_holds_unless_it_was_wrong(mds):
     as_of_the_last_release(mds, path, lambda text: text.replace('"str"', '"float64"'))
     with pytest.raises(ValueError, match=r"for numbers.*mds index"):
         in_place(mds, "csv", "papers")
+
+
+def test_an_earlier_index_with_other_labels_than_training_is_refused(mds):
+    put_images(mds, ["val/dog/a", "val/emu/b"])
+    mds("index in/val --format image")
+    as_of_the_last_release(mds, "in/val/_mds_index.image.json")
+    assert len(in_place(mds, "image", "in/val")) == 2
+    put_images(mds, ["train/cat/c", "train/dog/d"])
+    with pytest.raises(ValueError, match=r"other labels.*mds index"):
+        in_place(mds, "image", "in/val")
+
+
+@pytest.mark.parametrize("format", ["parquet", "arrow"])
+def test_an_earlier_index_that_took_json_for_text_is_refused(mds, format):
+    table = pyarrow.table({"j": pyarrow.array(['{"a": 1}'], pyarrow.json_()), "text": ["a"]})
+    file = io.BytesIO()
+    with pyarrow.ipc.new_stream(file, table.schema) as writer:
+        writer.write(table)
+    mds.put(f"in/a.{format}", parquet(table) if format == "parquet" else file.getvalue())
+    path, expected = f"in/_mds_index.{format}.json", [{"j": {"a": 1}, "text": "a"}]
+    mds("index in")
+    saved = (mds.folder / path).read_text()
+    as_of_the_last_release(mds, path)
+    assert in_place(mds, format) == expected
+    mds.put(path, saved)
+    as_of_the_last_release(mds, path, lambda text: text.replace('"json"', '"str"'))
+    with pytest.raises(ValueError, match=r'JSON in "j" for text.*mds index'):
+        StreamingDataset(local=mds.folder / "in", format=format)
+    assert in_place(mds, format, format_options={"column": {"j": "json"}}) == expected
+
+
+def test_where_keeps_no_record_for_a_value_that_it_lacks(mds):
+    rows = [{"score": 0.25, "meta": {"n": 1}}, {"score": None, "meta": {}}, {}, {"score": 0.75}]
+    mds.put("in.jsonl", lines({"id": at, "lang": "en-" * at} | row for at, row in enumerate(rows)))
+    for test, kept in [
+        ("score < 0.5", [0]),
+        ("0 < score|float <= id or meta.n < 2", [0, 3]),
+        ("score < id", [3]),
+        ("(score or 0) < 0.5", [0, 1, 2]),
+        ("score is none or score>0.5", [1, 2, 3]),
+        (r'lang.upper().startswith("EN-E") and lang != "\" < 1 or 2"', [2, 3]),
+    ]:
+        assert [row["id"] for row in mds.convert(f"in.jsonl --where '{test}'")] == kept, test
+    assert 'constant "de"' in mds.refusal("""in.jsonl --where 'lang == "en" or "de"'""")
+    assert "no method named begins" in mds.refusal("in.jsonl --where 'lang.begins(1)'")
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])

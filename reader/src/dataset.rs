@@ -13,7 +13,7 @@ use crate::node::record::{self, RankRecord};
 use crate::node::{SharedMemo, StateFolder};
 use crate::options::DatasetOptions;
 use crate::order::memo::Context;
-use crate::order::{Inventory, Mix, SampleRef, StreamLabel};
+use crate::order::{Inventory, Mix, REDEFINED, SampleRef, StreamLabel};
 use crate::shard::{OpenSet, OpenShard, Sample};
 use crate::stats::{Counter, Marks, Meter, Stats};
 use crate::{Error, Result};
@@ -360,8 +360,10 @@ impl Dataset {
 
 /// For each shard, a hash of its subfolder that checkpoints keep. Empty if none is in one.
 fn folders_of_shards(cache: &Cache) -> Vec<u64> {
-    let has_subfolders =
-        |index: &ShardTable| index.summary.subfolders.iter().any(|name| !name.is_empty());
+    let has_subfolders = |index: &ShardTable| {
+        index.summary.subfolders.iter().any(|name| !name.is_empty())
+            || index.folders().contains(&REDEFINED)
+    };
     if !cache.streams().any(|(_, index)| has_subfolders(index)) {
         return Vec::new();
     }

@@ -154,6 +154,10 @@ impl Choosing {
                 };
                 identity = hash_at(self.unique_key.as_ref()).or(identity);
                 lot = hash_at(self.split_key()).map(|hash| hash as u64).or(lot);
+                // A record keeps its side in every release, and the first had this as its `path`.
+                let given_name =
+                    (is_in_lot && key == "path").then(|| records.place(at).given_name).flatten();
+                let value = given_name.as_deref().map_or(value, Plain::Text);
                 if let Some(hash) = is_in_lot.then(|| hash_of(key, value)).flatten() {
                     lot = Some((hash as u64).wrapping_add(lot.unwrap_or(0)));
                 }

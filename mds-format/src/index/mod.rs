@@ -14,6 +14,9 @@ pub const INDEX_NAME: &str = "index.json";
 /// How the name of a shard ends that is converted from another format as it is read.
 pub const CONVERTED_ENDING: &str = ".mds-converted";
 
+/// The same, for a shard that the first releases may have made of as many samples, but of others.
+pub const REDEFINED_ENDING: &str = ".2.mds-converted";
+
 /// The version of the format that this crate reads and writes.
 const VERSION: u64 = 2;
 

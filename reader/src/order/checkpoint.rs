@@ -8,7 +8,7 @@ use super::lanes::{Lanes, UNREACHED, not_of_one_step};
 use super::mixture::Course;
 use super::settings::check_count;
 use super::start::Run;
-use super::{Job, OnMismatch, Start};
+use super::{Job, OnMismatch, REDEFINED, Start};
 use crate::Result;
 use crate::error::invalid;
 
@@ -268,7 +268,11 @@ impl Job {
             format!("{} was {then} and is {}", difference.name, difference.now)
         });
         let names = others.iter().map(|difference| difference.name.into()).collect();
-        Ok(Fit::Other { names, changes: Vec::from_iter(changes).join(", ") })
+        let mut changes = Vec::from_iter(changes).join(", ");
+        if saved.get(DATA) != now.get(DATA) && self.mix.inventory.folders.contains(&REDEFINED) {
+            changes += ". If it is from a release that read no data set card or table of media in place, name the files that it read by a pattern, such as 'DIR/**/*.jpg'";
+        }
+        Ok(Fit::Other { names, changes })
     }
 
     fn fingerprint(&self, start: &Start) -> Result<Fingerprint> {

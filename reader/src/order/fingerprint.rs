@@ -7,7 +7,7 @@ use std::fmt;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::batching::Layout;
-use super::{BatchingMethod, Epoch, Mix, ShuffleAlgo};
+use super::{BatchingMethod, Epoch, Mix, REDEFINED, ShuffleAlgo};
 
 /// The number of samples, and a hash of all shards' sizes.
 pub(super) const DATA: &str = "data";
@@ -145,7 +145,10 @@ fn all_shards(mix: &Mix) -> impl Iterator<Item = usize> {
 pub(super) fn data_word(mix: &Mix) -> String {
     let samples: u64 = mix.shares.iter().map(|share| share.samples).sum();
     let counts = mix.shares.iter().map(|share| mix.shards_of(share).count() as u64);
-    let sizes = all_shards(mix).map(|shard| mix.shard_sizes()[shard].into());
+    let sizes = all_shards(mix).map(|shard| {
+        let is_redefined = mix.inventory.folders.get(shard) == Some(&REDEFINED);
+        u64::from(mix.shard_sizes()[shard]) | u64::from(is_redefined) << 32
+    });
     format!("{samples}/{}", digest(counts.chain(sizes)))
 }
 

@@ -45,6 +45,10 @@ struct ChosenSamples {
     first_stored: Vec<u64>,
 }
 
+/// In place of a folder's hash, for a shard whose name has [`mds_format::REDEFINED_ENDING`]. No
+/// checkpoint from before that may fit it.
+pub(crate) const REDEFINED: u64 = u64::MAX;
+
 impl Inventory {
     /// Takes each stream as the sizes of its shards.
     pub fn new<'a>(sizes_by_stream: impl Iterator<Item = &'a [u32]>) -> Self {

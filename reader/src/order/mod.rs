@@ -39,7 +39,7 @@ mod world;
 
 pub use checkpoint::Checkpoint;
 pub(crate) use internal::*;
-pub(crate) use inventory::{Inventory, SampleRef};
+pub(crate) use inventory::{Inventory, REDEFINED, SampleRef};
 use job::Epoch;
 pub(crate) use lanes::{LanePlace, LaneShare, Lanes, StreamPlace};
 pub(crate) use mixture::{

@@ -3,19 +3,18 @@
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 use std::sync::Arc;
 
 use mds_format::Column;
 use mds_transform::side_by_side;
 
 use super::{CHUNK_BYTES, Hints, Place, Reader, Records, Scratch, Visit};
+use crate::Result;
 use crate::bad_record::BadRecord;
 use crate::field::{BYTES, Field, INT, JSON, Plain, STR};
 use crate::input::{
     InputFile, REQUESTS_AT_ONCE, Whereabouts, read_whole, split_of, warn_of_left_out,
 };
-use crate::{Error, Result};
 
 /// The column of a table that names each record's file, as Hugging Face has it.
 pub const FILE_NAME: &str = "file_name";
@@ -26,19 +25,22 @@ const FETCHED_TOGETHER_BYTES: u64 = 16 << 20;
 /// Which of a table's media are read.
 pub enum Media<'a> {
     All,
-    /// Those of these rows. The other rows are left out.
-    Of(Range<u64>),
-    /// None, and each is taken to be empty. Its row and its name are noted here.
-    Noted(&'a mut Vec<(u64, String)>),
+    /// Those that the table has as its companions. The other rows are left out.
+    Listed,
+    /// None, and each is taken to be empty. Each record's file is noted here.
+    Noted(&'a mut Vec<String>),
 }
+
+/// A record's chunk, and its number there.
+type Row = (usize, usize);
 
 /// A record's file, or what is wrong.
 type Described<'a> = Result<&'a InputFile, String>;
 
 struct Extended {
-    records: Arc<dyn Records>,
-    /// The numbers of those that it has.
-    chosen: Vec<usize>,
+    chunks: Arc<[Box<dyn Records>]>,
+    /// The records of those that it has.
+    chosen: Vec<Row>,
     partition: Arc<[(String, String)]>,
     /// For each record, its column and its file's bytes, or what is wrong. Empty without media.
     media: Vec<Result<(String, Vec<u8>), String>>,
@@ -59,38 +61,40 @@ pub fn read(
     }
     let partition: Arc<[_]> = file.partition.clone().into();
     let Reader { input, bytes_read, cancel, .. } = *reader;
-    let rows = if let Media::Of(rows) = &wanted { rows.clone() } else { 0..u64::MAX };
+    if media.is_empty() {
+        let mut emit = |records: Box<dyn Records>| {
+            let chosen = (0..records.len()).map(|at| (0, at)).collect();
+            let (chunks, partition) = (Arc::from([records]), partition.clone());
+            (reader.emit)(Box::new(Extended { chunks, chosen, partition, media: Vec::new() }))
+        };
+        return read(&mut Reader::new(input, bytes_read, &mut emit));
+    }
+    // A format for media gives the order of their names, with or without a table, and checkpoints
+    // depend on that. The table is then read whole first.
+    let is_by_name = input.options.format.is_some();
     // One table may describe the files of all splits.
     let mut kept_splits = HashSet::from_iter(input.options.splits.iter().map(String::as_str));
     if !kept_splits.is_empty() {
         kept_splits.extend(media.keys().filter_map(|name| split_of(name)));
     }
+    let takes_all_rows = !matches!(wanted, Media::Listed);
     let mut used = HashSet::new();
-    let mut next_row = 0;
-    let mut emit = |records: Box<dyn Records>| {
-        let records: Arc<dyn Records> = records.into();
-        let with = |chosen| Extended {
-            records: records.clone(),
-            chosen,
+    let mut emit_rows = |chunks: Vec<Box<dyn Records>>, described: Vec<(Row, Described<'_>)>| {
+        for own in described.iter().filter_map(|(_, found)| found.as_ref().ok()) {
+            used.insert(own.name.clone());
+            if let Media::Noted(named) = &mut wanted {
+                named.push(own.name.clone());
+            }
+        }
+        let chunks: Arc<[_]> = chunks.into();
+        let empty = || Extended {
+            chunks: chunks.clone(),
+            chosen: Vec::new(),
             partition: partition.clone(),
             media: Vec::new(),
         };
-        if media.is_empty() {
-            return (reader.emit)(Box::new(with((0..records.len()).collect())));
-        }
-        let first_row = next_row;
-        next_row += records.len() as u64;
-        let mut described = Vec::new();
-        for (at, row) in (0..records.len()).zip(first_row..).filter(|(_, row)| rows.contains(row)) {
-            let Some(found) = file_of(&*records, at, &media, &kept_splits) else { continue };
-            used.extend(found.as_ref().ok().map(|&own| &own.name));
-            if let (Media::Noted(named), Ok(own)) = (&mut wanted, &found) {
-                named.push((row, own.name.clone()));
-            }
-            described.push((at, found));
-        }
         let is_read = !matches!(wanted, Media::Noted(_));
-        let mut chunk = with(Vec::new());
+        let mut chunk = empty();
         let mut rest = &described[..];
         while !rest.is_empty() {
             let together = rest
@@ -118,21 +122,31 @@ pub fn read(
                 chunk.chosen.push(at);
                 chunk.media.push(value);
                 if is_read && chunk.media_bytes() >= CHUNK_BYTES {
-                    (reader.emit)(Box::new(std::mem::replace(&mut chunk, with(Vec::new()))))?;
+                    (reader.emit)(Box::new(std::mem::replace(&mut chunk, empty())))?;
                 }
             }
         }
-        (reader.emit)(Box::new(chunk))?;
-        if next_row >= rows.end {
-            Err(Error::Closed("the wanted rows have been read".into()))
-        } else {
-            Ok(())
-        }
+        // Even an empty one, since journals count chunks.
+        if chunks.is_empty() { Ok(()) } else { (reader.emit)(Box::new(chunk)) }
     };
-    match read(&mut Reader::new(input, bytes_read, &mut emit)) {
-        Err(Error::Closed(_)) if next_row >= rows.end => return Ok(()),
-        read => read?,
-    }
+    let (mut chunks, mut described) = (Vec::new(), Vec::new());
+    let mut take = |records: Box<dyn Records>| {
+        cancel.check()?;
+        let before = described.len();
+        for at in 0..records.len() {
+            let found = file_of(&*records, at, &media, &kept_splits);
+            let found = found.filter(|found| takes_all_rows || found.is_ok());
+            described.extend(found.map(|found| ((chunks.len(), at), found)));
+        }
+        chunks.extend((!is_by_name || described.len() > before).then_some(records));
+        if is_by_name {
+            return Ok(());
+        }
+        emit_rows(std::mem::take(&mut chunks), std::mem::take(&mut described))
+    };
+    read(&mut Reader::new(input, bytes_read, &mut take))?;
+    described.sort_by_key(|(_, found)| found.as_ref().ok().map(|&own| &own.name));
+    emit_rows(chunks, described)?;
     warn_of_left_out(
         file.companions.iter().filter(|own| own.is_media() && !used.contains(&own.name)),
         &format!(": {} has no such row", file.base_name()),
@@ -141,7 +155,7 @@ pub fn read(
 }
 
 /// How many of these records' files are read at once.
-fn fetched_together(described: &[(usize, Described<'_>)]) -> usize {
+fn fetched_together(described: &[(Row, Described<'_>)]) -> usize {
     let sizes = described.iter().take(REQUESTS_AT_ONCE).map_while(|(_, found)| {
         found
             .as_ref()
@@ -209,6 +223,12 @@ pub fn partition_column(key: &str, value: &str) -> Column {
 }
 
 impl Extended {
+    /// A record's chunk, and its number there.
+    fn locate(&self, at: usize) -> (&dyn Records, usize) {
+        let (chunk, at) = self.chosen.get(at).copied().unwrap_or_default();
+        (&*self.chunks[chunk], at)
+    }
+
     fn media_bytes(&self) -> usize {
         self.media.iter().flatten().map(|(_, bytes)| bytes.len()).sum()
     }
@@ -220,16 +240,19 @@ impl Records for Extended {
     }
 
     fn bytes(&self) -> usize {
-        self.records.bytes() * self.len() / self.records.len().max(1) + self.media_bytes()
+        let (records, _) = self.locate(0);
+        records.bytes() * self.len() / records.len().max(1) + self.media_bytes()
     }
 
     fn place(&self, at: usize) -> Place {
-        self.records.place(self.chosen.get(at).copied().unwrap_or_default())
+        let (records, at) = self.locate(at);
+        records.place(at)
     }
 
     fn fields(&self, at: usize, scratch: &mut Scratch, visit: Visit<'_>) -> Result<(), BadRecord> {
         let mut lacked = Vec::from_iter(self.partition.iter());
-        self.records.fields(self.chosen[at], scratch, &mut |key, field| {
+        let (records, row) = self.locate(at);
+        records.fields(row, scratch, &mut |key, field| {
             lacked.retain(|(own, _)| own != key);
             visit(key, field)
         })?;
@@ -245,14 +268,16 @@ impl Records for Extended {
     }
 
     fn text(&self, at: usize) -> Option<&[u8]> {
-        self.records.text(self.chosen[at])
+        let (records, at) = self.locate(at);
+        records.text(at)
     }
 
     fn end(&self, at: usize) -> Option<u64> {
-        self.records.end(self.chosen[at])
+        let (records, at) = self.locate(at);
+        records.end(at).filter(|_| self.media.is_empty())
     }
 
     fn hints(&self) -> Option<&Hints> {
-        self.records.hints()
+        self.locate(0).0.hints()
     }
 }

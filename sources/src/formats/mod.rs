@@ -102,11 +102,13 @@ pub struct Place {
     pub(crate) file: Arc<str>,
     /// Such as its line, counted from 1.
     pub(crate) numbers: Vec<(&'static str, u64)>,
+    /// The name by which a media file was given, where the sample's `path` is another.
+    pub(crate) given_name: Option<Arc<str>>,
 }
 
 impl Place {
     fn new(file: Arc<str>, numbers: Vec<(&'static str, u64)>) -> Self {
-        Self { file, numbers }
+        Self { file, numbers, given_name: None }
     }
 }
 
@@ -162,8 +164,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Reads a table of media as if those were empty. Gives each record's row, and its file's name.
-    pub fn read_without_media(&mut self, table: &InputFile) -> Result<Vec<(u64, String)>> {
+    /// Reads a table of media as if those were empty. Gives the name of each record's file.
+    pub fn read_without_media(&mut self, table: &InputFile) -> Result<Vec<String>> {
         let body = table.open(self.bytes_read, self.cancel)?;
         let mut named = Vec::new();
         extended::read(self, table, Media::Noted(&mut named), |reader| {

@@ -20,8 +20,8 @@ pub enum Slice {
     Samples(Range<Boundary>),
     /// Parquet's. `rows` count from the first of those, and are given where a group is cut.
     RowGroups { groups: Range<usize>, rows: Option<Range<usize>> },
-    /// The rows of a table of media, counted from 0.
-    Described(Range<u64>),
+    /// The rows of a table of media that name one of its companions.
+    Described,
     /// Megatron's.
     Documents(Range<megatron::Position>),
 }
@@ -66,10 +66,9 @@ impl Reader<'_> {
             Body::new(file.open_range(bytes, cancel)?, true)
                 .map_err(|cause| unreadable(&place, cause))
         };
-        let media =
-            if let Slice::Described(rows) = slice { Media::Of(rows.clone()) } else { Media::All };
+        let media = if *slice == Slice::Described { Media::Listed } else { Media::All };
         extended::read(self, file, media, |reader| match slice {
-            Slice::Described(_) => {
+            Slice::Described => {
                 reader.read_body(file, file.open(reader.bytes_read, cancel)?, file.format())
             }
             Slice::After(_) => {

@@ -15,7 +15,9 @@ pub fn read(reader: &mut Reader<'_>, files: &[InputFile], format: InputFormat) -
             InputFormat::Text => vec![("text".into(), Content::Text, read_document(reader, file)?)],
             _ => read_media(reader, file, format)?,
         };
-        rows.push(Row { place: Place::new(file.place().into(), Vec::new()), values, end: None });
+        let mut place = Place::new(file.place().into(), Vec::new());
+        place.given_name = file.path.is_some().then(|| file.name.as_str().into());
+        rows.push(Row { place, values, end: None });
     }
     (reader.emit)(Box::new(rows))
 }
@@ -51,7 +53,7 @@ fn read_media(
 ) -> Result<Vec<(String, Content, Vec<u8>)>> {
     let mut values = vec![
         (format.to_string(), Content::Bytes, read_whole(file, reader.bytes_read, reader.cancel)?),
-        ("path".into(), Content::Text, file.name.clone().into()),
+        ("path".into(), Content::Text, file.path.as_ref().unwrap_or(&file.name).clone().into()),
     ];
     if let Some((class, label)) = &file.class {
         values.push(("label".into(), Content::Int, label.to_le_bytes().into()));

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use mds_format::{
-    About, CONVERTED_ENDING, FileInfo, Index, MAX_SHARD_BYTES, Schema, ShardEntry, ShardSettings,
+    About, CONVERTED_ENDING, FileInfo, Index, MAX_SHARD_BYTES, REDEFINED_ENDING, Schema,
+    ShardEntry, ShardSettings,
 };
 use mds_store::{Cancel, ErrorKind};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::catalog::{Catalog, ColumnBytes, Part, Piece, Provenance};
+use super::catalog::{Catalog, ColumnBytes, ListedFile, Part, Piece, Provenance};
 use super::columns::{self, Chosen, Wanted};
 use super::listing::{Listing, warn_of_added};
 use super::root::Root;
@@ -53,19 +54,20 @@ impl Converter {
         if may_hold_json_type(source.format, &chosen) {
             hash(&mut recipe, &"JSON at any depth");
         }
+        let is_folder = source.split().1.is_empty();
         let mut index = Index::default();
         let mut places = Vec::new();
         for (part_number, part) in catalog.parts.iter().enumerate() {
+            let is_redefined = is_folder && is_split_by_card(part, &catalog.options.input_split)
+                || has_repeated_media(part);
+            let ending = if is_redefined { REDEFINED_ENDING } else { CONVERTED_ENDING };
             let mut of_files = recipe.clone();
             hash(&mut of_files, &part.files);
             for (piece_number, piece) in part.pieces.iter().enumerate() {
                 let mut of_piece = of_files.clone();
                 hash(&mut of_piece, &(&piece.slice, piece.samples));
-                let name = format!(
-                    "shard.{:05}.{:032x}{CONVERTED_ENDING}",
-                    places.len(),
-                    of_piece.digest128()
-                );
+                let name =
+                    format!("shard.{:05}.{:032x}{ending}", places.len(), of_piece.digest128());
                 index.shards.push(entry_of(name, piece, &chosen, &settings));
                 places.push((part_number, piece_number));
             }
@@ -132,8 +134,9 @@ impl Converter {
 
     /// Lists the files, and warns of those that the catalog doesn't have.
     pub fn look_for_added_files(&self, cancel: &Cancel) -> Result<()> {
-        let listing = Listing::of(&self.source, &self.catalog.options, &self.root, None, cancel)?;
-        warn_of_added(&self.catalog.parts, &listing.parts, &self.root);
+        let corpus = Listing::find(&self.source, &self.catalog.options, &self.root, None, cancel)?;
+        let present = Listing::parts_of(&corpus, &self.source, &self.root, cancel)?;
+        warn_of_added(&self.catalog.parts, &present, &self.root);
         Ok(())
     }
 
@@ -195,6 +198,20 @@ fn may_hold_json_type(format: InputFormat, chosen: &[Chosen]) -> bool {
         listed.encoding == "json" || listed.keys.iter().any(|key| key.contains('.'))
     };
     matches!(format, InputFormat::Parquet | InputFormat::Arrow) && chosen.iter().any(is_nested)
+}
+
+/// Whether only a data set card puts these files in their split. An earlier release went by names.
+fn is_split_by_card(part: &Part, splits: &[String]) -> bool {
+    let may_be_found_by_name = |file: &ListedFile| {
+        let is_archive = InputFormat::of_name(&file.path) == Some(InputFormat::WebDataset);
+        splits.iter().any(|split| file.path.contains(split)) || (is_archive && !file.is_of_split)
+    };
+    !splits.is_empty() && !part.all_files().any(may_be_found_by_name)
+}
+
+/// Whether a table has several rows for one file. An earlier release gave each file once.
+fn has_repeated_media(part: &Part) -> bool {
+    part.is_described() && part.samples() > part.files[0].companions.len() as u64
 }
 
 fn hash(hasher: &mut Xxh3Default, value: &impl serde::Serialize) {

@@ -17,8 +17,8 @@ pub(super) struct Cutter {
     encoder: RecordEncoder,
     pub survey: Survey,
     pub first_misfit: Option<String>,
-    /// For a table of media, each record's row and its file's path.
-    pub media: Vec<(u64, String)>,
+    /// For a table of media, the path of each record's file.
+    pub media: Vec<String>,
     pieces: Vec<Piece>,
     /// The piece that is being filled.
     samples: u32,

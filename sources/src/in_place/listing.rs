@@ -32,6 +32,24 @@ impl Listing {
         cache: Option<PathBuf>,
         cancel: &Cancel,
     ) -> Result<Self> {
+        let mut corpus = Self::find(source, options, root, cache, cancel)?;
+        let mut about = About::default();
+        if corpus.has_classes() {
+            let names = corpus
+                .label(options.classes.clone().unwrap_or_default(), options.classes.is_some())?;
+            about.classes.insert("label".into(), names);
+        }
+        Ok(Self { parts: Self::parts_of(&corpus, source, root, cancel)?, about })
+    }
+
+    /// The files, which have no labels yet.
+    pub fn find(
+        source: &InPlace,
+        options: &FormatOptions,
+        root: &Root,
+        cache: Option<PathBuf>,
+        cancel: &Cancel,
+    ) -> Result<Corpus> {
         let (_, below) = source.split();
         let input = match root.commit {
             Some(_) => root.store.location().join(&below),
@@ -48,13 +66,16 @@ impl Listing {
             own_paths: cache.into_iter().chain(index_path).collect(),
             own_url: index.cloned(),
         };
-        let mut corpus = Corpus::find(&[input.as_str().into()], &search)?;
-        let mut about = About::default();
-        if corpus.has_classes() {
-            let names = corpus
-                .label(options.classes.clone().unwrap_or_default(), options.classes.is_some())?;
-            about.classes.insert("label".into(), names);
-        }
+        Corpus::find(&[input.as_str().into()], &search)
+    }
+
+    pub fn parts_of(
+        corpus: &Corpus,
+        source: &InPlace,
+        root: &Root,
+        cancel: &Cancel,
+    ) -> Result<Vec<Part>> {
+        let (_, below) = source.split();
         let mut parts = Vec::new();
         for unit in &corpus.units {
             let files = match unit {
@@ -75,7 +96,7 @@ impl Listing {
         if source.format.is_whole_file() && !parts.iter().any(Part::is_described) {
             parts = gathered(parts);
         }
-        Ok(Self { parts, about })
+        Ok(parts)
     }
 
     /// The same for as long as a count would be.
@@ -146,12 +167,13 @@ pub(super) fn look_up(parts: &mut [Part], root: &Root, cancel: &Cancel) -> Resul
     Ok(())
 }
 
-/// Joins files that are a sample each into parts of a piece's size.
+/// Joins files that are a sample each into parts of a piece's size. Captions don't count, so that
+/// they change no order.
 fn gathered(singles: Vec<Part>) -> Vec<Part> {
     let mut parts: Vec<Part> = Vec::new();
     let mut bytes = 0;
     for single in singles {
-        let own = single.bytes();
+        let own = single.files[0].size.unwrap_or(0);
         match parts.last_mut().filter(|_| bytes < PIECE_BYTES) {
             Some(part) => part.files.extend(single.files),
             None => {

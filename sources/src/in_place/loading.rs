@@ -21,10 +21,11 @@ impl InPlace {
     /// if no file has changed.
     pub fn catalog(&self, kept: Option<Catalog>, counting: &Counting<'_>) -> Result<Catalog> {
         if let Some(saved) = self.saved_catalog(counting.cancel)? {
+            let saved = self.confirm(saved, counting)?;
             if saved.rules < RULES {
                 self.check_earlier_count(&saved, counting)?;
             }
-            return self.confirm(saved, counting);
+            return Ok(saved);
         }
         let root = Root::pin(self, counting.cancel)?;
         let listing =
@@ -161,14 +162,9 @@ impl InPlace {
         counting: &Counting<'_>,
     ) -> Result<Vec<Part>> {
         if !matches!(root.location.scheme(), Some("http" | "https")) {
-            return Ok(Listing::of(
-                self,
-                &saved.options,
-                root,
-                counting.cache.clone(),
-                counting.cancel,
-            )?
-            .parts);
+            let Counting { cache, cancel, .. } = counting;
+            let corpus = Listing::find(self, &saved.options, root, cache.clone(), cancel)?;
+            return Listing::parts_of(&corpus, self, root, cancel);
         }
         // The web has no listings.
         let mut parts = saved.parts.clone();

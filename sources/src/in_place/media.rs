@@ -55,8 +55,8 @@ pub(super) fn piece_of_files(part: &Part, columns: &[Column]) -> Piece {
 }
 
 /// Cuts a counted table into parts of one piece each, which list only their own media. `named` has
-/// each record's row, and its file's path.
-pub(super) fn cut_table(mut whole: Part, named: &[(u64, String)], columns: &[Column]) -> Vec<Part> {
+/// the path of each record's file, in sorted order.
+pub(super) fn cut_table(mut whole: Part, named: &[String], columns: &[Column]) -> Vec<Part> {
     let mut table = whole.files.remove(0);
     let media = std::mem::take(&mut table.companions);
     let by_path: HashMap<_, _> = media.iter().map(|file| (&file.path, file)).collect();
@@ -68,10 +68,12 @@ pub(super) fn cut_table(mut whole: Part, named: &[(u64, String)], columns: &[Col
     let mut parts = Vec::new();
     let mut own = BTreeMap::<&String, &ListedFile>::new();
     let (mut first, mut bytes) = (0, 0);
-    for (at, (row, path)) in named.iter().enumerate() {
-        own.insert(path, by_path[path]);
-        bytes += by_path[path].size.unwrap_or(0);
-        if bytes < PIECE_BYTES && at + 1 < named.len() {
+    for (at, path) in named.iter().enumerate() {
+        if own.insert(path, by_path[path]).is_none() {
+            bytes += by_path[path].size.unwrap_or(0);
+        }
+        // All rows of one file are in one piece.
+        if named.get(at + 1).is_some_and(|next| bytes < PIECE_BYTES || next == path) {
             continue;
         }
         let samples = at + 1 - first;
@@ -84,7 +86,7 @@ pub(super) fn cut_table(mut whole: Part, named: &[(u64, String)], columns: &[Col
         });
         let piece = Piece {
             samples: samples as u32,
-            slice: Slice::Described(named[first].0..row + 1),
+            slice: Slice::Described,
             stored_bytes: bytes,
             column_bytes: column_bytes.collect(),
         };

@@ -89,6 +89,7 @@ impl Root {
                 None => Whereabouts::Stored(store.clone(), path.clone()),
             },
             name: path,
+            path: None,
             stat: Stat { size, version },
             companions: companions
                 .iter()

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::options::FormatOptions;
 use crate::Result;
-use crate::input::{SAVED_INDEX_STEM, split_pattern};
+use crate::input::{SAVED_INDEX_STEM, split_pattern, training_beside};
 use crate::input_format::InputFormat;
 use crate::options::Opener;
 
@@ -50,6 +50,16 @@ impl InPlace {
     /// Opens a folder, with the opener if it is a URL.
     pub fn open(&self, folder: &Location) -> Result<Store> {
         Ok(folder.as_path().map_or_else(|| (self.opener)(folder.as_str()), Store::folder)?)
+    }
+
+    /// The folders that [`Self::opener`] may be asked for.
+    pub fn folders(&self) -> Vec<Location> {
+        let (root, _) = self.split();
+        let beside = if self.format.is_media() { training_beside(&root) } else { Vec::new() };
+        [self.location.clone(), root, self.index_location().split().0]
+            .into_iter()
+            .chain(beside)
+            .collect()
     }
 
     /// The folder that its files' names count from, and what is named below that, if anything.

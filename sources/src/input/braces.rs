@@ -84,7 +84,7 @@ pub fn expand(pattern: &str) -> Result<Vec<String>> {
 const ESCAPED: [char; 3] = ['{', '}', ','];
 
 /// A web address without its query, and that. Anything else has none.
-fn split_query(place: &Location) -> (&str, &str) {
+pub fn split_query(place: &Location) -> (&str, &str) {
     let text = place.as_str();
     let is_web = matches!(place.scheme(), Some("http" | "https"));
     text.split_at(text.find('?').filter(|_| is_web).unwrap_or(text.len()))

@@ -30,6 +30,8 @@ pub struct InputFile {
     pub whereabouts: Whereabouts,
     /// Its path below the folder that it was found in, or else as it was given.
     pub name: String,
+    /// What a sample has as its `path`, if not the name.
+    pub path: Option<String>,
     pub stat: Stat,
     /// Files that are read with it: an index, a caption, or the media that a table describes.
     pub companions: Vec<InputFile>,
@@ -46,6 +48,7 @@ impl InputFile {
         Self {
             whereabouts,
             name,
+            path: None,
             stat,
             companions: Vec::new(),
             partition: Vec::new(),

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use mds_store::Cancel;
 use serde::Deserialize;
 
+use super::classes::TrainingFolder;
 use super::find::{is_about_data, warn_of_left_out};
 use super::{
     InputFile, InputFormat, Search, card, copies, extension, media, own, read_whole, splits,
@@ -15,6 +16,8 @@ pub struct Folder {
     pub files: Vec<InputFile>,
     /// The classes of its training split, which come first in any of its splits.
     pub first_classes: Vec<String>,
+    /// Where else those may be found.
+    pub training_folders: Vec<TrainingFolder>,
 }
 
 pub fn data_in(place: &str, mut files: Vec<InputFile>, search: &Search<'_>) -> Result<Folder> {
@@ -37,10 +40,10 @@ pub fn data_in(place: &str, mut files: Vec<InputFile>, search: &Search<'_>) -> R
     pair_token_files(&mut files, search)?;
     let mut files = of_one_format(place, files, search.format)?;
     copies::leave_out(&mut files, search.cancel)?;
-    if !is_download {
-        media::note_classes(&mut files, 0, search.splits);
-    }
-    Ok(Folder { files, first_classes })
+    let mut training_folders =
+        if is_download { Vec::new() } else { media::note_classes(&mut files, 0, search.splits) };
+    training_folders.retain(|_| first_classes.is_empty());
+    Ok(Folder { files, first_classes, training_folders })
 }
 
 /// What `save_to_disk` of Hugging Face's `datasets` writes as `state.json`.

@@ -2,30 +2,43 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::classes::TrainingFolder;
 use super::find::warn_of_left_out;
-use super::{InputFile, InputFormat, splits};
+use super::{InputFile, InputFormat, classes, splits};
 
 const TABLES: [&str; 3] = ["metadata.csv", "metadata.jsonl", "metadata.parquet"];
 const CAPTIONS: [&str; 4] = ["txt", "json", "cls", "caption"];
 
 /// A file's class is its top folder, as in torchvision, or the top one below its split's. The first
-/// `skipped` folders of their names don't count.
-pub fn note_classes(files: &mut [InputFile], skipped: usize, wanted: &[String]) {
+/// `skipped` folders of their names don't count. Tells where their training folders may be.
+pub fn note_classes(
+    files: &mut [InputFile],
+    skipped: usize,
+    wanted: &[String],
+) -> Vec<TrainingFolder> {
     // Vehicles have a class `train`, which is no split since the other classes lie beside it.
     let has_split_folders = !wanted.is_empty()
         || files.iter().filter(|file| file.is_media()).all(|file| {
             splits::folders_below_split(file, skipped, wanted)
                 .is_some_and(|below| !below.is_empty())
         });
+    let mut training_folders = Vec::new();
+    let mut last_folder = String::new();
     for file in files {
         let below = has_split_folders.then(|| splits::folders_below_split(file, skipped, wanted));
-        let class = match below.flatten() {
-            Some(below) => below.first().copied(),
-            None => file.folder().split_terminator('/').nth(skipped),
-        };
-        file.class =
-            class.filter(|name| !["", ".", ".."].contains(name)).map(|name| (name.into(), 0));
+        let below = below
+            .flatten()
+            .unwrap_or_else(|| file.folder().split_terminator('/').skip(skipped).collect());
+        let class = below.first().filter(|name| !["", ".", ".."].contains(name));
+        if class.is_some() && file.is_media() && file.folder_place() != last_folder {
+            last_folder = file.folder_place();
+            let mut beside = classes::training_folders(file, below.len());
+            beside.retain(|folder| !training_folders.contains(folder));
+            training_folders.extend(beside);
+        }
+        file.class = class.map(|&name| (name.into(), 0));
     }
+    training_folders
 }
 
 /// A folder's tables of media. They are kept aside while splits are chosen, since one may serve all.

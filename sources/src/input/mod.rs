@@ -2,6 +2,7 @@
 
 mod braces;
 mod card;
+mod classes;
 mod copies;
 mod file;
 mod find;
@@ -12,12 +13,14 @@ pub mod own;
 mod splits;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 use mds_format::{About, ShardEntry};
-use mds_store::Store;
+use mds_store::{Cancel, Location, Store};
 
 pub use self::braces::{pattern_of, split_pattern};
+use self::classes::TrainingFolder;
+pub use self::classes::training_beside;
 pub use self::file::{
     Body, InputFile, Whereabouts, at_temp, refuse_lfs_pointer, seekable, unreadable,
 };
@@ -26,6 +29,7 @@ pub use self::find::{REQUESTS_AT_ONCE, SAVED_INDEX_STEM, Search, is_about_data, 
 pub use self::limit::{MAX_RECORD_BYTES, read_limited, read_whole, too_large};
 pub use self::splits::{SplitsSeen, is_in_split, split_of};
 pub(crate) use crate::input_format::{InputFormat, extension};
+use crate::options::Opener;
 use crate::stored::read_about;
 use crate::{Error, Result};
 
@@ -75,20 +79,33 @@ impl Unit {
 }
 
 /// All that the user's inputs stand for.
-#[derive(Default)]
 pub struct Corpus {
     pub units: Vec<Unit>,
     /// What the data sets among them have recorded.
     pub about: About,
     first_classes: Vec<String>,
+    /// They are listed only if labels are needed, which may take long.
+    training_folders: Vec<TrainingFolder>,
+    opener: Opener,
+    cancel: Cancel,
 }
 
 impl Corpus {
     /// Looks at every input first, so that a wrong name is found before hours of work.
     pub fn find(inputs: &[PathBuf], search: &Search<'_>) -> Result<Self> {
-        let mut corpus = Self::default();
         let mut found = search.all(inputs)?;
-        let shared_folders = choose_named_files(&mut found, search)?;
+        if let [only] = inputs {
+            note_paths(only, &mut found);
+        }
+        let (shared_folders, training_folders) = choose_named_files(&mut found, search)?;
+        let mut corpus = Self {
+            units: Vec::new(),
+            about: About::default(),
+            first_classes: Vec::new(),
+            training_folders,
+            opener: search.opener.clone(),
+            cancel: search.cancel.clone(),
+        };
         let mut token_files = HashSet::new();
         for found in found {
             let (mut files, skipped_folders) = match found {
@@ -109,6 +126,7 @@ impl Corpus {
                 Found::Folder(place, files) => {
                     let folder = folder::data_in(&place, files, search)?;
                     corpus.first_classes.extend(folder.first_classes);
+                    corpus.training_folders.extend(folder.training_folders);
                     (folder.files, 0)
                 }
             };
@@ -166,15 +184,37 @@ impl Corpus {
         }
     }
 
+    fn own_classes(&mut self) -> BTreeSet<String> {
+        self.media().filter_map(|file| Some(file.class.clone()?.0)).collect()
+    }
+
+    /// The classes of the training split, if these media have one of them.
+    pub fn training_classes(&mut self) -> Result<&[String]> {
+        let mut beside = BTreeSet::new();
+        for folder in std::mem::take(&mut self.training_folders) {
+            beside.extend(classes::classes_in(&folder, &self.opener, &self.cancel)?);
+        }
+        self.first_classes.extend(beside);
+        let own = self.own_classes();
+        if !self.first_classes.iter().any(|name| own.contains(name)) {
+            self.first_classes.clear();
+        }
+        Ok(&self.first_classes)
+    }
+
+    /// The same, unless these media would get the same labels without them.
+    pub fn shifting_classes(&mut self) -> Result<Vec<String>> {
+        let own = self.own_classes();
+        let first = self.training_classes()?;
+        let is_idle = own.iter().zip(first).all(|(own, first)| own == first);
+        Ok(if is_idle { Vec::new() } else { first.to_vec() })
+    }
+
     /// Labels the media, and gives the name of each label. The `known` classes keep theirs, and
     /// others follow, unless the list `is_closed`.
     pub fn label(&mut self, known: Vec<String>, is_closed: bool) -> Result<Vec<String>> {
-        let own: BTreeSet<String> =
-            self.media().filter_map(|file| Some(file.class.clone()?.0)).collect();
-        let mut first = std::mem::take(&mut self.first_classes);
-        if !first.iter().any(|name| own.contains(name)) {
-            first.clear();
-        }
+        let own = self.own_classes();
+        let first = if is_closed { Vec::new() } else { self.training_classes()?.to_vec() };
         if let (1, Some(class)) = (own.len(), own.first())
             && !known.contains(class)
             && !first.contains(class)
@@ -209,16 +249,46 @@ impl Corpus {
     }
 }
 
+/// With one input, a sample's `path` counts from the folder of the file or the pattern, as in place.
+fn note_paths(input: &Path, found: &mut [Found]) {
+    let place = Location::new(input.to_string_lossy());
+    let exists = place.as_path().is_some_and(Path::exists);
+    let root = match (split_pattern(&place).filter(|_| !exists), &*found) {
+        (Some((folder, _)), _) => folder,
+        (None, [Found::Files(_)]) => place.split().0,
+        (None, _) => return,
+    };
+    let plain =
+        |path: &Path| PathBuf::from_iter(path.components().filter(|own| *own != Component::CurDir));
+    let root = plain(root.as_path().unwrap_or(Path::new("")));
+    for found in found {
+        let (Found::Files(files) | Found::Folder(_, files)) = found else { continue };
+        for file in files {
+            file.path = match &file.whereabouts {
+                Whereabouts::Local(path) => {
+                    plain(path).strip_prefix(&root).ok().map(|path| path.display().to_string())
+                }
+                Whereabouts::Stored(_, name) => Some(name.clone()),
+                _ => None,
+            };
+        }
+    }
+}
+
 /// Files that are named one by one, or by a pattern, are all meant unless the user names splits too,
-/// or they are our own or copies. Gives their classes, and tells how many folders they share.
-fn choose_named_files(found: &mut [Found], search: &Search<'_>) -> Result<usize> {
+/// or they are our own or copies. Gives their classes, and tells how many folders they share, and
+/// where their training folders may be.
+fn choose_named_files(
+    found: &mut [Found],
+    search: &Search<'_>,
+) -> Result<(usize, Vec<TrainingFolder>)> {
     let mut lists = Vec::from_iter(
         found
             .iter_mut()
             .filter_map(|found| if let Found::Files(files) = found { Some(files) } else { None }),
     );
     if lists.is_empty() {
-        return Ok(0);
+        return Ok((0, Vec::new()));
     }
     let mut all = Vec::from_iter(lists.iter().flat_map(|files| files.iter().cloned()));
     own::leave_out(&mut all);
@@ -228,9 +298,14 @@ fn choose_named_files(found: &mut [Found], search: &Search<'_>) -> Result<usize>
     }
     copies::leave_out(&mut all, search.cancel)?;
     let shared = shared_folders(all.iter());
-    // Where all are in one folder, that is their class.
-    let depth = all.iter().map(|file| file.folder().split_terminator('/').count()).max();
-    media::note_classes(&mut all, shared.min(depth.unwrap_or(0).saturating_sub(1)), search.splits);
+    // A split may have just one class, which a wildcard has then found.
+    let is_of_lone_class = shared > 0
+        && all.iter().all(|file| {
+            file.folder().split_terminator('/').count() == shared
+                && file.path.as_ref().is_some_and(|path| path.contains('/'))
+        });
+    let skipped = shared - usize::from(is_of_lone_class);
+    let training_folders = media::note_classes(&mut all, skipped, search.splits);
     let kept: HashMap<String, InputFile> =
         all.into_iter().map(|file| (file.place(), file)).collect();
     for files in &mut lists {
@@ -240,7 +315,7 @@ fn choose_named_files(found: &mut [Found], search: &Search<'_>) -> Result<usize>
             true
         });
     }
-    Ok(shared)
+    Ok((shared, training_folders))
 }
 
 /// How many folders all of these files' names begin with. Those say nothing of any one.

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::find::{is_about_data, is_litter, warn_of_left_out};
-use super::{InputFile, InputFormat, Whereabouts};
+use super::find::{is_about_data, warn_of_left_out};
+use super::{InputFile, InputFormat};
 use crate::input_format::{is_named_compressed, without_compression};
 use crate::split_names::{HELD_OUT, TRAINING};
 use crate::{Error, Result};
@@ -257,33 +257,14 @@ pub fn choose(
     Ok(())
 }
 
-/// The sorted classes of the training split: among these files, or else in a folder beside theirs.
+/// The sorted classes of the training split, among these files.
 pub fn classes_in_training(files: &[InputFile], wanted: &[String]) -> Vec<String> {
     let media = || files.iter().filter(|file| file.format().is_some_and(InputFormat::is_media));
     // Where no split is chosen, a folder `train` may be a class.
     let in_training =
         media().filter(|file| !wanted.is_empty() && split_of(&file.name).is_some_and(is_training));
     let within = in_training.filter_map(|file| folders_below_split(file, 0, &[])?.first().copied());
-    let mut classes = BTreeSet::from_iter(within.map(String::from));
-    if let Some(InputFile { whereabouts: Whereabouts::Local(path), name, .. }) = media().next()
-        && let Some(folder) = path.ancestors().nth(name.split('/').count())
-        && folder
-            .file_name()
-            .and_then(|name| name.to_str())
-            .is_some_and(|name| HELD_OUT.contains(&name))
-    {
-        let entries = TRAINING
-            .iter()
-            .filter_map(|name| folder.with_file_name(name).read_dir().ok())
-            .flatten();
-        let is_filled = |path: &std::path::PathBuf| {
-            path.read_dir().is_ok_and(|mut files| files.next().is_some())
-        };
-        let names = entries.flatten().map(|entry| entry.path()).filter(is_filled);
-        let names = names.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
-        classes.extend(names.filter(|name| !is_litter(name)));
-    }
-    classes.into_iter().collect()
+    BTreeSet::from_iter(within.map(String::from)).into_iter().collect()
 }
 
 #[cfg(test)]

@@ -19,7 +19,13 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn new(conversion: &Conversion, units: &[Unit], tokenizer: Option<u64>) -> Self {
+    /// `training_classes` are given where the labels depend on them.
+    pub fn new(
+        conversion: &Conversion,
+        units: &[Unit],
+        training_classes: &[String],
+        tokenizer: Option<u64>,
+    ) -> Self {
         let Conversion {
             read,
             select,
@@ -69,6 +75,7 @@ impl Identity {
             ("--input-split", &read.splits),
             ("--config", &read.config),
             ("--classes", &conversion.classes),
+            ("the training split's list of classes", &training_classes),
             ("--strict", &conversion.strict),
             ("--where", &preparing.filter),
             ("--dedupe", &preparing.dedupe),
@@ -88,8 +95,15 @@ impl Identity {
                 (file.place(), file.stat.size, &file.stat.version).hash(&mut input);
                 // An earlier release took the class from the innermost folder.
                 let class = file.class.as_ref().map(|(name, _)| name.as_str());
-                if class.is_some() && class != file.name.rsplit('/').nth(1) {
+                let innermost =
+                    file.name.rsplit('/').nth(1).filter(|name| !["", ".", ".."].contains(name));
+                let is_named_media = file.is_media() && file.name == file.place();
+                if (class.is_some() || is_named_media) && class != innermost {
                     class.hash(&mut input);
+                }
+                // It also took the name for the path.
+                if file.is_media() && file.path.as_ref().is_some_and(|path| *path != file.name) {
+                    file.path.hash(&mut input);
                 }
             });
             if let Unit::Shard(_, entry) = unit {

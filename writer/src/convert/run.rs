@@ -66,8 +66,14 @@ impl Conversion {
         let mut destinations = self.open_destinations(InputKey::of(&corpus.units))?;
         let tokens = self.tokenizing.as_ref().map(|options| TokenColumns::load(options, self));
         let tokens = tokens.transpose()?.map(Arc::new);
-        let identity =
-            Identity::new(self, &corpus.units, tokens.as_deref().map(TokenColumns::digest));
+        let training_classes =
+            if self.classes.is_none() { corpus.shifting_classes()? } else { Vec::new() };
+        let identity = Identity::new(
+            self,
+            &corpus.units,
+            &training_classes,
+            tokens.as_deref().map(TokenColumns::digest),
+        );
         for destination in &mut destinations {
             destination.resumed = destination.journal.resume(&identity)?;
         }

@@ -125,7 +125,7 @@ impl ShardTable {
                 total(&|part| part.raw.bytes),
                 total(&|part| part.zip.map_or(0, |zip| zip.bytes)),
                 entry.fetched_bytes(),
-                xxh3_64(entry.raw_data.basename.rsplit_once('/').unwrap_or_default().0.as_bytes()),
+                folder_hash(&entry.raw_data.basename),
                 text.len() as u64,
             ];
             columns.iter_mut().zip(row).for_each(|(column, word)| column.push(word));
@@ -285,6 +285,13 @@ fn spell(entry: &ShardEntry, text: &mut Vec<u8>) {
     let files = files.map(|file| file.map(|file| (&file.basename, file.bytes, &file.hashes)));
     // Writing to memory can't fail.
     let _ = serde_json::to_writer(text, &(files, entry.source_bytes));
+}
+
+fn folder_hash(name: &str) -> u64 {
+    if name.ends_with(mds_format::REDEFINED_ENDING) {
+        return crate::order::REDEFINED;
+    }
+    xxh3_64(name.rsplit_once('/').unwrap_or_default().0.as_bytes())
 }
 
 #[cfg(test)]
