@@ -136,6 +136,8 @@ RAY_TRAIN = """
     ray.init(cluster.address, log_to_driver=False)
     place = RunConfig(storage_path=f"{home}/results")
     TorchTrainer(train, scaling_config=ScalingConfig(num_workers=3), run_config=place).fit()
+    ray.shutdown()
+    cluster.shutdown()
 """
 
 
