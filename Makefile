@@ -40,7 +40,7 @@ PYTEST := $(DEV)/bin/pytest -q -n 4 --dist worksteal
 SUITE := $(DEV)/bin/python conformance/suite/run.py --cache $(CACHE)/upstream
 
 TEST_PHASES := lint test-rust test-python conformance
-INTEGRATION_PHASES := install-integrations test-third-parties conformance-spark test-dependencies
+INTEGRATION_PHASES := install-integrations test-third-parties conformance-spark check-crates
 
 .PHONY: demo test test-integrations ci build $(TEST_PHASES) $(INTEGRATION_PHASES) install build-rust \
 	lint-rust lint-python soak fuzz language-model release wheels test-arm check-macos bench develop \
@@ -77,14 +77,10 @@ build-rust:
 lint:
 	$(MAKE) -j 2 lint-rust lint-python
 
-# The tests are built with `arrow`, so `cargo check` covers the code that stands in for it.
 lint-rust:
 	cargo fmt --all --check
 	cd examples/language-model && cargo fmt --check
 	MAKEFLAGS= cargo clippy $(TESTED) --workspace --all-targets --all-features -- -D warnings
-	MAKEFLAGS= RUSTDOCFLAGS=-Dwarnings cargo doc $(TESTED) --workspace --all-features --no-deps --lib
-	MAKEFLAGS= cargo check $(TESTED) -p mds-cli -p mds-reader --no-default-features \
-		--features mds-reader/in-place
 
 lint-python: $(DEV_READY)
 	$(DEV)/bin/ruff format --check .
@@ -115,7 +111,11 @@ test-third-parties: install-integrations develop-quickly
 conformance-spark: install-integrations develop-quickly
 	$(SUITE) --spark $(ARGS)
 
-test-dependencies: $(CACHE)/checkers/bin/cargo-deny
+# The tests are built with `arrow`, so `cargo check` covers the code that stands in for it.
+check-crates: $(CACHE)/checkers/bin/cargo-deny
+	RUSTDOCFLAGS=-Dwarnings cargo doc $(TESTED) --workspace --all-features --no-deps --lib
+	cargo check $(TESTED) -p mds-cli -p mds-reader --no-default-features \
+		--features mds-reader/in-place
 	$(CACHE)/checkers/bin/cargo-deny --locked check licenses sources
 	$(CACHE)/checkers/bin/cargo-machete
 

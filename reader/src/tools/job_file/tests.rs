@@ -92,7 +92,7 @@ train_loader:
 fn a_refusal_names_the_key() {
     for (text, message) in [
         ("local: a\nshufle: true", "`shufle`: there is no such setting"),
-        ("local: a\nshuffle: yes please", "`shuffle`: invalid type"),
+        ("local: a\nshuffle: yes please", "`shuffle`: it must be true or false"),
         ("local: a\nepoch_size: -5", "`epoch_size`: Unsupported"),
         ("streams: {web: {local: a, weight: 1}}", "`streams.web.weight`: there is no such"),
         ("streams: [{repeat: 2}]", "`streams.0`: no `remote` or `local`"),
