@@ -83,7 +83,9 @@ def test_the_look_ahead_follows_the_rates(served, open_served, delay, pause, few
     served.delay = delay
     samples = iter(open_served())
     for _ in islice(samples, 150):
-        time.sleep(pause)
+        # Even a sleep of no time would give the core away, and make this reader a slow one.
+        if pause:
+            time.sleep(pause)
     wait_until(lambda: len(served.shard_gets()) >= fewest)
     assert len(served.shard_gets()) <= most + 1
 
