@@ -164,6 +164,8 @@ $(DEV_READY):
 	test -x $(DEV)/bin/pip || $(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/pip install --quiet uv==0.13.15
 	$(INSTALL) -r requirements/tests.txt --override requirements/overrides.txt
+	@# This compiles them once, where the tests' processes would all do so at the same time.
+	$(DEV)/bin/python -c "import lightning, streaming, transformers.trainer"
 	rm -f $(DEV)/ready-*
 	touch $@
 
