@@ -6,6 +6,7 @@ import pytest
 
 from command import lines, parquet
 from mds_streaming import StreamingDataset
+from support import result_of, start_light
 
 
 def write(mds, number, base=0, format="parquet", count=10):
@@ -93,10 +94,15 @@ def test_a_cache_that_nobody_named_follows_the_files(mds):
 
 
 @pytest.mark.parametrize("is_warm", [False, True])
-def test_what_differs_from_a_saved_index_is_noticed(mds, open_corpus, caplog, is_warm):
+def test_what_differs_from_a_saved_index_is_noticed(mds, open_corpus, cache, caplog, is_warm):
     mds(f"index {open_corpus.remote}")
     if is_warm:
-        assert numbers(open_corpus()) == list(range(30))
+        # A corpus is listed once in a run, and here a closed reader's threads could prolong that.
+        earlier_run = """
+            places = {"remote": sys.argv[1], "local": sys.argv[2]}
+            print(len(list(StreamingDataset(**places, format="parquet", batch_size=1))))
+        """
+        assert result_of(start_light(earlier_run, open_corpus.remote, cache)) == 30
     write(mds, 3)
     assert numbers(open_corpus()) == list(range(30))
     assert "1 file(s) are not in the index" in caplog.text
