@@ -146,7 +146,7 @@ impl Start {
 
 /// Through this, a job's mixture follows the weights that are set in a rank's record.
 #[pyclass(frozen, module = "mds_streaming._native")]
-pub struct Helm(pub Arc<internal::RankRecord>);
+pub struct WeightUpdates(pub Arc<internal::RankRecord>);
 
 #[pyclass(frozen, module = "mds_streaming._native")]
 pub struct Job(pub internal::Job);
@@ -154,17 +154,17 @@ pub struct Job(pub internal::Job);
 #[pymethods]
 impl Job {
     #[new]
-    #[pyo3(signature = (dataset, settings, world, helm=None))]
+    #[pyo3(signature = (dataset, settings, world, updates=None))]
     fn new(
         dataset: &Dataset,
         settings: &OrderSettings,
         world: Place<u64>,
-        helm: Option<&Helm>,
+        updates: Option<&WeightUpdates>,
     ) -> Result<Self> {
         let world = World::new(world.0, world.1, world.2)?;
         let job = internal::Job::new(dataset.dataset.mix().clone(), settings.0.clone(), world)?;
-        Ok(Self(match helm {
-            Some(Helm(record)) => job.steered_by(record.clone()),
+        Ok(Self(match updates {
+            Some(WeightUpdates(record)) => job.steered_by(record.clone()),
             None => job,
         }))
     }

@@ -67,7 +67,7 @@ mod native {
         gate::refuse_callbacks,
         helpers::provide,
         job::{
-            Helm, Job, OrderSettings, Start, detect_world, node_rank, replicate_world,
+            Job, OrderSettings, Start, WeightUpdates, detect_world, node_rank, replicate_world,
             samples_per_shard,
         },
         job_file::JobFile,

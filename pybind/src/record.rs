@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::arguments::Arguments;
 use crate::dataset::Dataset;
 use crate::error::Result;
-use crate::job::{Helm, Job, Start};
+use crate::job::{Job, Start, WeightUpdates};
 use crate::mixture::Numbers;
 
 /// A rank's progress through the epochs, shared with its workers.
@@ -94,8 +94,8 @@ impl RankRecord {
         Ok(self.0.change(|progress| progress.skip_steps(&job.0, steps))??)
     }
 
-    fn helm(&self) -> Helm {
-        Helm(self.0.clone())
+    fn updates(&self) -> WeightUpdates {
+        WeightUpdates(self.0.clone())
     }
 
     fn set_weights(&self, job: &Job, weights: Numbers, at_sample: u64) -> Result<()> {

@@ -34,7 +34,6 @@
 //! Every call blocks, and warnings go to the [`log`] crate. The network has threads of its own, so
 //! any call is safe inside a tokio application; use `spawn_blocking` to keep its workers free.
 
-mod batch;
 mod cache;
 mod dataset;
 mod error;
@@ -48,7 +47,7 @@ mod node;
 mod options;
 pub mod order;
 mod peer_cache;
-mod samples;
+mod pipeline;
 #[cfg(feature = "cloud")]
 mod serving;
 mod setters;
@@ -56,9 +55,6 @@ mod shard;
 mod stats;
 mod tools;
 
-#[cfg(feature = "cuda")]
-pub use batch::gpu;
-pub use batch::{Batch, BatchOptions, Batches, Casts, HostArray, OnError, Padding, Ragged, Replay};
 pub use cache::Stream;
 pub use dataset::Dataset;
 pub use error::{Error, Result};
@@ -68,7 +64,12 @@ pub use mds_store::{self as store, Store};
 pub use mds_transform as transform;
 pub use options::DatasetOptions;
 pub use peer_cache::PeerCache;
-pub use samples::{Samples, Stopper};
+pub use pipeline::fetch::{Samples, Stopper};
+#[cfg(feature = "cuda")]
+pub use pipeline::gpu;
+pub use pipeline::{
+    Batch, BatchOptions, Batches, Casts, HostArray, OnError, Padding, Ragged, Replay,
+};
 pub use shard::Sample;
 pub use stats::{Figure, Stats, StreamStats};
 pub use tools::job_file::{JobFile, StreamEntry, Tokenizing};

@@ -15,7 +15,7 @@ pub struct Loader {
     job: Job,
     progress: Progress,
     /// For a mixture, where its readers learn of new weights.
-    helm: Option<Arc<RankRecord>>,
+    updates: Option<Arc<RankRecord>>,
     /// Whether a checkpoint alone chose the next pass, which is then skipped if it is empty.
     is_just_resumed: bool,
 }
@@ -25,17 +25,17 @@ impl Loader {
     pub fn new(dataset: Dataset, settings: OrderSettings, world: World) -> Result<Self> {
         let job = Job::new(dataset.mix().clone(), settings, world)?;
         let progress = Progress::default();
-        let mut loader = Self { dataset, job, progress, helm: None, is_just_resumed: false };
-        loader.renew_helm()?;
+        let mut loader = Self { dataset, job, progress, updates: None, is_just_resumed: false };
+        loader.renew_updates()?;
         Ok(loader)
     }
 
     /// Earlier iterators keep the old one, and so the weights that they had.
-    fn renew_helm(&mut self) -> Result<()> {
+    fn renew_updates(&mut self) -> Result<()> {
         if self.job.has_mixture() {
-            let helm = Arc::new(RankRecord::new(self.progress.clone())?);
-            self.job = self.job.clone().steered_by(helm.clone());
-            self.helm = Some(helm);
+            let updates = Arc::new(RankRecord::new(self.progress.clone())?);
+            self.job = self.job.clone().steered_by(updates.clone());
+            self.updates = Some(updates);
         }
         Ok(())
     }
@@ -43,8 +43,9 @@ impl Loader {
     /// Changes a mixture's weights, also for iterators that are running. Every rank must make the same
     /// call, for a position that it has not yet read ahead to.
     pub fn set_weights(&self, weights: impl Into<ByStream>, at_sample: u64) -> Result<()> {
-        let helm = self.helm.as_ref().ok_or_else(|| invalid!("the data set has no `mixture`"))?;
-        helm.set_weights(&self.job, &weights.into(), at_sample)
+        let updates =
+            self.updates.as_ref().ok_or_else(|| invalid!("the data set has no `mixture`"))?;
+        updates.set_weights(&self.job, &weights.into(), at_sample)
     }
 
     /// Makes the next pass start so many global batches later.
@@ -187,6 +188,6 @@ impl Loader {
             log::warn!("{notice}");
         }
         self.is_just_resumed = true;
-        self.renew_helm()
+        self.renew_updates()
     }
 }

@@ -454,8 +454,8 @@ class StreamingDataset(Array, IterableDataset):
         return self._job_in(self._rank.world()[0])
 
     def _job_in(self, world: tuple[int, int, int]) -> Job:
-        helm = self._rank.shared().helm() if self._opening.has_mixture else None
-        return Job(self._native, self._order_settings(), world, helm)
+        updates = self._rank.shared().updates() if self._opening.has_mixture else None
+        return Job(self._native, self._order_settings(), world, updates)
 
     def _any_job(self) -> Job:
         """For what doesn't depend on the rank's place, which may not be known yet."""

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::fingerprint::{BATCHES, DATA, ENDED, Fingerprint, REWEIGHED, WEIGHTS};
 use super::growth::added_shards;
 use super::lanes::{Lanes, UNREACHED, not_of_one_step};
-use super::mixture::Course;
+use super::mixture::MixtureHistory;
 use super::settings::check_count;
 use super::start::Run;
 use super::{Job, OnMismatch, REDEFINED, Start};
@@ -44,7 +44,7 @@ pub struct Checkpoint {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) skipped_samples: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) mixture: Option<Box<Course>>,
+    pub(super) mixture: Option<Box<MixtureHistory>>,
 }
 
 /// A mixture's fingerprint, which makes a reader that knows no mixtures refuse the checkpoint.
@@ -96,7 +96,7 @@ impl Job {
     pub fn checkpoint_at(&self, start: &Start, sample_in_epoch: u64) -> Checkpoint {
         let epoch = self.epoch(start);
         let sample_in_epoch = if start.lanes.is_some() { UNREACHED } else { sample_in_epoch };
-        let mixture = self.course_at(start).ok().map(Box::new);
+        let mixture = self.mixture_at(start).ok().map(Box::new);
         let fingerprint = match (!self.has_mixture()).then(|| self.fit(start)) {
             None => Some(OF_A_MIXTURE.into()),
             // Saving a position again doesn't make it one of this order.
@@ -214,8 +214,8 @@ impl Job {
         start.fingerprint = None;
         match (&checkpoint.mixture, self.has_mixture()) {
             (Some(saved), true) => {
-                let (course, notice) = self.carry_on(saved, &start, on_mismatch)?;
-                Ok((Start { course: Some(course.into()), ..start }, notice))
+                let (history, notice) = self.carry_on(saved, &start, on_mismatch)?;
+                Ok((Start { history: Some(history.into()), ..start }, notice))
             }
             (Some(_), false) => {
                 Err(invalid!("the state is of a `mixture`, but the data set has none"))

@@ -113,7 +113,7 @@ impl Cursor {
         let mut loaded = progress.clone();
         let notice = loaded.load_with(job, &checkpoint, on_mismatch)?;
         if !self.ended
-            && !loaded.next().course.as_ref().is_some_and(|course| course.is_same_order(saved))
+            && !loaded.next().history.as_ref().is_some_and(|history| history.is_same_order(saved))
         {
             return Err(invalid!(
                 "the state has each worker's own place, so its mixture's streams, shuffle and schedule must stay as they were. Those can change with a plain StreamingDataLoader's state, or by `set_weights`"

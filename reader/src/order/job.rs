@@ -7,7 +7,8 @@ use mds_store::Cancel;
 use super::batching::Layout;
 use super::memo::Context;
 use super::{
-    BatchingMethod, Helm, Mix, OrderSettings, Plan, SamplingMethod, ShuffleAlgo, Start, World,
+    BatchingMethod, Mix, OrderSettings, Plan, SamplingMethod, ShuffleAlgo, Start, WeightUpdates,
+    World,
 };
 use crate::Result;
 use crate::error::invalid;
@@ -23,7 +24,7 @@ pub struct Job {
     /// Whether samples are repeated to give all ranks equally many.
     pub(super) is_padded: bool,
     /// Where a mixture's weights are set during the run.
-    pub(super) helm: Option<Arc<dyn Helm>>,
+    pub(super) updates: Option<Arc<dyn WeightUpdates>>,
 }
 
 /// One epoch's settings, with every default and every value from a checkpoint filled in.
@@ -66,7 +67,7 @@ impl Job {
             world: world.replicate(settings.replication)?,
             ranks_on_node: world.ranks_per_node,
             is_padded: !settings.is_evaluation() && mix.schedule.is_none(),
-            helm: None,
+            updates: None,
             mix,
             settings,
         })

@@ -42,11 +42,11 @@ pub(crate) use internal::*;
 pub(crate) use inventory::{Inventory, REDEFINED, SampleRef};
 use job::Epoch;
 pub(crate) use lanes::{LanePlace, LaneShare, Lanes, StreamPlace};
-pub(crate) use mixture::{
-    Blend, BlendWalk, Change, Expected, Helm, Outlook, Sectors, StreamCursor, StreamLabel, Watch,
-    Wheel,
-};
 pub use mixture::{ByStream, Mixture};
+pub(crate) use mixture::{
+    Change, Expected, MixtureOrder, MixtureWalk, Sectors, ShardForecast, StreamCursor, StreamLabel,
+    StreamSampler, UpdateWatcher, WeightUpdates,
+};
 pub(crate) use owners::Owners;
 pub use reweigh::WeightChange;
 pub(crate) use rng::Rng;

@@ -54,7 +54,7 @@ impl Job {
             world: World::ALONE,
             ranks_on_node: self.ranks_on_node * workers,
             is_padded: false,
-            helm: None,
+            updates: None,
         })
     }
 }

@@ -16,7 +16,7 @@ use super::rng::Rng;
 use super::sampling::Selection;
 use super::sequence::Sequence;
 use super::shuffle::Shuffled;
-use super::{BatchingMethod, Blend, BlendWalk, Epoch, Walk, Worker};
+use super::{BatchingMethod, Epoch, MixtureOrder, MixtureWalk, Walk, Worker};
 use crate::Result;
 use crate::error::invalid;
 use crate::key::Key;
@@ -39,7 +39,7 @@ pub struct Plan {
 }
 
 pub(super) struct MixedPlan {
-    pub blend: Arc<Blend>,
+    pub order: Arc<MixtureOrder>,
     /// The epoch's positions.
     pub positions: Range<u64>,
 }
@@ -56,7 +56,7 @@ impl Plan {
         }
         let layout = Layout::new(mix, epoch, &mut notices)?;
         let mixed = mix.pass.as_ref().map(|pass| MixedPlan {
-            blend: pass.blend(&mix.inventory),
+            order: pass.order(&mix.inventory),
             positions: pass.positions.clone(),
         });
         let rows = epoch.canonical_nodes;
@@ -141,8 +141,8 @@ impl Plan {
     /// method other than `random`, each stream's follow the last one's.
     pub fn sequence(&self, cancel: &Cancel) -> Result<Vec<u64>> {
         let mut ids = Vec::new();
-        if let Some(MixedPlan { blend, positions }) = &self.mixed {
-            let mut walk = BlendWalk::new(blend.clone());
+        if let Some(MixedPlan { order, positions }) = &self.mixed {
+            let mut walk = MixtureWalk::new(order.clone());
             for position in positions.clone() {
                 cancel.check()?;
                 ids.push(self.mix.inventory.id_of(walk.sample_at(position)?.sample));

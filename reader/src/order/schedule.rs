@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::batching::Layout;
-use super::{BatchingMethod, BlendWalk, Outlook, Plan, World};
+use super::{BatchingMethod, MixtureWalk, Plan, ShardForecast, World};
 
 /// A stretch of steps over which a rank reads a shard. A step is one global batch, counted from
 /// where the plan starts.
@@ -53,7 +53,7 @@ impl Plan {
         let layout = &self.layout;
         if let Some(mixed) = &self.mixed {
             let mut uses =
-                self.mixed_uses(&BlendWalk::new(mixed.blend.clone()), ranks, 0..layout.steps);
+                self.mixed_uses(&MixtureWalk::new(mixed.order.clone()), ranks, 0..layout.steps);
             uses.iter_mut().for_each(|span| span.last = span.last.min(layout.steps - 1));
             return uses;
         }
@@ -85,19 +85,19 @@ impl Plan {
     pub(super) fn canonical_nodes_of(&self, ranks: Range<u64>) -> Vec<u64> {
         let (Some(mixed), Some(origin)) = (&self.mixed, self.origin()) else { return Vec::new() };
         let Layout { nodes, ranks_per_node, .. } = self.layout;
-        let period = gcd(nodes * ranks_per_node, mixed.blend.nodes);
+        let period = gcd(nodes * ranks_per_node, mixed.order.nodes);
         let mut is_read = vec![false; period as usize];
         for rank in ranks {
             is_read[((origin + World { nodes, ranks_per_node, rank }.place()) % period) as usize] =
                 true;
         }
-        (0..mixed.blend.nodes).filter(|node| is_read[(node % period) as usize]).collect()
+        (0..mixed.order.nodes).filter(|node| is_read[(node % period) as usize]).collect()
     }
 
     /// Some ranks' uses in a mixture, over steps that may lie beyond the epoch.
     pub(super) fn mixed_uses(
         &self,
-        walk: &BlendWalk,
+        walk: &MixtureWalk,
         ranks: Range<u64>,
         steps: Range<u64>,
     ) -> Vec<Use> {
@@ -107,15 +107,19 @@ impl Plan {
         let nodes = self.canonical_nodes_of(ranks);
         // Beyond a mixture's end, no shard is used.
         let Ok(draws) = walk.draws_at(&nodes, positions.start) else { return Vec::new() };
-        let outlook = Outlook {
-            blend: walk.blend(),
+        let forecast = ShardForecast {
+            order: walk.order(),
             positions,
             nodes: &nodes,
             draws: &draws,
             pace: &|_| 1.0,
         };
         merged(
-            outlook.expected().iter().map(|expected| expected.in_steps(origin, per_step)).collect(),
+            forecast
+                .expected()
+                .iter()
+                .map(|expected| expected.in_steps(origin, per_step))
+                .collect(),
         )
     }
 }

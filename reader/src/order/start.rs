@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::lanes::Lanes;
-use super::mixture::Course;
+use super::mixture::MixtureHistory;
 use super::reweigh::Reweighing;
 use crate::Result;
 use crate::error::invalid;
@@ -43,7 +43,7 @@ pub struct Start {
     /// The number of lanes, once a checkpoint has settled it.
     pub(super) lane_count: Option<u64>,
     /// A mixture's, once a checkpoint has settled it.
-    pub(super) course: Option<Box<Course>>,
+    pub(super) history: Option<Box<MixtureHistory>>,
     /// Whether it is just the epoch after the last, which nobody chose.
     pub(crate) is_counted: bool,
     /// How far the position is beyond a trainer's count of the epoch, since steps were skipped.
@@ -77,7 +77,7 @@ impl Start {
             run: self.run,
             reweighing: self.reweighing.clone(),
             lane_count: self.lane_count,
-            course: self.course.clone(),
+            history: self.history.clone(),
             ..Self::of_epoch(epoch)
         }
     }

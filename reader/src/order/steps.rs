@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::lanes::UNREACHED;
 use super::memo::Context;
-use super::{BlendWalk, Job, Plan, SampleRef, Start, Walk, Worker, World};
+use super::{Job, MixtureWalk, Plan, SampleRef, Start, Walk, Worker, World};
 use crate::error::invalid;
 use crate::{Error, Result};
 
@@ -43,14 +43,14 @@ struct AllRanks<'a> {
     plan: Arc<Plan>,
     /// One for each list of turns. Only `device_per_stream` has several.
     walks: BTreeMap<u64, Walk>,
-    blend_walk: Option<BlendWalk>,
+    mixture_walk: Option<MixtureWalk>,
 }
 
 impl<'a> AllRanks<'a> {
     fn new(job: &'a Job, start: Start, cancel: &'a Cancel) -> Result<Self> {
         let context = Context { memo: None, cancel };
         let plan = job.plan_with(&start, context)?;
-        Ok(Self { job, start, context, plan, walks: BTreeMap::new(), blend_walk: None })
+        Ok(Self { job, start, context, plan, walks: BTreeMap::new(), mixture_walk: None })
     }
 
     /// Each rank's samples. The steps must not fall.
@@ -58,7 +58,8 @@ impl<'a> AllRanks<'a> {
         let world = self.job.world;
         if let Some(mixed) = &self.plan.mixed {
             // In the order of positions, since a mixture is slow to go back.
-            let walk = self.blend_walk.get_or_insert_with(|| BlendWalk::new(mixed.blend.clone()));
+            let walk =
+                self.mixture_walk.get_or_insert_with(|| MixtureWalk::new(mixed.order.clone()));
             let mut by_rank = vec![Vec::new(); world.size() as usize];
             let first = mixed.positions.start + step * self.job.global_batch_size();
             for (place, position) in
@@ -182,7 +183,7 @@ impl Job {
             let mut note =
                 |step, rank| found.push(Appearance { step: steps_before + step, epoch, rank });
             if let Some(mixed) = &ranks.plan.mixed {
-                for position in mixed.blend.positions_of(sample, mixed.positions.clone())? {
+                for position in mixed.order.positions_of(sample, mixed.positions.clone())? {
                     let place = position - mixed.positions.start;
                     note(place / self.global_batch_size(), self.world.rank_at(place));
                 }
@@ -209,14 +210,15 @@ impl Job {
         if steps >= UNREACHED || start.epoch >= UNREACHED {
             return Err(invalid!("steps and epochs must be below 2**53"));
         }
-        let first_regular = later.course.as_ref().map_or(0, |course| course.first_regular_epoch());
+        let first_regular =
+            later.history.as_ref().map_or(0, |history| history.first_regular_epoch());
         let first_regular = first_regular.max(start.epoch + 1).max(later.epoch.saturating_add(1));
         let mut pass = start.clone();
         loop {
             let in_pass = self.layout(&pass)?.steps;
             let Some(left) = steps.checked_sub(in_pass) else { return Ok((pass, steps)) };
             // Only the epoch of `later` itself can differ from the others before it.
-            let alike = match later.course.is_none()
+            let alike = match later.history.is_none()
                 && pass.epoch > start.epoch
                 && pass.epoch < later.epoch
             {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::memo::Context;
 use super::window::Window;
-use super::{BatchingMethod, Blend, BlendWalk, Plan, SampleRef, Use, Worker};
+use super::{BatchingMethod, MixtureOrder, MixtureWalk, Plan, SampleRef, Use, Worker};
 use crate::Result;
 
 /// A sample, and the step whose batch it is in.
@@ -34,7 +34,7 @@ pub(crate) struct Walk {
     /// How many of the plan's turns have been counted, and how many of those were each stream's.
     turns_counted: u64,
     turns_per_stream: Vec<u64>,
-    mixed: Option<BlendWalk>,
+    mixed: Option<MixtureWalk>,
 }
 
 impl Walk {
@@ -47,7 +47,7 @@ impl Walk {
         let turns_per_stream = vec![0; grids.len()];
         Self {
             rank: plan.rank,
-            mixed: plan.mixed.as_ref().map(|mixed| BlendWalk::new(mixed.blend.clone())),
+            mixed: plan.mixed.as_ref().map(|mixed| MixtureWalk::new(mixed.order.clone())),
             plan,
             step: worker.index,
             workers: worker.count,
@@ -67,12 +67,12 @@ impl Walk {
     }
 
     /// The mixture that it follows, if any.
-    pub fn blend(&self) -> Option<&Arc<Blend>> {
-        self.mixed.as_ref().map(BlendWalk::blend)
+    pub fn order(&self) -> Option<&Arc<MixtureOrder>> {
+        self.mixed.as_ref().map(MixtureWalk::order)
     }
 
     /// Goes back to one of the steps of the latest [`Self::fill`], and on with changed weights.
-    pub fn follow(&mut self, changed: Arc<Blend>, step: u64) {
+    pub fn follow(&mut self, changed: Arc<MixtureOrder>, step: u64) {
         if let Some(mixed) = &mut self.mixed {
             mixed.follow(changed);
             self.step = step;
@@ -85,7 +85,7 @@ impl Walk {
         let Some(mixed) = &self.mixed else { return (Vec::new(), 0) };
         let ranks = self.rank..self.rank + 1;
         let nodes = self.plan.canonical_nodes_of(ranks.clone()).len();
-        let steps = mixed.blend().positions_in(shards, nodes) / self.plan.layout.global_batch;
+        let steps = mixed.order().positions_in(shards, nodes) / self.plan.layout.global_batch;
         let steps = steps.max(16 * self.workers);
         (self.plan.mixed_uses(mixed, ranks, step..step + steps), steps)
     }
@@ -97,7 +97,7 @@ impl Walk {
         };
         let nodes = self.plan.canonical_nodes_of(self.rank..self.rank + 1);
         let draws = mixed.draws_at(&nodes[..1], origin + step * self.plan.layout.global_batch);
-        mixed.blend().epochs_in(draws.into_iter().flatten().map(|draws| draws.start)).collect()
+        mixed.order().epochs_in(draws.into_iter().flatten().map(|draws| draws.start)).collect()
     }
 
     /// Replaces `out` with the worker's next batches. It is left empty only at the epoch's end.

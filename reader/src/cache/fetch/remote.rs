@@ -62,7 +62,8 @@ impl RemoteTier<'_> {
     ) -> Result<(Unpacked<'a, T>, Confirmation)> {
         let Request { shard, meter, heartbeat, copy_to, cancel, .. } = request;
         let stored = request.stored();
-        let observer = Arc::new(Watch { meter: meter.clone(), heartbeat: heartbeat.clone() });
+        let observer =
+            Arc::new(UpdateWatcher { meter: meter.clone(), heartbeat: heartbeat.clone() });
         let extent = Extent::Whole(Some(stored.bytes));
         let (download, (confirmation, needed_hash)) = meter.time(Counter::Download, || {
             let download = self.0.fetch(&stored.basename, extent, observer, cancel)?;
@@ -83,12 +84,12 @@ impl RemoteTier<'_> {
 }
 
 /// Passes a download's news on to the counters, and to those who wait for it.
-struct Watch {
+struct UpdateWatcher {
     meter: Arc<Meter>,
     heartbeat: Heartbeat,
 }
 
-impl Observer for Watch {
+impl Observer for UpdateWatcher {
     fn requested(&self, latency: Duration) {
         self.meter.requested(latency);
     }

@@ -9,13 +9,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::{RankRecord, failed};
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{ByStream, Change, Checkpoint, Helm, Job, OnMismatch, Progress};
+use crate::order::{ByStream, Change, Checkpoint, Job, OnMismatch, Progress, WeightUpdates};
 use crate::stats::Steering;
 
 impl Job {
     /// The same job, whose mixture follows [`RankRecord::set_weights`].
     pub fn steered_by(self, record: Arc<RankRecord>) -> Self {
-        self.with_helm(record)
+        self.with_updates(record)
     }
 }
 
@@ -68,7 +68,7 @@ impl RankRecord {
     }
 }
 
-impl Helm for RankRecord {
+impl WeightUpdates for RankRecord {
     #[inline]
     fn claim(&self, end: u64) -> u64 {
         // Without the page, the look for changes that follows a first claim fails too.

@@ -1,9 +1,9 @@
 //! One canonical node's way through a course: it has every `nodes`th position, and counts how often
 //! each stream has come at those.
 
-use super::course::Course;
+use super::history::MixtureHistory;
 use super::part::first_where;
-use super::wheel::{Sectors, Wheel};
+use super::sampler::{Sectors, StreamSampler};
 use crate::error::invalid;
 use crate::{Error, Result};
 
@@ -14,7 +14,7 @@ const WALK_PER_SECTOR: u64 = 48;
 pub(super) struct CanonicalNode {
     number: u64,
     nodes: u64,
-    wheel: Wheel,
+    sampler: StreamSampler,
     /// Its positions so far.
     turn: u64,
     point: u64,
@@ -46,14 +46,14 @@ impl From<Exhausted> for Error {
 }
 
 impl CanonicalNode {
-    pub fn new(course: &Course, wheel: Wheel, number: u64, nodes: u64) -> Self {
+    pub fn new(history: &MixtureHistory, sampler: StreamSampler, number: u64, nodes: u64) -> Self {
         Self {
             number,
             nodes,
-            wheel,
+            sampler,
             turn: 0,
-            point: wheel.point_at(number),
-            counts: vec![0; course.members.len()],
+            point: sampler.point_at(number),
+            counts: vec![0; history.members.len()],
             sectors: Sectors::default(),
             until: 0,
         }
@@ -71,12 +71,12 @@ impl CanonicalNode {
 
     /// The member that comes at one of this node's turns, and how often it has come before.
     #[inline]
-    pub fn pick(&mut self, course: &Course, turn: u64) -> Result<(usize, u64), Exhausted> {
+    pub fn pick(&mut self, history: &MixtureHistory, turn: u64) -> Result<(usize, u64), Exhausted> {
         if turn != self.turn {
-            self.move_to(course, turn)?;
+            self.move_to(history, turn)?;
         }
         if self.turn == self.until {
-            self.find_sectors(course)?;
+            self.find_sectors(history)?;
         }
         let member = self.step();
         Ok((member, self.counts[member] - 1))
@@ -86,19 +86,19 @@ impl CanonicalNode {
     fn step(&mut self) -> usize {
         let member = self.sectors.stream_at(self.point);
         self.counts[member] += 1;
-        self.point = self.wheel.next(self.point);
+        self.point = self.sampler.next(self.point);
         self.turn += 1;
         member
     }
 
     /// Counts all turns before this one.
-    pub fn move_to(&mut self, course: &Course, turn: u64) -> Result<(), Exhausted> {
+    pub fn move_to(&mut self, history: &MixtureHistory, turn: u64) -> Result<(), Exhausted> {
         if turn < self.turn {
-            *self = Self::new(course, self.wheel, self.number, self.nodes);
+            *self = Self::new(history, self.sampler, self.number, self.nodes);
         }
         while self.turn < turn {
             if self.turn == self.until {
-                self.find_sectors(course)?;
+                self.find_sectors(history)?;
             }
             let turns = turn.min(self.until) - self.turn;
             if turns < WALK_PER_SECTOR * self.counts.len() as u64 {
@@ -111,23 +111,23 @@ impl CanonicalNode {
     }
 
     fn jump(&mut self, turns: u64) {
-        let mut from_start = self.wheel.tally(self.point, turns, 0);
+        let mut from_start = self.sampler.tally(self.point, turns, 0);
         for (count, (start, end)) in self.counts.iter_mut().zip(self.sectors.bounds()) {
             if start < end {
-                let from_end = self.wheel.tally(self.point, turns, end);
+                let from_end = self.sampler.tally(self.point, turns, end);
                 *count += std::mem::replace(&mut from_start, from_end) - from_end;
             }
         }
         self.turn += turns;
-        self.point = self.wheel.point_at(self.turn * self.nodes + self.number);
+        self.point = self.sampler.point_at(self.turn * self.nodes + self.number);
     }
 
     #[cold]
-    fn find_sectors(&mut self, course: &Course) -> Result<(), Exhausted> {
+    fn find_sectors(&mut self, history: &MixtureHistory) -> Result<(), Exhausted> {
         let position = self.turn * self.nodes + self.number;
-        let mut piece = course.piece_at(position);
+        let mut piece = history.piece_at(position);
         let left =
-            Vec::from_iter(course.members.iter().zip(&self.counts).map(|(member, &count)| {
+            Vec::from_iter(history.members.iter().zip(&self.counts).map(|(member, &count)| {
                 member.quota_at(position).map(|quota| self.own_among(quota).saturating_sub(count))
             }));
         for (share, _) in piece.shares.iter_mut().zip(&left).filter(|(_, left)| **left == Some(0)) {
@@ -139,7 +139,7 @@ impl CanonicalNode {
         for ((start, end), left) in self.sectors.bounds().zip(left) {
             let Some(left) = left.filter(|&left| start < end && left < turns) else { continue };
             let is_used_up = |turns: usize| {
-                let tally = |bound| self.wheel.tally(self.point, turns as u64, bound);
+                let tally = |bound| self.sampler.tally(self.point, turns as u64, bound);
                 tally(start) - tally(end) >= left
             };
             if is_used_up(turns as usize) {
@@ -153,13 +153,13 @@ impl CanonicalNode {
 
 /// Each canonical node, having counted all positions before this one.
 pub(super) fn all_at(
-    course: &Course,
+    history: &MixtureHistory,
     nodes: u64,
     position: u64,
 ) -> impl Iterator<Item = Result<CanonicalNode, Exhausted>> {
-    let wheel = Wheel::dealing_to(nodes);
+    let sampler = StreamSampler::dealing_to(nodes);
     (0..nodes).map(move |number| {
-        let mut node = CanonicalNode::new(course, wheel, number, nodes);
-        node.move_to(course, node.own_among(position)).map(|()| node)
+        let mut node = CanonicalNode::new(history, sampler, number, nodes);
+        node.move_to(history, node.own_among(position)).map(|()| node)
     })
 }

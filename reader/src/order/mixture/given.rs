@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::course::{CAP_UNIT, Leg, Ramp};
-use super::wheel::POINTS;
+use super::history::{CAP_UNIT, Phase, Ramp};
+use super::sampler::POINTS;
 use crate::Result;
 use crate::error::invalid;
 use crate::order::Inventory;
@@ -102,13 +102,13 @@ impl StreamLabel {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Schedule {
     pub(super) labels: Vec<StreamLabel>,
-    pub(super) legs: Vec<Leg>,
+    pub(super) phases: Vec<Phase>,
     pub(super) caps: Vec<Option<u64>>,
 }
 
 impl Schedule {
     pub fn new(mixture: &Mixture, labels: Vec<StreamLabel>, inventory: &Inventory) -> Result<Self> {
-        let mut schedule = Self { caps: vec![None; labels.len()], labels, legs: Vec::new() };
+        let mut schedule = Self { caps: vec![None; labels.len()], labels, phases: Vec::new() };
         for (&key, weights) in &mixture.phases {
             let shares = schedule.shares_of(weights, inventory);
             let shares =
@@ -119,13 +119,13 @@ impl Schedule {
                 ));
             }
             if let Some(before) =
-                schedule.legs.last_mut().filter(|before| mixture.ramp && before.shares != shares)
+                schedule.phases.last_mut().filter(|before| mixture.ramp && before.shares != shares)
             {
                 before.ramp = Some(Ramp { from: before.key, to: key, last_shares: shares.clone() });
             }
-            schedule.legs.push(Leg { start: key, key, shares, ramp: None });
+            schedule.phases.push(Phase { start: key, key, shares, ramp: None });
         }
-        if schedule.legs.is_empty() {
+        if schedule.phases.is_empty() {
             return Err(invalid!("a mixture needs at least one phase"));
         }
         if let Some(given) = &mixture.max_epochs {

@@ -9,28 +9,28 @@
 //!
 //! [`blend`] joins the three.
 
-mod blend;
 mod canonical_node;
-mod course;
+mod forecast;
 mod given;
-mod helm;
-mod outlook;
+mod history;
+mod order;
 mod part;
 mod pass;
 mod permutation;
 mod resume;
+mod sampler;
 mod stream;
 #[cfg(test)]
 mod tests;
-mod wheel;
+mod updates;
 
-pub(crate) use self::blend::{Blend, BlendWalk};
 pub(crate) use self::canonical_node::Exhausted;
-pub(crate) use self::course::{Change, Course};
+pub(crate) use self::forecast::{Expected, ShardForecast};
 pub use self::given::{ByStream, Mixture};
 pub(crate) use self::given::{Schedule, StreamLabel};
-pub(crate) use self::helm::{Helm, Watch};
-pub(crate) use self::outlook::{Expected, Outlook};
+pub(crate) use self::history::{Change, MixtureHistory};
+pub(crate) use self::order::{MixtureOrder, MixtureWalk};
 pub(crate) use self::pass::MixedPass;
+pub(crate) use self::sampler::{Sectors, StreamSampler};
 pub(crate) use self::stream::StreamCursor;
-pub(crate) use self::wheel::{Sectors, Wheel};
+pub(crate) use self::updates::{UpdateWatcher, WeightUpdates};

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::blend::Blend;
 use super::canonical_node::{self, Exhausted};
-use super::course::{Cap, Change, Course, Extent, Iterations, Member};
 use super::given::{ByStream, Schedule};
-use super::helm::{Helm, Watch};
+use super::history::{Cap, Change, Extent, Iterations, Member, MixtureHistory};
+use super::order::MixtureOrder;
+use super::updates::{UpdateWatcher, WeightUpdates};
 use crate::Result;
 use crate::error::invalid;
 use crate::order::fingerprint::digest;
@@ -17,7 +17,7 @@ use crate::order::{Inventory, Job, Start};
 /// One of the data set's epochs.
 #[derive(Debug, PartialEq)]
 pub(crate) struct MixedPass {
-    course: Arc<Course>,
+    history: Arc<MixtureHistory>,
     pub positions: Range<u64>,
     /// Where caps end the run, if that is in this epoch or before.
     pub end: Option<u64>,
@@ -26,8 +26,8 @@ pub(crate) struct MixedPass {
 }
 
 impl MixedPass {
-    pub fn blend(&self, inventory: &Arc<Inventory>) -> Arc<Blend> {
-        Blend::new(inventory.clone(), self.course.clone(), self.nodes, self.seed).into()
+    pub fn order(&self, inventory: &Arc<Inventory>) -> Arc<MixtureOrder> {
+        MixtureOrder::new(inventory.clone(), self.history.clone(), self.nodes, self.seed).into()
     }
 
     /// Refuses an epoch that lies beyond the run's end.
@@ -45,23 +45,24 @@ impl Job {
         self.mix.schedule.is_some()
     }
 
-    pub(crate) fn with_helm(self, helm: Arc<dyn Helm>) -> Self {
-        Self { helm: self.has_mixture().then_some(helm), ..self }
+    pub(crate) fn with_updates(self, updates: Arc<dyn WeightUpdates>) -> Self {
+        Self { updates: self.has_mixture().then_some(updates), ..self }
     }
 
-    pub(crate) fn watch(&self) -> Watch {
-        Watch::new(self.helm.clone())
+    pub(crate) fn watch(&self) -> UpdateWatcher {
+        UpdateWatcher::new(self.updates.clone())
     }
 
     /// The end of what the rank's readers have claimed.
     pub(crate) fn claimed(&self) -> Option<u64> {
-        self.helm.as_ref().map(|helm| helm.claimed())
+        self.updates.as_ref().map(|updates| updates.claimed())
     }
 
     /// The same job and start with the weights as they are now, for reading that is no part of the run.
     pub(crate) fn aside(&self, start: &Start) -> Result<(Self, Start)> {
-        let course = self.has_mixture().then(|| self.course_at(start).map(Box::new)).transpose()?;
-        Ok((Self { helm: None, ..self.clone() }, Start { course, ..start.clone() }))
+        let history =
+            self.has_mixture().then(|| self.mixture_at(start).map(Box::new)).transpose()?;
+        Ok((Self { updates: None, ..self.clone() }, Start { history, ..start.clone() }))
     }
 
     pub(super) fn schedule(&self) -> Result<&Schedule> {
@@ -69,29 +70,29 @@ impl Job {
     }
 
     /// The course of the run that `start` is in, with all weights that have been set.
-    pub(crate) fn course_at(&self, start: &Start) -> Result<Course> {
-        let mut course = match &start.course {
-            Some(course) => Course::clone(course),
-            None => self.first_course(start)?,
+    pub(crate) fn mixture_at(&self, start: &Start) -> Result<MixtureHistory> {
+        let mut history = match &start.history {
+            Some(history) => MixtureHistory::clone(history),
+            None => self.first_history(start)?,
         };
-        if let Some(helm) = &self.helm {
-            course.add_changes(helm.changes()?);
+        if let Some(updates) = &self.updates {
+            history.add_changes(updates.changes()?);
         }
-        Ok(course)
+        Ok(history)
     }
 
-    fn first_course(&self, start: &Start) -> Result<Course> {
+    fn first_history(&self, start: &Start) -> Result<MixtureHistory> {
         let schedule = self.schedule()?;
-        if let first @ 1.. = schedule.legs[0].start {
+        if let first @ 1.. = schedule.phases[0].start {
             return Err(invalid!(
                 "the mixture's first phase is at {first}, so a state must give the weights before it: load one, or add a phase at 0"
             ));
         }
-        Ok(Course {
+        Ok(MixtureHistory {
             members: (0..schedule.labels.len())
                 .map(|stream| self.new_member(schedule, stream))
                 .collect(),
-            legs: schedule.legs.clone(),
+            phases: schedule.phases.clone(),
             changes: Vec::new(),
             iterations: vec![Iterations {
                 first_epoch: 0,
@@ -146,20 +147,26 @@ impl Job {
 
     /// The position of `start` in its mixture. With lanes, that counts rows.
     pub(crate) fn mixture_position(&self, start: &Start) -> Result<u64> {
-        Ok(position_in(&self.course_at(start)?, start))
+        Ok(position_in(&self.mixture_at(start)?, start))
     }
 
-    pub(crate) fn blend_at(&self, start: &Start) -> Result<Arc<Blend>> {
+    pub(crate) fn mixture_order_at(&self, start: &Start) -> Result<Arc<MixtureOrder>> {
         let epoch = self.epoch(start);
-        let course = self.course_at(start)?.into();
+        let history = self.mixture_at(start)?.into();
         let inventory = self.mix.inventory.clone();
-        Ok(Blend::new(inventory, course, epoch.canonical_nodes, epoch.settings.shuffle_seed).into())
+        Ok(MixtureOrder::new(
+            inventory,
+            history,
+            epoch.canonical_nodes,
+            epoch.settings.shuffle_seed,
+        )
+        .into())
     }
 
     pub(in crate::order) fn mixed_pass(&self, start: &Start) -> Result<MixedPass> {
-        let course = self.course_at(start)?;
+        let history = self.mixture_at(start)?;
         let epoch = self.epoch(start);
-        let mut positions = course.positions_of(start.epoch);
+        let mut positions = history.positions_of(start.epoch);
         if positions.end == UNREACHED {
             return Err(invalid!(
                 "epoch {} of this mixture lies beyond 2**53 samples",
@@ -169,14 +176,14 @@ impl Job {
         let nodes = epoch.canonical_nodes;
         // Under `pack`, positions count rows, and tell nothing of the caps.
         let end =
-            start.lanes.is_none().then(|| end_before(&course, nodes, positions.end)).flatten();
+            start.lanes.is_none().then(|| end_before(&history, nodes, positions.end)).flatten();
         if let Some(end) = end {
             let first = positions.start + start.sample_in_epoch;
             let left = end.saturating_sub(first);
             positions.end = (end - left % self.world.size()).max(positions.start);
         }
         Ok(MixedPass {
-            course: course.into(),
+            history: history.into(),
             positions,
             end,
             nodes,
@@ -195,14 +202,14 @@ impl Job {
         if at >= UNREACHED {
             return Err(invalid!("`at_sample` must be below 2**53, but is {at}"));
         }
-        Ok(Change { at, shares: by_member(&self.course_at(start)?.members, &by_stream) })
+        Ok(Change { at, shares: by_member(&self.mixture_at(start)?.members, &by_stream) })
     }
 }
 
-pub(super) fn position_in(course: &Course, start: &Start) -> u64 {
+pub(super) fn position_in(history: &MixtureHistory, start: &Start) -> u64 {
     match &start.lanes {
         Some(lanes) => lanes.rows,
-        None => course.positions_of(start.epoch).start.saturating_add(start.sample_in_epoch),
+        None => history.positions_of(start.epoch).start.saturating_add(start.sample_in_epoch),
     }
 }
 
@@ -212,12 +219,12 @@ pub(super) fn by_member(members: &[Member], by_stream: &[u64]) -> Vec<u64> {
 }
 
 /// The first position before `limit` at which every stream with a weight has reached its cap.
-fn end_before(course: &Course, nodes: u64, limit: u64) -> Option<u64> {
+fn end_before(history: &MixtureHistory, nodes: u64, limit: u64) -> Option<u64> {
     let mut position = 0;
     let mut may_end = false;
     while position < limit && !may_end {
-        let piece = course.piece_at(position);
-        let weighted = course.members.iter().zip(&piece.shares).filter(|(_, share)| **share > 0);
+        let piece = history.piece_at(position);
+        let weighted = history.members.iter().zip(&piece.shares).filter(|(_, share)| **share > 0);
         let mut quotas = weighted.map(|(member, _)| member.quota_at(position));
         // A node's own quota is less than one below its even share.
         let draws = quotas
@@ -225,6 +232,6 @@ fn end_before(course: &Course, nodes: u64, limit: u64) -> Option<u64> {
         may_end = draws.is_some_and(|draws| draws < piece.end.min(limit));
         position = piece.end;
     }
-    let ends = may_end.then(|| canonical_node::all_at(course, nodes, limit))?;
+    let ends = may_end.then(|| canonical_node::all_at(history, nodes, limit))?;
     ends.filter_map(Result::err).map(|Exhausted(position)| position).min()
 }

@@ -3,8 +3,8 @@
 //! What lies before the state's position stays as it was saved. From there on, the new ones hold.
 
 use super::canonical_node;
-use super::course::{Cap, Change, Course, Extent, Iterations, Leg, Member, leg_at};
 use super::given::Schedule;
+use super::history::{Cap, Change, Extent, Iterations, Member, MixtureHistory, Phase, phase_at};
 use super::pass::{by_member, position_in};
 use crate::Result;
 use crate::error::invalid;
@@ -17,9 +17,9 @@ struct Resuming<'a> {
     job: &'a Job,
     schedule: &'a Schedule,
     start: &'a Start,
-    saved: &'a Course,
+    saved: &'a MixtureHistory,
     position: u64,
-    course: Course,
+    history: MixtureHistory,
     /// Each change that can't hold, and what going on all the same comes to.
     mismatches: Vec<(String, &'static str)>,
 }
@@ -28,10 +28,10 @@ impl Job {
     /// The course from `start` on, and a notice for the user.
     pub(in crate::order) fn carry_on(
         &self,
-        saved: &Course,
+        saved: &MixtureHistory,
         start: &Start,
         on_mismatch: OnMismatch,
-    ) -> Result<(Course, Option<String>)> {
+    ) -> Result<(MixtureHistory, Option<String>)> {
         saved.check()?;
         let mut resuming = Resuming {
             job: self,
@@ -39,27 +39,27 @@ impl Job {
             start,
             saved,
             position: position_in(saved, start),
-            course: saved.clone(),
+            history: saved.clone(),
             mismatches: Vec::new(),
         };
         resuming.compare_settings();
         resuming.match_streams()?;
-        let legs_before = resuming.course.legs.clone();
+        let phases_before = resuming.history.phases.clone();
         resuming.splice_schedule();
         resuming.fit_iterations()?;
-        let Resuming { course, mismatches, position, .. } = resuming;
+        let Resuming { history, mismatches, position, .. } = resuming;
         if mismatches.is_empty() || position == 0 {
-            let overruling = course
+            let overruling = history
                 .change_at(position)
-                .or(course.changes.iter().find(|change| change.at >= position));
-            let notice = overruling.filter(|_| course.legs != legs_before).map(|change| {
+                .or(history.changes.iter().find(|change| change.at >= position));
+            let notice = overruling.filter(|_| history.phases != phases_before).map(|change| {
                 format!(
                     "the schedule has changed, but the state's weights from `set_weights` at {} overrule it until its next key. To replace them, set others at {}",
                     change.at,
                     change.at.max(position)
                 )
             });
-            return Ok((course, notice));
+            return Ok((history, notice));
         }
         let told = mismatches
             .iter()
@@ -67,19 +67,19 @@ impl Job {
         let told =
             format!("the mixture can't go on exactly: {}", Vec::from_iter(told).join(". Also, "));
         match on_mismatch {
-            OnMismatch::Warn => Ok((course, Some(told))),
+            OnMismatch::Warn => Ok((history, Some(told))),
             _ => Err(invalid!("{told}: to accept that, pass `on_mismatch=\"warn\"`")),
         }
     }
 }
 
-impl Course {
+impl MixtureHistory {
     /// Whether both give the same samples, wherever their streams are stored.
     pub(in crate::order) fn is_same_order(&self, other: &Self) -> bool {
         let are_alike = |(own, other): (&Member, &Member)| {
             own.extents == other.extents && own.caps == other.caps
         };
-        (&self.legs, self.block) == (&other.legs, other.block)
+        (&self.phases, self.block) == (&other.phases, other.block)
             && self.members.iter().zip(&other.members).all(are_alike)
     }
 
@@ -107,7 +107,7 @@ impl Resuming<'_> {
             block.map_or("off".into(), |block| format!("in blocks of {block}"))
         };
         if self.position == 0 {
-            self.course.block = block;
+            self.history.block = block;
         } else if block != self.saved.block {
             let change = format!(
                 "the shuffle was {} and is {}",
@@ -116,8 +116,8 @@ impl Resuming<'_> {
             );
             self.mismatches.push((change, "keeps the state's"));
         }
-        self.course.subset = self.job.subset_word();
-        if self.course.subset != self.saved.subset {
+        self.history.subset = self.job.subset_word();
+        if self.history.subset != self.saved.subset {
             self.mismatches
                 .push(("the subset is another".into(), "repeats some samples, and misses others"));
         }
@@ -125,7 +125,7 @@ impl Resuming<'_> {
 
     fn match_streams(&mut self) -> Result<()> {
         let slots = self.slots_of_streams();
-        self.course.members.iter_mut().for_each(|member| member.stream = None);
+        self.history.members.iter_mut().for_each(|member| member.stream = None);
         for (stream, slot) in slots.into_iter().enumerate() {
             let now = self.job.new_member(self.schedule, stream);
             match slot {
@@ -141,21 +141,21 @@ impl Resuming<'_> {
                         now.extents[0].shards
                     );
                     self.mismatches.push((change, "begins it anew"));
-                    self.course.members.push(now);
+                    self.history.members.push(now);
                 }
-                None => self.course.members.push(now),
+                None => self.history.members.push(now),
             }
         }
-        for member in &mut self.course.members {
+        for member in &mut self.history.members {
             let most = member.stream.map_or(Some(0), |stream| self.schedule.caps[stream]);
             member.caps.retain(|cap| cap.from < self.position);
             if member.caps.last().is_none_or(|cap| cap.most != most) {
                 member.caps.push(Cap { from: self.position, most });
             }
         }
-        let count = self.course.members.len();
-        let Course { legs, changes, .. } = &mut self.course;
-        for Leg { shares, ramp, .. } in legs {
+        let count = self.history.members.len();
+        let MixtureHistory { phases, changes, .. } = &mut self.history;
+        for Phase { shares, ramp, .. } in phases {
             shares.resize(count, 0);
             ramp.iter_mut().for_each(|ramp| ramp.last_shares.resize(count, 0));
         }
@@ -210,7 +210,7 @@ impl Resuming<'_> {
             now.extents.retain(|extent| extent.first_epoch < first_epoch);
             now.extents.push(Extent { first_epoch, ..whole });
         }
-        self.course.members[slot] = Member { caps: then.caps.clone(), ..now };
+        self.history.members[slot] = Member { caps: then.caps.clone(), ..now };
         Ok(())
     }
 
@@ -228,45 +228,47 @@ impl Resuming<'_> {
     }
 
     fn splice_schedule(&mut self) {
-        let members = &self.course.members;
-        let mut given = self.schedule.legs.clone();
-        for Leg { shares, ramp, .. } in &mut given {
+        let members = &self.history.members;
+        let mut given = self.schedule.phases.clone();
+        for Phase { shares, ramp, .. } in &mut given {
             *shares = by_member(members, shares);
             ramp.iter_mut()
                 .for_each(|ramp| ramp.last_shares = by_member(members, &ramp.last_shares));
         }
         self.compare_past(&given);
         let cut = self.position.max(given[0].start);
-        let legs = &mut self.course.legs;
-        legs.retain(|leg| leg.start < cut);
+        let phases = &mut self.history.phases;
+        phases.retain(|phase| phase.start < cut);
         let mut later = given
             .into_iter()
             .rev()
-            .scan(false, |is_done, leg| {
-                (!std::mem::replace(is_done, leg.start <= cut)).then_some(leg)
+            .scan(false, |is_done, phase| {
+                (!std::mem::replace(is_done, phase.start <= cut)).then_some(phase)
             })
             .collect::<Vec<_>>();
-        if let Some(before) = legs.last()
-            && let Some(across) = later.pop_if(|leg| leg.start < cut)
+        if let Some(before) = phases.last()
+            && let Some(across) = later.pop_if(|phase| phase.start < cut)
             && (&across.shares, &across.ramp) != (&before.shares, &before.ramp)
         {
-            later.push(Leg { start: cut, key: before.key, ..across });
+            later.push(Phase { start: cut, key: before.key, ..across });
         }
-        legs.extend(later.into_iter().rev());
+        phases.extend(later.into_iter().rev());
     }
 
     /// Both schedules are straight between their keys, so those are the places to compare.
-    fn compare_past(&mut self, given: &[Leg]) {
+    fn compare_past(&mut self, given: &[Phase]) {
         let past = given[0].start..self.position;
-        let starts = given.iter().chain(&self.course.legs).map(|leg| leg.start).chain([past.end]);
+        let starts =
+            given.iter().chain(&self.history.phases).map(|phase| phase.start).chain([past.end]);
         let mut places = Vec::from_iter(starts.flat_map(|start| [start.saturating_sub(1), start]));
         places.retain(|place| past.contains(place));
         places.sort_unstable();
-        let members = &self.course.members;
+        let members = &self.history.members;
         // Only the streams that are left can be compared, so those are scaled to the whole.
-        let weights_at = |legs: &[Leg], place: u64| {
-            let leg = &legs[leg_at(legs, place).unwrap_or(0)];
-            let shares = leg.on_line(leg.ramp.as_ref().map_or(0, |ramp| 2 * (place - ramp.from)));
+        let weights_at = |phases: &[Phase], place: u64| {
+            let phase = &phases[phase_at(phases, place).unwrap_or(0)];
+            let shares =
+                phase.on_line(phase.ramp.as_ref().map_or(0, |ramp| 2 * (place - ramp.from)));
             let mut weights = vec![0.0; self.schedule.labels.len()];
             for (member, share) in members.iter().zip(shares) {
                 member.stream.inspect(|&stream| weights[stream] = share as f64);
@@ -275,7 +277,7 @@ impl Resuming<'_> {
             (total > 0.0).then(|| Vec::from_iter(weights.iter().map(|weight| weight / total)))
         };
         let change = places.into_iter().find_map(|place| {
-            let then = weights_at(&self.course.legs, place)?;
+            let then = weights_at(&self.history.phases, place)?;
             let now = weights_at(given, place)?;
             let differences = then.iter().zip(&now).map(|(then, now)| (then - now).abs()).enumerate();
             let (stream, difference) = differences.max_by(|one, other| one.1.total_cmp(&other.1))?;
@@ -295,7 +297,7 @@ impl Resuming<'_> {
     /// The state's epoch keeps its length if the ranks can share the rest. Later ones get today's.
     fn fit_iterations(&mut self) -> Result<()> {
         let regular = self.job.iteration_length();
-        let iterations = &mut self.course.iterations;
+        let iterations = &mut self.history.iterations;
         if self.position == 0 || self.start.lanes.is_some() {
             *iterations = vec![Iterations { first_epoch: 0, start: 0, length: regular }];
             return Ok(());

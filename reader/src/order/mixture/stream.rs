@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
-use super::course::{Member, StreamEpoch};
+use super::history::{Member, StreamEpoch};
 use super::part::{Part, Span, Window};
 use super::permutation::{Permutation, derive};
 use crate::order::intervals::{interval_of, running_totals};

@@ -7,7 +7,7 @@ use super::setup::Setup;
 use super::{Moment, NodeForecast};
 use crate::cache::policy::{Forms, Need};
 use crate::order::Use;
-use crate::samples::{due_by_rates, steps_ahead};
+use crate::pipeline::fetch::{due_by_rates, steps_ahead};
 
 /// About how many moments are kept for charts.
 const MOMENTS: u64 = 300;

@@ -47,7 +47,7 @@ pub(super) fn forecast(job: &Job, scenario: &Scenario, steps: u64) -> Result<Vec
         });
         return Ok(streams.collect());
     }
-    let blend = job.blend_at(&Start::default())?;
+    let order = job.mixture_order_at(&Start::default())?;
     let end = job.mixture_end(&Start::of_epoch(scenario.epochs - 1))?.unwrap_or(u64::MAX);
     let mut streams = vec![StreamForecast::default(); job.mix.shares().len()];
     let mut before = 0;
@@ -56,7 +56,7 @@ pub(super) fn forecast(job: &Job, scenario: &Scenario, steps: u64) -> Result<Vec
         if position == before {
             continue;
         }
-        for (stream, (given, epochs)) in streams.iter_mut().zip(blend.given_before(position)?) {
+        for (stream, (given, epochs)) in streams.iter_mut().zip(order.given_before(position)?) {
             stream.shares.push((step, (given - stream.given) as f64 / (position - before) as f64));
             stream.given = given;
             stream.epochs = epochs;

@@ -2,7 +2,7 @@ mod resume;
 mod sequence;
 
 use super::given::StreamLabel;
-use super::{BlendWalk, Mixture};
+use super::{Mixture, MixtureWalk};
 use crate::order::{Job, Mix, OrderSettings, Start, Weight, World};
 
 /// A sample as its stream's name and its number there, which stay as streams come and go.
@@ -72,7 +72,7 @@ impl Run {
 
     fn read(&self, start: &Start, positions: std::ops::Range<u64>) -> Vec<Named> {
         let job = self.job();
-        let mut walk = BlendWalk::new(job.blend_at(start).unwrap());
+        let mut walk = MixtureWalk::new(job.mixture_order_at(start).unwrap());
         let ids = positions
             .map(|position| job.mix.inventory().id_of(walk.sample_at(position).unwrap().sample));
         ids.map(|id| self.name_of(id)).collect()

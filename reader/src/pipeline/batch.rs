@@ -1,0 +1,98 @@
+//! One batch, as a trainer gets it.
+
+use mds_format::Value;
+use mds_transform::Cell;
+
+use super::sink::host::HostArray;
+use crate::Result;
+use crate::error::invalid;
+use crate::order::{Checkpoint, Position};
+use crate::shard::Sample;
+
+/// Some samples, by column. Numbers and arrays are joined into one array each, and all else is a list.
+pub struct Batch<A = HostArray> {
+    pub(super) size: usize,
+    pub(super) ids: Vec<u64>,
+    pub(super) columns: Columns<A>,
+    pub(super) position: Position,
+}
+
+pub(super) struct Columns<A> {
+    pub arrays: Vec<(String, A)>,
+    /// The names of all lists.
+    pub lists: Vec<String>,
+    /// Those of them that own their values.
+    pub made: Vec<(String, Vec<Cell<'static>>)>,
+    /// What the others are read from.
+    pub samples: Vec<Sample>,
+}
+
+impl<A> Batch<A> {
+    /// The number of samples, or of packed rows.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The id of each sample. In packed rows, of each piece's.
+    pub fn ids(&self) -> &[u64] {
+        &self.ids
+    }
+
+    /// What gives [`Self::checkpoint`] later, without the batch.
+    pub fn position(&self) -> &Position {
+        &self.position
+    }
+
+    /// Where reading goes on after this batch, for a rank's only reader.
+    pub fn checkpoint(&self) -> Checkpoint {
+        self.position.checkpoint()
+    }
+
+    /// A column of numbers or arrays, with an axis for the samples first; or a mask, or offsets.
+    pub fn array(&self, name: &str) -> Result<&A> {
+        let found = self.columns.arrays.iter().find(|(own, _)| own == name).map(|(_, array)| array);
+        found.ok_or_else(|| match self.columns.lists.iter().any(|own| own == name) {
+            true => invalid!("{name:?} is no array but a list: use `Batch::list`"),
+            false => invalid!("the batch has no array {name:?}"),
+        })
+    }
+
+    /// Takes the arrays out, each with its name, for keeping.
+    pub fn take_arrays(&mut self) -> Vec<(String, A)> {
+        std::mem::take(&mut self.columns.arrays)
+    }
+
+    /// The names of the columns that are lists.
+    pub fn list_names(&self) -> &[String] {
+        &self.columns.lists
+    }
+
+    /// A column of text, bytes or the like. Its values are read from the shards, which stay open
+    /// for as long as the batch lives.
+    pub fn list(&self, name: &str) -> Result<Vec<Value<'_>>> {
+        if !self.columns.lists.iter().any(|own| own == name) {
+            return Err(invalid!("the batch has no list {name:?}"));
+        }
+        let Some(cells) = self.made_list(name) else {
+            return self.columns.samples.iter().map(|sample| sample.get(name)).collect();
+        };
+        let values = cells.iter().map(|cell| match cell.value() {
+            Ok(Some(value)) => Ok(value),
+            Ok(None) => {
+                Err(invalid!("the list {name:?} holds a step's own objects: use `made_list`"))
+            }
+            Err(cause) => Err(invalid!("the list {name:?}: {cause}")),
+        });
+        values.collect()
+    }
+
+    /// A list that isn't read from the shards, such as one that a step made.
+    pub fn made_list(&self, name: &str) -> Option<&[Cell<'static>]> {
+        self.columns.made.iter().find(|(own, _)| own == name).map(|(_, cells)| &cells[..])
+    }
+
+    /// The samples that the other lists are read from. Without such a list, there are none.
+    pub fn listed_samples(&self) -> &[Sample] {
+        &self.columns.samples
+    }
+}

@@ -1,0 +1,143 @@
+//! The trainer's end of the queue of batches.
+
+use std::sync::Arc;
+
+use mds_store::Cancel;
+use mds_store::fork::ForkLocal;
+use mds_transform::OrderedQueue;
+
+use super::batch::Batch;
+use super::sink::Upkeep;
+use super::sink::host::HostArray;
+use crate::dataset::Dataset;
+use crate::order::{Checkpoint, Position};
+use crate::pipeline::fetch::Stopper;
+use crate::stats::Meter;
+use crate::{Error, Result};
+
+/// The rest of an epoch or of a run, in batches. After an error there are no more.
+pub struct Batches<A = HostArray> {
+    /// Gone after the end or an error.
+    pipeline: Option<ForkLocal<Pipeline<A>>>,
+    /// The latest batch's.
+    position: Position,
+    remaining: Option<u64>,
+    notices: Vec<String>,
+    cancel: Cancel,
+    stopper: Stopper,
+    /// Whether `is_ready` has just promised that `next` won't wait.
+    is_promised: bool,
+    meter: Arc<Meter>,
+}
+
+pub(super) struct Pipeline<A> {
+    pub queue: OrderedQueue<Result<Batch<A>>>,
+    pub upkeep: Option<Arc<dyn Upkeep>>,
+}
+
+impl<A> Pipeline<A> {
+    fn due_upkeep(&self) -> Option<&dyn Upkeep> {
+        self.upkeep.as_deref().filter(|upkeep| upkeep.is_due())
+    }
+}
+
+impl<A> Batches<A> {
+    pub(super) fn new(
+        dataset: &Dataset,
+        pipeline: Pipeline<A>,
+        position: Position,
+        count: Option<u64>,
+        notices: Vec<String>,
+        stopper: Stopper,
+    ) -> Self {
+        Self {
+            pipeline: Some(ForkLocal::new(pipeline)),
+            position,
+            remaining: count,
+            notices,
+            cancel: stopper.or(dataset.options().cancel.clone()),
+            stopper,
+            is_promised: false,
+            meter: dataset.meter().clone(),
+        }
+    }
+
+    /// Exactly how many batches are still to come, unless an error ends them early.
+    ///
+    /// It isn't known for packed batches without `steps`, whose number depends on the documents'
+    /// lengths, nor for those of [`Samples::batches`](crate::Samples::batches).
+    pub fn remaining(&self) -> Option<u64> {
+        self.remaining
+    }
+
+    /// What a user should be told about these batches, such as that samples are repeated.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// What gives [`Self::checkpoint`] later.
+    #[doc(hidden)]
+    pub fn position(&self) -> &Position {
+        &self.position
+    }
+
+    /// The position after the batches that were handed out, whatever has been gathered ahead. It
+    /// holds for a rank's only reader.
+    pub fn checkpoint(&self) -> Checkpoint {
+        self.position.checkpoint()
+    }
+
+    /// What stops the gathering from another thread. Dropping the iterator stops it too.
+    pub fn stopper(&self) -> Stopper {
+        self.stopper.clone()
+    }
+
+    /// Whether `next` would return without waiting.
+    #[doc(hidden)]
+    pub fn is_ready(&mut self) -> bool {
+        let pipeline = self.pipeline.as_mut().and_then(ForkLocal::get_mut);
+        self.is_promised = pipeline
+            .is_some_and(|pipeline| pipeline.queue.is_ready() && pipeline.due_upkeep().is_none());
+        self.is_promised
+    }
+
+    fn receive(&mut self) -> Result<Option<Batch<A>>> {
+        let Some(pipeline) = &mut self.pipeline else { return Ok(None) };
+        let pipeline = pipeline.get_mut().ok_or_else(Error::forked_iterator)?;
+        if !std::mem::take(&mut self.is_promised)
+            && let Some(upkeep) = pipeline.due_upkeep()
+        {
+            upkeep.run()?;
+        }
+        let queue = &mut pipeline.queue;
+        self.meter.set_batches_ready(queue.begun());
+        let received = match queue.is_ready() {
+            true => queue.next(&self.cancel),
+            false => self.meter.time_wait_for_batch(|| queue.next(&self.cancel)),
+        };
+        received?.transpose()
+    }
+}
+
+impl<A> Iterator for Batches<A> {
+    type Item = Result<Batch<A>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let batch = self.receive().transpose();
+        if let Some(Ok(batch)) = &batch {
+            self.position = batch.position.clone();
+            self.remaining = self.remaining.map(|count| count.saturating_sub(1));
+        } else {
+            self.remaining = Some(0);
+            self.stopper.stop();
+            self.pipeline = None;
+        }
+        batch
+    }
+}
+
+impl<A> Drop for Batches<A> {
+    fn drop(&mut self) {
+        self.stopper.stop();
+    }
+}

@@ -1,0 +1,220 @@
+//! A group becomes a batch.
+
+pub(super) mod array_plan;
+mod layout;
+
+use std::iter::repeat_n;
+use std::sync::Arc;
+
+use mds_format::DType;
+use mds_transform::{ArrayType, Cell, Pack, PackedArray, PackedRow, Row, cumulative_lengths};
+
+use crate::Result;
+use crate::dataset::Dataset;
+use crate::pipeline::batch::{Batch, Columns};
+use crate::pipeline::collate::array_plan::{ArrayPlan, Blame, Content};
+use crate::pipeline::fetch::Seeded;
+use crate::pipeline::group::{BucketedRow, Group, Members};
+use crate::pipeline::options::BatchOptions;
+use crate::pipeline::sink::Sink;
+use crate::pipeline::transformer::Transformer;
+use crate::shard::Sample;
+use crate::stats::Counter;
+
+/// Where each piece of a packed batch starts. FlashAttention takes these as `int32`.
+const CU_SEQ_LENS: &str = "cu_seq_lens";
+
+/// Which of a batch's samples only fill it up, in a padded evaluation.
+const IS_PADDING: &str = "is_padding";
+
+pub(crate) struct Collator<S> {
+    pub options: BatchOptions,
+    pub transformer: Arc<Transformer>,
+    pub sink: S,
+}
+
+impl<S: Sink> Collator<S> {
+    pub fn collate(&self, Group { members, position }: Group) -> Result<Batch<S::Array>> {
+        let (size, ids, columns) = match (members, &self.options.pack) {
+            (Members::Samples(samples), _) => {
+                let (ids, columns) =
+                    self.of_samples(samples, position.job().settings().marks_padding())?;
+                (ids.len(), ids, columns)
+            }
+            (Members::Bucketed(rows), _) => {
+                self.count_padding(&rows);
+                let (ids, rows): (Vec<_>, Vec<_>) =
+                    rows.into_iter().map(|one| (one.id, one.row)).unzip();
+                let columns = self.of_rows(rows, &ids, None, &|row, cause| {
+                    self.transformer.blame(ids[row], cause)
+                })?;
+                (ids.len(), ids, columns)
+            }
+            (Members::Packed(rows), Some(pack)) => {
+                let ids = rows.iter().flat_map(PackedRow::ids).collect();
+                (rows.len(), ids, self.of_packed(&rows, pack)?)
+            }
+            (Members::Packed(_), None) => unreachable!("rows are packed only with `pack`"),
+        };
+        Ok(Batch { size, ids, columns, position })
+    }
+
+    fn of_samples(
+        &self,
+        samples: Vec<Seeded>,
+        marks_padding: bool,
+    ) -> Result<(Vec<u64>, Columns<S::Array>)> {
+        let mut ids = Vec::from_iter(samples.iter().map(|seeded| seeded.sample.id()));
+        let mut rows = Vec::with_capacity(samples.len());
+        for (seeded, id) in samples.iter().zip(&mut ids) {
+            // A row is large, and each call that hands it on copies it.
+            if self.transformer.has_no_steps() {
+                let row = rows.push_mut(Row::default());
+                seeded.sample.read_row(self.transformer.columns.as_deref(), row)?;
+                if !self.transformer.must_parse(row) {
+                    continue;
+                }
+                rows.pop();
+            }
+            let transformed = self.transformer.row_or_stand_in(seeded)?;
+            *id = transformed.stand_in.as_ref().map_or(*id, Sample::id);
+            rows.push(transformed.row);
+        }
+        let blame = |row: usize, cause| match self.transformer.has_no_steps() {
+            true => samples[row].sample.blame(cause),
+            false => self.transformer.blame(ids[row], cause),
+        };
+        // A sample that stands in for a bad one also comes in its own turn, so it mustn't count here.
+        let is_extra =
+            |(seeded, &id): (&Seeded, &u64)| seeded.is_padding || seeded.sample.id() != id;
+        let marks = marks_padding
+            .then(|| Vec::from_iter(samples.iter().zip(&ids).map(is_extra).map(u8::from)));
+        let mut columns = self.of_rows(rows, &ids, marks.as_deref(), &blame)?;
+        // A stand-in's row borrows nothing, so its batch has no list that is read from samples.
+        if columns.lists.len() > columns.made.len() {
+            columns.samples = samples.into_iter().map(|seeded| seeded.sample).collect();
+        }
+        Ok((ids, columns))
+    }
+
+    fn of_rows(
+        &self,
+        mut rows: Vec<Row<'_>>,
+        ids: &[u64],
+        padding_marks: Option<&[u8]>,
+        blame: Blame<'_>,
+    ) -> Result<Columns<S::Array>> {
+        let (mut plans, lists) = layout::plan(&rows, &self.options, blame)?;
+        plans.extend(self.arrays_of_ids(vec![ids.len()], ids.iter().map(|&id| (Some(id), 1))));
+        if let Some(marks) = padding_marks {
+            let content = Content::Bytes(marks);
+            plans.push(ArrayPlan {
+                name: IS_PADDING.into(),
+                kind: ArrayType::Bool,
+                shape: vec![marks.len()],
+                content,
+            });
+        }
+        layout::check_names(&plans, &lists, &self.options)?;
+        let arrays = self.place(plans)?;
+        let mut made = Vec::new();
+        let is_as_read = self.transformer.has_no_steps() && !self.transformer.skips();
+        for name in lists.iter().filter(|_| !is_as_read || self.options.has_lanes()) {
+            if rows.iter().any(|row| !is_as_stored(row, name)) {
+                let cells = rows.iter_mut().filter_map(|row| row.remove(name));
+                made.push((name.clone(), cells.map(Cell::into_owned).collect()));
+            }
+        }
+        Ok(Columns { arrays, lists, made, samples: Vec::new() })
+    }
+
+    fn of_packed(&self, rows: &[PackedRow], pack: &Pack) -> Result<Columns<S::Array>> {
+        let plan = |name: &str, dtype, shape, content| ArrayPlan {
+            name: name.into(),
+            kind: self.options.type_of(name, dtype),
+            shape,
+            content,
+        };
+        let mut plans = Vec::from(PackedArray::ALL.map(|array| {
+            let content = Content::Packed { array, rows, pack };
+            plan(array.name(), DType::I64, vec![rows.len(), pack.length], content)
+        }));
+        let ends = cumulative_lengths(rows, pack);
+        plans.push(plan(CU_SEQ_LENS, DType::I32, vec![ends.len()], Content::Offsets(ends)));
+        let pieces = rows.iter().flat_map(|row| {
+            row.ids().map(Some).zip(row.lengths()).chain([(None, pack.length - row.tokens())])
+        });
+        plans.extend(self.arrays_of_ids(vec![rows.len(), pack.length], pieces));
+        layout::check_names(&plans, &[], &self.options)?;
+        self.count_in_streams(rows.iter().flat_map(|row| row.ids().zip(row.lengths())));
+
+        let tokens: usize = rows.iter().map(PackedRow::tokens).sum();
+        self.count(Counter::Tokens, tokens);
+        self.count(Counter::Padding, rows.len() * pack.length - tokens);
+        let arrays = self.place(plans)?;
+        Ok(Columns { arrays, lists: Vec::new(), made: Vec::new(), samples: Vec::new() })
+    }
+
+    /// The arrays of `with_ids`, from each sample's id and how often it comes. Padding gets -1.
+    fn arrays_of_ids(
+        &self,
+        shape: Vec<usize>,
+        runs: impl Iterator<Item = (Option<u64>, usize)>,
+    ) -> Vec<ArrayPlan<'static>> {
+        let dataset = &self.transformer.dataset;
+        if !dataset.is_with_ids() {
+            return Vec::new();
+        }
+        let mut samples = Vec::new();
+        let mut streams = Vec::new();
+        for (id, count) in runs {
+            samples.extend(repeat_n(id.map_or(-1, |id| id as i64), count));
+            streams.extend(repeat_n(id.map_or(-1, |id| dataset.stream_of(id) as i64), count));
+        }
+        Vec::from([(Dataset::SAMPLE_ID, samples), (Dataset::STREAM_ID, streams)].map(
+            |(name, ids)| ArrayPlan {
+                name: name.into(),
+                kind: self.options.type_of(name, DType::I64),
+                shape: shape.clone(),
+                content: Content::Ids(ids),
+            },
+        ))
+    }
+
+    /// Takes each sample's id and tokens.
+    fn count_in_streams(&self, samples: impl Iterator<Item = (u64, usize)>) {
+        let dataset = &self.transformer.dataset;
+        if dataset.counts_streams() {
+            samples
+                .for_each(|(id, tokens)| dataset.meter().add_tokens(dataset.stream_of(id), tokens));
+        }
+    }
+
+    fn place(&self, plans: Vec<ArrayPlan<'_>>) -> Result<Vec<(String, S::Array)>> {
+        let placed = self.sink.place(&plans)?;
+        Ok(plans.into_iter().map(|plan| plan.name).zip(placed).collect())
+    }
+
+    fn count_padding(&self, rows: &[BucketedRow]) {
+        let multiple_of = self.options.padded().map(|(_, padding)| padding.multiple_of).max();
+        let padding_of = |length: fn(&BucketedRow) -> usize| {
+            let longest = rows.iter().map(length).max().unwrap_or(0);
+            let padded = longest.next_multiple_of(multiple_of.unwrap_or(1));
+            rows.iter().map(|row| padded - length(row)).sum()
+        };
+        self.count(Counter::Tokens, rows.iter().map(|row| row.length).sum());
+        self.count_in_streams(rows.iter().map(|row| (row.id, row.length)));
+        self.count(Counter::Padding, padding_of(|row| row.length));
+        self.count(Counter::UnbucketedPadding, padding_of(|row| row.unbucketed_length));
+    }
+
+    fn count(&self, counter: Counter, count: usize) {
+        self.transformer.dataset.meter().add(counter, count as u64);
+    }
+}
+
+/// Whether reading the sample again by this name gives the row's value. A step may hand on one
+/// stored value under the name of another.
+fn is_as_stored(row: &Row<'_>, name: &str) -> bool {
+    matches!(row.get(name), Some(Cell::Stored(column, _)) if column.name() == name)
+}
