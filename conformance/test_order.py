@@ -122,7 +122,7 @@ def test_drawn_jobs(oracle, tmp_path, seed):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize(("block", "canonical"), [(None, 1), (150_000, 2), (9_000, 1), (40, 3)])
 def test_epochs_of_many_windows(oracle, tmp_path, algorithm, block, canonical):
-    rng = random.Random(block)
+    rng = random.Random(block or 1)
     sizes = [rng.choice([700, 8192, 30_000, 70_000]) for _ in range(24)]
     streams = [
         {"local": write_index(tmp_path / "a", sizes)},

@@ -54,8 +54,9 @@ def test_nobody_passes_a_barrier_before_all_have_come(name, tmp_path):
 
     def take_part(number):
         barrier = SharedBarrier(str(tmp_path / "lock"), name)
+        draw = random.Random(number)
         for round in range(1, 30):
-            time.sleep(random.random() / 200)
+            time.sleep(draw.random() / 200)
             rounds[number] = round
             barrier(3)
             assert rounds.numpy().min() >= round
