@@ -211,6 +211,15 @@ def test_a_workers_death_is_reported_and_persistent_ones_start_again(numbers, de
     assert batch_ids(loader) == ALL
 
 
+def test_persistent_workers_start_again_after_a_death_during_the_training_step(numbers):
+    loader = loader_of(numbers, collate_fn=lambda _: os.getpid(), persistent_workers=True)
+    with pytest.raises(RuntimeError, match="killed by signal"):
+        for worker in loader:
+            os.kill(worker, signal.SIGKILL)
+            time.sleep(60)
+    assert len(pids := list(loader)) == 25 and worker not in pids
+
+
 @pytest.mark.parametrize("mode", ["process", "thread"])
 def test_a_timeout_is_kept(numbers, mode):
     loader = loader_of(

@@ -262,8 +262,10 @@ class StreamingDataLoader(DataLoader[Any]):
 
     def _start_workers(self, dataset: StreamingDataset) -> pool.Pool:
         persistent: Any = self._iterator
-        if isinstance(persistent, pool.Pool) and not persistent.is_closed:
-            return persistent
+        if isinstance(persistent, pool.Pool):
+            if persistent.is_usable():
+                return persistent
+            persistent.close()
         recipe = Recipe(dataset, self.batch_size, self.drop_last, self.collate_fn)
         seed = self._draw_seed()
         arguments = (recipe, self.num_workers, self.worker_init_fn, self.timeout)

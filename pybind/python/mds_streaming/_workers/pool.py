@@ -78,6 +78,10 @@ class Pool(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def is_usable(self) -> bool:
+        """Whether it can serve another pass."""
+        return not self.is_closed
+
     def deliveries(self, turns: Turns) -> Deliveries:
         self._passes = own_pass = self._passes + 1
         self.begin(turns.resumptions)

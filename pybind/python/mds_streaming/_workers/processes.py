@@ -55,6 +55,11 @@ class Processes(Pool):
         signal_handling._set_SIGCHLD_handler()
         self._is_watched = True
 
+    def is_usable(self) -> bool:
+        # torch's SIGCHLD handler reports a death at any line of the main thread, even in the
+        # training step, so this pool may not have seen it.
+        return not self.is_closed and all(own.process.is_alive() for own in self._workers)
+
     def begin(self, resumptions: Sequence[Resumption]) -> None:
         for worker, process in enumerate(self._workers):
             while process.unanswered:
