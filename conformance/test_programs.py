@@ -38,7 +38,7 @@ def test_ranks_and_spawned_workers_get_us_with_upstream_installed(numbers, tmp_p
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     subprocess.run([*UNDER_MDS, *torchrun, *meeting, script, numbers, tmp_path], check=True)
     seen = [it for rank in "01" for it in json.loads((tmp_path / f"rank{rank}").read_text())]
-    assert sorted(seen) == [[number, "mds_streaming.stream"] for number in ALL]
+    assert sorted(seen) == [[number, "mds_streaming.dataset.stream"] for number in ALL]
 
 
 def test_the_alias_is_the_same_modules_and_hides_upstream():
@@ -65,14 +65,14 @@ def test_the_command_takes_the_place_of_mds():
 
 def test_both_libraries_can_be_in_one_process(numbers):
     # One after the other, since two of upstream's data sets can't be opened at one moment.
-    for order in ["streaming, mds_streaming.stream", "mds_streaming.stream, streaming"]:
+    for order in ["streaming, mds_streaming", "mds_streaming, streaming"]:
         code = f"""
             import json, sys, {order}
             both = [it.StreamingDataset(local=sys.argv[1]) for it in [streaming, mds_streaming]]
             print(json.dumps([type(it.streams[0]).__module__ for it in both]))
         """
         modules = result_of(start_python(code, numbers))
-        assert modules == ["streaming.base.stream", "mds_streaming.stream"]
+        assert modules == ["streaming.base.stream", "mds_streaming.dataset.stream"]
 
 
 #: Shaped like llm-foundry's text data set, and trained by Composer.
@@ -138,6 +138,6 @@ def test_composer_checkpoints_and_resumes(tmp_path):
     arguments = (tmp_path / "data", tmp_path / "saved")
     process = start_python(COMPOSER, *arguments, env=variables, launcher=UNDER_MDS)
     module, (seen, weights), resumed = result_of(process)
-    assert module == "mds_streaming.dataset" and os.listdir(tmp_path / "saved")
+    assert module == "mds_streaming.dataset.streaming_dataset" and os.listdir(tmp_path / "saved")
     assert sorted(seen[:100]) == sorted(seen[100:]) == ALL and seen[:100] != seen[100:]
     assert resumed == [[seen[5 * batch :], weights] for batch in [7, 20, 33]]

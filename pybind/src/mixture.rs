@@ -1,4 +1,4 @@
-//! `Mixture` and its weights, as `mds_streaming.mixture` describes them.
+//! `Mixture` and its weights, as `mds_streaming.dataset.mixture` describes them.
 
 use std::collections::BTreeMap;
 

@@ -19,7 +19,7 @@ from backends import s3_client
 from documents import paragraphs, write, write_texts
 from forks import offline_hub, run_code
 from mds_streaming import MDSWriter
-from mds_streaming.compression import compress
+from mds_streaming.formats.compression import compress
 from pictures import saved, scene
 from servers import clusters_on_loopback
 from support import STARTED

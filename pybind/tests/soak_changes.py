@@ -11,7 +11,7 @@ import time
 from collections import Counter
 
 from mds_streaming import MDSWriter, StreamingDataLoader, StreamingDataset
-from mds_streaming.merge import merge_index
+from mds_streaming.writer.merge import merge_index
 from servers.web import Server
 from soak_ranks import FORK, Rank, steps
 

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from mds_streaming import Stream, StreamingDataLoader, StreamingDataset
-from mds_streaming.merge import merge_index
+from mds_streaming.writer.merge import merge_index
 from support import ALL, MDS, batch_ids, files, ids, wait_until, write_numbers
 
 pytestmark = pytest.mark.filterwarnings(

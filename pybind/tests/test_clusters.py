@@ -15,7 +15,8 @@ SPARK = """
     from decimal import Decimal
     from pyspark import TaskContext
     from pyspark.sql import SparkSession
-    from mds_streaming import StreamingDataset, spark as module
+    from mds_streaming import StreamingDataset
+    from mds_streaming.integrations import spark as module
     from mds_streaming.base.converters import dataframe_to_mds
 
     def doubled(frame, factor):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from mds_streaming import MDSWriter
-from mds_streaming.compression import compress
+from mds_streaming.formats.compression import compress
 from support import MDS, result_of, start_light, start_python, write_numbers
 
 DEEP = b"[" * 1_000_000 + b"]" * 1_000_000

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from backends import on_backends
 from command import lines
 from mds_streaming import MDSWriter, Stream, StreamingDataset
-from mds_streaming.merge import merge_index
+from mds_streaming.writer.merge import merge_index
 from support import ALL, files, ids, start_light, wait_until, write_numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will")

@@ -26,7 +26,8 @@ NODE = """
         place = {"rank": rank, "world_size": ranks, "ranks_per_node": ranks}
         dataset = StreamingDataset(remote=url, local=cache, batch_size=5, **place, **options)
         seen = []
-        with mock.patch("mds_streaming._passes.worker_place", lambda: (worker, workers)):
+        found = "mds_streaming.dataset.state.passes.worker_place"
+        with mock.patch(found, lambda: (worker, workers)):
             for _ in range(epochs):
                 samples = iter(dataset)
                 while batch := ids(islice(samples, 5)):

@@ -9,7 +9,7 @@ from backends import on_backends
 from command import lines
 from mds_streaming import MDSWriter, StreamingDataset, derive
 from mds_streaming.base.format.base.writer import JointWriter
-from mds_streaming.merge import merge_index
+from mds_streaming.writer.merge import merge_index
 from support import ALL, COLUMNS, files, ids, sample, write_numbers
 
 FOREIGN = ['{"mine": 1}', '{"shards": ["a.tar"]}', "[1, 2]", "my notes"]

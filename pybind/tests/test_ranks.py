@@ -9,8 +9,8 @@ from unittest import mock
 import pytest
 
 from mds_streaming import PeerCache, StreamingDataset
-from mds_streaming._rank import PLACE_ARGUMENTS
-from mds_streaming.peers import placed_peers
+from mds_streaming.dataset.peers import placed_peers
+from mds_streaming.dataset.rank import PLACE_ARGUMENTS
 from support import ids, result_of, start_light, start_python, write_numbers
 
 
@@ -72,7 +72,7 @@ def test_unequal_nodes_give_each_sample_once(tmp_path, monkeypatch, launcher, co
         monkeypatch.setitem(sys.modules, "ray", ray)
     for rank, _ in each_rank(monkeypatch, counts):
         group = (rank, sum(counts)) if launcher == "ray" else None
-        with mock.patch("mds_streaming._rank.process_group", return_value=group):
+        with mock.patch("mds_streaming.dataset.rank.process_group", return_value=group):
             seen.append(ids(StreamingDataset(local=folder, batch_size=5, shuffle=True)))
     assert sorted(number for own in seen for number in own) == [*range(160)]
     if counts == (4, 4):

@@ -18,7 +18,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from documents import write_ids
 from forks import run_code, run_ranks, run_script
 from mds_streaming import Pack, Stream, StreamingDataLoader, StreamingDataset
-from mds_streaming._trainer_loader import check_even
+from mds_streaming.integrations.huggingface.trainer_loader import check_even
 from support import (
     ALL,
     batch_ids,

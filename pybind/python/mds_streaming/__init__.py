@@ -7,17 +7,17 @@ from mds_streaming._native import __version__
 
 if TYPE_CHECKING:
     from mds_streaming import multimodal, text, transforms, vision
-    from mds_streaming.batches import Pack, Pad
-    from mds_streaming.dataloader import StreamingDataLoader
-    from mds_streaming.dataset import StreamingDataset
-    from mds_streaming.derivation import derive
-    from mds_streaming.local import LocalDataset
-    from mds_streaming.mixture import Mixture
-    from mds_streaming.peers import PeerCache
-    from mds_streaming.stream import Stream
-    from mds_streaming.subset import Split
-    from mds_streaming.text_writers import CSVWriter, JSONWriter, TSVWriter, XSVWriter
-    from mds_streaming.writer import MDSWriter
+    from mds_streaming.dataset.batches import Pack, Pad
+    from mds_streaming.dataset.local import LocalDataset
+    from mds_streaming.dataset.mixture import Mixture
+    from mds_streaming.dataset.peers import PeerCache
+    from mds_streaming.dataset.stream import Stream
+    from mds_streaming.dataset.streaming_dataset import StreamingDataset
+    from mds_streaming.dataset.subset import Split
+    from mds_streaming.loader.dataloader import StreamingDataLoader
+    from mds_streaming.writer.derivation import derive
+    from mds_streaming.writer.text_writers import CSVWriter, JSONWriter, TSVWriter, XSVWriter
+    from mds_streaming.writer.writer import MDSWriter
 
 __all__ = [
     "CSVWriter",

@@ -1,5 +1,5 @@
 """Upstream's `streaming.base.array`."""
 
-from mds_streaming.array import Array
+from mds_streaming.dataset.array import Array
 
 __all__ = ["Array"]

@@ -1,6 +1,6 @@
 """Upstream's `streaming.base.compression`."""
 
-from mds_streaming.compression import (
+from mds_streaming.formats.compression import (
     Brotli,
     Bzip2,
     Compression,

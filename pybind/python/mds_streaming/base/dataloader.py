@@ -1,5 +1,5 @@
 """Upstream's `streaming.base.dataloader`."""
 
-from mds_streaming.dataloader import StreamingDataLoader
+from mds_streaming.loader.dataloader import StreamingDataLoader
 
 __all__ = ["StreamingDataLoader"]

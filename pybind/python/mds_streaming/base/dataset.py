@@ -1,6 +1,6 @@
 """Upstream's `streaming.base.dataset`."""
 
-from mds_streaming.dataset import StreamingDataset
-from mds_streaming.stream import Stream
+from mds_streaming.dataset.stream import Stream
+from mds_streaming.dataset.streaming_dataset import StreamingDataset
 
 __all__ = ["Stream", "StreamingDataset"]

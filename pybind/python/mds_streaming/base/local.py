@@ -1,5 +1,5 @@
 """Upstream's `streaming.base.local`."""
 
-from mds_streaming.local import LocalDataset
+from mds_streaming.dataset.local import LocalDataset
 
 __all__ = ["LocalDataset"]

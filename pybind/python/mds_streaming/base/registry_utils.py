@@ -1,6 +1,6 @@
 """Upstream's `streaming.base.registry_utils`."""
 
-from mds_streaming.registry import (
+from mds_streaming.dataset.registry import (
     TypedRegistry,
     construct_from_registry,
     create_registry,

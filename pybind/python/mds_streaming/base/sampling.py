@@ -1,5 +1,5 @@
 """Upstream's `streaming.base.sampling`."""
 
-from mds_streaming.order import get_sampling
+from mds_streaming.dataset.order import get_sampling
 
 __all__ = ["get_sampling"]

@@ -1,5 +1,5 @@
 """Upstream's `streaming.base.spanner`."""
 
-from mds_streaming.spanner import Spanner
+from mds_streaming.dataset.spanner import Spanner
 
 __all__ = ["Spanner"]

@@ -1,5 +1,5 @@
 """Upstream's `streaming.base.stream`."""
 
-from mds_streaming.stream import Stream, streams_registry
+from mds_streaming.dataset.stream import Stream, streams_registry
 
 __all__ = ["Stream", "streams_registry"]

@@ -1,5 +1,5 @@
 """Upstream's `streaming.base.world`."""
 
-from mds_streaming.world import World
+from mds_streaming.dataset.world import World
 
 __all__ = ["World"]

@@ -4,8 +4,8 @@ import os
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from mds_streaming._preset import PresetDataset
-from mds_streaming.dataset import StreamingDataset
+from mds_streaming.dataset.preset import PresetDataset
+from mds_streaming.dataset.streaming_dataset import StreamingDataset
 from mds_streaming.storage import CloudDownloader
 
 __all__ = ["StreamingInsideWebVid", "StreamingOutsideDTWebVid", "StreamingOutsideGIWebVid"]

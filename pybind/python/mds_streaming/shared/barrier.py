@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from mds_streaming.constant import TICK
+from mds_streaming.base.constant import TICK
 from mds_streaming.shared.array import SharedArray
 
 

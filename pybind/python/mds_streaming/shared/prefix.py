@@ -14,10 +14,10 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from mds_streaming._rank import process_group
-from mds_streaming.constant import BARRIER_FILELOCK, CACHE_FILELOCK, LOCALS, SHM_TO_CLEAN, TICK
+from mds_streaming.base.constant import BARRIER_FILELOCK, CACHE_FILELOCK, LOCALS, SHM_TO_CLEAN, TICK
+from mds_streaming.dataset.rank import process_group
+from mds_streaming.dataset.world import World
 from mds_streaming.shared.memory import FOLDER, SharedMemory
-from mds_streaming.world import World
 
 #: A claim begins with its whole length.
 _LENGTH = struct.Struct("<i")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mds_streaming._preset import PresetDataset
+from mds_streaming.dataset.preset import PresetDataset
 
 __all__ = ["StreamingC4", "StreamingEnWiki", "StreamingPile"]
 

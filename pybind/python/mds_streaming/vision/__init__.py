@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from mds_streaming._preset import PresetDataset
+from mds_streaming.dataset.preset import PresetDataset
 from mds_streaming.vision.base import StreamingVisionDataset
 
 __all__ = ["StreamingADE20K", "StreamingCIFAR10", "StreamingCOCO", "StreamingImageNet"]

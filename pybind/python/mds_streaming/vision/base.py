@@ -7,7 +7,7 @@ from typing import Any
 from torchvision.datasets import VisionDataset
 from torchvision.transforms.functional import to_tensor
 
-from mds_streaming._preset import PresetDataset
+from mds_streaming.dataset.preset import PresetDataset
 
 
 @dataclass

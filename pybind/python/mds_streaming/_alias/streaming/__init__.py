@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import mds_streaming
-from mds_streaming._passes import Passes
+from mds_streaming.dataset.state.passes import Passes
 
 #: Programs compare this with upstream's releases, so it is the one that we stand in for.
 __version__ = "0.13.0"

@@ -1,6 +1,6 @@
 """Upstream's `streaming.base.batching.random`."""
 
-from mds_streaming.order import BUILT_IN_BATCHING
+from mds_streaming.dataset.order import BUILT_IN_BATCHING
 
 __all__ = ["generate_work_random_batching"]
 

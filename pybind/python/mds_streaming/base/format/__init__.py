@@ -1,7 +1,7 @@
 """Upstream's `streaming.base.format`."""
 
 from mds_streaming import _lazy
-from mds_streaming.shards import (
+from mds_streaming.formats.shards import (
     READERS,
     CSVReader,
     FileInfo,
@@ -13,8 +13,8 @@ from mds_streaming.shards import (
     get_index_basename,
     reader_from_json,
 )
-from mds_streaming.text_writers import CSVWriter, JSONWriter, TSVWriter, XSVWriter
-from mds_streaming.writer import MDSWriter
+from mds_streaming.writer.text_writers import CSVWriter, JSONWriter, TSVWriter, XSVWriter
+from mds_streaming.writer.writer import MDSWriter
 
 __all__ = [
     "CSVReader",

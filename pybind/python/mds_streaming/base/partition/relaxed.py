@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from mds_streaming.order import get_partitions
+from mds_streaming.dataset.order import get_partitions
 
 __all__ = ["get_partitions_relaxed"]
 

@@ -5,7 +5,7 @@ from mds_streaming.base.shuffle.py1br import get_shuffle_py1br
 from mds_streaming.base.shuffle.py1e import get_shuffle_py1e
 from mds_streaming.base.shuffle.py1s import get_shuffle_py1s
 from mds_streaming.base.shuffle.py2s import get_shuffle_py2s
-from mds_streaming.order import get_shuffle
+from mds_streaming.dataset.order import get_shuffle
 
 __all__ = [
     "algos",

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from mds_streaming.order import get_shuffle
+from mds_streaming.dataset.order import get_shuffle
 
 __all__ = ["get_shuffle_py1br"]
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from mds_streaming.order import divide_spans, get_shuffle
+from mds_streaming.dataset.order import divide_spans, get_shuffle
 
 __all__ = ["divide_spans", "get_shuffle_py1s"]
 

@@ -1,7 +1,7 @@
 """Upstream's `streaming.base.format.base`."""
 
 from mds_streaming import _lazy
-from mds_streaming.shards import FileInfo, Reader
+from mds_streaming.formats.shards import FileInfo, Reader
 
 __all__ = ["FileInfo", "Reader"]
 

@@ -1,6 +1,6 @@
 """Upstream's `streaming.base.format.base.writer`."""
 
-from mds_streaming.shard_writers import JointWriter, SplitWriter
-from mds_streaming.writer import Writer
+from mds_streaming.writer.shard_writers import JointWriter, SplitWriter
+from mds_streaming.writer.writer import Writer
 
 __all__ = ["JointWriter", "SplitWriter", "Writer"]

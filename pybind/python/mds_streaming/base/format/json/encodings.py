@@ -1,6 +1,6 @@
 """Upstream's `streaming.base.format.json.encodings`."""
 
-from mds_streaming.json_encodings import (
+from mds_streaming.formats.json_encodings import (
     Encoding,
     Float,
     Int,

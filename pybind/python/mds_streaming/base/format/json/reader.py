@@ -1,5 +1,5 @@
 """Upstream's `streaming.base.format.json.reader`."""
 
-from mds_streaming.shards import JSONReader
+from mds_streaming.formats.shards import JSONReader
 
 __all__ = ["JSONReader"]

@@ -1,5 +1,5 @@
 """Upstream's `streaming.base.format.json.writer`."""
 
-from mds_streaming.text_writers import JSONWriter
+from mds_streaming.writer.text_writers import JSONWriter
 
 __all__ = ["JSONWriter"]

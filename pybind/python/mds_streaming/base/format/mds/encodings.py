@@ -1,4 +1,4 @@
 """Upstream's `streaming.base.format.mds.encodings`."""
 
-from mds_streaming.encodings import *  # noqa: F403
-from mds_streaming.encodings import _encodings as _encodings
+from mds_streaming.formats.encodings import *  # noqa: F403
+from mds_streaming.formats.encodings import _encodings as _encodings

@@ -1,5 +1,5 @@
 """Upstream's `streaming.base.format.mds.reader`."""
 
-from mds_streaming.shards import MDSReader
+from mds_streaming.formats.shards import MDSReader
 
 __all__ = ["MDSReader"]

@@ -1,5 +1,5 @@
 """Upstream's `streaming.base.format.mds.writer`."""
 
-from mds_streaming.writer import MDSWriter
+from mds_streaming.writer.writer import MDSWriter
 
 __all__ = ["MDSWriter"]

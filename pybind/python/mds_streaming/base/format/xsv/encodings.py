@@ -1,6 +1,6 @@
 """Upstream's `streaming.base.format.xsv.encodings`."""
 
-from mds_streaming.xsv_encodings import (
+from mds_streaming.formats.xsv_encodings import (
     Encoding,
     Float,
     Int,

@@ -1,5 +1,5 @@
 """Upstream's `streaming.base.format.xsv.writer`."""
 
-from mds_streaming.text_writers import CSVWriter, TSVWriter, XSVWriter
+from mds_streaming.writer.text_writers import CSVWriter, TSVWriter, XSVWriter
 
 __all__ = ["CSVWriter", "TSVWriter", "XSVWriter"]

@@ -1,0 +1,246 @@
+"""Batches that Rust gathers, with no Python for each sample and no worker processes."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from mds_streaming import _native
+from mds_streaming.dataset.rank import worker_place
+from mds_streaming.dataset.state.all_ranks import States, gathered
+from mds_streaming.dataset.state.one_pass import Pass, Stateful
+from mds_streaming.dataset.torch_base import IterableDataset
+from mds_streaming.formats.dtypes import dtype_name
+from mds_streaming.formats.encodings import replaced_encodings
+from mds_streaming.transforms.chains import describe_chains
+
+#: Turns one of Rust's arrays, with its name, into the kind that was asked for.
+TensorMaker = Callable[[str, Any], Any]
+
+
+@dataclass(frozen=True)
+class Pad:
+    """Pads a column's arrays at their ends, to the longest in the batch.
+
+    Args:
+        value: What to pad with.
+        max_length: Longer arrays are cut to this.
+        multiple_of: The length is rounded up to a multiple of this. Make it `max_length`, and all
+            batches have one shape.
+        mask: The name of an array with 1 for values and 0 for padding, or `None` for none.
+    """
+
+    value: float = 0
+    max_length: int | None = None
+    multiple_of: int = 1
+    mask: str | None = "attention_mask"
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Makes each batch `batch_size` rows of tokens, with `input_ids`, `labels`, `position_ids`,
+    `sequence_id` and `cu_seq_lens`.
+
+    Args:
+        length: The tokens in a row.
+        column: Where each document's ids are. Its labels are carried along.
+        method: `concat` cuts documents across rows. `best_fit` keeps whole each one that fits.
+        lanes: How many packers the rows come from in turn. A run can go on with any global batch
+            that divides this, or is a multiple of it. Without it, the first run's global batch.
+        pad: The id that fills a row up.
+    """
+
+    length: int
+    column: str = "input_ids"
+    method: str = "concat"
+    lanes: int | None = None
+    pad: int = 0
+
+
+class Batches(IterableDataset, Iterator[dict[str, Any]]):
+    """What `StreamingDataset.batches` gives, for these arguments.
+
+    Args:
+        columns: The columns to read. The others are not touched.
+        pad: How to pad each column whose arrays vary in length.
+        flat: Columns whose arrays are joined end to end instead. `NAME_offsets` then has
+            their starts, and the last one's end.
+        dtypes: The type for an array, by its name. A number that doesn't fit is an error.
+            numpy has no `bfloat16`, so that one needs torch's tensors or a GPU.
+        tensors: `numpy` (the default) or `torch`. On a GPU, `torch` (the default) or `dlpack`.
+        device: A GPU, such as `cuda:0`.
+        drop_last: Whether to leave out a last batch that is short.
+        prefetch: How many batches are gathered ahead.
+        threads: How many threads gather. Without it, two; or for `transforms`, `pack` and `bucket`
+            this rank's share of the cores.
+        pinned_buffers: For a GPU, how many page-locked buffers take turns.
+        transforms: Steps for a column or a tuple of them. See `mds_streaming.transforms`.
+        pack: How to pack documents into rows.
+        bucket: Puts padded samples of like length together, among so many global batches.
+        steps: The batches in all since the run's start, through as many epochs as that takes.
+        on_error: `raise`, or `skip` a sample on which a step fails.
+    """
+
+    def __init__(
+        self,
+        dataset: Stateful,
+        native: _native.Batches,
+        convert: TensorMaker | None,
+        reopen: Callable[[], "Batches"],
+    ) -> None:
+        self._dataset = dataset
+        self._convert = convert
+        self._reopen = reopen
+        self._pass = Pass(native.job, native.start, mark=native.first_mark)
+        self._native: Iterator[tuple[int, dict[str, Any], _native.Mark | None]] = native
+        self._stopper = native.stopper()
+        self._loads_at_opening: int | None = vars(dataset).get("_loads", 0)
+
+    def __iter__(self) -> "Batches":
+        return self
+
+    @property
+    def num_samples_yielded(self) -> int:
+        """The samples, or the packed rows, in the batches so far."""
+        return self._pass.samples
+
+    @num_samples_yielded.setter
+    def num_samples_yielded(self, samples: int) -> None:
+        self._pass.samples = samples
+
+    def __next__(self) -> dict[str, Any]:
+        if self._loads_at_opening is not None:
+            self._warn_of_a_late_load()
+        native = self._native
+        try:
+            samples, batch, mark = next(native)
+            if self._convert:
+                for name, value in batch.items():
+                    batch[name] = value if type(value) is list else self._convert(name, value)
+        except BaseException as error:
+            was_closed_meanwhile = self._native is not native
+            # Going on would skip the batch that failed.
+            self.close()
+            del native
+            if was_closed_meanwhile and isinstance(error, Exception):
+                raise StopIteration from None
+            raise
+        self._pass.samples += samples
+        self._pass.mark = mark
+        return batch
+
+    def _warn_of_a_late_load(self) -> None:
+        is_late = self._loads_at_opening != vars(self._dataset).get("_loads", 0)
+        self._loads_at_opening = None
+        if is_late:
+            warnings.warn(
+                "A state was loaded into the data set after `batches()` was called, so these "
+                "batches don't go on from it. Load it first, or use their own `load_state_dict`.",
+                stacklevel=3,
+            )
+
+    def close(self) -> None:
+        """Stops the gathering and its fetches, from any thread. Dropping the iterator does too."""
+        self._native = iter(())
+        self._stopper.stop()
+
+    def state_dict(self, all_ranks: bool = False) -> dict[str, Any]:
+        """The position after the batches yielded so far.
+
+        With `pack` or `bucket` it has this rank's lanes only. With `all_ranks` it has all, so that
+        any cluster can load it; every rank of the process group must then call this.
+        """
+        if (worker_place() or (0, 1))[1] > 1:
+            raise TypeError("one of several workers can't tell how far its rank has come")
+        state = self._pass.state_dict(self._dataset)
+        return gathered(state) if all_ranks else state
+
+    def load_state_dict(self, state: States) -> None:
+        """Goes on from a state, or from the list of all ranks' states."""
+        self.close()
+        self._dataset.load_state_dict(state)
+        vars(self).update(vars(self._reopen()))
+
+
+def take_options(arguments: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """Takes these out of another class's arguments, and gives those that are set."""
+    given = {name: arguments.pop(name, None) for name in names}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def describe_batches(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `StreamingDataset.batches`, as Rust takes them."""
+    pack = given["pack"]
+    if pack is not None and not isinstance(pack, Pack):
+        raise TypeError(f"`pack` must be like `Pack(8192)`, but is {pack!r}")
+    options = describe_arrays(given["pad"], given["flat"], given["dtypes"])
+    arrays = {
+        *options["pad"],
+        *options["flat"],
+        *options["dtypes"],
+        *([pack.column] if pack else []),
+    }
+    options["transforms"] = describe_chains(given["transforms"], arrays)
+    options["pack"] = vars(pack) if pack else None
+    options["gpu"] = gpu_number(given["device"])
+    return {**given, **options}
+
+
+def describe_arrays(
+    pad: Mapping[str, Pad] | None, flat: Sequence[str], dtypes: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """How columns become arrays, as Rust takes it."""
+    if set(flat) & set(pad or {}):
+        raise ValueError("a column can be padded or flat, but not both")
+    return {
+        "pad": {name: vars(padding) for name, padding in (pad or {}).items()},
+        "flat": flat,
+        "dtypes": dtype_names(dtypes),
+        "listed_encodings": replaced_encodings(),
+    }
+
+
+def dtype_names(dtypes: Mapping[str, Any] | None) -> dict[str, str]:
+    """numpy's and torch's types, by their names."""
+    return {name: dtype_name(dtype) for name, dtype in (dtypes or {}).items()}
+
+
+def gpu_number(device: Any) -> int | None:
+    """The number in `cuda:1`, torch's current one for `cuda`, and `None` for the CPU."""
+    match = re.fullmatch(r"cpu|(cuda)(?::(\d+))?", str(device or "cpu"))
+    if not match:
+        raise ValueError(f"`device` must be like 'cpu' or 'cuda:0', but is {device!r}")
+    if not match[1] or match[2]:
+        return int(match[2]) if match[2] else None
+    try:
+        cuda = import_module("torch").cuda
+    except ImportError:
+        return 0
+    return int(cuda.current_device()) if cuda.is_available() else 0
+
+
+def tensor_maker(options: Mapping[str, Any]) -> TensorMaker | None:
+    """For what `describe_batches` gave. `None` if Rust's arrays are what was asked for."""
+    is_on_gpu, tensors = options["gpu"] is not None, options["tensors"]
+    kinds = ["torch", "dlpack"] if is_on_gpu else ["numpy", "torch"]
+    if tensors not in (None, *kinds):
+        raise ValueError(f"on this device, `tensors` must be one of {kinds}, but is {tensors!r}")
+    bfloat16 = {name for name, dtype in options["dtypes"].items() if dtype == "bfloat16"}
+    if (tensors or kinds[0]) != "torch":
+        if bfloat16 and not is_on_gpu:
+            raise ValueError("numpy has no bfloat16: pass `tensors='torch'`")
+        return None
+    torch = import_module("torch")
+
+    def make(name: str, array: Any) -> Any:
+        if is_on_gpu:
+            # The clone is a fast copy within the GPU, into memory of torch's own. So it follows
+            # torch's rules on any stream, and ours is done with as soon as that copy is.
+            return torch.from_dlpack(array).clone()
+        if name in bfloat16:
+            return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+        return torch.from_numpy(array)
+
+    return make

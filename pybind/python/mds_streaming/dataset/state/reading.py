@@ -1,0 +1,82 @@
+"""A data set's passes: its samples through whatever a subclass overrides, or Rust's batches."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+from mds_streaming._native import Batches as NativeBatches
+from mds_streaming._native import Job, Samples, Start
+from mds_streaming.dataset import attributes, hooks, own_order
+from mds_streaming.dataset.batches import Batches, describe_batches, tensor_maker
+from mds_streaming.dataset.core import DatasetCore
+from mds_streaming.dataset.padding import marked
+from mds_streaming.dataset.rank import tell, worker_place
+from mds_streaming.dataset.state.cursor import Cursor
+from mds_streaming.dataset.state.one_pass import Stateful
+
+
+def read(dataset: DatasetCore, cursor: Cursor) -> Iterator[Any]:
+    """One worker's samples, for a pass that was announced."""
+    job, notices = _begin(dataset)
+    start = dataset._passes.start_of(cursor, job)
+    marks_padding = hooks.marks_padding(dataset)
+    is_plain = hooks.reads_plainly(dataset) and not (
+        marks_padding or hooks.may_hold_samples(dataset)
+    )
+    worker = cursor.worker
+    if hooks.has_own_order(dataset):
+        ids = own_order.ids_of_worker(dataset, start, worker)
+        if not len(ids):
+            cursor.has_ended = True
+            return
+        job, start, worker = job.of_one_reader(ids, worker[1]), Start.of_epoch(0), (0, 1)
+    samples = Samples(dataset._native, job, start, worker, cursor.skipped, not is_plain)
+    if cursor.worker[0] == 0:
+        tell(notices + samples.notices())
+    if is_plain:
+        cursor.native_count = samples.delivered()
+        yield from samples
+    else:
+        get = dataset.__getitem__
+        for sample_id in samples:
+            sample = get(sample_id)
+            if marks_padding:
+                sample = marked(sample, samples.is_latest_padding())
+            cursor.delivered += 1
+            cursor.latest = sample
+            yield sample
+    cursor.latest = None
+    cursor.has_ended = True
+
+
+def open_batches(dataset: DatasetCore, given: Mapping[str, Any]) -> Batches:
+    hooks.check_for_batches(dataset)
+    options = describe_batches(given)
+    convert = tensor_maker(options)
+    options["is_copied_at_once"] = convert is not None
+    job, notices = _begin(dataset)
+    if given["steps"] is not None and not dataset._evaluation:
+        notices += dataset._passes.continue_run(job, given["steps"])
+    with dataset._passes.trial_pass(job) as start:
+        native = NativeBatches(dataset._native, job, start, worker_place() or (0, 1), options)
+    tell(notices + native.notices)
+    batches = Batches(
+        cast(Stateful, dataset), native, convert, lambda: open_batches(dataset, given)
+    )
+    dataset._passes.note(
+        batches._pass, given, given["steps"] is not None and not dataset._evaluation
+    )
+    return batches
+
+
+def _begin(dataset: DatasetCore) -> tuple[Job, list[str]]:
+    if dataset.batch_size is None:
+        raise ValueError(
+            "Please pass `batch_size` to StreamingDataset, the same as to the DataLoader: "
+            "the order depends on it"
+        )
+    if not attributes.is_same(dataset.streams, dataset._opening.streams):
+        raise ValueError("`streams` has been changed since the data set was opened")
+    world, notices = dataset._rank.world()
+    dataset._has_begun = True
+    dataset._counting()
+    return dataset._job_in(world), notices

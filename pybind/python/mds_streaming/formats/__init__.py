@@ -1,0 +1,1 @@
+"""What shards hold: column encodings, compression, hashes and sizes."""

@@ -1,0 +1,86 @@
+"""Evaluation under Hugging Face's `Trainer`, which reads by id."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from mds_streaming import _native
+from mds_streaming.dataset import hooks
+from mds_streaming.dataset.batches import Pack, Pad, describe_batches, tensor_maker
+from mds_streaming.dataset.streaming_dataset import StreamingDataset
+
+_IGNORED = -100
+
+
+class Ids(Dataset[int]):
+    """Trainer's metrics are exact only for a data set that it can index and share out itself."""
+
+    def __init__(self, dataset: StreamingDataset) -> None:
+        self._dataset = dataset
+        self._ids: Any = range(dataset.num_samples)
+        if any(stream.repeat != 1 for stream in dataset.streams):
+            self._ids = dataset._any_job().sequence(dataset._rank.shared().next())
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __getitem__(self, at: int) -> Any:
+        return int(self._ids[at])
+
+
+class Samples(Ids):
+    def __init__(self, dataset: StreamingDataset, prepare: Callable[[Any], Any] | None) -> None:
+        super().__init__(dataset)
+        self._prepare = prepare
+
+    def __getitem__(self, at: int) -> Any:
+        sample = self._dataset[self._ids[at]]
+        return self._prepare([sample])[0] if self._prepare else sample
+
+
+class BatchOfIds:
+    """Collates as training does. But metrics need a row for each sample, so nothing is packed."""
+
+    def __init__(
+        self, dataset: StreamingDataset, options: Mapping[str, Any], accepted: Sequence[str] | None
+    ) -> None:
+        hooks.check_for_batches(dataset)
+        self._dataset = dataset
+        self._accepted = accepted
+        self._pack: Pack | None = options.get("pack")
+        self._given = {**(StreamingDataset.batches.__kwdefaults__ or {}), **options}
+        self._given |= {"pack": None, "bucket": None, "tensors": "torch"}
+        if self._pack:
+            self._given["pad"] = self._padding_for(self._pack)
+
+    def _padding_for(self, pack: Pack) -> dict[str, Pad]:
+        padding = {pack.column: Pad(pack.pad, max_length=pack.length)}
+        _, columns = self._dataset._native.layouts()[0]
+        if "labels" in dict(columns):
+            padding["labels"] = Pad(_IGNORED, max_length=pack.length, mask=None)
+        return padding
+
+    def __call__(self, ids: Sequence[int]) -> dict[str, Any]:
+        dataset = self._dataset
+        start = dataset._rank.shared().next()
+        options = describe_batches(self._given)
+        batch = _native.batch_of(dataset._native, dataset._any_job(), start, ids, options)
+        if self._pack:
+            batch = _as_in_packing(batch, self._pack.column)
+        to_tensor = tensor_maker(options)
+        return {
+            name: to_tensor(name, value) if to_tensor and isinstance(value, np.ndarray) else value
+            for name, value in batch.items()
+            if self._accepted is None or name in self._accepted
+        }
+
+
+def _as_in_packing(batch: dict[str, Any], column: str) -> dict[str, Any]:
+    input_ids = batch[column].astype(np.int64)
+    mask = batch["attention_mask"]
+    prefix = column.removesuffix("input_ids") if column.endswith("input_ids") else f"{column}_"
+    labels = batch.get(f"{prefix}labels", batch.get("labels", input_ids)).astype(np.int64)
+    labels[mask == 0] = _IGNORED
+    return {"input_ids": input_ids, "attention_mask": mask, "labels": labels}

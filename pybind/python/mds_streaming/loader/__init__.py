@@ -1,0 +1,1 @@
+"""`StreamingDataLoader`: its workers, and its state."""

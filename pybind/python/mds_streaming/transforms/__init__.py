@@ -1,0 +1,35 @@
+"""Steps that turn a sample's columns into what a model takes, on Rust's threads.
+
+`StreamingDataset.batches(transforms=...)` maps a column, or a tuple of them, to a step or a list of
+steps. Every step takes `output`: a name for its result, or one for each. Labels that get none are
+named after the ids, such as `chosen_labels` for `chosen` or `chosen_input_ids`.
+"""
+
+from mds_streaming.transforms.function import Apply
+from mds_streaming.transforms.images import (
+    CenterCrop,
+    Decode,
+    Normalize,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    Resize,
+)
+from mds_streaming.transforms.text import Chat, FromBytes, Tokenize
+from mds_streaming.transforms.transform import PerStream, Step
+
+__all__ = [
+    "Apply",
+    "CenterCrop",
+    "Chat",
+    "Decode",
+    "FromBytes",
+    "Normalize",
+    "PerStream",
+    "RandomCrop",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "Resize",
+    "Step",
+    "Tokenize",
+]

@@ -1,0 +1,208 @@
+"""The steps for images. Their arguments are torchvision's, and so are their pixels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mds_streaming import _native
+from mds_streaming.transforms.transform import Output, Step
+
+#: A length, or a height and a width.
+Size = int | Sequence[int]
+
+_PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
+
+
+class _ImageStep(Step):
+    _takes_images = True
+
+    def __init__(self, kind: str, output: Output, **options: Any) -> None:
+        self._kind = kind
+        self._options = options
+        super().__init__(output)
+
+    def _build(self) -> _native.Step:
+        return _native.Step.image(self._kind, self._options)
+
+
+class Decode(_ImageStep):
+    """Turns JPEG, PNG or WebP into RGB, as Pillow's `Image.open(...).convert("RGB")` does.
+
+    It takes `bytes`, `jpeg`, `png` and `pil` columns, and decodes only what the next steps need.
+
+    Args:
+        channels_last: Whether an image is height x width x 3, and not 3 x height x width.
+        apply_exif_orientation: Whether to turn images as their EXIF data says.
+        max_pixels: A larger image is a bad sample. Without it, Pillow's limit of 178,956,970.
+    """
+
+    _takes_images = False
+
+    def __init__(
+        self,
+        *,
+        channels_last: bool = False,
+        apply_exif_orientation: bool = False,
+        max_pixels: int | None = None,
+        output: Output = None,
+    ) -> None:
+        super().__init__(
+            "Decode",
+            output,
+            channels_last=channels_last,
+            apply_exif_orientation=apply_exif_orientation,
+            max_pixels=max_pixels,
+        )
+
+
+class RandomResizedCrop(_ImageStep):
+    """Cuts out a box of random area and proportions, and resizes it.
+
+    Args:
+        size: The result's side, or its height and width.
+        scale: The least and the most of the image's area that a box has.
+        ratio: The bounds of a box's width over its height.
+        interpolation: `bilinear` or `bicubic`, also as torchvision or Pillow name them.
+        antialias: Ignored, as torchvision does for Pillow's images: they are always antialiased.
+        report: Adds `NAME_box` (top, left, height, width) and `NAME_size` (the image's height and
+            width) to the batch.
+    """
+
+    def __init__(
+        self,
+        size: Size,
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+        *,
+        report: bool = False,
+        output: Output = None,
+    ) -> None:
+        super().__init__(
+            "RandomResizedCrop",
+            output,
+            size=_repeated("size", size, 2),
+            scale=scale,
+            ratio=ratio,
+            interpolation=_filter_name(interpolation),
+            report=report,
+        )
+
+
+class Resize(_ImageStep):
+    """Resizes an image.
+
+    Args:
+        size: A height and a width; or the length of the shorter side, to keep the proportions.
+        interpolation: As for `RandomResizedCrop`.
+        max_size: The most that the longer side may become. With `size=None`, its length.
+        antialias: As for `RandomResizedCrop`.
+    """
+
+    def __init__(
+        self,
+        size: Size | None,
+        interpolation: Any = "bilinear",
+        max_size: int | None = None,
+        antialias: bool | None = True,
+        *,
+        output: Output = None,
+    ) -> None:
+        super().__init__(
+            "Resize",
+            output,
+            size=[] if size is None else _as_list(size),
+            interpolation=_filter_name(interpolation),
+            max_size=max_size,
+        )
+
+
+class CenterCrop(_ImageStep):
+    """Cuts out the middle of an image. One that is smaller than `size` gets black margins."""
+
+    def __init__(self, size: Size, *, output: Output = None) -> None:
+        super().__init__("CenterCrop", output, size=_repeated("size", size, 2))
+
+
+class RandomCrop(_ImageStep):
+    """Cuts out a box at a random place.
+
+    Args:
+        size: The box's side, or its height and width.
+        padding: Margins to add first: all alike; across and down; or left, top, right and bottom.
+        pad_if_needed: Whether to pad an image that is too small. Otherwise it is a bad sample.
+        fill: The margins' grey, or their red, green and blue.
+        padding_mode: `constant`, `edge`, `reflect` or `symmetric`.
+        report: As for `RandomResizedCrop`, with the margins counted in.
+    """
+
+    def __init__(
+        self,
+        size: Size,
+        padding: int | Sequence[int] | None = None,
+        pad_if_needed: bool = False,
+        fill: int | Sequence[int] = 0,
+        padding_mode: str = "constant",
+        *,
+        report: bool = False,
+        output: Output = None,
+    ) -> None:
+        super().__init__(
+            "RandomCrop",
+            output,
+            size=_repeated("size", size, 2),
+            padding=_repeated("padding", 0 if padding is None else padding, 4),
+            pad_if_needed=pad_if_needed,
+            fill=_repeated("fill", fill, 3),
+            padding_mode=padding_mode,
+            report=report,
+        )
+
+
+class RandomHorizontalFlip(_ImageStep):
+    """Mirrors an image with the probability `p`. `report` adds `NAME_flipped`, which is 1 or 0."""
+
+    def __init__(self, p: float = 0.5, *, report: bool = False, output: Output = None) -> None:
+        super().__init__("RandomHorizontalFlip", output, p=p, report=report)
+
+
+class Normalize(_ImageStep):
+    """Makes each byte the `float32` (byte / 255 - mean) / std: torchvision's `ToTensor` and then
+    its `Normalize`. For `float16` or `bfloat16`, give `batches` `dtypes`.
+
+    Args:
+        mean: One number, or one each for red, green and blue.
+        std: Likewise.
+        inplace: Ignored.
+    """
+
+    def __init__(
+        self,
+        mean: float | Sequence[float],
+        std: float | Sequence[float],
+        inplace: bool = False,
+        *,
+        output: Output = None,
+    ) -> None:
+        super().__init__(
+            "Normalize", output, mean=_repeated("mean", mean, 3), std=_repeated("std", std, 3)
+        )
+
+
+def _as_list(numbers: Any) -> list[Any]:
+    return list(np.ravel(numbers).tolist())
+
+
+def _repeated(name: str, numbers: Any, count: int) -> list[Any]:
+    listed = _as_list(numbers)
+    if not listed or count % len(listed):
+        allowed = " or ".join(str(length) for length in range(1, count + 1) if count % length == 0)
+        raise ValueError(f"`{name}` must have {allowed} numbers, but is {numbers!r}")
+    return listed * (count // len(listed))
+
+
+def _filter_name(interpolation: Any) -> str:
+    value = getattr(interpolation, "value", interpolation)
+    return _PILLOW_FILTERS.get(value, str(value))

@@ -1,0 +1,111 @@
+"""The transforms that make token ids, of text, conversations or bytes."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mds_streaming import _native
+from mds_streaming.formats.dtypes import dtype_name
+from mds_streaming.transforms.tokenizers import TokenizerSource
+from mds_streaming.transforms.transform import Output, Step
+
+
+class Tokenize(Step):
+    """Turns text into `input_ids`, the same as those of `mds convert`.
+
+    Given two columns, a prompt and its completion, it also makes `labels`, which are -100 for the
+    prompt.
+
+    Args:
+        tokenizer: A model's name on the Hugging Face Hub; the path or URL of a `tokenizer.json` or
+            its folder; or a fast tokenizer of `transformers` or `tokenizers`.
+        bos_text: Its tokens go before each document's.
+        eos_text: Its tokens go after them.
+        max_length: Longer texts are cut. Special tokens stay, and count.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        bos_text: str = "",
+        eos_text: str = "",
+        max_length: int | None = None,
+        *,
+        output: Output = None,
+    ) -> None:
+        self._definition = TokenizerSource(tokenizer).definition(max_length)
+        self._options = {"bos_text": bos_text, "eos_text": eos_text, "max_length": max_length}
+        super().__init__(output)
+
+    def _build(self) -> _native.Step:
+        return _native.Step.tokenize(self._definition.load(), self._options)
+
+
+class Chat(Step):
+    """Turns a list of messages into the `input_ids` of `apply_chat_template`, and `labels`.
+
+    Given several columns, such as a prompt and the chosen answer, it joins their messages and
+    trains on those of the last alone.
+
+    Args:
+        tokenizer: As for `Tokenize`.
+        template: A Jinja template, or a `Path` to one. Without it, the tokenizer's own.
+        tools: The column that has each conversation's tools, or the JSON schemas that all have.
+        train_on: `assistant` for each of its turns, `last` for its last one, or `all`.
+        max_length: Longer conversations lose their end.
+        variables: More for the template, such as `{"enable_thinking": False}`.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        template: str | os.PathLike[str] | None = None,
+        tools: str | Sequence[Mapping[str, Any]] | None = None,
+        train_on: str = "assistant",
+        max_length: int | None = None,
+        *,
+        variables: Mapping[str, Any] | None = None,
+        output: Output = None,
+    ) -> None:
+        if isinstance(template, os.PathLike):
+            template = Path(template).read_text(encoding="utf-8-sig")
+        source = TokenizerSource(tokenizer)
+        self._definition = source.definition(max_length)
+        template, configurations = source.chat(template)
+        self._options = {
+            "template": template,
+            "configurations": configurations,
+            "variables": json.dumps(dict(variables)) if variables else None,
+            "tools_column": tools if isinstance(tools, str) else None,
+            "tools": None if tools is None else json.dumps(tools),
+            "train_on": train_on,
+            "max_length": max_length,
+        }
+        super().__init__(output)
+
+    def _build(self) -> _native.Step:
+        return _native.Step.chat(self._definition.load(), self._options)
+
+
+class FromBytes(Step):
+    """Reads a column of bytes as an array, as `numpy.frombuffer` does.
+
+    Args:
+        dtype: The elements' type, little-endian.
+        shape: One of its axes may be -1. Without it, there is one axis.
+    """
+
+    def __init__(
+        self, dtype: Any, shape: int | Sequence[int] | None = None, *, output: Output = None
+    ) -> None:
+        axes = [-1] if shape is None else [shape] if isinstance(shape, int) else list(shape)
+        if any(axis < -1 for axis in axes):
+            raise ValueError(f"an axis must be positive or -1, but `shape` is {shape}")
+        self._dtype = dtype_name(dtype)
+        self._shape = [None if axis == -1 else axis for axis in axes]
+        super().__init__(output)
+
+    def _build(self) -> _native.Step:
+        return _native.Step.from_bytes(self._dtype, self._shape)
