@@ -53,14 +53,17 @@ impl Args {
         let began = Instant::now();
         let patience = INDEX_PATIENCE.max(time / 2);
         let place = store.location().clone();
-        let cancel = Cancel::with_check(move || match began.elapsed() < patience {
-            true => Ok(()),
-            false => Err(Error::new(
-                ErrorKind::Cancelled,
-                format_args!(
-                    "the remote is the slowest stage: the index of {place} didn't arrive in {patience:?}"
-                ),
-            )),
+        let cancel = Cancel::with_check(move || {
+            if began.elapsed() < patience {
+                Ok(())
+            } else {
+                Err(Error::new(
+                    ErrorKind::Cancelled,
+                    format_args!(
+                        "the remote is the slowest stage: the index of {place} didn't arrive in {patience:?}"
+                    ),
+                ))
+            }
         });
         let scan = Scan::open(store.clone(), cancel)?;
         let bar = spinner();
@@ -150,11 +153,12 @@ fn advice(checkup: &Checkup, index: &Index, is_in_place: bool) -> Vec<String> {
             );
         }
         Stage::Decompression => {
-            let flags = match compression
+            let flags = if compression
                 .is_some_and(|compression| compression.codec() == mds_format::Codec::Zstd)
             {
-                true => "--compression none",
-                false => "--compression zstd",
+                "--compression none"
+            } else {
+                "--compression zstd"
             };
             advice.push(format!("another codec would be faster: {}", rewrite(flags)));
             advice.push(

@@ -114,8 +114,11 @@ impl Args {
         if named.is_none() {
             let columns =
                 self.columns.as_ref().map_or("all columns".into(), |names| names.join(","));
-            let origin =
-                format!("data set {:016x}, {columns}, as {}", scan.likeness()?, format.extension());
+            let origin = format!(
+                "data set {:016x}, {columns}, as {}",
+                scan.content_digest()?,
+                format.extension()
+            );
             if let Some(path) = out.as_path() {
                 std::fs::create_dir_all(path).with_context(|| out.to_string())?;
             }

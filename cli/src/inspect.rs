@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use indicatif::{HumanBytes, HumanCount};
-use mds_format::{AboutTokens, Part, ShardEntry};
+use mds_format::{AboutTokens, ShardEntry, ShardPart};
 use serde_json::json;
 
 use crate::corpus::CorpusFlags;
@@ -38,7 +38,7 @@ impl Args {
         let tokens = about.tokens_in(index.samples());
         let AboutTokens { tokenizer, length, .. } = about.tokens.unwrap_or_default();
         let mut out = io::stdout().lock();
-        let total = |bytes: fn(Part<'_>) -> u64| {
+        let total = |bytes: fn(ShardPart<'_>) -> u64| {
             index.shards.iter().flat_map(ShardEntry::parts).map(bytes).fold(0, u64::saturating_add)
         };
         let raw = total(|part| part.raw.bytes);

@@ -49,9 +49,12 @@ impl View {
             self.tokenizer.is_none() || chosen.iter().any(|column| self.is_decoded(column)),
             "no column of arrays is named like {OF_TOKENS:?}: choose the one to decode with --columns"
         );
-        let shown = chosen.into_iter().map(|column| match self.is_decoded(column) {
-            true => Column::new(column.name(), "str"),
-            false => Ok(column.clone()),
+        let shown = chosen.into_iter().map(|column| {
+            if self.is_decoded(column) {
+                Column::new(column.name(), "str")
+            } else {
+                Ok(column.clone())
+            }
         });
         Ok(Schema::from_columns(shown.collect::<Result<_, _>>()?)?)
     }

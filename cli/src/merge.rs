@@ -34,7 +34,11 @@ impl Args {
         let names = written.list(&cancel)?;
         let named = |folder: &String| {
             let folder = folder.trim_end_matches('/').to_owned();
-            merge::Part { store: root.clone(), name: format!("{folder}/{INDEX_NAME}"), folder }
+            merge::MergeInput {
+                store: root.clone(),
+                name: format!("{folder}/{INDEX_NAME}"),
+                folder,
+            }
         };
         let parts = match &self.parts[..] {
             [] => merge::find_parts(&root, &names)?,

@@ -44,7 +44,7 @@ pub use encoding::{Encoding, ImageFormat};
 pub use error::{Error, Result};
 pub use hash::{HashAlgorithm, Hasher};
 pub use index::{
-    CONVERTED_ENDING, FileInfo, INDEX_NAME, Index, Part, REDEFINED_ENDING, ShardEntry,
+    CONVERTED_ENDING, FileInfo, INDEX_NAME, Index, REDEFINED_ENDING, ShardEntry, ShardPart,
     ShardSettings,
 };
 pub use schema::{Column, Fields, Schema};

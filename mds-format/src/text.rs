@@ -101,9 +101,10 @@ impl Format {
         };
         let cells = Vec::from_iter(self.line(sample)?.split(&**separator));
         let columns = schema.columns().len();
-        match cells.len() == columns.max(1) {
-            true => Ok(cells),
-            false => Err(corrupt!("the line has {} values, for {columns} columns", cells.len())),
+        if cells.len() == columns.max(1) {
+            Ok(cells)
+        } else {
+            Err(corrupt!("the line has {} values, for {columns} columns", cells.len()))
         }
     }
 

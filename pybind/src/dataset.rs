@@ -101,8 +101,8 @@ impl Dataset {
         self.dataset.folders().map(|folder| folder.as_os_str()).collect()
     }
 
-    fn likeness(&self, py: Python<'_>) -> Result<u64> {
-        blocking::call(py, || self.dataset.likeness())
+    fn content_digest(&self, py: Python<'_>) -> Result<u64> {
+        blocking::call(py, || self.dataset.content_digest())
     }
 
     fn shard_sizes(&self) -> Vec<u32> {

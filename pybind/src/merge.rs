@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use mds_writer::merge::{self, Part};
+use mds_writer::merge::{self, MergeInput};
 use pyo3::prelude::*;
 
 use crate::blocking::{self, on_signal};
@@ -27,13 +27,13 @@ impl MergedIndex {
     /// Each part is a `Remote`, its index's name there, and its folder.
     #[new]
     fn new(py: Python<'_>, parts: Vec<(Bound<'_, PyAny>, String, String)>) -> Result<Self> {
-        let mut opened: Vec<Part> = Vec::new();
+        let mut opened: Vec<MergeInput> = Vec::new();
         for (at, (remote, name, folder)) in parts.iter().enumerate() {
             // Parts of one store share its connections.
             let earlier =
                 opened.last().filter(|_| parts[at - 1].0.is(remote)).map(|part| part.store.clone());
             let store = earlier.map_or_else(|| storage::open(remote), Ok)?;
-            opened.push(Part { store, name: name.clone(), folder: folder.clone() });
+            opened.push(MergeInput { store, name: name.clone(), folder: folder.clone() });
         }
         blocking::call(py, || {
             let index = merge::join(&opened, &on_signal())?;

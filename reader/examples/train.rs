@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Run {
+struct TrainState {
     weights: [f32; 2],
     steps: u32,
     /// As JSON, this is what Python's `state_dict` gives.
@@ -34,7 +34,7 @@ fn write_points(folder: &Path) -> Result<()> {
 }
 
 /// Logistic regression, until the run has taken `steps` in all.
-fn train(folder: &Path, mut run: Run, steps: u32) -> Result<Run> {
+fn train(folder: &Path, mut run: TrainState, steps: u32) -> Result<TrainState> {
     let dataset = Dataset::open(vec![Stream::local(folder)], DatasetOptions::default())?;
     let mut settings = OrderSettings::default();
     settings.shuffle = true;
@@ -66,13 +66,13 @@ fn main() -> Result<()> {
     let folder = tempfile::tempdir()?;
     write_points(folder.path())?;
 
-    let saved = serde_json::to_string(&train(folder.path(), Run::default(), 170)?)?;
+    let saved = serde_json::to_string(&train(folder.path(), TrainState::default(), 170)?)?;
     println!("stopped with {saved}");
     let resumed = train(folder.path(), serde_json::from_str(&saved)?, 400)?;
     let slope = -resumed.weights[0] / resumed.weights[1];
     println!("resumed, and found a line of slope {slope:.2}");
 
-    assert_eq!(resumed, train(folder.path(), Run::default(), 400)?);
+    assert_eq!(resumed, train(folder.path(), TrainState::default(), 400)?);
     assert!((slope - 2.0).abs() < 0.2);
     Ok(())
 }

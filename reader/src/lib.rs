@@ -35,13 +35,13 @@
 //! any call is safe inside a tokio application; use `spawn_blocking` to keep its workers free.
 
 mod cache;
+mod content_digest;
 mod dataset;
 mod error;
 #[cfg(feature = "in-place")]
 pub mod in_place;
 mod key;
 mod launcher;
-mod likeness;
 mod loader;
 mod node;
 mod options;

@@ -123,10 +123,11 @@ impl RecordEncoder {
             };
             if std::mem::replace(&mut slot.is_filled, true) {
                 let name = slot.column.name();
-                return Err(BadRecord::new(match name == key {
-                    true => format!("the key {key:?} appears twice, and one value would be lost"),
-                    false => format!("the key {key:?} is the second for the column {name:?}, and one value would be lost"),
-                }));
+                return Err(BadRecord::new(if name == key {
+format!("the key {key:?} appears twice, and one value would be lost")
+} else {
+format!("the key {key:?} is the second for the column {name:?}, and one value would be lost")
+}));
             }
             fill(key, field, slot).or_else(&mut refuse)
         })?;
@@ -184,10 +185,8 @@ impl Slot {
             self.bytes.extend(b"null");
         } else if !self.is_emptied {
             let name = self.column.name();
-            let (encoding, stored) = match is_binary(&self.column) {
-                true => ("bytes", "no bytes"),
-                false => ("json", "null"),
-            };
+            let (encoding, stored) =
+                if is_binary(&self.column) { ("bytes", "no bytes") } else { ("json", "null") };
             let cause =
                 format!("column {name:?} has no key in this record. To store {stored} there, pass");
             return Err(BadRecord::cured_by(name, encoding, Misfit::Absent, cause));

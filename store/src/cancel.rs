@@ -21,9 +21,8 @@ impl Cancel {
 
     /// Stops the call once `should_stop` says so.
     pub fn when(should_stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self::with_check(move || match should_stop() {
-            true => Err(Error::new(ErrorKind::Cancelled, "cancelled")),
-            false => Ok(()),
+        Self::with_check(move || {
+            if should_stop() { Err(Error::new(ErrorKind::Cancelled, "cancelled")) } else { Ok(()) }
         })
     }
 

@@ -53,9 +53,10 @@ impl Folder {
             }
             let entry = entry.map_err(at_folder)?;
             let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
-            match entry.file_type().map_err(at_folder)?.is_dir() {
-                true => self.list_below(&format!("{name}/"), names, most, cancel)?,
-                false => names.push(name),
+            if entry.file_type().map_err(at_folder)?.is_dir() {
+                self.list_below(&format!("{name}/"), names, most, cancel)?
+            } else {
+                names.push(name)
             }
         }
         Ok(())

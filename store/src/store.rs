@@ -140,11 +140,10 @@ impl Store {
                 crate::cloud::Cloud::new(&location, known, options)?,
             ));
         }
-        Err(invalid(match cfg!(feature = "cloud") {
-            true => {
-                "the scheme is none of file, s3, gs, azure, azure-dl, http, https and hf; others need the Python package"
-            }
-            false => "this build reads only folders: turn on the feature `cloud`",
+        Err(invalid(if cfg!(feature = "cloud") {
+            "the scheme is none of file, s3, gs, azure, azure-dl, http, https and hf; others need the Python package"
+        } else {
+            "this build reads only folders: turn on the feature `cloud`"
         }))
     }
 

@@ -147,7 +147,7 @@ impl Derivation {
         if !self.blocks.iter().all(|block| names.contains(&block.index_name())) {
             return Ok(false);
         }
-        let part_of = |block: &Block| merge::Part {
+        let part_of = |block: &Block| merge::MergeInput {
             store: self.out.clone(),
             name: block.index_name(),
             folder: block.folder(),

@@ -49,9 +49,10 @@ impl Output {
                 let parent = std::env::temp_dir();
                 let folder = UploadFolder::create_in(&parent);
                 let folder = folder.map_err(|cause| Error::at_path(&parent, cause))?;
-                match options.keep_local {
-                    true => folder.keep(),
-                    false => upload_folder.insert(folder).path.clone(),
+                if options.keep_local {
+                    folder.keep()
+                } else {
+                    upload_folder.insert(folder).path.clone()
                 }
             }
             (None, None) => {
@@ -130,9 +131,10 @@ impl Output {
                 let raw = self.describe(raw_name, io::sink(), cancel, hash).map_err(at_path)?;
                 let zip = self.describe(&name, &mut staged, cancel, |out| {
                     let mut buffered = BufWriter::with_capacity(1 << 18, out);
-                    match self.is_seekable {
-                        true => compression.compress_seekably(parts, &mut buffered)?,
-                        false => compression.compress(parts, &mut buffered)?,
+                    if self.is_seekable {
+                        compression.compress_seekably(parts, &mut buffered)?
+                    } else {
+                        compression.compress(parts, &mut buffered)?
                     }
                     buffered.flush()
                 });

@@ -110,12 +110,13 @@ fn limits(report: &Report<'_>) -> String {
 
 fn cache(report: &Report<'_>) -> String {
     let (number, node) = report.slowest();
-    let most = node.course.iter().map(|moment| moment.cached.max(moment.in_use)).max().unwrap_or(0);
+    let most =
+        node.timeline.iter().map(|moment| moment.cached.max(moment.in_use)).max().unwrap_or(0);
     let limit = report.scenario.cache_limit.filter(|&limit| limit / 4 < most);
     let end = all_steps(report).end;
     let mut chart = Chart::new(all_steps(report), bytes_axis("", most.max(limit.unwrap_or(0))));
     let series = |bytes: fn(&Moment) -> u64| {
-        node.course.iter().map(move |moment| (moment.step as f64, bytes(moment) as f64))
+        node.timeline.iter().map(move |moment| (moment.step as f64, bytes(moment) as f64))
     };
     if let Some(limit) = limit {
         chart.line("grey", [(0.0, limit as f64), (end, limit as f64)]);
@@ -132,8 +133,8 @@ fn stalls(report: &Report<'_>) -> String {
     let (number, node) = report.slowest();
     let up = Axis { name: "", end: node.stall_seconds * 1.05, label: seconds, unit: 1.0 };
     let mut chart = Chart::new(all_steps(report), up);
-    let course = node.course.iter().map(|moment| (moment.step as f64, moment.stall_seconds));
-    chart.line("orange", [(0.0, 0.0)].into_iter().chain(course));
+    let timeline = node.timeline.iter().map(|moment| (moment.step as f64, moment.stall_seconds));
+    chart.line("orange", [(0.0, 0.0)].into_iter().chain(timeline));
     chart.key("orange", "in all, after the first batch");
     chart.render(&format!("Stalls of node {number}"))
 }

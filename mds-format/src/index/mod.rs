@@ -54,14 +54,14 @@ pub struct ShardEntry {
 
 /// One of a shard's files, in both its forms.
 #[derive(Debug, Clone, Copy)]
-pub struct Part<'a> {
+pub struct ShardPart<'a> {
     /// The file as it is read.
     pub raw: &'a FileInfo,
     /// Its compressed form.
     pub zip: Option<&'a FileInfo>,
 }
 
-impl<'a> Part<'a> {
+impl<'a> ShardPart<'a> {
     /// The form that the writer stored: the compressed one, if there is one.
     pub fn stored(self) -> &'a FileInfo {
         self.zip.unwrap_or(self.raw)
@@ -96,17 +96,17 @@ impl ShardEntry {
     }
 
     /// The file with the samples.
-    pub fn data(&self) -> Part<'_> {
-        Part { raw: &self.raw_data, zip: self.zip_data.as_ref() }
+    pub fn data(&self) -> ShardPart<'_> {
+        ShardPart { raw: &self.raw_data, zip: self.zip_data.as_ref() }
     }
 
     /// The file with their offsets, in a text format.
-    pub fn meta(&self) -> Option<Part<'_>> {
-        self.meta.as_deref().map(|(raw, zip)| Part { raw, zip: zip.as_ref() })
+    pub fn meta(&self) -> Option<ShardPart<'_>> {
+        self.meta.as_deref().map(|(raw, zip)| ShardPart { raw, zip: zip.as_ref() })
     }
 
     /// All its files, the one with the samples first.
-    pub fn parts(&self) -> impl Iterator<Item = Part<'_>> {
+    pub fn parts(&self) -> impl Iterator<Item = ShardPart<'_>> {
         [self.data()].into_iter().chain(self.meta())
     }
 
@@ -189,11 +189,10 @@ impl FileInfo {
         let name = algorithm.name();
         let found = hasher.finish();
         let listed = self.hash(name).unwrap_or_default();
-        match found.eq_ignore_ascii_case(listed) {
-            true => Ok(()),
-            false => Err(corrupt!(
-                "Checksum failure: its {name} is {found}, but the index says {listed:?}"
-            )),
+        if found.eq_ignore_ascii_case(listed) {
+            Ok(())
+        } else {
+            Err(corrupt!("Checksum failure: its {name} is {found}, but the index says {listed:?}"))
         }
     }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use mds_format::{FileInfo, Part, ShardEntry};
+use mds_format::{FileInfo, ShardEntry, ShardPart};
 use mds_store::fork::Uninherited;
 use mds_store::{Cancel, Store};
 
@@ -66,7 +66,7 @@ pub(super) struct CachedShard<'a> {
 }
 
 /// A file on disk that is of the data set that was opened.
-pub(super) struct VouchedFile {
+pub(super) struct VerifiedFile {
     pub file: Uninherited<File>,
     pub path: PathBuf,
     pub confirmation: Option<Confirmation>,
@@ -141,7 +141,7 @@ impl<'a> CachedShard<'a> {
         let entry = self.entry();
         let path = &self.raw_path();
         let file = open_file(path)?;
-        let meta = entry.meta().map(|part| self.open_vouched(part, part.raw, cancel));
+        let meta = entry.meta().map(|part| self.open_verified(part, part.raw, cancel));
         let meta = meta.transpose()?.map(|meta| read_whole(&meta.file, &meta.path)).transpose()?;
         let owner = if self.can_be_made() { Owner::Cache } else { Owner::User };
         let open = OpenShard::map(&file, meta, path, entry, owner)?;
@@ -149,35 +149,35 @@ impl<'a> CachedShard<'a> {
         let cached = CachedFile { entry, part: entry.data(), info, file: &file, path };
         match self.settings().validate_hash.filter(|hash| info.hash(hash.name()).is_some()) {
             Some(hash) => self.identity().validate(cached, hash, cancel)?,
-            None => drop(self.identity().vouch(cached, cancel)?),
+            None => drop(self.identity().verify(cached, cancel)?),
         }
         Ok(open)
     }
 
     /// Opens one of its files, if that is whole and of the data set that was opened.
-    pub fn open_vouched(
+    pub fn open_verified(
         self,
-        part: Part<'_>,
+        part: ShardPart<'_>,
         info: &FileInfo,
         cancel: &Cancel,
-    ) -> Result<VouchedFile> {
+    ) -> Result<VerifiedFile> {
         let path = self.folder().find(&info.basename);
         let file = open_file(&path)?;
         let cached = CachedFile { entry: self.entry(), part, info, file: &file, path: &path };
         let len = file.metadata().map_err(|cause| cached.failed(cause))?.len();
         info.check_len(len).map_err(|cause| Error::damaged(path.display(), cause))?;
-        let confirmation = self.identity().vouch(cached, cancel)?;
-        Ok(VouchedFile { file, path, confirmation })
+        let confirmation = self.identity().verify(cached, cancel)?;
+        Ok(VerifiedFile { file, path, confirmation })
     }
 
     /// Does ahead of a reader what opening it from the disk may need the remote for.
-    pub fn vouch_ahead(self, cancel: &Cancel) -> Result<()> {
+    pub fn verify_ahead(self, cancel: &Cancel) -> Result<()> {
         if self.settings().validate_hash.is_some() {
             return Ok(());
         }
         self.entry()
             .parts()
-            .try_for_each(|part| self.open_vouched(part, part.raw, cancel).map(drop))
+            .try_for_each(|part| self.open_verified(part, part.raw, cancel).map(drop))
     }
 
     /// Finds out whether the remote is there after all, so that its stream's shards may be evicted.

@@ -329,7 +329,7 @@ impl Cache {
         let shard = self.shards.get(number);
         // Other faults of a shard on disk are for its reader to meet.
         let is_wanted = || {
-            !shard.is_present() || shard.vouch_ahead(cancel).is_err_and(|error| error.is_curable())
+            !shard.is_present() || shard.verify_ahead(cancel).is_err_and(|error| error.is_curable())
         };
         let lock = is_wanted().then(|| Lock::try_take(shard.lock_key())).flatten();
         let Some(lock) = lock.filter(|_| is_wanted()) else { return Prefetched::NothingToDo };
@@ -376,9 +376,10 @@ impl Cache {
 
     /// To be called after closing shards, which may have held the cache above its limit.
     pub fn trim_if_exceeded(&self, cancel: &Cancel) -> Result<()> {
-        match self.budget.as_ref().is_some_and(Budget::is_exceeded) {
-            true => self.trim(cancel),
-            false => Ok(()),
+        if self.budget.as_ref().is_some_and(Budget::is_exceeded) {
+            self.trim(cancel)
+        } else {
+            Ok(())
         }
     }
 

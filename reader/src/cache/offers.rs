@@ -48,9 +48,12 @@ impl Offers {
         let held_of = |stream: usize| {
             let first = shards.first_of(stream);
             // The listing has only what was fetched.
-            let is_here = |&own: &usize| match shards.streams[stream].has_remote() {
-                true => is_cached[first + own],
-                false => shards.get(first + own).is_present(),
+            let is_here = |&own: &usize| {
+                if shards.streams[stream].has_remote() {
+                    is_cached[first + own]
+                } else {
+                    shards.get(first + own).is_present()
+                }
             };
             (0..shards.streams[stream].index.len()).filter(is_here).collect()
         };
@@ -70,19 +73,19 @@ impl Offers {
         let part = shard.entry().data();
         // Looked at first, since a shard gets its name before its lock is let go.
         let is_being_made = Lock::is_held(shard.lock_key());
-        match shard.open_vouched(part, part.raw, cancel) {
-            // Only its start was compared with the remote's, which is no word for the rest.
-            Ok(vouched)
-                if vouched.confirmation.is_some_and(|confirmation| confirmation.is_spot_check) =>
+        match shard.open_verified(part, part.raw, cancel) {
+            // Only its start was compared with the remote's, which proves nothing of the rest.
+            Ok(verified)
+                if verified.confirmation.is_some_and(|confirmation| confirmation.is_spot_check) =>
             {
                 Offer::Refused
             }
-            Ok(vouched) => {
-                let version = vouched.confirmation.and_then(|confirmation| confirmation.version());
+            Ok(verified) => {
+                let version = verified.confirmation.and_then(|confirmation| confirmation.etag());
                 let checksum = (!shard.stream.index.summary.has_hashes)
-                    .then(|| self.checksum(number, &vouched.file));
+                    .then(|| self.checksum(number, &verified.file));
                 match checksum.transpose() {
-                    Ok(checksum) => Offer::Here(vouched.file, Label { version, checksum }),
+                    Ok(checksum) => Offer::Here(verified.file, Label { version, checksum }),
                     Err(_) => Offer::Refused,
                 }
             }

@@ -18,12 +18,13 @@ impl ShardFile {
 
     /// One sample. Its id is its number in this shard.
     pub fn get(&self, index: usize) -> Result<Sample> {
-        match index < self.0.len() {
-            true => Ok(Sample::new(self.0.clone(), index, index as u64)),
-            false => Err(Error::OutOfRange(format!(
+        if index < self.0.len() {
+            Ok(Sample::new(self.0.clone(), index, index as u64))
+        } else {
+            Err(Error::OutOfRange(format!(
                 "Relative sample index {index} is not present in {}",
                 self.0.path().display()
-            ))),
+            )))
         }
     }
 }

@@ -66,11 +66,10 @@ impl Sample {
     /// The sample as it is stored, without what is joined to it.
     #[inline]
     pub fn as_bytes(&self) -> Result<&[u8]> {
-        self.shard.sample(self.index).ok_or_else(|| match self.is_readable() {
-            true => {
+        self.shard.sample(self.index).ok_or_else(|| {
+            if self.is_readable() {
                 self.blame(mds_format::Error::Corrupt("the file changed while it was open".into()))
-            }
-            false => {
+            } else {
                 invalid!("a sample can't be read in a process that was forked after it was taken")
             }
         })
@@ -79,9 +78,10 @@ impl Sample {
     #[inline]
     pub(crate) fn stored_len(&self) -> usize {
         let own = self.shard.sample(self.index).map_or(0, <[u8]>::len);
-        match self.shard.is_joined() {
-            true => own + self.shard.joined_samples(self.index).map(<[u8]>::len).sum::<usize>(),
-            false => own,
+        if self.shard.is_joined() {
+            own + self.shard.joined_samples(self.index).map(<[u8]>::len).sum::<usize>()
+        } else {
+            own
         }
     }
 

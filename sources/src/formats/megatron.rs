@@ -118,9 +118,10 @@ impl Documents {
         let Self { place, at, .. } = self;
         let failed = |cause| unreadable(place, cause);
         let is_listed = at.entry < self.listed_ends;
-        let end = match is_listed {
-            true => u64::from_le_bytes(next(&mut self.ends).map_err(failed)?),
-            false => self.until.sequence,
+        let end = if is_listed {
+            u64::from_le_bytes(next(&mut self.ends).map_err(failed)?)
+        } else {
+            self.until.sequence
         };
         if !(at.sequence..=self.until.sequence).contains(&end) {
             return Err(Error::Input(format!("{place}: its documents are out of order")));

@@ -22,9 +22,8 @@ pub fn with_nested_keys(records: Box<dyn Records>, keys: &Arc<[String]>) -> Box<
 
 /// The value at a path such as `a.b`. A key may have dots of its own.
 pub fn value_at<'a>(object: &'a [u8], path: &str) -> Option<&'a [u8]> {
-    members_of(object)?.into_iter().find_map(|(key, value)| match key == path {
-        true => Some(value),
-        false => value_at(value, path_below(&key, path)?),
+    members_of(object)?.into_iter().find_map(|(key, value)| {
+        if key == path { Some(value) } else { value_at(value, path_below(&key, path)?) }
     })
 }
 

@@ -96,12 +96,13 @@ impl Reader<'_> {
             #[cfg(feature = "arrow")]
             Slice::RowGroups { groups, rows } => {
                 let opened = super::parquet::RangedFile::open(file, None, memo, cancel)?;
-                match opened.rows() == file_samples {
-                    true => opened.read(reader, groups.clone(), rows.clone(), memo),
-                    false => Err(Error::Input(format!(
+                if opened.rows() == file_samples {
+                    opened.read(reader, groups.clone(), rows.clone(), memo)
+                } else {
+                    Err(Error::Input(format!(
                         "{place} has {} rows, but its index says {file_samples}: run `mds index` again",
                         opened.rows()
-                    ))),
+                    )))
                 }
             }
             #[cfg(not(feature = "arrow"))]

@@ -131,11 +131,12 @@ impl Records for Arrays {
 }
 
 fn check_packed(reader: &Reader<'_>, place: &str) -> Result<()> {
-    match reader.input.is_packed {
-        true => Ok(()),
-        false => Err(Error::Input(format!(
+    if reader.input.is_packed {
+        Ok(())
+    } else {
+        Err(Error::Input(format!(
             "{place} is one long row of tokens: pass --concat-tokens with the length of a sample, and no --no-wrap"
-        ))),
+        )))
     }
 }
 

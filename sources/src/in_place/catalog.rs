@@ -33,7 +33,7 @@ pub struct Catalog {
     pub(super) options: FormatOptions,
     pub(super) about: About,
     pub(super) columns: Vec<ListedColumn>,
-    pub(super) parts: Vec<Part>,
+    pub(super) parts: Vec<FileGroup>,
     /// How a node came by it. A saved index doesn't say.
     #[serde(default, skip_serializing_if = "Provenance::is_saved")]
     pub(super) provenance: Provenance,
@@ -70,7 +70,7 @@ pub(super) struct ListedColumn {
 
 /// One file of records, some files that are a sample each, or a table with some of its media.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Part {
+pub(super) struct FileGroup {
     pub files: Vec<ListedFile>,
     pub pieces: Vec<Piece>,
 }
@@ -134,7 +134,7 @@ impl ListedColumn {
     }
 }
 
-impl Part {
+impl FileGroup {
     /// Its files, with their companions.
     pub fn all_files(&self) -> impl Iterator<Item = &ListedFile> {
         self.files.iter().flat_map(|file| [file].into_iter().chain(&file.companions))
@@ -192,7 +192,7 @@ impl Catalog {
             Path::new(&file.path).components().all(|part| matches!(part, Component::Normal(_)))
         };
         if let Some(file) =
-            self.parts.iter().flat_map(Part::all_files).find(|file| !is_inside(file))
+            self.parts.iter().flat_map(FileGroup::all_files).find(|file| !is_inside(file))
         {
             return Some(format!("the file name {:?} leaves the corpus's folder", file.path));
         }

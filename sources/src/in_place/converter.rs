@@ -9,7 +9,7 @@ use mds_format::{
 use mds_store::{Cancel, ErrorKind};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::catalog::{Catalog, ColumnBytes, ListedFile, Part, Piece, Provenance};
+use super::catalog::{Catalog, ColumnBytes, FileGroup, ListedFile, Piece, Provenance};
 use super::columns::{self, Chosen, Wanted};
 use super::listing::{Listing, warn_of_added};
 use super::root::Root;
@@ -22,7 +22,7 @@ use crate::options::ReadOptions;
 use crate::reading::{Reading, guarded};
 use crate::{Error, RecordEncoder, Result};
 
-/// Part of every converted shard's identity. It goes up whenever the same input and options would
+/// FileGroup of every converted shard's identity. It goes up whenever the same input and options would
 /// give other bytes, unless the shards that differ can be told and renamed alone.
 pub const CONVERTER_VERSION: u32 = 1;
 
@@ -105,7 +105,7 @@ impl Converter {
     }
 
     /// A shard's entry, its part, and its piece's number there.
-    fn locate(&self, name: &str) -> Result<(&ShardEntry, &Part, usize)> {
+    fn locate(&self, name: &str) -> Result<(&ShardEntry, &FileGroup, usize)> {
         let number = name.split('.').nth(1).and_then(|number| number.parse::<usize>().ok());
         let is_it = |number: &usize| {
             self.index.shards.get(*number).is_some_and(|entry| *entry.raw_data.basename == *name)
@@ -159,7 +159,7 @@ impl Converter {
 
     fn read(
         &self,
-        part: &Part,
+        part: &FileGroup,
         piece: &Piece,
         is_last: bool,
         sink: &mut ShardSink<'_>,
@@ -201,7 +201,7 @@ fn may_hold_json_type(format: InputFormat, chosen: &[Chosen]) -> bool {
 }
 
 /// Whether only a data set card puts these files in their split. An earlier release went by names.
-fn is_split_by_card(part: &Part, splits: &[String]) -> bool {
+fn is_split_by_card(part: &FileGroup, splits: &[String]) -> bool {
     let may_be_found_by_name = |file: &ListedFile| {
         let is_archive = InputFormat::of_name(&file.path) == Some(InputFormat::WebDataset);
         splits.iter().any(|split| file.path.contains(split)) || (is_archive && !file.is_of_split)
@@ -210,7 +210,7 @@ fn is_split_by_card(part: &Part, splits: &[String]) -> bool {
 }
 
 /// Whether a table has several rows for one file. An earlier release gave each file once.
-fn has_repeated_media(part: &Part) -> bool {
+fn has_repeated_media(part: &FileGroup) -> bool {
     part.is_described() && part.samples() > part.files[0].companions.len() as u64
 }
 

@@ -13,7 +13,7 @@ use mds_transform::side_by_side;
 use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
-use super::catalog::{ColumnBytes, ListedColumn, Part, Piece};
+use super::catalog::{ColumnBytes, FileGroup, ListedColumn, Piece};
 use super::counting::{Counting, Found};
 use super::root::Root;
 use crate::formats::parquet::RangedFile;
@@ -43,8 +43,12 @@ struct Footer {
     pieces: Vec<Piece>,
 }
 
-pub(super) fn count(parts: &mut [Part], root: &Root, counting: &Counting<'_>) -> Result<Found> {
-    let all_bytes = parts.iter().map(Part::bytes).fold(0, u64::saturating_add);
+pub(super) fn count(
+    parts: &mut [FileGroup],
+    root: &Root,
+    counting: &Counting<'_>,
+) -> Result<Found> {
+    let all_bytes = parts.iter().map(FileGroup::bytes).fold(0, u64::saturating_add);
     // Files that were written together have footers of about one size.
     let latest_tail = AtomicU64::new(0);
     let footers =
@@ -93,7 +97,7 @@ pub(super) fn count(parts: &mut [Part], root: &Root, counting: &Counting<'_>) ->
 }
 
 /// The columns that hold all files' values. A file without rows has no say.
-fn joined(footers: &[Footer], parts: &[Part], root: &Root) -> Result<Found> {
+fn joined(footers: &[Footer], parts: &[FileGroup], root: &Root) -> Result<Found> {
     let mut about = About::default();
     let mut seen = HashSet::new();
     let mut schemas = Vec::new();

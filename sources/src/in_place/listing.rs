@@ -7,7 +7,7 @@ use mds_format::About;
 use mds_store::Cancel;
 use mds_transform::side_by_side;
 
-use super::catalog::{ListedFile, Part, RULES};
+use super::catalog::{FileGroup, ListedFile, RULES};
 use super::options::FormatOptions;
 use super::root::Root;
 use super::source::InPlace;
@@ -19,7 +19,7 @@ pub(super) const PIECE_BYTES: u64 = 64 << 20;
 
 /// Parts that have no pieces yet.
 pub(super) struct Listing {
-    pub parts: Vec<Part>,
+    pub parts: Vec<FileGroup>,
     pub about: About,
 }
 
@@ -74,7 +74,7 @@ impl Listing {
         source: &InPlace,
         root: &Root,
         cancel: &Cancel,
-    ) -> Result<Vec<Part>> {
+    ) -> Result<Vec<FileGroup>> {
         let (_, below) = source.split();
         let mut parts = Vec::new();
         for unit in &corpus.units {
@@ -89,11 +89,14 @@ impl Listing {
                 }
             };
             for file in files {
-                parts.push(Part { files: vec![listed(file, root, &below)?], pieces: Vec::new() });
+                parts.push(FileGroup {
+                    files: vec![listed(file, root, &below)?],
+                    pieces: Vec::new(),
+                });
             }
         }
         look_up(&mut parts, root, cancel)?;
-        if source.format.is_whole_file() && !parts.iter().any(Part::is_described) {
+        if source.format.is_whole_file() && !parts.iter().any(FileGroup::is_described) {
             parts = gathered(parts);
         }
         Ok(parts)
@@ -146,10 +149,10 @@ fn listed(file: &InputFile, root: &Root, below: &str) -> Result<ListedFile> {
 }
 
 /// Asks for the sizes and versions that a listing didn't tell.
-pub(super) fn look_up(parts: &mut [Part], root: &Root, cancel: &Cancel) -> Result<()> {
+pub(super) fn look_up(parts: &mut [FileGroup], root: &Root, cancel: &Cancel) -> Result<()> {
     let untold = parts
         .iter()
-        .flat_map(Part::all_files)
+        .flat_map(FileGroup::all_files)
         .filter(|file| file.size.is_none() || file.version.is_none());
     let paths = Vec::from_iter(untold.map(|file| file.path.clone()));
     let revisions = side_by_side(paths, REQUESTS_AT_ONCE, cancel, |path, cancel| {
@@ -169,8 +172,8 @@ pub(super) fn look_up(parts: &mut [Part], root: &Root, cancel: &Cancel) -> Resul
 
 /// Joins files that are a sample each into parts of a piece's size. Captions don't count, so that
 /// they change no order.
-fn gathered(singles: Vec<Part>) -> Vec<Part> {
-    let mut parts: Vec<Part> = Vec::new();
+fn gathered(singles: Vec<FileGroup>) -> Vec<FileGroup> {
+    let mut parts: Vec<FileGroup> = Vec::new();
     let mut bytes = 0;
     for single in singles {
         let own = single.files[0].size.unwrap_or(0);
@@ -187,9 +190,9 @@ fn gathered(singles: Vec<Part>) -> Vec<Part> {
 }
 
 /// Warns of files that an index doesn't have.
-pub(super) fn warn_of_added(indexed: &[Part], present: &[Part], root: &Root) {
+pub(super) fn warn_of_added(indexed: &[FileGroup], present: &[FileGroup], root: &Root) {
     let known: HashSet<_> =
-        indexed.iter().flat_map(Part::all_files).map(|file| &file.path).collect();
+        indexed.iter().flat_map(FileGroup::all_files).map(|file| &file.path).collect();
     let mut added =
         present.iter().flat_map(|part| &part.files).filter(|file| !known.contains(&file.path));
     if let Some(first) = added.next() {

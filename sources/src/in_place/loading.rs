@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use mds_store::{Cancel, ErrorKind};
 
-use super::catalog::{Catalog, Part, Provenance, RULES, VERSION};
+use super::catalog::{Catalog, FileGroup, Provenance, RULES, VERSION};
 use super::counting::{Counting, Found};
 use super::listing::{Listing, look_up, warn_of_added};
 use super::root::Root;
@@ -107,12 +107,13 @@ impl InPlace {
             json => json?,
         };
         let saved = Catalog::from_json(&json, &place.to_string())?;
-        match saved.format == self.format.to_string() {
-            true => Ok(Some(Catalog { provenance: Provenance::Saved, listing: None, ..saved })),
-            false => Err(Error::Input(format!(
+        if saved.format == self.format.to_string() {
+            Ok(Some(Catalog { provenance: Provenance::Saved, listing: None, ..saved }))
+        } else {
+            Err(Error::Input(format!(
                 "{place} is an index of {:?} files, and not of {}",
                 saved.format, self.format
-            ))),
+            )))
         }
     }
 
@@ -126,8 +127,8 @@ impl InPlace {
         let root = Root::pin(self, counting.cancel)?;
         let present = self.present_parts(&saved, &root, counting)?;
         let by_path: HashMap<_, _> =
-            present.iter().flat_map(Part::all_files).map(|file| (&file.path, file)).collect();
-        for file in saved.parts.iter().flat_map(Part::all_files) {
+            present.iter().flat_map(FileGroup::all_files).map(|file| (&file.path, file)).collect();
+        for file in saved.parts.iter().flat_map(FileGroup::all_files) {
             let news = match by_path.get(&file.path) {
                 None => "is gone",
                 Some(now) if now.size.zip(file.size).is_some_and(|(now, then)| now != then) => {
@@ -160,7 +161,7 @@ impl InPlace {
         saved: &Catalog,
         root: &Root,
         counting: &Counting<'_>,
-    ) -> Result<Vec<Part>> {
+    ) -> Result<Vec<FileGroup>> {
         if !matches!(root.location.scheme(), Some("http" | "https")) {
             let Counting { cache, cancel, .. } = counting;
             let corpus = Listing::find(self, &saved.options, root, cache.clone(), cancel)?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use mds_format::Column;
 
-use super::catalog::{ColumnBytes, ListedFile, Part, Piece};
+use super::catalog::{ColumnBytes, FileGroup, ListedFile, Piece};
 use super::listing::PIECE_BYTES;
 use crate::formats::Slice;
 use crate::input::extension;
@@ -13,7 +13,7 @@ use crate::{Inferred, Widening};
 
 /// What the columns of captions need, where only some files have one.
 pub(super) fn widening_for_captions(
-    parts: &[Part],
+    parts: &[FileGroup],
     Inferred { columns, keys, .. }: &Inferred,
 ) -> Widening {
     let files = || parts.iter().flat_map(|part| &part.files);
@@ -42,7 +42,7 @@ fn content_column(columns: &[Column]) -> Option<usize> {
     columns.iter().position(|column| matches!(column.encoding_name(), "bytes" | "jpeg" | "png"))
 }
 
-pub(super) fn piece_of_files(part: &Part, columns: &[Column]) -> Piece {
+pub(super) fn piece_of_files(part: &FileGroup, columns: &[Column]) -> Piece {
     let content =
         content_column(columns).or(columns.iter().position(|column| column.name() == "text"));
     let bytes_of = |number| ColumnBytes(if Some(number) == content { part.bytes() } else { 0 }, 0);
@@ -56,7 +56,11 @@ pub(super) fn piece_of_files(part: &Part, columns: &[Column]) -> Piece {
 
 /// Cuts a counted table into parts of one piece each, which list only their own media. `named` has
 /// the path of each record's file, in sorted order.
-pub(super) fn cut_table(mut whole: Part, named: &[String], columns: &[Column]) -> Vec<Part> {
+pub(super) fn cut_table(
+    mut whole: FileGroup,
+    named: &[String],
+    columns: &[Column],
+) -> Vec<FileGroup> {
     let mut table = whole.files.remove(0);
     let media = std::mem::take(&mut table.companions);
     let by_path: HashMap<_, _> = media.iter().map(|file| (&file.path, file)).collect();
@@ -91,7 +95,7 @@ pub(super) fn cut_table(mut whole: Part, named: &[String], columns: &[Column]) -
             column_bytes: column_bytes.collect(),
         };
         let companions = std::mem::take(&mut own).into_values().cloned().collect();
-        parts.push(Part {
+        parts.push(FileGroup {
             files: vec![ListedFile { companions, ..table.clone() }],
             pieces: vec![piece],
         });

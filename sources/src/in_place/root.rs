@@ -9,7 +9,7 @@ use mds_store::{
     Backend, Cancel, Download, ErrorKind, Extent, Location, Observer, Revision, Stat, Store,
 };
 
-use super::catalog::{ListedFile, Part};
+use super::catalog::{FileGroup, ListedFile};
 use super::source::InPlace;
 use crate::Result;
 use crate::input::{InputFile, InputFormat, Unit, Whereabouts};
@@ -47,7 +47,7 @@ impl Root {
     }
 
     /// A part's files, whose every fetch is checked, and told to `observer`.
-    pub fn open(&self, part: &Part, observer: Arc<dyn Observer>) -> Vec<InputFile> {
+    pub fn open(&self, part: &FileGroup, observer: Arc<dyn Observer>) -> Vec<InputFile> {
         let files = part.all_files().map(|file| (file.path.clone(), file.clone())).collect();
         let checked = Store::with_backend(
             self.location.as_str(),
@@ -59,7 +59,7 @@ impl Root {
     /// The same, as what a thread reads.
     pub fn units(
         &self,
-        part: &Part,
+        part: &FileGroup,
         format: InputFormat,
         observer: Arc<dyn Observer>,
     ) -> Vec<Unit> {
@@ -102,7 +102,12 @@ impl Root {
     }
 
     /// Gives what came of reading a part, unless that has changed. A change also explains a failure.
-    pub fn unless_changed<T>(&self, part: &Part, read: Result<T>, cancel: &Cancel) -> Result<T> {
+    pub fn unless_changed<T>(
+        &self,
+        part: &FileGroup,
+        read: Result<T>,
+        cancel: &Cancel,
+    ) -> Result<T> {
         // A store's files were checked as they arrived, and asking one that is away would take long.
         let is_checked =
             self.location.as_path().is_none() && !matches!(read, Err(crate::Error::Input(_)));

@@ -7,7 +7,7 @@ use mds_format::{About, Schema};
 use mds_store::Cancel;
 use mds_transform::side_by_side;
 
-use super::catalog::{ColumnBytes, ListedColumn, Part, Piece};
+use super::catalog::{ColumnBytes, FileGroup, ListedColumn, Piece};
 use super::counting::{Counting, Found};
 use super::cutter::Cutter;
 use super::listing::PIECE_BYTES;
@@ -30,7 +30,7 @@ pub(super) struct Scan<'a> {
 
 impl Scan<'_> {
     /// The stored bytes that counting these parts would read.
-    pub fn bytes_to_read(format: InputFormat, parts: &[Part]) -> u64 {
+    pub fn bytes_to_read(format: InputFormat, parts: &[FileGroup]) -> u64 {
         let files = parts.iter().flat_map(|part| &part.files);
         let sizes: Vec<_> = match format {
             InputFormat::Megatron => {
@@ -41,12 +41,12 @@ impl Scan<'_> {
         sizes.into_iter().fold(0, u64::saturating_add)
     }
 
-    pub fn count(&self, parts: &mut Vec<Part>) -> Result<Found> {
+    pub fn count(&self, parts: &mut Vec<FileGroup>) -> Result<Found> {
         if self.format == InputFormat::Megatron {
             return self.count_documents(parts);
         }
         let inferred = self.infer(parts)?;
-        if self.format.is_whole_file() && !parts.iter().any(Part::is_described) {
+        if self.format.is_whole_file() && !parts.iter().any(FileGroup::is_described) {
             let widening = media::widening_for_captions(parts, &inferred);
             widening.warn();
             let (columns, keys) = widening.apply(&inferred.columns, &inferred.keys)?;
@@ -117,7 +117,7 @@ impl Scan<'_> {
     }
 
     /// From the corpus's first records, as `mds convert` does.
-    pub fn infer(&self, parts: &[Part]) -> Result<Inferred> {
+    pub fn infer(&self, parts: &[FileGroup]) -> Result<Inferred> {
         let (given, keys) = self.options.given()?;
         let mut inference = Inference::new(&keys, false);
         for part in parts {
@@ -141,7 +141,7 @@ impl Scan<'_> {
 
     fn scan_part(
         &self,
-        part: &Part,
+        part: &FileGroup,
         is_one_file: bool,
         mut cutter: Cutter,
         all_bytes: u64,
@@ -180,7 +180,7 @@ impl Scan<'_> {
     }
 
     /// Megatron's own index has all that is needed.
-    fn count_documents(&self, parts: &mut [Part]) -> Result<Found> {
+    fn count_documents(&self, parts: &mut [FileGroup]) -> Result<Found> {
         let all_bytes = Self::bytes_to_read(self.format, parts);
         let counted = side_by_side(
             parts.iter().collect(),
@@ -204,7 +204,7 @@ impl Scan<'_> {
         Ok(Found { columns: ListedColumn::all_of(&columns, &keys), about: About::default() })
     }
 
-    fn cut_documents(&self, part: &Part, cancel: &Cancel) -> Result<(Schema, Vec<Piece>)> {
+    fn cut_documents(&self, part: &FileGroup, cancel: &Cancel) -> Result<(Schema, Vec<Piece>)> {
         let file = self.root.open(part, Arc::new(())).remove(0);
         let mut documents = Documents::open(&file, None, cancel)?;
         let mut pieces = Vec::new();

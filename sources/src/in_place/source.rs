@@ -90,9 +90,10 @@ impl InPlace {
         let (folder, pattern) = self.split();
         let mut splits = self.options.input_split.join(",");
         splits.extend(self.options.config.as_ref().map(|name| format!("\n{name}")));
-        let choice = match pattern.is_empty() && splits.is_empty() {
-            true => String::new(),
-            false => format!(".{:016x}", xxh3_64(format!("{pattern}\n{splits}").as_bytes())),
+        let choice = if pattern.is_empty() && splits.is_empty() {
+            String::new()
+        } else {
+            format!(".{:016x}", xxh3_64(format!("{pattern}\n{splits}").as_bytes()))
         };
         folder.join(&format!("{SAVED_INDEX_STEM}.{}{choice}.json", self.format))
     }

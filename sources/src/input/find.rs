@@ -285,9 +285,10 @@ impl Search<'_> {
                 return Ok(found);
             }
             let files = self.list(&store)?;
-            match files.is_empty() {
-                true => Err(Error::Input(format!("there is no file at or below {url}"))),
-                false => Ok(Found::Folder(url.to_string(), files)),
+            if files.is_empty() {
+                Err(Error::Input(format!("there is no file at or below {url}")))
+            } else {
+                Ok(Found::Folder(url.to_string(), files))
             }
         };
         // Spark names its folders like files.

@@ -4,7 +4,7 @@
 mod ranged;
 mod unpack;
 
-use mds_format::{ABOUT_NAME, About, FileInfo, HashAlgorithm, Part, ShardEntry};
+use mds_format::{ABOUT_NAME, About, FileInfo, HashAlgorithm, ShardEntry, ShardPart};
 use mds_store::{Cancel, ErrorKind, Store};
 
 pub use self::ranged::{NoRanges, REQUEST_BYTES, RangeContext, RangedShard};
@@ -85,16 +85,16 @@ pub fn read_about(store: &Store, folder: &str, cancel: &Cancel) -> Result<About>
 fn read_part(
     store: &Store,
     entry: &ShardEntry,
-    part: Part<'_>,
+    part: ShardPart<'_>,
     check: HashCheck,
     cancel: &Cancel,
 ) -> Result<(Vec<u8>, String)> {
     let get =
-        |part: Part<'_>| store.get(&part.stored().basename, Some(part.stored().bytes), cancel);
+        |part: ShardPart<'_>| store.get(&part.stored().basename, Some(part.stored().bytes), cancel);
     let (part, download) = match get(part) {
         // A cache holds the decompressed files alone.
         Err(error) if error.kind() == ErrorKind::NotFound && part.zip.is_some() => {
-            let raw = Part { zip: None, ..part };
+            let raw = ShardPart { zip: None, ..part };
             (raw, get(raw).map_err(|_| error)?)
         }
         download => (part, download?),

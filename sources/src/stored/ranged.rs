@@ -132,16 +132,15 @@ impl RangedShard {
         if run.is_empty() || wanted.end > table_end {
             return Err(self.damaged("it has no such samples"));
         }
-        let words = match self.keeps_offsets {
-            false => self.raw_bytes(wanted, context)?,
-            true => {
-                let fetch = || {
-                    self.raw_bytes(0..table_end, context).inspect(|_| {
-                        self.held_bytes.fetch_add(table_end, Relaxed);
-                    })
-                };
-                once(&self.offsets, fetch)?[wanted.start as usize..wanted.end as usize].to_vec()
-            }
+        let words = if self.keeps_offsets {
+            let fetch = || {
+                self.raw_bytes(0..table_end, context).inspect(|_| {
+                    self.held_bytes.fetch_add(table_end, Relaxed);
+                })
+            };
+            once(&self.offsets, fetch)?[wanted.start as usize..wanted.end as usize].to_vec()
+        } else {
+            self.raw_bytes(wanted, context)?
         };
         let offsets =
             Vec::from_iter(words.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)));
@@ -241,12 +240,12 @@ impl RangedShard {
         (context.check)(&revision)?;
         let read = body.read_to_end(&mut bytes);
         (context.count)(bytes.len() as u64);
-        match read.map_err(|cause| Error::from(mds_store::Error::from_io(self.place(), cause)))?
-            as u64
+        if read.map_err(|cause| Error::from(mds_store::Error::from_io(self.place(), cause)))? as u64
             == len
         {
-            true => Ok(bytes),
-            false => Err(self.damaged("a range of it is cut short")),
+            Ok(bytes)
+        } else {
+            Err(self.damaged("a range of it is cut short"))
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 
-use mds_format::{Compression, FileInfo, HashAlgorithm, Hasher, Part};
+use mds_format::{Compression, FileInfo, HashAlgorithm, Hasher, ShardPart};
 use mds_store::Cancel;
 
 use super::{Error, Result};
@@ -12,7 +12,7 @@ pub struct Arrival<'a> {
     pub body: Box<dyn BufRead + Send + 'a>,
     /// Where it comes from, for messages.
     pub place: String,
-    pub part: Part<'a>,
+    pub part: ShardPart<'a>,
     pub compression: Option<Compression>,
     /// The index's hashes that the stored bytes must match.
     pub hashes: Vec<HashAlgorithm>,
@@ -186,7 +186,7 @@ mod tests {
             // In pieces, as from a network.
             body: Box::new(BufReader::with_capacity(7, io::Cursor::new(sent(zip.clone())))),
             place: "there".into(),
-            part: Part { raw: &described(raw), zip: Some(&described(&zip)) },
+            part: ShardPart { raw: &described(raw), zip: Some(&described(&zip)) },
             compression: codec.parse().ok(),
             hashes: vec!["xxh64".parse().unwrap()],
             copies: vec![&mut copy],

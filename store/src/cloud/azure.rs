@@ -105,11 +105,10 @@ async fn find_signer(
     let given = settings.given("sas_token").or(settings.given("account_key"));
     if let Some(secret) = given.or(account.secret_in(settings)) {
         // Azure's SDK takes either kind of secret in one place, and so do upstream's users.
-        let credential = match secret.contains("sig=") {
-            true => split_sas(secret).map(AzureCredential::SASToken),
-            false => {
-                AzureAccessKey::try_new(secret).map(AzureCredential::AccessKey).map_err(Into::into)
-            }
+        let credential = if secret.contains("sig=") {
+            split_sas(secret).map(AzureCredential::SASToken)
+        } else {
+            AzureAccessKey::try_new(secret).map(AzureCredential::AccessKey).map_err(Into::into)
         };
         let credential = credential.map_err(|_| {
             Failure::invalid("Azure's secret is neither a key in Base64 nor a SAS token")

@@ -60,9 +60,10 @@ impl Client {
         bundle: Option<&str>,
     ) -> Attempt<Self> {
         let builder = Self::builder(settings, bundle)?;
-        let inner = match settings.is_direct {
-            true => builder.no_proxy().redirect(redirect::Policy::none()).build()?,
-            false => builder.redirect(redirects).build()?,
+        let inner = if settings.is_direct {
+            builder.no_proxy().redirect(redirect::Policy::none()).build()?
+        } else {
+            builder.redirect(redirects).build()?
         };
         Ok(Self { inner, timeout: settings.timeout })
     }
@@ -133,13 +134,12 @@ impl Client {
     pub fn piece(&self, response: Response) -> Attempt<Piece> {
         let text = |name| response.headers().get(name)?.to_str().ok().map(String::from);
         let is_ranged = response.status() == StatusCode::PARTIAL_CONTENT;
-        let (start, total) = match is_ranged {
-            false => (0, text(header::CONTENT_LENGTH).and_then(|length| length.parse().ok())),
-            true => {
-                text(header::CONTENT_RANGE).as_deref().and_then(parse_range).ok_or_else(|| {
-                    Failure::new(ErrorKind::Other, "the server sent a range without saying which")
-                })?
-            }
+        let (start, total) = if is_ranged {
+            text(header::CONTENT_RANGE).as_deref().and_then(parse_range).ok_or_else(|| {
+                Failure::new(ErrorKind::Other, "the server sent a range without saying which")
+            })?
+        } else {
+            (0, text(header::CONTENT_LENGTH).and_then(|length| length.parse().ok()))
         };
         let date = text(header::LAST_MODIFIED);
         let modified = date.as_deref().and_then(|date| DateTime::parse_from_rfc2822(date).ok());

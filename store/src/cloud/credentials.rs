@@ -62,9 +62,10 @@ impl Form for AzureCredential {
 /// object_store panics on a credential that can't go into a header.
 fn checked<T: Form>(credentials: Credentials) -> Attempt<T> {
     let is_plain = |text: &String| text.chars().all(|c| c.is_ascii_graphic());
-    match is_plain(&credentials.key_id) && credentials.token.iter().all(is_plain) {
-        true => Ok(T::new(credentials)),
-        false => Err(Failure::invalid("a key or token has a space or a special character in it")),
+    if is_plain(&credentials.key_id) && credentials.token.iter().all(is_plain) {
+        Ok(T::new(credentials))
+    } else {
+        Err(Failure::invalid("a key or token has a space or a special character in it"))
     }
 }
 

@@ -175,9 +175,10 @@ async fn forward(
             break;
         }
     }
-    match unwanted > 0 || span.end.is_some_and(|end| span.start < end) {
-        true => Err(fail("the body was cut short")),
-        false => Ok(()),
+    if unwanted > 0 || span.end.is_some_and(|end| span.start < end) {
+        Err(fail("the body was cut short"))
+    } else {
+        Ok(())
     }
 }
 

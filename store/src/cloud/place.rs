@@ -156,12 +156,12 @@ fn first_label(host: &str) -> &str {
 
 /// A name that goes into an address as it is.
 fn name(text: &str, what: &str) -> Attempt<String> {
-    match !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.$".contains(c))
-    {
-        true => Ok(text.into()),
-        false => Err(Failure::invalid(format_args!(
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.$".contains(c)) {
+        Ok(text.into())
+    } else {
+        Err(Failure::invalid(format_args!(
             "the {what}'s name is missing, or has a character that it can't have"
-        ))),
+        )))
     }
 }
 

@@ -85,9 +85,10 @@ fn classes_in_shards(
             }
         }
     }
-    match names.keys().copied().eq(0..names.len() as i64) {
-        true => Ok(Some(names.into_values().collect())),
-        false => unknown("lacks some labels"),
+    if names.keys().copied().eq(0..names.len() as i64) {
+        Ok(Some(names.into_values().collect()))
+    } else {
+        unknown("lacks some labels")
     }
 }
 

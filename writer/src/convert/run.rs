@@ -26,7 +26,7 @@ use crate::{Error, Result};
 /// The chunks that a pipe is surveyed for, after a misfit: about 256 MB.
 const SURVEYED_OF_A_PIPE: usize = 512;
 
-struct Run<'a> {
+struct ConversionRun<'a> {
     conversion: &'a Conversion,
     units: Arc<[Unit]>,
     /// The user's.
@@ -91,7 +91,7 @@ impl Conversion {
         choosing.add_to(&mut keys);
         about::label_media(self, &mut corpus, &keys, first)?;
         let may_widen = !keys.is_strict && !self.append;
-        let run = Run {
+        let run = ConversionRun {
             conversion: self,
             units: corpus.units.into(),
             keys,
@@ -105,7 +105,7 @@ impl Conversion {
     }
 }
 
-impl Run<'_> {
+impl ConversionRun<'_> {
     fn convert(
         mut self,
         given: Vec<Column>,

@@ -20,10 +20,10 @@ pub struct Seen {
     latest: HashSet<u128>,
     most_in_memory: usize,
     /// Each is at least twice as long as the next, so there are few.
-    runs: Vec<Run>,
+    runs: Vec<SortedRun>,
 }
 
-struct Run {
+struct SortedRun {
     file: File,
     len: usize,
     /// The first hash of each page.
@@ -55,9 +55,9 @@ impl Seen {
         if self.latest.len() == self.most_in_memory {
             let mut sorted = Vec::from_iter(self.latest.drain());
             sorted.sort_unstable();
-            let mut run = Run::write(&self.folder, sorted.into_iter().map(Ok))?;
+            let mut run = SortedRun::write(&self.folder, sorted.into_iter().map(Ok))?;
             while let Some(other) = self.runs.pop_if(|other| other.len <= run.len) {
-                run = Run::write(&self.folder, merged(run.hashes()?, other.hashes()?))?;
+                run = SortedRun::write(&self.folder, merged(run.hashes()?, other.hashes()?))?;
             }
             self.runs.push(run);
         }
@@ -65,7 +65,7 @@ impl Seen {
     }
 }
 
-impl Run {
+impl SortedRun {
     fn write(folder: &Path, sorted: impl Iterator<Item = io::Result<u128>>) -> io::Result<Self> {
         let mut out = BufWriter::with_capacity(1 << 18, tempfile::tempfile_in(folder)?);
         let mut firsts = Vec::new();

@@ -6,7 +6,7 @@ use mds_format::INDEX_NAME;
 use mds_sources::split_names::HELD_OUT;
 use mds_store::Store;
 
-use super::Part;
+use super::MergeInput;
 use crate::derive::is_block_folder;
 use crate::{Error, Result};
 
@@ -14,7 +14,7 @@ use crate::{Error, Result};
 ///
 /// Hidden folders are left out. So are derived columns, unless there is nothing else. Held-out
 /// samples beside others are refused.
-pub fn find_parts(store: &Store, names: &[String]) -> Result<Vec<Part>> {
+pub fn find_parts(store: &Store, names: &[String]) -> Result<Vec<MergeInput>> {
     let is_hidden = |folder: &str| folder.split('/').any(|name| name.starts_with('.'));
     let files = names.iter().map(|name| parent_and_name(name));
     let files = Vec::from_iter(files.filter(|(folder, _)| !is_hidden(folder)));
@@ -44,7 +44,7 @@ pub fn find_parts(store: &Store, names: &[String]) -> Result<Vec<Part>> {
         }
     }
     check_one_split(store, &folders)?;
-    let part = |folder: &str| Part {
+    let part = |folder: &str| MergeInput {
         store: store.clone(),
         name: format!("{folder}/{INDEX_NAME}"),
         folder: folder.into(),

@@ -23,7 +23,7 @@ const THREADS: usize = 16;
 
 /// One of the data sets to join.
 #[derive(Debug, Clone)]
-pub struct Part {
+pub struct MergeInput {
     /// Where its index is.
     pub store: Store,
     /// Its index's name there.
@@ -33,8 +33,8 @@ pub struct Part {
 }
 
 /// The parts' shards, in order. One that two parts list, as after an earlier merge, comes once.
-pub fn join(parts: &[Part], cancel: &Cancel) -> Result<Index> {
-    let place = |part: &Part| part.store.location().join(&part.name);
+pub fn join(parts: &[MergeInput], cancel: &Cancel) -> Result<Index> {
+    let place = |part: &MergeInput| part.store.location().join(&part.name);
     let mut by_folder = HashMap::new();
     for part in parts {
         if let Some(other) = by_folder.insert(&part.folder, part) {
@@ -84,8 +84,8 @@ pub fn join(parts: &[Part], cancel: &Cancel) -> Result<Index> {
 
 /// What the parts record of their tokens and classes, all together. Parts in which the same numbers
 /// mean other things are refused. `joined` is their [`join`], with any shards of the root's own.
-pub fn join_abouts(parts: &[Part], joined: &Index, cancel: &Cancel) -> Result<About> {
-    let read = |part: &Part, stop: &Cancel| {
+pub fn join_abouts(parts: &[MergeInput], joined: &Index, cancel: &Cancel) -> Result<About> {
+    let read = |part: &MergeInput, stop: &Cancel| {
         let (folder, _) = part.name.rsplit_once('/').unwrap_or_default();
         Ok(read_about(&part.store, folder, stop)?)
     };
@@ -191,7 +191,7 @@ pub fn check_may_replace(joined: &Index, root: &Store, cancel: &Cancel) -> Resul
 }
 
 /// The jobs of one conversion must all have finished, and no others may lie beside them.
-fn check_none_missing(parts: &[Part]) -> Result<()> {
+fn check_none_missing(parts: &[MergeInput]) -> Result<()> {
     let mut jobs = BTreeMap::<_, BTreeSet<_>>::new();
     for part in parts {
         let (parent, name) = part.folder.split_at(part.folder.rfind('/').map_or(0, |at| at + 1));
@@ -222,9 +222,9 @@ fn check_none_missing(parts: &[Part]) -> Result<()> {
 }
 
 fn read_all<T: Clone + Default + Send>(
-    parts: &[Part],
+    parts: &[MergeInput],
     cancel: &Cancel,
-    read: impl Fn(&Part, &Cancel) -> Result<T> + Sync,
+    read: impl Fn(&MergeInput, &Cancel) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let next = AtomicUsize::new(0);
     let has_failed = Arc::new(AtomicBool::new(false));

@@ -51,18 +51,17 @@ impl Home {
     ) -> Result<(Self, Holds)> {
         let (root, _) = source.split();
         let is_source = source.location().is_folder(&stream.local) || root.is_folder(&stream.local);
-        let (cache, holds) = match stream.local.as_os_str().is_empty() || is_source {
-            true => {
-                let no_room = || {
-                    invalid!(
-                        "there is no private folder to cache {} in: give a `local` beside it, or set MDS_STATE_DIR",
-                        source.location()
-                    )
-                };
-                let all = node::root().ok_or_else(no_room)?.join("converted");
-                (all.join(digest(&source.location().to_string())), Holds::UnaskedConversions)
-            }
-            false => (stream.local.clone(), Holds::Conversions),
+        let (cache, holds) = if stream.local.as_os_str().is_empty() || is_source {
+            let no_room = || {
+                invalid!(
+                    "there is no private folder to cache {} in: give a `local` beside it, or set MDS_STATE_DIR",
+                    source.location()
+                )
+            };
+            let all = node::root().ok_or_else(no_room)?.join("converted");
+            (all.join(digest(&source.location().to_string())), Holds::UnaskedConversions)
+        } else {
+            (stream.local.clone(), Holds::Conversions)
         };
         wanted.names.iter_mut().for_each(|names| names.sort());
         let recipe =

@@ -128,9 +128,10 @@ impl Backend for Converting {
             return Ok(revision_of(index_version));
         }
         self.look_for_added_files(converter, cancel);
-        let looked = match converter.has_seen_files() {
-            true => converter.check_name(name),
-            false => converter.look_at(name, cancel),
+        let looked = if converter.has_seen_files() {
+            converter.check_name(name)
+        } else {
+            converter.look_at(name, cancel)
         };
         looked.map(|()| revision_of(name)).map_err(as_store_error)
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use mds_format::{Part, ShardEntry};
+use mds_format::{ShardEntry, ShardPart};
 
 use crate::options::DEFAULT_FETCHES;
 
@@ -26,8 +26,10 @@ pub(crate) struct Forms {
 impl Forms {
     /// The bytes of a shard's files.
     pub fn of(entry: &ShardEntry) -> Self {
-        let of_part =
-            |part: Part<'_>| Self { raw: part.raw.bytes, zip: part.zip.map_or(0, |zip| zip.bytes) };
+        let of_part = |part: ShardPart<'_>| Self {
+            raw: part.raw.bytes,
+            zip: part.zip.map_or(0, |zip| zip.bytes),
+        };
         entry.parts().map(of_part).fold(Self::default(), Self::plus)
     }
 

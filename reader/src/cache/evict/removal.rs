@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use mds_format::{FileInfo, Part};
+use mds_format::{FileInfo, ShardPart};
 use mds_store::{Cancel, ErrorKind};
 
 use super::policy::{Forms, Loss};
@@ -30,14 +30,15 @@ impl<'a> CachedShard<'a> {
 
     /// As much of its cached bytes as can be made again.
     pub(super) fn evictable(self, cached: Forms) -> Forms {
-        match self.stream.is_remote_known() {
-            true => cached,
-            false => Forms { raw: if self.has_zip() { cached.raw } else { 0 }, zip: 0 },
+        if self.stream.is_remote_known() {
+            cached
+        } else {
+            Forms { raw: if self.has_zip() { cached.raw } else { 0 }, zip: 0 }
         }
     }
 
     /// The files that it loses, the raw one first.
-    fn evictable_files(self, loss: Loss) -> Vec<(Part<'a>, &'a FileInfo)> {
+    fn evictable_files(self, loss: Loss) -> Vec<(ShardPart<'a>, &'a FileInfo)> {
         let parts = self.entry().parts();
         if self.stream.is_remote_known() && loss == Loss::All {
             parts.flat_map(|part| part.files().map(move |file| (part, file))).collect()
@@ -49,7 +50,7 @@ impl<'a> CachedShard<'a> {
     }
 
     /// Those of them that are on disk, and that only the remote could give back.
-    fn last_copies(self, loss: Loss) -> Vec<(Part<'a>, &'a FileInfo, Stamp)> {
+    fn last_copies(self, loss: Loss) -> Vec<(ShardPart<'a>, &'a FileInfo, Stamp)> {
         if self.has_zip() && (loss == Loss::Raw || !self.stream.is_remote_known()) {
             return Vec::new();
         }

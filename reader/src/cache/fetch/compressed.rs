@@ -1,6 +1,6 @@
 //! The first tier: a shard's compressed form, on this node.
 
-use mds_format::Part;
+use mds_format::ShardPart;
 
 use super::request::{Incoming, Open, Request, Tier};
 use crate::Result;
@@ -26,7 +26,7 @@ impl<Below: Tier> Tier for CompressedTier<Below> {
 
 fn decompress<T>(request: Request<'_>, open: Open<'_, T>) -> Result<T> {
     let shard = request.shard;
-    let zip = shard.open_vouched(request.part, request.stored(), request.cancel)?;
+    let zip = shard.open_verified(request.part, request.stored(), request.cancel)?;
     let unpacked =
         match shard.settings().decompressor.as_ref().filter(|_| request.part.zip.is_some()) {
             Some(store) => {
@@ -34,7 +34,7 @@ fn decompress<T>(request: Request<'_>, open: Open<'_, T>) -> Result<T> {
                 let get = || store.get(&raw.basename, None, request.cancel);
                 let body = request.meter.time(Counter::Decompress, get)?.body;
                 let incoming = Incoming::from_disk(body, &zip.path, Counter::Disk);
-                Request { part: Part { raw, zip: None }, ..request }.unpack(incoming, open)?
+                Request { part: ShardPart { raw, zip: None }, ..request }.unpack(incoming, open)?
             }
             None => {
                 request.unpack(Incoming::from_disk(&*zip.file, &zip.path, Counter::Disk), open)?

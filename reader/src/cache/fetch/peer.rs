@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use mds_format::Part;
+use mds_format::ShardPart;
 use mds_store::Extent;
 
 use super::request::{Incoming, Open, Request, Tier};
@@ -28,7 +28,7 @@ pub(super) struct PeerTier<'a, Below> {
 impl<Below: Tier> Tier for PeerTier<'_, Below> {
     fn fetch<T>(&self, request: Request<'_>, open: Open<'_, T>) -> Result<T> {
         let Some(peers) = self.peers else { return self.below.fetch(request, open) };
-        let of_raw = Request { part: Part { raw: request.part.raw, zip: None }, ..request };
+        let of_raw = Request { part: ShardPart { raw: request.part.raw, zip: None }, ..request };
         for source in peers.sources(self.shards, self.number, request.cancel)? {
             let _waiting = source.is_owner.then(|| Lock::share(request.shard.waiting_key()));
             if let Some(opened) = peers.ask(&source, request.cancel, |deadline| {
@@ -71,12 +71,13 @@ fn download<T>(
     let open_checked = |file: &File, path: &Path| {
         let is_whole = any_hash(part.raw).is_some()
             || checksum_of(file).is_ok_and(|own| Some(own) == label.checksum);
-        match is_whole {
-            true => open(file, path),
-            false => Err(Error::damaged(
+        if is_whole {
+            open(file, path)
+        } else {
+            Err(Error::damaged(
                 path.display(),
                 mds_format::Error::Corrupt("its checksum is wrong".into()),
-            )),
+            ))
         }
     };
     let unpacked = Request { cancel: &in_time, ..request }.unpack(incoming, &open_checked);

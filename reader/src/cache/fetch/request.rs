@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use mds_format::{FileInfo, HashAlgorithm, Part};
+use mds_format::{FileInfo, HashAlgorithm, ShardPart};
 use mds_sources::stored::{Arrival, Work};
 use mds_store::fork::Uninherited;
 use mds_store::{Cancel, ErrorKind, StagedFile};
@@ -30,7 +30,7 @@ pub(super) type Open<'a, T> = &'a dyn Fn(&File, &Path) -> Result<T>;
 #[derive(Clone, Copy)]
 pub(super) struct Request<'a> {
     pub shard: CachedShard<'a>,
-    pub part: Part<'a>,
+    pub part: ShardPart<'a>,
     pub meter: &'a Arc<Meter>,
     /// Tells those who wait for the shard that the work goes on.
     pub heartbeat: &'a Heartbeat,
@@ -129,7 +129,7 @@ impl<'a> Request<'a> {
         Ok(Unpacked { opened, files: kept.into_iter().chain([(part.raw, staged)]).collect() })
     }
 
-    /// Gives the files their names. `confirmation` is the store's word for their bytes.
+    /// Gives the files their names. `confirmation` tells which of the remote's versions they are of.
     pub fn publish<T>(
         self,
         unpacked: Unpacked<'_, T>,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use mds_format::{INDEX_NAME, Index};
 use mds_store::{Cancel, Revision};
 
-use super::identity::Sighting;
+use super::identity::FileVersion;
 use super::table::ShardTable;
 use crate::cache::folder::Folder;
 use crate::key::Key;
@@ -31,7 +31,7 @@ fn table_name(file: &File) -> io::Result<String> {
     ))
 }
 
-pub(super) fn read(folder: &Folder, cancel: &Cancel) -> Result<(ShardTable, Sighting)> {
+pub(super) fn read(folder: &Folder, cancel: &Cancel) -> Result<(ShardTable, FileVersion)> {
     let path = folder.find(INDEX_NAME);
     let failed = |cause| mds_store::Error::at_path(&path, cause);
     let mut file = File::open(&path).map_err(failed)?;
@@ -43,7 +43,7 @@ pub(super) fn read(folder: &Folder, cancel: &Cancel) -> Result<(ShardTable, Sigh
         let exists = || folder.state.path(&name).is_some_and(|path| path.exists());
         _lock = Lock::wait_unless(folder.state.lock_key(&name), PATIENCE, cancel, exists)?;
         if let Some(table) = map_words(&folder.state, &name).and_then(ShardTable::of_words) {
-            return Ok((table, Sighting::of(&revision)));
+            return Ok((table, FileVersion::of(&revision)));
         }
     }
     let mut json = Vec::new();
@@ -51,7 +51,7 @@ pub(super) fn read(folder: &Folder, cancel: &Cancel) -> Result<(ShardTable, Sigh
     let index = Index::from_json(&json).map_err(|cause| Error::damaged(path.display(), cause))?;
     drop(json);
     let table = if is_large { share(folder, &name, index) } else { ShardTable::new(index) };
-    Ok((table, Sighting::of(&revision)))
+    Ok((table, FileVersion::of(&revision)))
 }
 
 /// The table of an index that has just been fetched, which the others get too if it is large.

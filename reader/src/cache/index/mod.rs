@@ -14,7 +14,7 @@ use mds_format::{INDEX_NAME, Index};
 use mds_sources::suggest_format;
 use mds_store::{Cancel, Download, ErrorKind, Extent, StagedFile, Store};
 
-use self::identity::{CameFrom, Opening, Origin, Sighting, SpotCheck, any_hash};
+use self::identity::{CameFrom, FileVersion, Opening, Origin, SpotCheck, any_hash};
 pub use self::pin::IndexPin;
 pub(crate) use self::table::{ShardTable, Sizes};
 use super::folder::{Folder, Holds};
@@ -51,8 +51,8 @@ pub(super) fn load(
         }
         None => {
             let opened_at = SystemTime::now();
-            let (index, sighting) = cached::read(folder, cancel)?;
-            Loaded { index, opening: Opening::Read(opened_at, sighting), is_remote_known: false }
+            let (index, version) = cached::read(folder, cancel)?;
+            Loaded { index, opening: Opening::Read(opened_at, version), is_remote_known: false }
         }
     };
     if let Some(pin) = pin {
@@ -105,14 +105,14 @@ fn synchronise(folder: &Folder, remote: &Store, cancel: &Cancel) -> Result<Loade
     let fetch = || -> Result<_> {
         let Download { mut body, revision } =
             remote.fetch(INDEX_NAME, Extent::Whole(None), Arc::new(()), cancel)?;
-        let sighting = Sighting::of(&revision);
+        let version = FileVersion::of(&revision);
         let mut lock = None;
-        if revision.size >= Some(cached::LARGE_BYTES) && sighting.version.is_some() {
+        if revision.size >= Some(cached::LARGE_BYTES) && version.etag.is_some() {
             lock = Lock::wait(folder.state.lock_key("large index"), cached::PATIENCE, cancel)?;
         }
-        if origin.is_checked_against(sighting) {
+        if origin.is_checked_against(version) {
             match cached::read(folder, cancel) {
-                Ok((index, _)) => return Ok((Fetched::Unchanged(index), sighting)),
+                Ok((index, _)) => return Ok((Fetched::Unchanged(index), version)),
                 Err(error) if error.is_store(ErrorKind::Cancelled) => return Err(error),
                 Err(_) => {}
             }
@@ -122,12 +122,12 @@ fn synchronise(folder: &Folder, remote: &Store, cancel: &Cancel) -> Result<Loade
         loop {
             let read = (&mut body).take(cached::LARGE_BYTES).read_to_end(&mut json);
             if read.map_err(|cause| mds_store::Error::from_io(&place, cause))? == 0 {
-                return Ok((Fetched::New(json, lock), sighting));
+                return Ok((Fetched::New(json, lock), version));
             }
             heartbeat.beat();
         }
     };
-    let (fetched, sighting) = match fetch() {
+    let (fetched, version) = match fetch() {
         Ok(fetched) => fetched,
         Err(Error::Store(error)) if error.kind() != ErrorKind::Cancelled => {
             let index = fall_back_on_cache(folder, remote, &origin, error, cancel)?;
@@ -140,12 +140,12 @@ fn synchronise(folder: &Folder, remote: &Store, cancel: &Cancel) -> Result<Loade
         Fetched::Unchanged(index) => index,
         Fetched::New(json, _lock) => {
             let index = Index::from_json(&json).map_err(|cause| Error::damaged(&place, cause))?;
-            adopt(folder, &origin, &index, (&json, sighting), cancel)?;
+            adopt(folder, &origin, &index, (&json, version), cancel)?;
             cached::table_of_fetched(folder, index, json)
         }
     };
     origin.note_in_use();
-    Ok(Loaded { index, opening: Opening::Read(opened_at, sighting), is_remote_known: true })
+    Ok(Loaded { index, opening: Opening::Read(opened_at, version), is_remote_known: true })
 }
 
 /// The cached index, for a remote that gave `error`.
@@ -181,13 +181,13 @@ fn adopt(
     folder: &Folder,
     origin: &Origin<'_>,
     index: &Index,
-    (json, sighting): (&[u8], Sighting),
+    (json, version): (&[u8], FileVersion),
     cancel: &Cancel,
 ) -> Result<()> {
     let _lock = Lock::wait(folder.state.lock_key(INDEX_NAME), BRIEF, cancel)?;
     // Another rank may have done all of this meanwhile.
     let is_same = cached::has_contents(&folder.find(INDEX_NAME), json);
-    if is_same && origin.is_checked_against(sighting) {
+    if is_same && origin.is_checked_against(version) {
         return Ok(());
     }
     let agrees_with_cached_index = is_same
@@ -217,21 +217,21 @@ fn adopt(
         origin.check_a_shard(index, cancel)?
     };
     let to_record = match (spot_check, origin.came_from()) {
-        (SpotCheck::Passed, _) => Some(sighting),
+        (SpotCheck::Passed, _) => Some(version),
         (SpotCheck::CouldNotBeMade(error), CameFrom::AnotherRemote) => {
             return Err(origin.mismatch(format!("and can't be compared with it: {error}")));
         }
         (SpotCheck::CouldNotBeMade(error), came_from) => {
             log::warn!("the cache in {} can't be checked: {error}", folder.local.display());
             // The remote's name stays on record, but no writing of its index as checked.
-            (came_from == CameFrom::ThisRemote).then(Sighting::default)
+            (came_from == CameFrom::ThisRemote).then(FileVersion::default)
         }
     };
     if !is_same {
         StagedFile::write_durably(&folder.writable.join(INDEX_NAME), json)?;
     }
-    if let Some(sighting) = to_record {
-        origin.record(sighting);
+    if let Some(version) = to_record {
+        origin.record(version);
     }
     Ok(())
 }

@@ -117,7 +117,7 @@ impl ShardTable {
             if with_text {
                 spell(entry, &mut text);
             }
-            let total = |bytes: &dyn Fn(mds_format::Part<'_>) -> u64| {
+            let total = |bytes: &dyn Fn(mds_format::ShardPart<'_>) -> u64| {
                 entry.parts().map(bytes).fold(0, u64::saturating_add)
             };
             let row = [

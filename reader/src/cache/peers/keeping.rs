@@ -39,9 +39,10 @@ impl Division {
         else {
             return Keeping::Nothing;
         };
-        match working_set(self.of_others.iter(), shards, size) <= left {
-            true => Keeping::Own,
-            false => Keeping::OnlyOwn,
+        if working_set(self.of_others.iter(), shards, size) <= left {
+            Keeping::Own
+        } else {
+            Keeping::OnlyOwn
         }
     }
 }

@@ -262,8 +262,8 @@ impl Source {
         };
         let label = etag.and_then(Label::parse).ok_or_else(other_data)?;
         match shard.identity().check_peers_copy(shard.entry().data(), label.version, cancel) {
-            Ok(PeersCopy::Same(confirmation)) => Ok((label, confirmation)),
-            Ok(PeersCopy::Other) => Err(other_data()),
+            Ok(PeersCopy::Verified { confirmation }) => Ok((label, confirmation)),
+            Ok(PeersCopy::OtherVersion) => Err(other_data()),
             Err(error) if error.is_store(ErrorKind::Cancelled) => Err(Fault::Unreachable(error)),
             // The trouble is with the remote, which will tell of it when it is asked for the shard.
             Err(_) => Err(Fault::NotThere),

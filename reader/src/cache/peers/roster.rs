@@ -45,9 +45,12 @@ fn mark_of(peer: usize) -> String {
 /// Stops a call when `cancel` does, or with a timeout at the deadline.
 pub(in crate::cache) fn until(deadline: Instant, cancel: &Cancel) -> Cancel {
     let cancel = cancel.clone();
-    Cancel::with_check(move || match Instant::now() > deadline {
-        true => Err(Error::new(ErrorKind::TimedOut, "it takes too long")),
-        false => cancel.check(),
+    Cancel::with_check(move || {
+        if Instant::now() > deadline {
+            Err(Error::new(ErrorKind::TimedOut, "it takes too long"))
+        } else {
+            cancel.check()
+        }
     })
 }
 

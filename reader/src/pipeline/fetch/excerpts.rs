@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, Sender};
 use mds_sources::stored::RangedShard;
 use mds_store::Cancel;
 
-use super::thinness::{SAMPLES_AHEAD, Thinness};
+use super::fetch_mode::{FetchMode, FetchPolicy, SAMPLES_AHEAD};
 use crate::Result;
 use crate::cache::Ranged;
 use crate::dataset::Dataset;
@@ -35,11 +35,11 @@ const EARLY_REQUEST_BYTES: u64 = 128 << 10;
 pub(super) struct Excerpts {
     dataset: Dataset,
     /// The shards that are not fetched whole, each with whether its offsets are worth keeping.
-    thin: HashMap<usize, bool>,
+    only_by_range: HashMap<usize, bool>,
     early: Early,
     shards: HashMap<usize, Arc<Ranged>>,
     /// By [`SampleRef`].
-    asked: HashMap<u64, Arc<Run>>,
+    asked: HashMap<u64, Arc<PendingExcerpt>>,
     /// The samples that may be taken before looking ahead again.
     until_next_look: usize,
     is_stopped: Arc<AtomicBool>,
@@ -54,72 +54,81 @@ struct Early {
 }
 
 /// Consecutive samples of one shard, which are on their way.
-struct Run {
+struct PendingExcerpt {
     excerpt: std::sync::OnceLock<Option<Arc<OpenShard>>>,
     /// Ends when the excerpt is set, or never will be.
     done: Receiver<()>,
 }
 
-struct Order {
+struct RangeRequest {
     shard: usize,
     ranged: Arc<Ranged>,
     samples: Range<u32>,
-    run: Arc<Run>,
+    run: Arc<PendingExcerpt>,
     _done: Sender<()>,
 }
 
 impl Excerpts {
     /// For a reader that has these uses.
-    pub fn new(dataset: &Dataset, uses: &[Use], thinness: &Thinness, batch_size: u64) -> Self {
+    pub fn new(
+        dataset: &Dataset,
+        uses: &[Use],
+        fetch_policy: &FetchPolicy,
+        batch_size: u64,
+    ) -> Self {
         let cache = dataset.cache();
         let mut shards = Vec::from_iter(uses.iter().map(|span| span.shard as usize));
         shards.dedup();
         let planned =
             shards.iter().map(|&shard| cache.sizes(shard).fetched).fold(0, u64::saturating_add);
         let early = Early {
-            bytes: planned / EARLY_SHARE / thinness.readers.max(1),
+            bytes: planned / EARLY_SHARE / fetch_policy.readers.max(1),
             first_batch: batch_size,
             samples: batch_size.saturating_mul(16).clamp(512, 4096),
         };
         let mut excerpts = Self {
             dataset: dataset.clone(),
-            thin: HashMap::new(),
+            only_by_range: HashMap::new(),
             early,
             shards: HashMap::new(),
             asked: HashMap::new(),
             until_next_look: 0,
             is_stopped: Arc::default(),
         };
-        excerpts.follow(uses, thinness);
+        excerpts.follow(uses, fetch_policy);
         excerpts
     }
 
-    /// Decides which shards of these uses are thin.
-    pub fn follow(&mut self, uses: &[Use], thinness: &Thinness) {
-        let thin = |span: &Use| Some((span.shard as usize, thinness.of(span.shard as usize)?));
-        self.thin = uses.iter().filter_map(thin).collect();
+    /// Decides which shards of these uses come only by range.
+    pub fn follow(&mut self, uses: &[Use], fetch_policy: &FetchPolicy) {
+        let shards = uses.iter().map(|span| span.shard as usize);
+        let by_range = shards.filter_map(|shard| match fetch_policy.mode_of(shard) {
+            FetchMode::Ranges { keeps_offsets } => Some((shard, keeps_offsets)),
+            FetchMode::Whole => None,
+        });
+        self.only_by_range = by_range.collect();
     }
 
     /// Those of some uses whose shards are fetched whole.
     pub fn whole(&self, uses: &[Use]) -> Vec<Use> {
         uses.iter()
             .copied()
-            .filter(|span| !self.thin.contains_key(&(span.shard as usize)))
+            .filter(|span| !self.only_by_range.contains_key(&(span.shard as usize)))
             .collect()
     }
 
-    pub fn has_thin_shards(&self) -> bool {
-        !self.thin.is_empty()
+    pub fn has_ranged_shards(&self) -> bool {
+        !self.only_by_range.is_empty()
     }
 
-    /// If this shard was thin and ranges no longer serve it, gives up on all like it, and tells so.
+    /// If this shard was to come by range and no longer can, gives up on all like it, and tells so.
     pub fn give_up_on(&mut self, shard: usize) -> bool {
         let cache = self.dataset.cache();
         // A peer that has failed may come back.
         let may_serve = |shard| cache.allows_ranges(shard) || cache.reads_from_peer(shard);
-        let has_failed = self.thin.contains_key(&shard) && !may_serve(shard);
+        let has_failed = self.only_by_range.contains_key(&shard) && !may_serve(shard);
         if has_failed {
-            self.thin.retain(|&shard, _| may_serve(shard));
+            self.only_by_range.retain(|&shard, _| may_serve(shard));
         }
         has_failed
     }
@@ -133,7 +142,7 @@ impl Excerpts {
         cancel: &Cancel,
     ) -> Result<Option<Sample>> {
         let is_asked = self.asked.contains_key(&place.0);
-        let may_ask = self.early.samples > 0 || self.thin.contains_key(&place.shard());
+        let may_ask = self.early.samples > 0 || self.only_by_range.contains_key(&place.shard());
         if !((is_asked || may_ask) && self.dataset.cache().wants_range(place.shard())) {
             return Ok(None);
         }
@@ -174,7 +183,7 @@ impl Excerpts {
             bytes_ahead += bytes;
             if let Some(run) = earlier.remove(&place.0) {
                 self.asked.insert(place.0, run);
-            } else if self.thin.contains_key(&shard)
+            } else if self.only_by_range.contains_key(&shard)
                 || (!cache.have_peers_part_in(shard, cancel)? && self.early.spend(bytes))
             {
                 wanted.push(place);
@@ -186,15 +195,15 @@ impl Excerpts {
         {
             self.shards.clear();
             // With so many shards in use, each one's offsets would be fetched again and again.
-            self.thin.values_mut().for_each(|keeps_offsets| *keeps_offsets = false);
+            self.only_by_range.values_mut().for_each(|keeps_offsets| *keeps_offsets = false);
         }
         let inventory = self.dataset.inventory();
         let runs = runs_of(
             wanted.iter().map(|&place| (place.shard(), inventory.stored_index(place) as u32)),
         );
-        let (orders, queue) = crossbeam_channel::unbounded();
+        let (requests, queue) = crossbeam_channel::unbounded();
         for StoredRun { shard, samples, members } in runs {
-            let keeps_offsets = self.thin.get(&shard) == Some(&true);
+            let keeps_offsets = self.only_by_range.get(&shard) == Some(&true);
             let Some(ranged) = self
                 .shards
                 .get(&shard)
@@ -205,9 +214,9 @@ impl Excerpts {
             };
             self.shards.insert(shard, ranged.clone());
             let (done_sender, done) = crossbeam_channel::bounded(0);
-            let run = Arc::new(Run { excerpt: Default::default(), done });
+            let run = Arc::new(PendingExcerpt { excerpt: Default::default(), done });
             self.asked.extend(members.into_iter().map(|member| (wanted[member].0, run.clone())));
-            let _ = orders.send(Order { shard, ranged, samples, run, _done: done_sender });
+            let _ = requests.send(RangeRequest { shard, ranged, samples, run, _done: done_sender });
         }
         for _ in 0..queue.len().min(REQUESTS_AT_ONCE) {
             let queue = queue.clone();
@@ -215,27 +224,27 @@ impl Excerpts {
             let is_stopped = self.is_stopped.clone();
             let cancel = Cancel::when(move || is_stopped.load(Relaxed));
             let work = move || {
-                for order in queue
+                for request in queue
                     .try_iter()
-                    .filter(|order| cancel.check().is_ok() && cache.wants_range(order.shard))
+                    .filter(|request| cancel.check().is_ok() && cache.wants_range(request.shard))
                 {
                     let excerpt = cache.read_range(
-                        order.shard,
-                        &order.ranged,
-                        order.samples.clone(),
+                        request.shard,
+                        &request.ranged,
+                        request.samples.clone(),
                         &cancel,
                     );
-                    let _ = order.run.excerpt.set(excerpt.ok().flatten().map(Arc::new));
+                    let _ = request.run.excerpt.set(excerpt.ok().flatten().map(Arc::new));
                 }
             };
-            // Without any thread, the orders are dropped, and whole shards serve.
+            // Without any thread, the requests are dropped, and whole shards serve.
             let _ = std::thread::Builder::new().name("mds-ranges".into()).spawn(work);
         }
         Ok(())
     }
 }
 
-impl Run {
+impl PendingExcerpt {
     /// The whole shard may arrive first, or its peer be found to be away.
     fn wait_while(&self, is_wanted: impl Fn() -> bool, cancel: &Cancel) -> Result<()> {
         while self.done.recv_timeout(Cancel::PATIENCE).is_err_and(|error| error.is_timeout())

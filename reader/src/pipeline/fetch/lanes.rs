@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 
 use mds_store::Cancel;
 
+use super::fetch_mode::SAMPLES_AHEAD;
 use super::next_epoch::NextEpoch;
 use super::prefetch::Steps;
 use super::reading::Reading;
 use super::seeded::Seeded;
 use super::supply::Supply;
-use super::thinness::SAMPLES_AHEAD;
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::error::invalid;

@@ -11,12 +11,12 @@ use std::time::Instant;
 
 use mds_store::Cancel;
 
+use super::fetch_mode::SAMPLES_AHEAD;
 use super::prefetch::Steps;
 use super::reading::supply_mixture;
 use super::seeded::Seeded;
 use super::steered::Replanning;
 use super::supply::Supply;
-use super::thinness::SAMPLES_AHEAD;
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::order::{

@@ -1,6 +1,7 @@
 //! One worker's pass over the data.
 
 mod excerpts;
+mod fetch_mode;
 mod lanes;
 mod mixed_lanes;
 mod next_epoch;
@@ -13,7 +14,6 @@ mod seeded;
 mod steered;
 mod stopper;
 mod supply;
-mod thinness;
 
 use mds_store::fork::ForkLocal;
 

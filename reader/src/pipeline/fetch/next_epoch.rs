@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use mds_store::Cancel;
 
+use super::fetch_mode::FetchPolicy;
 use super::stopper::Stopper;
-use super::thinness::Thinness;
 use crate::Result;
 use crate::cache::{Presence, Timetable};
 use crate::dataset::Dataset;
@@ -87,8 +87,8 @@ impl Preparation {
         if let Some((presences, mut timetable)) = self.reader {
             timetable.uses.extend(plan.uses().into_iter().map(|span: Use| span.later(self.steps)));
             timetable.uses.sort_unstable();
-            let timetable =
-                Thinness::new(&self.dataset, &self.job, self.worker.count).without_thin(&timetable);
+            let timetable = FetchPolicy::new(&self.dataset, &self.job, self.worker.count)
+                .only_whole(&timetable);
             presences.iter().for_each(|presence| presence.follow(&timetable));
         }
         if self.job.epoch_size() >= SMALL_EPOCH {

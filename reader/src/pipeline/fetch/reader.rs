@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use mds_store::Cancel;
 
+use super::fetch_mode::SAMPLES_AHEAD;
 use super::next_epoch::NextEpoch;
 use super::paging;
 use super::prefetch::Steps;
 use super::reading::{Reading, supply_mixture};
 use super::steered::{SHARDS_PLANNED, Steered};
 use super::supply::Supply;
-use super::thinness::SAMPLES_AHEAD;
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::order::{Due, Job, Plan, Start, Walk, Worker};

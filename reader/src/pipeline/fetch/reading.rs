@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use mds_store::Cancel;
 
+use super::fetch_mode::FetchPolicy;
 use super::next_epoch::{NextEpoch, Preparation};
 use super::prefetch::Steps;
 use super::supply::Supply;
-use super::thinness::Thinness;
 use crate::cache::{Presence, Timetable};
 use crate::dataset::Dataset;
 use crate::order::{Job, Plan, Start, Use, Worker};
@@ -71,6 +71,6 @@ fn register(
     if cache.binding_limit().is_none() {
         return Vec::new();
     }
-    let timetable = Thinness::new(dataset, job, workers).without_thin(timetable);
+    let timetable = FetchPolicy::new(dataset, job, workers).only_whole(timetable);
     steps.iter().filter_map(|&step| cache.register_reader(&timetable, step)).map(Arc::new).collect()
 }

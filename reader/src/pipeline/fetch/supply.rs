@@ -6,9 +6,9 @@ use std::time::Instant;
 use mds_store::Cancel;
 
 use super::excerpts::Excerpts;
+use super::fetch_mode::FetchPolicy;
 use super::paging::Paging;
 use super::prefetch::{Pace, Prefetcher, Steps, steps_ahead};
-use super::thinness::Thinness;
 use crate::Result;
 use crate::cache::{Cache, Presence, Timetable};
 use crate::dataset::Dataset;
@@ -29,8 +29,8 @@ pub(super) struct Supply {
     _kept_for_peers: Option<Presence>,
     paging: Paging,
     excerpts: Excerpts,
-    thinness: Thinness,
-    /// Kept only while some of their shards are thin, and may yet have to be fetched whole.
+    fetch_policy: FetchPolicy,
+    /// Kept only while some of their shards come by range, and may yet have to be fetched whole.
     uses: Vec<Use>,
 }
 
@@ -57,15 +57,15 @@ impl Supply {
             readers: job.ranks_on_node * workers,
             fetches: options.parallel_fetches,
         };
-        let thinness = Thinness::new(dataset, job, workers);
-        let excerpts = Excerpts::new(dataset, uses, &thinness, job.batch_size());
+        let fetch_policy = FetchPolicy::new(dataset, job, workers);
+        let excerpts = Excerpts::new(dataset, uses, &fetch_policy, job.batch_size());
         Self {
             presences,
             _kept_for_peers: None,
             prefetcher: Prefetcher::start(cache, &excerpts.whole(uses), steps, pace),
-            uses: if excerpts.has_thin_shards() { uses.clone() } else { Vec::new() },
+            uses: if excerpts.has_ranged_shards() { uses.clone() } else { Vec::new() },
             excerpts,
-            thinness,
+            fetch_policy,
             paging: Paging::choose(dataset, uses, steps.slowest),
             open: OpenSet::new(cache.len(), u64::MAX),
             cache: cache.clone(),
@@ -92,9 +92,9 @@ impl Supply {
         let timetable = Timetable { uses, samples_per_step: self.pace.samples_per_step };
         self.presences
             .iter()
-            .for_each(|presence| presence.follow(&self.thinness.without_thin(&timetable)));
+            .for_each(|presence| presence.follow(&self.fetch_policy.only_whole(&timetable)));
         let steps = Steps::at(step);
-        self.excerpts.follow(&timetable.uses, &self.thinness);
+        self.excerpts.follow(&timetable.uses, &self.fetch_policy);
         self.uses = timetable.uses;
         self.prefetch_anew(steps);
         self.catch_up(steps)

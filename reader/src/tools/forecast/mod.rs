@@ -74,7 +74,7 @@ pub struct NodeForecast {
     /// Whether the shards in use at one time overfill the cache. `fetched` is then rough.
     pub is_thrashing: bool,
     /// A few hundred moments of the run.
-    pub course: Vec<Moment>,
+    pub timeline: Vec<Moment>,
     least_limit: Limits,
 }
 

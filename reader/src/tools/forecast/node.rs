@@ -182,10 +182,10 @@ impl<'a> Simulation<'a> {
         self.cache.step = step;
         let all_steps = scenario.epochs * self.setup.plans[0].steps();
         let is_due = |last: &Moment| step == all_steps || step - last.step >= all_steps / MOMENTS;
-        if self.result.course.last().is_none_or(is_due) {
+        if self.result.timeline.last().is_none_or(is_due) {
             let cached = self.cache.used.min(self.room) + self.setup.totals.indexes;
             let stall_seconds = self.result.stall_seconds;
-            self.result.course.push(Moment { step, cached, in_use: raw, stall_seconds });
+            self.result.timeline.push(Moment { step, cached, in_use: raw, stall_seconds });
         }
     }
 }

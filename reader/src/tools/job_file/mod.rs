@@ -210,12 +210,13 @@ impl JobFile {
     pub fn batch_size_on(&self, ranks: u64) -> Result<Option<u64>> {
         let Some(global) = self.global_batch_size else { return Ok(self.batch_size) };
         let own = self.batch_size.or(global.checked_div(ranks));
-        match own.and_then(|own| own.checked_mul(ranks)) == Some(global) {
-            true => Ok(own),
-            false => Err(invalid!(
+        if own.and_then(|own| own.checked_mul(ranks)) == Some(global) {
+            Ok(own)
+        } else {
+            Err(invalid!(
                 "{ranks} ranks with batches of {} don't make the global batch of {global}",
                 own.unwrap_or(0)
-            )),
+            ))
         }
     }
 }

@@ -54,9 +54,10 @@ pub fn for_each(
         }
         take(member)
     };
-    match body.start().starts_with(ZIP_MARK) {
-        true => in_zip(file, body, &mut take_if_data),
-        false => in_tar(&place, body, &mut take_if_data),
+    if body.start().starts_with(ZIP_MARK) {
+        in_zip(file, body, &mut take_if_data)
+    } else {
+        in_tar(&place, body, &mut take_if_data)
     }
 }
 

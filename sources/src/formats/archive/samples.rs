@@ -30,9 +30,10 @@ pub fn read_member(place: &str, member: &mut Member<'_>) -> Result<Vec<u8>> {
         .map_err(|cause| unreadable(place, cause))?;
     let value = value.ok_or_else(|| too_large(format_args!("{place}, {path}"), ""))?;
     refuse_lfs_pointer(&value).map_err(|cause| unreadable(&format!("{place}, {path}"), cause))?;
-    match (value.len() as u64) < member.size {
-        true => Err(Error::Input(format!("{place}: the file is cut short, inside {path}"))),
-        false => Ok(value),
+    if (value.len() as u64) < member.size {
+        Err(Error::Input(format!("{place}: the file is cut short, inside {path}")))
+    } else {
+        Ok(value)
     }
 }
 

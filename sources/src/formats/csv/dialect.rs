@@ -94,12 +94,13 @@ impl Dialect {
             rest = after
                 .strip_prefix(delimiter)
                 .map(|next| next.strip_prefix(' ').filter(|_| self.is_spaced).unwrap_or(next));
-            Some(match rest.is_some() || after.is_empty() {
-                true => Ok(cell),
-                false => Err(BadRecord::new(format!(
+            Some(if rest.is_some() || after.is_empty() {
+                Ok(cell)
+            } else {
+                Err(BadRecord::new(format!(
                     "text follows the closing quote in {}. If quotes are ordinary text here, pass --no-quotes",
                     excerpt(text.as_bytes())
-                ))),
+                )))
             })
         })
     }
@@ -143,31 +144,32 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+            #![proptest_config(ProptestConfig {
+                rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+                failure_persistence: None,
+                ..ProptestConfig::default()
+            })]
 
-        #[test]
-        fn what_a_spreadsheet_saves_is_read_back(
-            table in prop::collection::vec(prop::collection::vec("[a,;\"\n é]{0,5}", 2..4), 1..5),
-            delimiter in prop::sample::select(vec![b',', b';', b'\t']),
-            is_spaced in any::<bool>(),
-            has_crlf in any::<bool>(),
-        ) {
-            let newline = if has_crlf { "\r\n" } else { "\n" };
-            let between = format!("{}{}", char::from(delimiter), if is_spaced { " " } else { "" });
-            let saved = |cell: &String| match cell.contains([',', ';', '"', '\n', ' ']) {
-                true => format!("\"{}\"", cell.replace('"', "\"\"").replace('\n', newline)),
-                false => cell.clone(),
-            };
-            let line = |row: &Vec<String>| Vec::from_iter(row.iter().map(saved)).join(&between) + newline;
-            let text = String::from_iter(table.iter().map(line));
-            let dialect = Dialect { delimiter, is_spaced, has_crlf, ..PLAIN };
-            prop_assert_eq!(parse(dialect, &text).unwrap(), table);
+            #[test]
+            fn what_a_spreadsheet_saves_is_read_back(
+                table in prop::collection::vec(prop::collection::vec("[a,;\"\n é]{0,5}", 2..4), 1..5),
+                delimiter in prop::sample::select(vec![b',', b';', b'\t']),
+                is_spaced in any::<bool>(),
+                has_crlf in any::<bool>(),
+            ) {
+                let newline = if has_crlf { "\r\n" } else { "\n" };
+                let between = format!("{}{}", char::from(delimiter), if is_spaced { " " } else { "" });
+                let saved = |cell: &String| if cell.contains([',', ';', '"', '\n', ' ']) {
+    format!("\"{}\"", cell.replace('"', "\"\"").replace('\n', newline))
+    } else {
+    cell.clone()
+    };
+                let line = |row: &Vec<String>| Vec::from_iter(row.iter().map(saved)).join(&between) + newline;
+                let text = String::from_iter(table.iter().map(line));
+                let dialect = Dialect { delimiter, is_spaced, has_crlf, ..PLAIN };
+                prop_assert_eq!(parse(dialect, &text).unwrap(), table);
+            }
         }
-    }
 
     #[test]
     fn a_row_is_whole_only_once_its_quote_is_closed() {

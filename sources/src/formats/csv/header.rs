@@ -266,9 +266,12 @@ impl Reading {
                 ),
             ));
         }
-        let name = |(column, name): (usize, &String)| match name.is_empty() {
-            true => unnamed(column).filter(|_| is_used(column)),
-            false => Some(name.clone()),
+        let name = |(column, name): (usize, &String)| {
+            if name.is_empty() {
+                unnamed(column).filter(|_| is_used(column))
+            } else {
+                Some(name.clone())
+            }
         };
         let names: Vec<_> = cells.iter().enumerate().map(name).collect();
         let mut seen = std::collections::HashSet::new();

@@ -76,12 +76,13 @@ impl Syntax for Csv {
             }
         }
         let rest = skip_blanks(&text[done..]);
-        match is_last && rest.contains(&b'"') {
-            true => Err((
+        if is_last && rest.contains(&b'"') {
+            Err((
                 text.len() - rest.len(),
                 format!("the row {} has no end{UNCLOSED}", excerpt(rest)),
-            )),
-            false => Ok(done),
+            ))
+        } else {
+            Ok(done)
         }
     }
 

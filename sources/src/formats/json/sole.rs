@@ -96,12 +96,13 @@ pub fn unfold(object: &[u8], doubt: Doubt) -> Result<Option<Vec<u8>>, String> {
     else {
         return refuse_if_like_a_table(&members, doubt);
     };
-    match doubt.is_only_input || has_telling_key {
-        true => Err(format!(
+    if doubt.is_only_input || has_telling_key {
+        Err(format!(
             "the file is one object, with {count} more under {key:?}. To read those, pass {}, and for a sample of each file, --records .",
             quoted_flag("--records", key)
-        )),
-        false => Ok(None),
+        ))
+    } else {
+        Ok(None)
     }
 }
 
@@ -117,9 +118,10 @@ fn refuse_if_like_a_table(members: &Members<'_>, doubt: Doubt) -> Result<Option<
     };
     let is_like_a_table = members.len() > 1
         && (members.len() > MOST_KEYS || alike_objects(members).is_some() || are_even_lists());
-    match doubt.is_only_input && is_like_a_table {
-        true => Err("the file is one object, which looks like a whole table. Save that with an object for each row, as by `orient=\"records\"`, or for one sample, pass --records .".into()),
-        false => Ok(None),
+    if doubt.is_only_input && is_like_a_table {
+        Err("the file is one object, which looks like a whole table. Save that with an object for each row, as by `orient=\"records\"`, or for one sample, pass --records .".into())
+    } else {
+        Ok(None)
     }
 }
 

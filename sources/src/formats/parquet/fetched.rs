@@ -41,9 +41,10 @@ pub fn fetch(file: &InputFile, range: Range<u64>, cancel: &Cancel) -> Result<Byt
     let len = range.end.saturating_sub(range.start);
     let mut bytes = mds_store::large_buffer(len);
     let read = file.open_range(range, cancel)?.read_to_end(&mut bytes);
-    match read.map_err(|cause| unreadable(&file.place(), cause))? as u64 == len {
-        true => Ok(bytes.into()),
-        false => Err(Error::Input(format!("{}: the file is cut short", file.place()))),
+    if read.map_err(|cause| unreadable(&file.place(), cause))? as u64 == len {
+        Ok(bytes.into())
+    } else {
+        Err(Error::Input(format!("{}: the file is cut short", file.place())))
     }
 }
 

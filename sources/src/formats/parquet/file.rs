@@ -41,7 +41,7 @@ pub struct SharedFile {
     pub len: u64,
 }
 
-pub struct Cursor {
+pub struct OffsetReader {
     bytes: Arc<dyn FileBytes>,
     position: u64,
 }
@@ -92,12 +92,12 @@ impl Length for SharedFile {
 }
 
 impl ChunkReader for SharedFile {
-    type T = BufReader<Cursor>;
+    type T = BufReader<OffsetReader>;
 
     fn get_read(&self, start: u64) -> Result<Self::T> {
         Ok(BufReader::with_capacity(
             HEADER_BYTES,
-            Cursor { bytes: self.bytes.clone(), position: start },
+            OffsetReader { bytes: self.bytes.clone(), position: start },
         ))
     }
 
@@ -111,7 +111,7 @@ impl ChunkReader for SharedFile {
     }
 }
 
-impl Read for Cursor {
+impl Read for OffsetReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.bytes.read_at(buffer, self.position).inspect(|&count| self.position += count as u64)
     }

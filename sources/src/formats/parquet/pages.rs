@@ -128,11 +128,10 @@ impl Iterator for Groups {
     fn next(&mut self) -> Option<Self::Item> {
         let group = Some(self.next).filter(|&next| next < self.pages.groups.end)?;
         self.next += 1;
-        Some(match self.receivers.is_empty() {
-            true => self.pages.open(group, self.column).map(|pages| Box::new(pages) as _),
-            false => {
-                Ok(Box::new(InTurn { receivers: self.receivers.clone(), turn: group, next: None }))
-            }
+        Some(if self.receivers.is_empty() {
+            self.pages.open(group, self.column).map(|pages| Box::new(pages) as _)
+        } else {
+            Ok(Box::new(InTurn { receivers: self.receivers.clone(), turn: group, next: None }))
         })
     }
 }

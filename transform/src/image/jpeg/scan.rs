@@ -39,7 +39,7 @@ struct Component {
 }
 
 /// Where decoding stands.
-struct Cursor<'a> {
+struct ScanState<'a> {
     bits: Bits<'a>,
     unit: usize,
     segment_end: usize,
@@ -142,7 +142,7 @@ impl Scan {
 
     /// Goes forward to a unit.
     #[inline(always)]
-    fn seek<'a>(&'a self, cursor: &mut Cursor<'a>, unit: usize) -> Option<()> {
+    fn seek<'a>(&'a self, cursor: &mut ScanState<'a>, unit: usize) -> Option<()> {
         if cursor.bits.is_overrun() {
             return None;
         }
@@ -161,10 +161,10 @@ impl Scan {
     }
 
     #[inline(always)]
-    fn start_of(&self, segment: usize) -> Cursor<'_> {
+    fn start_of(&self, segment: usize) -> ScanState<'_> {
         let unit = segment * self.units_per_segment;
         let segment_end = unit + self.units_per_segment;
-        Cursor { bits: self.segments.bits(segment), unit, segment_end, levels: [0; 3] }
+        ScanState { bits: self.segments.bits(segment), unit, segment_end, levels: [0; 3] }
     }
 }
 

@@ -19,27 +19,28 @@ const LONGEST_UPLOAD: Duration = Duration::from_secs(24 * 3600);
 /// How long after its last shard a parallel upload may finish others.
 const LAST_SHARDS: Duration = Duration::from_secs(2);
 
-/// A [`Revision`] in a few words.
+/// Which version of a file a store has: its ETag and its time, as far as the store tells them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Sighting {
-    /// A hash of the store's version.
-    pub version: Option<u64>,
+pub(crate) struct FileVersion {
+    /// A hash of the ETag, or of what the store has in its place.
+    #[serde(rename = "version")]
+    pub etag: Option<u64>,
     pub modified: Option<SystemTime>,
 }
 
-impl Sighting {
+impl FileVersion {
     pub fn of(revision: &Revision) -> Self {
-        let version = revision.version.as_ref().map(|version| Key::of(version).short());
-        Self { version, modified: revision.modified }
+        let etag = revision.version.as_ref().map(|version| Key::of(version).short());
+        Self { etag, modified: revision.modified }
     }
 
     pub fn tells_nothing(self) -> bool {
         self == Self::default()
     }
 
-    /// Whether two sightings are of the same bytes, if they can tell.
+    /// Whether two versions are of the same bytes, if they can tell.
     pub fn has_content_of(self, other: Self) -> Option<bool> {
-        let by_version = self.version.zip(other.version).map(|(ours, theirs)| ours == theirs);
+        let by_version = self.etag.zip(other.etag).map(|(ours, theirs)| ours == theirs);
         by_version.or(self.modified.zip(other.modified).map(|(ours, theirs)| ours == theirs))
     }
 }
@@ -50,7 +51,7 @@ pub(crate) enum LastShard {
     NotLookedAt,
     /// The upload is still going on.
     Absent,
-    Seen(Sighting),
+    Seen(FileVersion),
 }
 
 /// When a shard was stored, compared with the opening.
@@ -68,7 +69,7 @@ pub(crate) struct Baseline {
     /// By this machine's clock.
     pub opened_at: SystemTime,
     /// Missing where the index was given, or the remote couldn't be reached.
-    pub index: Option<Sighting>,
+    pub index: Option<FileVersion>,
     pub last_shard: LastShard,
     /// The latest time that the store showed at opening, by its own clock.
     pub written_until: Option<SystemTime>,
@@ -80,7 +81,7 @@ impl Baseline {
         Self { opened_at, index: None, last_shard: LastShard::NotLookedAt, written_until: None }
     }
 
-    pub fn new(opened_at: SystemTime, index: Sighting, last_shard: LastShard) -> Self {
+    pub fn new(opened_at: SystemTime, index: FileVersion, last_shard: LastShard) -> Self {
         let last_written = match last_shard {
             LastShard::Seen(shard) => shard.modified,
             LastShard::Absent | LastShard::NotLookedAt => None,
@@ -90,7 +91,7 @@ impl Baseline {
     }
 
     /// Whether an index is so old that its last shard would tell nothing more.
-    pub fn is_settled(index: Sighting, opened_at: SystemTime) -> bool {
+    pub fn is_settled(index: FileVersion, opened_at: SystemTime) -> bool {
         index.modified.is_some_and(|modified| modified + LONGEST_UPLOAD < opened_at)
     }
 
@@ -99,7 +100,7 @@ impl Baseline {
         Key::of((self.index, self.last_shard)).short()
     }
 
-    pub(super) fn age_of(&self, shard: Sighting) -> Age {
+    pub(super) fn age_of(&self, shard: FileVersion) -> Age {
         let Some(modified) = shard.modified else { return Age::Unclear };
         // Strictly before, since many stores count whole seconds.
         if Some(modified) < self.written_until || modified + CLOCK_SKEW < self.opened_at {
@@ -113,9 +114,10 @@ impl Baseline {
             }
             until => modified > self.opened_at && Some(modified) > until,
         };
-        match is_after_opening && self.last_shard != LastShard::Absent {
-            true => Age::Newer,
-            false => Age::Unclear,
+        if is_after_opening && self.last_shard != LastShard::Absent {
+            Age::Newer
+        } else {
+            Age::Unclear
         }
     }
 }
@@ -132,8 +134,8 @@ mod tests {
         SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
     }
 
-    fn stored_at(seconds: u64) -> Sighting {
-        Sighting { version: None, modified: Some(at(seconds)) }
+    fn stored_at(seconds: u64) -> FileVersion {
+        FileVersion { etag: None, modified: Some(at(seconds)) }
     }
 
     #[test]

@@ -6,10 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use mds_format::{FileInfo, HashAlgorithm, Part, ShardEntry};
+use mds_format::{FileInfo, HashAlgorithm, ShardEntry, ShardPart};
 use mds_store::{Cancel, Download, Extent, Store};
 
-use super::baseline::Sighting;
+use super::baseline::FileVersion;
 use crate::{Error, Result};
 
 /// How far into its samples a shard is compared.
@@ -37,7 +37,7 @@ pub(crate) fn any_hash(file: &FileInfo) -> Option<HashAlgorithm> {
 #[derive(Clone, Copy)]
 pub(crate) struct CachedFile<'a> {
     pub entry: &'a ShardEntry,
-    pub part: Part<'a>,
+    pub part: ShardPart<'a>,
     /// The part's raw form, or its compressed one.
     pub info: &'a FileInfo,
     pub file: &'a File,
@@ -80,16 +80,16 @@ impl CachedFile<'_> {
             .map_err(|cause| Error::damaged(self.path.display(), cause))
     }
 
-    /// Compares the file with the store's. Gives a sighting of that, if they are the same.
+    /// Compares the file with the store's. Gives that one's version, if they are the same.
     pub(super) fn compare(
         &self,
         store: &Store,
         depth: Depth,
         cancel: &Cancel,
-    ) -> Result<Option<Sighting>> {
+    ) -> Result<Option<FileVersion>> {
         let stored = self.part.stored();
         if stored.is_converted() {
-            return Ok(Some(Sighting::of(&store.revision(&stored.basename, cancel)?)));
+            return Ok(Some(FileVersion::of(&store.revision(&stored.basename, cancel)?)));
         }
         let compression = self.entry.settings.compression.filter(|_| !self.is_as_stored());
         let end = match depth {
@@ -125,6 +125,6 @@ impl CachedFile<'_> {
                 return Ok(None);
             }
         }
-        Ok(Some(Sighting::of(&revision)))
+        Ok(Some(FileVersion::of(&revision)))
     }
 }

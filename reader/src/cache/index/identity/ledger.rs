@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use mds_format::FileInfo;
 use serde::{Deserialize, Serialize};
 
-use super::baseline::Sighting;
+use super::baseline::FileVersion;
 use crate::key::Key;
 use crate::node;
 
@@ -34,8 +34,8 @@ impl Stamp {
 /// The store was seen to hold a file's bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Confirmation {
-    /// The stored file's.
-    pub(super) sighting: Sighting,
+    #[serde(rename = "sighting")]
+    pub(super) remote_version: FileVersion,
     pub(super) at: SystemTime,
     /// See [`super::Baseline::data_id`].
     pub(super) data_id: u64,
@@ -45,10 +45,10 @@ pub(crate) struct Confirmation {
 }
 
 impl Confirmation {
-    /// A hash of the stored file's version.
+    /// A hash of the stored file's ETag.
     #[cfg_attr(not(feature = "cloud"), allow(dead_code))]
-    pub fn version(&self) -> Option<u64> {
-        self.sighting.version
+    pub fn etag(&self) -> Option<u64> {
+        self.remote_version.etag
     }
 }
 

@@ -1,35 +1,35 @@
 //! The rule that a reader gives the samples of the data set that it opened, or an error.
 //!
 //! A shard that arrives is checked by a hash from the index, or else by its version and time in
-//! the store ([`witness`]). One that is found on disk is checked once in a run, by its note in the
+//! the store ([`change_detector`]). One that is found on disk is checked once in a run, by its note in the
 //! [`ledger`] or else by its bytes ([`content`]). The folder as a whole is checked at the opening
 //! ([`origin`]).
 
 mod baseline;
+mod change_detector;
 mod content;
 mod ledger;
 mod on_disk;
 mod origin;
 mod validated;
-mod witness;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use mds_format::{FileInfo, HashAlgorithm, INDEX_NAME, Index, Part};
+use mds_format::{FileInfo, HashAlgorithm, INDEX_NAME, Index, ShardPart};
 use mds_store::fork::PerProcess;
 use mds_store::{Cancel, Revision, Store};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::baseline::Sighting;
+pub(crate) use self::baseline::FileVersion;
 use self::baseline::{Age, Baseline};
+use self::change_detector::ChangeDetector;
 pub(crate) use self::content::{CachedFile, any_hash};
 pub(crate) use self::ledger::{Confirmation, Stamp};
 use self::ledger::{Ledger, Note};
 pub(crate) use self::origin::{CameFrom, Origin, SpotCheck};
-use self::witness::Witness;
 use super::table::ShardTable;
 use crate::Result;
 use crate::cache::folder::Folder;
@@ -42,7 +42,7 @@ const REMOTE_IS_AWAY: &str = "away";
 /// What a stream's opening saw of its store.
 pub(crate) enum Opening {
     /// Its index, at this time.
-    Read(SystemTime, Sighting),
+    Read(SystemTime, FileVersion),
     /// Nothing, since the index was given.
     NotLookedAt(SystemTime),
     /// Nothing, since the remote couldn't be reached.
@@ -70,16 +70,17 @@ impl Opener {
 
 /// How a peer's copy of a shard stands to the data set that was opened.
 pub(crate) enum PeersCopy {
-    /// With the store's word for it, if there is any.
-    Same(Option<Confirmation>),
-    Other,
+    /// It is of that data set. A copy that only its hash verifies has no `confirmation`.
+    Verified { confirmation: Option<Confirmation> },
+    /// It was made from another version of the remote's file.
+    OtherVersion,
 }
 
 /// Decides whether files belong to one stream, as it was opened.
 pub(crate) struct Identity {
     folder: Arc<Folder>,
     index: Arc<ShardTable>,
-    witness: Witness,
+    detector: ChangeDetector,
     has_remote: bool,
     /// A hash of the store's name, for the ledger.
     store_id: u64,
@@ -118,11 +119,11 @@ impl Identity {
     ) -> Result<Self> {
         let store = remote.cloned().map_or_else(|| Store::folder(&folder.local), Ok)?;
         let store_id = Key::of(Origin::new(&folder, &store).lasting_name()).short();
-        let witness = Witness::new(store, index.clone());
+        let detector = ChangeDetector::new(store, index.clone());
         let (at_opening, was_unreached) = match opening {
-            Opening::Read(time, sighting) => {
+            Opening::Read(time, version) => {
                 folder.state.remove(REMOTE_IS_AWAY);
-                (witness.take_baseline(time, sighting, cancel)?, false)
+                (detector.take_baseline(time, version, cancel)?, false)
             }
             Opening::NotLookedAt(time) => (Baseline::unseen(time), false),
             Opening::Unreached(time) => (Baseline::unseen(time), true),
@@ -140,7 +141,7 @@ impl Identity {
             memory: PerProcess::new(),
             folder,
             index,
-            witness,
+            detector,
             store_id,
             at_opening,
             was_unreached,
@@ -154,7 +155,7 @@ impl Identity {
     }
 
     fn origin(&self) -> Origin<'_> {
-        Origin::new(&self.folder, &self.witness.store)
+        Origin::new(&self.folder, &self.detector.store)
     }
 
     pub fn opener(&self) -> Opener {
@@ -193,18 +194,18 @@ impl Identity {
     }
 
     fn check_returned_remote(&self, cancel: &Cancel) -> Result<()> {
-        let (index, sighting) = witness::fetch_index(&self.witness.store, cancel)?;
+        let (index, version) = change_detector::fetch_index(&self.detector.store, cancel)?;
         if !index.shards.starts_with(&self.index.whole().shards) {
             return Err(self.origin().mismatch("its index differs"));
         }
-        if !self.witness.has_hashes()
+        if !self.detector.has_hashes()
             && let SpotCheck::CouldNotBeMade(error) =
                 self.origin().check_a_shard(self.index.whole(), cancel)?
         {
             return Err(error);
         }
         let opened_at = self.at_opening.opened_at;
-        let mut baseline = self.witness.take_baseline(opened_at, sighting, cancel)?;
+        let mut baseline = self.detector.take_baseline(opened_at, version, cancel)?;
         baseline.written_until = baseline.written_until.min(Some(opened_at));
         self.memory().late_baseline = Some(baseline);
         Ok(())
@@ -222,7 +223,7 @@ impl Identity {
             return Err(origin.mismatch("another job has filled it since it was opened"));
         }
         match origin.came_from() {
-            _ if self.witness.has_hashes() => Ok(()),
+            _ if self.detector.has_hashes() => Ok(()),
             CameFrom::ThisRemote => Ok(()),
             CameFrom::AnotherRemote => Err(origin.mismatch("another job has taken it over")),
             CameFrom::Unknown => match origin.check_a_shard(self.index.whole(), cancel)? {
@@ -241,22 +242,22 @@ impl Identity {
         cancel: &Cancel,
     ) -> Result<(Confirmation, Option<HashAlgorithm>)> {
         self.folder.state.remove(REMOTE_IS_AWAY);
-        let sighting = Sighting::of(revision);
-        let confirmation = self.confirmation(sighting);
+        let version = FileVersion::of(revision);
+        let confirmation = self.confirmation(version);
         let baseline = self.baseline();
         if let Some(hash) = content::cheap_hash(stored) {
             return Ok((confirmation, Some(hash)));
         }
         let Some(slow_hash) = any_hash(stored) else {
-            self.witness.check(&baseline, &stored.basename, sighting, cancel)?;
+            self.detector.check(&baseline, &stored.basename, version, cancel)?;
             return Ok((confirmation, None));
         };
-        let is_old = baseline.age_of(sighting) == Age::Older
-            && self.witness.check(&baseline, &stored.basename, sighting, cancel).is_ok();
+        let is_old = baseline.age_of(version) == Age::Older
+            && self.detector.check(&baseline, &stored.basename, version, cancel).is_ok();
         Ok((confirmation, (!is_old).then_some(slow_hash)))
     }
 
-    /// Checks a range of a stored file. No hash can vouch for that, so its version and time have to.
+    /// Checks a range of a stored file. No hash covers that, so its version and time have to.
     pub fn check_range(
         &self,
         stored: &FileInfo,
@@ -264,47 +265,49 @@ impl Identity {
         cancel: &Cancel,
     ) -> Result<()> {
         self.check_may_fetch(cancel)?;
-        if self.witness.is_faulty(&stored.basename) {
+        if self.detector.is_faulty(&stored.basename) {
             return Err(self
-                .witness
+                .detector
                 .changed(format!("{} was missing or damaged", stored.basename)));
         }
-        self.witness.check(&self.baseline(), &stored.basename, Sighting::of(revision), cancel)
+        self.detector.check(&self.baseline(), &stored.basename, FileVersion::of(revision), cancel)
     }
 
     /// Checks a peer's raw file, which it has made from the stored one of this version. Where the index
     /// has a hash, peers have agreed on that. Otherwise the store is asked, once.
     pub fn check_peers_copy(
         &self,
-        part: Part<'_>,
-        version: Option<u64>,
+        part: ShardPart<'_>,
+        etag: Option<u64>,
         cancel: &Cancel,
     ) -> Result<PeersCopy> {
         self.check_may_fetch(cancel)?;
-        if self.witness.has_hashes() {
-            let sighting = version.map(|_| Sighting { version, modified: None });
-            return Ok(PeersCopy::Same(sighting.map(|sighting| self.confirmation(sighting))));
+        if self.detector.has_hashes() {
+            let version = etag.map(|_| FileVersion { etag, modified: None });
+            let confirmation = version.map(|version| self.confirmation(version));
+            return Ok(PeersCopy::Verified { confirmation });
         }
         let name = &part.stored().basename;
-        let ours = match self.witness.accepted(name) {
-            Some(sighting) => sighting,
-            None => Sighting::of(&self.witness.store.revision(name, cancel)?),
+        let ours = match self.detector.accepted(name) {
+            Some(version) => version,
+            None => FileVersion::of(&self.detector.store.revision(name, cancel)?),
         };
-        self.witness.check(&self.baseline(), name, ours, cancel)?;
-        Ok(match version.is_some() && ours.version == version {
-            true => PeersCopy::Same(Some(self.confirmation(ours))),
-            false => PeersCopy::Other,
+        self.detector.check(&self.baseline(), name, ours, cancel)?;
+        Ok(if etag.is_some() && ours.etag == etag {
+            PeersCopy::Verified { confirmation: Some(self.confirmation(ours)) }
+        } else {
+            PeersCopy::OtherVersion
         })
     }
 
     /// Notes that the store's file was missing or damaged, so that a mended one is accepted.
     pub fn note_faulty(&self, stored: &FileInfo) {
-        self.witness.note_faulty(&stored.basename);
+        self.detector.note_faulty(&stored.basename);
     }
 
-    fn confirmation(&self, sighting: Sighting) -> Confirmation {
+    fn confirmation(&self, version: FileVersion) -> Confirmation {
         Confirmation {
-            sighting,
+            remote_version: version,
             at: SystemTime::now(),
             data_id: self.baseline().data_id(),
             is_spot_check: false,

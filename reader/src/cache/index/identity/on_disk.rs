@@ -3,7 +3,7 @@
 use mds_format::FileInfo;
 use mds_store::{Cancel, ErrorKind, Revision};
 
-use super::baseline::{Age, Sighting};
+use super::baseline::{Age, FileVersion};
 use super::content::{CachedFile, Depth, any_hash};
 use super::ledger::{Confirmation, Note, Stamp};
 use super::{Identity, REMOTE_IS_AWAY, stamp_of_index};
@@ -12,9 +12,9 @@ use crate::{Error, Result};
 
 /// What the store says of a file on disk.
 enum Answer {
-    Same(Sighting),
+    Same(FileVersion),
     /// We fetched the file, and the store has another version by now.
-    Replaced(Sighting),
+    Replaced(FileVersion),
     Differs,
     /// The store has no whole file of that name.
     Missing,
@@ -23,8 +23,8 @@ enum Answer {
 
 impl Identity {
     /// Fails unless a file on disk is of the data set that was opened. The error is a curable one
-    /// if making the file again would mend it. Gives the store's word for it, if there is any.
-    pub fn vouch(&self, cached: CachedFile<'_>, cancel: &Cancel) -> Result<Option<Confirmation>> {
+    /// if making the file again would mend it. Tells when the store last confirmed it, if ever.
+    pub fn verify(&self, cached: CachedFile<'_>, cancel: &Cancel) -> Result<Option<Confirmation>> {
         let stat = cached.file.metadata().map_err(|cause| cached.failed(cause))?;
         let stamp = Stamp::of(&stat);
         let name = &cached.info.basename;
@@ -33,23 +33,24 @@ impl Identity {
         {
             return Ok(confirmation);
         }
-        let on_disk = Sighting::of(&Revision::of_file(&stat));
-        let confirmation = match !self.has_remote && cached.is_as_stored() {
-            true => Some(self.vouch_for_own(cached, on_disk, cancel)?),
-            false => self.vouch_for_copy(cached, stamp, on_disk, cancel)?,
+        let on_disk = FileVersion::of(&Revision::of_file(&stat));
+        let confirmation = if !self.has_remote && cached.is_as_stored() {
+            Some(self.verify_own(cached, on_disk, cancel)?)
+        } else {
+            self.verify_copy(cached, stamp, on_disk, cancel)?
         };
         self.memory().accepted.insert(name.clone(), (stamp, confirmation));
         Ok(confirmation)
     }
 
     /// For a file of a stream without a remote, which is the user's own.
-    fn vouch_for_own(
+    fn verify_own(
         &self,
         cached: CachedFile<'_>,
-        on_disk: Sighting,
+        on_disk: FileVersion,
         cancel: &Cancel,
     ) -> Result<Confirmation> {
-        let checked = self.witness.check(&self.baseline(), &cached.info.basename, on_disk, cancel);
+        let checked = self.detector.check(&self.baseline(), &cached.info.basename, on_disk, cancel);
         match (checked, any_hash(cached.info)) {
             (Err(Error::Invalid(_)), Some(hash)) => cached.check_hash(hash, cancel)?,
             (checked, _) => checked?,
@@ -58,22 +59,22 @@ impl Identity {
     }
 
     /// For a file that was fetched or decompressed, by whomever.
-    fn vouch_for_copy(
+    fn verify_copy(
         &self,
         cached: CachedFile<'_>,
         stamp: Stamp,
-        on_disk: Sighting,
+        on_disk: FileVersion,
         cancel: &Cancel,
     ) -> Result<Option<Confirmation>> {
         let info = cached.info;
         let hash = any_hash(info);
         // A note is tied to the index's hash of its file, so with one it never goes stale.
         let is_enough = |note: &Note| hash.is_some() || self.is_of_this_run(note);
-        let is_vouched_for = || self.ledger.read(info, stamp).as_ref().is_some_and(is_enough);
+        let is_verified = || self.ledger.read(info, stamp).as_ref().is_some_and(is_enough);
         let mut _lock = None;
-        if !is_vouched_for() {
-            let key = self.folder.state.lock_key(("vouch", &info.basename));
-            _lock = Lock::wait_unless(key, self.patience, cancel, is_vouched_for)?;
+        if !is_verified() {
+            let key = self.folder.state.lock_key(("verify", &info.basename));
+            _lock = Lock::wait_unless(key, self.patience, cancel, is_verified)?;
         }
         let note = self.ledger.read(info, stamp);
         if let Some(note) = note.filter(is_enough) {
@@ -89,12 +90,12 @@ impl Identity {
             Error::damaged(cached.path.display(), mds_format::Error::Corrupt(cause.into()))
         };
         match self.ask_store(cached, note, cancel)? {
-            Answer::Same(sighting) => {
-                self.witness.check(&self.baseline(), stored, sighting, cancel)?;
-                Ok(Some(self.confirm(info, stamp, sighting, note)))
+            Answer::Same(version) => {
+                self.detector.check(&self.baseline(), stored, version, cancel)?;
+                Ok(Some(self.confirm(info, stamp, version, note)))
             }
-            Answer::Replaced(sighting) => {
-                self.witness.check(&self.baseline(), stored, sighting, cancel)?;
+            Answer::Replaced(version) => {
+                self.detector.check(&self.baseline(), stored, version, cancel)?;
                 Err(outdated(&format!("{stored} has been written again since")))
             }
             Answer::Differs if self.has_remote => {
@@ -102,7 +103,7 @@ impl Identity {
             }
             Answer::Differs => Err(outdated(&format!("it is not what {stored} holds"))),
             Answer::Missing | Answer::Unreachable if !self.has_remote => {
-                self.vouch_for_own(cached, on_disk, cancel).map(|_| None)
+                self.verify_own(cached, on_disk, cancel).map(|_| None)
             }
             Answer::Missing | Answer::Unreachable => self.use_unchecked(info, note, on_disk),
         }
@@ -113,11 +114,11 @@ impl Identity {
         &self,
         info: &FileInfo,
         note: Option<Note>,
-        on_disk: Sighting,
+        on_disk: FileVersion,
     ) -> Result<Option<Confirmation>> {
         let baseline = self.baseline();
         let is_of_a_rewrite =
-            |confirmation: Confirmation| baseline.age_of(confirmation.sighting) == Age::Newer;
+            |confirmation: Confirmation| baseline.age_of(confirmation.remote_version) == Age::Newer;
         let doubt = match note {
             Some(note) if note.store != self.store_id => "is from another remote",
             Some(note) if note.confirmation.is_some_and(is_of_a_rewrite) => "is of a later rewrite",
@@ -136,7 +137,7 @@ impl Identity {
             && note.confirmation.is_some_and(|confirmation| {
                 confirmation.at >= baseline.opened_at
                     && confirmation.data_id == baseline.data_id()
-                    && baseline.age_of(confirmation.sighting) != Age::Newer
+                    && baseline.age_of(confirmation.remote_version) != Age::Newer
             })
     }
 
@@ -144,15 +145,15 @@ impl Identity {
         &self,
         info: &FileInfo,
         stamp: Stamp,
-        sighting: Sighting,
+        version: FileVersion,
         earlier: Option<Note>,
     ) -> Confirmation {
         let earlier =
             earlier.filter(|note| note.store == self.store_id).and_then(|note| note.confirmation);
-        let was_fetched =
-            earlier.is_some_and(|earlier| !earlier.is_spot_check && earlier.sighting == sighting);
+        let was_fetched = earlier
+            .is_some_and(|earlier| !earlier.is_spot_check && earlier.remote_version == version);
         let confirmation =
-            Confirmation { is_spot_check: !was_fetched, ..self.confirmation(sighting) };
+            Confirmation { is_spot_check: !was_fetched, ..self.confirmation(version) };
         self.ledger.write(
             info,
             stamp,
@@ -173,7 +174,7 @@ impl Identity {
         let confirmation = note.filter(|note| note.store == self.store_id);
         let confirmation = confirmation.and_then(|note| note.confirmation);
         let answer = match confirmation {
-            Some(confirmation) => self.ask_for_version(cached, confirmation.sighting, cancel),
+            Some(confirmation) => self.ask_for_version(cached, confirmation.remote_version, cancel),
             None => self.ask_for_bytes(cached, cancel),
         };
         match answer {
@@ -199,14 +200,14 @@ impl Identity {
     fn ask_for_version(
         &self,
         cached: CachedFile<'_>,
-        then: Sighting,
+        then: FileVersion,
         cancel: &Cancel,
     ) -> Result<Answer> {
         // Such a store can tell no more than the one shard that the opening compared.
         if then.tells_nothing() {
             return Ok(Answer::Same(then));
         }
-        let Some(now) = self.witness.look_at(&cached.part.stored().basename, cancel)? else {
+        let Some(now) = self.detector.look_at(&cached.part.stored().basename, cancel)? else {
             return Ok(Answer::Missing);
         };
         match now.has_content_of(then) {
@@ -220,7 +221,7 @@ impl Identity {
     fn ask_for_bytes(&self, cached: CachedFile<'_>, cancel: &Cancel) -> Result<Answer> {
         let was_refilled = stamp_of_index(&self.folder) != self.index_stamp;
         let depth = if was_refilled { Depth::Whole } else { Depth::Start };
-        let compared = cached.compare(&self.witness.store, depth, cancel)?;
+        let compared = cached.compare(&self.detector.store, depth, cancel)?;
         Ok(compared.map_or(Answer::Differs, Answer::Same))
     }
 
@@ -255,7 +256,7 @@ impl Identity {
         if !is_there && !self.folder.state.mark("warned-of-only-copy") {
             log::warn!(
                 "{} doesn't have the same {}, so such files are not evicted from {}",
-                self.witness.store.location(),
+                self.detector.store.location(),
                 cached.part.stored().basename,
                 self.folder.local.display()
             );

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use mds_format::{INDEX_NAME, Index};
 use mds_store::{Cancel, ErrorKind, Store};
 
-use super::baseline::Sighting;
+use super::baseline::FileVersion;
 use super::content::{CachedFile, Depth};
 use crate::cache::folder::Folder;
 use crate::error::invalid;
@@ -59,7 +59,7 @@ impl<'a> Origin<'a> {
     }
 
     /// Holds for as long as neither the remote's index nor the cached one changes.
-    fn stamp(&self, index: Sighting) -> Option<Key> {
+    fn stamp(&self, index: FileVersion) -> Option<Key> {
         let stat = self.folder.find(INDEX_NAME).metadata().ok()?;
         Some(Key::of((index, stat.ino(), stat.len(), stat.ctime(), stat.ctime_nsec())))
     }
@@ -78,15 +78,15 @@ impl<'a> Origin<'a> {
     }
 
     /// Whether the cache was checked against this very writing of the remote's index.
-    pub fn is_checked_against(&self, index: Sighting) -> bool {
+    pub fn is_checked_against(&self, index: FileVersion) -> bool {
         let stamps = self.stamp(index).zip(self.recorded());
-        index.version.is_some()
+        index.etag.is_some()
             && stamps.is_some_and(|(stamp, (recorded, names))| {
                 stamp.to_string() == recorded && names.first() == Some(&self.name)
             })
     }
 
-    pub fn record(&self, index: Sighting) {
+    pub fn record(&self, index: FileVersion) {
         if let Some((path, stamp)) = self.record.as_ref().zip(self.stamp(index)) {
             node::write_whole(path, format!("{stamp} {}\n{}", self.name, self.spelled).as_bytes());
         }

@@ -1,4 +1,4 @@
-//! Which shards a reader takes only single samples of.
+//! Whether a shard is fetched whole, or only the samples that are needed, by HTTP range.
 
 use mds_sources::stored::{REQUEST_BYTES, RangedShard};
 
@@ -9,15 +9,25 @@ use crate::order::{Job, SampleRef, Use};
 /// The most samples that a reader by ranges looks at ahead.
 pub(super) const SAMPLES_AHEAD: usize = 1024;
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum FetchMode {
+    Whole,
+    Ranges {
+        /// Whether all the shard's offsets are fetched at once, which saves a request for each range.
+        keeps_offsets: bool,
+    },
+}
+
+/// Chooses each shard's [`FetchMode`].
 #[derive(Clone)]
-pub(super) struct Thinness {
+pub(super) struct FetchPolicy {
     dataset: Dataset,
     /// The readers on the node.
     pub readers: u64,
     is_shuffled: bool,
 }
 
-impl Thinness {
+impl FetchPolicy {
     /// For one of a rank's `workers`.
     pub fn new(dataset: &Dataset, job: &Job, workers: u64) -> Self {
         Self {
@@ -28,17 +38,17 @@ impl Thinness {
     }
 
     /// A timetable as evictors are to see it. They would keep room for shards that never come.
-    pub fn without_thin(&self, timetable: &Timetable) -> Timetable {
-        let is_whole = |span: &Use| self.of(span.shard as usize).is_none();
+    pub fn only_whole(&self, timetable: &Timetable) -> Timetable {
+        let is_whole = |span: &Use| self.mode_of(span.shard as usize) == FetchMode::Whole;
         Timetable { uses: timetable.uses.iter().copied().filter(is_whole).collect(), ..*timetable }
     }
 
-    /// `None` unless a peer keeps a shard for this node, or an epoch takes so little of it that its ranges
-    /// cost under half as much. Then it tells whether all its offsets are worth fetching at once.
-    pub fn of(&self, shard: usize) -> Option<bool> {
+    /// A shard comes by range if a peer keeps it for this node, or if an epoch takes so little of it
+    /// that its ranges cost under half as much.
+    pub fn mode_of(&self, shard: usize) -> FetchMode {
         let Self { ref dataset, readers, is_shuffled } = *self;
         if dataset.cache().reads_from_peer(shard) {
-            return Some(true);
+            return FetchMode::Ranges { keeps_offsets: true };
         }
         let inventory = dataset.inventory();
         let chosen = inventory.shard_sizes[shard];
@@ -55,7 +65,7 @@ impl Thinness {
             || 2 * wanted > cache.sizes(shard).samples.into()
             || !cache.allows_ranges(shard)
         {
-            return None;
+            return FetchMode::Whole;
         }
         let [first, last] = [0, chosen - 1]
             .map(|index| inventory.stored_index(SampleRef::new(shard as u32, index)) as u64);
@@ -67,6 +77,10 @@ impl Thinness {
         let bytes = RangedShard::bytes_for(entry, wanted, runs);
         let keeps_offsets = 4 * u64::from(entry.samples) * readers < bytes;
         let requests = if keeps_offsets { runs } else { 2 * runs };
-        (bytes + requests * REQUEST_BYTES < entry.stored().bytes / 2).then_some(keeps_offsets)
+        if bytes + requests * REQUEST_BYTES < entry.stored().bytes / 2 {
+            FetchMode::Ranges { keeps_offsets }
+        } else {
+            FetchMode::Whole
+        }
     }
 }

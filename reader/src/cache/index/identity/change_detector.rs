@@ -8,13 +8,13 @@ use mds_format::{INDEX_NAME, Index};
 use mds_store::fork::PerProcess;
 use mds_store::{Cancel, Download, ErrorKind, Extent, Store};
 
-use super::baseline::{Age, Baseline, LastShard, Sighting};
+use super::baseline::{Age, Baseline, FileVersion, LastShard};
 use crate::cache::index::table::ShardTable;
 use crate::error::invalid;
 use crate::{Error, Result};
 
-/// A stream's store: its remote, or else its own folder.
-pub(super) struct Witness {
+/// Detects a rewrite of a stream's store, which is its remote, or else its own folder.
+pub(super) struct ChangeDetector {
     pub store: Store,
     index: Arc<ShardTable>,
     memory: PerProcess<Mutex<Memory>>,
@@ -23,23 +23,23 @@ pub(super) struct Witness {
 /// What this process has seen of each stored file.
 #[derive(Default)]
 struct Memory {
-    accepted: HashMap<Box<str>, Sighting>,
+    accepted: HashMap<Box<str>, FileVersion>,
     /// Those that were missing or damaged, which someone may mend.
     faulty: HashSet<Box<str>>,
 }
 
 /// Reads a store's index.
-pub(super) fn fetch_index(store: &Store, cancel: &Cancel) -> Result<(Index, Sighting)> {
+pub(super) fn fetch_index(store: &Store, cancel: &Cancel) -> Result<(Index, FileVersion)> {
     let place = store.location().join(INDEX_NAME);
     let Download { mut body, revision } =
         store.fetch(INDEX_NAME, Extent::Whole(None), Arc::new(()), cancel)?;
     let mut json = Vec::new();
     body.read_to_end(&mut json).map_err(|cause| mds_store::Error::from_io(&place, cause))?;
     let index = Index::from_json(&json).map_err(|cause| Error::damaged(&place, cause))?;
-    Ok((index, Sighting::of(&revision)))
+    Ok((index, FileVersion::of(&revision)))
 }
 
-impl Witness {
+impl ChangeDetector {
     pub fn new(store: Store, index: Arc<ShardTable>) -> Self {
         Self { store, index, memory: PerProcess::new() }
     }
@@ -61,10 +61,10 @@ impl Witness {
         self.index.summary.has_hashes
     }
 
-    /// A sighting of a stored file, or `None` if it isn't there.
-    pub fn look_at(&self, name: &str, cancel: &Cancel) -> Result<Option<Sighting>> {
+    /// A stored file's version, or `None` if it isn't there.
+    pub fn look_at(&self, name: &str, cancel: &Cancel) -> Result<Option<FileVersion>> {
         match self.store.revision(name, cancel) {
-            Ok(revision) => Ok(Some(Sighting::of(&revision))),
+            Ok(revision) => Ok(Some(FileVersion::of(&revision))),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error.into()),
         }
@@ -74,7 +74,7 @@ impl Witness {
     pub fn take_baseline(
         &self,
         opened_at: SystemTime,
-        index: Sighting,
+        index: FileVersion,
         cancel: &Cancel,
     ) -> Result<Baseline> {
         if index.tells_nothing() && !self.has_hashes() {
@@ -89,7 +89,7 @@ impl Witness {
                 || self.has_hashes());
         let looked = is_worth_a_request.then(|| self.look_at(self.last_shard_name(), cancel));
         let last_shard = match looked {
-            Some(Ok(Some(sighting))) => LastShard::Seen(sighting),
+            Some(Ok(Some(version))) => LastShard::Seen(version),
             Some(Ok(None)) => LastShard::Absent,
             Some(Err(error)) if error.is_store(ErrorKind::Cancelled) => return Err(error),
             // S3 says so of a missing file, to those who may not list the bucket.
@@ -100,8 +100,8 @@ impl Witness {
         Ok(Baseline::new(opened_at, index, last_shard))
     }
 
-    /// The sighting by which a stored file has passed [`Self::check`].
-    pub fn accepted(&self, name: &str) -> Option<Sighting> {
+    /// The version by which a stored file has passed [`Self::check`].
+    pub fn accepted(&self, name: &str) -> Option<FileVersion> {
         self.memory().accepted.get(name).copied()
     }
 
@@ -117,7 +117,7 @@ impl Witness {
     }
 
     /// Whether a shard's time alone shows that it was there at the opening.
-    pub fn is_plainly_old(&self, baseline: &Baseline, shard: Sighting) -> bool {
+    pub fn is_plainly_old(&self, baseline: &Baseline, shard: FileVersion) -> bool {
         !self.is_folder() && baseline.age_of(shard) == Age::Older
     }
 
@@ -126,7 +126,7 @@ impl Witness {
         &self,
         baseline: &Baseline,
         name: &str,
-        shard: Sighting,
+        shard: FileVersion,
         cancel: &Cancel,
     ) -> Result<()> {
         let earlier = self.accepted(name);
@@ -150,7 +150,7 @@ impl Witness {
         &self,
         baseline: &Baseline,
         name: &str,
-        shard: Sighting,
+        shard: FileVersion,
         cancel: &Cancel,
     ) -> Result<()> {
         let age = baseline.age_of(shard);

@@ -27,14 +27,14 @@ fn first_and_last(count: u64) -> impl Iterator<Item = u64> {
 
 impl Dataset {
     /// A hash of the indexes, and of the first and the last sample.
-    pub fn likeness(&self) -> Result<u64> {
+    pub fn content_digest(&self) -> Result<u64> {
         digest(self.indexes(), first_and_last(self.num_samples()).map(|id| self.get(id)))
     }
 }
 
 impl Scan {
     /// A hash of the index, and of the first and the last sample.
-    pub fn likeness(&self) -> Result<u64> {
+    pub fn content_digest(&self) -> Result<u64> {
         let samples = self.samples_at(first_and_last(self.index().samples()));
         digest([self.index()].into_iter(), samples)
     }
