@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use libjpeg_turbo_rs::{Encoder, PixelFormat, Subsampling};
 use mds_reader::transform::image::{CenterCrop, Decode, Size, is_untiled_jpeg, tile_jpeg};
-use mds_reader::transform::{Cell, Origin, Row, Step, Transforms};
+use mds_reader::transform::{Cell, Origin, Row, Transform, Transforms};
 
 /// The side of the crop.
 const SIDE: usize = 4;
@@ -15,15 +15,15 @@ fn decode(file: &[u8], crop: Option<Size>) -> Option<(usize, usize, Vec<u8>)> {
     decode.channels_last = true;
     // Larger ones would only slow the search down.
     decode.max_pixels = 20_000;
-    let mut steps: Vec<Arc<dyn Step>> = vec![Arc::new(decode)];
+    let mut chain: Vec<Arc<dyn Transform>> = vec![Arc::new(decode)];
     if let Some(size) = crop {
-        steps.push(Arc::new(CenterCrop::new(size).unwrap()));
+        chain.push(Arc::new(CenterCrop::new(size).unwrap()));
     }
     let mut transforms = Transforms::default();
-    transforms.add(["image"], steps);
+    transforms.add(["image"], chain);
     let mut row = Row::default();
     row.set("image", Cell::Bytes(file.into()));
-    let row = transforms.apply(row, Origin { seed: 0, stream: 0 }).ok()?.row;
+    let row = transforms.apply(row, Origin::default()).ok()?.rows.pop()?;
     let pixels = row.get("image")?.numbers().ok()??;
     Some((pixels.shape[0], pixels.shape[1], pixels.bytes.into()))
 }

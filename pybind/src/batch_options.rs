@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use crate::arguments::Arguments;
 use crate::error::Result;
-use crate::steps::Step;
+use crate::transforms::Transform;
 
 pub fn read(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
     let mut options = BatchOptions::default();
@@ -23,8 +23,8 @@ pub fn read(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
     options.steps = given.get("steps")?;
     let pack: Option<Bound<'_, PyAny>> = given.get("pack")?;
     options.pack = pack.map(|fields| read_pack(&Arguments(&fields))).transpose()?;
-    for (columns, steps) in given.get::<Vec<(Vec<String>, Vec<Step>)>>("transforms")? {
-        options.transforms.add(columns, steps.into_iter().map(|step| step.0));
+    for (columns, chain) in given.get::<Vec<(Vec<String>, Vec<Transform>)>>("transforms")? {
+        options.transforms.add(columns, chain.into_iter().map(|transform| transform.0));
     }
     options.pinned_buffers = given.get("pinned_buffers")?;
     for (name, dtype) in given.get::<BTreeMap<String, String>>("dtypes")? {

@@ -37,7 +37,7 @@ pub fn to_python<'py>(py: Python<'py>, cell: &Cell<'_>) -> Result<Bound<'py, PyA
     })
 }
 
-/// Text, bytes and arrays of numbers are copied, so that Rust's steps can read them.
+/// Text, bytes and arrays of numbers are copied, so that Rust's transforms can read them.
 pub fn from_python(value: Bound<'_, PyAny>) -> PyResult<Cell<'static>> {
     if let Ok(text) = value.cast_exact::<PyString>() {
         return Ok(Cell::Text(text.to_cow()?.into_owned()));

@@ -79,6 +79,10 @@ impl From<mds_reader::Error> for Error {
                 Err(cause) => PyValueError::new_err(printable(format_args!("{place}: {cause}"))),
             },
             NoData(message) | Gpu(message) => PyRuntimeError::new_err(printable(message)),
+            Timeout(time) => PyRuntimeError::new_err(format!(
+                "DataLoader timed out after {} seconds",
+                time.as_secs_f64()
+            )),
             OutOfRange(message) => PyIndexError::new_err(printable(message)),
             other => PyValueError::new_err(printable(other)),
         })

@@ -1,6 +1,6 @@
-//! A user's Python function as a step. It runs on the thread that gathers, with the GIL.
+//! A user's Python function as a transform. It runs on the thread that gathers, with the GIL.
 
-use mds_reader::transform::{Context, Error, Named, Result, Step};
+use mds_reader::transform::{Context, Error, Named, Result, Transform};
 use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
 
@@ -26,7 +26,7 @@ impl Function {
     }
 }
 
-impl Step for Function {
+impl Transform for Function {
     fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
         let results = gate::attach(|py| {
             self.call(py, values, context.seed).map_err(|raised| to_error(py, raised))

@@ -23,7 +23,7 @@ mod function;
 mod gate;
 mod helpers;
 mod hook;
-mod image_steps;
+mod image_transforms;
 mod job;
 mod job_file;
 mod location;
@@ -36,9 +36,9 @@ mod record;
 mod samples;
 mod scan;
 mod shard;
-mod steps;
 mod storage;
 mod stream;
+mod transforms;
 mod uploader;
 mod writer;
 
@@ -81,9 +81,9 @@ mod native {
         samples::{Count, Samples},
         scan::read_shard,
         shard::{SampleDecoder, Shard},
-        steps::{Model, Step, Tokenizer},
         storage::{Store, write_whole},
         stream::pattern_of,
+        transforms::{Model, Tokenizer, Transform},
         uploader::Uploader,
         writer::{Writer, clear_output},
     };

@@ -59,9 +59,9 @@ def conversations(tmp_path, rows):
     return write(tmp_path / "chats", dict.fromkeys(rows[0], "json"), rows)
 
 
-def read(folder, step, key="messages"):
+def read(folder, transform, key="messages"):
     """Each conversation's ids and labels."""
-    batches = list(open_rank(folder).batches(transforms={key: step}, pad=PAD))
+    batches = list(open_rank(folder).batches(transforms={key: transform}, pad=PAD))
     return unpadded(batches), unpadded(batches, "labels")
 
 
@@ -133,8 +133,8 @@ def test_generation_blocks_give_the_mask_of_transformers(tmp_path):
 def test_a_prompt_and_an_answer_are_joined_and_only_the_answer_is_trained_on(tmp_path):
     tokenizer = tokenizer_with(None)
     folder = conversations(tmp_path, [{"prompt": LONG[:3], "chosen": LONG[3:]}])
-    step = Chat(tokenizer, LLAMA, tools=TOOLS)
-    (ids,), (labels,) = read(folder, step, ("prompt", "chosen"))
+    transform = Chat(tokenizer, LLAMA, tools=TOOLS)
+    (ids,), (labels,) = read(folder, transform, ("prompt", "chosen"))
     assert ids == ids_by(tokenizer, LONG, TOOLS, chat_template=LLAMA)
     assert trained_text(tokenizer, labels) == ["Yes<|eot_id|>"]
     with pytest.raises(ValueError, match="no chat template"):
@@ -158,9 +158,9 @@ def test_string_methods_are_pythons_and_an_unknown_one_is_never_skipped(tmp_path
     folder = conversations(tmp_path, [{"messages": messages}])
     (ids,), _ = read(folder, Chat(tokenizer, train_on="all"))
     assert tokenizer.decode(ids) == tokenizer.apply_chat_template(messages, tokenize=False)
-    steps = {"messages": Chat(tokenizer, "{{ messages[0].content.zfill(9) }}")}
+    chain = {"messages": Chat(tokenizer, "{{ messages[0].content.zfill(9) }}")}
     with pytest.raises(ValueError, match=r"can't be used.*zfill"):
-        list(open_rank(folder).batches(transforms=steps, on_error="skip"))
+        list(open_rank(folder).batches(transforms=chain, on_error="skip"))
 
 
 def test_a_state_is_refused_once_a_special_token_of_the_template_has_changed(tmp_path):
@@ -175,11 +175,11 @@ def test_a_state_is_refused_once_a_special_token_of_the_template_has_changed(tmp
 def test_a_function_may_make_the_messages(tmp_path):
     tokenizer = tokenizer_with(QWEN)
     folder = write(tmp_path / "pairs", {"q": "str", "a": "str"}, [{"q": "Hi", "a": "Hello."}])
-    steps = [
+    chain = [
         lambda question, answer: said("user", question, "assistant", answer),
         Chat(tokenizer, max_length=9),
     ]
-    assert read(folder, steps, ("q", "a"))[0] == [ids_by(tokenizer, SHORT)[:9]]
+    assert read(folder, chain, ("q", "a"))[0] == [ids_by(tokenizer, SHORT)[:9]]
 
 
 def test_a_conversation_that_the_template_refuses_is_named_or_skipped(tmp_path, mds):

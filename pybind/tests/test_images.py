@@ -1,4 +1,4 @@
-"""The image steps, against torchvision on Pillow."""
+"""The image transforms, against torchvision on Pillow."""
 
 import pickle
 import struct
@@ -90,8 +90,8 @@ def test_every_kind_of_file_has_pillows_pixels_whole_and_cropped(kind, tmp_path)
 def test_photographs_of_imagenets_size_are_resampled_as_by_pillow(size, interpolation, tmp_path):
     files = [saved(scene(375, 500)), saved(scene(500, 333), quality=95, subsampling=0)] * 20
     mode = vision.InterpolationMode(interpolation)
-    steps = augmentation(size, interpolation=mode)
-    samples = transformed(write_images(tmp_path / "images", files), steps, 16)
+    chain = augmentation(size, interpolation=mode)
+    samples = transformed(write_images(tmp_path / "images", files), chain, 16)
     for file, sample in zip(files, samples, strict=True):
         assert_equal(sample["image"], pixels(augmented_by_torchvision(file, sample, size, mode)))
     assert {sample["image_flipped"] for sample in samples} == {0, 1}
@@ -100,13 +100,13 @@ def test_photographs_of_imagenets_size_are_resampled_as_by_pillow(size, interpol
 @pytest.mark.parametrize(
     "recipe",
     [
-        lambda steps: [steps.Resize(40), steps.CenterCrop(32)],
-        lambda steps: [steps.Resize([40], Image.BICUBIC), steps.CenterCrop((33, 40))],
-        lambda steps: [steps.Resize(20, max_size=45)],
-        lambda steps: [steps.Resize((64, 13))],
-        lambda steps: [steps.CenterCrop((70, 50))],
-        lambda steps: [steps.RandomHorizontalFlip(1), steps.CenterCrop(8), steps.Resize(21)],
-        lambda steps: [steps.Resize(50), steps.RandomHorizontalFlip(0), steps.Resize((9, 70))],
+        lambda it: [it.Resize(40), it.CenterCrop(32)],
+        lambda it: [it.Resize([40], Image.BICUBIC), it.CenterCrop((33, 40))],
+        lambda it: [it.Resize(20, max_size=45)],
+        lambda it: [it.Resize((64, 13))],
+        lambda it: [it.CenterCrop((70, 50))],
+        lambda it: [it.RandomHorizontalFlip(1), it.CenterCrop(8), it.Resize(21)],
+        lambda it: [it.Resize(50), it.RandomHorizontalFlip(0), it.Resize((9, 70))],
     ],
 )
 def test_a_recipe_without_chance_is_torchvisions(recipe, folder, files):
@@ -149,14 +149,16 @@ def test_random_boxes_have_torchvisions_distribution(size, tmp_path):
     image = scene(*size)
     folder = write_images(tmp_path / "images", [saved(image)] * 4000)
     torch.manual_seed(0)
-    for step, draw in [
+    for transform, draw in [
         (
             RandomResizedCrop(2, report=True),
             lambda: vision.RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3)),
         ),
         (RandomCrop(5, report=True), lambda: vision.RandomCrop.get_params(image, (5, 5))),
     ]:
-        samples = transformed(folder, [Decode(), step, RandomHorizontalFlip(0.3, report=True)], 500)
+        samples = transformed(
+            folder, [Decode(), transform, RandomHorizontalFlip(0.3, report=True)], 500
+        )
         ours = np.array([sample["image_box"] for sample in samples])
         theirs = np.array([draw() for _ in samples])
         for axis in range(4):
@@ -170,13 +172,13 @@ def test_random_boxes_have_torchvisions_distribution(size, tmp_path):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_normalized_numbers_are_torchs_to_the_bit(dtype, channels_last, folder, files):
-    steps = [Decode(channels_last=channels_last), Resize((20, 30)), Normalize(MEAN, STD)]
+    chain = [Decode(channels_last=channels_last), Resize((20, 30)), Normalize(MEAN, STD)]
     theirs = vision.Compose(
         [vision.Resize((20, 30)), vision.ToTensor(), vision.Normalize(MEAN, STD)]
     )
     options = {} if dtype == torch.float32 else {"dtypes": {"image": dtype}}
     for file, sample in zip(
-        files, transformed(folder, steps, 4, tensors="torch", **options), strict=True
+        files, transformed(folder, chain, 4, tensors="torch", **options), strict=True
     ):
         expected = theirs(opened(file)).to(dtype)
         assert sample["image"].dtype == dtype
@@ -243,16 +245,16 @@ DAMAGED = {
 @pytest.mark.parametrize("cause", DAMAGED)
 def test_a_damaged_image_is_named_or_skipped(cause, tmp_path, files):
     folder = write_images(tmp_path / "images", [files[0], DAMAGED[cause], files[1]])
-    steps = [Decode(), Resize((8, 8))]
+    chain = [Decode(), Resize((8, 8))]
     with pytest.raises(ValueError, match=f"sample id 1, .*shard.00000.mds.*{cause}"):
-        transformed(folder, steps, 3)
-    samples = transformed(folder, steps, 3, on_error="skip")
+        transformed(folder, chain, 3)
+    samples = transformed(folder, chain, 3, on_error="skip")
     assert [sample["id"] for sample in samples] == [0, 2, 2]
     assert_equal(samples[1]["image"], samples[2]["image"])
 
 
 @pytest.mark.parametrize(
-    ("steps", "cause"),
+    ("chain", "cause"),
     [
         (lambda: Decode(max_pixels=7499), "over the limit `max_pixels`, 7499"),
         (lambda: [Decode(max_pixels=9000), Resize(200)], "over the limit `max_pixels`, 9000"),
@@ -271,9 +273,9 @@ def test_a_damaged_image_is_named_or_skipped(cause, tmp_path, files):
         (lambda: Normalize(0.5, 0), "`std` not 0"),
     ],
 )
-def test_a_mistake_is_explained(steps, cause, folder):
+def test_a_mistake_is_explained(chain, cause, folder):
     with pytest.raises(ValueError, match=cause):
-        transformed(folder, steps(), 4)
+        transformed(folder, chain(), 4)
 
 
 def test_a_palette_that_was_not_stored_is_not_made_up(tmp_path):
@@ -287,8 +289,8 @@ def test_functions_go_between_the_steps(folder, files):
         assert image.shape == (3, 12, 12)
         return 255 - torch.from_numpy(image)
 
-    steps = [*augmentation(12), invert, Normalize(0, 1)]
-    for file, sample in zip(files, transformed(folder, steps, 4), strict=True):
+    chain = [*augmentation(12), invert, Normalize(0, 1)]
+    for file, sample in zip(files, transformed(folder, chain, 4), strict=True):
         inverted = ImageOps.invert(augmented_by_torchvision(file, sample, (12, 12)))
         assert_equal(sample["image"], functional.to_tensor(inverted))
     for file, sample in zip(files, transformed(folder, [opened, Resize((5, 7))], 4), strict=True):
@@ -307,7 +309,7 @@ def test_each_stream_gets_its_own_size(tmp_path, files):
     for batch in batches:
         expected = functional.resize(opened(files[batch["id"][0]]), batch["image"].shape[2:])
         assert_equal(batch["image"][0], pixels(expected))
-    with pytest.raises(ValueError, match=r"of stream 2.*has 2 steps"):
+    with pytest.raises(ValueError, match=r"of stream 2.*has 2 transforms"):
         list(dataset.batches(transforms={"image": [Decode(), PerStream([Resize((4, 4))] * 2)]}))
 
 
@@ -339,9 +341,9 @@ def test_augmentation_resumes_exactly_from_any_step_on_other_ranks(tmp_path, fil
 def test_a_classifier_has_the_same_losses_from_both_pipelines(tmp_path):
     files = [saved(scene(60, 80, seed % 4), quality=60 + seed) for seed in range(32)]
     dataset = open_rank(write_images(tmp_path / "images", files), 8, shuffle=True)
-    steps = [*augmentation(32), Normalize(MEAN, STD)]
+    chain = [*augmentation(32), Normalize(MEAN, STD)]
     batches = list(
-        StreamingDataLoader(dataset, batch_size=8, transforms={"image": steps}, steps=30)
+        StreamingDataLoader(dataset, batch_size=8, transforms={"image": chain}, steps=30)
     )
     finish = vision.Compose([vision.ToTensor(), vision.Normalize(MEAN, STD)])
 

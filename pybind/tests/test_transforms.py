@@ -30,8 +30,8 @@ def test_the_ids_are_the_packages_however_the_tokenizer_is_given(texts, served):
     shutil.copy(gpt2(), served.root / "tokenizer.json")
     oracle.enable_truncation(3)
     for given in [gpt2(), served.url, oracle, PreTrainedTokenizerFast(tokenizer_file=gpt2())]:
-        step = pickle.loads(pickle.dumps(Tokenize(given, eos_text=END)))
-        batches = list(open_rank(texts).batches(transforms={"text": step}, pad=PAD))
+        transform = pickle.loads(pickle.dumps(Tokenize(given, eos_text=END)))
+        batches = list(open_rank(texts).batches(transforms={"text": transform}, pad=PAD))
         assert unpadded(batches) == expected
         assert list(batches[0]) == ["attention_mask", "id", "input_ids"]
 
@@ -39,8 +39,8 @@ def test_the_ids_are_the_packages_however_the_tokenizer_is_given(texts, served):
 @pytest.mark.parametrize("max_length", [3, 16, 512])
 def test_max_length_cuts_as_transformers_does(texts, max_length):
     oracle = PreTrainedTokenizerFast(tokenizer_file=bert())
-    step = Tokenize(bert(), max_length=max_length)
-    batches = open_rank(texts).batches(transforms={"text": step}, pad=PAD)
+    transform = Tokenize(bert(), max_length=max_length)
+    batches = open_rank(texts).batches(transforms={"text": transform}, pad=PAD)
     assert (
         unpadded(batches) == oracle(paragraphs(), truncation=True, max_length=max_length).input_ids
     )
@@ -82,9 +82,9 @@ def test_a_prompt_is_shared_by_chosen_and_rejected_and_never_trained_on(tmp_path
     row = {"prompt": "Two and two is", "chosen": " four.", "rejected": " a rather large number."}
     folder = write(tmp_path / "pairs", dict.fromkeys(row, "str"), [row, row | {"prompt": "It is"}])
     answers = ["chosen", "rejected"]
-    steps = {("prompt", name): Tokenize(gpt2(), eos_text=END, output=name) for name in answers}
+    chain = {("prompt", name): Tokenize(gpt2(), eos_text=END, output=name) for name in answers}
     pad = {name: Pad(mask=f"{name}_mask") for name in answers}
-    (batch,) = open_rank(folder).batches(transforms=steps, pad=pad)
+    (batch,) = open_rank(folder).batches(transforms=chain, pad=pad)
     encode = Tokenizer.from_file(gpt2()).encode
     for name in answers:
         answer = [*encode(row[name]).ids, 50256]
@@ -124,9 +124,9 @@ def test_bytes_become_arrays_that_are_flattened_and_cast(tmp_path):
     folder = write(
         tmp_path / "raw", {"raw": "bytes"}, [{"raw": array.tobytes()} for array in arrays]
     )
-    step = FromBytes(np.uint16, (-1, 2), output="pairs")
+    transform = FromBytes(np.uint16, (-1, 2), output="pairs")
     (batch,) = open_rank(folder).batches(
-        transforms={"raw": step}, flat=["pairs"], dtypes={"pairs": torch.int64}
+        transforms={"raw": transform}, flat=["pairs"], dtypes={"pairs": torch.int64}
     )
     assert batch["pairs"].dtype == np.int64 and np.array_equal(
         batch["pairs"], np.concatenate(arrays)
@@ -141,8 +141,8 @@ def test_functions_go_before_between_and_after_steps(texts):
     expected = [ids[::-1] for ids in oracle([text.upper() for text in paragraphs()]).input_ids]
     mixed = [str.upper, Tokenize(gpt2()), lambda ids: ids[::-1]]
     in_python = [str.upper, oracle.encode, lambda ids: {"input_ids": ids[::-1], "kind": {1}}]
-    for steps in [mixed, in_python]:
-        batches = list(open_rank(texts).batches(transforms={"text": steps}, pad=PAD))
+    for chain in [mixed, in_python]:
+        batches = list(open_rank(texts).batches(transforms={"text": chain}, pad=PAD))
         assert unpadded(batches) == expected
     assert batches[0]["kind"] == [{1}] * 4
 

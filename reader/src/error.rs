@@ -18,7 +18,10 @@ pub enum Error {
         /// What is wrong with it.
         cause: mds_format::Error,
     },
-    /// A step failed on a sample.
+    /// No batch came within [`BatchOptions::timeout`](crate::BatchOptions::timeout).
+    #[error("no batch came within {} seconds", .0.as_secs_f64())]
+    Timeout(std::time::Duration),
+    /// A transform failed on a sample.
     #[error("{place}: {cause}")]
     BadSample {
         /// The sample's id, its stream and its shard.

@@ -3,7 +3,7 @@
 use mds_format::{DType, Value};
 
 use crate::row::{Cell, Numbers};
-use crate::step::{Context, Named, Step};
+use crate::transform::{Context, Named, Transform};
 use crate::{Error, Result};
 
 /// Reads bytes as little-endian numbers, as `numpy.frombuffer` does.
@@ -55,7 +55,7 @@ impl FromBytes {
     }
 }
 
-impl Step for FromBytes {
+impl Transform for FromBytes {
     fn apply<'a>(&self, values: Named<'a>, _: &Context<'_, '_>) -> Result<Named<'a>> {
         let read = |(name, cell): (String, Cell<'a>)| {
             let numbers = self.read(&name, cell)?;

@@ -1,7 +1,7 @@
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a step can't be made, or can't take a row. The caller adds which row that was.
+/// Why a transform can't be made, or can't take a row. The caller adds which row that was.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -11,7 +11,7 @@ pub enum Error {
     /// This row can't be used, though others may be.
     #[error("{0}")]
     BadRow(String),
-    /// A user's own step failed on this row.
+    /// A user's own transform failed on this row.
     #[error("{0}")]
     Foreign(Box<dyn std::error::Error + Send + Sync>),
 }

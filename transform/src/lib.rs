@@ -1,6 +1,6 @@
 //! What becomes of rows between a shard and a batch, or a corpus and a shard.
 //!
-//! [`Transforms`] runs [`Step`]s such as [`Tokenize`] on a [`Row`], and a [`Packer`] joins the results.
+//! [`Transforms`] runs [`Transform`]s such as [`Tokenize`] on a [`Row`], and a [`Packer`] joins the results.
 //! Nothing here reads a file. `mds-reader` and `mds-writer` bring the rows, and run the work on
 //! their threads with [`ordered_map`].
 //!
@@ -13,7 +13,7 @@
 mod array_type;
 mod bytes;
 mod chat;
-mod cutter;
+mod concatenator;
 mod error;
 #[cfg(feature = "images")]
 pub mod image;
@@ -21,15 +21,15 @@ mod ordered;
 mod pack;
 mod per_stream;
 mod row;
-mod step;
 mod tokenize;
 mod tokenizer;
+mod transform;
 mod transforms;
 
 pub use array_type::ArrayType;
 pub use bytes::FromBytes;
 pub use chat::{Chat, ChatOptions, Conversation, Tools, TrainOn};
-pub use cutter::Cutter;
+pub use concatenator::Concatenator;
 pub use error::{Error, Result};
 pub use ordered::{
     OrderedQueue, Workers, for_each_in_order, map_in_order, ordered_map, side_by_side,
@@ -39,7 +39,9 @@ pub use pack::{
 };
 pub use per_stream::PerStream;
 pub use row::{Cell, Deferred, Foreign, Numbers, Row};
-pub use step::{Context, IGNORED, INPUT_IDS, LABELS, Named, Renamed, Step, labels_of};
 pub use tokenize::Tokenize;
 pub use tokenizer::Tokenizer;
+/// The name that [`Transform`] had, which earlier docs' example imports.
+pub use transform::Transform as Step;
+pub use transform::{Context, IGNORED, INPUT_IDS, LABELS, Named, Renamed, Transform, labels_of};
 pub use transforms::{Applied, Origin, Transforms};

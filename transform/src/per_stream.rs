@@ -1,38 +1,52 @@
-//! A step for each stream.
+//! A transform for each stream.
 
 use std::sync::Arc;
 
-use crate::{Context, Error, Named, Result, Step};
+use crate::{Context, Error, Named, Result, Transform};
 
-/// Gives each sample to the step of its stream, as aspect-ratio buckets need.
-pub struct PerStream(Vec<Arc<dyn Step>>);
+/// Gives each sample to the transform of its stream, as aspect-ratio buckets need.
+pub struct PerStream(Vec<Arc<dyn Transform>>);
 
 impl PerStream {
-    /// The steps are in the order of the streams.
-    pub fn new(steps: Vec<Arc<dyn Step>>) -> Result<Self> {
-        let Some(first) = steps.first() else {
-            return Err(Error::Invalid("`PerStream` needs a step for each stream".into()));
+    /// The transforms are in the order of the streams.
+    pub fn new(transforms: Vec<Arc<dyn Transform>>) -> Result<Self> {
+        let Some(first) = transforms.first() else {
+            return Err(Error::Invalid("`PerStream` needs a transform for each stream".into()));
         };
-        if steps.iter().any(|step| step.also_takes() != first.also_takes()) {
+        if transforms.iter().any(|transform| transform.also_takes() != first.also_takes()) {
             return Err(Error::Invalid(
-                "the steps of `PerStream` must read the same columns".into(),
+                "the transforms of `PerStream` must read the same columns".into(),
             ));
         }
-        Ok(Self(steps))
+        Ok(Self(transforms))
+    }
+
+    fn of_stream(&self, stream: usize) -> Result<&Arc<dyn Transform>> {
+        self.0.get(stream).ok_or_else(|| {
+            let count = self.0.len();
+            Error::Invalid(format!("`PerStream` has {count} transforms, so none for this stream"))
+        })
     }
 }
 
-impl Step for PerStream {
+impl Transform for PerStream {
     fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
-        let step = self.0.get(context.stream).ok_or_else(|| {
-            let count = self.0.len();
-            Error::Invalid(format!("`PerStream` has {count} steps, so none for this stream"))
-        })?;
-        step.apply(values, context)
+        self.of_stream(context.stream)?.apply(values, context)
+    }
+
+    fn changes_row_count(&self) -> bool {
+        self.0.iter().any(|transform| transform.changes_row_count())
+    }
+
+    fn flat_map<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Vec<Named<'a>>> {
+        self.of_stream(context.stream)?.flat_map(values, context)
     }
 
     fn identity(&self) -> String {
-        format!("per stream {:?}", Vec::from_iter(self.0.iter().map(|step| step.identity())))
+        format!(
+            "per stream {:?}",
+            Vec::from_iter(self.0.iter().map(|transform| transform.identity()))
+        )
     }
 
     fn also_takes(&self) -> Option<&str> {
@@ -40,6 +54,6 @@ impl Step for PerStream {
     }
 
     fn defers(&self) -> bool {
-        self.0.iter().all(|step| step.defers())
+        self.0.iter().all(|transform| transform.defers())
     }
 }

@@ -23,17 +23,17 @@ pub enum Cell<'a> {
     Numbers(Numbers<'a>),
     /// A copy of a stored value, which outlives its shard.
     Copied(Arc<(Column, Vec<u8>)>),
-    /// Text that a step made.
+    /// Text that a transform made.
     Text(String),
-    /// Bytes that a step made.
+    /// Bytes that a transform made.
     Bytes(Vec<u8>),
-    /// Whatever else a user's own step made.
+    /// Whatever else a user's own transform made.
     Foreign(Foreign),
     /// An array that is written only where it is needed, such as an image's pixels.
     Deferred(Arc<dyn Deferred>),
 }
 
-/// An array whose steps are noted and then done together, so that no work is wasted.
+/// An array whose transforms are noted and then done together, so that no work is wasted.
 pub trait Deferred: Any + Send + Sync {
     /// The elements' type, unless they are cast.
     fn dtype(&self) -> DType;
@@ -54,7 +54,7 @@ impl std::fmt::Debug for dyn Deferred {
     }
 }
 
-/// A value that only the step which made it understands, such as a Python object.
+/// A value that only the transform which made it understands, such as a Python object.
 #[derive(Clone)]
 pub struct Foreign(Arc<dyn AnyValue>);
 
@@ -140,6 +140,11 @@ impl<'a> Row<'a> {
         Row(owned.collect())
     }
 
+    /// The values, with their names.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Cell<'a>)> {
+        self.0.iter().map(|(name, cell)| (&**name, cell))
+    }
+
     /// The values' names.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.0.iter().map(|(name, _)| &**name)
@@ -199,7 +204,7 @@ impl Cell<'_> {
         Ok(Some(Numbers { dtype, shape, bytes: bytes.into() }))
     }
 
-    /// Its value. `None` for what a user's own step made, which has no such form.
+    /// Its value. `None` for what a user's own transform made, which has no such form.
     pub fn value(&self) -> mds_format::Result<Option<Value<'_>>> {
         Ok(Some(match (self, self.stored()) {
             (_, Some((column, bytes))) => column.decode(bytes)?,

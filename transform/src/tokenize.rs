@@ -1,12 +1,12 @@
-//! The step that tokenises a document, or a prompt with its completion.
+//! The transform that tokenises a document, or a prompt with its completion.
 
 use std::borrow::Cow;
 
 use mds_format::{Value, json};
 
 use crate::row::{Cell, Numbers};
-use crate::step::{Context, IGNORED, INPUT_IDS, LABELS, Named, Step};
 use crate::tokenizer::Tokenizer;
+use crate::transform::{Context, IGNORED, INPUT_IDS, LABELS, Named, Transform};
 use crate::{Error, Result};
 
 /// Turns one text into `input_ids`. Of a prompt and its completion it also makes `labels`, which
@@ -92,7 +92,7 @@ impl Tokenize {
     }
 }
 
-impl Step for Tokenize {
+impl Transform for Tokenize {
     fn apply<'a>(&self, values: Named<'a>, _: &Context<'_, '_>) -> Result<Named<'a>> {
         match &values[..] {
             [text] => Ok(vec![(INPUT_IDS.into(), ids_as_cell(&self.ids(&text_of(text)?)?))]),
@@ -130,7 +130,7 @@ fn text_of<'a>((name, cell): &'a (String, Cell<'_>)) -> Result<Cow<'a, str>> {
         Some(Value::Json(value)) => json::as_text(value).map(Cow::from).ok_or_else(|| {
             Error::BadRow(format!("Tokenize needs text, but {name:?} holds {value:.60}"))
         }),
-        // What a user's step gave may be text for other rows.
+        // What a user's transform gave may be text for other rows.
         None => Err(Error::BadRow(format!("Tokenize needs text, but {name:?} holds none"))),
         _ => {
             Err(Error::Invalid(format!("Tokenize needs text, but {name:?} holds {}", cell.kind())))

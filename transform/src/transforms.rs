@@ -1,121 +1,261 @@
-//! Running steps on a row's columns.
+//! Running transforms on a row's columns.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use smallvec::{SmallVec, smallvec};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::row::{Cell, Row};
-use crate::step::{Context, Named, Step};
+use crate::transform::{Context, Named, Transform};
 use crate::{Error, Result};
 
 /// Where a row stands in a run.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Origin {
+    /// The sample's id in its data set.
+    pub id: u64,
     /// The sample's own seed.
     pub seed: u64,
     /// The number of its stream.
     pub stream: usize,
 }
 
-/// A row after its steps.
+/// What a sample has become.
 #[derive(Debug)]
 pub struct Applied<'a> {
-    /// The results, and the columns that no step read.
-    pub row: Row<'a>,
+    /// Each has the results, and the columns that no transform read. There is exactly one, unless
+    /// [`Transforms::changes_row_count`].
+    pub rows: SmallVec<[Row<'a>; 1]>,
     /// The time that went on decoding and resampling images.
     pub decoding: Duration,
 }
 
-/// Chains of steps, each for some columns. All read the row as it is stored, so several can share
-/// a column. Their results then take the place of the columns that were read.
+/// Chains of transforms, each for some columns. All read the row as it is stored, so several can
+/// share a column. Their results then take the place of the columns that were read.
+///
+/// One chain may give any number of rows. The rest of that chain runs for each of them, and the
+/// other chains' results are repeated.
 #[derive(Clone, Default)]
-pub struct Transforms(Vec<Chain>);
+pub struct Transforms {
+    source: Option<Arc<dyn Transform>>,
+    chains: Vec<Chain>,
+}
 
 #[derive(Clone)]
 struct Chain {
     columns: Vec<String>,
-    steps: Vec<Arc<dyn Step>>,
+    transforms: Vec<Arc<dyn Transform>>,
 }
 
 impl Transforms {
-    /// Adds steps that run in turn. The first gets the values of `columns`.
+    /// Adds transforms that run in turn. The first gets the values of `columns`.
     pub fn add(
         &mut self,
         columns: impl IntoIterator<Item = impl Into<String>>,
-        steps: impl IntoIterator<Item = Arc<dyn Step>>,
+        transforms: impl IntoIterator<Item = Arc<dyn Transform>>,
     ) -> &mut Self {
         let columns = columns.into_iter().map(Into::into).collect();
-        self.0.push(Chain { columns, steps: steps.into_iter().collect() });
+        self.chains.push(Chain { columns, transforms: transforms.into_iter().collect() });
         self
+    }
+
+    /// Has `source` make each sample's row, in place of the stored one. It gets no values, and goes
+    /// by [`Context::id`]. The chains then read what it gave.
+    pub fn set_source(&mut self, source: Arc<dyn Transform>) -> &mut Self {
+        self.source = Some(source);
+        self
+    }
+
+    /// Whether there is a [source](Self::set_source), so that no stored column is needed.
+    pub fn has_source(&self) -> bool {
+        self.source.is_some()
     }
 
     /// Whether rows stay as they are.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.chains.is_empty() && !self.has_source()
     }
 
-    /// The columns that the steps read.
+    /// Whether a sample may give no row, or several.
+    pub fn changes_row_count(&self) -> bool {
+        self.chains.iter().any(Chain::changes_row_count)
+    }
+
+    /// The columns that the chains read.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().flat_map(|chain| {
-            let others = chain.steps.iter().filter_map(|step| step.also_takes());
+        self.chains.iter().flat_map(|chain| {
+            let others = chain.transforms.iter().filter_map(|transform| transform.also_takes());
             chain.columns.iter().map(String::as_str).chain(others)
         })
     }
 
-    /// See [`Step::identity`].
+    /// See [`Transform::identity`].
     pub fn identity(&self) -> String {
-        let chains = self.0.iter().map(|chain| {
-            let steps = Vec::from_iter(chain.steps.iter().map(|step| step.identity()));
-            format!("{}: {}", chain.columns.join(","), steps.join(", "))
+        let source = self.source.iter().map(|source| format!("source: {}", source.identity()));
+        let chains = self.chains.iter().map(|chain| {
+            let each = Vec::from_iter(chain.transforms.iter().map(|one| one.identity()));
+            format!("{}: {}", chain.columns.join(","), each.join(", "))
         });
-        Vec::from_iter(chains).join("; ")
+        Vec::from_iter(source.chain(chains)).join("; ")
     }
 
-    /// Runs the steps.
+    /// Refuses two chains that change the number of rows. Pairing their rows and crossing them are
+    /// both plausible, and the wrong guess would give samples the wrong labels.
+    pub fn check(&self) -> Result<()> {
+        if self.source.as_ref().is_some_and(|source| source.changes_row_count()) {
+            return Err(Error::Invalid("a source must give one row for each sample".into()));
+        }
+        let mut changing = self.chains.iter().filter(|chain| chain.changes_row_count());
+        let (Some(first), Some(second)) = (changing.next(), changing.next()) else { return Ok(()) };
+        Err(Error::Invalid(format!(
+            "the transforms of {:?} and those of {:?} both have a generator, so it isn't clear which of their rows belong together: give one generator a tuple of all these columns",
+            first.columns, second.columns
+        )))
+    }
+
+    /// Runs the transforms.
     pub fn apply<'a>(&self, mut row: Row<'a>, origin: Origin) -> Result<Applied<'a>> {
-        let mut results = Named::new();
         let mut decoding = Duration::ZERO;
-        for chain in &self.0 {
-            results.extend(chain.run(&row, origin, &mut decoding)?);
+        if let Some(source) = &self.source {
+            let mut run = ChainRun { row: &Row::default(), origin, decoding: &mut decoding };
+            let seed = mix(origin.seed, b"source");
+            row = Row::default();
+            for (name, cell) in run.one_row(std::slice::from_ref(source), Flow::new(seed))? {
+                row.set(name, cell);
+            }
+        }
+        let mut run = ChainRun { row: &row, origin, decoding: &mut decoding };
+        let mut shared = Named::new();
+        let mut varying = None;
+        for chain in &self.chains {
+            let flow = chain.begin(&row, origin)?;
+            if chain.changes_row_count() {
+                self.check()?;
+                run.any_rows(&chain.transforms, flow, varying.insert(Vec::new()))?;
+            } else {
+                shared.extend(run.one_row(&chain.transforms, flow)?);
+            }
         }
         for name in self.columns() {
             row.remove(name);
         }
-        for (name, cell) in results {
-            if row.get(&name).is_some() {
-                return Err(Error::Invalid(format!(
-                    "a sample would have two values named {name:?}: give a step another `output`, or leave the stored one out with `columns`"
-                )));
-            }
-            row.set(name, cell);
-        }
-        Ok(Applied { row, decoding })
+        add_results(&mut row, shared)?;
+        let Some(varying) = varying else { return Ok(Applied { rows: smallvec![row], decoding }) };
+        let mut rows = smallvec![row; varying.len()];
+        rows.iter_mut().zip(varying).try_for_each(|(row, own)| add_results(row, own))?;
+        Ok(Applied { rows, decoding })
     }
 }
 
-impl Chain {
-    fn run<'a>(&self, row: &Row<'a>, origin: Origin, decoding: &mut Duration) -> Result<Named<'a>> {
-        let named = |name: &String| Ok((name.clone(), row.require(name)?.clone()));
-        let mut values = self.columns.iter().map(named).collect::<Result<_>>()?;
-        // By name, so that adding a chain changes no other's draws.
-        let mut seed =
-            self.columns.iter().fold(origin.seed, |seed, name| mix(seed, name.as_bytes()));
-        let reports = Default::default();
-        for step in &self.steps {
-            seed = mix(seed, b"next step");
-            let context = Context { row, seed, stream: origin.stream, reports: &reports };
-            if step.defers() {
-                values = timed(decoding, || step.apply(values, &context))?;
-            } else {
-                prepare(&mut values, decoding)?;
-                values = step.apply(values, &context)?;
-            }
+fn add_results<'a>(row: &mut Row<'a>, results: Named<'a>) -> Result<()> {
+    for (name, cell) in results {
+        if row.get(&name).is_some() {
+            return Err(Error::Invalid(format!(
+                "a sample would have two values named {name:?}: give a transform another `output`, or leave the stored one out with `columns`"
+            )));
         }
-        prepare(&mut values, decoding)?;
-        values.extend(reports.into_inner());
-        Ok(values)
+        row.set(name, cell);
+    }
+    Ok(())
+}
+
+impl Chain {
+    fn changes_row_count(&self) -> bool {
+        self.transforms.iter().any(|transform| transform.changes_row_count())
+    }
+
+    fn begin<'a>(&self, row: &Row<'a>, origin: Origin) -> Result<Flow<'a>> {
+        let named = |name: &String| Ok((name.clone(), row.require(name)?.clone()));
+        let values = self.columns.iter().map(named).collect::<Result<_>>()?;
+        // By name, so that adding a chain changes no other's draws.
+        let seed = self.columns.iter().fold(origin.seed, |seed, name| mix(seed, name.as_bytes()));
+        Ok(Flow { values, ..Flow::new(seed) })
+    }
+}
+
+/// One row's values, part of the way through a chain.
+struct Flow<'a> {
+    values: Named<'a>,
+    /// That of the latest transform.
+    seed: u64,
+    reports: RefCell<Named<'static>>,
+}
+
+impl Flow<'_> {
+    fn new(seed: u64) -> Self {
+        Self { values: Named::new(), seed, reports: RefCell::default() }
+    }
+}
+
+/// What the chains of one sample share.
+struct ChainRun<'run, 'shard> {
+    row: &'run Row<'shard>,
+    origin: Origin,
+    decoding: &'run mut Duration,
+}
+
+impl ChainRun<'_, '_> {
+    /// For transforms that each give one row.
+    fn one_row<'a>(
+        &mut self,
+        chain: &[Arc<dyn Transform>],
+        mut flow: Flow<'a>,
+    ) -> Result<Named<'a>> {
+        self.advance(chain, &mut flow)?;
+        prepare(&mut flow.values, self.decoding)?;
+        flow.values.extend(flow.reports.into_inner());
+        Ok(flow.values)
+    }
+
+    /// For any transforms. It adds each row's results to `rows`.
+    fn any_rows<'a>(
+        &mut self,
+        chain: &[Arc<dyn Transform>],
+        mut flow: Flow<'a>,
+        rows: &mut Vec<Named<'a>>,
+    ) -> Result<()> {
+        let Some(at) = chain.iter().position(|transform| transform.changes_row_count()) else {
+            rows.push(self.one_row(chain, flow)?);
+            return Ok(());
+        };
+        self.advance(&chain[..at], &mut flow)?;
+        let given = self.call(&*chain[at], &mut flow, Transform::flat_map)?;
+        for (number, values) in (0u64..).zip(given) {
+            // The first row draws as it would after a plain function.
+            let seed = if number == 0 { flow.seed } else { mix(flow.seed, &number.to_le_bytes()) };
+            let own = Flow { values, seed, reports: flow.reports.clone() };
+            self.any_rows(&chain[at + 1..], own, rows)?;
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, chain: &[Arc<dyn Transform>], flow: &mut Flow<'_>) -> Result<()> {
+        for transform in chain {
+            flow.values = self.call(&**transform, flow, Transform::apply)?;
+        }
+        Ok(())
+    }
+
+    fn call<'a, T>(
+        &mut self,
+        transform: &(dyn Transform + 'static),
+        flow: &mut Flow<'a>,
+        method: impl FnOnce(&(dyn Transform + 'static), Named<'a>, &Context<'_, '_>) -> Result<T>,
+    ) -> Result<T> {
+        // Released runs drew from these bytes, so they stay.
+        flow.seed = mix(flow.seed, b"next step");
+        let Origin { id, stream, .. } = self.origin;
+        let context =
+            Context { row: self.row, seed: flow.seed, id, stream, reports: &flow.reports };
+        let mut values = std::mem::take(&mut flow.values);
+        if transform.defers() {
+            return timed(self.decoding, || method(transform, values, &context));
+        }
+        prepare(&mut values, self.decoding)?;
+        method(transform, values, &context)
     }
 }
 
@@ -153,7 +293,7 @@ mod tests {
     /// Gives its values joined as `input_ids`, and its seed as `labels`.
     struct Join;
 
-    impl Step for Join {
+    impl Transform for Join {
         fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
             let joined = values.iter().map(|(_, cell)| text(cell)).collect();
             let seed = context.seed.to_string();
@@ -169,7 +309,7 @@ mod tests {
         cell.value().unwrap().unwrap().as_str().unwrap().into()
     }
 
-    fn join_as(name: &str) -> [Arc<dyn Step>; 1] {
+    fn join_as(name: &str) -> [Arc<dyn Transform>; 1] {
         [Arc::new(Renamed::new(Arc::new(Join), vec![name.into()]))]
     }
 
@@ -186,7 +326,9 @@ mod tests {
         let mut transforms = Transforms::default();
         transforms.add(["prompt", "chosen"], join_as("chosen"));
         transforms.add(["prompt", "rejected"], join_as("bad_input_ids"));
-        let with_seed = |seed| transforms.apply(row(), Origin { seed, stream: 0 }).unwrap().row;
+        let with_seed = |seed| {
+            transforms.apply(row(), Origin { seed, ..Origin::default() }).unwrap().rows.remove(0)
+        };
         let result = with_seed(1);
         let names = ["kept", "chosen", "chosen_labels", "bad_input_ids", "bad_labels"];
         assert_eq!(Vec::from_iter(result.names()), names);
@@ -195,6 +337,68 @@ mod tests {
         assert_eq!([chosen, bad], ["pc", "pr"]);
         assert_ne!(chosen_seed, bad_seed);
         assert_ne!(text(with_seed(2).get("bad_labels").unwrap()), bad_seed);
+    }
+
+    /// Gives a row for each letter of its text.
+    struct Letters;
+
+    impl Transform for Letters {
+        fn apply<'a>(&self, _: Named<'a>, _: &Context<'_, '_>) -> Result<Named<'a>> {
+            unreachable!("it changes the number of rows")
+        }
+
+        fn changes_row_count(&self) -> bool {
+            true
+        }
+
+        fn flat_map<'a>(&self, values: Named<'a>, _: &Context<'_, '_>) -> Result<Vec<Named<'a>>> {
+            let row = |letter: char| vec![("letter".into(), Cell::Text(letter.into()))];
+            Ok(text(&values[0].1).chars().map(row).collect())
+        }
+
+        fn identity(&self) -> String {
+            "letters".into()
+        }
+    }
+
+    fn column(rows: &[Row<'_>], name: &str) -> Vec<String> {
+        rows.iter().map(|row| text(row.get(name).unwrap())).collect()
+    }
+
+    #[test]
+    fn each_row_of_a_generator_draws_apart_and_has_the_other_columns() {
+        let rows_of = |first: Arc<dyn Transform>, word: &str| {
+            let mut transforms = Transforms::default();
+            transforms.add(["word"], [first, Arc::new(Join)]).add(["chosen"], join_as("chosen"));
+            let mut row = row();
+            row.set("word", Cell::Text(word.into()));
+            transforms.apply(row, Origin::default()).unwrap().rows
+        };
+        let rows = rows_of(Arc::new(Letters), "abc");
+        assert_eq!(column(&rows, INPUT_IDS), ["a", "b", "c"]);
+        assert_eq!([column(&rows, "kept"), column(&rows, "chosen")], [["k"; 3], ["c"; 3]]);
+        let seeds = column(&rows, LABELS);
+        assert!(seeds[0] != seeds[1] && seeds[1] != seeds[2] && seeds[0] != seeds[2]);
+        assert_eq!(seeds[..1], column(&rows_of(Arc::new(Join), "abc"), LABELS));
+        assert!(rows_of(Arc::new(Letters), "").is_empty());
+    }
+
+    #[test]
+    fn generators_in_two_chains_are_refused() {
+        let letters = || -> [Arc<dyn Transform>; 1] { [Arc::new(Letters)] };
+        let mut transforms = Transforms::default();
+        assert!(transforms.add(["prompt"], letters()).check().is_ok());
+        let error = transforms.add(["chosen"], letters()).check().unwrap_err();
+        assert!(error.to_string().contains("a tuple"), "{error}");
+        assert!(transforms.apply(row(), Origin::default()).is_err());
+    }
+
+    #[test]
+    fn a_source_takes_the_place_of_the_stored_row() {
+        let mut transforms = Transforms::default();
+        transforms.set_source(Arc::new(Join)).add([INPUT_IDS], join_as("again"));
+        let rows = transforms.apply(row(), Origin::default()).unwrap().rows;
+        assert_eq!(Vec::from_iter(rows[0].names()), [LABELS, "again", "again_labels"]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::ensure;
-use mds_reader::transform::{Pack, PackMethod, Step, Tokenize};
+use mds_reader::transform::{Pack, PackMethod, Tokenize, Transform};
 use mds_reader::{BatchOptions, JobFile, Tokenizing};
 
 use crate::storage::{Opener, load_tokenizer};
@@ -81,12 +81,12 @@ fn add_tokenize(
     given: &Tokenizing,
     opener: Opener,
 ) -> anyhow::Result<()> {
-    let mut step =
+    let mut tokenize =
         Tokenize::new(load_tokenizer(&given.tokenizer, opener)?, &given.bos_text, &given.eos_text)?;
     if let Some(max_length) = given.max_length {
-        step = step.with_max_length(max_length)?;
+        tokenize = tokenize.with_max_length(max_length)?;
     }
-    let step: Arc<dyn Step> = Arc::new(step);
-    options.transforms.add([given.column.clone()], [step]);
+    let tokenize: Arc<dyn Transform> = Arc::new(tokenize);
+    options.transforms.add([given.column.clone()], [tokenize]);
     Ok(())
 }

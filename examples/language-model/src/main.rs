@@ -13,7 +13,7 @@ use candle_core::{DType, Device, Tensor};
 use candle_nn::{AdamW, Optimizer, VarBuilder, VarMap};
 use mds_reader::in_place::{InPlace, InputFormat};
 use mds_reader::order::{OrderSettings, World};
-use mds_reader::transform::{Pack, Step, Tokenize, Tokenizer};
+use mds_reader::transform::{Pack, Transform, Tokenize, Tokenizer};
 use mds_reader::{Batch, BatchOptions, Batches, Dataset, DatasetOptions, Loader, Stream};
 use serde_json::{Map, json};
 
@@ -40,7 +40,7 @@ fn packed_batches(folder: &str, cache: &std::path::Path) -> Result<Batches> {
     let order = OrderSettings::default().shuffle(true).batch_size(ROWS);
 
     let end_of_text = "\0";
-    let tokenize: Arc<dyn Step> = Arc::new(Tokenize::new(byte_tokenizer()?, "", end_of_text)?);
+    let tokenize: Arc<dyn Transform> = Arc::new(Tokenize::new(byte_tokenizer()?, "", end_of_text)?);
     let mut options = BatchOptions::default().pack(Pack::new(LENGTH)).steps(STEPS);
     options.transforms.add(["text"], [tokenize]);
     Ok(Loader::new(dataset, order, World::ALONE)?.batches(&options)?)

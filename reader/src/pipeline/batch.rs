@@ -1,7 +1,7 @@
 //! One batch, as a trainer gets it.
 
 use mds_format::Value;
-use mds_transform::Cell;
+use mds_transform::{Cell, Row};
 
 use super::sink::host::HostArray;
 use crate::Result;
@@ -25,6 +25,8 @@ pub(super) struct Columns<A> {
     pub made: Vec<(String, Vec<Cell<'static>>)>,
     /// What the others are read from.
     pub samples: Vec<Sample>,
+    /// In place of all those but the arrays of ids and marks, if the caller collates.
+    pub rows: Vec<Row<'static>>,
 }
 
 impl<A> Batch<A> {
@@ -62,6 +64,12 @@ impl<A> Batch<A> {
         std::mem::take(&mut self.columns.arrays)
     }
 
+    /// Takes out the transformed rows, if [`collate`](crate::BatchOptions::collate) is off. The only
+    /// arrays then are `sample_id`, `stream_id` and `is_padding`, where they are asked for.
+    pub fn take_rows(&mut self) -> Vec<Row<'static>> {
+        std::mem::take(&mut self.columns.rows)
+    }
+
     /// The names of the columns that are lists.
     pub fn list_names(&self) -> &[String] {
         &self.columns.lists
@@ -79,14 +87,14 @@ impl<A> Batch<A> {
         let values = cells.iter().map(|cell| match cell.value() {
             Ok(Some(value)) => Ok(value),
             Ok(None) => {
-                Err(invalid!("the list {name:?} holds a step's own objects: use `made_list`"))
+                Err(invalid!("the list {name:?} holds a transform's own objects: use `made_list`"))
             }
             Err(cause) => Err(invalid!("the list {name:?}: {cause}")),
         });
         values.collect()
     }
 
-    /// A list that isn't read from the shards, such as one that a step made.
+    /// A list that isn't read from the shards, such as one that a transform made.
     pub fn made_list(&self, name: &str) -> Option<&[Cell<'static>]> {
         self.columns.made.iter().find(|(own, _)| own == name).map(|(_, cells)| &cells[..])
     }

@@ -1,6 +1,7 @@
 //! The trainer's end of the queue of batches.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use mds_store::Cancel;
 use mds_store::fork::ForkLocal;
@@ -33,9 +34,21 @@ pub struct Batches<A = HostArray> {
 pub(super) struct Pipeline<A> {
     pub queue: OrderedQueue<Result<Batch<A>>>,
     pub upkeep: Option<Arc<dyn Upkeep>>,
+    pub timeout: Option<Duration>,
 }
 
 impl<A> Pipeline<A> {
+    fn wait_for_batch(&mut self, cancel: &Cancel) -> Result<()> {
+        let began = Instant::now();
+        while !self.queue.is_ready_within(Cancel::PATIENCE) {
+            cancel.check()?;
+            if let Some(timeout) = self.timeout.filter(|&timeout| began.elapsed() >= timeout) {
+                return Err(Error::Timeout(timeout));
+            }
+        }
+        Ok(())
+    }
+
     fn due_upkeep(&self) -> Option<&dyn Upkeep> {
         self.upkeep.as_deref().filter(|upkeep| upkeep.is_due())
     }
@@ -109,13 +122,11 @@ impl<A> Batches<A> {
         {
             upkeep.run()?;
         }
-        let queue = &mut pipeline.queue;
-        self.meter.set_batches_ready(queue.begun());
-        let received = match queue.is_ready() {
-            true => queue.next(&self.cancel),
-            false => self.meter.time_wait_for_batch(|| queue.next(&self.cancel)),
-        };
-        received?.transpose()
+        self.meter.set_batches_ready(pipeline.queue.begun());
+        if !pipeline.queue.is_ready() {
+            self.meter.time_wait_for_batch(|| pipeline.wait_for_batch(&self.cancel))?;
+        }
+        pipeline.queue.next(&self.cancel)?.transpose()
     }
 }
 

@@ -40,7 +40,7 @@ impl Dataset {
     }
 
     /// One batch of chosen samples, made on this thread. It is no step of a run, so its checkpoint
-    /// is that of `start`, and a step's draws follow from the sample's id.
+    /// is that of `start`, and a transform's draws follow from the sample's id.
     #[doc(hidden)]
     pub fn batch_of(
         &self,
@@ -129,13 +129,16 @@ pub(super) fn gather<S: Sink>(
     // With lanes, the transforms run on the lanes' threads, and these only collate.
     let gathering = match options.has_lanes() {
         true => copying.min(transforming),
-        false if transformer.has_no_steps() => copying,
+        false if transformer.has_no_transforms() => copying,
         false => transforming,
     };
-    let ahead =
-        if transformer.has_no_steps() { options.prefetch } else { options.prefetch.max(gathering) };
+    let ahead = if transformer.has_no_transforms() {
+        options.prefetch
+    } else {
+        options.prefetch.max(gathering)
+    };
     let (workers, queue) = ordered_map(groups.each, ahead);
-    let pipeline = Pipeline { queue, upkeep: sink.upkeep() };
+    let pipeline = Pipeline { queue, upkeep: sink.upkeep(), timeout: options.timeout };
     let batches = Batches::new(
         &transformer.dataset,
         pipeline,

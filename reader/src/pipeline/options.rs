@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::time::Duration;
 
 use mds_format::{DType, Scalar};
 use mds_transform::{ArrayType, Pack, Transforms};
@@ -28,9 +29,9 @@ pub struct BatchOptions {
     pub threads: Option<usize>,
     /// For a GPU, how many pinned buffers take turns: 2 unless set.
     pub pinned_buffers: usize,
-    /// Steps that run on each sample, before padding, packing and casting.
+    /// Transforms that run on each sample, before padding, packing and casting.
     pub transforms: Transforms,
-    /// What becomes of a sample on which a step fails.
+    /// What becomes of a sample on which a transform fails.
     pub on_error: OnError,
     /// Makes each batch `batch_size` rows of tokens.
     pub pack: Option<Pack>,
@@ -38,6 +39,12 @@ pub struct BatchOptions {
     pub bucket: Option<usize>,
     /// The batches in all since the run's start, through any epochs. Unless set, one epoch's.
     pub steps: Option<u64>,
+    /// Whether rows are joined into columns, as they are unless this is turned off. Otherwise the
+    /// caller joins [`Batch::take_rows`](crate::Batch::take_rows), and `ragged` only gives `bucket`
+    /// its lengths.
+    pub collate: bool,
+    /// The longest wait for a batch, after which the batches end with [`Error::Timeout`].
+    pub timeout: Option<Duration>,
 }
 
 /// The type that an array gets, by its name. See [`DType::cast`].
@@ -51,7 +58,7 @@ impl Casts {
     }
 }
 
-/// What becomes of a sample on which a step fails.
+/// What becomes of a sample on which a transform fails.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnError {
@@ -123,6 +130,7 @@ setters! {
         pinned_buffers: usize,
         transforms: Transforms,
         on_error: OnError,
+        collate: bool,
     }
     optional {
         columns: Vec<String>,
@@ -130,6 +138,7 @@ setters! {
         bucket: usize,
         steps: u64,
         threads: usize,
+        timeout: Duration,
     }
 }
 
@@ -149,6 +158,8 @@ impl Default for BatchOptions {
             pack: None,
             bucket: None,
             steps: None,
+            collate: true,
+            timeout: None,
         }
     }
 }
@@ -197,7 +208,32 @@ impl BatchOptions {
         }
     }
 
+    /// Refuses what only collating would act on.
+    fn check_uncollated(&self) -> Result<()> {
+        if self.pack.is_some() {
+            return Err(invalid!(
+                "`pack` joins documents and makes a batch's arrays itself, so it takes no `collate_fn`: do that work in `transforms`, or on the finished batch"
+            ));
+        }
+        let only_measures = self.bucket.is_some() && self.padded().count() == self.ragged.len();
+        if !self.casts.0.is_empty() || !(self.ragged.is_empty() || only_measures) {
+            return Err(invalid!(
+                "a `collate_fn` makes a batch's arrays itself, so `pad`, `flat` and `dtypes` don't apply, but for a `pad` that gives `bucket` its lengths"
+            ));
+        }
+        Ok(())
+    }
+
     pub(super) fn check(&self) -> Result<()> {
+        self.transforms.check().map_err(|cause| invalid!("{cause}"))?;
+        if self.transforms.has_source() && self.columns.is_some() {
+            return Err(invalid!(
+                "a source makes the rows, so `columns` has nothing to choose from"
+            ));
+        }
+        if !self.collate {
+            self.check_uncollated()?;
+        }
         self.check_lanes()?;
         let counts = [
             ("prefetch", self.prefetch, 1),

@@ -1,4 +1,4 @@
-//! A sample becomes a row: its columns are read, the steps run, and a failure is named or skipped.
+//! A sample becomes a row: its columns are read, the transforms run, and a failure is named or skipped.
 
 use mds_transform::{Cell, Document, Origin, Pack, Row, Transforms};
 
@@ -32,7 +32,12 @@ pub(super) struct Transformed<'a> {
 impl Transformer {
     pub fn new(dataset: &Dataset, options: &BatchOptions) -> Result<Self> {
         let mut columns = options.columns.clone().or_else(|| dataset.columns().map(Vec::from));
-        if let Some(columns) = &mut columns {
+        if options.transforms.changes_row_count() {
+            return Err(invalid!("batches can't yet be made of transforms that drop or add rows"));
+        }
+        if options.transforms.has_source() {
+            columns = Some(Vec::new());
+        } else if let Some(columns) = &mut columns {
             for name in options.transforms.columns() {
                 if !columns.iter().any(|chosen| chosen == name) {
                     columns.push(name.into());
@@ -56,7 +61,7 @@ impl Transformer {
     }
 
     /// Whether a sample's row is just what is stored.
-    pub fn has_no_steps(&self) -> bool {
+    pub fn has_no_transforms(&self) -> bool {
         self.transforms.is_empty()
     }
 
@@ -73,27 +78,27 @@ impl Transformer {
 
     /// One sample's row, whatever `on_error` says.
     fn row<'a>(&self, sample: &'a Sample, seed: u64) -> Result<Row<'a>> {
-        let mut row = self.after_steps(sample, seed)?;
+        let mut row = self.after_transforms(sample, seed)?;
         for name in &self.numeric {
             row.parse_numbers(name).map_err(|cause| self.blame(sample.id(), cause))?;
         }
         Ok(row)
     }
 
-    fn after_steps<'a>(&self, sample: &'a Sample, seed: u64) -> Result<Row<'a>> {
+    fn after_transforms<'a>(&self, sample: &'a Sample, seed: u64) -> Result<Row<'a>> {
         let mut stored = Row::default();
         sample.read_row(self.columns.as_deref(), &mut stored)?;
-        if self.has_no_steps() {
+        if self.has_no_transforms() {
             return Ok(stored);
         }
         let meter = self.dataset.meter();
-        let origin = Origin { seed, stream: self.dataset.stream_of(sample.id()) };
+        let origin = Origin { id: sample.id(), seed, stream: self.dataset.stream_of(sample.id()) };
         let applied = meter.time(Counter::Transform, || self.transforms.apply(stored, origin));
-        let applied = applied.map_err(|cause| self.blame(sample.id(), cause))?;
+        let mut applied = applied.map_err(|cause| self.blame(sample.id(), cause))?;
         if !applied.decoding.is_zero() {
             meter.add_time(Counter::Decode, applied.decoding);
         }
-        Ok(applied.row)
+        Ok(applied.rows.swap_remove(0))
     }
 
     pub fn row_or_stand_in<'a>(&self, seeded: &'a Seeded) -> Result<Transformed<'a>> {

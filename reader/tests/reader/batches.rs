@@ -6,7 +6,7 @@ use std::path::Path;
 
 use mds_format::{Array, DType, Schema, Value};
 use mds_reader::order::{OrderSettings, World};
-use mds_reader::transform::{self, Context, Named, Step};
+use mds_reader::transform::{self, Context, Named, Transform};
 use mds_reader::{BatchOptions, Dataset, DatasetOptions, Loader, Padding, Ragged, Stream};
 use mds_store::{Options, Store};
 use mds_writer::{Writer, WriterOptions};
@@ -148,7 +148,7 @@ fn a_gpu_gives_typed_views() {
 /// Hands on a stored value under another name.
 struct Rename;
 
-impl Step for Rename {
+impl Transform for Rename {
     fn apply<'a>(&self, values: Named<'a>, _: &Context<'_, '_>) -> transform::Result<Named<'a>> {
         Ok(values.into_iter().map(|(_, cell)| ("body".into(), cell)).collect())
     }

@@ -15,9 +15,9 @@ use mds_format::Value;
 pub use self::options::{ChatOptions, Tools, TrainOn};
 use self::renderer::Renderer;
 use crate::row::Cell;
-use crate::step::{Context, Named, Step};
 use crate::tokenize::{labels, with_labels};
 use crate::tokenizer::Tokenizer;
+use crate::transform::{Context, Named, Transform};
 use crate::{Error, Result};
 
 /// Turns a JSON list of messages into `input_ids` and `labels`. Given several columns, such as a
@@ -74,7 +74,7 @@ impl Chat {
     }
 }
 
-impl Step for Chat {
+impl Transform for Chat {
     fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
         let parts = values.iter().map(|(name, cell)| json_of(name, cell));
         let tools = self.also_takes().map(|name| json_of(name, context.row.require(name)?));

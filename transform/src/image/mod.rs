@@ -1,23 +1,24 @@
 //! Decoding and augmenting images, with the pixels that torchvision gives on Pillow.
 //!
-//! The steps only note what is to be done. At the chain's end, the part of the file that the result
+//! The transforms only note what is to be done. At the chain's end, the part of the file that the result
 //! needs is decoded and resampled, and [`Normalize`] is applied as the batch is written.
 //!
 //! ```
 //! use std::sync::Arc;
 //!
 //! use mds_transform::image::{Decode, RandomHorizontalFlip, RandomResizedCrop, Size};
-//! use mds_transform::{Step, Transforms};
+//! use mds_transform::{Transform, Transforms};
 //!
-//! let steps: [Arc<dyn Step>; 3] = [
+//! let chain: [Arc<dyn Transform>; 3] = [
 //!     Arc::new(Decode::default()),
 //!     Arc::new(RandomResizedCrop::new(Size::square(224))?),
 //!     Arc::new(RandomHorizontalFlip::new(0.5)?),
 //! ];
-//! Transforms::default().add(["image"], steps);
+//! Transforms::default().add(["image"], chain);
 //! # Ok::<(), mds_transform::Error>(())
 //! ```
 
+mod edits;
 mod formats;
 mod geometry;
 mod jpeg;
@@ -27,16 +28,15 @@ mod padding;
 mod picture;
 mod planes;
 mod resample;
-mod steps;
 #[cfg(test)]
 mod tests;
 
+pub use edits::{
+    CenterCrop, Decode, Normalize, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, Resize,
+    ResizeTo,
+};
 pub use formats::is_decodable;
 pub use geometry::Size;
 pub use jpeg::{is_untiled_jpeg, tile_jpeg};
 pub use padding::{Margins, PaddingMode};
 pub use resample::Filter;
-pub use steps::{
-    CenterCrop, Decode, Normalize, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, Resize,
-    ResizeTo,
-};

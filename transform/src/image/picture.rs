@@ -1,4 +1,4 @@
-//! An image with steps that are noted, and not yet done.
+//! An image with transforms that are noted, and not yet done.
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -19,7 +19,7 @@ use crate::{ArrayType, Cell, Deferred, Error, Result};
 /// Pillow refuses an image with more, as a decompression bomb.
 pub(super) const DEFAULT_MAX_PIXELS: u64 = 178_956_970;
 
-/// A crop of the source, resized, cropped again and flipped. A step that doesn't fit into that
+/// A crop of the source, resized, cropped again and flipped. A transform that doesn't fit into that
 /// order first has the earlier ones done.
 #[derive(Clone)]
 pub(super) struct Picture {
@@ -48,7 +48,7 @@ impl Picture {
         }
     }
 
-    /// What an earlier step gave: a picture, or an array of bytes with three channels.
+    /// What an earlier transform gave: a picture, or an array of bytes with three channels.
     pub fn of_cell(cell: &Cell<'_>) -> Result<Option<Self>> {
         if let Cell::Deferred(array) = cell {
             return Ok((&**array as &dyn Any).downcast_ref().cloned());

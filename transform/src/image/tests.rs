@@ -10,7 +10,7 @@ use super::geometry::Rect;
 use super::packed::{Layout, Packed};
 use super::picture::{DEFAULT_MAX_PIXELS, Picture};
 use super::*;
-use crate::{Cell, Deferred, Origin, Row, Step, Transforms};
+use crate::{Cell, Deferred, Origin, Row, Transform, Transforms};
 
 fn any_size(rng: &mut Rng) -> Size {
     Size { height: rng.usize(1..70), width: rng.usize(5..150) }
@@ -110,7 +110,7 @@ fn a_garbled_jpeg_gives_pixels_or_is_a_bad_row() {
 }
 
 #[test]
-fn steps_that_are_put_off_give_what_they_would_one_by_one() {
+fn transforms_that_are_put_off_give_what_they_would_one_by_one() {
     let mut rng = Rng::with_seed(3);
     for round in 0..300 {
         let size = any_size(&mut rng);
@@ -123,13 +123,13 @@ fn steps_that_are_put_off_give_what_they_would_one_by_one() {
             let rect = any_rect(&mut rng, put_off.size());
             let size = any_size(&mut rng);
             let filter = if rng.bool() { Filter::Bilinear } else { Filter::Bicubic };
-            let step = |picture: Picture| match kind {
+            let transform = |picture: Picture| match kind {
                 0 => picture.cropped(rect),
                 1 => picture.resized(size, filter).unwrap(),
                 _ => picture.flipped(),
             };
-            put_off = step(put_off);
-            let done = Cell::Deferred(step(one_by_one).prepared().unwrap());
+            put_off = transform(put_off);
+            let done = Cell::Deferred(transform(one_by_one).prepared().unwrap());
             one_by_one = Picture::of_cell(&done).unwrap().unwrap();
         }
         assert!(bytes_of(put_off) == bytes_of(one_by_one), "{round}");
@@ -141,14 +141,15 @@ fn steps_that_are_put_off_give_what_they_would_one_by_one() {
 fn draws_never_change() {
     let mut crop = RandomResizedCrop::new(Size::square(8)).unwrap();
     crop.report = true;
-    let steps: [Arc<dyn Step>; 2] = [Arc::new(Decode::default()), Arc::new(crop)];
+    let chain: [Arc<dyn Transform>; 2] = [Arc::new(Decode::default()), Arc::new(crop)];
     let mut transforms = Transforms::default();
-    transforms.add(["image"], steps);
+    transforms.add(["image"], chain);
     let file = Encoder::new(&[0; 500 * 375], 500, 375, PixelFormat::Grayscale).encode().unwrap();
     let boxes = [0, 1].map(|seed| {
         let mut row = Row::default();
         row.set("image", Cell::Bytes(file.clone()));
-        let row = transforms.apply(row, Origin { seed, stream: 0 }).unwrap().row;
+        let row =
+            transforms.apply(row, Origin { seed, ..Origin::default() }).unwrap().rows.remove(0);
         let numbers = row.get("image_box").unwrap().numbers().unwrap().unwrap();
         bytemuck::pod_read_unaligned::<[i64; 4]>(&numbers.bytes)
     });

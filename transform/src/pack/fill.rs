@@ -4,7 +4,7 @@ use mds_format::DType;
 
 use super::{Pack, PackedRow};
 use crate::row::Numbers;
-use crate::step::{IGNORED, INPUT_IDS, LABELS};
+use crate::transform::{IGNORED, INPUT_IDS, LABELS};
 
 /// An array that has a number for each token.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -16,7 +16,7 @@ use mds_format::DType;
 pub use self::fill::{PackedArray, cumulative_lengths};
 pub use self::packer::{Packer, PackerState};
 use crate::row::{Numbers, Row};
-use crate::step::{INPUT_IDS, LABELS, labels_of};
+use crate::transform::{INPUT_IDS, LABELS, labels_of};
 use crate::{Error, Result};
 
 /// How to pack.

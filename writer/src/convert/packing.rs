@@ -1,13 +1,13 @@
 //! Documents' tokens become samples of one length.
 
 use mds_format::{Array, DType, Schema, Value};
-use mds_transform::Cutter;
+use mds_transform::Concatenator;
 
 use super::tokens::TokenColumns;
 use crate::Result;
 
 pub struct Packing {
-    cutter: Cutter,
+    concatenator: Concatenator,
     schema: Schema,
     token_type: DType,
     /// If there are labels, each token's bytes are followed by those of its own.
@@ -24,9 +24,9 @@ impl Packing {
         let token_type = options.dtype;
         let label_type = columns.label_type();
         let width = token_type.size() + label_type.map_or(0, DType::size);
-        let cutter = Cutter::new(options.concat_tokens? * width, options.wrap, waiting);
+        let concatenator = Concatenator::new(options.concat_tokens? * width, options.wrap, waiting);
         Some(Self {
-            cutter,
+            concatenator,
             schema: schema.clone(),
             token_type,
             label_type,
@@ -37,7 +37,7 @@ impl Packing {
 
     /// Adds a document's tokens, and writes each sample that they fill.
     pub fn add(&mut self, tokens: &[u8], mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        self.cutter.add(tokens, |full| {
+        self.concatenator.add(tokens, |full| {
             let shape = [full.len() / self.width];
             self.sample.clear();
             if let Some(label_type) = self.label_type {
@@ -61,7 +61,7 @@ impl Packing {
 
     /// The bytes of the tokens that start the next sample.
     pub fn waiting(&self) -> &[u8] {
-        self.cutter.waiting()
+        self.concatenator.waiting()
     }
 
     pub fn tokens_left(&self) -> u64 {

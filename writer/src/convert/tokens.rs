@@ -4,7 +4,7 @@ use mds_format::{AboutTokens, Column, DType};
 use mds_sources::{BadRecord, MAX_RECORD_BYTES, utf8};
 use mds_store::{Location, ModelFiles};
 use mds_transform::{
-    Cell, Chat, ChatOptions, IGNORED, LABELS, Numbers, Step, Tokenize, Tokenizer, Tools,
+    Cell, Chat, ChatOptions, IGNORED, LABELS, Numbers, Tokenize, Tokenizer, Tools, Transform,
 };
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -76,11 +76,11 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         threads: How many threads gather. Without it, two; or for `transforms`, `pack` and `bucket`
             this rank's share of the cores.
         pinned_buffers: For a GPU, how many page-locked buffers take turns.
-        transforms: Steps for a column or a tuple of them. See `mds_streaming.transforms`.
+        transforms: Transforms for a column or a tuple of them. See `mds_streaming.transforms`.
         pack: How to pack documents into rows.
         bucket: Puts padded samples of like length together, among so many global batches.
         steps: The batches in all since the run's start, through as many epochs as that takes.
-        on_error: `raise`, or `skip` a sample on which a step fails.
+        on_error: `raise`, or `skip` a sample on which a transform fails.
     """
 
     def __init__(

@@ -1,7 +1,7 @@
-"""Steps that turn a sample's columns into what a model takes, on Rust's threads.
+"""Transforms that turn a sample's columns into what a model takes, on Rust's threads.
 
-`StreamingDataset.batches(transforms=...)` maps a column, or a tuple of them, to a step or a list of
-steps. Every step takes `output`: a name for its result, or one for each. Labels that get none are
+`StreamingDataset.batches(transforms=...)` maps a column, or a tuple of them, to a transform or a
+list of them. Each takes `output`: a name for its result, or one for each. Labels that get none are
 named after the ids, such as `chosen_labels` for `chosen` or `chosen_input_ids`.
 """
 
@@ -16,7 +16,7 @@ from mds_streaming.transforms.images import (
     Resize,
 )
 from mds_streaming.transforms.text import Chat, FromBytes, Tokenize
-from mds_streaming.transforms.transform import PerStream, Step
+from mds_streaming.transforms.transform import PerStream, Transform
 
 __all__ = [
     "Apply",
@@ -30,6 +30,9 @@ __all__ = [
     "RandomHorizontalFlip",
     "RandomResizedCrop",
     "Resize",
-    "Step",
     "Tokenize",
+    "Transform",
 ]
+
+#: The name that `Transform` had, which earlier docs show.
+Step = Transform

@@ -1,4 +1,4 @@
-"""`transforms` as Rust takes it: chains of steps, among which are a user's own functions."""
+"""`transforms` as Rust takes it: chains of transforms, among which are a user's own functions."""
 
 import inspect
 import json
@@ -10,9 +10,9 @@ import numpy as np
 from mds_streaming import _background, _native
 from mds_streaming.transforms.function import Apply
 from mds_streaming.transforms.text import Chat
-from mds_streaming.transforms.transform import Step
+from mds_streaming.transforms.transform import Transform
 
-AnyTransform = Step | Apply | Callable[..., Any]
+AnyTransform = Transform | Apply | Callable[..., Any]
 #: What `batches` takes as `transforms`.
 Transforms = Mapping[Any, AnyTransform | Sequence[AnyTransform]]
 
@@ -21,10 +21,12 @@ Named = list[tuple[str, Any]]
 
 def describe_chains(
     transforms: Transforms | None, arrays: Collection[str]
-) -> list[tuple[list[str], list[_native.Step]]]:
-    """Each chain's columns and steps. `arrays` are the names that are padded, packed or cast."""
+) -> list[tuple[list[str], list[_native.Transform]]]:
+    """Each chain's columns and transforms. `arrays` are what is padded, packed or cast."""
     if transforms is not None and not isinstance(transforms, Mapping):
-        raise TypeError("`transforms` must map columns to steps, such as {'text': Tokenize(...)}")
+        raise TypeError(
+            "`transforms` must map columns to transforms, such as {'text': Tokenize(...)}"
+        )
     _background.close_gate_at_exit()
     chains = []
     for key, given in (transforms or {}).items():
@@ -32,26 +34,29 @@ def describe_chains(
         listed: Any = given if isinstance(given, list | tuple) else [given]
         if not columns or not all(isinstance(name, str) for name in columns):
             raise TypeError(f"a key of `transforms` must be a column or a tuple of them: {key!r}")
-        steps = [step if isinstance(step, Step | Apply) else Apply(step) for step in listed]
+        chain = [
+            transform if isinstance(transform, Transform | Apply) else Apply(transform)
+            for transform in listed
+        ]
         native = [
-            step._native
-            if isinstance(step, Step)
-            else _native.Step.of_function(_Call(step, following, arrays))
-            for step, following in zip(steps, [*steps[1:], None], strict=False)
+            transform._native
+            if isinstance(transform, Transform)
+            else _native.Transform.of_function(_Call(transform, following, arrays))
+            for transform, following in zip(chain, [*chain[1:], None], strict=False)
         ]
         chains.append((columns, native))
     return chains
 
 
 class _Call:
-    """Calls a user's function, and gives its results the form that the following step needs."""
+    """Calls a user's function, and gives its results the form that the next transform needs."""
 
     def __init__(
-        self, step: Apply, following: Step | Apply | None, arrays: Collection[str]
+        self, transform: Apply, following: Transform | Apply | None, arrays: Collection[str]
     ) -> None:
-        self._function = step.function
-        self._output = step.output
-        self._takes_rng = _takes_rng(step.function)
+        self._function = transform.function
+        self._output = transform.output
+        self._takes_rng = _takes_rng(transform.function)
         self._following = following
         self._arrays = arrays
 
@@ -76,7 +81,7 @@ class _Call:
     def _convert(self, name: str, value: Any) -> Any:
         if isinstance(self._following, Chat):
             return value if isinstance(value, str) else json.dumps(value)
-        if isinstance(self._following, Step) and self._following._takes_images:
+        if isinstance(self._following, Transform) and self._following._takes_images:
             return _as_pixels(value)
         if self._following is not None:
             return value

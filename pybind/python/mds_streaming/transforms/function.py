@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from mds_streaming.transforms.transform import Output, Step, as_names
+from mds_streaming.transforms.transform import Output, Transform, as_names
 
 
 class Apply:
-    """A Python function as a step. A bare function is the same, without `output`.
+    """A Python function as a transform. A bare function is the same, without `output`.
 
     It gets a value for each column, and `rng` if it has that parameter: a numpy generator whose
     seed follows from the sample's place in the run. It gives one value, a tuple with one for each
@@ -15,9 +15,11 @@ class Apply:
     """
 
     def __init__(self, function: Callable[..., Any], *, output: Output = None) -> None:
-        if not callable(function) or (isinstance(function, type) and issubclass(function, Step)):
+        if not callable(function) or (
+            isinstance(function, type) and issubclass(function, Transform)
+        ):
             raise TypeError(
-                f"a step must be a function or one such as `Tokenize(...)`: {function!r}"
+                f"a transform must be a function or one such as `Tokenize(...)`: {function!r}"
             )
         self.function = function
         self.output = as_names(output)

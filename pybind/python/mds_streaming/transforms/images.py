@@ -1,4 +1,4 @@
-"""The steps for images. Their arguments are torchvision's, and so are their pixels."""
+"""The transforms for images. Their arguments are torchvision's, and so are their pixels."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mds_streaming import _native
-from mds_streaming.transforms.transform import Output, Step
+from mds_streaming.transforms.transform import Output, Transform
 
 #: A length, or a height and a width.
 Size = int | Sequence[int]
@@ -14,7 +14,7 @@ Size = int | Sequence[int]
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 
 
-class _ImageStep(Step):
+class _ImageTransform(Transform):
     _takes_images = True
 
     def __init__(self, kind: str, output: Output, **options: Any) -> None:
@@ -22,14 +22,14 @@ class _ImageStep(Step):
         self._options = options
         super().__init__(output)
 
-    def _build(self) -> _native.Step:
-        return _native.Step.image(self._kind, self._options)
+    def _build(self) -> _native.Transform:
+        return _native.Transform.image(self._kind, self._options)
 
 
-class Decode(_ImageStep):
+class Decode(_ImageTransform):
     """Turns JPEG, PNG or WebP into RGB, as Pillow's `Image.open(...).convert("RGB")` does.
 
-    It takes `bytes`, `jpeg`, `png` and `pil` columns, and decodes only what the next steps need.
+    It takes `bytes`, `jpeg`, `png` and `pil` columns, and decodes only what later transforms need.
 
     Args:
         channels_last: Whether an image is height x width x 3, and not 3 x height x width.
@@ -56,7 +56,7 @@ class Decode(_ImageStep):
         )
 
 
-class RandomResizedCrop(_ImageStep):
+class RandomResizedCrop(_ImageTransform):
     """Cuts out a box of random area and proportions, and resizes it.
 
     Args:
@@ -91,7 +91,7 @@ class RandomResizedCrop(_ImageStep):
         )
 
 
-class Resize(_ImageStep):
+class Resize(_ImageTransform):
     """Resizes an image.
 
     Args:
@@ -119,14 +119,14 @@ class Resize(_ImageStep):
         )
 
 
-class CenterCrop(_ImageStep):
+class CenterCrop(_ImageTransform):
     """Cuts out the middle of an image. One that is smaller than `size` gets black margins."""
 
     def __init__(self, size: Size, *, output: Output = None) -> None:
         super().__init__("CenterCrop", output, size=_repeated("size", size, 2))
 
 
-class RandomCrop(_ImageStep):
+class RandomCrop(_ImageTransform):
     """Cuts out a box at a random place.
 
     Args:
@@ -161,14 +161,14 @@ class RandomCrop(_ImageStep):
         )
 
 
-class RandomHorizontalFlip(_ImageStep):
+class RandomHorizontalFlip(_ImageTransform):
     """Mirrors an image with the probability `p`. `report` adds `NAME_flipped`, which is 1 or 0."""
 
     def __init__(self, p: float = 0.5, *, report: bool = False, output: Output = None) -> None:
         super().__init__("RandomHorizontalFlip", output, p=p, report=report)
 
 
-class Normalize(_ImageStep):
+class Normalize(_ImageTransform):
     """Makes each byte the `float32` (byte / 255 - mean) / std: torchvision's `ToTensor` and then
     its `Normalize`. For `float16` or `bfloat16`, give `batches` `dtypes`.
 

@@ -9,10 +9,10 @@ from typing import Any
 from mds_streaming import _native
 from mds_streaming.formats.dtypes import dtype_name
 from mds_streaming.transforms.tokenizers import TokenizerSource
-from mds_streaming.transforms.transform import Output, Step
+from mds_streaming.transforms.transform import Output, Transform
 
 
-class Tokenize(Step):
+class Tokenize(Transform):
     """Turns text into `input_ids`, the same as those of `mds convert`.
 
     Given two columns, a prompt and its completion, it also makes `labels`, which are -100 for the
@@ -39,11 +39,11 @@ class Tokenize(Step):
         self._options = {"bos_text": bos_text, "eos_text": eos_text, "max_length": max_length}
         super().__init__(output)
 
-    def _build(self) -> _native.Step:
-        return _native.Step.tokenize(self._definition.load(), self._options)
+    def _build(self) -> _native.Transform:
+        return _native.Transform.tokenize(self._definition.load(), self._options)
 
 
-class Chat(Step):
+class Chat(Transform):
     """Turns a list of messages into the `input_ids` of `apply_chat_template`, and `labels`.
 
     Given several columns, such as a prompt and the chosen answer, it joins their messages and
@@ -85,11 +85,11 @@ class Chat(Step):
         }
         super().__init__(output)
 
-    def _build(self) -> _native.Step:
-        return _native.Step.chat(self._definition.load(), self._options)
+    def _build(self) -> _native.Transform:
+        return _native.Transform.chat(self._definition.load(), self._options)
 
 
-class FromBytes(Step):
+class FromBytes(Transform):
     """Reads a column of bytes as an array, as `numpy.frombuffer` does.
 
     Args:
@@ -107,5 +107,5 @@ class FromBytes(Step):
         self._shape = [None if axis == -1 else axis for axis in axes]
         super().__init__(output)
 
-    def _build(self) -> _native.Step:
-        return _native.Step.from_bytes(self._dtype, self._shape)
+    def _build(self) -> _native.Transform:
+        return _native.Transform.from_bytes(self._dtype, self._shape)

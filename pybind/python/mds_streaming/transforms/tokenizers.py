@@ -20,7 +20,7 @@ class Definition:
         return _load(self.text, self.place)
 
 
-# Steps often share a tokenizer, and a large one takes a second to load.
+# Transforms often share a tokenizer, and a large one takes a second to load.
 _load = functools.lru_cache(maxsize=2)(_native.Tokenizer)
 
 

@@ -1,4 +1,4 @@
-"""What the steps that Rust runs have in common."""
+"""What the transforms that Rust runs have in common."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,18 +12,18 @@ def as_names(output: Output) -> list[str]:
     return [output] if isinstance(output, str) else list(output or [])
 
 
-class Step:
-    """One of the steps that Rust runs, outside the GIL. It can be pickled."""
+class Transform:
+    """One of the transforms that Rust runs, outside the GIL. It can be pickled."""
 
     #: Whether it works on pixels, which a function before it may give as a Pillow image.
     _takes_images = False
 
     def __init__(self, output: Output) -> None:
         self._output = as_names(output)
-        step = self._build()
-        self._native = step.renamed(self._output) if self._output else step
+        transform = self._build()
+        self._native = transform.renamed(self._output) if self._output else transform
 
-    def _build(self) -> _native.Step:
+    def _build(self) -> _native.Transform:
         raise NotImplementedError
 
     def __getstate__(self) -> dict[str, Any]:
@@ -31,20 +31,20 @@ class Step:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        Step.__init__(self, self._output)
+        Transform.__init__(self, self._output)
 
 
-class PerStream(Step):
-    """A step for each stream, in their order, such as a crop for each bucket of images."""
+class PerStream(Transform):
+    """A transform for each stream, in their order, such as a crop for each bucket of images."""
 
-    def __init__(self, steps: Iterable[Step], *, output: Output = None) -> None:
-        self._steps = list(steps)
-        if not all(isinstance(step, Step) for step in self._steps):
+    def __init__(self, transforms: Iterable[Transform], *, output: Output = None) -> None:
+        self._transforms = list(transforms)
+        if not all(isinstance(transform, Transform) for transform in self._transforms):
             raise TypeError(
-                "`PerStream` takes a list of steps such as `Resize(...)`, and no functions"
+                "`PerStream` takes a list of transforms such as `Resize(...)`, and no functions"
             )
-        self._takes_images = any(step._takes_images for step in self._steps)
+        self._takes_images = any(transform._takes_images for transform in self._transforms)
         super().__init__(output)
 
-    def _build(self) -> _native.Step:
-        return _native.Step.per_stream([step._native for step in self._steps])
+    def _build(self) -> _native.Transform:
+        return _native.Transform.per_stream([transform._native for transform in self._transforms])

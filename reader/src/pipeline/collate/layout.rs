@@ -95,7 +95,7 @@ impl<'a> Layout<'a, '_, '_> {
         cell.is_numeric() && !listed.any(|encoding| Some(&**encoding) == family)
     }
 
-    /// Labels that a step made go as their ids do, unless the options say otherwise.
+    /// Labels that a transform made go as their ids do, unless the options say otherwise.
     fn ragged(&self, name: &str) -> Option<Cow<'_, Ragged>> {
         if let Some(ragged) = self.options.ragged.get(name) {
             return Some(Cow::Borrowed(ragged));

@@ -68,7 +68,7 @@ impl<S: Sink> Collator<S> {
         let mut rows = Vec::with_capacity(samples.len());
         for (seeded, id) in samples.iter().zip(&mut ids) {
             // A row is large, and each call that hands it on copies it.
-            if self.transformer.has_no_steps() {
+            if self.transformer.has_no_transforms() {
                 let row = rows.push_mut(Row::default());
                 seeded.sample.read_row(self.transformer.columns.as_deref(), row)?;
                 if !self.transformer.must_parse(row) {
@@ -80,7 +80,7 @@ impl<S: Sink> Collator<S> {
             *id = transformed.stand_in.as_ref().map_or(*id, Sample::id);
             rows.push(transformed.row);
         }
-        let blame = |row: usize, cause| match self.transformer.has_no_steps() {
+        let blame = |row: usize, cause| match self.transformer.has_no_transforms() {
             true => samples[row].sample.blame(cause),
             false => self.transformer.blame(ids[row], cause),
         };
@@ -104,7 +104,11 @@ impl<S: Sink> Collator<S> {
         padding_marks: Option<&[u8]>,
         blame: Blame<'_>,
     ) -> Result<Columns<S::Array>> {
-        let (mut plans, lists) = layout::plan(&rows, &self.options, blame)?;
+        let (mut plans, lists) = if self.options.collate {
+            layout::plan(&rows, &self.options, blame)?
+        } else {
+            Default::default()
+        };
         plans.extend(self.arrays_of_ids(vec![ids.len()], ids.iter().map(|&id| (Some(id), 1))));
         if let Some(marks) = padding_marks {
             let content = Content::Bytes(marks);
@@ -115,17 +119,21 @@ impl<S: Sink> Collator<S> {
                 content,
             });
         }
-        layout::check_names(&plans, &lists, &self.options)?;
+        if self.options.collate {
+            layout::check_names(&plans, &lists, &self.options)?;
+        }
         let arrays = self.place(plans)?;
         let mut made = Vec::new();
-        let is_as_read = self.transformer.has_no_steps() && !self.transformer.skips();
+        let is_as_read = self.transformer.has_no_transforms() && !self.transformer.skips();
         for name in lists.iter().filter(|_| !is_as_read || self.options.has_lanes()) {
             if rows.iter().any(|row| !is_as_stored(row, name)) {
                 let cells = rows.iter_mut().filter_map(|row| row.remove(name));
                 made.push((name.clone(), cells.map(Cell::into_owned).collect()));
             }
         }
-        Ok(Columns { arrays, lists, made, samples: Vec::new() })
+        let uncollated = rows.into_iter().filter(|_| !self.options.collate);
+        let rows = uncollated.map(Row::into_owned).collect();
+        Ok(Columns { arrays, lists, made, samples: Vec::new(), rows })
     }
 
     fn of_packed(&self, rows: &[PackedRow], pack: &Pack) -> Result<Columns<S::Array>> {
@@ -152,7 +160,13 @@ impl<S: Sink> Collator<S> {
         self.count(Counter::Tokens, tokens);
         self.count(Counter::Padding, rows.len() * pack.length - tokens);
         let arrays = self.place(plans)?;
-        Ok(Columns { arrays, lists: Vec::new(), made: Vec::new(), samples: Vec::new() })
+        Ok(Columns {
+            arrays,
+            lists: Vec::new(),
+            made: Vec::new(),
+            samples: Vec::new(),
+            rows: Vec::new(),
+        })
     }
 
     /// The arrays of `with_ids`, from each sample's id and how often it comes. Padding gets -1.
@@ -213,7 +227,7 @@ impl<S: Sink> Collator<S> {
     }
 }
 
-/// Whether reading the sample again by this name gives the row's value. A step may hand on one
+/// Whether reading the sample again by this name gives the row's value. A transform may hand on one
 /// stored value under the name of another.
 fn is_as_stored(row: &Row<'_>, name: &str) -> bool {
     matches!(row.get(name), Some(Cell::Stored(column, _)) if column.name() == name)

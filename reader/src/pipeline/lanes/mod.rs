@@ -74,7 +74,7 @@ pub(super) fn groups(
     let table = Arc::new(Table::new(own_lanes, share, lanes.rows, cancel.clone()));
     // Without transforms a row is so little work that handing it over would cost more.
     let (thread_count, batches_at_once) =
-        if transformer.has_no_steps() { (1, 8) } else { (thread_count, 1) };
+        if transformer.has_no_transforms() { (1, 8) } else { (thread_count, 1) };
     let at_once = (batches_at_once * job.global_batch_size()).min(MOST_ROWS_AT_ONCE * share.stride);
     let end = ending.row();
     let stretches = (lanes.rows..end).step_by(at_once as usize);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use mds_format::{Column, Encoding};
 use mds_store::cores;
 use mds_transform::image::{Decode, RandomResizedCrop, Size, is_decodable, is_untiled_jpeg};
-use mds_transform::{Origin, Row, Step, Transforms, map_in_order};
+use mds_transform::{Origin, Row, Transform, Transforms, map_in_order};
 
 use crate::error::invalid;
 use crate::shard::OpenShard;
@@ -50,9 +50,9 @@ impl Images {
     pub fn samples_per_second(&self, time: Duration) -> Result<f64> {
         let crop =
             RandomResizedCrop::new(Size::square(224)).map_err(|cause| invalid!("{cause}"))?;
-        let steps: [Arc<dyn Step>; 2] = [Arc::new(Decode::default()), Arc::new(crop)];
+        let chain: [Arc<dyn Transform>; 2] = [Arc::new(Decode::default()), Arc::new(crop)];
         let mut transforms = Transforms::default();
-        transforms.add(&self.columns, steps);
+        transforms.add(&self.columns, chain);
         let began = Instant::now();
         let counts = map_in_order(0..cores(), cores(), |thread| -> Result<u64> {
             let mut count = 0;
@@ -61,7 +61,9 @@ impl Images {
                 let sample = self.sample(seed);
                 let mut row = Row::default();
                 sample.read_row(Some(&self.columns), &mut row)?;
-                std::hint::black_box(transforms.apply(row, Origin { seed, stream: 0 }).is_ok());
+                std::hint::black_box(
+                    transforms.apply(row, Origin { seed, ..Origin::default() }).is_ok(),
+                );
                 count += 1;
             }
             Ok(count)

@@ -1,4 +1,4 @@
-//! What a step is.
+//! What a transform is.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -6,9 +6,9 @@ use std::sync::Arc;
 use crate::row::{Cell, Row};
 use crate::{Error, Result};
 
-/// The name that steps give to token ids.
+/// The name that transforms give to token ids.
 pub const INPUT_IDS: &str = "input_ids";
-/// The name that steps give to the ids to train on.
+/// The name that transforms give to the ids to train on.
 pub const LABELS: &str = "labels";
 /// The label of a token that isn't trained on, as torch's cross entropy takes it.
 pub const IGNORED: i64 = -100;
@@ -21,22 +21,24 @@ pub fn labels_of(ids: &str) -> String {
     }
 }
 
-/// Values on their way through steps, each with the name that it would have in the row.
+/// Values on their way through transforms, each with the name that it would have in the row.
 pub type Named<'a> = Vec<(String, Cell<'a>)>;
 
-/// What a step may go by, besides its values.
+/// What a transform may go by, besides its values.
 pub struct Context<'a, 'shard> {
     /// The sample as it is stored.
     pub row: &'a Row<'shard>,
-    /// For any random draw. It follows from the sample's place in the run, and from the step's.
+    /// For any random draw. It follows from the sample's place in the run, and from the transform's.
     pub seed: u64,
+    /// The sample's id in its data set.
+    pub id: u64,
     /// The number of the sample's stream.
     pub stream: usize,
     pub(crate) reports: &'a RefCell<Named<'static>>,
 }
 
 impl Context<'_, '_> {
-    /// Adds a value to the row, such as a crop's box, which the following steps don't get.
+    /// Adds a value to the row, such as a crop's box, which the following transforms don't get.
     pub fn report(&self, name: String, value: Cell<'static>) {
         self.reports.borrow_mut().push((name, value));
     }
@@ -44,11 +46,21 @@ impl Context<'_, '_> {
 
 /// Turns some of a row's values into others. The result must follow from the arguments alone, or
 /// a resumed run would differ from an unbroken one.
-pub trait Step: Send + Sync {
+pub trait Transform: Send + Sync {
     /// The values that take the place of these.
     fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>>;
 
-    /// The same for steps that give the same results. A packed run's state keeps a hash of it.
+    /// Whether it may give no row, or several. [`Self::flat_map`] is then called, and never `apply`.
+    fn changes_row_count(&self) -> bool {
+        false
+    }
+
+    /// The values of each row that takes the place of this one.
+    fn flat_map<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Vec<Named<'a>>> {
+        Ok(vec![self.apply(values, context)?])
+    }
+
+    /// The same for transforms that give the same results. A packed run's state keeps a hash of it.
     fn identity(&self) -> String;
 
     /// A column that it reads from [`Context::row`], and that is used up by that.
@@ -56,29 +68,26 @@ pub trait Step: Send + Sync {
         None
     }
 
-    /// Whether it only notes its work in [deferred](crate::Deferred) arrays. Any other step gets
+    /// Whether it only notes its work in [deferred](crate::Deferred) arrays. Any other transform gets
     /// them prepared.
     fn defers(&self) -> bool {
         false
     }
 }
 
-/// A step whose results get other names, so that two columns can both be tokenised.
+/// A transform whose results get other names, so that two columns can both be tokenised.
 pub struct Renamed {
-    step: Arc<dyn Step>,
+    transform: Arc<dyn Transform>,
     names: Vec<String>,
 }
 
 impl Renamed {
     /// A name for each result in turn. Labels that get none are [named after the ids](labels_of).
-    pub fn new(step: Arc<dyn Step>, names: Vec<String>) -> Self {
-        Self { step, names }
+    pub fn new(transform: Arc<dyn Transform>, names: Vec<String>) -> Self {
+        Self { transform, names }
     }
-}
 
-impl Step for Renamed {
-    fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
-        let mut results = self.step.apply(values, context)?;
+    fn rename<'a>(&self, mut results: Named<'a>) -> Result<Named<'a>> {
         match (&self.names[..], &mut results[..]) {
             ([name], [(ids, _), (labels, _)]) if labels == LABELS => {
                 *labels = labels_of(name);
@@ -101,22 +110,36 @@ impl Step for Renamed {
             (names, results) => {
                 let own = Vec::from_iter(results.iter().map(|(name, _)| name));
                 return Err(Error::Invalid(format!(
-                    "`output` is {names:?}, but the step gives {own:?}"
+                    "`output` is {names:?}, but the transform gives {own:?}"
                 )));
             }
         }
         Ok(results)
     }
+}
+
+impl Transform for Renamed {
+    fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
+        self.rename(self.transform.apply(values, context)?)
+    }
+
+    fn changes_row_count(&self) -> bool {
+        self.transform.changes_row_count()
+    }
+
+    fn flat_map<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Vec<Named<'a>>> {
+        self.transform.flat_map(values, context)?.into_iter().map(|row| self.rename(row)).collect()
+    }
 
     fn identity(&self) -> String {
-        self.step.identity()
+        self.transform.identity()
     }
 
     fn also_takes(&self) -> Option<&str> {
-        self.step.also_takes()
+        self.transform.also_takes()
     }
 
     fn defers(&self) -> bool {
-        self.step.defers()
+        self.transform.defers()
     }
 }

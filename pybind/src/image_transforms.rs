@@ -1,4 +1,4 @@
-//! The steps for images, from the options of their Python classes.
+//! The transforms for images, from the options of their Python classes.
 
 use std::sync::Arc;
 
@@ -6,12 +6,12 @@ use mds_reader::transform::image::{
     CenterCrop, Decode, Margins, Normalize, RandomCrop, RandomHorizontalFlip, RandomResizedCrop,
     Resize, ResizeTo, Size,
 };
-use mds_reader::transform::{Error, Step};
+use mds_reader::transform::{Error, Transform};
 
 use crate::arguments::Arguments;
 use crate::error::Result;
 
-pub fn build(kind: &str, given: &Arguments<'_, '_>) -> Result<Arc<dyn Step>> {
+pub fn build(kind: &str, given: &Arguments<'_, '_>) -> Result<Arc<dyn Transform>> {
     Ok(match kind {
         "Decode" => Arc::new(decode(given)?),
         "Resize" => Arc::new(resize(given)?),
@@ -20,7 +20,7 @@ pub fn build(kind: &str, given: &Arguments<'_, '_>) -> Result<Arc<dyn Step>> {
         "RandomResizedCrop" => Arc::new(random_resized_crop(given)?),
         "RandomHorizontalFlip" => Arc::new(flip(given)?),
         "Normalize" => Arc::new(Normalize::new(given.get("mean")?, given.get("std")?)?),
-        _ => return Err(Error::Invalid(format!("there is no step {kind:?}")).into()),
+        _ => return Err(Error::Invalid(format!("there is no transform {kind:?}")).into()),
     })
 }
 
@@ -30,11 +30,11 @@ fn size(given: &Arguments<'_, '_>) -> Result<Size> {
 }
 
 fn decode(given: &Arguments<'_, '_>) -> Result<Decode> {
-    let mut step = Decode::default();
-    step.channels_last = given.flag("channels_last")?;
-    step.apply_exif_orientation = given.flag("apply_exif_orientation")?;
-    step.max_pixels = given.get::<Option<u64>>("max_pixels")?.unwrap_or(step.max_pixels);
-    Ok(step)
+    let mut transform = Decode::default();
+    transform.channels_last = given.flag("channels_last")?;
+    transform.apply_exif_orientation = given.flag("apply_exif_orientation")?;
+    transform.max_pixels = given.get::<Option<u64>>("max_pixels")?.unwrap_or(transform.max_pixels);
+    Ok(transform)
 }
 
 fn resize(given: &Arguments<'_, '_>) -> Result<Resize> {
@@ -47,32 +47,32 @@ fn resize(given: &Arguments<'_, '_>) -> Result<Resize> {
             return Err(Error::Invalid(rule.into()).into());
         }
     };
-    let mut step = Resize::new(to)?;
-    step.filter = given.choice("interpolation")?;
-    Ok(step)
+    let mut transform = Resize::new(to)?;
+    transform.filter = given.choice("interpolation")?;
+    Ok(transform)
 }
 
 fn random_crop(given: &Arguments<'_, '_>) -> Result<RandomCrop> {
-    let mut step = RandomCrop::new(size(given)?)?;
+    let mut transform = RandomCrop::new(size(given)?)?;
     let [left, top, right, bottom] = given.get("padding")?;
-    step.padding = Margins { left, top, right, bottom };
-    step.pad_if_needed = given.flag("pad_if_needed")?;
-    step.padding_mode = given.choice("padding_mode")?;
-    step.fill = given.get("fill")?;
-    step.report = given.flag("report")?;
-    Ok(step)
+    transform.padding = Margins { left, top, right, bottom };
+    transform.pad_if_needed = given.flag("pad_if_needed")?;
+    transform.padding_mode = given.choice("padding_mode")?;
+    transform.fill = given.get("fill")?;
+    transform.report = given.flag("report")?;
+    Ok(transform)
 }
 
 fn random_resized_crop(given: &Arguments<'_, '_>) -> Result<RandomResizedCrop> {
-    let mut step =
+    let mut transform =
         RandomResizedCrop::with_bounds(size(given)?, given.get("scale")?, given.get("ratio")?)?;
-    step.filter = given.choice("interpolation")?;
-    step.report = given.flag("report")?;
-    Ok(step)
+    transform.filter = given.choice("interpolation")?;
+    transform.report = given.flag("report")?;
+    Ok(transform)
 }
 
 fn flip(given: &Arguments<'_, '_>) -> Result<RandomHorizontalFlip> {
-    let mut step = RandomHorizontalFlip::new(given.get("p")?)?;
-    step.report = given.flag("report")?;
-    Ok(step)
+    let mut transform = RandomHorizontalFlip::new(given.get("p")?)?;
+    transform.report = given.flag("report")?;
+    Ok(transform)
 }

@@ -1,4 +1,4 @@
-//! The steps of `mds_streaming.transforms`.
+//! The transforms of `mds_streaming.transforms`.
 
 use std::sync::Arc;
 
@@ -60,22 +60,22 @@ impl Tokenizer {
 
 #[pyclass(frozen, from_py_object, module = "mds_streaming._native")]
 #[derive(Clone)]
-pub struct Step(pub Arc<dyn transform::Step>);
+pub struct Transform(pub Arc<dyn transform::Transform>);
 
 #[pymethods]
-impl Step {
+impl Transform {
     #[staticmethod]
     fn tokenize(tokenizer: &Tokenizer, options: &Bound<'_, PyAny>) -> Result<Self> {
         let given = Arguments(options);
         let bos_text: String = given.get("bos_text")?;
         let eos_text: String = given.get("eos_text")?;
-        let mut step = blocking::call(options.py(), || {
+        let mut transform = blocking::call(options.py(), || {
             Tokenize::new(tokenizer.0.clone(), &bos_text, &eos_text)
         })?;
         if let Some(max_length) = given.get("max_length")? {
-            step = step.with_max_length(max_length)?;
+            transform = transform.with_max_length(max_length)?;
         }
-        Ok(Self(Arc::new(step)))
+        Ok(Self(Arc::new(transform)))
     }
 
     #[staticmethod]
@@ -92,8 +92,8 @@ impl Step {
             (None, Some(json)) => Tools::Same(json),
             (None, None) => Tools::None,
         };
-        let step = blocking::call(options.py(), || Chat::new(tokenizer.0.clone(), wanted))?;
-        Ok(Self(Arc::new(step)))
+        let transform = blocking::call(options.py(), || Chat::new(tokenizer.0.clone(), wanted))?;
+        Ok(Self(Arc::new(transform)))
     }
 
     #[staticmethod]
@@ -101,15 +101,17 @@ impl Step {
         Ok(Self(Arc::new(FromBytes::new(dtype.parse()?, shape)?)))
     }
 
-    /// `kind` is the name of the step's class.
+    /// `kind` is the name of the transform's class.
     #[staticmethod]
     fn image(kind: &str, options: &Bound<'_, PyAny>) -> Result<Self> {
-        crate::image_steps::build(kind, &Arguments(options)).map(Self)
+        crate::image_transforms::build(kind, &Arguments(options)).map(Self)
     }
 
     #[staticmethod]
-    fn per_stream(steps: Vec<Self>) -> Result<Self> {
-        Ok(Self(Arc::new(PerStream::new(steps.into_iter().map(|step| step.0).collect())?)))
+    fn per_stream(transforms: Vec<Self>) -> Result<Self> {
+        Ok(Self(Arc::new(PerStream::new(
+            transforms.into_iter().map(|transform| transform.0).collect(),
+        )?)))
     }
 
     /// `function` takes a list of names with values, and a seed, and gives such a list.

@@ -1,4 +1,4 @@
-//! The steps. Their arguments, and the boxes that they choose, are torchvision's.
+//! The transforms. Their arguments, and the boxes that they choose, are torchvision's.
 
 mod crop;
 mod decode;
@@ -18,9 +18,9 @@ pub use self::random_resized_crop::RandomResizedCrop;
 pub use self::resize::{Resize, ResizeTo};
 use super::geometry::{Rect, Size};
 use super::picture::{DEFAULT_MAX_PIXELS, Picture};
-use crate::{Cell, Context, Error, Named, Numbers, Result, Step};
+use crate::{Cell, Context, Error, Named, Numbers, Result, Transform};
 
-/// A step from a picture to a picture.
+/// A transform from a picture to a picture.
 trait Edit: std::fmt::Debug {
     /// `name` is the value's, for any report.
     fn edit(&self, picture: Picture, name: &str, context: &Context<'_, '_>) -> Result<Picture>;
@@ -28,30 +28,30 @@ trait Edit: std::fmt::Debug {
 
 /// Each value gets the same draws, so that an image and its target stay aligned.
 fn edit_each<'a>(
-    step: &impl Edit,
+    transform: &impl Edit,
     mut values: Named<'a>,
     context: &Context<'_, '_>,
 ) -> Result<Named<'a>> {
     for (name, cell) in &mut values {
         let picture = Picture::of_cell(cell)?.ok_or_else(|| {
             Error::Invalid(format!(
-                "{name:?} holds {}, but the step needs an image from `Decode`, or a `uint8` array with three channels",
+                "{name:?} holds {}, but the transform needs an image from `Decode`, or a `uint8` array with three channels",
                 cell.kind()
             ))
         })?;
         if picture.is_normalized() {
             return Err(Error::Invalid(format!(
-                "`Normalize` must be the last image step of {name:?}"
+                "`Normalize` must be the last image transform of {name:?}"
             )));
         }
-        *cell = Cell::Deferred(Arc::new(step.edit(picture, name, context)?));
+        *cell = Cell::Deferred(Arc::new(transform.edit(picture, name, context)?));
     }
     Ok(values)
 }
 
-macro_rules! edits_are_steps {
+macro_rules! edits_are_transforms {
     ($($edit:ty),*) => {$(
-        impl Step for $edit {
+        impl Transform for $edit {
             fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
                 edit_each(self, values, context)
             }
@@ -67,7 +67,7 @@ macro_rules! edits_are_steps {
     )*};
 }
 
-edits_are_steps!(
+edits_are_transforms!(
     CenterCrop,
     Normalize,
     RandomCrop,

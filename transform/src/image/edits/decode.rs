@@ -4,7 +4,7 @@ use mds_format::Value;
 
 use crate::image::formats::Opened;
 use crate::image::picture::{DEFAULT_MAX_PIXELS, Picture};
-use crate::{Cell, Context, Error, Named, Result, Step};
+use crate::{Cell, Context, Error, Named, Result, Transform};
 
 /// Turns a JPEG, PNG or WebP file, or a `pil` value, into RGB pixels, as Pillow's `convert` does.
 #[derive(Debug, Clone)]
@@ -42,7 +42,7 @@ impl Decode {
     }
 }
 
-impl Step for Decode {
+impl Transform for Decode {
     fn apply<'a>(&self, mut values: Named<'a>, _: &Context<'_, '_>) -> Result<Named<'a>> {
         for (name, cell) in &mut values {
             *cell = Cell::Deferred(Arc::new(self.open(name, cell)?));

@@ -2,15 +2,15 @@
 
 /// Joins documents, and cuts samples of one length. It works on tokens' bytes, of any width.
 #[derive(Debug)]
-pub struct Cutter {
+pub struct Concatenator {
     sample_bytes: usize,
     wraps: bool,
     waiting: Vec<u8>,
 }
 
-impl Cutter {
+impl Concatenator {
     /// Unless it `wraps`, what is left of a document that fills a sample is dropped. `waiting` is
-    /// an earlier cutter's [`Self::waiting`], which must be less than a sample.
+    /// an earlier concatenator's [`Self::waiting`], which must be less than a sample.
     pub fn new(sample_bytes: usize, wraps: bool, waiting: Vec<u8>) -> Self {
         Self { sample_bytes, wraps, waiting }
     }
@@ -45,14 +45,14 @@ mod tests {
 
     use super::*;
 
-    fn cut(cutter: &mut Cutter, documents: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    fn cut(concatenator: &mut Concatenator, documents: &[Vec<u8>]) -> Vec<Vec<u8>> {
         let mut samples = Vec::new();
         for document in documents {
             let keep = |sample: &[u8]| {
                 samples.push(sample.to_vec());
                 Ok::<_, ()>(())
             };
-            cutter.add(document, keep).unwrap();
+            concatenator.add(document, keep).unwrap();
         }
         samples
     }
@@ -65,15 +65,15 @@ mod tests {
         })]
 
         #[test]
-        fn no_token_is_lost_even_if_another_cutter_takes_over(
+        fn no_token_is_lost_even_if_another_concatenator_takes_over(
             documents in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..20), 1..10),
             length in 1usize..12,
             stop in any::<prop::sample::Index>(),
         ) {
             let (before, after) = documents.split_at(stop.index(documents.len()));
-            let mut first = Cutter::new(length, true, Vec::new());
+            let mut first = Concatenator::new(length, true, Vec::new());
             let mut samples = cut(&mut first, before);
-            let mut second = Cutter::new(length, true, first.waiting().to_vec());
+            let mut second = Concatenator::new(length, true, first.waiting().to_vec());
             samples.extend(cut(&mut second, after));
 
             prop_assert!(samples.iter().all(|sample| sample.len() == length));
@@ -83,9 +83,9 @@ mod tests {
 
     #[test]
     fn without_wrapping_the_rest_of_a_document_is_dropped() {
-        let mut cutter = Cutter::new(3, false, Vec::new());
+        let mut concatenator = Concatenator::new(3, false, Vec::new());
         let documents = [vec![1], vec![2, 3, 4, 5, 6, 7], vec![8]];
-        assert_eq!(cut(&mut cutter, &documents), [[1, 2, 3]]);
-        assert_eq!(cutter.waiting(), [8]);
+        assert_eq!(cut(&mut concatenator, &documents), [[1, 2, 3]]);
+        assert_eq!(concatenator.waiting(), [8]);
     }
 }
