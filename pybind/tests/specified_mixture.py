@@ -1,5 +1,6 @@
 """A mixture's order, written from docs/order.md alone, and by walking where the library counts."""
 
+import itertools
 import math
 from collections import Counter
 from functools import cache
@@ -54,8 +55,8 @@ def shares_at(phases, is_ramp, position):
     if not is_ramp or following is None:
         return shares_of(phases[key])
     length = following - key
-    step = (position - key) * 64 // length
-    done = math.ceil(step * length / 64) + math.ceil((step + 1) * length / 64)
+    stair = (position - key) * 64 // length
+    done = math.ceil(stair * length / 64) + math.ceil((stair + 1) * length / 64)
     ends = zip(shares_of(phases[key]), shares_of(phases[following]), strict=True)
     return [(first * (2 * length - done) + last * done) // (2 * length) for first, last in ends]
 
@@ -67,7 +68,7 @@ def first_share(phases, is_ramp, stream):
     return next((share for share in shares if share), 0)
 
 
-def part(shards, key, epoch, node, nodes, most_open):
+def partition(shards, key, epoch, node, nodes, most_open):
     """One canonical node's samples of one epoch. Each shard is a list of ids."""
     lineup = [(shard[0], sample) for shard in shuffled(shards, derive(key, 0)) for sample in shard]
     draws = Counter(draw % nodes for draw in range(epoch * len(lineup), (epoch + 1) * len(lineup)))
@@ -81,35 +82,57 @@ def part(shards, key, epoch, node, nodes, most_open):
     count = min(most_open, len(spans))
     windows = [[] for _ in range(len(spans) - count + 1)]
     for at, span in enumerate(spans):
-        for piece in range(count):
-            window = min(max(at + piece + 1 - count, 0), len(windows) - 1)
-            windows[window] += span[len(span) * piece // count : len(span) * (piece + 1) // count]
+        for number in range(count):
+            window = min(max(at + number + 1 - count, 0), len(windows) - 1)
+            windows[window] += span[len(span) * number // count : len(span) * (number + 1) // count]
     windows = [shuffled(window, derive(key, 2 * at + 2)) for at, window in enumerate(windows)]
     return [sample for window in windows for sample in window]
 
 
-def order(streams, phases, is_ramp, caps, nodes, block, seed, count):
-    """The first ids. `streams` has each one's shards, and `caps` each one's epochs or `None`."""
+def order(streams, phases, is_ramp, caps, nodes, block, seed, count, per_stream=None):
+    """The first ids. `streams` has each one's shards, and `caps` each one's epochs or `None`.
+
+    For `per_stream` batching, that argument has the global batch size from each position on.
+    """
     sizes = [sum(map(len, shards)) for shards in streams]
 
     @cache
-    def part_of(stream, epoch, node):
+    def partition_of(stream, epoch, node):
         share = first_share(phases, is_ramp, stream)
         most_open = block * share // P * len(streams[stream]) // sizes[stream] + 1
         key = derive(seed, stream)
-        return part(streams[stream], key, epoch, node, nodes, min(max(most_open, 2), 4096))
+        return partition(streams[stream], key, epoch, node, nodes, min(max(most_open, 2), 4096))
 
-    turns = Counter()
-    for position in range(count):
-        node = position % nodes
+    def pick(position, point, last_draws):
         shares = shares_at(phases, is_ramp, position)
         for stream, cap in enumerate(caps):
             quota = math.inf if cap is None else round(cap * 10**6) * sizes[stream] // 10**6
-            if turns[stream, node] * nodes + node >= quota:
+            if last_draws[stream] >= quota:
                 shares[stream] = 0
-        point = position * stride_for(nodes) % P
         ends = [sum(shares[: stream + 1]) * P // sum(shares) for stream in range(len(shares))]
-        stream = next(stream for stream, end in enumerate(ends) if point < end)
-        epoch, in_epoch = divmod(turns[stream, node] * nodes + node, sizes[stream])
-        turns[stream, node] += 1
-        yield part_of(stream, epoch, node)[in_epoch // nodes]
+        return next(stream for stream, end in enumerate(ends) if point < end)
+
+    def draws_by_position():
+        turns = [[0] * len(streams) for _ in range(nodes)]
+        for position in itertools.count():
+            node = position % nodes
+            draws = [turn * nodes + node for turn in turns[node]]
+            stream = pick(position, position * stride_for(nodes) % P, draws)
+            turns[node][stream] += 1
+            yield stream, draws[stream]
+
+    def draws_by_step():
+        given, first = [0] * len(streams), 0
+        for step in itertools.count():
+            size = per_stream[max(key for key in per_stream if key <= first)]
+            stream = pick(first, step * stride_for(1) % P, [own + size - 1 for own in given])
+            draws = {draw % size: draw for draw in range(given[stream], given[stream] + size)}
+            yield from ((stream, draws[position % size]) for position in range(first, first + size))
+            given[stream] += size
+            first += size
+
+    for stream, draw in itertools.islice(
+        draws_by_step() if per_stream else draws_by_position(), count
+    ):
+        epoch, in_epoch = divmod(draw, sizes[stream])
+        yield partition_of(stream, epoch, draw % nodes)[in_epoch // nodes]

@@ -3,6 +3,7 @@
 import json
 import pickle
 from collections import Counter
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -50,16 +51,23 @@ def place(rank, ranks):
 
 @pytest.mark.parametrize("nodes", [1, 3, 8])
 @pytest.mark.parametrize("is_ramp", [False, True])
-def test_the_order_is_as_the_docs_specify(mixed, nodes, is_ramp):
+@pytest.mark.parametrize("method", ["random", "per_stream"])
+def test_the_order_is_as_the_docs_specify(mixed, nodes, is_ramp, method):
     phases = {0: [5, 1, 0], 333: [1, 2, 3], 1500: [7, 0.5, 0.25]}
     caps = [None, None, 2.5]
     mixture = Mixture(phases, ramp=is_ramp, max_epochs=caps)
-    dataset = mixed(mixture, num_canonical_nodes=nodes, shuffle_block_size=100, epoch_size=4000)
+    options = {"num_canonical_nodes": nodes, "shuffle_block_size": 100, "batching_method": method}
+    dataset = mixed(mixture, epoch_size=4000, **options)
     shards = np.split(np.arange(960), np.cumsum(dataset.samples_per_shard)[:-1])
     streams = [[own.tolist() for own in shards if stream_of(own[0]) == name] for name in SIZES]
-    assert ids(dataset) == list(
-        specified_mixture.order(streams, phases, is_ramp, caps, nodes, 100, 9176, 4000)
-    )
+    specified = partial(specified_mixture.order, streams, phases, is_ramp, caps, nodes, 100, 9176)
+    read = ids(dataset)
+    assert read == list(specified(4000, {0: 8} if method == "per_stream" else None))
+
+    resumed = mixed(mixture, epoch_size=4000, batch_size=14, **options)
+    resumed.load_state_dict(through_json(dataset.state_dict(328, False)))
+    read = read[:328] + ids(resumed)
+    assert read == list(specified(len(read), {0: 8, 328: 14} if method == "per_stream" else None))
 
 
 def test_cursors_go_on_from_one_iteration_into_the_next(mixed):
@@ -126,7 +134,9 @@ def test_weights_that_are_set_reach_a_running_reader(mixed, reader):
     assert ids(dataset) == ids(planned)
 
 
-def test_weights_at_the_very_edge_of_the_reading_hold_or_are_refused(mixed):
+@pytest.mark.parametrize("method", ["random", "per_stream"])
+def test_weights_at_the_very_edge_of_the_reading_hold_or_are_refused(mixed, method):
+    mixed = partial(mixed, batching_method=method)
     dataset = mixed(STEADY, epoch_size=8000)
     phases = dict(STEADY.phases)
     read = []
@@ -144,7 +154,9 @@ def test_weights_at_the_very_edge_of_the_reading_hold_or_are_refused(mixed):
 
 
 @pytest.mark.parametrize("loader", [StreamingDataLoader, StatefulDataLoader])
-def test_weights_that_were_set_are_in_the_state(mixed, loader):
+@pytest.mark.parametrize("method", ["random", "per_stream"])
+def test_weights_that_were_set_are_in_the_state(mixed, loader, method):
+    mixed = partial(mixed, batching_method=method)
     dataset = mixed(STEADY)
     first = loader(dataset, batch_size=8, num_workers=2)
     batches = iter(first)
@@ -157,6 +169,15 @@ def test_weights_that_were_set_are_in_the_state(mixed, loader):
     second.load_state_dict(state)
     assert batch_ids(second) == rest
     assert set(map(stream_of, rest[-400:])) == {"math"}
+
+
+def test_per_stream_steps_have_one_stream_on_all_ranks_and_can_be_looked_up(mixed):
+    ranks = [mixed(batching_method="per_stream", **place(rank, 4)) for rank in range(4)]
+    steps = list(zip(*(dataset.batches() for dataset in ranks), strict=True))
+    assert len(steps) == 120
+    for step, batches in enumerate(steps):
+        assert len(set(map(stream_of, batch_ids(batches)))) == 1
+        assert ranks[0].samples_at(step) == batch_ids(batches)
 
 
 def test_stats_and_samples_tell_their_streams(mixed):
@@ -186,7 +207,8 @@ def test_stats_and_samples_tell_their_streams(mixed):
         (Mixture({-5: [1, 1, 1]}), {}, "non-negative"),
         (Mixture({}), {}, "at least one phase"),
         (Mixture({1000: 1, "1k": 1}), {}, "at one position"),
-        (STEADY, {"batching_method": "stratified"}, "stratified"),
+        (STEADY, {"batching_method": "stratified"}, "`stratified`.*Use `random`"),
+        (STEADY, {"batching_method": "device_per_stream"}, "Use `per_stream`"),
         (STEADY, {"evaluation": True}, "evaluation"),
         (STEADY, {"order": [1, 2]}, "order"),
     ],
@@ -235,15 +257,18 @@ def test_nodes_fetch_their_own_shards_and_little_of_a_thin_stream(served, tmp_pa
     assert shards_given > 7 and sum("thin" in path for path in paths) <= 2 * shards_given
 
 
-def test_a_small_cache_fetches_each_shard_once(served, cache):
+@pytest.mark.parametrize(("method", "repeats"), [("random", 8), ("per_stream", 15)])
+def test_a_small_cache_fetches_each_shard_once(served, cache, method, repeats):
     for number, name in enumerate("ab"):
         write_numbers(served.root / name, 5000, 5000 * number, size_limit=3100)
     streams = [Stream(remote=f"{served.url}/{name}", local=cache / name) for name in "ab"]
     options = {"batch_size": 8, "shuffle": True, "shuffle_block_size": 400, "cache_limit": "100kb"}
-    dataset = StreamingDataset(streams=streams, mixture=Mixture({0: [1, 1]}), **options)
+    dataset = StreamingDataset(
+        streams=streams, mixture=Mixture({0: [1, 1]}), batching_method=method, **options
+    )
     assert len(set(ids(dataset))) > 9990
     figures = dataset.stats()
-    assert figures["evictions"] > 50 and figures["repeated_fetches"] <= 8
+    assert figures["evictions"] > 50 and figures["repeated_fetches"] <= repeats
 
 
 @pytest.fixture
@@ -309,6 +334,16 @@ def test_weights_reach_running_lanes(packed):
     dataset.set_weights([1, 0], at_sample=position)
     planned = packed(Mixture({0: [1, 3], position: [1, 0]}))
     assert position < 1500 and rows + rows_of(batches) == rows_of(planned.batches(**options))
+
+
+def test_per_stream_keeps_a_packed_step_to_one_stream(packed):
+    options = {"pack": Pack(64), "steps": 40}
+    batches = packed(batching_method="per_stream", with_ids=True).batches(**options)
+    streams = [np.unique(batch["stream_id"]).item() for batch in batches]
+    assert sum(streams) == pytest.approx(30, abs=2)
+    capped = packed(Mixture({0: [1, 1]}, max_epochs=3), batching_method="per_stream")
+    with pytest.raises(ValueError, match="reaches a stream's `max_epochs` at another step"):
+        next(capped.batches(**options))
 
 
 def test_a_capped_stream_gives_each_token_once_to_packed_rows(packed):

@@ -38,7 +38,12 @@ impl Layout {
         let settings = &epoch.settings;
         let world = epoch.world;
         let mut layout = Self {
-            method: settings.batching_method,
+            // A mixture picks each position's stream by itself, so its positions are just dealt out.
+            method: if mix.pass.is_some() {
+                BatchingMethod::Random
+            } else {
+                settings.batching_method
+            },
             grids: Vec::new(),
             grid_batch: settings.batch_size,
             batch: settings.batch_size,

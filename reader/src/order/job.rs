@@ -249,8 +249,13 @@ impl Job {
 /// Refuses settings that only upstream's order has.
 fn check_own_order(mix: &Mix, settings: &OrderSettings) -> Result<()> {
     let Some(argument) = mix.own_order() else { return Ok(()) };
-    let other = if settings.batching_method != BatchingMethod::Random {
-        format!("`{}` batching", settings.batching_method)
+    let method = settings.batching_method;
+    let other = if mix.listed.is_some() && method != BatchingMethod::Random {
+        format!("`{method}` batching")
+    } else if method == BatchingMethod::Stratified {
+        "`stratified` batching, whose fixed counts can't follow its weights. Use `random`, with which each global batch has each stream's share to within a few samples".into()
+    } else if method == BatchingMethod::DevicePerStream {
+        "`device_per_stream` batching, with which its order would depend on the number of ranks. Use `per_stream`, which also keeps each rank's batch to one stream".into()
     } else if mix.listed.is_some() && settings.shuffle {
         "`shuffle`".into()
     } else if mix.schedule.is_some() && settings.is_evaluation() {

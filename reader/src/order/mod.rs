@@ -44,8 +44,8 @@ use job::Epoch;
 pub(crate) use lanes::{LanePlace, LaneShare, Lanes, StreamPlace};
 pub use mixture::{ByStream, Mixture};
 pub(crate) use mixture::{
-    Change, Expected, MixtureOrder, MixtureWalk, Sectors, ShardForecast, StreamCursor, StreamLabel,
-    StreamSampler, UpdateWatcher, WeightUpdates,
+    Changes, Expected, MixtureOrder, MixtureWalk, ShardForecast, StreamCursor, StreamLabel,
+    UpdateWatcher, WeightUpdates,
 };
 pub(crate) use owners::Owners;
 pub use reweigh::WeightChange;

@@ -46,7 +46,6 @@ pub(super) struct MixedPlan {
 
 impl Plan {
     pub(crate) fn new(mix: &Arc<Mix>, epoch: &Epoch, context: Context<'_>) -> Result<Self> {
-        let method = epoch.settings.batching_method;
         let mut notices = Vec::new();
         if epoch.settings.shuffle && mix.pass.is_none() && mix.epoch_size() > MOST_SHUFFLED {
             return Err(invalid!(
@@ -77,7 +76,7 @@ impl Plan {
             Some(listed) => vec![Sequence::Listed(listed.clone())],
             None => shuffle_grids(mix, &layout, epoch, context, &mut notices)?,
         };
-        let has_turns = method.takes_turns() && mix.shares.len() > 1;
+        let has_turns = layout.method.takes_turns() && mix.shares.len() > 1;
         let turns = has_turns.then(|| shuffle_turns(&layout, epoch, context)).transpose()?;
         notices.dedup();
         Ok(Self {

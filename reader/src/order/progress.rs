@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::start::Run;
-use super::{Change, Checkpoint, Job, OnMismatch, Start, WeightChange};
+use super::{Changes, Checkpoint, Job, OnMismatch, Start, WeightChange};
 use crate::Result;
 use crate::error::invalid;
 
@@ -17,7 +17,7 @@ pub struct Progress {
     /// What later passes go by, if that was changed while a loaded checkpoint waited to be read.
     after_next: Option<Start>,
     /// A mixture's weights that were set since the latest load.
-    pub(crate) changes: Vec<Change>,
+    pub(crate) changes: Changes,
 }
 
 /// How the next pass was chosen.

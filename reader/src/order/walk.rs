@@ -73,8 +73,8 @@ impl Walk {
 
     /// Goes back to one of the steps of the latest [`Self::fill`], and on with changed weights.
     pub fn follow(&mut self, changed: Arc<MixtureOrder>, step: u64) {
-        if let Some(mixed) = &mut self.mixed {
-            mixed.follow(changed);
+        if let Some((mixed, origin)) = self.mixed.as_mut().zip(self.plan.origin()) {
+            mixed.follow(changed, origin + step * self.plan.layout.global_batch);
             self.step = step;
         }
     }
@@ -103,10 +103,14 @@ impl Walk {
     /// Replaces `out` with the worker's next batches. It is left empty only at the epoch's end.
     pub fn fill(&mut self, out: &mut Vec<Due>, context: Context<'_>) -> Result<()> {
         out.clear();
-        if let Some(mixed) = &mut self.mixed {
+        let plan = self.plan.clone();
+        if let Some((mixed, origin)) = self.mixed.as_mut().zip(plan.origin())
+            && self.step < plan.layout.steps
+        {
+            let first = origin + self.step * plan.layout.global_batch;
+            mixed.order().check_step(first..first + plan.layout.global_batch)?;
             mixed.mark();
         }
-        let plan = self.plan.clone();
         while out.len() < Self::STRETCH && self.step < plan.layout.steps {
             let batch = self.locate_batch();
             for slot in 0..plan.layout.batch {

@@ -46,7 +46,8 @@ pub(super) struct StreamCounts {
 pub(crate) struct Steering {
     /// No reader has handed out a sample at or beyond this position.
     pub claimed: AtomicU64,
-    pub version: AtomicU64,
+    /// The head of the record's log of changes.
+    pub head: AtomicU64,
 }
 
 /// Its counts stay for the next owner to add to.

@@ -25,7 +25,7 @@ const BLOCK: u64 = 4096;
 struct Header {
     /// Where the present version is, or 0 before the first.
     present: AtomicU64,
-    /// The bytes that all versions have taken.
+    /// The bytes that have been reserved.
     used: AtomicU64,
     /// The byte that a writer locks. It moves on when a stopped one is passed.
     turn: AtomicU64,
@@ -40,7 +40,8 @@ pub(super) struct SharedCell {
 
 /// One version of the value.
 pub(super) struct Version {
-    place: u64,
+    /// No other version ever has the same.
+    pub place: u64,
     pub bytes: Vec<u8>,
 }
 
@@ -72,9 +73,21 @@ impl SharedCell {
         }
     }
 
+    /// The [place](Version::place) of the present version.
+    pub fn present(&self) -> u64 {
+        self.header().present.load(SeqCst)
+    }
+
+    /// A place in the file for so many bytes, which is never given out again.
+    pub fn reserve(&self, len: u64, alignment: u64) -> u64 {
+        let after = |used: u64| Some(used.next_multiple_of(alignment) + len);
+        let (Ok(used) | Err(used)) = self.header().used.fetch_update(SeqCst, SeqCst, after);
+        self.base + used.next_multiple_of(alignment)
+    }
+
     pub fn read(&self, file: &File) -> io::Result<Version> {
         loop {
-            let place = self.header().present.load(SeqCst);
+            let place = self.present();
             let mut bytes = Vec::new();
             if place != 0 {
                 let mut len = [0; 4];
@@ -83,7 +96,7 @@ impl SharedCell {
                 file.read_exact_at(&mut bytes, place + 4)?;
             }
             // Otherwise it has been replaced meanwhile, and may have been zeroed.
-            if self.header().present.load(SeqCst) == place {
+            if self.present() == place {
                 return Ok(Version { place, bytes });
             }
         }
@@ -91,7 +104,7 @@ impl SharedCell {
 
     /// Tells whether `old` was still the present version. If it wasn't, nothing has changed.
     pub fn replace(&self, file: &File, old: &Version, bytes: &[u8]) -> io::Result<bool> {
-        let place = self.base + self.header().used.fetch_add(room_for(bytes), SeqCst);
+        let place = self.reserve(room_for(bytes), BLOCK);
         file.write_all_at(&[&(bytes.len() as u32).to_ne_bytes(), bytes].concat(), place)?;
         let is_swapped = self.header().present.compare_exchange(old.place, place, SeqCst, SeqCst);
         match is_swapped {

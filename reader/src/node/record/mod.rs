@@ -5,12 +5,14 @@
 //! descriptor, and is gone when the last process that has it ends.
 
 mod cell;
+mod change_log;
 mod steering;
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::RwLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -22,10 +24,14 @@ use crate::stats::Page;
 /// A rank's [`Progress`], which its workers can see and advance, and room for its counters.
 #[derive(Debug)]
 pub struct RankRecord {
-    /// The counters' page comes first, and then the cell.
+    /// The counters' page comes first, and then the cell, among whose versions lies the log.
     file: File,
     cell: io::Result<SharedCell>,
     page: io::Result<Page>,
+    /// The progress in the version of the cell that this process last read, and that version's
+    /// place. Nobody waits for the lock, which a fork may have copied while it was held.
+    known_progress: RwLock<(u64, Progress)>,
+    known_changes: change_log::Known,
 }
 
 /// Names one pass over the data, alike in all the workers that share it.
@@ -39,11 +45,10 @@ pub struct Pass {
 
 #[derive(Default, Serialize, Deserialize)]
 struct Contents {
+    /// In the cell it lacks the changes of weights, which are in the log.
     progress: Progress,
     /// The latest passes, newest first, for workers that have yet to arrive at them.
     passes: VecDeque<(Pass, Start)>,
-    /// How often readers have looked for new weights. Counting defeats a setter that was passed.
-    looks: u64,
 }
 
 const PASSES_KEPT: usize = 16;
@@ -61,7 +66,13 @@ impl RankRecord {
     /// The record behind a descriptor from [`Self::as_fd`].
     pub fn from_fd(descriptor: OwnedFd) -> Self {
         let file = File::from(descriptor);
-        Self { cell: SharedCell::at(&file, Page::LEN), page: Page::over(&file), file }
+        Self {
+            cell: SharedCell::at(&file, Page::LEN),
+            page: Page::over(&file),
+            known_progress: RwLock::default(),
+            known_changes: RwLock::default(),
+            file,
+        }
     }
 
     /// The descriptor to hand to a spawned worker.
@@ -75,7 +86,20 @@ impl RankRecord {
 
     /// The progress as it is. This never waits, so any thread or signal handler may call it.
     pub fn progress(&self) -> Result<Progress> {
-        self.read().map(|(_, contents)| contents.progress)
+        let present = self.cell()?.present();
+        let known = self.known_progress.try_read().ok().filter(|known| known.0 == present);
+        let mut progress = match known.map(|known| known.1.clone()) {
+            Some(progress) => progress,
+            None => {
+                let (version, Contents { progress, .. }) = self.read()?;
+                if let Ok(mut known) = self.known_progress.try_write() {
+                    *known = (version.place, progress.clone());
+                }
+                progress
+            }
+        };
+        progress.changes = self.log()?.read().map_err(failed)?;
+        Ok(progress)
     }
 
     /// Reads or changes the progress, while no other process does. If this process is stopped
@@ -130,9 +154,10 @@ impl RankRecord {
 
     fn read(&self) -> Result<(Version, Contents)> {
         let version = self.cell()?.read(&self.file).map_err(failed)?;
-        let contents = match version.bytes.is_empty() {
-            true => Contents::default(),
-            false => serde_json::from_slice(&version.bytes).map_err(failed)?,
+        let contents = if version.bytes.is_empty() {
+            Contents::default()
+        } else {
+            serde_json::from_slice(&version.bytes).map_err(failed)?
         };
         Ok((version, contents))
     }
@@ -150,9 +175,16 @@ impl RankRecord {
         let cell = self.cell()?;
         let _turn = cell.take_turn(&self.file);
         let (old, mut contents) = self.read()?;
+        let log = self.log()?;
+        let logged = log.read().map_err(failed)?;
+        contents.progress.changes = logged.clone();
         let result = change(&mut contents);
+        let changes = std::mem::take(&mut contents.progress.changes);
         let new = serde_json::to_vec(&contents).map_err(failed)?;
         let is_done = new == old.bytes || cell.replace(&self.file, &old, &new).map_err(failed)?;
+        if is_done && changes != logged {
+            log.restart(&changes).map_err(failed)?;
+        }
         Ok(is_done.then_some(result))
     }
 }

@@ -11,6 +11,9 @@ use crate::order::Use;
 /// A stream with more epochs ahead than this is taken to have all its shards in use from then on.
 const MOST_EPOCHS: u64 = 16;
 
+/// With `per_stream` batching, about the most by which a stream's steps stray from its share.
+const STEPS_ASTRAY: u64 = 2;
+
 /// A reader, and how far to look ahead of it.
 pub(crate) struct ShardForecast<'a> {
     pub order: &'a MixtureOrder,
@@ -52,12 +55,18 @@ impl ShardForecast<'_> {
         let order = self.order;
         let projection = self.project();
         // Each change of weights moves the canonical nodes' cursors a little further apart.
-        let slack = order.sampler.slack() + 2 * (projection.positions.len() as u64).isqrt();
-        let margin = slack * order.nodes;
+        let drift = 2 * (projection.positions.len() as u64).isqrt();
+        let per_pick = order.history.positions_per_pick(self.positions.start);
         let mut expected = Vec::new();
         for (member, (stream, now)) in order.streams.iter().zip(self.draws).enumerate() {
             let gain = projection.gains[member].last().copied().unwrap_or(0.0);
             let Some(stream) = stream.as_ref().filter(|_| gain > 0.0) else { continue };
+            let margin = if order.history.per_stream.is_some() {
+                let draws_per_step = (per_pick as f64 * (self.pace)(member)).ceil() as u64;
+                (STEPS_ASTRAY + drift) * draws_per_step + order.nodes
+            } else {
+                (order.sampler.slack() + drift) * order.nodes
+            };
             let end = now.end + gain as u64 + margin;
             let samples = order.samples_of(member).max(order.nodes);
             let listed_end = end.min(now.end + MOST_EPOCHS * samples);
@@ -66,10 +75,11 @@ impl ShardForecast<'_> {
                     let first = projection
                         .position_of(member, draws.start.saturating_sub(now.end + margin));
                     let is_to_stay = listed_end < end && draws.end + samples > listed_end;
-                    let last = match is_to_stay {
-                        true => self.positions.end,
-                        false => projection
-                            .position_of(member, (draws.end + margin).saturating_sub(now.start)),
+                    let last = if is_to_stay {
+                        self.positions.end
+                    } else {
+                        projection
+                            .position_of(member, (draws.end + margin).saturating_sub(now.start))
                     };
                     if first < self.positions.end {
                         let shard = span.first.shard() as u64;
@@ -93,12 +103,12 @@ impl ShardForecast<'_> {
             Projection { positions: vec![position], gains: vec![vec![0.0]; self.draws.len()] };
         let mut gains = vec![0.0; self.draws.len()];
         while position < self.positions.end {
-            let piece = history.piece_at(position);
+            let segment = history.segment_at(position);
             let left = Vec::from_iter(history.members.iter().enumerate().map(|(slot, member)| {
                 let quota = member.quota_at(position).map_or(f64::INFINITY, |quota| quota as f64);
                 quota - self.draws[slot].start as f64 - gains[slot]
             }));
-            let shares = piece.shares.iter().zip(&left);
+            let shares = segment.shares.iter().zip(&left);
             let shares = Vec::from_iter(
                 shares.map(|(&share, &left)| if left > 0.0 { share as f64 } else { 0.0 }),
             );
@@ -109,7 +119,7 @@ impl ShardForecast<'_> {
             let until_caps = rates.iter().zip(&left).filter(|(rate, _)| **rate > 0.0);
             let until_caps = until_caps.map(|(rate, left)| (left / rate).ceil() as u64);
             let length = until_caps
-                .fold(piece.end.min(self.positions.end).saturating_sub(position), u64::min)
+                .fold(segment.end.min(self.positions.end).saturating_sub(position), u64::min)
                 .max(1);
             position += length;
             projection.positions.push(position);

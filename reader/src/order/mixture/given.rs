@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::counter::SavedCounts;
 use super::history::{CAP_UNIT, Phase, Ramp};
 use super::sampler::POINTS;
 use crate::Result;
@@ -104,11 +105,18 @@ pub(crate) struct Schedule {
     pub(super) labels: Vec<StreamLabel>,
     pub(super) phases: Vec<Phase>,
     pub(super) caps: Vec<Option<u64>>,
+    /// Kept here, since this outlives each epoch's history.
+    pub(super) saved_counts: SavedCounts,
 }
 
 impl Schedule {
     pub fn new(mixture: &Mixture, labels: Vec<StreamLabel>, inventory: &Inventory) -> Result<Self> {
-        let mut schedule = Self { caps: vec![None; labels.len()], labels, phases: Vec::new() };
+        let mut schedule = Self {
+            caps: vec![None; labels.len()],
+            labels,
+            phases: Vec::new(),
+            saved_counts: SavedCounts::default(),
+        };
         for (&key, weights) in &mixture.phases {
             let shares = schedule.shares_of(weights, inventory);
             let shares =
@@ -138,7 +146,7 @@ impl Schedule {
         Ok(schedule)
     }
 
-    /// Each stream's weight as points of the wheel.
+    /// Each stream's weight as a share of the sampler's points.
     pub(super) fn shares_of(&self, weights: &ByStream, inventory: &Inventory) -> Result<Vec<u64>> {
         let weights =
             Vec::from_iter(self.listed(weights)?.into_iter().map(Option::unwrap_or_default));

@@ -2,17 +2,22 @@
 //!
 //! It has whole numbers only, so that it comes through any JSON unchanged.
 
+use std::hash::Hash;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3Default;
 
+use super::changes::{Change, Changes};
+use super::counter::SavedCounts;
+use super::per_stream::StepSizes;
 use super::sampler::POINTS;
 use crate::Result;
 use crate::error::invalid;
 use crate::order::lanes::UNREACHED;
 
-/// A ramp is climbed in so many even steps.
-const RAMP_STEPS: u64 = 64;
+/// A ramp is climbed in so many even stairs.
+const RAMP_STAIRS: u64 = 64;
 
 /// A cap counts in these parts of an epoch.
 pub(super) const CAP_UNIT: u64 = 1_000_000;
@@ -24,17 +29,22 @@ pub(crate) struct MixtureHistory {
     /// The schedule, by start. The first starts at 0.
     #[serde(alias = "legs")]
     pub(super) phases: Vec<Phase>,
-    /// Weights that were set during the run, by position.
-    pub(super) changes: Vec<Change>,
+    /// Weights that were set during the run.
+    pub(super) changes: Changes,
     /// By first epoch. The first is of epoch 0.
     pub(super) iterations: Vec<Iterations>,
     /// The shuffle block size, if streams are shuffled.
     pub(super) block: Option<u64>,
     /// A hash of the subset, if there is one.
     pub(super) subset: Option<String>,
+    /// With `per_stream` batching, where the steps begin.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) per_stream: Option<StepSizes>,
+    #[serde(skip)]
+    pub(super) saved_counts: SavedCounts,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Member {
     /// Its number in the data set. `None` once it has been dropped.
     pub stream: Option<usize>,
@@ -48,7 +58,7 @@ pub(super) struct Member {
 }
 
 /// The first shards of a stream, which some of its epochs go through.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Extent {
     pub first_epoch: u64,
     pub shards: u64,
@@ -56,7 +66,7 @@ pub(super) struct Extent {
     pub digest: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Cap {
     pub from: u64,
     /// Epochs, in [`CAP_UNIT`]s. A dropped stream has 0.
@@ -64,27 +74,20 @@ pub(super) struct Cap {
 }
 
 /// A stretch of the schedule, which lasts until the next.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Phase {
     pub start: u64,
-    /// The schedule's latest key. It is before `start` if a resume cut a leg in two.
+    /// The schedule's latest key. It is before `start` if a resume cut a phase in two.
     pub key: u64,
     pub shares: Vec<u64>,
     pub ramp: Option<Ramp>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Ramp {
     pub from: u64,
     pub to: u64,
     pub last_shares: Vec<u64>,
-}
-
-/// Weights that hold from a position until the next change, or the schedule's next key.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Change {
-    pub(super) at: u64,
-    pub(super) shares: Vec<u64>,
 }
 
 /// The data set's epochs from one on, which all have one length.
@@ -95,8 +98,8 @@ pub(super) struct Iterations {
     pub length: u64,
 }
 
-/// Positions over which no share and no cap changes.
-pub(super) struct Piece {
+/// Positions over which no share, cap or size of a step changes.
+pub(super) struct Segment {
     pub shares: Vec<u64>,
     pub end: u64,
 }
@@ -106,20 +109,6 @@ pub(super) struct StreamEpoch {
     pub number: u64,
     pub extent: usize,
     pub draws: Range<u64>,
-}
-
-impl Change {
-    /// Adds this to some changes, in place of one at the same position.
-    pub fn join(self, changes: &mut Vec<Self>) {
-        match changes.binary_search_by_key(&self.at, |change| change.at) {
-            Ok(same) => changes[same] = self,
-            Err(place) => changes.insert(place, self),
-        }
-    }
-
-    pub fn at(&self) -> u64 {
-        self.at
-    }
 }
 
 impl Member {
@@ -183,54 +172,77 @@ impl Phase {
         self.shares.iter().zip(last_shares).map(between).collect()
     }
 
-    fn piece_at(&self, position: u64) -> Piece {
+    fn segment_at(&self, position: u64) -> Segment {
         let Some(ramp) = self.ramp.as_ref().filter(|ramp| position < ramp.to) else {
-            return Piece { shares: self.on_line(u64::MAX), end: UNREACHED };
+            return Segment { shares: self.on_line(u64::MAX), end: UNREACHED };
         };
         let length = ramp.to - ramp.from;
-        let step = (position - ramp.from) * RAMP_STEPS / length;
-        let [start, end] = [step, step + 1].map(|step| (step * length).div_ceil(RAMP_STEPS));
-        Piece { shares: self.on_line(start + end), end: ramp.from + end }
+        let stair = (position - ramp.from) * RAMP_STAIRS / length;
+        let [start, end] = [stair, stair + 1].map(|stair| (stair * length).div_ceil(RAMP_STAIRS));
+        Segment { shares: self.on_line(start + end), end: ramp.from + end }
     }
 }
 
-/// The last of some legs that starts at or before a position.
+/// The last of some phases that starts at or before a position.
 pub(super) fn phase_at(phases: &[Phase], position: u64) -> Option<usize> {
     phases.partition_point(|phase| phase.start <= position).checked_sub(1)
 }
 
 impl MixtureHistory {
-    pub(super) fn add_changes(&mut self, changes: Vec<Change>) {
+    pub(super) fn add_changes(&mut self, changes: &Changes) {
         // An iterator from before a state was loaded may have other members.
-        for change in changes.into_iter().filter(|change| change.shares.len() == self.members.len())
-        {
-            change.join(&mut self.changes);
-        }
+        self.changes = self.changes.union(&changes.of_width(self.members.len()));
     }
 
     /// The change that holds at a position, if one does.
     pub(super) fn change_at(&self, position: u64) -> Option<&Change> {
         let phase = &self.phases[phase_at(&self.phases, position)?];
-        let made = self.changes.partition_point(|change| change.at <= position);
-        self.changes[..made].last().filter(|change| change.at >= phase.key)
+        self.changes.around(position).0.filter(|change| change.at >= phase.key)
     }
 
-    /// The piece from `position` on. Its shares take no account of caps.
-    pub(super) fn piece_at(&self, position: u64) -> Piece {
+    /// The segment from `position` on. Its shares take no account of caps.
+    pub(super) fn segment_at(&self, position: u64) -> Segment {
         let phase = phase_at(&self.phases, position).unwrap_or(0);
-        let mut piece = match self.change_at(position) {
-            Some(change) => Piece { shares: change.shares.clone(), end: UNREACHED },
-            None => self.phases[phase].piece_at(position),
+        let (last_change, next_change) = self.changes.around(position);
+        let mut segment = match last_change.filter(|change| change.at >= self.phases[phase].key) {
+            Some(change) => Segment { shares: change.shares.clone(), end: UNREACHED },
+            None => self.phases[phase].segment_at(position),
         };
-        let made = self.changes.partition_point(|change| change.at <= position);
         let caps = self.members.iter().flat_map(|member| &member.caps);
         let events = caps
             .map(|cap| cap.from)
             .filter(|&from| from > position)
-            .chain(self.changes.get(made).map(Change::at))
-            .chain(self.phases.get(phase + 1).map(|next| next.start));
-        piece.end = events.fold(piece.end, u64::min);
-        piece
+            .chain(next_change.map(Change::at))
+            .chain(self.phases.get(phase + 1).map(|next| next.start))
+            .chain(self.per_stream.as_ref().and_then(|sizes| sizes.next_change(position)));
+        segment.end = events.fold(segment.end, u64::min);
+        segment
+    }
+
+    /// The segments in which the schedule holds and no change, each with its start and its phase.
+    pub(super) fn scheduled_segments(&self) -> impl Iterator<Item = (u64, &Phase, Segment)> {
+        let mut position = 0;
+        std::iter::from_fn(move || {
+            while position < UNREACHED {
+                let phase = phase_at(&self.phases, position)?;
+                if self.change_at(position).is_none() {
+                    let segment = self.segment_at(position);
+                    let start = std::mem::replace(&mut position, segment.end);
+                    return Some((start, &self.phases[phase], segment));
+                }
+                // Once a change holds, changes hold for the rest of the phase.
+                position = self.phases.get(phase + 1)?.start;
+            }
+            None
+        })
+    }
+
+    /// Where two histories have the same, they pick the same streams before that position.
+    pub(super) fn digest_before(&self, position: u64) -> u128 {
+        let mut hasher = Xxh3Default::new();
+        let changes = self.changes.digest_before(position);
+        (&self.members, &self.phases, &self.per_stream, changes).hash(&mut hasher);
+        hasher.digest128()
     }
 
     /// The positions of one of the data set's epochs, unless caps end the run before.
@@ -246,7 +258,7 @@ impl MixtureHistory {
         self.iterations.last().map_or(0, |last| last.first_epoch)
     }
 
-    /// Refuses a course from a state, on which arithmetic could fail.
+    /// Refuses a history from a state, on which arithmetic could fail.
     pub(super) fn check(&self) -> Result<()> {
         let are_sound = |shares: &[u64]| {
             shares.len() == self.members.len()
@@ -271,7 +283,7 @@ impl MixtureHistory {
         let is_sound = rise_from_zero(self.phases.iter().map(|phase| phase.start))
             && rise_from_zero(self.iterations.iter().map(|own| own.first_epoch))
             && self.iterations.iter().all(|own| own.length < UNREACHED)
-            && self.changes.is_sorted_by(|one, next| one.at < next.at)
+            && self.per_stream.iter().all(StepSizes::are_sound)
             && self.changes.iter().all(|change| are_sound(&change.shares))
             && self.phases.iter().all(is_sound_phase)
             && self.members.iter().all(is_sound_member);
@@ -279,7 +291,7 @@ impl MixtureHistory {
     }
 }
 
-fn rise_from_zero(numbers: impl Iterator<Item = u64> + Clone) -> bool {
+pub(super) fn rise_from_zero(numbers: impl Iterator<Item = u64> + Clone) -> bool {
     numbers.clone().next() == Some(0)
         && numbers.clone().all(|number| number < UNREACHED)
         && numbers.is_sorted_by(|one, next| one < next)

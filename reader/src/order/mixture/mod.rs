@@ -1,21 +1,23 @@
 //! An order in which each stream has a cursor and epochs of its own. `docs/order.md` specifies it.
 //!
-//! A position becomes a sample in three steps:
+//! A position becomes a sample in three stages:
 //!
-//! 1. The run's [`course`] gives the weights there, and the [`wheel`] picks a stream by them.
-//! 2. The position's [`canonical_node`] counts its earlier picks of that stream, which gives a
-//!    *draw*: a place in the stream's endless sequence.
-//! 3. The [`stream`]'s own order turns the draw into a sample, from that node's [`part`].
+//! 1. The run's [`history`] gives the weights there, and the [`sampler`] picks a stream by them.
+//! 2. A [`counter`] of the earlier picks gives a *draw*: a place in the stream's endless sequence.
+//! 3. The [`stream`]'s own order turns the draw into a sample, from one canonical node's
+//!    [partition](node_partition) of one of the stream's epochs.
 //!
-//! [`blend`] joins the three.
+//! [`order`] holds the three together, and a reader's [`walk`] goes through them.
 
-mod canonical_node;
+mod changes;
+mod counter;
 mod forecast;
 mod given;
 mod history;
+mod node_partition;
 mod order;
-mod part;
 mod pass;
+mod per_stream;
 mod permutation;
 mod resume;
 mod sampler;
@@ -23,14 +25,16 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod updates;
+mod walk;
 
-pub(crate) use self::canonical_node::Exhausted;
+pub(crate) use self::changes::Changes;
+pub(crate) use self::counter::Exhausted;
 pub(crate) use self::forecast::{Expected, ShardForecast};
 pub use self::given::{ByStream, Mixture};
 pub(crate) use self::given::{Schedule, StreamLabel};
-pub(crate) use self::history::{Change, MixtureHistory};
-pub(crate) use self::order::{MixtureOrder, MixtureWalk};
+pub(crate) use self::history::MixtureHistory;
+pub(crate) use self::order::MixtureOrder;
 pub(crate) use self::pass::MixedPass;
-pub(crate) use self::sampler::{Sectors, StreamSampler};
 pub(crate) use self::stream::StreamCursor;
 pub(crate) use self::updates::{UpdateWatcher, WeightUpdates};
+pub(crate) use self::walk::MixtureWalk;

@@ -1,18 +1,19 @@
-//! A course over a data set: the sample at each position.
+//! A mixture's history over a data set: the sample at each position.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::canonical_node::{self, CanonicalNode, Exhausted};
-use super::history::{Change, MixtureHistory, phase_at};
-use super::part::first_where;
+use super::changes::{Changes, Weighted};
+use super::counter::DrawCounter;
+use super::history::MixtureHistory;
+use super::node_partition::first_where;
+use super::per_stream::congruent;
 use super::permutation::derive;
-use super::sampler::{POINTS, StreamSampler};
+use super::sampler::{POINTS, StreamSampler, stream_at};
 use super::stream::{Drawn, StreamCursor, StreamOrder};
 use crate::Result;
 use crate::error::invalid;
 use crate::order::inventory::{Inventory, SampleRef};
-use crate::order::lanes::UNREACHED;
 
 /// The fewest and the most shards of one stream that a canonical node mixes at a time.
 const OPEN_SHARDS: [u64; 2] = [2, 4096];
@@ -23,6 +24,8 @@ pub(crate) struct MixtureOrder {
     /// The canonical nodes.
     pub nodes: u64,
     pub(super) sampler: StreamSampler,
+    /// The one that picks streams for packed rows, once it is needed.
+    lane_sampler: OnceLock<StreamSampler>,
     seed: u64,
     /// One for each member that hasn't been dropped.
     pub(super) streams: Vec<Option<Arc<StreamOrder>>>,
@@ -35,18 +38,24 @@ impl MixtureOrder {
         nodes: u64,
         seed: u64,
     ) -> Self {
-        let sampler = StreamSampler::dealing_to(nodes);
-        Self { inventory, history, nodes, sampler, seed, streams: Vec::new() }.with_streams()
+        let (sampler, lane_sampler) = (history.sampler(nodes), OnceLock::new());
+        Self { inventory, history, nodes, sampler, lane_sampler, seed, streams: Vec::new() }
+            .with_streams()
     }
 
     /// The same with these changes of weights too, unless it has them all.
-    pub fn with_changes(&self, changes: Vec<Change>) -> Option<Self> {
+    pub fn with_changes(&self, changes: &Changes) -> Option<Self> {
         let mut history = MixtureHistory::clone(&self.history);
         history.add_changes(changes);
         (history.changes != self.history.changes).then(|| {
-            let inventory = self.inventory.clone();
-            let streams = self.streams.clone();
-            Self { inventory, history: history.into(), streams, ..*self }.with_streams()
+            let changed = Self {
+                inventory: self.inventory.clone(),
+                history: history.into(),
+                lane_sampler: self.lane_sampler.clone(),
+                streams: self.streams.clone(),
+                ..*self
+            };
+            changed.with_streams()
         })
     }
 
@@ -72,7 +81,7 @@ impl MixtureOrder {
         self
     }
 
-    /// Whether a member's cursors in another blend hold in this one.
+    /// Whether a member's cursors in another order hold in this one.
     pub fn has_order_of(&self, other: &Self, member: usize) -> bool {
         let order_in = |order: &Self| order.streams[member].as_ref().map(Arc::as_ptr);
         order_in(self) == order_in(other)
@@ -82,9 +91,55 @@ impl MixtureOrder {
         self.streams.len()
     }
 
-    /// The members' shares at a position, whatever their caps.
-    pub fn shares_at(&self, position: u64) -> Vec<u64> {
-        self.history.piece_at(position).shares
+    /// The member whose documents fill a packed row, which is numbered over all of `lanes` lanes.
+    ///
+    /// `is_used_up` tells whether the row's lane has had its share of a member's
+    /// [quota](Self::quota_at). With `per_stream` batching, all rows of a step get one member.
+    pub fn stream_of_row(
+        &self,
+        row: u64,
+        lanes: u64,
+        is_used_up: impl Fn(usize) -> bool,
+    ) -> Result<usize> {
+        let (position, point) = match &self.history.per_stream {
+            Some(sizes) => {
+                self.check_no_caps(row)?;
+                let step = sizes.step_at(row);
+                (sizes.positions_of(step).start, self.sampler.point_at(step))
+            }
+            None => (row, self.lane_sampler(lanes).point_at(row)),
+        };
+        let mut shares = self.history.segment_at(position).shares;
+        for (member, share) in shares.iter_mut().enumerate() {
+            if *share > 0 && is_used_up(member) {
+                *share = 0;
+            }
+        }
+        stream_at(&shares, point).ok_or_else(|| {
+            invalid!(
+                "the mixture ends at row {row}, where every stream that has a weight has reached its `max_epochs` or was dropped"
+            )
+        })
+    }
+
+    fn lane_sampler(&self, lanes: u64) -> StreamSampler {
+        let known = *self.lane_sampler.get_or_init(|| StreamSampler::interleaved(lanes));
+        if known.ways() == lanes { known } else { StreamSampler::interleaved(lanes) }
+    }
+
+    /// A quota of 0 is no obstacle, since all lanes are at it from the start.
+    fn check_no_caps(&self, row: u64) -> Result<()> {
+        if (0..self.members()).all(|member| self.quota_at(member, row).unwrap_or(0) == 0) {
+            return Ok(());
+        }
+        Err(invalid!(
+            "with `pack`, each lane reaches a stream's `max_epochs` at another step, so `per_stream` batching couldn't keep a step to one stream: end the stream with a phase or `set_weights` instead, or use `random` batching"
+        ))
+    }
+
+    /// Refuses to read these positions as one global batch, if they aren't one in this run.
+    pub fn check_step(&self, positions: Range<u64>) -> Result<()> {
+        self.history.check_step(positions)
     }
 
     pub fn samples_of(&self, member: usize) -> u64 {
@@ -116,8 +171,8 @@ impl MixtureOrder {
     /// Each member's draws before a position.
     pub(super) fn draws_before(&self, position: u64) -> Result<Vec<u64>> {
         let mut draws = vec![0; self.members()];
-        for node in canonical_node::all_at(&self.history, self.nodes, position) {
-            draws.iter_mut().zip(node?.counts).for_each(|(all, own)| *all += own);
+        for counter in self.history.counters_at(self.nodes, position) {
+            draws.iter_mut().zip(counter?.counts).for_each(|(all, own)| *all += own);
         }
         Ok(draws)
     }
@@ -151,32 +206,23 @@ impl MixtureOrder {
         else {
             return Ok(Vec::new());
         };
+        let history = &*self.history;
         let mut found = Vec::new();
-        for (number, node) in
-            (0..).zip(canonical_node::all_at(&self.history, self.nodes, positions.start))
-        {
-            let node = node?;
-            let turns =
-                node.own_among(positions.start) as usize..node.own_among(positions.end) as usize;
-            let count_at = |turn: usize| {
-                let mut later = node.clone();
-                later.move_to(&self.history, turn as u64).map(|()| later.counts[member])
+        for node in 0..self.nodes {
+            let mut counter = DrawCounter::new(history, self.sampler, node % self.sampler.ways());
+            counter.move_to_position(history, positions.start)?;
+            let [first_turn, end_turn] = [positions.start, positions.end]
+                .map(|position| counter.turns_before(history, position) as usize);
+            let next_draw_at = |turn: usize| {
+                let mut later = counter.clone();
+                later.move_to(history, turn as u64).map(|()| later.next_draw(member))
             };
-            let own_draws = node.counts[member]..count_at(turns.end)?;
-            let mut cursor = StreamCursor::default();
-            for (span, reach) in
-                order.reaches(number, own_draws.start * self.nodes..own_draws.end * self.nodes)
-            {
-                if !(span.first.0..span.first.0 + span.len).contains(&sample.0) {
-                    continue;
-                }
-                let mut candidates = node.own_among(reach.start)..node.own_among(reach.end);
-                let draw =
-                    candidates.find(|&draw| order.draw(number, draw, &mut cursor).sample == sample);
-                if let Some(draw) = draw.filter(|draw| own_draws.contains(draw)) {
-                    let has_come = |turn| count_at(turn + 1).is_ok_and(|count| count > draw);
-                    found.push(first_where(turns.clone(), has_come) as u64 * self.nodes + number);
-                }
+            let draws = counter.next_draw(member)..next_draw_at(end_turn)?;
+            for draw in order.draws_of(sample, node, draws) {
+                let has_come = |turn| next_draw_at(turn + 1).is_ok_and(|next| next > draw);
+                let turn = first_where(first_turn..end_turn, has_come);
+                let first = counter.position_of(history, turn as u64);
+                found.push(congruent(draw, first, history.positions_per_pick(first)));
             }
         }
         found.sort_unstable();
@@ -188,104 +234,24 @@ impl MixtureOrder {
 ///
 /// No later weight can change it, so neither can one change a stream's order.
 fn first_shares(history: &MixtureHistory) -> Vec<u64> {
-    let mut firsts = vec![0; history.members.len()];
-    let mut position = 0;
-    while position < UNREACHED && firsts.contains(&0) {
-        let piece = history.piece_at(position);
-        let phase = &history.phases[phase_at(&history.phases, position).unwrap_or(0)];
-        let ramp = phase.ramp.as_ref().filter(|_| history.change_at(position).is_none());
-        for (slot, first) in firsts.iter_mut().enumerate() {
-            if *first == 0 && piece.shares[slot] > 0 {
-                *first = ramp.map_or(piece.shares[slot], |ramp| {
-                    phase.shares[slot].max(ramp.last_shares[slot])
+    // Each is a position, and the share there.
+    let mut firsts = Vec::from_iter((0..history.members.len()).map(|member| {
+        let change = history.changes.find(&|weighted| weighted[member] != Weighted::Never)?;
+        Some((change.at, change.shares[member]))
+    }));
+    for (start, phase, segment) in history.scheduled_segments() {
+        let is_open = |first: &Option<(u64, u64)>| first.is_none_or(|(at, _)| start < at);
+        if !firsts.iter().any(is_open) {
+            break;
+        }
+        for (member, first) in firsts.iter_mut().enumerate() {
+            if is_open(first) && segment.shares[member] > 0 {
+                let share = phase.ramp.as_ref().map_or(segment.shares[member], |ramp| {
+                    phase.shares[member].max(ramp.last_shares[member])
                 });
-            }
-        }
-        position = piece.end;
-    }
-    firsts
-}
-
-/// One reader's way through a blend. It is fastest with rising positions.
-pub(crate) struct MixtureWalk {
-    order: Arc<MixtureOrder>,
-    /// One for each canonical node, once it is read from.
-    hands: Vec<Option<Box<Hand>>>,
-    /// The numbers of those that are.
-    used: Vec<usize>,
-}
-
-struct Hand {
-    node: CanonicalNode,
-    /// As of the latest [`MixtureWalk::mark`].
-    marked: CanonicalNode,
-    cursors: Vec<StreamCursor>,
-}
-
-impl MixtureWalk {
-    pub fn new(order: Arc<MixtureOrder>) -> Self {
-        Self { hands: (0..order.nodes).map(|_| None).collect(), used: Vec::new(), order }
-    }
-
-    pub fn order(&self) -> &Arc<MixtureOrder> {
-        &self.order
-    }
-
-    #[inline]
-    pub fn sample_at(&mut self, position: u64) -> Result<Drawn> {
-        let order = &*self.order;
-        let number = position % order.nodes;
-        let hand = self.hands[number as usize].get_or_insert_with(|| {
-            self.used.push(number as usize);
-            let node = CanonicalNode::new(&order.history, order.sampler, number, order.nodes);
-            let cursors = (0..order.members()).map(|_| StreamCursor::default()).collect();
-            Box::new(Hand { marked: node.clone(), node, cursors })
-        });
-        let (member, turn) = hand.node.pick(&order.history, position / order.nodes)?;
-        order.draw(member, number, turn, &mut hand.cursors[member])
-    }
-
-    /// Says that no change of weights will come for the positions so far.
-    pub fn mark(&mut self) {
-        for &number in &self.used {
-            if let Some(hand) = &mut self.hands[number] {
-                hand.marked.clone_from(&hand.node);
+                *first = Some((start, share));
             }
         }
     }
-
-    /// Goes back to the latest mark, and on from there with changed weights.
-    pub fn follow(&mut self, changed: Arc<MixtureOrder>) {
-        for hand in self.hands.iter_mut().flatten() {
-            hand.node.clone_from(&hand.marked);
-            hand.node.forget_sectors();
-            for (member, cursor) in hand.cursors.iter_mut().enumerate() {
-                if !changed.has_order_of(&self.order, member) {
-                    *cursor = StreamCursor::default();
-                }
-            }
-        }
-        self.order = changed;
-    }
-
-    /// For each member, the draws that the slowest and the fastest of some canonical nodes are at,
-    /// at a position that isn't before the latest mark.
-    pub fn draws_at(&self, nodes: &[u64], position: u64) -> Result<Vec<Range<u64>>, Exhausted> {
-        let order = &*self.order;
-        let mut slowest = vec![u64::MAX; order.members()];
-        let mut fastest = vec![0; order.members()];
-        for &number in nodes {
-            let mut node = match &self.hands[number as usize] {
-                Some(hand) => hand.marked.clone(),
-                None => CanonicalNode::new(&order.history, order.sampler, number, order.nodes),
-            };
-            node.forget_sectors();
-            node.move_to(&order.history, node.own_among(position))?;
-            for (member, count) in node.counts.into_iter().enumerate() {
-                slowest[member] = slowest[member].min(count * order.nodes);
-                fastest[member] = fastest[member].max((count + 1) * order.nodes);
-            }
-        }
-        Ok(slowest.into_iter().zip(fastest).map(|(slowest, fastest)| slowest..fastest).collect())
-    }
+    firsts.into_iter().map(|first| first.map_or(0, |(_, share)| share)).collect()
 }

@@ -3,10 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::canonical_node::{self, Exhausted};
+use super::changes::{Change, Changes, Weighted};
+use super::counter::Exhausted;
 use super::given::{ByStream, Schedule};
-use super::history::{Cap, Change, Extent, Iterations, Member, MixtureHistory};
+use super::history::{Cap, Extent, Iterations, Member, MixtureHistory};
 use super::order::MixtureOrder;
+use super::per_stream::StepSizes;
 use super::updates::{UpdateWatcher, WeightUpdates};
 use crate::Result;
 use crate::error::invalid;
@@ -69,15 +71,16 @@ impl Job {
         self.mix.schedule.as_deref().ok_or_else(|| invalid!("the data set has no `mixture`"))
     }
 
-    /// The course of the run that `start` is in, with all weights that have been set.
+    /// The history of the run that `start` is in, with all weights that have been set.
     pub(crate) fn mixture_at(&self, start: &Start) -> Result<MixtureHistory> {
         let mut history = match &start.history {
             Some(history) => MixtureHistory::clone(history),
             None => self.first_history(start)?,
         };
         if let Some(updates) = &self.updates {
-            history.add_changes(updates.changes()?);
+            history.add_changes(&updates.changes()?);
         }
+        history.saved_counts = self.schedule()?.saved_counts.clone();
         Ok(history)
     }
 
@@ -93,7 +96,7 @@ impl Job {
                 .map(|stream| self.new_member(schedule, stream))
                 .collect(),
             phases: schedule.phases.clone(),
-            changes: Vec::new(),
+            changes: Changes::default(),
             iterations: vec![Iterations {
                 first_epoch: 0,
                 start: 0,
@@ -101,6 +104,8 @@ impl Job {
             }],
             block: self.mixture_block(start),
             subset: self.subset_word(),
+            per_stream: self.first_step_sizes(),
+            saved_counts: schedule.saved_counts.clone(),
         })
     }
 
@@ -202,7 +207,11 @@ impl Job {
         if at >= UNREACHED {
             return Err(invalid!("`at_sample` must be below 2**53, but is {at}"));
         }
-        Ok(Change { at, shares: by_member(&self.mixture_at(start)?.members, &by_stream) })
+        let shares = match &start.history {
+            Some(history) => by_member(&history.members, &by_stream),
+            None => by_stream,
+        };
+        Ok(Change { at, shares })
     }
 }
 
@@ -213,25 +222,33 @@ pub(super) fn position_in(history: &MixtureHistory, start: &Start) -> u64 {
     }
 }
 
-/// Shares in the order of the data set's streams, put in that of a course's members.
+/// Shares in the order of the data set's streams, put in that of a history's members.
 pub(super) fn by_member(members: &[Member], by_stream: &[u64]) -> Vec<u64> {
     members.iter().map(|member| member.stream.map_or(0, |stream| by_stream[stream])).collect()
 }
 
 /// The first position before `limit` at which every stream with a weight has reached its cap.
 fn end_before(history: &MixtureHistory, nodes: u64, limit: u64) -> Option<u64> {
-    let mut position = 0;
-    let mut may_end = false;
-    while position < limit && !may_end {
-        let piece = history.piece_at(position);
-        let weighted = history.members.iter().zip(&piece.shares).filter(|(_, share)| **share > 0);
-        let mut quotas = weighted.map(|(member, _)| member.quota_at(position));
-        // A node's own quota is less than one below its even share.
-        let draws = quotas
-            .try_fold(0u64, |all, quota| Some(all.saturating_add(quota?.saturating_sub(nodes))));
-        may_end = draws.is_some_and(|draws| draws < piece.end.min(limit));
-        position = piece.end;
-    }
-    let ends = may_end.then(|| canonical_node::all_at(history, nodes, limit))?;
-    ends.filter_map(Result::err).map(|Exhausted(position)| position).min()
+    // The fewest draws that a member gives. Each counter may leave some of its quota unused.
+    let least_draws = Vec::from_iter(history.members.iter().map(|member| {
+        let quotas = member.caps.iter().filter_map(|cap| member.quota_at(cap.from));
+        let unused = nodes.max(history.per_stream.as_ref().map_or(0, StepSizes::largest));
+        quotas.min().map_or(u64::MAX, |quota| quota.saturating_sub(unused))
+    }));
+    let may_run_out = |has_weight: &dyn Fn(usize) -> bool, end: u64| {
+        let weighted = (0..least_draws.len()).filter(|&member| has_weight(member));
+        weighted.map(|member| least_draws[member]).fold(0, u64::saturating_add) < end
+    };
+    // Counting goes through every canonical node, so it is left for runs that may end.
+    let may_end_by_schedule = history
+        .scheduled_segments()
+        .take_while(|(start, ..)| *start < limit)
+        .any(|(_, _, own)| may_run_out(&|member| own.shares[member] > 0, own.end.min(limit)));
+    let may_end_by_change = history
+        .changes
+        .find(&|weighted| may_run_out(&|member| weighted[member] == Weighted::Always, limit))
+        .is_some_and(|change| change.at < limit);
+    let counters =
+        (may_end_by_schedule || may_end_by_change).then(|| history.counters_at(nodes, limit))?;
+    counters.filter_map(Result::err).map(|Exhausted(position)| position).min()
 }

@@ -1,10 +1,10 @@
-//! A state's course, carried on under the streams and the schedule that there are now.
+//! A state's history, carried on under the streams and the schedule that there are now.
 //!
 //! What lies before the state's position stays as it was saved. From there on, the new ones hold.
 
-use super::canonical_node;
+use super::changes::Change;
 use super::given::Schedule;
-use super::history::{Cap, Change, Extent, Iterations, Member, MixtureHistory, Phase, phase_at};
+use super::history::{Cap, Extent, Iterations, Member, MixtureHistory, Phase, phase_at};
 use super::pass::{by_member, position_in};
 use crate::Result;
 use crate::error::invalid;
@@ -25,7 +25,7 @@ struct Resuming<'a> {
 }
 
 impl Job {
-    /// The course from `start` on, and a notice for the user.
+    /// The history from `start` on, and a notice for the user.
     pub(in crate::order) fn carry_on(
         &self,
         saved: &MixtureHistory,
@@ -42,6 +42,7 @@ impl Job {
             history: saved.clone(),
             mismatches: Vec::new(),
         };
+        resuming.history.resume_batching(self, resuming.position)?;
         resuming.compare_settings();
         resuming.match_streams()?;
         let phases_before = resuming.history.phases.clone();
@@ -79,12 +80,13 @@ impl MixtureHistory {
         let are_alike = |(own, other): (&Member, &Member)| {
             own.extents == other.extents && own.caps == other.caps
         };
-        (&self.phases, self.block) == (&other.phases, other.block)
+        (&self.phases, self.block, &self.per_stream)
+            == (&other.phases, other.block, &other.per_stream)
             && self.members.iter().zip(&other.members).all(are_alike)
     }
 
     pub(in crate::order) fn has(&self, change: &Change) -> bool {
-        self.changes.contains(change)
+        self.changes.around(change.at).0 == Some(change)
     }
 
     /// The first position of one of the data set's epochs.
@@ -159,7 +161,7 @@ impl Resuming<'_> {
             shares.resize(count, 0);
             ramp.iter_mut().for_each(|ramp| ramp.last_shares.resize(count, 0));
         }
-        changes.iter_mut().for_each(|change| change.shares.resize(count, 0));
+        changes.widen(count);
         Ok(())
     }
 
@@ -219,12 +221,7 @@ impl Resuming<'_> {
             return lanes.latest_draw(slot);
         }
         let nodes = self.job.epoch(self.start).canonical_nodes;
-        let mut latest = None;
-        for (number, node) in (0..).zip(canonical_node::all_at(self.saved, nodes, self.position)) {
-            latest =
-                latest.max(node?.counts[slot].checked_sub(1).map(|turn| turn * nodes + number));
-        }
-        Ok(latest)
+        self.saved.latest_draw(slot, nodes, self.position)
     }
 
     fn splice_schedule(&mut self) {
@@ -310,7 +307,12 @@ impl Resuming<'_> {
                 "Resuming further into the dataset ({done}) than it has samples ({saved_length})"
             )
         })?;
-        let length = match left.is_multiple_of(self.job.world.size()) {
+        let unit = self
+            .history
+            .per_stream
+            .as_ref()
+            .map_or(self.job.world.size(), |sizes| sizes.size_at(self.position));
+        let length = match left.is_multiple_of(unit) {
             _ if done == 0 => regular,
             true => saved_length,
             false => done + left.next_multiple_of(self.job.global_batch_size()),

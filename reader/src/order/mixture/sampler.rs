@@ -1,12 +1,14 @@
 //! Which stream a position falls to.
 //!
-//! A wheel has a sector for each stream, as wide as its weight, and turns by a fixed stride for each
-//! position. That spreads each stream evenly, and the hits of a sector can be counted without a walk.
+//! Each stream has an interval of `0..POINTS`, as long as its weight. A position's point is its term
+//! of a [Weyl sequence](https://en.wikipedia.org/wiki/Weyl_sequence): the position times a stride,
+//! modulo `POINTS`. That sequence has low discrepancy, so it spreads each stream evenly, and the
+//! points in an interval can be counted without a walk.
 
-/// The points on the wheel. A prime, so that every `n`th position still reaches all of them.
+/// A prime, so that every `n`th position still reaches all points.
 pub(super) const POINTS: u64 = 4_294_967_291;
 
-/// With each of these, any 100 consecutive positions hit any sector within two of its share.
+/// With each of these, any 100 consecutive positions hit any interval within two of its share.
 const STRIDES: [u64; 7] = [
     1_589_009_607,
     1_760_743_821,
@@ -17,45 +19,51 @@ const STRIDES: [u64; 7] = [
     1_761_178_975,
 ];
 
-/// A wheel whose positions are dealt to some hands in turn: canonical nodes, or lanes.
+/// A Weyl sequence that several readers take in turns: canonical nodes, or lanes.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct StreamSampler {
+pub(super) struct StreamSampler {
     stride: u64,
-    /// From one position of a hand to its next.
-    hand_stride: u64,
+    ways: u64,
+    /// From one point of a reader to its next.
+    reader_stride: u64,
 }
 
 impl StreamSampler {
-    /// Takes the stride that serves each hand most evenly too.
-    pub fn dealing_to(hands: u64) -> Self {
-        let samplers = STRIDES.map(|stride| Self { stride, hand_stride: stride * hands % POINTS });
+    /// Takes the stride with which every `ways`th point is spread most evenly too.
+    pub fn interleaved(ways: u64) -> Self {
+        let samplers =
+            STRIDES.map(|stride| Self { stride, ways, reader_stride: stride * ways % POINTS });
         samplers
             .into_iter()
-            .min_by_key(|sampler| unevenness(sampler.hand_stride))
+            .min_by_key(|sampler| unevenness(sampler.reader_stride))
             .unwrap_or(samplers[0])
+    }
+
+    pub fn ways(self) -> u64 {
+        self.ways
     }
 
     pub fn point_at(self, position: u64) -> u64 {
         position % POINTS * self.stride % POINTS
     }
 
-    /// A hand's point after this one.
+    /// A reader's point after this one.
     #[inline]
-    pub(super) fn next(self, point: u64) -> u64 {
-        let moved = point + self.hand_stride;
+    pub fn next(self, point: u64) -> u64 {
+        let moved = point + self.reader_stride;
         moved.min(moved.wrapping_sub(POINTS))
     }
 
-    /// How many of a hand's `turns` points, from `first` on, lie at or above `bound`, plus a number
-    /// that doesn't depend on `bound`. So a difference of two of these counts a sector's hits.
-    pub(super) fn tally(self, first: u64, turns: u64, bound: u64) -> u64 {
+    /// How many of a reader's `turns` points, from `first` on, lie at or above `bound`, plus a number
+    /// that doesn't depend on `bound`. So a difference of two of these counts an interval's hits.
+    pub fn count_above(self, first: u64, turns: u64, bound: u64) -> u64 {
         let in_whole_rounds = turns / POINTS * (POINTS - bound);
-        in_whole_rounds + floor_sum(turns % POINTS, self.hand_stride, first + POINTS - bound)
+        in_whole_rounds + floor_sum(turns % POINTS, self.reader_stride, first + POINTS - bound)
     }
 
-    /// About the most by which a hand's hits of a sector stray from its share.
-    pub(super) fn slack(self) -> u64 {
-        unevenness(self.hand_stride) / 4
+    /// About the most by which a reader's hits of an interval stray from its share.
+    pub fn slack(self) -> u64 {
+        unevenness(self.reader_stride) / 4
     }
 }
 
@@ -85,11 +93,11 @@ fn floor_sum(mut terms: u64, mut slope: u64, mut offset: u64) -> u64 {
     sum
 }
 
-/// Where each stream's sector ends.
+/// Where each stream's interval ends.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Sectors(Vec<u32>);
+pub(super) struct CumulativeShares(Vec<u32>);
 
-impl Sectors {
+impl CumulativeShares {
     /// `None` if no stream has a share.
     pub fn of(shares: &[u64]) -> Option<Self> {
         let total = u128::from(shares.iter().sum::<u64>());
@@ -106,11 +114,21 @@ impl Sectors {
         self.0.partition_point(|&end| end <= point as u32)
     }
 
-    /// Each sector's start and end.
-    pub(super) fn bounds(&self) -> impl Iterator<Item = (u64, u64)> {
+    /// Each interval's start and end.
+    pub fn intervals(&self) -> impl Iterator<Item = (u64, u64)> {
         let ends = self.0.iter().map(|&end| u64::from(end));
         [0].into_iter().chain(ends.clone()).zip(ends)
     }
+}
+
+/// What [`CumulativeShares::stream_at`] gives, but quicker for a single point.
+pub(super) fn stream_at(shares: &[u64], point: u64) -> Option<usize> {
+    let threshold = u128::from(point + 1) * u128::from(shares.iter().sum::<u64>());
+    let mut so_far = 0;
+    shares.iter().position(|&share| {
+        so_far += u128::from(share);
+        share > 0 && so_far * u128::from(POINTS) >= threshold
+    })
 }
 
 #[cfg(test)]
@@ -118,14 +136,27 @@ mod tests {
     use super::*;
 
     #[test]
+    fn one_point_falls_to_the_same_stream_as_among_many() {
+        let shares = [0, 7, POINTS, 0, 1, POINTS / 3, 0];
+        let cumulative = CumulativeShares::of(&shares).unwrap();
+        for (start, end) in cumulative.intervals().filter(|(start, end)| start < end) {
+            for point in [start, end - 1] {
+                assert_eq!(stream_at(&shares, point), Some(cumulative.stream_at(point)));
+            }
+        }
+        assert_eq!(stream_at(&[0, 0], 5), None);
+    }
+
+    #[test]
     fn counting_agrees_with_walking() {
-        for hands in [1, 2, 7, 100, 1 << 24] {
-            let sampler = StreamSampler::dealing_to(hands);
+        for ways in [1, 2, 7, 100, 1 << 24] {
+            let sampler = StreamSampler::interleaved(ways);
             let first = sampler.point_at(POINTS - 3);
             let points = std::iter::successors(Some(first), |&point| Some(sampler.next(point)));
             for (low, high) in [(0, POINTS), (0, 1 << 30), (POINTS / 3, POINTS / 2), (5, 5)] {
-                let hits =
-                    |turns| sampler.tally(first, turns, low) - sampler.tally(first, turns, high);
+                let hits = |turns| {
+                    sampler.count_above(first, turns, low) - sampler.count_above(first, turns, high)
+                };
                 let walked = points.clone().take(5000).filter(|point| (low..high).contains(point));
                 let walked = walked.count() as u64;
                 assert_eq!(hits(5000), walked);
@@ -135,7 +166,7 @@ mod tests {
         }
     }
 
-    /// Turning the wheel moves all points alike, so the worst arc of one window is that of all.
+    /// Each further position moves all points alike, so the worst interval of one window is that of all.
     #[test]
     fn any_100_positions_are_within_two_of_any_weight() {
         for stride in STRIDES {

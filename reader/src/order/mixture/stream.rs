@@ -1,14 +1,14 @@
 //! One stream's endless sequence of samples.
 //!
 //! Draw `k` belongs to canonical node `k % nodes`. The stream's shards are put in one order for the
-//! whole run, and each epoch cuts that into a part for each node. So a node keeps its shards.
+//! whole run, and each epoch cuts that into a partition for each node. So a node keeps its shards.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use super::history::{Member, StreamEpoch};
-use super::part::{Part, Span, Window};
+use super::node_partition::{NodePartition, Span, Window};
 use super::permutation::{Permutation, derive};
 use crate::order::intervals::{interval_of, running_totals};
 use crate::order::inventory::{Inventory, SampleRef};
@@ -24,7 +24,7 @@ pub(super) struct StreamOrder {
     /// One for each of the member's extents.
     lineups: Vec<OnceLock<Lineup>>,
     /// Those that some cursor is in, by epoch and node.
-    parts: Mutex<HashMap<(u64, u64), Weak<Part>>>,
+    partitions: Mutex<HashMap<(u64, u64), Weak<NodePartition>>>,
 }
 
 /// A stream's shards in the run's order, and the samples before each.
@@ -36,12 +36,12 @@ struct Lineup {
 /// Where one canonical node last drew from one stream.
 #[derive(Default)]
 pub(crate) struct StreamCursor {
-    part: Option<PlacedPart>,
+    partition: Option<PlacedPartition>,
     window: Window,
 }
 
-struct PlacedPart {
-    part: Arc<Part>,
+struct PlacedPartition {
+    partition: Arc<NodePartition>,
     /// The node's own draws that it serves.
     turns: Range<u64>,
     epoch: u64,
@@ -69,7 +69,7 @@ impl StreamOrder {
             first_shard: inventory.streams[member.stream?].start,
             lineups: member.extents.iter().map(|_| OnceLock::new()).collect(),
             member: member.clone(),
-            parts: Mutex::default(),
+            partitions: Mutex::default(),
             nodes,
             open,
             key,
@@ -79,16 +79,16 @@ impl StreamOrder {
     /// The sample of a node's `turn`th draw. A cursor serves one node.
     #[inline]
     pub fn draw(&self, node: u64, turn: u64, cursor: &mut StreamCursor) -> Drawn {
-        let placed = match &mut cursor.part {
+        let placed = match &mut cursor.partition {
             Some(placed) if placed.turns.contains(&turn) => placed,
             other => {
                 cursor.window = Window::default();
-                other.insert(self.part_at(node, turn))
+                other.insert(self.partition_at(node, turn))
             }
         };
         let place = turn - placed.turns.start;
         if !cursor.window.places.contains(&place) {
-            cursor.window = placed.part.window_at(place);
+            cursor.window = placed.partition.window_at(place);
         }
         let done = (place + 1) as f32 / (placed.turns.end - placed.turns.start) as f32;
         Drawn { sample: cursor.window.get(place), epochs: placed.epoch as f32 + done }
@@ -102,18 +102,36 @@ impl StreamOrder {
     ) -> impl Iterator<Item = (Span, Range<u64>)> {
         let turns = self.turns_among(node, draws.start)..self.turns_among(node, draws.end);
         let mut next = turns.start;
-        let parts = std::iter::from_fn(move || {
-            let placed = (next < turns.end).then(|| self.part_at(node, next))?;
+        let partitions = std::iter::from_fn(move || {
+            let placed = (next < turns.end).then(|| self.partition_at(node, next))?;
             let first = placed.turns.start;
             let places = std::mem::replace(&mut next, placed.turns.end) - first..turns.end - first;
             let draw_at = |place| (first + place) * self.nodes + node;
-            let reaches = placed.part.reaches(places);
+            let reaches = placed.partition.reaches(places);
             Some(Vec::from_iter(
                 reaches
                     .map(|(span, reach)| (span, draw_at(reach.start)..draw_at(reach.end - 1) + 1)),
             ))
         });
-        parts.flatten()
+        partitions.flatten()
+    }
+
+    /// Those of some draws that are one node's, and give this sample.
+    pub fn draws_of(
+        &self,
+        sample: SampleRef,
+        node: u64,
+        draws: Range<u64>,
+    ) -> impl Iterator<Item = u64> {
+        let mut cursor = StreamCursor::default();
+        self.reaches(node, draws.clone())
+            .filter(move |(span, _)| (span.first.0..span.first.0 + span.len).contains(&sample.0))
+            .filter_map(move |(_, reach)| {
+                (self.turns_among(node, reach.start)..self.turns_among(node, reach.end))
+                    .find(|&turn| self.draw(node, turn, &mut cursor).sample == sample)
+            })
+            .map(move |turn| turn * self.nodes + node)
+            .filter(move |draw| draws.contains(draw))
     }
 
     /// How many of the stream's first `draws` are a node's.
@@ -121,24 +139,24 @@ impl StreamOrder {
         draws.saturating_sub(node).div_ceil(self.nodes)
     }
 
-    fn part_at(&self, node: u64, turn: u64) -> PlacedPart {
+    fn partition_at(&self, node: u64, turn: u64) -> PlacedPartition {
         let epoch = self.member.epoch_of(turn * self.nodes + node);
         let turns =
             self.turns_among(node, epoch.draws.start)..self.turns_among(node, epoch.draws.end);
-        let mut parts = self.parts.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = parts.get(&(epoch.number, node)).and_then(Weak::upgrade);
-        let part = known.unwrap_or_else(|| {
-            let part = Arc::new(self.cut_part(&epoch, node, turns.end - turns.start));
-            if parts.len() as u64 > 4 * self.nodes {
-                parts.retain(|_, part| part.strong_count() > 0);
+        let mut partitions = self.partitions.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = partitions.get(&(epoch.number, node)).and_then(Weak::upgrade);
+        let partition = known.unwrap_or_else(|| {
+            let partition = Arc::new(self.cut_partition(&epoch, node, turns.end - turns.start));
+            if partitions.len() as u64 > 4 * self.nodes {
+                partitions.retain(|_, partition| partition.strong_count() > 0);
             }
-            parts.insert((epoch.number, node), Arc::downgrade(&part));
-            part
+            partitions.insert((epoch.number, node), Arc::downgrade(&partition));
+            partition
         });
-        PlacedPart { part, turns, epoch: epoch.number }
+        PlacedPartition { partition, turns, epoch: epoch.number }
     }
 
-    fn cut_part(&self, epoch: &StreamEpoch, node: u64, len: u64) -> Part {
+    fn cut_partition(&self, epoch: &StreamEpoch, node: u64, len: u64) -> NodePartition {
         let of_earlier_nodes =
             |draws: u64| draws / self.nodes * node + (draws % self.nodes).min(node);
         let start = of_earlier_nodes(epoch.draws.end) - of_earlier_nodes(epoch.draws.start);
@@ -151,7 +169,7 @@ impl StreamOrder {
         });
         let spans = Vec::from_iter(spans.filter(|span| span.len > 0));
         let key = self.key.map(|key| derive(derive(key, epoch.number + 1), node));
-        Part::new(&spans, self.open, key)
+        NodePartition::new(&spans, self.open, key)
     }
 
     fn lineup(&self, extent: usize) -> &Lineup {

@@ -6,7 +6,7 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use super::history::Change;
+use super::changes::Changes;
 use super::order::MixtureOrder;
 use crate::Result;
 
@@ -19,13 +19,13 @@ pub(crate) trait WeightUpdates: Debug + Send + Sync {
     fn claimed(&self) -> u64;
 
     /// The changes so far. This never waits.
-    fn changes(&self) -> Result<Vec<Change>>;
+    fn changes(&self) -> Result<Changes>;
 
     /// The same, but one that is under way either is among them or will see the claims so far.
-    fn settled_changes(&self) -> Result<Vec<Change>>;
+    fn settled_changes(&self) -> Result<Changes>;
 }
 
-/// One reader's end of a helm.
+/// One reader's view of the [`WeightUpdates`].
 pub(crate) struct UpdateWatcher {
     updates: Option<Arc<dyn WeightUpdates>>,
     seen: Option<u64>,
@@ -42,13 +42,13 @@ impl UpdateWatcher {
         self.updates.as_ref().is_none_or(|updates| self.seen == Some(updates.claim(end)))
     }
 
-    /// Claims the positions before `end`, and gives the blend that holds for them, if it is another.
+    /// Claims the positions before `end`, and gives the order that holds for them, if it is another.
     pub fn follow(&mut self, order: &MixtureOrder, end: u64) -> Result<Option<Arc<MixtureOrder>>> {
         let Some(updates) = &self.updates else { return Ok(None) };
         let version = Some(updates.claim(end));
         if std::mem::replace(&mut self.seen, version) == version {
             return Ok(None);
         }
-        Ok(order.with_changes(updates.settled_changes()?).map(Arc::new))
+        Ok(order.with_changes(&updates.settled_changes()?).map(Arc::new))
     }
 }

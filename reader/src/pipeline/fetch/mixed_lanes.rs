@@ -102,7 +102,7 @@ impl MixedSamples {
         self.progress.members.len()
     }
 
-    /// Claims a global row, and gives the blend that holds for it.
+    /// Claims a global row, and gives the order that holds for it.
     pub fn begin_row(&mut self, row: u64) -> Result<Arc<MixtureOrder>> {
         let progress = &mut self.progress;
         progress.row = progress.row.max(row);

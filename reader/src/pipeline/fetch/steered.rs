@@ -67,7 +67,7 @@ impl Steered {
         step < self.first_unclaimed
     }
 
-    /// Claims a step, and gives the blend that holds from there on if it isn't this one.
+    /// Claims a step, and gives the order that holds from there on if it isn't this one.
     pub fn claim(&mut self, step: u64, order: &MixtureOrder) -> Result<Option<Arc<MixtureOrder>>> {
         self.first_unclaimed = step + 1;
         let changed = self.watch.follow(order, self.end_of(step))?;

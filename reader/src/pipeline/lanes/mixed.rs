@@ -7,8 +7,7 @@ use mds_transform::{Pack, PackedRow, Packer, PackerState};
 
 use super::packing::pack_row;
 use crate::Result;
-use crate::error::invalid;
-use crate::order::{LaneShare, Lanes, Sectors, StreamPlace, StreamSampler};
+use crate::order::{LaneShare, Lanes, StreamPlace};
 use crate::pipeline::fetch::MixedSamples;
 use crate::pipeline::transformer::Transformer;
 
@@ -18,7 +17,6 @@ pub(super) struct MixedSource {
     pub transformer: Arc<Transformer>,
     pub pack: Pack,
     pub share: LaneShare,
-    pub sampler: StreamSampler,
 }
 
 impl MixedSource {
@@ -57,19 +55,10 @@ impl MixedLane {
             let quota = order.quota_at(member, row);
             quota.map_or(u64::MAX, |quota| source.share.documents_among(self.number, quota))
         };
-        let mut shares = order.shares_at(row);
         loop {
-            for (member, (share, packer)) in shares.iter_mut().zip(&self.packers).enumerate() {
-                if packer.state().document >= quota_of(member) {
-                    *share = 0;
-                }
-            }
-            let sectors = Sectors::of(&shares).ok_or_else(|| {
-                invalid!(
-                    "the mixture ends at row {row}, where every stream that has a weight has reached its `max_epochs` or was dropped"
-                )
-            })?;
-            let member = sectors.stream_at(source.sampler.point_at(row));
+            let is_used_up =
+                |member: usize| self.packers[member].state().document >= quota_of(member);
+            let member = order.stream_of_row(row, source.share.count, is_used_up)?;
             let quota = quota_of(member);
             let read = |document: u64| {
                 let lane = source.share.index_of(self.number);

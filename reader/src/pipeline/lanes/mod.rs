@@ -28,7 +28,7 @@ use super::threads;
 use super::transformer::Transformer;
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{BatchingMethod, Job, LaneShare, Lanes, Position, Start, StreamSampler};
+use crate::order::{BatchingMethod, Job, LaneShare, Lanes, Position, Start};
 use crate::pipeline::fetch::{LaneSamples, MixedSamples, Stopper};
 
 /// The most rows that a thread makes at a time.
@@ -141,7 +141,6 @@ fn mixed_lanes(
     let source = Arc::new(MixedSource {
         samples: Mutex::new(samples),
         transformer: transformer.clone(),
-        sampler: StreamSampler::dealing_to(share.count),
         pack,
         share,
     });
@@ -157,7 +156,7 @@ fn check(
     share: LaneShare,
 ) -> Result<()> {
     let settings = job.settings();
-    if settings.batching_method != BatchingMethod::Random {
+    if settings.batching_method != BatchingMethod::Random && !job.has_mixture() {
         return Err(invalid!(
             "`pack` and `bucket` regroup samples, so they can't keep `{}` batching",
             settings.batching_method

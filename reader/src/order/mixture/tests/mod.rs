@@ -1,9 +1,11 @@
+mod per_stream;
 mod resume;
 mod sequence;
+mod steering;
 
 use super::given::StreamLabel;
 use super::{Mixture, MixtureWalk};
-use crate::order::{Job, Mix, OrderSettings, Start, Weight, World};
+use crate::order::{BatchingMethod, Job, Mix, OrderSettings, Start, Weight, World};
 
 /// A sample as its stream's name and its number there, which stay as streams come and go.
 type Named = (char, u64);
@@ -17,6 +19,7 @@ struct Run {
     /// The nodes, the ranks on each, and the batch size.
     layout: [u64; 3],
     epoch_size: Option<u64>,
+    batching_method: BatchingMethod,
 }
 
 fn uneven_shards(count: u32, mean: u32) -> Vec<u32> {
@@ -27,7 +30,18 @@ impl Run {
     fn of(mixture: Mixture) -> Self {
         let streams =
             vec![('a', uneven_shards(40, 50)), ('b', uneven_shards(12, 30)), ('c', vec![37])];
-        Self { streams, mixture, canonical_nodes: 4, layout: [1, 1, 24], epoch_size: None }
+        Self {
+            streams,
+            mixture,
+            canonical_nodes: 4,
+            layout: [1, 1, 24],
+            epoch_size: None,
+            batching_method: BatchingMethod::Random,
+        }
+    }
+
+    fn per_stream(self) -> Self {
+        Self { batching_method: BatchingMethod::PerStream, ..self }
     }
 
     fn job_of(&self, rank: u64) -> Job {
@@ -42,6 +56,7 @@ impl Run {
             .with_mixture_of(&self.mixture, labels.unwrap());
         let settings = OrderSettings {
             batch_size,
+            batching_method: self.batching_method,
             shuffle: true,
             shuffle_block_size: Some(200),
             num_canonical_nodes: Some(self.canonical_nodes),

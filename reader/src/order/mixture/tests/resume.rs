@@ -114,7 +114,12 @@ fn another_global_batch_goes_on_with_the_same_samples() {
 #[test]
 fn no_damaged_number_in_a_state_panics() {
     let run = Run::of(Mixture { ramp: true, max_epochs: Some([("b", 2.0)].into()), ..wild() });
-    let json = serde_json::to_string(&saved(&run)).unwrap();
+    check_damage(&run);
+    check_damage(&run.per_stream());
+}
+
+fn check_damage(run: &Run) {
+    let json = serde_json::to_string(&saved(run)).unwrap();
     let mut refused = 0;
     for (at, _) in json.match_indices([':', '[', ',']) {
         let digits = json[at + 1..].bytes().take_while(u8::is_ascii_digit).count();

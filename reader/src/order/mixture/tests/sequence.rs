@@ -98,6 +98,11 @@ fn a_ramp_moves_in_a_line() {
 #[test]
 fn a_jump_lands_where_a_walk_does() {
     let run = Run::of(Mixture { max_epochs: Some([("b", 3.3)].into()), ..ramped() });
+    check_jumps(&run);
+    check_jumps(&run.per_stream());
+}
+
+fn check_jumps(run: &Run) {
     let walked = run.first(20_000);
     for position in (0..19_990).step_by(331) {
         assert_eq!(
@@ -144,7 +149,11 @@ fn ids_of_ranks(run: &Run, epoch: u64) -> Vec<Vec<u64>> {
 
 #[test]
 fn global_batches_are_the_same_on_any_layout_and_samples_at_knows_them() {
-    let alone = Run::of(wild());
+    check_layouts(&Run::of(wild()));
+    check_layouts(&Run::of(wild()).per_stream());
+}
+
+fn check_layouts(alone: &Run) {
     let steps = alone.job().batches(&Start::default(), false).unwrap();
     for layout in [[1, 1, 24], [1, 8, 3], [2, 2, 6], [4, 1, 6], [3, 2, 4], [8, 3, 1]] {
         let run = Run { layout, ..alone.clone() };
@@ -169,6 +178,11 @@ fn global_batches_are_the_same_on_any_layout_and_samples_at_knows_them() {
 #[test]
 fn a_sample_is_found_in_just_the_steps_that_have_it() {
     let run = Run { layout: [2, 2, 6], ..Run::of(ramped()) };
+    check_appearances(&run);
+    check_appearances(&Run { canonical_nodes: 5, ..run.per_stream() });
+}
+
+fn check_appearances(run: &Run) {
     let job = run.job();
     let cancel = Cancel::never();
     let start = Start::default();
@@ -191,10 +205,15 @@ fn nodes_keep_to_their_own_shards_in_every_epoch() {
     let streams = vec![('a', uneven_shards(300, 20)), ('b', uneven_shards(150, 20))];
     let run =
         Run { streams, canonical_nodes: 8, layout: [8, 1, 3], ..Run::of(Mixture::new([1.0, 1.0])) };
+    check_own_shards(&run);
+    check_own_shards(&run.per_stream());
+}
+
+fn check_own_shards(run: &Run) {
     let job = run.job();
     let mut read = HashSet::new();
     for epoch in 0..3 {
-        for (node, ids) in ids_of_ranks(&run, epoch).into_iter().enumerate() {
+        for (node, ids) in ids_of_ranks(run, epoch).into_iter().enumerate() {
             read.extend(
                 ids.into_iter().map(|id| (node, job.mix.inventory().locate(id).unwrap().shard())),
             );
@@ -215,8 +234,9 @@ fn a_thin_stream_is_read_a_few_shards_at_a_time() {
 #[test]
 fn each_read_falls_in_a_use_that_was_expected() {
     let capped = Mixture { max_epochs: Some([("b", 1.5)].into()), ..wild() };
-    for mixture in [wild(), ramped(), capped] {
-        let run = Run { layout: [2, 2, 6], epoch_size: Some(6000), ..Run::of(mixture) };
+    let runs = [wild(), ramped(), capped].map(Run::of);
+    for run in runs.into_iter().flat_map(|run| [run.clone().per_stream(), run]) {
+        let run = Run { layout: [2, 2, 6], epoch_size: Some(6000), ..run };
         for (rank, epoch) in [(0, 0), (3, 0), (2, 1)] {
             let job = run.job_of(rank);
             let plan = job.plan(&Start::of_epoch(epoch)).unwrap();

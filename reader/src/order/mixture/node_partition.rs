@@ -1,6 +1,6 @@
-//! One canonical node's part of one epoch of one stream.
+//! One canonical node's partition of one epoch of one stream.
 //!
-//! Its spans, which are shards or pieces of them, are shuffled. Each is shuffled within itself, and
+//! Its spans, which are shards or ranges of them, are shuffled. Each is shuffled within itself, and
 //! cut into as many slices as there are spans open at a time. A window has one slice each of that
 //! many consecutive spans, and is shuffled too. So each window opens one span and finishes one.
 
@@ -17,7 +17,7 @@ pub(super) struct Span {
     pub len: u64,
 }
 
-pub(super) struct Part {
+pub(super) struct NodePartition {
     spans: Vec<Span>,
     /// The samples before each span, and then all.
     starts: Vec<u64>,
@@ -42,7 +42,7 @@ struct Slice {
     order: Permutation,
 }
 
-impl Part {
+impl NodePartition {
     /// Without a key, nothing is shuffled.
     pub fn new(stored: &[Span], open: usize, key: Option<u64>) -> Self {
         let order = Permutation::new(stored.len() as u64, key.map(|key| derive(key, 0)));
