@@ -37,10 +37,31 @@ def rates(library, workload, folder, loader, batches):
         yield batches * BATCH / (time.perf_counter() - began)
 
 
-def race(setup, calls):
+def hold_the_gil(tokens):
+    """About a millisecond of Python."""
+    total = 0
+    for step in range(30_000):
+        total += step & 3
+    return tokens + total % 2
+
+
+def rates_of_a_function(library, folder, workers):
+    """Samples a second through `batches(workers=...)`, turn by turn."""
+    dataset = load(library).StreamingDataset(local=folder, batch_size=BATCH, shuffle=True)
+    while True:
+        # New each turn, since it would go on working during the others' turns.
+        batches = dataset.batches(transforms={"tokens": hold_the_gil}, workers=workers)
+        began = time.perf_counter()
+        list(islice(batches, 60))
+        seconds = time.perf_counter() - began
+        batches.close()
+        yield 60 * BATCH / seconds
+
+
+def race(setup, calls, measure=rates):
     with ExitStack() as running:
         entrants = {
-            name: running.enter_context(setup.entrant(library, rates, *arguments))
+            name: running.enter_context(setup.entrant(library, measure, *arguments))
             for name, (library, *arguments) in calls.items()
         }
         return [median(turns[1:]) for turns in in_turns(entrants, 1 + TURNS).values()]
@@ -64,6 +85,15 @@ def run(setup):
     )
 
     folder = workloads.dataset(setup.data, "tokens")
+    none, one, two = race(
+        setup, {str(count): ("ours", folder, count) for count in range(3)}, rates_of_a_function
+    )
+    table(
+        "Samples a second through a function that holds the GIL, with `batches(workers=...)`.",
+        ["no worker", "one", "two", "two over one"],
+        [[f"{none:,.0f}", f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}x"]],
+    )
+
     calls = {
         "upstream": ("upstream", "llm-foundry", folder, "torch", 300),
         "ours": ("ours", "llm-foundry", folder, "own", 1200),

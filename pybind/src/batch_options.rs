@@ -26,6 +26,11 @@ pub fn read(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
     for (columns, chain) in given.get::<Vec<(Vec<String>, Vec<Transform>)>>("transforms")? {
         options.transforms.add(columns, chain.into_iter().map(|transform| transform.0));
     }
+    if let Some(Transform(source)) = given.get("source")? {
+        options.transforms.set_source(source);
+    }
+    options.collate = !given.flag("collate_fn")?;
+    options.timeout = given.flag("timeout")?.then(|| given.seconds("timeout")).transpose()?;
     options.pinned_buffers = given.get("pinned_buffers")?;
     for (name, dtype) in given.get::<BTreeMap<String, String>>("dtypes")? {
         if dtype == "bfloat16" {
@@ -57,4 +62,10 @@ fn read_pack(given: &Arguments<'_, '_>) -> Result<Pack> {
     pack.lanes = given.get("lanes")?;
     pack.pad = given.get("pad")?;
     Ok(pack)
+}
+
+/// How many threads transform unless `threads` is set.
+#[pyfunction]
+pub fn share_of_cores(ranks_on_node: u64) -> usize {
+    mds_reader::internal::share_of_cores(ranks_on_node)
 }

@@ -28,6 +28,10 @@ pub struct Batches {
     /// What the user should be told about this pass.
     #[pyo3(get)]
     notices: Vec<String>,
+    /// Takes the arrays of ids and marks, and the rows, if a user's function collates.
+    collate: Option<Py<PyAny>>,
+    /// The workers of the transforms, which end when nothing refers to them.
+    _workers: Py<PyAny>,
 }
 
 /// The position after a batch that is packed, bucketed or one of `steps`.
@@ -102,6 +106,8 @@ impl Batches {
         Ok(Self {
             first_mark: is_marked.then(|| Py::new(py, Mark(position.clone()))).transpose()?,
             notices: notices.into(),
+            collate: given.get("collate_fn")?,
+            _workers: given.get("running_workers")?,
             dataset: dataset.unbind(),
             job: job.unbind(),
             start: start.unbind(),
@@ -123,12 +129,13 @@ impl Batches {
     fn __next__<'py>(&mut self, py: Python<'py>) -> Result<Option<Item<'py>>> {
         let dataset = self.dataset.get();
         let is_marked = self.first_mark.is_some();
+        let collate = self.collate.as_ref();
         match &mut self.placed {
             Placed::Host(batches) => {
-                next(py, dataset, batches, is_marked, |array| to_numpy(py, array))
+                next(py, dataset, batches, is_marked, collate, |array| to_numpy(py, array))
             }
             Placed::Device(batches, gpu, readers) => {
-                next(py, dataset, batches, is_marked, |array| {
+                next(py, dataset, batches, is_marked, collate, |array| {
                     let array = dlpack::DeviceArray::new(array, gpu.clone(), *readers);
                     Bound::new(py, array).map(Bound::into_any)
                 })
@@ -137,13 +144,14 @@ impl Batches {
     }
 }
 
-type Item<'py> = (usize, Bound<'py, PyDict>, Option<Mark>);
+type Item<'py> = (usize, Bound<'py, PyAny>, Option<Mark>);
 
 fn next<'py, A: Send>(
     py: Python<'py>,
     dataset: &Dataset,
     batches: &mut mds_reader::Batches<A>,
     is_marked: bool,
+    collate: Option<&Py<PyAny>>,
     to_python: impl Fn(A) -> PyResult<Bound<'py, PyAny>>,
 ) -> Result<Option<Item<'py>>> {
     let batch: Option<Batch<A>> = match batches.is_ready() && !crate::logs::are_waiting() {
@@ -152,7 +160,7 @@ fn next<'py, A: Send>(
     };
     let Some(batch) = batch else { return Ok(None) };
     let mark = is_marked.then(|| Mark(batch.position().clone()));
-    Ok(Some((batch.size(), to_dictionary(py, dataset, batch, to_python)?, mark)))
+    Ok(Some((batch.size(), finish(py, dataset, batch, collate, to_python)?, mark)))
 }
 
 /// One batch of chosen samples, which is no part of a pass.
@@ -163,11 +171,12 @@ pub fn batch_of<'py>(
     start: &Start,
     ids: Vec<u64>,
     options: &Bound<'py, PyAny>,
-) -> Result<Bound<'py, PyDict>> {
+) -> Result<Bound<'py, PyAny>> {
     let py = options.py();
     let wanted = batch_options::read(&Arguments(options))?;
     let batch = blocking::call(py, || dataset.dataset.batch_of(&job.0, &start.0, &ids, &wanted))?;
-    to_dictionary(py, dataset, batch, |array| to_numpy(py, array))
+    let collate: Option<Py<PyAny>> = Arguments(options).get("collate_fn")?;
+    finish(py, dataset, batch, collate.as_ref(), |array| to_numpy(py, array))
 }
 
 /// The ids in a packed or bucketed global batch, rank after rank.
@@ -185,6 +194,28 @@ pub fn replayed_ids(
         dataset.dataset.replay(&job.0, &run.0, epoch, step, &wanted)?.next().transpose()
     })?;
     Ok(batch.map(|batch| batch.ids_by_rank.concat()).unwrap_or_default())
+}
+
+/// A dictionary of the batch's columns, or what a user's function makes of its rows.
+fn finish<'py, A>(
+    py: Python<'py>,
+    dataset: &Dataset,
+    mut batch: Batch<A>,
+    collate: Option<&Py<PyAny>>,
+    to_python: impl Fn(A) -> PyResult<Bound<'py, PyAny>>,
+) -> Result<Bound<'py, PyAny>> {
+    let rows = batch.take_rows();
+    let columns = to_dictionary(py, dataset, batch, to_python)?;
+    let Some(collate) = collate else { return Ok(columns.into_any()) };
+    let samples = PyList::empty(py);
+    for row in rows {
+        let sample = PyDict::new(py);
+        for (name, cell) in row.iter() {
+            sample.set_item(name, cells::to_python(py, cell)?)?;
+        }
+        samples.append(sample)?;
+    }
+    Ok(collate.bind(py).call1((columns, samples))?)
 }
 
 fn to_dictionary<'py, A>(

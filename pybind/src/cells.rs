@@ -4,6 +4,7 @@ use mds_reader::transform::{Cell, Foreign, Numbers};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyString};
 
 use crate::error::{Result, name_place};
@@ -12,10 +13,27 @@ use crate::{arrays, decode};
 /// An object that a user's function gave. Rust only hands it on.
 struct Object(Py<PyAny>);
 
+/// Such an object on its way from a worker process. It stays pickled until Python needs it.
+pub struct Pickled(pub Vec<u8>);
+
+impl Pickled {
+    pub fn of<'a>(cell: &'a Cell<'_>) -> Option<&'a Self> {
+        if let Cell::Foreign(foreign) = cell { foreign.get() } else { None }
+    }
+}
+
+pub fn unpickle<'py>(py: Python<'py>, pickled: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    static LOADS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    LOADS.import(py, "pickle", "loads")?.call1((PyBytes::new(py, pickled),))
+}
+
 /// A stored value becomes what a sample would have.
 pub fn to_python<'py>(py: Python<'py>, cell: &Cell<'_>) -> Result<Bound<'py, PyAny>> {
     if let Some((column, bytes)) = cell.stored() {
-        return Ok(match decode::python_codec(py, column, "decode")? {
+        // Only the text formats have this encoding, and their reader has parsed it.
+        let is_parsed = column.encoding_name() == "float" && column.encoding().is_some();
+        let codec = if is_parsed { None } else { decode::python_codec(py, column, "decode")? };
+        return Ok(match codec {
             Some(codec) => {
                 let decoded = codec.bind(py).call1((PyBytes::new(py, bytes),));
                 decoded.map_err(|raised| {
@@ -24,6 +42,9 @@ pub fn to_python<'py>(py: Python<'py>, cell: &Cell<'_>) -> Result<Bound<'py, PyA
             }
             None => decode::to_python(py, column.decode(bytes)?, bytes)?,
         });
+    }
+    if let Some(Pickled(pickled)) = Pickled::of(cell) {
+        return Ok(unpickle(py, pickled)?);
     }
     let unknown = || PyTypeError::new_err(format!("Python can't take {}", cell.kind()));
     if let Some(numbers) = cell.numbers()? {
@@ -52,4 +73,18 @@ pub fn from_python(value: Bound<'_, PyAny>) -> PyResult<Cell<'static>> {
         return Ok(Cell::Numbers(Numbers { dtype, shape: array.shape().into(), bytes }));
     }
     Ok(Cell::Foreign(Foreign::new(Object(value.unbind()))))
+}
+
+/// Like [`from_python`], but any other object becomes the bytes that `pickle` gives.
+pub fn pickled_from_python(
+    value: Bound<'_, PyAny>,
+    pickle: &Bound<'_, PyAny>,
+) -> PyResult<Cell<'static>> {
+    Ok(match from_python(value.clone())? {
+        Cell::Foreign(_) => {
+            let pickled = pickle.call1((value,))?.cast_into::<PyBytes>()?;
+            Cell::Foreign(Foreign::new(Pickled(pickled.as_bytes().into())))
+        }
+        cell => cell,
+    })
 }

@@ -135,6 +135,12 @@ impl Dataset {
         self.with_ids(self.decoder(py, &sample)?.decode(py, &sample)?, &sample)
     }
 
+    /// Whether `stats` counts what this thread reads with `get`.
+    #[staticmethod]
+    fn count_reads_on_this_thread(is_counted: bool) {
+        mds_reader::Dataset::count_reads_on_this_thread(is_counted);
+    }
+
     /// Like `get`, but `read` makes the sample, from a file that is kept from eviction meanwhile.
     fn read_with<'py>(
         &self,

@@ -67,14 +67,15 @@ impl From<mds_store::Error> for Error {
 impl From<mds_reader::Error> for Error {
     fn from(error: mds_reader::Error) -> Self {
         use mds_reader::Error::*;
+        use mds_reader::transform::Error::{Fatal, Foreign};
         Self(match error {
             Store(error) => return error.into(),
             Damaged { file, cause: mds_format::Error::IndexSyntax(cause) } => json_decode_error(
                 printable(format_args!("Index file at {file} is empty or corrupted: {cause}")),
             ),
-            BadSample { place, cause: mds_reader::transform::Error::Foreign(cause) } => match cause
-                .downcast::<Raised>(
-            ) {
+            BadSample { place, cause: Foreign(cause) | Fatal(cause) } => match cause
+                .downcast::<Raised>()
+            {
                 Ok(raised) => Python::attach(|py| name_place(py, raised.exception, place)),
                 Err(cause) => PyValueError::new_err(printable(format_args!("{place}: {cause}"))),
             },

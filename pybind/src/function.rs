@@ -1,37 +1,67 @@
-//! A user's Python function as a transform. It runs on the thread that gathers, with the GIL.
+//! A user's Python function as a transform.
 
-use mds_reader::transform::{Context, Error, Named, Result, Transform};
+use mds_reader::transform::{Cell, Context, Error, Named, Result, Transform};
 use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
 
+use crate::processes::Processes;
 use crate::raised::Raised;
 use crate::{cells, gate};
 
-/// Takes a list of names with values, and a seed. Gives such a list.
-pub struct Function(Py<PyAny>);
+pub struct Function {
+    pub place: Place,
+    pub is_generator: bool,
+}
 
-impl Function {
-    pub fn new(function: Py<PyAny>) -> Self {
-        Self(function)
-    }
+/// Where a function runs.
+pub enum Place {
+    /// On the thread that gathers, with the GIL.
+    Here(Py<PyAny>),
+    /// In any of these workers, to which it is known by this number.
+    Workers(Processes, usize),
+}
 
-    fn call(&self, py: Python<'_>, values: Named<'_>, seed: u64) -> PyResult<Named<'static>> {
-        let mut given = Vec::new();
-        for (name, cell) in values {
-            given.push((name, cells::to_python(py, &cell)?));
-        }
-        let results: Vec<(String, Bound<'_, PyAny>)> =
-            self.0.bind(py).call1((given, seed))?.extract()?;
-        results.into_iter().map(|(name, value)| Ok((name, cells::from_python(value)?))).collect()
+/// `function` takes a list of names with values, a seed and a sample's id. It gives such a list for
+/// each row.
+pub fn call<'py>(
+    function: &Bound<'py, PyAny>,
+    values: Named<'_>,
+    seed: u64,
+    id: u64,
+    convert: impl Fn(Bound<'py, PyAny>) -> PyResult<Cell<'static>>,
+) -> PyResult<Vec<Named<'static>>> {
+    let py = function.py();
+    let mut given = Vec::new();
+    for (name, cell) in values {
+        given.push((name, cells::to_python(py, &cell)?));
     }
+    let rows: Vec<Vec<(String, Bound<'_, PyAny>)>> =
+        gate::call_user_code(function, &(given, seed, id).into_pyobject(py)?)?.extract()?;
+    let named = |(name, value)| Ok((name, convert(value)?));
+    rows.into_iter().map(|row| row.into_iter().map(named).collect()).collect()
 }
 
 impl Transform for Function {
     fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
-        let results = gate::attach(|py| {
-            self.call(py, values, context.seed).map_err(|raised| to_error(py, raised))
-        });
-        results.unwrap_or_else(|| Err(Error::Invalid("Python is exiting".into())))
+        let row = self.flat_map(values, context)?.pop();
+        row.ok_or_else(|| Error::Invalid("a function that is no generator gave no row".into()))
+    }
+
+    fn changes_row_count(&self) -> bool {
+        self.is_generator
+    }
+
+    fn flat_map<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Vec<Named<'a>>> {
+        match &self.place {
+            Place::Workers(processes, number) => processes.call(*number, values, context),
+            Place::Here(function) => {
+                let rows = gate::attach(|py| {
+                    call(function.bind(py), values, context.seed, context.id, cells::from_python)
+                        .map_err(|raised| to_error(py, raised))
+                });
+                rows.unwrap_or_else(|| Err(exiting()))
+            }
+        }
     }
 
     /// What a function does can't be told, and its name may well change during a run.
@@ -40,13 +70,19 @@ impl Transform for Function {
     }
 }
 
-fn to_error(py: Python<'_>, exception: PyErr) -> Error {
+pub fn exiting() -> Error {
+    Error::Invalid("Python is exiting".into())
+}
+
+pub fn to_error(py: Python<'_>, exception: PyErr) -> Error {
     let message = exception.to_string();
-    // The others say nothing of the sample, so it must not be skipped for them.
-    match exception.is_instance_of::<PyException>(py)
-        && !exception.is_instance_of::<PyMemoryError>(py)
-    {
-        true => Error::Foreign(Box::new(Raised { exception, message })),
-        false => Error::Invalid(message),
+    // As itself, `SystemExit` would end the trainer as if all were well.
+    if !exception.is_instance_of::<PyException>(py) {
+        return Error::Invalid(message);
     }
+    // These say nothing of the sample, so it must not be skipped for them.
+    let is_fatal = exception.is_instance_of::<PyMemoryError>(py)
+        || exception.value(py).hasattr("_mds_never_skipped").unwrap_or(false);
+    let raised = Box::new(Raised { exception, message });
+    if is_fatal { Error::Fatal(raised) } else { Error::Foreign(raised) }
 }

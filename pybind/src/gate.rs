@@ -1,15 +1,23 @@
 //! Where Rust's threads ask for the GIL. An interpreter that exits would tear such a thread down
 //! with Rust frames on its stack, so it first closes this gate, and waits for those inside.
+//! A user's function may never return, so that wait is short, and such a thread is then parked.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mds_store::fork::PerProcess;
+use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+/// How long the exit waits for calls that are under way.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Gate {
     is_closed: AtomicBool,
+    /// Whether the exit has stopped waiting.
+    is_abandoned: AtomicBool,
     /// Threads that are waiting for the GIL, or are running Python.
     passing: AtomicUsize,
 }
@@ -33,15 +41,54 @@ pub fn attach<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
     if gate.is_closed.load(SeqCst) { None } else { Python::try_attach(work) }
 }
 
-/// Called at exit, after which no thread of Rust's may ask for the GIL. Ctrl-C ends the wait for a
-/// user's function that never returns.
+/// Calls Python code that may still be running when the interpreter exits.
+///
+/// Before 3.14, Python ends a thread that then wants the GIL by unwinding its stack, which would
+/// abort the process at the first Rust frame. So the thread is parked here, as later versions do.
+#[allow(unsafe_code)]
+pub fn call_user_code<'py>(
+    function: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+) -> PyResult<Bound<'py, PyAny>> {
+    // pyo3 declares its calls as ones that never unwind.
+    unsafe extern "C-unwind" {
+        fn PyObject_CallObject(function: *mut PyObject, arguments: *mut PyObject) -> *mut PyObject;
+    }
+
+    struct ParkOnUnwind;
+
+    impl Drop for ParkOnUnwind {
+        fn drop(&mut self) {
+            park_for_ever();
+        }
+    }
+
+    let py = function.py();
+    let guard = ParkOnUnwind;
+    // SAFETY: this thread has the GIL, and both objects outlive the call.
+    let result = unsafe { PyObject_CallObject(function.as_ptr(), arguments.as_ptr()) };
+    std::mem::forget(guard);
+    if GATE.get_or_default().is_abandoned.load(SeqCst) {
+        py.detach(park_for_ever);
+    }
+    // SAFETY: that function gives a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(py, result) }
+}
+
+fn park_for_ever() {
+    loop {
+        std::thread::park();
+    }
+}
+
+/// Called at exit, after which no thread of Rust's may ask for the GIL.
 #[pyfunction]
-pub fn refuse_callbacks(py: Python<'_>) -> PyResult<()> {
+pub fn refuse_callbacks(py: Python<'_>) {
     let gate = GATE.get_or_default();
     gate.is_closed.store(true, SeqCst);
-    while gate.passing.load(SeqCst) > 0 {
+    let began = Instant::now();
+    while gate.passing.load(SeqCst) > 0 && began.elapsed() < PATIENCE {
         py.detach(|| std::thread::sleep(Duration::from_millis(1)));
-        py.check_signals()?;
     }
-    Ok(())
+    gate.is_abandoned.store(gate.passing.load(SeqCst) > 0, SeqCst);
 }

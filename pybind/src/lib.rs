@@ -31,6 +31,7 @@ mod logs;
 mod merge;
 mod mixture;
 mod peers;
+mod processes;
 mod raised;
 mod record;
 mod samples;
@@ -40,6 +41,7 @@ mod storage;
 mod stream;
 mod transforms;
 mod uploader;
+mod wire;
 mod writer;
 
 use pyo3::prelude::*;
@@ -52,6 +54,7 @@ mod native {
     #[pymodule_export]
     use crate::{
         arrow::infer_columns,
+        batch_options::share_of_cores,
         batches::{Batches, Mark, Stopper, batch_of, replayed_ids},
         codecs::{
             compress, compression_extension, compression_levels, decompress, hash_names, hex_digest,
@@ -77,6 +80,7 @@ mod native {
         },
         merge::{MergedIndex, find_parts},
         peers::slurm_peers,
+        processes::{Processes, serve_functions},
         record::{RankRecord, choose_on_mismatch, merge_states},
         samples::{Count, Samples},
         scan::read_shard,

@@ -11,7 +11,8 @@ use pyo3::prelude::*;
 use crate::arguments::Arguments;
 use crate::blocking;
 use crate::error::Result;
-use crate::function::Function;
+use crate::function::{Function, Place};
+use crate::processes::Processes;
 
 /// A model's files: on disk, at a URL or on the Hub.
 #[pyclass(frozen, module = "mds_streaming._native")]
@@ -114,10 +115,16 @@ impl Transform {
         )?)))
     }
 
-    /// `function` takes a list of names with values, and a seed, and gives such a list.
+    /// See [`crate::function::call`] for what `function` takes and gives.
     #[staticmethod]
-    fn of_function(function: Py<PyAny>) -> Self {
-        Self(Arc::new(Function::new(function)))
+    fn of_function(function: Py<PyAny>, is_generator: bool) -> Self {
+        Self(Arc::new(Function { place: Place::Here(function), is_generator }))
+    }
+
+    /// The function that the workers know by this number.
+    #[staticmethod]
+    fn in_processes(processes: Processes, number: usize, is_generator: bool) -> Self {
+        Self(Arc::new(Function { place: Place::Workers(processes, number), is_generator }))
     }
 
     fn renamed(&self, names: Vec<String>) -> Self {

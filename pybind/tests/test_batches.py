@@ -147,12 +147,12 @@ def test_no_override_or_codec_is_skipped(numbers):
             return -super().decode(data)
 
     class Changing(StreamingDataset):
-        def get_item(self, sample_id):
-            return sample_id
+        def __iter__(self):
+            yield from ALL
 
     with mock.patch.dict(_encodings, int=Negating):
         assert next(StreamingDataset(local=numbers, batch_size=3).batches())["id"] == [0, -1, -2]
-    with pytest.raises(TypeError, match="would skip how Changing reads"):
+    with pytest.raises(TypeError, match="would skip the `__iter__`"):
         Changing(local=numbers, batch_size=3).batches()
 
 

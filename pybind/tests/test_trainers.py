@@ -17,7 +17,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from documents import write_ids
 from forks import run_code, run_ranks, run_script
-from mds_streaming import Pack, Stream, StreamingDataLoader, StreamingDataset
+from mds_streaming import Pack, Pad, Stream, StreamingDataLoader, StreamingDataset
 from mds_streaming.integrations.huggingface.trainer_loader import check_even
 from support import (
     ALL,
@@ -114,7 +114,7 @@ def test_accelerate_alone_is_right_or_refused(numbers):
         import json, sys
         from accelerate import Accelerator
         from torch.utils.data import DataLoader
-        from mds_streaming import StreamingDataset
+        from mds_streaming import Pad, StreamingDataset
         from support import batch_ids
 
         def epoch(**options):
@@ -240,6 +240,34 @@ def test_trls_trainer_prepares_samples_as_it_would_its_own(tmp_path):
     command = [sys.executable, script, tmp_path, hub_tokenizer("openai-community/gpt2")]
     printed = subprocess.check_output(command, env=os.environ | variables, text=True)
     assert "TRL's `packing` can't be resumed" in printed
+
+
+@pytest.mark.parametrize("collator", ["data_collator", "collate_fn"])
+def test_a_trainer_runs_a_subclass_in_workers_and_gives_buckets_to_a_collator(
+    numbers, tmp_path, collator
+):
+    from transformers import TrainingArguments
+
+    from mds_streaming.huggingface import StreamingTrainer
+
+    class Documents(StreamingDataset):
+        def __getitem__(self, at):
+            return {"input": [at] * (1 + at % 5), "label": os.getpid()}
+
+    def collate(samples):
+        return {"ids": [int(it["input"][0]) for it in samples], "pid": samples[0]["label"]}
+
+    args = TrainingArguments(
+        tmp_path, per_device_train_batch_size=4, max_steps=25, report_to=[], use_cpu=True
+    )
+    options = {"workers": 1, "pad": {"input": Pad()}, "bucket": 5, "timeout": 60, collator: collate}
+    dataset = Documents(local=numbers)
+    trainer = StreamingTrainer(torch.nn.Linear(1, 1), args, train_dataset=dataset, **options)
+    for batches in map(
+        list, [trainer.get_train_dataloader(), trainer.get_test_dataloader(dataset)]
+    ):
+        assert sorted(at for batch in batches for at in batch["ids"]) == ALL
+        assert os.getpid() not in {batch["pid"] for batch in batches}
 
 
 def test_the_loader_settings_of_transformers_5_are_kept_and_ulysses_is_refused(numbers, tmp_path):

@@ -261,7 +261,8 @@ def test_a_loader_gives_the_same_batches_as_tensors(texts):
     assert unpadded(batches) == unpadded(open_rank(texts).batches(**options))
     for wrong, cause in [
         ({"batch_size": 3}, "`batch_size`"),
-        ({"collate_fn": list}, "`collate_fn`"),
+        ({"workers": 1, "num_workers": 2}, "the same option"),
+        ({"prefetch": 1, "num_workers": 2, "prefetch_factor": 2}, "only one"),
     ]:
         with pytest.raises(ValueError, match=cause):
             StreamingDataLoader(open_rank(texts), **options, **wrong)

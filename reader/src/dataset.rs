@@ -18,6 +18,10 @@ use crate::shard::{OpenSet, OpenShard, Sample};
 use crate::stats::{Counter, Marks, Meter, Stats};
 use crate::{Error, Result};
 
+thread_local! {
+    static COUNTS_READS: std::cell::Cell<bool> = const { std::cell::Cell::new(true) };
+}
+
 /// An open data set. Clones share it, across threads and across a fork.
 #[derive(Clone)]
 pub struct Dataset(Arc<Inner>);
@@ -206,7 +210,17 @@ impl Dataset {
         Some(self.counted(self.sample_in(self.open_set().get(at.shard())?.clone(), at), at))
     }
 
+    /// Whether [`Self::stats`] counts what this thread reads by id. A transform's source reads
+    /// samples that the pipeline has counted already.
+    #[doc(hidden)]
+    pub fn count_reads_on_this_thread(is_counted: bool) {
+        COUNTS_READS.set(is_counted);
+    }
+
     fn counted(&self, sample: Sample, place: SampleRef) -> Sample {
+        if !COUNTS_READS.get() {
+            return sample;
+        }
         self.meter().add(Counter::Samples, 1);
         if self.counts_streams() {
             self.meter().count_in_stream(self.inventory().stream_of(place));

@@ -55,7 +55,7 @@ fn innermost(lookup: Lookup<'_>) -> Result<WorldHint> {
 }
 
 /// This rank's share of the cores that it may use. `ranks_on_node` counts where no launcher tells.
-pub(crate) fn share_of_cores(ranks_on_node: u64) -> usize {
+pub fn share_of_cores(ranks_on_node: u64) -> usize {
     let own = cpus_allowed("self");
     let of_parent = cpus_allowed(&std::os::unix::process::parent_id().to_string());
     (mds_store::cores() / ranks_sharing_cores(ranks_on_node, own, of_parent, &variable)).max(1)

@@ -80,7 +80,7 @@ pub use tools::{checkup, forecast};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cache::IndexPin;
-    pub use crate::launcher::{WorldHint, node_rank};
+    pub use crate::launcher::{WorldHint, node_rank, share_of_cores};
     pub use crate::node::record::{Pass, RankRecord};
     pub use crate::node::{make_private, root as node_folder};
     pub use crate::order::internal::*;

@@ -14,12 +14,15 @@ pub enum Error {
     /// A user's own transform failed on this row.
     #[error("{0}")]
     Foreign(Box<dyn std::error::Error + Send + Sync>),
+    /// A user's own transform failed for a cause that isn't this row, such as a lack of memory.
+    #[error("{0}")]
+    Fatal(Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl Error {
     /// Whether going on with other rows makes sense.
     pub fn is_of_one_row(&self) -> bool {
-        !matches!(self, Self::Invalid(_))
+        !matches!(self, Self::Invalid(_) | Self::Fatal(_))
     }
 }
 

@@ -1,8 +1,8 @@
 """Noticing that accelerate, or Hugging Face's Trainer through it, is about to lose samples.
 
 Its loaders take a data set to be the whole of the data, and share it out. Ours is one rank's share
-already. They tell a data set nothing, so the call stack is the only sign, which forked workers
-inherit too.
+already. They tell a data set nothing, and accelerate's public hooks are only for saving and loading
+states. So the call stack is the only sign, which forked workers inherit too.
 """
 
 import sys

@@ -64,7 +64,7 @@ class Derived:
         given: int | None = None if dataset is None else vars(dataset).get(self._name)
         if given or dataset is None or not vars(dataset).get("_has_begun"):
             return given
-        shape: tuple[int, int] = dataset._job().shuffle_shape(dataset._rank.shared().base())
+        shape: tuple[int, int] = dataset._shuffle_shape()
         return shape[DERIVED.index(self._name)]
 
 

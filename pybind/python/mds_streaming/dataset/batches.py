@@ -1,4 +1,4 @@
-"""Batches that Rust gathers, with no Python for each sample and no worker processes."""
+"""Batches that Rust gathers ahead, on its threads."""
 
 import re
 import warnings
@@ -8,13 +8,15 @@ from importlib import import_module
 from typing import Any
 
 from mds_streaming import _native
+from mds_streaming.dataset import hooks
+from mds_streaming.dataset.core import DatasetCore
 from mds_streaming.dataset.rank import worker_place
 from mds_streaming.dataset.state.all_ranks import States, gathered
 from mds_streaming.dataset.state.one_pass import Pass, Stateful
 from mds_streaming.dataset.torch_base import IterableDataset
+from mds_streaming.dataset.user_code import describe_user_code
 from mds_streaming.formats.dtypes import dtype_name
 from mds_streaming.formats.encodings import replaced_encodings
-from mds_streaming.transforms.chains import describe_chains
 
 #: Turns one of Rust's arrays, with its name, into the kind that was asked for.
 TensorMaker = Callable[[str, Any], Any]
@@ -81,6 +83,13 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         bucket: Puts padded samples of like length together, among so many global batches.
         steps: The batches in all since the run's start, through as many epochs as that takes.
         on_error: `raise`, or `skip` a sample on which a transform fails.
+        collate_fn: Makes a batch of a list of transformed samples, in place of our collation.
+        timeout: The most seconds to wait for a batch. Without it, there is no limit.
+        workers: How many processes run Python functions, and a subclass's `__getitem__`. There,
+            the global generators of `random`, numpy and torch are seeded for each sample.
+        worker_mode: `process`, or `thread` for code that releases the GIL.
+        worker_init_fn: Called once in each worker, with its number.
+        multiprocessing_context: How processes start, such as `fork` or `spawn`.
     """
 
     def __init__(
@@ -164,14 +173,9 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         vars(self).update(vars(self._reopen()))
 
 
-def take_options(arguments: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    """Takes these out of another class's arguments, and gives those that are set."""
-    given = {name: arguments.pop(name, None) for name in names}
-    return {name: value for name, value in given.items() if value is not None}
-
-
-def describe_batches(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of `StreamingDataset.batches`, as Rust takes them."""
+def describe_batches(dataset: DatasetCore, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `StreamingDataset.batches`, as Rust takes them. It starts any workers."""
+    hooks.check_for_batches(dataset)
     pack = given["pack"]
     if pack is not None and not isinstance(pack, Pack):
         raise TypeError(f"`pack` must be like `Pack(8192)`, but is {pack!r}")
@@ -182,10 +186,9 @@ def describe_batches(given: Mapping[str, Any]) -> dict[str, Any]:
         *options["dtypes"],
         *([pack.column] if pack else []),
     }
-    options["transforms"] = describe_chains(given["transforms"], arrays)
     options["pack"] = vars(pack) if pack else None
     options["gpu"] = gpu_number(given["device"])
-    return {**given, **options}
+    return {**given, **options, **describe_user_code(dataset, given, arrays, options["gpu"])}
 
 
 def describe_arrays(
@@ -223,6 +226,8 @@ def gpu_number(device: Any) -> int | None:
 
 def tensor_maker(options: Mapping[str, Any]) -> TensorMaker | None:
     """For what `describe_batches` gave. `None` if Rust's arrays are what was asked for."""
+    if options["collate_fn"] is not None:
+        return None
     is_on_gpu, tensors = options["gpu"] is not None, options["tensors"]
     kinds = ["torch", "dlpack"] if is_on_gpu else ["numpy", "torch"]
     if tensors not in (None, *kinds):

@@ -276,6 +276,10 @@ class DatasetCore(Array, IterableDataset):
         """For what doesn't depend on the rank's place, which may not be known yet."""
         return self._job_in((0, self.replication or 1, 1))
 
+    def _shuffle_shape(self) -> tuple[int, int]:
+        """The run's canonical nodes and shuffle block size, with their defaults worked out."""
+        return self._job().shuffle_shape(self._rank.shared().base())
+
     def _refuse_loss(self) -> None:
         refuse_loss(self._job, lambda: self._rank.shared().next().rewound())
 

@@ -1,7 +1,13 @@
-"""Which of a data set's methods a program has overridden, so that no fast path skips one."""
+"""Which fast paths suit a data set, so that none skips what a program has overridden."""
+
+import re
 
 from mds_streaming.dataset.core import DatasetCore
 from mds_streaming.dataset.order_settings import has_own_batching
+from mds_streaming.formats.encodings import replaced_encodings
+
+#: The encodings of which `default_collate` makes just what `batches` does.
+_COLLATED_ALIKE = re.compile(r"bytes|str|int|(?!uint64)(ndarray:)?(u?int|float)\d+(:.+)?")
 
 
 def overrides(dataset: DatasetCore, method: str) -> bool:
@@ -35,13 +41,27 @@ def has_own_order(dataset: DatasetCore) -> bool:
     return is_overridden or has_own_batching(dataset.batching_method)
 
 
+def is_collated_as_by_torch(dataset: DatasetCore) -> bool:
+    """Whether `batches` makes of the stored samples just what `default_collate` would."""
+    first, *others = dataset._native.layouts()
+    shard_format, columns = first
+    chosen = dataset._columns
+    read = [encoding for name, encoding in columns if chosen is None or name in chosen]
+    return (
+        shard_format == "mds"
+        and all(other == first for other in others)
+        and all(map(_COLLATED_ALIKE.fullmatch, read))
+        and not replaced_encodings()
+    )
+
+
 def can_give_batches(dataset: DatasetCore) -> bool:
-    return reads_plainly(dataset) and not (may_hold_samples(dataset) or has_own_order(dataset))
+    return not (may_hold_samples(dataset) or has_own_order(dataset))
 
 
 def check_for_batches(dataset: DatasetCore) -> None:
     if not can_give_batches(dataset):
         raise TypeError(
-            f"`batches` would skip how {type(dataset).__name__} reads or orders samples: use a "
-            "StreamingDataLoader, or give a plain StreamingDataset `transforms`"
+            f"`batches` would skip the `__iter__` or the order of {type(dataset).__name__}: use a "
+            "StreamingDataLoader without the options of `batches`, or do that work in `transforms`"
         )

@@ -102,7 +102,7 @@ def _deal_passes(
             f"`resample_streams` gave {np.sum(lengths)} samples, "
             f"but `epoch_size` is {dataset.epoch_size}"
         )
-    nodes, block = dataset._job().shuffle_shape(dataset._rank.shared().base())
+    nodes, block = dataset._shuffle_shape()
     cluster = (
         world.num_nodes,
         world.ranks_per_node,

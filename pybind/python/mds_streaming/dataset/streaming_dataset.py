@@ -1,7 +1,7 @@
 """`StreamingDataset`: iterating, batches, checkpoints, and the cache."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from inspect import signature
 from typing import Any, TypeVar
 
@@ -106,6 +106,12 @@ class StreamingDataset(DatasetCore):
         bucket: int | None = None,
         steps: int | None = None,
         on_error: str = "raise",
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        timeout: float | None = None,
+        workers: int = 0,
+        worker_mode: str = "process",
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
     ) -> Batches:
         """The next epoch, in the order of iteration, gathered ahead in batches of `batch_size`.
 

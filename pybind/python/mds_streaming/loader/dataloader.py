@@ -1,6 +1,5 @@
 """A DataLoader that can say where it is."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -9,37 +8,25 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
+from torch.utils.data._utils.pin_memory import pin_memory
 
 from mds_streaming._native import Uploader
 from mds_streaming.dataset import hooks
-from mds_streaming.dataset.batches import gpu_number, take_options
+from mds_streaming.dataset.batches import gpu_number
 from mds_streaming.dataset.state.all_ranks import States, gathered
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
-from mds_streaming.formats.encodings import replaced_encodings
-from mds_streaming.loader import lightning, loader_state, positions
+from mds_streaming.dataset.user_code import check_worker_mode
+from mds_streaming.loader import batch_options, lightning, loader_state, positions
 from mds_streaming.loader.loader_state import Iteration, Shape
 from mds_streaming.loader.positions import Positions, Resumed
 from mds_streaming.loader.workers import pool
 from mds_streaming.loader.workers.maker import Recipe, Resumption
 from mds_streaming.loader.workers.processes import Processes
 from mds_streaming.loader.workers.threads import NoWorkers, Threads
+from mds_streaming.transforms.workers import Persistent
 
-#: The encodings of which `default_collate` makes just what `batches` does.
-_COLLATED_ALIKE = re.compile(r"bytes|str|int|(?!uint64)(ndarray:)?(u?int|float)\d+(:.+)?")
-
-#: The arguments of `StreamingDataset.batches` that a loader takes too.
-_OF_BATCHES = [
-    "bucket",
-    "columns",
-    "dtypes",
-    "flat",
-    "on_error",
-    "pack",
-    "pad",
-    "steps",
-    "threads",
-    "transforms",
-]
+#: The options that only our own collation acts on, or whose results only it can join.
+_FOR_COLUMNS = {"dtypes", "flat", "pack", "pad", "pinned_buffers", "tensors", "transforms"}
 
 
 class _CountingCollator:
@@ -52,12 +39,24 @@ class _CountingCollator:
         return len(samples) if self._is_batched else 1, self._collate(samples)
 
 
+class _KeptWorkers:
+    """The pipeline's persistent workers, where torch keeps its own. Trainers end them there."""
+
+    def __init__(self, workers: Persistent) -> None:
+        self.workers = workers
+
+    def _shutdown_workers(self) -> None:
+        self.workers.close()
+
+    __del__ = _shutdown_workers
+
+
 class StreamingDataLoader(DataLoader[Any]):
     """torch's `DataLoader`, with the same batches, faster workers, and a state to resume from.
 
-    Where `StreamingDataset.batches` gives the very same batches, it is used, and no worker starts.
-    It is used too if any of its arguments is given: `transforms`, `pack`, `pad`, `flat`, `bucket`,
-    `steps`, `dtypes`, `columns`, `threads` or `on_error`.
+    It takes every option of `StreamingDataset.batches`. With one that torch's loader lacks, such as
+    `transforms`, `pack` or `steps`, its batches come from there, and `num_workers` run the Python
+    functions. They come from there too, on `num_workers` threads, if they are the very same.
 
     Args:
         device: A GPU, such as `cuda:0`, to which each batch's tensors are uploaded.
@@ -65,6 +64,7 @@ class StreamingDataLoader(DataLoader[Any]):
     """
 
     _has_drawn_seed = False
+    _has_prefetch_factor = False
     _batch_options: Mapping[str, Any] = {}
     _device: Any = None
     worker_mode = "process"
@@ -73,7 +73,10 @@ class StreamingDataLoader(DataLoader[Any]):
         self, *args: Any, device: Any = None, worker_mode: str = "process", **kwargs: Any
     ) -> None:
         self._iteration = Iteration()
-        self._batch_options = take_options(kwargs, _OF_BATCHES)
+        self._batch_options = batch_options.take(kwargs, batch_options.OF_THE_PIPELINE)
+        if "workers" in self._batch_options:
+            kwargs["num_workers"] = kwargs.get("num_workers") or self._batch_options["workers"]
+        self._has_prefetch_factor = kwargs.get("prefetch_factor") is not None
         self._device = device
         self.worker_mode = worker_mode
         if (self._batch_options or device) and len(args) < 2:
@@ -98,14 +101,13 @@ class StreamingDataLoader(DataLoader[Any]):
                 f"a loader with {names} needs the data set's `batch_size`, which is "
                 f"{self.dataset.batch_size}, but has {self.batch_size}"
             )
-        if self.collate_fn is not default_collate:
-            raise ValueError(f"a loader with {names} collates in Rust, so it takes no `collate_fn`")
+        if self._batch_options.get("workers", self.num_workers) != self.num_workers:
+            raise ValueError("`workers` and `num_workers` are the same option: give only one")
+        if "prefetch" in self._batch_options and self._has_prefetch_factor:
+            raise ValueError("`prefetch` is `prefetch_factor` times `num_workers`: give only one")
 
     def _check_workers(self) -> None:
-        if self.worker_mode not in ("process", "thread"):
-            raise ValueError(
-                f"`worker_mode` must be process or thread, but is {self.worker_mode!r}"
-            )
+        check_worker_mode(self.worker_mode, self.multiprocessing_context)
         if (self._device or self.worker_mode == "thread") and not self._has_own_workers():
             raise TypeError(
                 "a loader with `device` or threads needs a StreamingDataset, and can't override "
@@ -243,7 +245,7 @@ class StreamingDataLoader(DataLoader[Any]):
         )
         deliveries = workers.deliveries(turns)
         if self.pin_memory and gpu is None and torch.cuda.is_available():
-            deliveries = pool.pinned(deliveries, is_ahead=self.num_workers > 0)
+            deliveries = pool.pinned(workers, deliveries, is_ahead=self.num_workers > 0)
         try:
             for delivery in deliveries:
                 assert delivery.progress
@@ -272,6 +274,8 @@ class StreamingDataLoader(DataLoader[Any]):
         arguments = (recipe, self.num_workers, self.worker_init_fn, self.timeout)
         workers: Any
         if self.num_workers == 0:
+            if self.timeout:
+                raise ValueError("a `timeout` can't end a wait on this thread: set `num_workers`")
             workers = NoWorkers(recipe)
         elif self.worker_mode == "thread":
             workers = Threads(*arguments)
@@ -300,42 +304,56 @@ class StreamingDataLoader(DataLoader[Any]):
         is_custom = self._has_own_count() or not self._has_own_workers()
         if (
             is_custom
-            or not hooks.can_give_batches(dataset)
+            or not (hooks.can_give_batches(dataset) and hooks.reads_plainly(dataset))
+            or (self.worker_init_fn and self.num_workers)
             or self.collate_fn is not default_collate
         ):
             return False
         if self._device and self.batch_size == dataset.batch_size:
             return True
-        if self.worker_init_fn or self.pin_memory:
+        if self.pin_memory:
             return False
-        first, *others = dataset._native.layouts()
-        shard_format, columns = first
-        read = [
-            encoding
-            for name, encoding in columns
-            if dataset._columns is None or name in dataset._columns
-        ]
-        return (
-            self.batch_size == dataset.batch_size
-            and shard_format == "mds"
-            and all(other == first for other in others)
-            and all(map(_COLLATED_ALIKE.fullmatch, read))
-            and not replaced_encodings()
-        )
+        return self.batch_size == dataset.batch_size and hooks.is_collated_as_by_torch(dataset)
 
     def _gathered_batches(self, dataset: StreamingDataset) -> Iterator[tuple[int, Any]]:
         if not (self.persistent_workers and self._has_drawn_seed):
             self._draw_seed()
-        options = {"device": self._device, "drop_last": self.drop_last, **self._batch_options}
-        batches = dataset.batches(tensors="torch", **options)
-        self._iteration.marked = dataset._passes.marked
-        is_pinned = self.pin_memory and torch.cuda.is_available()
-        before = 0
-        for batch in batches:
-            if is_pinned and not self._device:
-                batch = {name: _pinned(value) for name, value in batch.items()}
-            yield batches.num_samples_yielded - before, batch
-            before = batches.num_samples_yielded
+        options = self._options_of_batches(dataset)
+        try:
+            batches = dataset.batches(**options)
+            self._iteration.marked = dataset._passes.marked
+            is_pinned = self.pin_memory and torch.cuda.is_available() and not self._device
+            before = 0
+            for batch in batches:
+                samples, before = batches.num_samples_yielded - before, batches.num_samples_yielded
+                yield samples, pin_memory(batch) if is_pinned else batch  # type: ignore[no-untyped-call]
+        except Exception:
+            # One of them may be blocked.
+            if isinstance(options["workers"], Persistent):
+                options["workers"].close()
+            raise
+
+    def _options_of_batches(self, dataset: StreamingDataset) -> dict[str, Any]:
+        options: dict[str, Any] = {
+            name: self._device if name == "device" else getattr(self, name)
+            for name in batch_options.OF_ANY_LOADER
+        }
+        # Without an option for columns, a subclass's samples become just what torch makes of them.
+        is_by_column = hooks.reads_plainly(dataset) or self._batch_options.keys() & _FOR_COLUMNS
+        if self.collate_fn is default_collate and is_by_column:
+            options |= {"collate_fn": None, "tensors": "torch"}
+        if self._has_prefetch_factor:
+            options["prefetch"] = (self.prefetch_factor or 1) * self.num_workers
+        if not self._batch_options:
+            return options | {"workers": 0, "threads": max(2, self.num_workers)}
+        return options | dict(self._batch_options) | {"workers": self._workers_of_batches()}
+
+    def _workers_of_batches(self) -> int | Persistent:
+        if not self.persistent_workers:
+            return self.num_workers
+        kept: Any = self._iterator or _KeptWorkers(Persistent(self.num_workers))
+        self._iterator = kept
+        return cast(Persistent, kept.workers)
 
     def _get_batch_size(self, batch: Any) -> int:
         """The samples in a batch that the data set made itself. A subclass's count always wins."""
@@ -370,7 +388,3 @@ class StreamingDataLoader(DataLoader[Any]):
 
     def _shape(self) -> Shape:
         return Shape(max(1, self.num_workers), self.batch_size, self._is_in_order())
-
-
-def _pinned(value: Any) -> Any:
-    return value.pin_memory() if isinstance(value, Tensor) else value

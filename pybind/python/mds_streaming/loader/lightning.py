@@ -1,4 +1,9 @@
-"""What Lightning is doing with a loader. Only the call stack tells that."""
+"""What Lightning is doing with a loader. Only the call stack tells that.
+
+Lightning calls a loader's `state_dict` and `__len__` just as a program would. Its public hooks are
+those of callbacks, and none of them comes before those calls: `on_save_checkpoint` runs once the
+loaders' states have been taken, and `on_fit_start` has no loader yet.
+"""
 
 import traceback
 

@@ -1,13 +1,9 @@
-"""`transforms` as Rust takes it: chains of transforms, among which are a user's own functions."""
+"""`transforms` as chains: native transforms, and between them the calls of a user's functions."""
 
-import inspect
-import json
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from mds_streaming import _background, _native
+from mds_streaming.transforms.call import Form, FunctionCall, as_it_is, as_json, as_pixels
 from mds_streaming.transforms.function import Apply
 from mds_streaming.transforms.text import Chat
 from mds_streaming.transforms.transform import Transform
@@ -16,93 +12,51 @@ AnyTransform = Transform | Apply | Callable[..., Any]
 #: What `batches` takes as `transforms`.
 Transforms = Mapping[Any, AnyTransform | Sequence[AnyTransform]]
 
-Named = list[tuple[str, Any]]
+
+class Chain(NamedTuple):
+    columns: list[str]
+    links: list[Transform | FunctionCall]
 
 
-def describe_chains(
-    transforms: Transforms | None, arrays: Collection[str]
-) -> list[tuple[list[str], list[_native.Transform]]]:
-    """Each chain's columns and transforms. `arrays` are what is padded, packed or cast."""
+def chains_of(transforms: Transforms | None, last_form: Form) -> list[Chain]:
+    """`last_form` is what a function at a chain's end gives its results."""
     if transforms is not None and not isinstance(transforms, Mapping):
         raise TypeError(
             "`transforms` must map columns to transforms, such as {'text': Tokenize(...)}"
         )
-    _background.close_gate_at_exit()
-    chains = []
-    for key, given in (transforms or {}).items():
-        columns = list(key) if isinstance(key, tuple) else [key]
-        listed: Any = given if isinstance(given, list | tuple) else [given]
-        if not columns or not all(isinstance(name, str) for name in columns):
-            raise TypeError(f"a key of `transforms` must be a column or a tuple of them: {key!r}")
-        chain = [
-            transform if isinstance(transform, Transform | Apply) else Apply(transform)
-            for transform in listed
-        ]
-        native = [
-            transform._native
-            if isinstance(transform, Transform)
-            else _native.Transform.of_function(_Call(transform, following, arrays))
-            for transform, following in zip(chain, [*chain[1:], None], strict=False)
-        ]
-        chains.append((columns, native))
-    return chains
+    return [_chain(key, given, last_form) for key, given in (transforms or {}).items()]
 
 
-class _Call:
-    """Calls a user's function, and gives its results the form that the next transform needs."""
-
-    def __init__(
-        self, transform: Apply, following: Transform | Apply | None, arrays: Collection[str]
-    ) -> None:
-        self._function = transform.function
-        self._output = transform.output
-        self._takes_rng = _takes_rng(transform.function)
-        self._following = following
-        self._arrays = arrays
-
-    def __call__(self, values: Named, seed: int) -> Named:
-        extra = {"rng": np.random.default_rng(seed)} if self._takes_rng else {}
-        result = self._function(*(value for _, value in values), **extra)
-        named = self._name(result, [name for name, _ in values])
-        return [(name, self._convert(name, value)) for name, value in named]
-
-    def _name(self, result: Any, inputs: list[str]) -> Named:
-        # For Chat, or for another function, a dictionary is one value.
-        if isinstance(result, Mapping) and not isinstance(self._following, Chat | Apply):
-            names, results = self._output or list(result), list(result.values())
-        elif isinstance(result, tuple) and len(self._output or inputs) > 1:
-            names, results = self._output or inputs, list(result)
+def _chain(key: Any, given: Any, last_form: Form) -> Chain:
+    columns = list(key) if isinstance(key, tuple) else [key]
+    if not columns or not all(isinstance(name, str) for name in columns):
+        raise TypeError(f"a key of `transforms` must be a column or a tuple of them: {key!r}")
+    listed = given if isinstance(given, list | tuple) else [given]
+    each = [one if isinstance(one, Transform | Apply) else Apply(one) for one in listed]
+    links: list[Transform | FunctionCall] = []
+    for one, following in zip(each, [*each[1:], None], strict=False):
+        if isinstance(one, Apply):
+            form = last_form if following is None else _form_for(following)
+            links.append(FunctionCall(one, form, isinstance(following, Chat | Apply)))
         else:
-            names, results = self._output or inputs[:1], [result]
-        if len(names) != len(results):
-            raise TypeError(f"the function gave {len(results)} values for the names {names}")
-        return list(zip(names, results, strict=True))
-
-    def _convert(self, name: str, value: Any) -> Any:
-        if isinstance(self._following, Chat):
-            return value if isinstance(value, str) else json.dumps(value)
-        if isinstance(self._following, Transform) and self._following._takes_images:
-            return _as_pixels(value)
-        if self._following is not None:
-            return value
-        if type(value) is list and (name in self._arrays or name.endswith("labels")):
-            array = np.asarray(value, dtype=None if value else np.int64)
-            return array if array.dtype.kind in "iuf" else value
-        is_tensor = any(kind.__module__ == "torch" for kind in type(value).__mro__)
-        is_number = type(value) in (int, float) or isinstance(value, np.number)
-        return np.asarray(value) if is_tensor or is_number else value
+            links.append(one)
+    return Chain(columns, links)
 
 
-def _as_pixels(image: Any) -> Any:
-    """A tensor or a Pillow image as an array."""
-    if hasattr(image, "convert"):
-        return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
-    return np.asarray(image)
+def forms_of_inputs(chains: Sequence[Chain]) -> dict[str, Form]:
+    """The form in which the chains need each column that they read, if Python makes it."""
+    forms: dict[str, Form] = {}
+    for columns, links in chains:
+        for name in columns:
+            if forms.get(name, as_it_is) is as_it_is:
+                forms[name] = _form_for(links[0] if links else None)
+        for link in links:
+            if isinstance(link, Chat) and link.tools_column:
+                forms[link.tools_column] = as_json
+    return forms
 
 
-def _takes_rng(function: Callable[..., Any]) -> bool:
-    try:
-        return "rng" in inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        # Some built-in functions tell no signature.
-        return False
+def _form_for(reader: object) -> Form:
+    if isinstance(reader, Chat):
+        return as_json
+    return as_pixels if isinstance(reader, Transform) and reader._takes_images else as_it_is

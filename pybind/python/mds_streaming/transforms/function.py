@@ -11,7 +11,8 @@ class Apply:
 
     It gets a value for each column, and `rng` if it has that parameter: a numpy generator whose
     seed follows from the sample's place in the run. It gives one value, a tuple with one for each
-    column, or a dictionary of them by name. It holds the GIL, and must keep no state.
+    column, or a dictionary of them by name. A generator gives a row for each result that it yields.
+    It must keep no state, and holds the GIL unless `workers` run it.
     """
 
     def __init__(self, function: Callable[..., Any], *, output: Output = None) -> None:

@@ -74,11 +74,12 @@ class Chat(Transform):
         source = TokenizerSource(tokenizer)
         self._definition = source.definition(max_length)
         template, configurations = source.chat(template)
+        self.tools_column = tools if isinstance(tools, str) else None
         self._options = {
             "template": template,
             "configurations": configurations,
             "variables": json.dumps(dict(variables)) if variables else None,
-            "tools_column": tools if isinstance(tools, str) else None,
+            "tools_column": self.tools_column,
             "tools": None if tools is None else json.dumps(tools),
             "train_on": train_on,
             "max_length": max_length,

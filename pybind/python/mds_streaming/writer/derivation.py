@@ -56,9 +56,10 @@ def derive(
                 "read as more records: write to a folder beside it"
             )
     remote = remote_for_writing(out, 2, writer_options.get("storage_options"))
-    derivation = _native.Derivation(remote, dataset._native.shard_sizes())
+    opened = dataset._native
+    derivation = _native.Derivation(remote, opened.shard_sizes())
     encodings = ", ".join(f"{name}={columns[name]}" for name in sorted(columns))
-    derivation.claim(f"data set {dataset._native.content_digest():016x}, giving {encodings}")
+    derivation.claim(f"data set {opened.content_digest():016x}, giving {encodings}")
     blocks = derivation.begin(f"{part[0]}/{part[1]}")
     with ThreadPoolExecutor(1) as ahead:
         for number, (folder, shard, first, end) in enumerate(blocks):

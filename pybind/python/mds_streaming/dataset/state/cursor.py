@@ -53,6 +53,7 @@ class Cursor:
 def without_unfinished_batch(saved: dict[str, Any], dataset: object) -> dict[str, Any]:
     """A saved cursor, less the samples that a DataLoader has taken for a batch that it is still
     making. There are some if the state is taken by another thread, or in a signal's handler."""
+    # Neither torch nor torchdata has a hook for a batch's end, so their fetcher's frame must tell.
     stacks = map(traceback.walk_stack, sys._current_frames().values())
     for frame, _ in chain.from_iterable(stacks):
         if frame.f_globals.get("__name__") != "torch.utils.data._utils.fetch":

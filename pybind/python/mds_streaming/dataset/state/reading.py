@@ -49,8 +49,7 @@ def read(dataset: DatasetCore, cursor: Cursor) -> Iterator[Any]:
 
 
 def open_batches(dataset: DatasetCore, given: Mapping[str, Any]) -> Batches:
-    hooks.check_for_batches(dataset)
-    options = describe_batches(given)
+    options = describe_batches(dataset, given)
     convert = tensor_maker(options)
     options["is_copied_at_once"] = convert is not None
     job, notices = _begin(dataset)

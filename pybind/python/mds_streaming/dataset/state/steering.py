@@ -16,7 +16,7 @@ def samples_at(dataset: DatasetCore, step: int, epoch: int, given: Mapping[str, 
     run = dataset._rank.shared().base()
     if given["pack"] is None and given["bucket"] is None:
         return dataset._job().samples_at(run, epoch, step)
-    options = describe_batches(given)
+    options = describe_batches(dataset, given)
     return replayed_ids(dataset._native, dataset._job(), run, epoch, step, options)
 
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from mds_streaming import _native
 from mds_streaming.dataset import hooks
 from mds_streaming.dataset.batches import Pack, Pad, describe_batches, tensor_maker
+from mds_streaming.dataset.by_id import ById
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
+from mds_streaming.loader import batch_options
 
 _IGNORED = -100
 
@@ -21,7 +22,7 @@ class Ids(Dataset[int]):
         self._dataset = dataset
         self._ids: Any = range(dataset.num_samples)
         if any(stream.repeat != 1 for stream in dataset.streams):
-            self._ids = dataset._any_job().sequence(dataset._rank.shared().next())
+            self._ids = ById(dataset).ids_of_epoch()
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -50,23 +51,24 @@ class BatchOfIds:
         self._dataset = dataset
         self._accepted = accepted
         self._pack: Pack | None = options.get("pack")
-        self._given = {**(StreamingDataset.batches.__kwdefaults__ or {}), **options}
-        self._given |= {"pack": None, "bucket": None, "tensors": "torch"}
+        # Trainer's own workers call this.
+        self._given = {**batch_options.DEFAULTS, **options, "bucket": None, "workers": 0}
+        self._given |= {"pad": None} if "collate_fn" in options else {"tensors": "torch"}
         if self._pack:
             self._given["pad"] = self._padding_for(self._pack)
 
     def _padding_for(self, pack: Pack) -> dict[str, Pad]:
         padding = {pack.column: Pad(pack.pad, max_length=pack.length)}
-        _, columns = self._dataset._native.layouts()[0]
-        if "labels" in dict(columns):
+        if hooks.reads_plainly(self._dataset) and "labels" in ById(self._dataset).stored_columns():
             padding["labels"] = Pad(_IGNORED, max_length=pack.length, mask=None)
         return padding
 
     def __call__(self, ids: Sequence[int]) -> dict[str, Any]:
         dataset = self._dataset
-        start = dataset._rank.shared().next()
-        options = describe_batches(self._given)
-        batch = _native.batch_of(dataset._native, dataset._any_job(), start, ids, options)
+        options = describe_batches(dataset, self._given) | {"pack": None}
+        batch = ById(dataset).batch(ids, options)
+        if options["collate_fn"] is not None:
+            return batch
         if self._pack:
             batch = _as_in_packing(batch, self._pack.column)
         to_tensor = tensor_maker(options)

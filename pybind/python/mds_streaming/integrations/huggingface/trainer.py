@@ -11,7 +11,6 @@ import torch
 from torch.utils.data import DataLoader
 
 from mds_streaming.base.util import get_import_exception_message
-from mds_streaming.dataset.batches import take_options
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
 from mds_streaming.integrations.huggingface import evaluation
 from mds_streaming.integrations.huggingface.trainer_loader import (
@@ -20,6 +19,7 @@ from mds_streaming.integrations.huggingface.trainer_loader import (
     as_it_is,
     check_even,
 )
+from mds_streaming.loader import batch_options
 from mds_streaming.loader.dataloader import StreamingDataLoader
 
 try:
@@ -29,9 +29,6 @@ except ImportError as error:
 
 #: Where a checkpoint's `trainer_state.json` has the data set's state.
 _KEY = "mds_streaming"
-
-#: The arguments of `StreamingDataset.batches` that a trainer takes too.
-_OF_BATCHES = ["bucket", "columns", "dtypes", "on_error", "pack", "pad", "threads", "transforms"]
 
 if TYPE_CHECKING:
     _Base = Trainer
@@ -45,22 +42,39 @@ class StreamingTrainerMixin(_Base):
     Each sample is trained on once an epoch, and a resume reads no skipped sample. Data sets of
     other kinds are left to `Trainer`.
 
-    It also takes `transforms`, `pack`, `pad`, `bucket`, `dtypes`, `columns`, `threads` and
-    `on_error`, as `StreamingDataset.batches` does. Rust then collates, for evaluation too.
+    It also takes the options of `StreamingDataset.batches`, as a `StreamingDataLoader` does. With
+    one such as `transforms` or `pack`, Rust collates, for evaluation too, unless a `data_collator`
+    is given. `max_steps` stands for `steps`.
     """
 
     _streaming: TrainerBatches | None = None
     _batch_options: Mapping[str, Any] = {}
+    _loader_options: Mapping[str, Any] = {}
+    _has_collator = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._batch_options = take_options(kwargs, _OF_BATCHES)
+        self._batch_options = batch_options.take(kwargs, batch_options.OF_THE_PIPELINE)
+        of_loader = self._loader_options = batch_options.take(kwargs, batch_options.OF_ANY_LOADER)
+        if "steps" in self._batch_options:
+            raise ValueError("a trainer counts its own steps: set `max_steps`, and not `steps`")
+        has_collator = kwargs.get("data_collator", args[2] if args[2:] else None) is not None
+        self._has_collator = has_collator or "collate_fn" in of_loader
+        if self._has_collator and "pack" in self._batch_options:
+            raise ValueError("`pack` makes a batch's arrays itself, so it takes no `data_collator`")
+        if "collate_fn" in of_loader:
+            if has_collator:
+                raise ValueError("`collate_fn` and `data_collator` are the same: give only one")
+            kwargs["data_collator"] = of_loader.pop("collate_fn")
         #: For each data set, what TRL would have done to its samples beforehand.
         self._preparations: dict[StreamingDataset, Callable[[Any], Any]] = {}
-        if self._batch_options and kwargs.get("data_collator", args[2] if args[2:] else None):
-            names = ", ".join(f"`{name}`" for name in self._batch_options)
-            raise ValueError(
-                f"a trainer with {names} collates in Rust, so it takes no `data_collator`"
-            )
+        self._initialize(*args, **kwargs)
+        # Evaluation and Trainer's own checks go by its arguments.
+        if "workers" in self._batch_options:
+            self.args.dataloader_num_workers = self._batch_options["workers"]
+        if "drop_last" in of_loader:
+            self.args.dataloader_drop_last = of_loader.pop("drop_last")
+
+    def _initialize(self, *args: Any, **kwargs: Any) -> None:
         if not any(kind.__module__.startswith("trl.") for kind in type(self).__mro__):
             super().__init__(*args, **kwargs)
             return
@@ -98,8 +112,8 @@ class StreamingTrainerMixin(_Base):
         dataset = self.train_dataset
         args = self.args
         if not isinstance(dataset, StreamingDataset):
-            if self._batch_options:
-                raise TypeError(f"{list(self._batch_options)} need a StreamingDataset to train on")
+            if names := [*self._batch_options, *self._loader_options]:
+                raise TypeError(f"{names} need a StreamingDataset to train on")
             return super().get_train_dataloader()
         self._check(dataset)
         # Skipping is free, and without it gradient accumulation would be out of step.
@@ -107,6 +121,7 @@ class StreamingTrainerMixin(_Base):
         # transformers 5 has these two.
         unordered: Any = {} if getattr(args, "dataloader_in_order", True) else {"in_order": False}
         context = getattr(args, "dataloader_multiprocessing_context", None)
+        options = {"multiprocessing_context": context if args.dataloader_num_workers else None}
         loader = StreamingDataLoader(
             dataset,
             batch_size=dataset.batch_size,
@@ -116,11 +131,11 @@ class StreamingTrainerMixin(_Base):
             prefetch_factor=args.dataloader_prefetch_factor,
             drop_last=args.dataloader_drop_last,
             generator=torch.Generator(),
-            multiprocessing_context=context if args.dataloader_num_workers else None,
+            **{**options, **self._loader_options},
             **unordered,
             **self._collation(dataset),
         )
-        for_model = self._for_model if self._batch_options else as_it_is
+        for_model = self._for_model if self._batch_options and not self._has_collator else as_it_is
         self._streaming = TrainerBatches(
             dataset, loader, (args.seed, args.process_index), for_model
         )
@@ -130,14 +145,12 @@ class StreamingTrainerMixin(_Base):
 
     def _collation(self, dataset: StreamingDataset) -> Mapping[str, Any]:
         options = self._batch_options
-        if not options:
+        if not options or self._has_collator:
             collate = self._get_collator_with_removed_columns(self.data_collator, "Training")
-            prepare = self._preparations.get(dataset)
-            return {
-                "collate_fn": partial(_prepare_and_collate, prepare, collate)
-                if prepare
-                else collate
-            }
+            # With the pipeline, its transforms do what TRL would have.
+            if not options and (prepare := self._preparations.get(dataset)):
+                collate = partial(_prepare_and_collate, prepare, collate)
+            options = {**options, "collate_fn": collate}
         if "pack" not in options and "bucket" not in options:
             return options
         accumulation = self.args.gradient_accumulation_steps
@@ -222,7 +235,10 @@ class StreamingTrainerMixin(_Base):
         accepted = self._model_inputs if self.args.remove_unused_columns else None
         # The loader keeps the collator that it is made with, so the attribute can go back.
         collator: Any = self.data_collator
-        self.data_collator = evaluation.BatchOfIds(test_dataset, self._batch_options, accepted)
+        options = dict(self._batch_options)
+        if self._has_collator:
+            options["collate_fn"] = self._get_collator_with_removed_columns(collator, "Evaluation")
+        self.data_collator = evaluation.BatchOfIds(test_dataset, options, accepted)
         try:
             return super().get_test_dataloader(evaluation.Ids(test_dataset))
         finally:

@@ -1,15 +1,13 @@
 """One worker's batches, each with how far the worker had come when it was made."""
 
 import pickle
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-import torch
-
 from mds_streaming.dataset import hooks
-from mds_streaming.dataset.padding import IS_PADDING
+from mds_streaming.dataset.padding import collate_with_marks
 from mds_streaming.dataset.state import reading
 from mds_streaming.dataset.state.cursor import Cursor
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
@@ -89,7 +87,7 @@ class Maker:
         if size is None:
             return self._recipe.collate(items[0]), progress
         if self._marks_padding:
-            return self._collate_with_marks(items), progress
+            return collate_with_marks(self._recipe.collate, items), progress
         return self._recipe.collate(items), progress
 
     def _cursor(self) -> Cursor | None:
@@ -108,11 +106,3 @@ class Maker:
                 self._is_filtering = False
             place_before = place
             yield item
-
-    def _collate_with_marks(self, items: list[Any]) -> Any:
-        """A collator may drop keys that it doesn't know."""
-        marks = [item.get(IS_PADDING) if isinstance(item, Mapping) else None for item in items]
-        batch = self._recipe.collate(items)
-        if None not in marks and isinstance(batch, MutableMapping) and IS_PADDING not in batch:
-            batch[IS_PADDING] = torch.tensor(marks)
-        return batch

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,8 +13,12 @@ from torch._utils import ExceptionWrapper
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from mds_streaming import _native
+from mds_streaming.concurrency.parcel import Parcel
+from mds_streaming.concurrency.thread import WorkerThread
 from mds_streaming.loader.workers.maker import Progress, Resumption
-from mds_streaming.loader.workers.parcel import Parcel
+
+#: How long a pass that is left early waits for the batch that is being pinned.
+_SECONDS_FOR_A_BATCH = 5
 
 
 @dataclass
@@ -114,11 +119,7 @@ class Pool(ABC):
         return None
 
 
-def timed_out(seconds: float) -> RuntimeError:
-    return RuntimeError(f"DataLoader timed out after {seconds} seconds")
-
-
-def pinned(deliveries: Deliveries, is_ahead: bool) -> Deliveries:
+def pinned(workers: Pool, deliveries: Deliveries, is_ahead: bool) -> Deliveries:
     """Pins each batch. If `is_ahead`, another thread does, while the one before is trained on."""
 
     def next_pinned() -> Delivery | None:
@@ -132,9 +133,14 @@ def pinned(deliveries: Deliveries, is_ahead: bool) -> Deliveries:
         return
     # The first opens the pass, which is this thread's to do.
     delivery = next_pinned()
-    device = (torch.cuda.current_device(),)
-    with ThreadPoolExecutor(1, "mds-pin", torch.cuda.set_device, device) as thread:
-        while delivery:
-            coming = thread.submit(next_pinned)
+    thread = WorkerThread("mds-pin", partial(torch.cuda.set_device, torch.cuda.current_device()))
+    while delivery:
+        coming = thread.submit(next_pinned)
+        try:
             yield delivery
-            delivery = coming.result()
+        except GeneratorExit:
+            # Another pass must not share the workers with that thread, which may be blocked.
+            if not wait([coming], _SECONDS_FOR_A_BATCH).done:
+                workers.close()
+            raise
+        delivery = coming.result()

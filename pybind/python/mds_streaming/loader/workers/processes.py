@@ -1,7 +1,6 @@
 """The loader's side of its worker processes."""
 
 import os
-import time
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 from multiprocessing.reduction import send_handle
@@ -9,28 +8,24 @@ from typing import Any, TypeVar
 
 from torch.utils.data._utils import signal_handling
 
+from mds_streaming.concurrency import timed_out
+from mds_streaming.concurrency.process import Identity, WorkerProcess, stop
 from mds_streaming.loader.workers import ring
 from mds_streaming.loader.workers.maker import Progress, Recipe, Resumption
-from mds_streaming.loader.workers.pool import Delivery, Pool, timed_out
-from mds_streaming.loader.workers.worker import UNINHERITED, Assignment, work
-
-#: How long workers get to finish the batch that they are making, before they are terminated.
-_SECONDS_TO_EXIT = 5
+from mds_streaming.loader.workers.pool import Delivery, Pool
+from mds_streaming.loader.workers.worker import Assignment, work
 
 T = TypeVar("T")
 
 
-class _Process:
+class _Process(WorkerProcess):
     def __init__(self, context: Any, assignment: Assignment) -> None:
-        self.connection, theirs = context.Pipe()
-        UNINHERITED.add(self.connection)
+        super().__init__(context, work, assignment)
         descriptor = ring.new_file()
         self.ring = ring.RingReader(descriptor)
         send_handle(self.connection, descriptor, 0)
         self.unanswered = 0
-        self.process = context.Process(target=work, args=(theirs, assignment), daemon=True)
-        with theirs:
-            self.process.start()
+        self.start()
 
 
 class Processes(Pool):
@@ -48,8 +43,8 @@ class Processes(Pool):
         self._workers: list[_Process] = []
         self._is_watched = False
         for worker in range(count):
-            assignment = Assignment(recipe, worker, count, base_seed, initialize)
-            self._workers.append(_Process(context, assignment))
+            identity = Identity(worker, count, base_seed, recipe.dataset)
+            self._workers.append(_Process(context, Assignment(recipe, identity, initialize)))
         # torch's handler then raises in the main thread as soon as one dies, with the cause.
         signal_handling._set_worker_pids(id(self), tuple(own.process.pid for own in self._workers))  # type: ignore[attr-defined]
         signal_handling._set_SIGCHLD_handler()
@@ -120,15 +115,9 @@ class Processes(Pool):
             return
         self.is_closed = True
         self._stop_watching()
+        stop(self._workers)
         for own in self._workers:
-            own.connection.close()
             own.ring.close()
-        deadline = time.monotonic() + _SECONDS_TO_EXIT
-        for own in self._workers:
-            own.process.join(max(0, deadline - time.monotonic()))
-            if own.process.is_alive():
-                own.process.kill()
-                own.process.join()
 
     #: Trainers end a loader's persistent workers by this name.
     _shutdown_workers = close

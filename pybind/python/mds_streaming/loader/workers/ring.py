@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mds_streaming.loader.workers.parcel import Parcel
+from mds_streaming.concurrency.parcel import Parcel
 
 _ALIGNMENT = 64
 _LEAST_FILE_BYTES = 1 << 26

@@ -2,14 +2,16 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 
 from torch._utils import ExceptionWrapper
 
+from mds_streaming.concurrency import timed_out
+from mds_streaming.concurrency.thread import WorkerThread
 from mds_streaming.dataset.state.cursor import Cursor
 from mds_streaming.loader.workers.maker import Maker, Recipe, Resumption
-from mds_streaming.loader.workers.pool import Delivery, Pool, timed_out
+from mds_streaming.loader.workers.pool import Delivery, Pool
 
 
 class NoWorkers(Pool):
@@ -70,23 +72,27 @@ class Threads(Pool):
     def close(self) -> None:
         self.is_closed = True
         for thread in self._threads:
-            thread.executor.shutdown(wait=False, cancel_futures=True)
+            thread.cancel()
+            thread.thread.close()
 
 
 class _Thread:
     def __init__(self, worker: int, initialize: Callable[[int], None] | None) -> None:
         self._worker = worker
-        self.executor = ThreadPoolExecutor(1, f"mds-worker-{worker}")
+        self.thread = WorkerThread(f"mds-worker-{worker}")
         self.answers: deque[Future[Delivery | None]] = deque()
-        self._initialized = self.executor.submit(partial(initialize, worker) if initialize else int)
+        self._initialized = self.thread.submit(partial(initialize, worker) if initialize else int)
 
-    def begin(self, maker: Maker) -> None:
+    def cancel(self) -> None:
         while self.answers:
             self.answers.pop().cancel()
+
+    def begin(self, maker: Maker) -> None:
+        self.cancel()
         self._maker = maker
 
     def request(self) -> None:
-        self.answers.append(self.executor.submit(self._answer, self._maker))
+        self.answers.append(self.thread.submit(partial(self._answer, self._maker)))
 
     def _answer(self, maker: Maker) -> Delivery | None:
         try:

@@ -1,61 +1,40 @@
-"""What runs in a worker process. It is set up as one of torch's is."""
+"""What runs in one of a loader's worker processes."""
 
-import os
-import random
-import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch._utils import ExceptionWrapper
-from torch.utils.data._utils import collate, signal_handling
-from torch.utils.data._utils import worker as torch_worker
+from torch.utils.data._utils import collate
 
+from mds_streaming.concurrency.parcel import Parcel
+from mds_streaming.concurrency.process import Identity
 from mds_streaming.loader.workers.maker import Maker, Recipe, Resumption
-from mds_streaming.loader.workers.parcel import Parcel
 from mds_streaming.loader.workers.ring import RingWriter
-
-#: Each side learns of the other's death when their connection closes, so no child may keep a copy.
-UNINHERITED: weakref.WeakSet[Connection] = weakref.WeakSet()
-
-
-def _close_inherited() -> None:
-    for connection in list(UNINHERITED):
-        connection.close()
-
-
-os.register_at_fork(after_in_child=_close_inherited)
 
 
 @dataclass
 class Assignment:
     recipe: Recipe
-    worker: int
-    workers: int
-    base_seed: int
+    identity: Identity
     initialize: Callable[[int], None] | None
 
 
 def work(connection: Connection, assignment: Assignment) -> None:
     """Each message is a pass's `Resumption`, or the released slots with a request for a batch."""
-    UNINHERITED.add(connection)
-    # The loader has closed the connection, or has had the same Ctrl-C and reports it.
-    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
-        worker = _Worker(assignment, RingWriter(recv_handle(connection)))
-        while True:
-            message = connection.recv()
-            if isinstance(message, Resumption):
-                worker.begin(message)
-            else:
-                worker.ring.release(message)
-                connection.send(worker.answer())
+    worker = _Worker(assignment, RingWriter(recv_handle(connection)))
+    while True:
+        message = connection.recv()
+        if isinstance(message, Resumption):
+            worker.begin(message)
+        else:
+            worker.ring.release(message)
+            connection.send(worker.answer())
 
 
 class _Worker:
@@ -65,7 +44,7 @@ class _Worker:
         self._maker: Maker | None = None
         self._failure: ExceptionWrapper | None = None
         self._is_initialized = False
-        _become_worker(assignment)
+        assignment.identity.assume()
         stackers = collate.default_collate_fn_map
         if stackers[Tensor] is collate.collate_tensor_fn:
             stackers[Tensor] = partial(_stack, ring)
@@ -75,7 +54,7 @@ class _Worker:
         self._maker = self._failure = None
         try:
             if assignment.initialize and not self._is_initialized:
-                assignment.initialize(assignment.worker)
+                assignment.initialize(assignment.identity.worker)
             self._is_initialized = True
             self._maker = Maker(assignment.recipe, resumption)
         except Exception:
@@ -95,27 +74,12 @@ class _Worker:
         return (tuple(self.ring.write(Parcel.of(failure))), None) if failure else None
 
     def _wrap_exception(self) -> ExceptionWrapper:
-        where = f"in DataLoader worker process {self._assignment.worker}"
+        where = f"in DataLoader worker process {self._assignment.identity.worker}"
         wrapped = ExceptionWrapper(where=where)  # type: ignore[no-untyped-call]
         if "<locals>" in wrapped.exc_type.__qualname__:
             # Such a class can't be pickled.
             wrapped.exc_type = RuntimeError
         return wrapped
-
-
-def _become_worker(assignment: Assignment) -> None:
-    signal_handling._set_worker_signal_handlers()  # type: ignore[attr-defined]
-    torch.set_num_threads(1)
-    seed = assignment.base_seed + assignment.worker
-    random.seed(seed)
-    torch.manual_seed(seed)
-    np.random.seed(torch_worker._generate_state(assignment.base_seed, assignment.worker))  # type: ignore[no-untyped-call]
-    torch_worker._worker_info = torch_worker.WorkerInfo(
-        id=assignment.worker,
-        num_workers=assignment.workers,
-        seed=seed,
-        dataset=assignment.recipe.dataset,
-    )
 
 
 def _stack(ring: RingWriter, tensors: list[Tensor], **options: Any) -> Any:
