@@ -28,13 +28,13 @@ def files_of(folder):
 def ours(folder, threads=1, is_normalized=False):
     from mds_streaming.transforms import Decode, Normalize, RandomHorizontalFlip, RandomResizedCrop
 
-    steps = [Decode(), RandomResizedCrop(SIDE), RandomHorizontalFlip()]
+    chain = [Decode(), RandomResizedCrop(SIDE), RandomHorizontalFlip()]
     if is_normalized:
-        steps.append(Normalize(MEAN, STD))
+        chain.append(Normalize(MEAN, STD))
     dataset = StreamingDataset(local=folder, batch_size=BATCH, shuffle=True)
     # With more ahead, a turn would use up work that the turn before had paid for.
     options = {"threads": threads, "prefetch": 2 * threads, "steps": ENDLESS}
-    for batch in dataset.batches(transforms={"image": steps}, **options):
+    for batch in dataset.batches(transforms={"image": chain}, **options):
         yield len(batch["image"])
 
 
@@ -44,8 +44,8 @@ def pillow(folder):
     from torchvision import transforms
 
     torch.set_num_threads(1)
-    steps = [transforms.RandomResizedCrop(SIDE), transforms.RandomHorizontalFlip()]
-    augment = transforms.Compose([*steps, transforms.PILToTensor()])
+    chain = [transforms.RandomResizedCrop(SIDE), transforms.RandomHorizontalFlip()]
+    augment = transforms.Compose([*chain, transforms.PILToTensor()])
     files = itertools.cycle(files_of(folder))
     while True:
         images = (

@@ -210,6 +210,7 @@ def test_the_script_for_a_real_gpu_checks_batches():
         (SLOW_CONSUMER, {"num_workers": 2}),
         (SLOW_COPIES, {"num_workers": 0}),
         ({}, {"num_workers": 2, "worker_mode": "thread"}),
+        (SLOW_COPIES, {"on_error": "raise"}),
     ],
 )
 def test_a_collators_tensors_go_through_the_pinned_buffers(consume, speeds, options):

@@ -18,7 +18,7 @@ from mds_streaming import CSVWriter, MDSWriter, Pack, Pad, StreamingDataLoader, 
 from mds_streaming.loader.batch_options import DEFAULTS
 from mds_streaming.transforms import Apply, FromBytes
 from mds_streaming.transforms.call import FunctionCall, as_it_is
-from support import ALL, batch_ids, result_of, start_light, wait_until
+from support import ALL, batch_ids, result_of, start_light, start_python, wait_until
 from test_loader_workers import assert_same, is_running
 
 
@@ -321,3 +321,23 @@ def test_a_timeout_ends_the_wait_for_a_function(numbers, workers):
     )
     with pytest.raises(RuntimeError, match=r"DataLoader timed out after 0\.2 seconds"):
         list(loader)
+
+
+def test_a_function_that_never_stops_computing_in_torch_does_not_crash_the_exit(numbers):
+    code = """
+        import sys, threading, torch
+        from mds_streaming import StreamingDataset
+
+        has_begun = threading.Event()
+
+        def compute(number):
+            while number == 10:
+                has_begun.set()
+                torch.ones(100, 100) @ torch.ones(100, 100)
+
+        dataset = StreamingDataset(local=sys.argv[1], batch_size=4)
+        batches = dataset.batches(transforms={"id": compute})
+        has_begun.wait()
+        print(0)
+    """
+    assert result_of(start_python(code, numbers)) == 0

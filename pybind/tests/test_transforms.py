@@ -136,7 +136,7 @@ def test_bytes_become_arrays_that_are_flattened_and_cast(tmp_path):
         list(open_rank(folder).batches(transforms={"raw": FromBytes("int64")}))
 
 
-def test_functions_go_before_between_and_after_steps(texts):
+def test_functions_go_before_between_and_after_native_transforms(texts):
     oracle = PreTrainedTokenizerFast(tokenizer_file=gpt2())
     expected = [ids[::-1] for ids in oracle([text.upper() for text in paragraphs()]).input_ids]
     mixed = [str.upper, Tokenize(gpt2()), lambda ids: ids[::-1]]
@@ -221,7 +221,7 @@ def test_skipping_in_packing_leaves_out_just_the_bad_documents(texts):
 
 
 @pytest.mark.parametrize("pack", [None, Pack(8, column="id")])
-def test_a_step_that_always_fails_is_an_error_even_when_skipping(texts, pack):
+def test_a_transform_that_always_fails_is_an_error_even_when_skipping(texts, pack):
     batches = open_rank(texts).batches(
         transforms={"id": lambda _: 1 / 0}, on_error="skip", pack=pack, steps=5
     )

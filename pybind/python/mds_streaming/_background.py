@@ -1,11 +1,7 @@
 """Runs Python code that one of Rust's threads asks for."""
 
-import atexit
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
-
-from mds_streaming import _native
 
 
 def run(
@@ -20,9 +16,3 @@ def run(
         reply(None, error)
     else:
         reply(result, None)
-
-
-@functools.cache
-def close_gate_at_exit() -> None:
-    """Needed before any of Rust's threads may ask for the GIL."""
-    atexit.register(_native.refuse_callbacks)

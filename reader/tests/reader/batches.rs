@@ -159,7 +159,7 @@ impl Transform for Rename {
 }
 
 #[test]
-fn a_list_has_what_a_step_gave_even_if_that_is_a_stored_value() {
+fn a_list_has_what_a_transform_gave_even_if_that_is_a_stored_value() {
     let folder = tempfile::tempdir().unwrap();
     write(folder.path());
     let mut options = padded_to_eight();

@@ -1,35 +1,24 @@
 """One worker thread. Python's exit waits for a `ThreadPoolExecutor`'s, even if that is blocked."""
 
-import atexit
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from mds_streaming.concurrency import exiting
+
 T = TypeVar("T")
 
 _Tasks = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
-
-#: How long the exit waits for calls that are under way.
-_SECONDS_AT_EXIT = 1
-
-_IS_EXITING = threading.Event()
-_UNDER_WAY: set[Future[Any]] = set()
-
-
-@atexit.register
-def _finish_calls() -> None:
-    """A thread that Python ends inside a library's native code may crash the process."""
-    _IS_EXITING.set()
-    wait(list(_UNDER_WAY), _SECONDS_AT_EXIT)
 
 
 class WorkerThread:
     """A daemon that runs calls in turn. If `initialize` raises, each of them raises that."""
 
     def __init__(self, name: str, initialize: Callable[[], object] | None = None) -> None:
+        exiting.close_gate_at_exit()
         self._tasks: _Tasks = SimpleQueue()
         self.initialized: Future[object] = Future()
         self._tasks.put((self.initialized, initialize or int))
@@ -55,13 +44,9 @@ def _after(initialized: Future[object], call: Callable[[], T]) -> T:
 def _run(tasks: _Tasks) -> None:
     for future, call in iter(tasks.get, None):
         if future.set_running_or_notify_cancel():
-            _UNDER_WAY.add(future)
             try:
-                if _IS_EXITING.is_set():
-                    raise RuntimeError("Python is exiting")
-                future.set_result(call())
+                future.set_result(exiting.run_user_code(call))
             except BaseException as error:
                 future.set_exception(error)
-            _UNDER_WAY.discard(future)
         # While it is idle, it mustn't keep its owner alive.
         del future, call

@@ -6,7 +6,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from mds_streaming import _background, _native
+from mds_streaming import _native
+from mds_streaming.concurrency import exiting
 from mds_streaming.concurrency.process import Identity
 from mds_streaming.dataset import hooks
 from mds_streaming.dataset.core import DatasetCore
@@ -27,7 +28,7 @@ def describe_user_code(
 
     They run until nothing refers to `running_workers`. `arrays` are what is padded, packed or cast.
     """
-    _background.close_gate_at_exit()
+    exiting.close_gate_at_exit()
     collate = given["collate_fn"]
     last_form = partial(for_batch, set(arrays), collate is None)
     chains = chains_of(given["transforms"], last_form)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from mds_streaming import _background, _native
+from mds_streaming.concurrency import exiting
 from mds_streaming.storage import clients, credentials
 from mds_streaming.storage.address import DEFAULT_TIMEOUT, Address
 from mds_streaming.storage.hook import Client, Hook
@@ -67,5 +68,5 @@ def _s3_error(message: str, status: int, code: str | None) -> OSError | None:
     return make(message, status, code)
 
 
-_background.close_gate_at_exit()
+exiting.close_gate_at_exit()
 _native.provide(run_method=_background.run, credentials=credentials, s3_error=_s3_error)

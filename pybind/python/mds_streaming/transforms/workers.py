@@ -20,6 +20,7 @@ import numpy as np
 
 from mds_streaming import _native
 from mds_streaming.concurrency import timed_out
+from mds_streaming.concurrency.exiting import run_user_code
 from mds_streaming.concurrency.process import Identity, WorkerProcess, stop
 from mds_streaming.concurrency.thread import WorkerThread
 from mds_streaming.transforms.call import Call, Named
@@ -37,7 +38,7 @@ class NoWorkers:
     def transform(self, number: int) -> _native.Transform:
         """The call of this number, as Rust takes it."""
         call = self._calls[number]
-        return _native.Transform.of_function(call, call.is_generator)
+        return _native.Transform.of_function(partial(run_user_code, call), call.is_generator)
 
     def is_usable(self) -> bool:
         return True
