@@ -1,11 +1,13 @@
 """Checks and measures uploads on a real GPU. It needs only the wheel and torch.
 
-It checks native batches, transforms, the workers' ring and a CUDA graph's capture; images if Pillow
+It checks native batches, transforms, the workers' ring, a CUDA graph's capture, and that the
+memory is torch's own; images if Pillow
 is installed, and JAX if that is. It exits with 1 if any byte is wrong. With `--device cpu`, only
 the checks that need no GPU run.
 """
 
 import argparse
+import gc
 import io
 import os
 import tempfile
@@ -90,7 +92,9 @@ def wrong_batches(folder, seconds, tensors, is_kept):
     batches = islice(open_dataset(folder).batches(device=device, tensors=tensors, **shaped), steps)
     copies = []
     for batch in list(batches) if is_kept else batches:
-        arrays = {name: torch.from_dlpack(array) for name, array in batch.items()}
+        arrays = batch
+        if tensors == "dlpack":
+            arrays = {name: torch.from_dlpack(array) for name, array in batch.items()}
         busy(seconds)
         copies.append({name: array.clone() for name, array in arrays.items()})
     return count_wrong(
@@ -136,6 +140,36 @@ def wrong_batches_in_graphs(folder):
     return count_wrong(copies, tokens_of(folder, tensors="torch", drop_last=True))
 
 
+def check_torchs_memory(name, open_batches):
+    """Batches are uploaded straight into torch's memory, even if torch has cached all of it."""
+
+    def allocations():
+        return torch.cuda.memory_stats(device)["allocation.all.allocated"]
+
+    gc.collect()
+    synchronize()
+    torch.cuda.empty_cache()
+    # Freed at once, but it stays in torch's cache.
+    torch.empty(torch.cuda.mem_get_info(device)[0] - (64 << 20), dtype=torch.uint8, device=device)
+    bytes_before, count_before = torch.cuda.memory_allocated(device), allocations()
+    batches = list(open_batches())
+    tensors = [tensor for batch in batches for tensor in batch.values()]
+    if torch.cuda.memory_allocated(device) - bytes_before < sum(own.nbytes for own in tensors):
+        raise SystemExit(f"The memory of {name} is not torch's")
+    if allocations() - count_before != len(tensors):
+        raise SystemExit(f"A tensor of {name} takes more than one allocation")
+    del batches, tensors
+
+    # These are dropped while their uploads are under way.
+    for _ in range(20):
+        next(iter(open_batches()))
+    gc.collect()
+    time.sleep(1)
+    if (kept := torch.cuda.memory_allocated(device) - bytes_before) > 0:
+        raise SystemExit(f"Abandoned passes of {name} keep {kept} bytes")
+    print(f"Right: the memory of {name}")
+
+
 def wrong_batches_in_jax(folder):
     """JAX reads each array in place, late, and on a stream that it doesn't name."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
@@ -174,6 +208,9 @@ def check_other_paths(folder):
         print("Not checked: images, which need Pillow")
     if is_gpu:
         report("CUDA graphs", wrong_batches_in_graphs(folder))
+        dataset = open_dataset(folder, columns=["tokens"])
+        check_torchs_memory("native batches", lambda: dataset.batches(device=device))
+        check_torchs_memory("workers' batches", lambda: through_workers(folder, device=device))
     if is_gpu and find_spec("jax"):
         report("JAX", wrong_batches_in_jax(folder))
     else:

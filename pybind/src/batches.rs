@@ -1,6 +1,6 @@
 //! Batches become dictionaries of arrays and lists.
 
-use mds_reader::gpu::DeviceArray;
+use mds_reader::gpu::{DeviceArray, Upload};
 use mds_reader::internal::Position;
 use mds_reader::transform::ArrayType;
 use mds_reader::{Batch, HostArray};
@@ -11,6 +11,7 @@ use crate::arguments::Arguments;
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::job::{Job, Start};
+use crate::torch_memory::{self, Tensor, TorchAllocator};
 use crate::{arrays, batch_options, blocking, cells, dlpack};
 
 /// The rest of an epoch or a run. Each item is the number of samples, their batch, and any mark.
@@ -59,7 +60,8 @@ impl Stopper {
 
 enum Placed {
     Host(mds_reader::Batches),
-    Device(mds_reader::Batches<DeviceArray>, dlpack::Gpu, dlpack::Readers),
+    Device(mds_reader::Batches<DeviceArray>, dlpack::Gpu),
+    Torch(mds_reader::Batches<Upload<Tensor>>),
 }
 
 #[pymethods]
@@ -77,11 +79,10 @@ impl Batches {
         let wanted = batch_options::read(&given)?;
         let is_marked = wanted.steps.is_some() || wanted.pack.is_some() || wanted.bucket.is_some();
         let gpu = given.get::<Option<usize>>("gpu")?;
+        let memory = given.get::<Option<Bound<'_, PyAny>>>("gpu_memory")?;
+        let torch = memory.zip(gpu).map(|(class, gpu)| TorchAllocator::new(&class, gpu));
+        let torch = torch.transpose()?;
         let gpu = blocking::call(py, || gpu.map(mds_reader::gpu::open).transpose())?;
-        let readers = match given.flag("is_copied_at_once")? {
-            true => dlpack::Readers::NamedStream,
-            false => dlpack::Readers::AnyStream,
-        };
         let of_worker = (worker != (0, 1))
             .then(|| crate::samples::begin(&dataset, job.get(), start.get(), worker, 0));
         let of_worker = of_worker.transpose()?;
@@ -89,6 +90,12 @@ impl Batches {
         let Job(order) = job.get();
         let Start(from) = start.get();
         let placed = blocking::call(py, || match (gpu, of_worker) {
+            (_, None) if let Some(torch) = torch => {
+                opened.device_batches_in(order, from, &wanted, torch).map(Placed::Torch)
+            }
+            (_, Some(samples)) if let Some(torch) = torch => {
+                samples.device_batches_in(&wanted, torch).map(Placed::Torch)
+            }
             (None, None) => opened.batches(order, from, &wanted).map(Placed::Host),
             (None, Some(samples)) => samples.batches(&wanted).map(Placed::Host),
             (Some(gpu), samples) => {
@@ -96,12 +103,13 @@ impl Batches {
                     None => opened.device_batches(order, from, &wanted, &gpu),
                     Some(samples) => samples.device_batches(&wanted, &gpu),
                 };
-                Ok(Placed::Device(batches?, gpu, readers))
+                Ok(Placed::Device(batches?, gpu))
             }
         })?;
         let (position, notices) = match &placed {
             Placed::Host(batches) => (batches.position(), batches.notices()),
-            Placed::Device(batches, ..) => (batches.position(), batches.notices()),
+            Placed::Device(batches, _) => (batches.position(), batches.notices()),
+            Placed::Torch(batches) => (batches.position(), batches.notices()),
         };
         Ok(Self {
             first_mark: is_marked.then(|| Py::new(py, Mark(position.clone()))).transpose()?,
@@ -118,7 +126,8 @@ impl Batches {
     fn stopper(&self) -> Stopper {
         Stopper(match &self.placed {
             Placed::Host(batches) => batches.stopper(),
-            Placed::Device(batches, ..) => batches.stopper(),
+            Placed::Device(batches, _) => batches.stopper(),
+            Placed::Torch(batches) => batches.stopper(),
         })
     }
 
@@ -134,12 +143,13 @@ impl Batches {
             Placed::Host(batches) => {
                 next(py, dataset, batches, is_marked, collate, |array| to_numpy(py, array))
             }
-            Placed::Device(batches, gpu, readers) => {
-                next(py, dataset, batches, is_marked, collate, |array| {
-                    let array = dlpack::DeviceArray::new(array, gpu.clone(), *readers);
-                    Bound::new(py, array).map(Bound::into_any)
-                })
-            }
+            Placed::Torch(batches) => next(py, dataset, batches, is_marked, collate, |upload| {
+                Ok(torch_memory::receive(py, &upload)?)
+            }),
+            Placed::Device(batches, gpu) => next(py, dataset, batches, is_marked, collate, |array| {
+                let array = dlpack::DeviceArray::new(array, gpu.clone());
+                Bound::new(py, array).map(Bound::into_any)
+            }),
         }
     }
 }

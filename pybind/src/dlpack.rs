@@ -19,26 +19,16 @@ const CUDA: i32 = 2;
 const LEGACY_DEFAULT_STREAM: isize = 1;
 const NO_STREAM: isize = -1;
 
-/// Where the one who takes an array will read it.
-#[derive(Clone, Copy)]
-pub enum Readers {
-    /// We copy it at once, on the stream that is named.
-    NamedStream,
-    /// JAX names one stream, and computes on another.
-    AnyStream,
-}
-
 /// An array on a GPU, for any library's `from_dlpack`.
 #[pyclass(frozen, module = "mds_streaming._native")]
 pub struct DeviceArray {
     array: Arc<mds_reader::gpu::DeviceArray>,
     gpu: Gpu,
-    readers: Readers,
 }
 
 impl DeviceArray {
-    pub fn new(array: mds_reader::gpu::DeviceArray, gpu: Gpu, readers: Readers) -> Self {
-        Self { array: array.into(), gpu, readers }
+    pub fn new(array: mds_reader::gpu::DeviceArray, gpu: Gpu) -> Self {
+        Self { array: array.into(), gpu }
     }
 }
 
@@ -82,10 +72,8 @@ impl DeviceArray {
             // SAFETY: by the protocol, this is a stream of the consumer's on the array's device.
             _ => Some(unsafe { self.gpu.wrap_borrowed_stream(stream as _) }),
         };
-        let address = py.detach(|| match (self.readers, &stream) {
-            (Readers::NamedStream, Some(stream)) => self.array.address(stream),
-            (_, stream) => self.array.address_for_any_stream(stream.as_ref()),
-        })?;
+        // JAX names one stream, and computes on another.
+        let address = py.detach(|| self.array.address_for_any_stream(stream.as_ref()))?;
         let tensor = Dynamic::compact(self.array.shape());
         let tensor = tensor.initialize_as::<DLManagedTensor>(self.array.clone());
         let mut tensor = tensor.map_err(|cause| PyBufferError::new_err(cause.to_string()))?;

@@ -39,6 +39,7 @@ mod scan;
 mod shard;
 mod storage;
 mod stream;
+mod torch_memory;
 mod transforms;
 mod uploader;
 mod wire;
@@ -88,7 +89,7 @@ mod native {
         storage::{Store, write_whole},
         stream::pattern_of,
         transforms::{Model, Tokenizer, Transform},
-        uploader::Uploader,
+        uploader::{Upload, Uploader},
         writer::{Writer, clear_output},
     };
 

@@ -64,10 +64,8 @@ CONSUMER = """
     on_gpu = {"device": "cuda:0", "tensors": "dlpack", **eval(sys.argv[3])}
     dataset = open_dataset()
     if "IS_TORCH" in os.environ:
-        # Its `from_dlpack` names the stream on which `clone` then reads.
-        import types
-        tensor = lambda array: types.SimpleNamespace(clone=lambda: read(array))
-        sys.modules["torch"], on_gpu["tensors"] = types.SimpleNamespace(from_dlpack=tensor), "torch"
+        import torch_cuda_double as torch
+        sys.modules["torch"], on_gpu["tensors"], read = torch, "torch", torch.Tensor.read
     c_int.in_dll(driver, "double_is_capturing").value = named != -1
     batches = dataset.batches(**options, **on_gpu)
     if sys.argv[2] == "keep":
@@ -86,22 +84,27 @@ CONSUMER = """
     same = lambda a, b: a.keys() == b.keys() and all(np.array_equal(a[k], b[k]) for k in a)
     wrong = sum(not same(*it) for it in zip(seen, open_dataset().batches(**options), strict=True))
     wait_until(lambda: count("device_allocations") == count("device_frees"))
-    print(json.dumps([len(seen), wrong, count("pinned_allocations"), count("device_allocations")]))
+    allocations = count("device_allocations")
+    if "IS_TORCH" in os.environ:
+        assert allocations == 0 and not torch.in_use
+        allocations = len(torch.all_blocks)
+    print(json.dumps([len(seen), wrong, count("pinned_allocations"), allocations]))
 """
 
-#: torch is real here, but for `from_dlpack`, whose copy reads from the double.
+#: torch is real here, but for the GPU's tensors, which are read from the double at once.
 LOADER = (
     "\n    import json, os, sys"
     + CONSUMER[: CONSUMER.index("    options = ")]
     + """
-    import torch, types
+    import torch, torch_cuda_double
     from mds_streaming import StreamingDataLoader, StreamingDataset
+    from mds_streaming.dataset import torch_memory
 
     uploaded = []
-    def clone(array):
-        uploaded.append(array.shape)
-        return torch.from_numpy(read(array))
-    torch.from_dlpack = lambda array: types.SimpleNamespace(clone=lambda: clone(array))
+    def view(tensor, dtype):
+        uploaded.append(tensor.shape)
+        return torch.from_numpy(tensor.read()).view(dtype)
+    torch_memory.torch, torch_cuda_double.Tensor.view = torch_cuda_double, view
 
     def collate(samples):
         tokens = torch.cat([torch.tensor(sample["tokens"].astype("int64")) for sample in samples])
@@ -113,6 +116,9 @@ LOADER = (
         return [(batch, loader.state_dict()["sample_in_epoch"]) for batch in loader]
 
     seen = run(device="cuda:0", **eval(sys.argv[3]))
+    driver.cuCtxGetCurrent(byref(context))
+    assert context.value is None, "the thread's context was changed"
+    assert count("device_allocations") == 0 and not torch_cuda_double.in_use
     driver.cuCtxSetCurrent(c_void_p(1))
     driver.cuStreamSynchronize(computing)
     flat = lambda batch, position: [batch["tokens"], *batch["nested"], position]
@@ -123,6 +129,7 @@ LOADER = (
 )
 
 SLOW_COPIES, SLOW_CONSUMER = {"DOUBLE_UPLOAD_US": "1000"}, {"DOUBLE_READ_US": "1000"}
+EARLIER_WORK = {"DOUBLE_SCRIBBLE_US": "1000"}
 
 JAX, TORCH, NO_STREAM = {"IS_JAX": "1"}, {"IS_TORCH": "1"}, {"NAMED_STREAM": "-1"}
 
@@ -162,6 +169,36 @@ def test_each_kind_of_consumer_gets_every_batch_right(consume, consumer, speeds)
     assert consume(consumer | speeds)[:2] == [100, 0]
 
 
+@pytest.mark.parametrize("speeds", [SLOW_COPIES, EARLIER_WORK])
+def test_torchs_memory_is_used_again_once_earlier_work_is_done(consume, speeds):
+    _, wrong, _, allocations = consume(TORCH | speeds, prefetch=2)
+    assert wrong == 0 and allocations < 100
+
+
+def test_torchs_errors_come_as_they_are_and_batches_made_ahead_are_freed(consume):
+    code = """
+        import pytest, torch_cuda_double as torch
+        sys.modules["torch"] = torch
+        dataset = StreamingDataset(local=sys.argv[1], batch_size=4, columns=["weight"])
+        torch.most_blocks = 0
+        with pytest.raises(torch.OutOfMemoryError):
+            next(dataset.batches(device="cuda:0"))
+        torch.most_blocks, torch.is_capturing = 1000, True
+        with pytest.raises(RuntimeError, match="captures a CUDA graph"):
+            next(dataset.batches(device="cuda:0"))
+        torch.is_capturing = False
+        wait_until(lambda: not torch.in_use)
+        batches = dataset.batches(device="cuda:0")
+        wait_until(lambda: len(torch.in_use) > 3)
+        batches.close()
+        wait_until(lambda: not torch.in_use)
+        # Exit must not hang on threads that are allocating.
+        batches = dataset.batches(device="cuda:0")
+        print(json.dumps(next(batches)["weight"].shape))
+    """
+    assert consume(SLOW_COPIES, code=code) == [4]
+
+
 def test_memory_is_used_again_and_there_can_be_more_buffers(consume):
     _, wrong, pinned, allocations = consume(SLOW_COPIES, pinned_buffers=8, prefetch=2)
     assert wrong == 0 and pinned > 12 and allocations < 150
@@ -172,7 +209,8 @@ def test_memory_is_used_again_and_there_can_be_more_buffers(consume):
     [
         ("pinned", SLOW_COPIES),
         ("arrival", SLOW_COPIES),
-        ("readers", SLOW_CONSUMER | TORCH),
+        ("arrival", SLOW_COPIES | TORCH),
+        ("record_stream", SLOW_CONSUMER | TORCH),
         ("context", SLOW_CONSUMER | JAX),
     ],
 )

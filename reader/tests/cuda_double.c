@@ -2,6 +2,7 @@
  * truly asynchronous: they read their source only when their turn comes, after a delay.
  *
  * DOUBLE_UPLOAD_US, DOUBLE_READ_US   the delay of a copy to the device, and of one from it
+ * DOUBLE_SCRIBBLE_US      the delay of `double_scribble`
  * DOUBLE_IGNORE=pinned    waiting for an event on the host returns at once
  * DOUBLE_IGNORE=arrival   the default stream, which is the consumer's, waits for no event
  * DOUBLE_IGNORE=readers   other streams wait for no event
@@ -13,7 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK = 0, INVALID_DEVICE = 101, INVALID_CONTEXT = 201 };
+enum { OK = 0, INVALID_DEVICE = 101, INVALID_CONTEXT = 201, NOT_READY = 600 };
 
 typedef struct Stream Stream;
 
@@ -188,6 +189,14 @@ int cuEventSynchronize(Event *event) {
     return OK;
 }
 
+int cuEventQuery(Event *event) {
+    note_unsafe_call();
+    pthread_mutex_lock(&lock);
+    int is_done = !event->stream || event->stream->done >= event->count;
+    pthread_mutex_unlock(&lock);
+    return is_done ? OK : NOT_READY;
+}
+
 int cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
     NEEDS_CONTEXT;
     note_unsafe_call();
@@ -195,6 +204,14 @@ int cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
 }
 
 int cuMemFreeHost(void *memory) { return note_unsafe_call(), memset(memory, 0xdd, size_of(memory)), OK; }
+
+/* What a framework's allocator calls. It is not counted as an allocation of ours. */
+int cuMemAlloc_v2(void **memory, size_t bytes) {
+    static int allocations;
+    NEEDS_CONTEXT;
+    note_unsafe_call();
+    return *memory = allocate(bytes, &allocations), OK;
+}
 
 int cuMemAllocAsync(void **memory, size_t bytes, Stream *stream) {
     NEEDS_CONTEXT;
@@ -216,4 +233,9 @@ int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t bytes, Stream *strea
 int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, Stream *stream) {
     int delay = number("DOUBLE_READ_US");
     return enqueue(stream, (Operation){.delay = delay, .to = to, .from = from, .bytes = bytes});
+}
+
+/* The tests' stand-in for earlier work that still writes to some memory. */
+int double_scribble(void *to, size_t bytes, Stream *stream) {
+    return enqueue(stream, (Operation){.delay = number("DOUBLE_SCRIBBLE_US"), .to = to, .bytes = bytes});
 }

@@ -107,9 +107,8 @@ def _tensor_over(
     strides: tuple[int, ...],
     requires_grad: bool,
 ) -> Tensor:
-    if isinstance(memory, _native.DeviceArray):
-        # As in `batches`, the clone makes it torch's own.
-        flat = torch.from_dlpack(memory).clone().view(dtype)  # type: ignore[attr-defined]
+    if isinstance(memory, _native.Upload):
+        flat: Tensor = memory.receive().view(dtype)
     else:
         flat = torch.frombuffer(memory, dtype=dtype)
     return flat.as_strided(shape, strides).requires_grad_(requires_grad)

@@ -224,6 +224,15 @@ def gpu_number(device: Any) -> int | None:
     return int(cuda.current_device()) if cuda.is_available() else 0
 
 
+def gpu_memory(options: Mapping[str, Any]) -> type | None:
+    """For what `describe_batches` gave, the class that allocates a GPU's tensors, if any."""
+    if options["gpu"] is None or options["tensors"] == "dlpack":
+        return None
+    from mds_streaming.dataset.torch_memory import TorchMemory
+
+    return TorchMemory
+
+
 def tensor_maker(options: Mapping[str, Any]) -> TensorMaker | None:
     """For what `describe_batches` gave. `None` if Rust's arrays are what was asked for."""
     if options["collate_fn"] is not None:
@@ -233,17 +242,13 @@ def tensor_maker(options: Mapping[str, Any]) -> TensorMaker | None:
     if tensors not in (None, *kinds):
         raise ValueError(f"on this device, `tensors` must be one of {kinds}, but is {tensors!r}")
     bfloat16 = {name for name, dtype in options["dtypes"].items() if dtype == "bfloat16"}
-    if (tensors or kinds[0]) != "torch":
+    if is_on_gpu or tensors != "torch":
         if bfloat16 and not is_on_gpu:
             raise ValueError("numpy has no bfloat16: pass `tensors='torch'`")
         return None
     torch = import_module("torch")
 
     def make(name: str, array: Any) -> Any:
-        if is_on_gpu:
-            # The clone is a fast copy within the GPU, into memory of torch's own. So it follows
-            # torch's rules on any stream, and ours is done with as soon as that copy is.
-            return torch.from_dlpack(array).clone()
         if name in bfloat16:
             return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
         return torch.from_numpy(array)

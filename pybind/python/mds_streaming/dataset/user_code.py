@@ -157,7 +157,11 @@ class _Collator:
         self._collate: Callable[[list[Any]], Any] = given["collate_fn"]
         # A subclass has had the ids from `get_item`.
         self._ids = _IDS if hooks.reads_plainly(dataset) else []
-        self._uploader = None if gpu is None else _native.Uploader(dataset._native, gpu)
+        self._uploader = None
+        if gpu is not None:
+            from mds_streaming.dataset.torch_memory import TorchMemory
+
+            self._uploader = _native.Uploader(dataset._native, gpu, TorchMemory)
 
     def __call__(self, arrays: Mapping[str, Any], rows: list[dict[str, Any]]) -> Any:
         for name in arrays.keys() & self._ids:

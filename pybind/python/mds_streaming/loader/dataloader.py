@@ -15,6 +15,7 @@ from mds_streaming.dataset import hooks
 from mds_streaming.dataset.batches import gpu_number
 from mds_streaming.dataset.state.all_ranks import States, gathered
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
+from mds_streaming.dataset.torch_memory import TorchMemory
 from mds_streaming.dataset.user_code import check_worker_mode
 from mds_streaming.loader import batch_options, lightning, loader_state, positions
 from mds_streaming.loader.loader_state import Iteration, Shape
@@ -241,7 +242,7 @@ class StreamingDataLoader(DataLoader[Any]):
             resumed.entry["next_worker"] if resumed else 0,
             self.prefetch_factor or 1,
             self._is_in_order(),
-            None if gpu is None else Uploader(dataset._native, gpu),
+            None if gpu is None else Uploader(dataset._native, gpu, TorchMemory),
         )
         deliveries = workers.deliveries(turns)
         if self.pin_memory and gpu is None and torch.cuda.is_available():

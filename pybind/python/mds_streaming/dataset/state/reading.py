@@ -6,7 +6,7 @@ from typing import Any, cast
 from mds_streaming._native import Batches as NativeBatches
 from mds_streaming._native import Job, Samples, Start
 from mds_streaming.dataset import attributes, hooks, own_order
-from mds_streaming.dataset.batches import Batches, describe_batches, tensor_maker
+from mds_streaming.dataset.batches import Batches, describe_batches, gpu_memory, tensor_maker
 from mds_streaming.dataset.core import DatasetCore
 from mds_streaming.dataset.padding import marked
 from mds_streaming.dataset.rank import tell, worker_place
@@ -51,7 +51,7 @@ def read(dataset: DatasetCore, cursor: Cursor) -> Iterator[Any]:
 def open_batches(dataset: DatasetCore, given: Mapping[str, Any]) -> Batches:
     options = describe_batches(dataset, given)
     convert = tensor_maker(options)
-    options["is_copied_at_once"] = convert is not None
+    options["gpu_memory"] = gpu_memory(options)
     job, notices = _begin(dataset)
     if given["steps"] is not None and not dataset._evaluation:
         notices += dataset._passes.continue_run(job, given["steps"])

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use cudarc::driver::{CudaContext, DriverError, result, sys};
+use cudarc::driver::{CudaContext, CudaStream, DriverError, result, sys};
 use mds_store::fork::PerProcess;
 
 use crate::{Error, Result};
@@ -35,6 +35,22 @@ pub fn open(ordinal: usize) -> Result<Arc<CudaContext>> {
         .map_err(|cause| Error::Gpu(format!("GPU {ordinal} can't be used: {}", failed(cause))))?;
     opened.insert(ordinal, gpu.clone());
     Ok(gpu)
+}
+
+/// The stream on which this process uploads into an [`Allocator`](super::Allocator)'s memory.
+///
+/// It is kept for good, since such an allocator caches memory for each stream. It is not one of
+/// torch's, which come from a small pool, so that the trainer might capture a graph on the same one.
+pub fn upload_stream(gpu: &Arc<CudaContext>) -> Result<Arc<CudaStream>> {
+    static STREAMS: PerProcess<Mutex<HashMap<usize, Arc<CudaStream>>>> = PerProcess::new();
+    let mut streams = STREAMS.get_or_default().lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(stream) = streams.get(&gpu.ordinal()) {
+        return Ok(stream.clone());
+    }
+    let _context = KeepContext::new();
+    let stream = gpu.new_stream().map_err(failed)?;
+    streams.insert(gpu.ordinal(), stream.clone());
+    Ok(stream)
 }
 
 /// The real driver is `libcuda.so.1`. cudarc asks for `libcuda.so` first, which may be a toolkit's
