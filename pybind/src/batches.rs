@@ -146,10 +146,12 @@ impl Batches {
             Placed::Torch(batches) => next(py, dataset, batches, is_marked, collate, |upload| {
                 Ok(torch_memory::receive(py, &upload)?)
             }),
-            Placed::Device(batches, gpu) => next(py, dataset, batches, is_marked, collate, |array| {
-                let array = dlpack::DeviceArray::new(array, gpu.clone());
-                Bound::new(py, array).map(Bound::into_any)
-            }),
+            Placed::Device(batches, gpu) => {
+                next(py, dataset, batches, is_marked, collate, |array| {
+                    let array = dlpack::DeviceArray::new(array, gpu.clone());
+                    Bound::new(py, array).map(Bound::into_any)
+                })
+            }
         }
     }
 }

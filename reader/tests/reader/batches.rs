@@ -127,22 +127,23 @@ fn a_gpu_gives_typed_views() {
         again
             .arg("a_gpu_gives_typed_views")
             .env("LD_LIBRARY_PATH", folder.path())
-            .env("DOUBLE_UPLOAD_US", "2000");
+            .env("DOUBLE_UPLOAD_US", "2000")
+            .env("DOUBLE_READ_US", "4000");
         return assert!(build.status().unwrap().success() && again.status().unwrap().success());
     }
     write(folder.path());
     let gpu = mds_reader::gpu::open(0).unwrap();
     let stream = gpu.default_stream();
     let samples = loader(Stream::local(folder.path())).next_epoch().unwrap();
-    let mut seen = 0;
-    for batch in samples.device_batches(&padded_to_eight(), &gpu).unwrap().map(Result::unwrap) {
-        let tokens =
-            stream.clone_dtoh(&batch.array("tokens").unwrap().view::<i64>(&stream).unwrap());
-        stream.synchronize().unwrap();
-        assert_eq!(tokens.unwrap(), expected_tokens(batch.ids()));
-        seen += batch.ids().len();
-    }
-    assert_eq!(seen, 100);
+    // Each batch is dropped while its read is only queued, so its memory's next use must wait.
+    let batches = samples.device_batches(&padded_to_eight(), &gpu).unwrap().map(Result::unwrap);
+    let seen = Vec::from_iter(batches.map(|batch| {
+        let view = batch.array("tokens").unwrap().view::<i64>(&stream).unwrap();
+        (stream.clone_dtoh(&view).unwrap(), batch.ids().to_vec())
+    }));
+    stream.synchronize().unwrap();
+    seen.iter().for_each(|(tokens, ids)| assert_eq!(*tokens, expected_tokens(ids)));
+    assert_eq!(seen.iter().map(|(_, ids)| ids.len()).sum::<usize>(), 100);
 }
 
 /// Hands on a stored value under another name.
