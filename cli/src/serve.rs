@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use mds_reader::{Dataset, DatasetOptions, PeerCache, Stream};
 
+use crate::corpus::CorpusFlags;
 use crate::storage::{Opener, Storage};
 use crate::terminal::plain;
 
@@ -11,7 +12,7 @@ use crate::terminal::plain;
 /// The token is read from MDS_PEER_TOKEN. The traffic is not encrypted.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder that holds index.json, and some or all of its shards.
+    /// The folder that holds index.json, and some or all of its shards. With --format, the jobs' `local`.
     #[arg(value_name = "DIR")]
     folder: PathBuf,
 
@@ -20,8 +21,16 @@ pub struct Args {
     listen: String,
 
     /// What the folder is a cache of, as the jobs spell it. Needed unless the index has hashes.
+    /// It is this that --format describes.
     #[arg(long, value_name = "URL")]
     remote: Option<String>,
+
+    /// With --format: the data set's `columns`, if the jobs choose some.
+    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "format")]
+    columns: Option<Vec<String>>,
+
+    #[command(flatten)]
+    corpus: CorpusFlags,
 
     #[command(flatten)]
     storage: Storage,
@@ -31,9 +40,19 @@ impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let token = PeerCache::token_from_environment()?;
         let mut stream = Stream::local(&self.folder);
-        stream.remote =
-            self.remote.as_ref().map(|url| self.storage.open(opener, url, false)).transpose()?;
+        match &self.remote {
+            Some(url) => {
+                stream.in_place = self.storage.in_place(opener, &self.corpus.stream_at(url)?)?;
+                if stream.in_place.is_none() {
+                    stream.remote = Some(self.storage.open(opener, url, false)?);
+                }
+            }
+            None => {
+                ensure!(self.corpus.format.is_none(), "with --format, give the corpus as --remote")
+            }
+        }
         let mut options = DatasetOptions::default();
+        options.columns = self.columns;
         options.peer_cache = Some(PeerCache::new(vec![self.listen.clone()], 0, &token));
         // Nothing is decoded here.
         options.allow_unsafe_types = true;

@@ -41,6 +41,15 @@ impl Column {
         Self { encoding: known, ..Self::with_size(name, encoding, size) }
     }
 
+    /// The same column as MDS spells it, which calls a text format's `float` a `float64`.
+    pub fn in_mds(&self) -> Self {
+        if self.encoding.is_some() && self.encoding_name() == "float" {
+            Self::with_size(self.name(), "float64", self.size)
+        } else {
+            self.clone()
+        }
+    }
+
     /// The column's name.
     pub fn name(&self) -> &str {
         &self.name

@@ -52,14 +52,30 @@ class Outcome:
     seconds: float
 
 
-def run_nodes(url, scratch, nodes, has_peers=True, epochs=1, state=None, **options):
-    """Reads on so many nodes, which keep in step as a trainer's do. Gives each one's outcome."""
+def ids_of_samples(dataset):
+    return (checked([sample])[0] for sample in dataset)
+
+
+def run_nodes(
+    url, scratch, nodes, has_peers=True, epochs=1, state=None, epoch_of=ids_of_samples, **options
+):
+    """Reads on so many nodes, which keep in step as a trainer's do. Gives each one's outcome.
+
+    `url` may be a function, which makes the streams from a node's cache folder.
+    """
     hosts, in_step = free_addresses(nodes), FORK.Barrier(nodes, timeout=100)
-    options = {"batch_size": 10, "shuffle": True, "world_size": nodes, **options}
+    options = {
+        "batch_size": 10,
+        "shuffle": True,
+        "world_size": nodes,
+        "ranks_per_node": 1,
+        **options,
+    }
 
     def read(node):
         os.environ["MDS_STATE_DIR"] = str(scratch / f"state-{node}")
-        places = {"remote": url, "local": scratch / f"cache-{node}", "ranks_per_node": 1}
+        local = scratch / f"cache-{node}"
+        places = {"streams": url(local)} if callable(url) else {"remote": url, "local": local}
         in_step.wait()
         start = time.perf_counter()
         peers = PeerCache(hosts, TOKEN) if has_peers else None
@@ -68,8 +84,8 @@ def run_nodes(url, scratch, nodes, has_peers=True, epochs=1, state=None, **optio
             dataset.load_state_dict(state)
         seen = [[] for _ in range(epochs)]
         for own in seen:
-            for sample in dataset:
-                own += checked([sample])
+            for item in epoch_of(dataset):
+                own.append(item)
                 if len(own) % (5 * options["batch_size"]) == 0:
                     in_step.wait()
         # Until then, the others may need this one's cache.

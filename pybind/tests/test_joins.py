@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 
 from command import lines, parquet
-from mds_streaming import MDSWriter, Stream, StreamingDataLoader, StreamingDataset, derive
+from mds_streaming import (
+    CSVWriter,
+    JSONWriter,
+    MDSWriter,
+    Stream,
+    StreamingDataLoader,
+    StreamingDataset,
+    derive,
+)
 from support import ids, joined, sample, size_on_disk, write_numbers
 
 
@@ -38,6 +46,20 @@ def test_shards_may_be_cut_differently(numbers, tmp_path, size_limit):
     batches = list(copy.batches())
     assert joined(it["id"].tolist() for it in batches) == expected
     assert joined(it["vector"][:, 3].tolist() for it in batches) == expected
+
+
+def test_json_and_csv_shards_are_joined(tmp_path):
+    rows = [{"id": at, "text": f"text {at}", "score": at / 2} for at in range(100)]
+    for writer, name, kind in [(JSONWriter, "text", "str"), (CSVWriter, "score", "float")]:
+        with writer(out=tmp_path / name, columns={"id": "int", name: kind}, size_limit=400) as out:
+            for row in rows:
+                out.write({"id": row["id"], name: row[name]})
+    sides = [Stream(local=tmp_path / "score"), Stream(local=write_vectors(tmp_path / "side"))]
+    stream = Stream(local=tmp_path / "text", join=sides, on="id")
+    dataset = StreamingDataset(streams=[stream], batch_size=100)
+    samples = list(dataset)
+    assert [it.pop("vector")[0] for it in samples] == [*range(100)] and samples == rows
+    assert next(iter(dataset.batches()))["score"].tolist() == [row["score"] for row in rows]
 
 
 def test_any_formats_in_workers_beside_a_plain_stream(mds, numbers):

@@ -12,10 +12,21 @@ import subprocess
 import time
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 
-from cluster import TOKEN, checked, free_addresses, run_nodes, write_shards
-from mds_streaming import Mixture, PeerCache, Stream, StreamingDataset
+from cluster import TOKEN, checked, filler, free_addresses, run_nodes, write_shards
+from command import parquet
+from mds_streaming import (
+    CSVWriter,
+    JSONWriter,
+    MDSWriter,
+    Mixture,
+    Pack,
+    PeerCache,
+    Stream,
+    StreamingDataset,
+)
 from servers import NOWHERE
 from servers.web import Handler, Server
 from support import MDS, STARTED, result_of, start_light, start_python, wait_until
@@ -78,6 +89,103 @@ def test_data_that_fits_all_nodes_together_is_fetched_once(
     line = f"plan {served.root} --nodes 4 --batch-size 10 --epochs 3 --cache-limit {limit} {flags}"
     forecast = json.loads(mds(f"{line} --json"))["with_peers"]
     assert forecast == {"fetched_bytes": size, "reads_samples": reads_samples}
+
+
+def test_a_mixture_that_fits_all_nodes_together_is_fetched_once(served, tmp_path):
+    size = write(served.root)
+    options = {"num_canonical_nodes": 1, "mixture": Mixture({"0": 1}), "epochs": 3}
+    expected = run_nodes(served.url, tmp_path / "alone", 4, has_peers=False, **options)
+    served.sent.clear()
+    outcomes = run_nodes(served.url, tmp_path, 4, cache_limit=size // 2, **options)
+    assert ids_of(outcomes) == ids_of(expected) and served.shard_bytes() == size
+
+
+@pytest.mark.parametrize("canonical_nodes", [1, 2])
+def test_a_packed_mixture_is_fetched_once(served, tmp_path, canonical_nodes):
+    for first, name in enumerate("ab"):
+        columns = {"ids": "ndarray:int32"}
+        with MDSWriter(out=served.root / name, columns=columns, size_limit=9000) as writer:
+            for number in range(first, 800, 2):
+                writer.write({"ids": np.full(30 + number % 40, number, np.int32)})
+
+    def streams(local):
+        return [Stream(remote=f"{served.url}/{it}", local=local / it, name=it) for it in "ab"]
+
+    def rows(dataset):
+        batches = dataset.batches(pack=Pack(128, column="ids"), steps=60)
+        return (batch["input_ids"].tolist() for batch in batches)
+
+    options = {"mixture": Mixture({0: [1, 1]}), "batch_size": 2, "epoch_of": rows}
+    options["num_canonical_nodes"] = canonical_nodes
+    alone = run_nodes(streams, tmp_path / "alone", 4, has_peers=False, **options)
+    together = run_nodes(streams, tmp_path / "together", 4, **options)
+    assert ids_of(together) == ids_of(alone) and total(together, "peer_failures") == 0
+    shards = len(list(served.root.glob("*/shard.*")))
+    # After a stream's epoch, the two canonical nodes trade shards, and each pair fetches its own.
+    assert total(together, "fetches") <= canonical_nodes * shards
+    assert total(together, "fetches") < 0.6 * total(alone, "fetches")
+
+
+@pytest.mark.parametrize("is_tight", [False, True])
+def test_joined_shards_and_their_samples_come_from_peers(served, tmp_path, is_tight):
+    write(served.root / "base")
+    columns = {"label": "str"}
+    with MDSWriter(out=served.root / "side", columns=columns, size_limit=35_000) as writer:
+        for number in range(SHARDS * EACH):
+            writer.write({"label": f"{number:500}"})
+    size = sum(path.stat().st_size for path in served.root.glob("*/shard.*"))
+
+    def streams(local):
+        base, side = (
+            {"remote": f"{served.url}/{it}", "local": local / it} for it in ["base", "side"]
+        )
+        return [Stream(**base, join=[Stream(**side)])]
+
+    def ids(dataset):
+        for sample in dataset:
+            assert checked([sample]) == [int(sample["label"])]
+            yield sample["id"]
+
+    options = {"cache_limit": size * 6 // 10, "epochs": 2} if is_tight else {}
+    outcomes = run_nodes(streams, tmp_path, 4, epoch_of=ids, shuffle_algo="naive", **options)
+    for epoch in zip(*ids_of(outcomes), strict=True):
+        assert sorted(number for own in epoch for number in own) == [*range(SHARDS * EACH)]
+    assert total(outcomes, "fetched_bytes") == size and total(outcomes, "peer_failures") == 0
+    assert (total(outcomes, "peer_hits") < SHARDS) == is_tight
+
+
+@pytest.mark.parametrize(
+    ("writer", "written"),
+    [(JSONWriter, {}), (CSVWriter, {"compression": "gz", "hashes": ["sha1"]})],
+)
+def test_text_shards_come_from_peers(served, tmp_path, writer, written):
+    with writer(out=served.root, columns={"id": "int"}, size_limit=200, **written) as out:
+        for number in range(400):
+            out.write({"id": number})
+    options = {"num_canonical_nodes": 1, "epoch_of": lambda dataset: (it["id"] for it in dataset)}
+    outcomes = run_nodes(served.url, tmp_path, 2, **options)
+    assert sorted(outcomes[0].epochs[0] + outcomes[1].epochs[0]) == [*range(400)]
+    assert set(served.shard_gets().values()) == {1}
+    assert total(outcomes, "peer_hits") == len(list(served.root.glob("shard.*")))
+
+
+def write_corpus(folder, version=0, files=16):
+    folder.mkdir(exist_ok=True)
+    for file in range(files):
+        numbers = range(file * EACH, (file + 1) * EACH)
+        rows = [{"id": it, "filler": filler(it + version, 2000)} for it in numbers]
+        (folder / f"{file:02}.parquet").write_bytes(parquet(rows, compression="none"))
+
+
+@pytest.mark.parametrize("limit", [None, 900_000])
+def test_a_corpus_that_is_read_in_place_is_converted_once(served, tmp_path, limit):
+    write_corpus(served.root)
+    options = {"format": "parquet", "shuffle_algo": "naive", "cache_limit": limit}
+    outcomes = run_nodes(served.url + "/{00..15}.parquet", tmp_path, 4, epochs=2, **options)
+    for epoch in zip(*ids_of(outcomes), strict=True):
+        assert sorted(number for own in epoch for number in own) == [*range(16 * EACH)]
+    assert total(outcomes, "fetches") == 16 and total(outcomes, "peer_failures") == 0
+    assert total(outcomes, "peer_hits") == (0 if limit else 3 * 16)
 
 
 def test_the_forecast_says_when_peers_save_nothing(served, mds):
@@ -162,6 +270,39 @@ def test_a_peer_with_an_earlier_version_is_not_believed(served, open_served, ser
     write(served.root)
     dataset = with_server(open_served, address)
     assert checked(dataset) == [*range(SHARDS * EACH)] and dataset.stats()["peer_hits"] == 0
+
+
+@pytest.mark.parametrize("change", [None, "files", "options", "columns", "unversioned files"])
+def test_a_peers_conversions_are_taken_only_if_they_are_of_the_same(
+    served, serve, tmp_path, change
+):
+    write_corpus(served.root, version=int("files" in str(change)), files=2)
+    if change == "unversioned files":
+        served.RequestHandlerClass = Unversioned
+    corpus = {"remote": served.url + "/{00..01}.parquet", "format": "parquet", "batch_size": 1}
+    list(StreamingDataset(**corpus, local=tmp_path / "kept"))
+    address, _ = serve(tmp_path / "kept", "--remote", corpus["remote"], "--format", "parquet")
+    if "files" in str(change):
+        write_corpus(served.root, files=2)
+    corpus |= {
+        "options": {"format_options": {"column": {"id": "int16"}}},
+        "columns": {"columns": ["id"]},
+    }.get(change, {})
+    peers = PeerCache(free_addresses(1), TOKEN, servers=[address])
+    dataset = StreamingDataset(
+        **corpus,
+        local=tmp_path / "new",
+        peer_cache=peers,
+        download_timeout=20 if change is None else 1,
+    )
+    expected = list(StreamingDataset(**corpus, local=tmp_path / "alone"))
+    assert list(dataset) == expected and dataset.stats()["peer_hits"] == (0 if change else 2)
+
+
+class Unversioned(Handler):
+    def send_head(self, status, headers):
+        versions = ["ETag", "Last-Modified"]
+        super().send_head(status, {key: it for key, it in headers.items() if key not in versions})
 
 
 def test_without_hashes_a_copy_of_unknown_origin_is_not_given(served, open_served, serve, tmp_path):

@@ -51,7 +51,8 @@ def hold_back_whole_shards(server):
 
     def fault(asked):
         first, last = (asked.headers["Range"] or "0-").removeprefix("bytes=").split("-")
-        if asked.name.startswith("shard.") and (not last or int(last) - int(first) > 1_000_000):
+        is_large = asked.method == "GET" and (not last or int(last) - int(first) > 1_000_000)
+        if asked.name.startswith("shard.") and is_large:
             gate.wait(60)
 
     server.fault = fault
@@ -132,6 +133,71 @@ def test_a_stream_sampled_at_one_percent_fetches_little_more_than_it_uses(large,
 
     assert epochs(remote=large.url, local=cache) == epochs(local=large.root)
     assert large.shard_bytes() < 3 * 32 * SAMPLE_BYTES
+
+
+def write_labels(folder, label_bytes, **options):
+    """Its shards end at other samples than the base's."""
+    columns = {"id": "int", "label": "str"}
+    with MDSWriter(out=folder, columns=columns, size_limit=2_200_000, **options) as writer:
+        for number in range(SAMPLES):
+            writer.write({"id": number, "label": str(number).rjust(label_bytes)})
+
+
+def labelled(samples):
+    samples = list(samples)
+    assert all(int(it["label"]) == it["id"] for it in samples)
+    return checked(samples)
+
+
+@pytest.mark.parametrize("subset", [range(0, SAMPLES, 50), range(240, 300)])
+@pytest.mark.parametrize("layout", ["both large", "small side", "compressed side", "local base"])
+def test_joined_samples_come_by_range(large, cache, plain, layout, subset):
+    compression = "zstd" if layout == "compressed side" else None
+    write_labels(
+        large.root / "side", 4 if layout == "small side" else 8000, compression=compression
+    )
+    base = (
+        {"local": plain} if layout == "local base" else {"remote": large.url, "local": cache / "a"}
+    )
+    side = Stream(remote=f"{large.url}/side", local=cache / "b")
+    streams = [Stream(**base, join=[side], on="id")]
+    dataset = StreamingDataset(streams=streams, subset=subset, batch_size=2, shuffle=True)
+    assert labelled([dataset[-1], dataset[0]]) == [subset[-1], subset[0]]
+    assert sorted(labelled(dataset)) == [*subset]
+    for batch in dataset.batches():
+        assert [int(label) for label in batch["label"]] == batch["id"].tolist()
+    assert not list(cache.glob("a/shard.*")) and dataset.stats()["ranged_bytes"] > 0
+    assert bool(list(cache.glob("b/shard.*"))) == layout.endswith("side")
+
+
+def test_a_join_starts_by_range_and_checks_its_key_there(large, cache):
+    write_labels(large.root / "side", 8000)
+    with MDSWriter(out=large.root / "shifted", columns={"id": "int", "more": "int"}) as writer:
+        for number in range(SAMPLES):
+            writer.write({"id": number + 1, "more": 0})
+
+    def open_with(name):
+        side = Stream(remote=f"{large.url}/{name}", local=cache / name)
+        stream = Stream(remote=large.url, local=cache / "base", join=[side], on="id")
+        return StreamingDataset(streams=[stream], batch_size=8, shuffle=True)
+
+    with pytest.raises(ValueError, match=r"doesn't line up.*in sample 700,"):
+        open_with("shifted")[700]
+    gate = hold_back_whole_shards(large)
+    samples = iter(open_with("side"))
+    first = labelled(islice(samples, 8))
+    assert not list(cache.glob("side/shard.*"))
+    gate.set()
+    assert sorted(first + labelled(samples)) == [*range(SAMPLES)]
+
+
+def test_ranges_fetch_only_what_the_shared_cache_lacks(large, open_served, tmp_path):
+    shared, subset = tmp_path / "shared", range(0, SAMPLES, 50)
+    open_served(local=tmp_path / "other node", shared_cache=shared).prepare_shard(1)
+    large.sent.clear()
+    dataset = open_served(shared_cache=shared, subset=subset, shuffle=True)
+    assert checked([dataset[0], dataset[9]]) == [0, 450] and sorted(checked(dataset)) == [*subset]
+    assert large.shard_bytes() < 26 * SAMPLE_BYTES and dataset.stats()["shared_cache_hits"] == 1
 
 
 def test_seekable_shards_are_read_in_part_and_by_upstream(served, open_served, cache):

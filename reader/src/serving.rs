@@ -10,7 +10,7 @@ use mds_store::fork::{ForkLocal, PerProcess};
 use mds_store::{Answer, Cancel, Server};
 
 use crate::Result;
-use crate::cache::protocol::{Ask, HOLDINGS, Holdings};
+use crate::cache::protocol::{HOLDINGS, Holdings, ShardRequest};
 use crate::cache::{Cache, Offer};
 use crate::error::invalid;
 use crate::key::Key;
@@ -121,25 +121,23 @@ impl Host {
             let holdings = Holdings::from_iter(caches.iter().flat_map(|cache| cache.holdings()));
             return serde_json::to_vec(&holdings).map_or(Answer::NotHere, Answer::Bytes);
         }
-        let Some(ask) = Ask::parse(path) else { return Answer::NotHere };
+        let Some(ask) = ShardRequest::parse(path) else { return Answer::NotHere };
         // The data set that was opened last is the likeliest to be in use.
-        let found = caches.iter().rev().find_map(|cache| Some((cache, cache.find_asked(ask)?)));
-        found.map_or(Answer::NotHere, |(cache, number)| {
-            self.answer_for(cache, number, ask.is_wanted)
-        })
+        let found = caches.iter().rev().find_map(|cache| Some((cache, cache.find_requested(ask)?)));
+        found.map_or(Answer::NotHere, |(cache, number)| self.answer_for(cache, number, ask))
     }
 
-    fn answer_for(&self, cache: &Arc<Cache>, number: usize, is_wanted: bool) -> Answer {
+    fn answer_for(&self, cache: &Arc<Cache>, number: usize, ask: ShardRequest) -> Answer {
         let began = Instant::now();
         let mut own_fetch: Option<std::thread::JoinHandle<()>> = None;
         loop {
             let has_fetched = own_fetch.as_ref().is_some_and(|thread| thread.is_finished());
-            match cache.offer(number) {
+            match cache.offer(number, ask.is_meta) {
                 Offer::Here(file, label) => {
                     return Answer::File { file, version: label.to_string() };
                 }
                 Offer::Refused => return Answer::NotHere,
-                _ if !is_wanted => return Answer::NotHere,
+                _ if !ask.is_wanted => return Answer::NotHere,
                 // It failed, or found no room.
                 Offer::Missing if has_fetched => return Answer::NotHere,
                 _ if began.elapsed() > LONGEST_HOLD => return Answer::NotYet,

@@ -19,8 +19,8 @@ pub(super) struct CachedStream {
     pub index: Arc<ShardTable>,
     pub folder: Arc<Folder>,
     pub identity: Identity,
-    /// Whether nothing speaks against fetching single samples of its shards.
-    pub may_use_ranges: bool,
+    /// Whether no sample may come by range, from the remote or from a peer.
+    pub needs_whole_shards: bool,
     /// Whether the remote has been seen to hold this data. Until then, the cache may be the only copy.
     is_remote_known: AtomicBool,
 }
@@ -50,11 +50,8 @@ impl CachedStream {
         if let Some(remote) = remote {
             folder.make_writable(Key::of(remote.location().to_string()))?;
         }
-        // A program that lists its own shards may well open their files too.
-        let may_use_ranges = remote.is_some_and(|remote| remote.has_ranges())
-            && settings.validate_hash.is_none()
-            && settings.index.is_none()
-            && !is_joined;
+        // A hash covers a whole shard, and a program that lists its own may well open their files.
+        let needs_whole_shards = settings.validate_hash.is_some() || settings.index.is_some();
         let loaded = match settings.index.take() {
             Some(index) => index::given(index, &folder)?,
             None => index::load(&folder, remote, settings.pin, cancel)?,
@@ -77,7 +74,8 @@ impl CachedStream {
             cancel,
         )?;
         let is_remote_known = loaded.is_remote_known.into();
-        let stream = Self { settings, index, folder, identity, may_use_ranges, is_remote_known };
+        let stream =
+            Self { settings, index, folder, identity, needs_whole_shards, is_remote_known };
         stream.sweep();
         Ok(stream)
     }

@@ -66,13 +66,13 @@ pub(super) fn open_streams(
 }
 
 /// A stream's shards, by the samples that they hold.
-struct Spread {
+struct ShardStarts {
     first_shard: usize,
     /// Each shard's first sample, and then the number of samples.
     starts: Vec<u64>,
 }
 
-impl Spread {
+impl ShardStarts {
     fn of(shards: &Shards, stream: usize) -> Self {
         let mut starts = vec![0];
         for samples in shards.streams[stream].index.samples() {
@@ -96,13 +96,13 @@ impl Spread {
     }
 }
 
-/// For each stream that has joins, its spread and those of the joined streams that are needed.
+/// For each stream that has joins, where its shards start, and where those of the needed joined streams do.
 #[derive(Default)]
-pub(super) struct Overlaps(Vec<(Spread, Vec<Spread>)>);
+pub(super) struct Overlaps(Vec<(ShardStarts, Vec<ShardStarts>)>);
 
 impl Overlaps {
     /// The last stream with joins that begins at or before a shard.
-    fn of(&self, shard: usize) -> Option<&(Spread, Vec<Spread>)> {
+    fn of(&self, shard: usize) -> Option<&(ShardStarts, Vec<ShardStarts>)> {
         self.0[..self.0.partition_point(|(base, _)| base.first_shard <= shard)].last()
     }
 
@@ -112,6 +112,17 @@ impl Overlaps {
             self.of(shard).and_then(|(base, sides)| Some((base.samples_of(shard)?, &sides[..])));
         let (samples, sides) = own.unwrap_or_default();
         sides.iter().flat_map(move |side| side.holding(samples.clone())).map(|(shard, _)| shard)
+    }
+
+    /// The part of a shard's samples that `member` holds, which is that shard or is joined to it.
+    pub fn share_in(&self, shard: usize, member: usize) -> f64 {
+        let share = self.of(shard).and_then(|(base, sides)| {
+            let own = base.samples_of(shard)?;
+            let theirs = sides.iter().find_map(|side| side.samples_of(member))?;
+            let both = own.end.min(theirs.end) - own.start.max(theirs.start);
+            Some(both as f64 / (own.end - own.start) as f64)
+        });
+        share.unwrap_or(1.0)
     }
 
     /// The uses that follow from those of the bases' shards, sorted like those.
@@ -153,7 +164,7 @@ impl Joins {
             let base = &shards.streams[number];
             let key = base.settings.on.as_deref();
             let mut needed = Vec::new();
-            let mut spreads = Vec::new();
+            let mut joined_streams = Vec::new();
             for side in sides.clone() {
                 let schema = schema_of_side(base, &shards.streams[side])?;
                 if schema
@@ -162,19 +173,19 @@ impl Joins {
                     .any(|column| Some(column.name()) != key && is_chosen(column.name()))
                 {
                     needed.push((shards.streams[side].settings.place(), schema));
-                    spreads.push(Spread::of(shards, side));
+                    joined_streams.push(ShardStarts::of(shards, side));
                 }
             }
             for settings in &base.index.settings {
                 let id = (shards.first_of(number), Arc::as_ptr(settings).addr());
                 if !needed.is_empty() && !layouts.contains_key(&id) {
-                    check_is_mds(base, settings)?;
+                    check_is_readable(base, settings)?;
                     let layout =
                         Layout::new((base.settings.place(), settings), &needed, key, &is_chosen)?;
                     layouts.insert(id, Arc::new(layout));
                 }
             }
-            overlaps.0.push((Spread::of(shards, number), spreads));
+            overlaps.0.push((ShardStarts::of(shards, number), joined_streams));
         }
         Ok(Self { overlaps: overlaps.into(), layouts, open: PerProcess::new() })
     }
@@ -197,34 +208,62 @@ impl Joins {
         base: OpenShard,
         mut open: impl FnMut(usize) -> Result<OpenShard>,
     ) -> Result<OpenShard> {
-        let Some((own, spreads)) = self.overlaps.of(number) else { return Ok(base) };
-        let layout = self.layouts.get(&(own.first_shard, Arc::as_ptr(base.settings()).addr()));
-        let Some((layout, samples)) = layout.zip(own.samples_of(number)) else { return Ok(base) };
         let mapped = || self.open.get_or_default().lock().unwrap_or_else(PoisonError::into_inner);
+        self.join(number, &base.settings().clone(), base, |shard, samples, _| {
+            let known = mapped().get(&shard).and_then(Weak::upgrade);
+            let opened = known.map_or_else(|| open(shard)?.into_mds().map(Arc::new), Ok)?;
+            mapped().insert(shard, Arc::downgrade(&opened));
+            Ok(Stretch { samples, shard: opened })
+        })
+    }
+
+    /// The same for an excerpt of a shard that has these settings. `read` gives excerpts of the others.
+    pub fn complete_excerpt(
+        &self,
+        number: usize,
+        settings: &Arc<ShardSettings>,
+        base: OpenShard,
+        read: impl Fn(usize, Range<u32>) -> Result<OpenShard>,
+    ) -> Result<OpenShard> {
+        self.join(number, settings, base, |shard, held, wanted| {
+            let samples = held.start.max(wanted.start)..held.end.min(wanted.end);
+            let run = (samples.start - held.start) as u32..(samples.end - held.start) as u32;
+            Ok(Stretch { samples, shard: read(shard, run)?.into() })
+        })
+    }
+
+    /// `stretch_of` gets a joined shard, the stream's samples that it holds, and those that `base` does.
+    fn join(
+        &self,
+        number: usize,
+        settings: &Arc<ShardSettings>,
+        base: OpenShard,
+        mut stretch_of: impl FnMut(usize, Range<u64>, Range<u64>) -> Result<Stretch<OpenShard>>,
+    ) -> Result<OpenShard> {
+        let Some((own, joined_streams)) = self.overlaps.of(number) else { return Ok(base) };
+        let layout = self.layouts.get(&(own.first_shard, Arc::as_ptr(settings).addr()));
+        let Some((layout, samples)) = layout.zip(own.samples_of(number)) else { return Ok(base) };
+        let first_sample = samples.start + base.excerpt_from().unwrap_or(0) as u64;
+        let wanted = first_sample..first_sample + base.len() as u64;
         let mut sides = Vec::new();
-        for spread in spreads {
-            let mut stretches = Vec::new();
-            for (shard, own) in spread.holding(samples.clone()) {
-                let known = mapped().get(&shard).and_then(Weak::upgrade);
-                let opened = known.map_or_else(|| open(shard).map(Arc::new), Ok)?;
-                mapped().insert(shard, Arc::downgrade(&opened));
-                stretches.push(Stretch { samples: own, shard: opened });
-            }
-            sides.push(stretches);
+        for side in joined_streams {
+            let holders = side.holding(wanted.clone());
+            let stretches = holders.map(|(shard, held)| stretch_of(shard, held, wanted.clone()));
+            sides.push(stretches.collect::<Result<_>>()?);
         }
-        Ok(base.with_joined(Joined { layout: layout.clone(), first_sample: samples.start, sides }))
+        Ok(base.into_mds()?.with_joined(Joined { layout: layout.clone(), first_sample, sides }))
     }
 }
 
-fn check_is_mds(stream: &CachedStream, settings: &ShardSettings) -> Result<()> {
-    match settings.format {
-        Format::Mds => Ok(()),
-        ref other => Err(invalid!(
-            "{} has shards in the format {}, which can't be joined: rewrite it with `mds convert`",
+fn check_is_readable(stream: &CachedStream, settings: &ShardSettings) -> Result<()> {
+    if matches!(settings.format, Format::Foreign { .. }) {
+        return Err(invalid!(
+            "{} has shards in the format {}, which only its own program reads, so it can't be joined",
             stream.settings.place(),
-            other.name()
-        )),
+            settings.format.name()
+        ));
     }
+    Ok(())
 }
 
 fn schema_of_side<'a>(base: &CachedStream, side: &'a CachedStream) -> Result<&'a Schema> {
@@ -240,7 +279,7 @@ fn schema_of_side<'a>(base: &CachedStream, side: &'a CachedStream) -> Result<&'a
     // An index without samples was refused.
     let schema = &side.index.settings[0].schema;
     for settings in &side.index.settings {
-        check_is_mds(side, settings)?;
+        check_is_readable(side, settings)?;
         if settings.schema != *schema {
             return Err(invalid!(
                 "{place} can't be joined, since its shards differ in their columns"

@@ -1,9 +1,19 @@
 //! The cache: a directory of whole files, coordinated by the kernel.
 //!
-//! `local` holds the index and shards, and nothing else. [`index`] loads a stream's index, and
-//! proves whose files are on disk. [`fetch`] makes a shard's files, in one process of a node, while
-//! the others wait or go on to another. With a limit, [`evict`] removes the shards whose next use is
-//! furthest off. [`Cache`] is the only way in.
+//! `local` holds the index and shards, and nothing else. [`Cache`] is the only way in. One shard's way:
+//!
+//! 1. [`Cache::open`] loads each stream's [`index`], and history which version of the data it has.
+//! 2. [`Cache::prefetch`] is called ahead of the shard's use. It takes the shard's lock, so that one
+//!    process of a node does the work, and under a limit has [`evict`] make room.
+//! 3. [`fetch`] *makes* the shard: it gets it from the first tier that has it, which may be the
+//!    [`peers`], then decompresses and checks it, and gives the file its name last.
+//! 4. [`Cache::open_shard`] maps the file, after making it if that hasn't happened. A file that it
+//!    finds on disk is first verified to be of the data that was opened, by [`index::identity`].
+//!    [`joins`] adds the shards of joined streams.
+//! 5. [`evict`] removes it when room is needed, and its next use is the furthest off.
+//!
+//! Samples can also come without their shard, [`by_range`]. `converting` makes a corpus that is read
+//! in place look like a remote. [`among_peers`] has what this node does for the others.
 
 mod among_peers;
 mod by_range;
@@ -20,7 +30,6 @@ mod joins;
 mod offers;
 mod peers;
 mod ranges;
-mod sharing;
 mod stream;
 
 use std::collections::{HashMap, HashSet};
@@ -32,7 +41,7 @@ use mds_format::{ShardEntry, ShardSettings};
 use mds_store::fork::PerProcess;
 use mds_store::{Cancel, ErrorKind};
 
-pub(crate) use self::by_range::Ranged;
+pub(crate) use self::by_range::{FetchMode, Ranged};
 use self::cached_shard::Shards;
 use self::cached_stream::CachedStream;
 #[cfg(feature = "in-place")]
@@ -57,8 +66,8 @@ use crate::shard::OpenShard;
 use crate::stats::{Counter, Meter};
 use crate::{Error, Result};
 
-/// The shards of all streams, numbered through. Those of joined streams come last, and are not seen
-/// from outside.
+/// The shards of all streams, numbered through. Those of joined streams come last, and are not counted
+/// in [`Self::len`].
 pub(crate) struct Cache {
     shards: Shards,
     /// The streams that are not joined to others.
@@ -72,11 +81,12 @@ pub(crate) struct Cache {
     /// Only where there is a limit, and the data doesn't fit it.
     budget: Option<Budget>,
     meter: Arc<Meter>,
-    notes: PerProcess<Mutex<Notes>>,
+    history: PerProcess<Mutex<ShardHistory>>,
 }
 
+/// What has happened to shards in this process.
 #[derive(Default)]
-struct Notes {
+struct ShardHistory {
     /// Why a prefetch failed, and when, for a reader that was waiting for it.
     failures: HashMap<usize, (Instant, Error)>,
     /// Shards that the user evicted, which are not to be fetched back unasked.
@@ -108,8 +118,7 @@ impl Cache {
                 stream.settings.keep_zip = true;
             }
         }
-        // Ranges would pass by the shared cache, whose purpose is to spare the remote.
-        let ranges = Ranges::new(options.shared_cache.is_none(), meter.clone());
+        let ranges = Ranges::new(meter.clone());
         let base_streams = joined_streams.len();
         let cache = Self {
             #[cfg(feature = "cloud")]
@@ -122,7 +131,7 @@ impl Cache {
             ranges,
             budget,
             meter,
-            notes: PerProcess::new(),
+            history: PerProcess::new(),
         };
         cache.trim(cancel)?;
         Ok(cache)
@@ -146,7 +155,7 @@ impl Cache {
     }
 
     /// A shard, and then those that are read together with it.
-    fn and_joined(&self, shard: usize) -> impl Iterator<Item = usize> {
+    pub fn and_joined(&self, shard: usize) -> impl Iterator<Item = usize> {
         [shard].into_iter().chain(self.joins.overlaps.joined_to(shard))
     }
 
@@ -197,8 +206,8 @@ impl Cache {
             .map(|budget| budget.register_reader(&self.joins.overlaps, timetable, step))
     }
 
-    fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.get_or_default().lock().unwrap_or_else(PoisonError::into_inner)
+    fn history(&self) -> MutexGuard<'_, ShardHistory> {
+        self.history.get_or_default().lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Opens a shard, making it first if it is missing or damaged. Where the limit is in the way,
@@ -210,9 +219,11 @@ impl Cache {
         cancel: &Cancel,
     ) -> Result<OpenShard> {
         let base = self.open_alone(number, close_others, cancel)?;
-        self.joins.complete(number, base, |joined| self.open_alone(joined, close_others, cancel))
+        let open = |joined| self.open_alone(joined, close_others, cancel);
+        self.joins.complete(number, base, open)
     }
 
+    /// Opens a shard without those that are joined to it, and counts the hit or miss.
     fn open_alone(
         &self,
         number: usize,
@@ -236,7 +247,8 @@ impl Cache {
         Ok(open)
     }
 
-    /// Also tells what the caller waited for, if the shard wasn't ready.
+    /// Opens a shard, or else waits for whoever is making it, or else makes it. Also tells what the
+    /// caller waited for, if the shard wasn't ready.
     fn open_or_make(
         &self,
         number: usize,
@@ -261,7 +273,7 @@ impl Cache {
             let has_arrived = || fault.is_store(ErrorKind::NotFound) && shard.is_present();
             lock = Lock::wait_unless(shard.lock_key(), shard.patience(), cancel, has_arrived)?;
         };
-        let failure = self.notes().failures.remove(&number);
+        let failure = self.history().failures.remove(&number);
         if let Some((_, failure)) = failure.filter(|(failed_at, _)| *failed_at > asked_at) {
             return Err(failure);
         }
@@ -279,6 +291,7 @@ impl Cache {
         Ok((made?, Some(Counter::WaitDisk)))
     }
 
+    /// Makes a shard that a reader is waiting for, so room is made whatever that evicts.
     fn make_now(
         &self,
         number: usize,
@@ -287,7 +300,7 @@ impl Cache {
         cancel: &Cancel,
     ) -> Result<OpenShard> {
         let shard = self.shards.get(number);
-        self.notes().evicted.remove(&number);
+        self.history().evicted.remove(&number);
         let mut _room = None;
         if let Some(budget) = &self.budget {
             shard.check_remote(cancel)?;
@@ -301,6 +314,7 @@ impl Cache {
         self.make(number, heartbeat, cancel)
     }
 
+    /// The caller holds the shard's lock, and has made room for it.
     fn make(&self, number: usize, heartbeat: &Heartbeat, cancel: &Cancel) -> Result<OpenShard> {
         let shard = self.shards.get(number);
         let made = self.fetcher.make(&self.shards, number, heartbeat, cancel)?;
@@ -349,7 +363,7 @@ impl Cache {
                 log::debug!(
                     "a prefetch failed, and is tried again when its shard is needed: {error}"
                 );
-                self.notes().failures.insert(number, (Instant::now(), error));
+                self.history().failures.insert(number, (Instant::now(), error));
             }
             Prefetched::NothingToDo
         })
@@ -359,7 +373,7 @@ impl Cache {
     /// would be under upstream, which opens the file for every sample.
     pub fn refetch_if_deleted(&self, number: usize, cancel: &Cancel) {
         let shard = self.shards.get(number);
-        if shard.can_be_made() && !shard.is_present() && !self.notes().evicted.contains(&number) {
+        if shard.can_be_made() && !shard.is_present() && !self.history().evicted.contains(&number) {
             // Whoever made the file may not have let go of it yet, and would seem to be at it again.
             drop(Lock::wait(shard.lock_key(), BRIEF, cancel));
             self.prefetch_alone(number, u64::MAX, cancel);
@@ -387,7 +401,7 @@ impl Cache {
     pub fn evict(&self, number: usize, cancel: &Cancel) -> Result<()> {
         for number in self.and_joined(number) {
             let shard = self.shards.get(number);
-            self.notes().evicted.insert(number);
+            self.history().evicted.insert(number);
             if shard.ask_if_replaceable(Loss::All, cancel)? {
                 shard.remove(Loss::All)?;
             }

@@ -2,20 +2,21 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use mds_store::Cancel;
 use mds_store::fork::{PerProcess, Uninherited};
 
-use super::cached_shard::Shards;
+use super::cached_shard::{CachedShard, Shards, VerifiedFile};
 use super::evict::listing;
 use super::index::identity::Stamp;
-use super::peers::protocol::{Ask, Holdings, Label, checksum_of, is_shareable, key_of};
+use super::peers::protocol::{Holdings, PeerEtag, ShardRequest, checksum_of, key_of};
 use crate::node::Lock;
 
 /// How a shard stands, for a peer that asks.
 pub(crate) enum Offer {
-    Here(Uninherited<File>, Label),
+    Here(Uninherited<File>, PeerEtag),
     BeingMade,
     /// It could be fetched.
     Missing,
@@ -27,7 +28,7 @@ pub(super) struct Offers {
     /// The numbers of the streams, by their keys.
     streams: HashMap<u64, usize>,
     /// Of each shard's file, as it was last seen.
-    checksums: PerProcess<Mutex<HashMap<usize, (Stamp, u64)>>>,
+    checksums: PerProcess<Mutex<HashMap<PathBuf, (Stamp, u64)>>>,
 }
 
 impl Offers {
@@ -61,16 +62,15 @@ impl Offers {
     }
 
     /// The number of the shard that is asked for, if it is one of these.
-    pub fn find(&self, shards: &Shards, ask: Ask) -> Option<usize> {
+    pub fn find(&self, shards: &Shards, ask: ShardRequest) -> Option<usize> {
         let stream = *self.streams.get(&ask.stream)?;
-        let number = (ask.shard < shards.streams[stream].index.len())
-            .then(|| shards.first_of(stream) + ask.shard)?;
-        is_shareable(shards.get(number).entry()).then_some(number)
+        (ask.shard < shards.streams[stream].index.len())
+            .then(|| shards.first_of(stream) + ask.shard)
     }
 
-    pub fn offer(&self, shards: &Shards, number: usize, cancel: &Cancel) -> Offer {
-        let shard = shards.get(number);
-        let part = shard.entry().data();
+    pub fn offer(&self, shard: CachedShard<'_>, is_meta: bool, cancel: &Cancel) -> Offer {
+        let part = if is_meta { shard.entry().meta() } else { Some(shard.entry().data()) };
+        let Some(part) = part else { return Offer::Refused };
         // Looked at first, since a shard gets its name before its lock is let go.
         let is_being_made = Lock::is_held(shard.lock_key());
         match shard.open_verified(part, part.raw, cancel) {
@@ -82,10 +82,10 @@ impl Offers {
             }
             Ok(verified) => {
                 let version = verified.confirmation.and_then(|confirmation| confirmation.etag());
-                let checksum = (!shard.stream.index.summary.has_hashes)
-                    .then(|| self.checksum(number, &verified.file));
+                let checksum =
+                    (!shard.stream.index.summary.has_hashes).then(|| self.checksum(&verified));
                 match checksum.transpose() {
-                    Ok(checksum) => Offer::Here(verified.file, Label { version, checksum }),
+                    Ok(checksum) => Offer::Here(verified.file, PeerEtag { version, checksum }),
                     Err(_) => Offer::Refused,
                 }
             }
@@ -101,13 +101,14 @@ impl Offers {
         }
     }
 
-    fn checksum(&self, number: usize, file: &File) -> std::io::Result<u64> {
+    fn checksum(&self, verified: &VerifiedFile) -> std::io::Result<u64> {
+        let VerifiedFile { file, path, .. } = verified;
         let checksums =
             || self.checksums.get_or_default().lock().unwrap_or_else(PoisonError::into_inner);
         let stamp = Stamp::of(&file.metadata()?);
-        let known = checksums().get(&number).copied().filter(|(then, _)| *then == stamp);
+        let known = checksums().get(path).copied().filter(|(then, _)| *then == stamp);
         let checksum = known.map_or_else(|| checksum_of(file), |(_, checksum)| Ok(checksum))?;
-        checksums().insert(number, (stamp, checksum));
+        checksums().insert(path.clone(), (stamp, checksum));
         Ok(checksum)
     }
 }

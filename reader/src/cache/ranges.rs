@@ -1,4 +1,4 @@
-//! Samples that come by range, while their shard isn't here. Nothing of that goes into the cache.
+//! Range requests to the remote, and what they have cost for each shard.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mds_sources::stored::{NoRanges, REQUEST_BYTES, RangeContext, RangedShard};
 use mds_store::fork::PerProcess;
-use mds_store::{Cancel, Observer};
+use mds_store::{Cancel, Observer, Store};
 
 use super::cached_shard::CachedShard;
 use super::cached_stream::CachedStream;
@@ -23,6 +23,7 @@ pub(super) struct Ranges {
     is_off: AtomicBool,
     meter: Arc<Meter>,
     memory: PerProcess<Mutex<Memory>>,
+    turn: PerProcess<Mutex<()>>,
 }
 
 #[derive(Default)]
@@ -38,7 +39,7 @@ struct Spent {
     /// Bytes, with requests counted as [`REQUEST_BYTES`].
     cost: u64,
     visits_by_id: u32,
-    has_failed: bool,
+    is_given_up: bool,
 }
 
 fn id_of(stream: &CachedStream) -> usize {
@@ -46,12 +47,17 @@ fn id_of(stream: &CachedStream) -> usize {
 }
 
 impl Ranges {
-    pub fn new(is_on: bool, meter: Arc<Meter>) -> Self {
-        Self { is_off: (!is_on).into(), meter, memory: PerProcess::new() }
+    pub fn new(meter: Arc<Meter>) -> Self {
+        Self { is_off: false.into(), meter, memory: PerProcess::new(), turn: PerProcess::new() }
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
         self.memory.get_or_default().lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Held by the one thread that opens a whole shard for a range's sake.
+    pub fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.get_or_default().lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn is_on(&self) -> bool {
@@ -64,14 +70,21 @@ impl Ranges {
 
     /// Whether a shard's samples may come by range. That ends once they have cost as much as it would.
     pub fn allows(&self, number: usize, shard: CachedShard<'_>) -> bool {
-        if !self.is_on() || !shard.stream.may_use_ranges || !RangedShard::suits(shard.entry()) {
+        let has_ranges =
+            shard.remote().is_some_and(Store::has_ranges) && !shard.stream.needs_whole_shards;
+        if !(self.is_on() && has_ranges && RangedShard::suits(shard.entry())) {
             return false;
         }
         let memory = self.memory();
         let is_worth_it =
-            |spent: &Spent| !spent.has_failed && spent.cost < shard.entry().stored().bytes;
+            |spent: &Spent| !spent.is_given_up && spent.cost < shard.entry().stored().bytes;
         !memory.unsupported.contains(&id_of(shard.stream))
             && memory.shards.get(&number).is_none_or(is_worth_it)
+    }
+
+    /// From now on, this shard is fetched whole.
+    pub fn give_up_on(&self, number: usize) {
+        self.memory().shards.entry(number).or_default().is_given_up = true;
     }
 
     /// Counts a visit by id, and tells whether it is still one of the first.
@@ -112,7 +125,7 @@ impl Ranges {
             Err(NoRanges::Unsupported) => self.memory().unsupported.extend([id_of(shard.stream)]),
             Err(NoRanges::Failed(cause)) => {
                 log::debug!("a range failed, so its shard is fetched whole: {cause}");
-                self.memory().shards.entry(number).or_default().has_failed = true;
+                self.give_up_on(number);
             }
         }
         Ok(None)

@@ -1,8 +1,10 @@
 //! Which node fetches a shard for all the nodes that need it. Every node works out the same.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::Plan;
+use super::schedule::gcd;
+use super::{Plan, World};
 
 /// For each shard that several nodes need, one of those.
 pub(crate) struct Owners(Vec<u32>);
@@ -15,23 +17,63 @@ impl Owners {
         self.0.get(shard).filter(|&&owner| owner != NOBODY).map(|&owner| owner as usize)
     }
 
-    /// Leaves every node to fetch the shards for itself that can't be shared.
-    pub fn only_of(mut self, is_shareable: &[bool]) -> Self {
-        self.0
-            .iter_mut()
-            .zip(is_shareable)
-            .filter(|(_, is_shareable)| !**is_shareable)
-            .for_each(|(owner, _)| *owner = NOBODY);
+    /// The shards that a node owns.
+    pub fn owned_by(&self, node: usize) -> impl Iterator<Item = usize> {
+        (0..self.0.len()).filter(move |&shard| self.of(shard) == Some(node))
+    }
+
+    /// Adds the shards of joined streams, up to `shards` in all. Each goes to the owner of the first
+    /// shard that it is joined to, since that node needs it too.
+    pub fn with_joined<Joined: Iterator<Item = usize>>(
+        mut self,
+        shards: usize,
+        joined_to: impl Fn(usize) -> Joined,
+    ) -> Self {
+        let bases = self.0.len();
+        self.0.resize(shards, NOBODY);
+        for base in 0..bases {
+            for joined in joined_to(base) {
+                if self.0[joined] == NOBODY {
+                    self.0[joined] = self.0[base];
+                }
+            }
+        }
         self
+    }
+
+    /// The owners in a mixture whose draws are dealt out in turn to `readers` ranks or lanes. The
+    /// nodes that read the same canonical nodes as `own_node` divide all shards among them.
+    pub fn of_mixture(
+        world: World,
+        readers: u64,
+        canonical_nodes: u64,
+        (own_node, nodes): (usize, usize),
+        shards: usize,
+    ) -> Self {
+        // A rank reads the canonical nodes that equal its place, modulo this.
+        let period = gcd(gcd(world.size(), readers), canonical_nodes);
+        let reads = |node| {
+            let ranks = ranks_on(world.size(), node, nodes);
+            BTreeSet::from_iter(ranks.map(|rank| World { rank, ..world }.place() % period))
+        };
+        let own = reads(own_node);
+        let alike = Vec::from_iter((0..nodes).filter(|&node| reads(node) == own));
+        let owner =
+            |shard| if alike.len() > 1 { alike[shard % alike.len()] as u32 } else { NOBODY };
+        Self((0..shards).map(owner).collect())
     }
 }
 
+/// Those of so many ranks that are on one of so many nodes. Replicas make them overlap.
+fn ranks_on(ranks: u64, node: usize, nodes: usize) -> Range<u64> {
+    let [node, nodes] = [node as u64, nodes as u64];
+    node * ranks / nodes..((node + 1) * ranks).div_ceil(nodes)
+}
+
 impl Plan {
-    /// The order's ranks that are on one of so many nodes. Replicas make them overlap.
+    /// The order's ranks that are on one of so many nodes.
     pub(crate) fn ranks_on(&self, node: usize, nodes: usize) -> Range<u64> {
-        let ranks = self.layout.nodes * self.layout.ranks_per_node;
-        let [node, nodes] = [node as u64, nodes as u64];
-        node * ranks / nodes..((node + 1) * ranks).div_ceil(nodes)
+        ranks_on(self.layout.nodes * self.layout.ranks_per_node, node, nodes)
     }
 
     /// The owners among so many nodes, of at least the shards that `own_node` needs.
@@ -39,15 +81,18 @@ impl Plan {
     /// A shard's number is its hash. That spreads shards more evenly than a random one would, and
     /// keeps an owner from epoch to epoch.
     pub(crate) fn owners(&self, own_node: usize, nodes: usize, shards: usize) -> Owners {
-        let mut owners = vec![NOBODY; shards];
-        if self.mixed.is_some() {
-            let reads = |node| self.canonical_nodes_of(self.ranks_on(node, nodes));
-            let own = reads(own_node);
-            let alike = Vec::from_iter((0..nodes).filter(|&node| reads(node) == own));
-            for (shard, owner) in owners.iter_mut().enumerate().filter(|_| alike.len() > 1) {
-                *owner = alike[shard % alike.len()] as u32;
-            }
+        if let Some(mixed) = &self.mixed {
+            let ranks_per_node = self.layout.ranks_per_node;
+            let world = World { nodes: self.layout.nodes, ranks_per_node, rank: 0 };
+            return Owners::of_mixture(
+                world,
+                world.size(),
+                mixed.order.nodes,
+                (own_node, nodes),
+                shards,
+            );
         }
+        let mut owners = vec![NOBODY; shards];
         for (stream, (sequence, grid)) in self.sequences.iter().zip(&self.layout.grids).enumerate()
         {
             let mut readers_of_row = vec![Vec::new(); grid.rows as usize];
@@ -99,6 +144,19 @@ mod tests {
             loads[owner] += 1;
         }
         loads
+    }
+
+    #[test]
+    fn a_mixtures_shards_are_divided_among_nodes_that_read_the_same() {
+        let owners = |lanes, canonical_nodes| {
+            let world = World::new(0, 8, 2).unwrap();
+            let owners = super::Owners::of_mixture(world, lanes, canonical_nodes, (1, 4), 4);
+            Vec::from_iter((0..4).filter_map(|shard| owners.of(shard)))
+        };
+        assert_eq!(owners(8, 1), [0, 1, 2, 3]);
+        assert_eq!(owners(8, 2), [1, 3, 1, 3]);
+        assert_eq!(owners(2, 4), [1, 3, 1, 3]);
+        assert!(owners(8, 4).is_empty());
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use mds_format::{Column, Schema, ShardSettings, json};
+use mds_format::{Column, Format, Schema, ShardSettings, json};
 use smallvec::SmallVec;
 
 use crate::error::invalid;
@@ -61,7 +61,8 @@ impl Layout {
             members.push(Member { place, schema: schema.clone(), is_kept, key: own_key });
         }
         let mut settings = base.clone();
-        let columns = columns.into_iter().map(|(column, _)| column.clone()).collect();
+        settings.format = Format::Mds;
+        let columns = columns.into_iter().map(|(column, _)| column.in_mds()).collect();
         settings.schema = Schema::in_stored_order(columns).map_err(|cause| invalid!("{cause}"))?;
         Ok(Self { settings: settings.into(), members })
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mds_format::{FileInfo, Shard, ShardEntry, ShardSettings};
+use mds_format::{FileInfo, Format, Shard, ShardEntry, ShardSettings, shard_header};
 use mds_store::fork::Process;
 
 use super::bytes::{Bytes, open_file, read_whole};
@@ -98,6 +98,44 @@ impl OpenShard {
             excerpt_from: Some(run.start),
             ..Self::from_vec(bytes, None, Path::new(place), &own)?
         })
+    }
+
+    /// Some of a whole shard's samples, as an excerpt in MDS's format.
+    pub fn copy_of(&self, run: Range<u32>) -> Result<Self> {
+        let damaged = |cause| Error::damaged(self.path.display(), cause);
+        let corrupt = |cause: &str| damaged(mds_format::Error::Corrupt(cause.into()));
+        let mut values = Vec::new();
+        let mut ends = Vec::new();
+        for index in run.clone() {
+            let stored = self.sample(index as usize);
+            let stored = stored.ok_or_else(|| corrupt("the file changed while it was open"))?;
+            let sample = self.settings.format.to_mds(&self.settings.schema, stored);
+            values
+                .extend(sample.map_err(|cause| damaged(cause.at(format_args!("sample {index}"))))?);
+            ends.push(
+                u32::try_from(values.len()).map_err(|_| corrupt("it has over 4 GiB as MDS"))?,
+            );
+        }
+        let mut settings = ShardSettings::clone(&self.settings);
+        settings.format = Format::Mds;
+        let mut bytes = shard_header(&settings, &ends).map_err(damaged)?;
+        bytes.append(&mut values);
+        Ok(Self {
+            samples: Shard::new(Bytes::Copied(bytes)).map_err(damaged)?,
+            settings: settings.into(),
+            path: self.path.clone(),
+            opener: Process::current(),
+            joined: None,
+            excerpt_from: Some(run.start),
+        })
+    }
+
+    /// A join reads MDS's fields, so it parses a whole JSON or CSV shard at once, into memory.
+    pub fn into_mds(self) -> Result<Self> {
+        if self.settings.format == Format::Mds {
+            return Ok(self);
+        }
+        Ok(Self { excerpt_from: None, ..self.copy_of(0..self.len() as u32)? })
     }
 
     /// The number in the stored shard of its first sample, if it is an excerpt.

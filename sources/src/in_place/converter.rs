@@ -126,6 +126,14 @@ impl Converter {
         self.locate(name).map(drop)
     }
 
+    /// Whether a shard's name fixes its bytes. It doesn't if the store told no version of some file,
+    /// which may then be rewritten under the same name and size.
+    pub fn is_versioned(&self, name: &str) -> bool {
+        let has_versions =
+            |(_, part, _): (_, &FileGroup, _)| part.all_files().all(|file| file.version.is_some());
+        self.catalog.commit.is_some() || self.locate(name).is_ok_and(has_versions)
+    }
+
     /// Asks the store whether a shard's file is still the same. Of many files, one is asked for.
     pub fn look_at(&self, name: &str, cancel: &Cancel) -> Result<()> {
         let (_, part, _) = self.locate(name)?;

@@ -56,6 +56,8 @@ type Shared<T> = Mutex<Option<Arc<T>>>;
 /// One stored shard. Threads may read from it side by side.
 pub struct RangedShard {
     store: Store,
+    /// Its file's name there.
+    name: Box<str>,
     entry: ShardEntry,
     keeps_offsets: bool,
     /// The version of the first range, which all others must have.
@@ -101,6 +103,7 @@ impl RangedShard {
     pub fn new(store: Store, entry: ShardEntry, keeps_offsets: bool) -> Self {
         Self {
             store,
+            name: entry.stored().basename.clone(),
             entry,
             keeps_offsets,
             version: Mutex::default(),
@@ -111,8 +114,14 @@ impl RangedShard {
         }
     }
 
+    /// The uncompressed form of a shard, which some store has under another name.
+    pub fn of_raw_copy(store: Store, name: &str, mut entry: ShardEntry) -> Self {
+        entry.zip_data = None;
+        Self { name: name.into(), ..Self::new(store, entry, true) }
+    }
+
     pub fn place(&self) -> String {
-        self.store.location().join(&self.entry.stored().basename).to_string()
+        self.store.location().join(&self.name).to_string()
     }
 
     /// The version that its ranges had.
@@ -145,7 +154,9 @@ impl RangedShard {
         let offsets =
             Vec::from_iter(words.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)));
         let bytes = u64::from(offsets[0])..u64::from(offsets[offsets.len() - 1]);
-        if !offsets.is_sorted() || bytes.start < table_end || bytes.end > self.entry.raw_data.bytes
+        if !offsets.is_sorted()
+            || bytes.start < table_end
+            || bytes.end > self.entry.raw_data.most_bytes()
         {
             return Err(self.damaged("its offsets are out of order"));
         }
@@ -217,12 +228,8 @@ impl RangedShard {
             return Ok(bytes);
         }
         let stored = self.entry.stored();
-        let fetched = self.store.fetch_range(
-            &stored.basename,
-            range,
-            context.observer.clone(),
-            context.cancel,
-        );
+        let fetched =
+            self.store.fetch_range(&self.name, range, context.observer.clone(), context.cancel);
         let Download { mut body, revision } = fetched.map_err(Error::from)?;
         // Without versions, two ranges could be of two files.
         let version = revision
@@ -231,7 +238,7 @@ impl RangedShard {
             .filter(|_| !revision.has_ignored_range)
             .ok_or(NoRanges::Unsupported)?;
         let mut first = self.version.lock().unwrap_or_else(PoisonError::into_inner);
-        if revision.size != Some(stored.bytes)
+        if revision.size.is_none_or(|size| stored.check_len(size).is_err())
             || first.get_or_insert_with(|| version.clone()) != version
         {
             return Err(self.damaged("it has another size or version now"));

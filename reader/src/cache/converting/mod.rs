@@ -81,8 +81,13 @@ impl Converting {
 }
 
 /// Names tell the content, so times have nothing to add, and all files count as old.
-fn revision_of(version: &str) -> Revision {
-    Revision::new(None, Some(version.into()), Some(SystemTime::UNIX_EPOCH))
+fn revision_of(version: Option<&str>) -> Revision {
+    Revision::new(None, version.map(String::from), Some(SystemTime::UNIX_EPOCH))
+}
+
+/// A shard without a version is taken from no peer and no shared cache, whose copy may be stale.
+fn version_of<'a>(converter: &Converter, shard: &'a str) -> Option<&'a str> {
+    converter.is_versioned(shard).then_some(shard)
 }
 
 fn as_store_error(error: mds_sources::Error) -> mds_store::Error {
@@ -105,10 +110,10 @@ impl Backend for Converting {
         let Opened { converter, index_version } = self.opened(freshness, cancel)?;
         let (body, version) = match name {
             INDEX_NAME => {
-                (Box::new(Cursor::new(converter.index().to_json())) as _, &**index_version)
+                (Box::new(Cursor::new(converter.index().to_json())) as _, Some(&**index_version))
             }
             ABOUT_NAME => {
-                (Box::new(Cursor::new(converter.about().to_json())) as _, &**index_version)
+                (Box::new(Cursor::new(converter.about().to_json())) as _, Some(&**index_version))
             }
             _ => {
                 self.look_for_added_files(converter, cancel);
@@ -116,7 +121,10 @@ impl Backend for Converting {
                 let scratch: PathBuf =
                     self.home.as_ref().map_or_else(std::env::temp_dir, Home::scratch);
                 let making = Making { memo, observer, scratch: &scratch, cancel };
-                (converter.shard(name, &making).map_err(as_store_error)?, name)
+                (
+                    converter.shard(name, &making).map_err(as_store_error)?,
+                    version_of(converter, name),
+                )
             }
         };
         Ok(Download { body, revision: revision_of(version) })
@@ -125,7 +133,7 @@ impl Backend for Converting {
     fn revision(&self, name: &str, cancel: &Cancel) -> mds_store::Result<Revision> {
         let Opened { converter, index_version } = self.opened(Freshness::AsKept, cancel)?;
         if name == INDEX_NAME {
-            return Ok(revision_of(index_version));
+            return Ok(revision_of(Some(index_version)));
         }
         self.look_for_added_files(converter, cancel);
         let looked = if converter.has_seen_files() {
@@ -133,12 +141,13 @@ impl Backend for Converting {
         } else {
             converter.look_at(name, cancel)
         };
-        looked.map(|()| revision_of(name)).map_err(as_store_error)
+        looked.map(|()| revision_of(version_of(converter, name))).map_err(as_store_error)
     }
 
     fn version(&self, name: &str, cancel: &Cancel) -> mds_store::Result<Option<String>> {
         let Opened { converter, .. } = self.opened(Freshness::AsKept, cancel)?;
-        converter.look_at(name, cancel).map(|()| Some(name.into())).map_err(as_store_error)
+        converter.look_at(name, cancel).map_err(as_store_error)?;
+        Ok(version_of(converter, name).map(String::from))
     }
 
     fn put(&self, _: &str, _: &Path, _: &Cancel) -> mds_store::Result<()> {

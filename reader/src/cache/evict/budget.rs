@@ -50,13 +50,13 @@ enum Admission {
 }
 
 /// What is in the cache or on its way there, at one moment.
-struct Holdings {
+struct Occupancy {
     cached: Vec<(usize, Forms)>,
     /// The bytes of each shard that are yet to come.
     arriving: HashMap<usize, u64>,
 }
 
-impl Holdings {
+impl Occupancy {
     /// `newcomer` is a shard that asks for room, with its bytes.
     fn look(budget: &Budget, shards: &Shards, newcomer: Option<(usize, u64)>) -> Self {
         // Claims are read before files, so a shard that arrives meanwhile is seen in one of them.
@@ -194,13 +194,13 @@ impl Budget {
             return Ok(Admission::NoRoom);
         }
         let began = Instant::now();
-        let holdings = Holdings::look(self, shards, shard.map(|shard| (shard, bytes)));
-        let has_many = holdings.cached.len() >= MANY_SHARDS;
+        let occupancy = Occupancy::look(self, shards, shard.map(|shard| (shard, bytes)));
+        let has_many = occupancy.cached.len() >= MANY_SHARDS;
         let note_free = |free| {
             let spare = has_many.then(|| Spare::after_look(free, self.limit, began.elapsed()));
             Spare::store(spare, &self.state, self.limit);
         };
-        let mut used = holdings.bytes().saturating_add(shards.index_bytes());
+        let mut used = occupancy.bytes().saturating_add(shards.index_bytes());
         let is_tight =
             used.saturating_add(self.largest.saturating_mul(RACING_FETCHES)) > self.limit;
         let mut excess = 0;
@@ -209,15 +209,15 @@ impl Budget {
             let readers = Readers::look(&self.state);
             // Fetches race. One that overtook another would only be evicted for it, unread.
             if let Some(shard) = shard.filter(|_| need != Need::Now) {
-                used = used.saturating_add(holdings.missing_before(shard, shards, &readers));
+                used = used.saturating_add(occupancy.missing_before(shard, shards, &readers));
             }
             excess = used.saturating_sub(self.limit);
             let disk = OnDisk {
                 shards,
                 readers: &readers,
                 newcomer: shard,
-                on_the_way: holdings.on_the_way(),
-                candidates: in_order_of_going(shards, &readers, holdings.cached),
+                on_the_way: occupancy.on_the_way(),
+                candidates: in_order_of_going(shards, &readers, occupancy.cached),
                 limit: self.limit,
                 largest: self.largest,
                 unconfirmed,

@@ -19,11 +19,11 @@ use mds_store::Cancel;
 use self::compressed::CompressedTier;
 use self::outage::Outage;
 use self::peer::PeerTier;
-use self::remote::{Guarded, RemoteTier};
+use self::remote::{IdentityGuard, RemoteTier};
 use self::request::{Request, Tier};
 use self::shared::SharedTier;
 use self::shared_cache::SharedCache;
-use super::cached_shard::Shards;
+use super::cached_shard::{CachedShard, Shards};
 use super::cached_stream::CachedStream;
 use super::peers::Peers;
 use crate::node::Heartbeat;
@@ -54,6 +54,14 @@ impl Fetcher {
             shared_cache.sweep();
         }
         Ok(Self { peers, shared_cache, meter })
+    }
+
+    /// Whether the shared cache has a shard, as far as can be told.
+    pub fn is_in_shared_cache(&self, shard: CachedShard<'_>, cancel: &Cancel) -> bool {
+        self.shared_cache.as_ref().zip(shard.remote()).is_some_and(|(cache, remote)| {
+            let slot = cache.slot(remote, shard.entry().stored(), cancel);
+            slot.is_ok_and(|slot| slot.is_some_and(|slot| slot.path.exists()))
+        })
     }
 
     /// Makes a shard, and tries again if the remote sends a damaged one.
@@ -106,7 +114,7 @@ impl Fetcher {
         let below = shard.remote().map(|remote| {
             let below =
                 SharedTier { cache: self.shared_cache.as_ref(), remote, below: RemoteTier(remote) };
-            Guarded(PeerTier { peers: self.peers.as_deref(), shards, number, below })
+            IdentityGuard(PeerTier { peers: self.peers.as_deref(), shards, number, below })
         });
         let tiers = CompressedTier { below };
         let request =

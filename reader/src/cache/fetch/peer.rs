@@ -28,14 +28,14 @@ pub(super) struct PeerTier<'a, Below> {
 impl<Below: Tier> Tier for PeerTier<'_, Below> {
     fn fetch<T>(&self, request: Request<'_>, open: Open<'_, T>) -> Result<T> {
         let Some(peers) = self.peers else { return self.below.fetch(request, open) };
-        let of_raw = Request { part: ShardPart { raw: request.part.raw, zip: None }, ..request };
-        for source in peers.sources(self.shards, self.number, request.cancel)? {
+        let is_meta = *request.part.raw != request.shard.entry().raw_data;
+        for source in peers.sources(self.shards, self.number, is_meta, request.cancel)? {
             let _waiting = source.is_owner.then(|| Lock::share(request.shard.waiting_key()));
-            if let Some(opened) = peers.ask(&source, request.cancel, |deadline| {
-                download(&source, deadline, of_raw, open)
+            if let Some((opened, bytes)) = peers.ask(&source, request.cancel, |deadline| {
+                download(&source, deadline, request, open)
             })? {
                 request.meter.add(Counter::PeerHits, 1);
-                request.meter.add(Counter::PeerBytes, request.part.raw.bytes);
+                request.meter.add(Counter::PeerBytes, bytes);
                 return Ok(opened);
             }
         }
@@ -43,23 +43,29 @@ impl<Below: Tier> Tier for PeerTier<'_, Below> {
     }
 }
 
+/// Also gives the bytes that were sent.
 fn download<T>(
     source: &Source,
     deadline: Instant,
     request: Request<'_>,
     open: Open<'_, T>,
-) -> Result<T, Fault> {
+) -> Result<(T, u64), Fault> {
+    let stored_part = request.part;
+    let request = Request { part: ShardPart { zip: None, ..stored_part }, ..request };
     let Request { shard, part, meter, heartbeat, cancel, .. } = request;
-    meter.time(Counter::Peer, || source.await_shard(deadline, heartbeat, cancel))?;
+    let offered = meter.time(Counter::Peer, || source.await_shard(deadline, heartbeat, cancel))?;
+    // The index has only an estimate for a converted shard.
+    let bytes = offered.size.filter(|_| part.raw.is_converted()).unwrap_or(part.raw.bytes);
     // However long the owner took to fetch the shard, sending it gets its full time.
     let deadline = deadline.max(Instant::now() + shard.patience());
     let in_time = until(deadline, cancel);
-    let extent = Extent::Whole(Some(part.raw.bytes));
+    let extent = Extent::Whole(Some(bytes));
     let fetched = meter
         .time(Counter::Peer, || source.store.fetch(&source.name, extent, Arc::new(()), &in_time));
     let download = fetched.map_err(|error| Fault::of(error, deadline))?;
     let revision = &download.revision;
-    let (label, confirmation) = source.check(shard, revision.version.as_deref(), cancel)?;
+    let (label, confirmation) =
+        source.check(shard, stored_part, revision.version.as_deref(), cancel)?;
     let incoming = Incoming {
         body: download.body,
         place: source.store.location().join(&source.name).to_string(),
@@ -83,5 +89,6 @@ fn download<T>(
     let unpacked = Request { cancel: &in_time, ..request }.unpack(incoming, &open_checked);
     unpacked
         .and_then(|unpacked| request.publish(unpacked, confirmation))
+        .map(|opened| (opened, bytes))
         .map_err(|error| Fault::of(error, deadline))
 }

@@ -12,10 +12,10 @@ use crate::node::Heartbeat;
 use crate::stats::{Counter, Meter};
 use crate::{Error, Result};
 
-/// Stands before the tiers beyond this node, and keeps other data from coming in through them.
-pub(super) struct Guarded<Below>(pub Below);
+/// Wraps the tiers beyond this node, and fails if `local` or the remote now holds another data set.
+pub(super) struct IdentityGuard<Below>(pub Below);
 
-impl<Below: Tier> Tier for Guarded<Below> {
+impl<Below: Tier> Tier for IdentityGuard<Below> {
     fn fetch<T>(&self, request: Request<'_>, open: Open<'_, T>) -> Result<T> {
         let identity = request.shard.identity();
         identity.check_may_fetch(request.cancel)?;
@@ -63,7 +63,7 @@ impl RemoteTier<'_> {
         let Request { shard, meter, heartbeat, copy_to, cancel, .. } = request;
         let stored = request.stored();
         let observer =
-            Arc::new(UpdateWatcher { meter: meter.clone(), heartbeat: heartbeat.clone() });
+            Arc::new(ProgressObserver { meter: meter.clone(), heartbeat: heartbeat.clone() });
         let extent = Extent::Whole(Some(stored.bytes));
         let (download, (confirmation, needed_hash)) = meter.time(Counter::Download, || {
             let download = self.0.fetch(&stored.basename, extent, observer, cancel)?;
@@ -83,13 +83,13 @@ impl RemoteTier<'_> {
     }
 }
 
-/// Passes a download's news on to the counters, and to those who wait for it.
-struct UpdateWatcher {
+/// Passes a download's progress on to the counters, and to those who wait for it.
+struct ProgressObserver {
     meter: Arc<Meter>,
     heartbeat: Heartbeat,
 }
 
-impl Observer for UpdateWatcher {
+impl Observer for ProgressObserver {
     fn requested(&self, latency: Duration) {
         self.meter.requested(latency);
     }

@@ -29,6 +29,11 @@ impl Division {
         Self { own, of_others }
     }
 
+    /// A mixture goes on beyond any epoch, so its node may come to need every shard that it owns.
+    pub fn of_mixture(self, owners: &Owners, node: usize) -> Self {
+        Self { own: owners.owned_by(node).collect(), ..self }
+    }
+
     /// `room` is the node's bytes for its `shards`, which each take `size` bytes.
     pub fn keeping(&self, room: u64, shards: usize, size: impl Fn(usize) -> u64) -> Keeping {
         let own = self.own.iter().map(|&shard| size(shard)).fold(0, u64::saturating_add);

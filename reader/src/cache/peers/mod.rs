@@ -2,7 +2,8 @@
 //! with a peer, the remote serves.
 //!
 //! A shard is asked of a peer that held it at the start, and then of its owner, which fetches it if
-//! need be. A node that is waiting for an owner itself refuses to be waited for, so no circle forms.
+//! need be. A node that is itself waiting for a shard's owner answers "not here" to requests for that
+//! shard. That avoids a deadlock between nodes that disagree about the owner.
 
 mod holders;
 mod keeping;
@@ -10,20 +11,22 @@ mod keeping;
 #[cfg_attr(not(feature = "cloud"), allow(dead_code))]
 pub(crate) mod protocol;
 mod roster;
+pub(super) mod samples;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use mds_format::{HashAlgorithm, ShardPart};
 use mds_store::fork::PerProcess;
-use mds_store::{Cancel, ErrorKind, Refusal, Store};
+use mds_store::{Cancel, ErrorKind, Refusal, Revision, Store};
 
 use self::holders::Holders;
 pub(crate) use self::keeping::{Division, Keeping};
-use self::protocol::{Ask, Label, is_shareable, key_of};
+use self::protocol::{PeerEtag, ShardRequest, key_of};
+pub(super) use self::roster::until;
 use self::roster::{BRIEFLY, FOR_GOOD, Roster};
-pub(super) use self::roster::{SHORTEST_SILENCE, until};
 use super::cached_shard::{CachedShard, Shards};
-use super::index::identity::{Confirmation, PeersCopy};
+use super::index::identity::{Confirmation, PeersCopy, any_hash};
 use crate::key::Key;
 use crate::node::{Heartbeat, StateFolder};
 use crate::order::Owners;
@@ -104,16 +107,18 @@ impl Peers {
 
     /// Whether a shard is one that peers are asked for.
     pub fn may_give(shard: CachedShard<'_>) -> bool {
-        let can_be_validated =
-            |hash: mds_format::HashAlgorithm| shard.entry().raw_data.hash(hash.name()).is_some();
-        shard.remote().is_some()
-            && is_shareable(shard.entry())
-            && shard.settings().validate_hash.is_none_or(can_be_validated)
+        // Peers send raw files, so it is those that the index's hashes must cover.
+        let can_be_checked = |part: ShardPart<'_>| {
+            let is_listed = |hash: HashAlgorithm| part.raw.hash(hash.name()).is_some();
+            shard.settings().validate_hash.is_none_or(is_listed)
+                && (!shard.stream.index.summary.has_hashes || any_hash(part.raw).is_some())
+        };
+        shard.remote().is_some() && shard.entry().parts().all(can_be_checked)
     }
 
-    pub fn follow(&self, owners: Owners, reads_samples: bool) {
+    pub fn follow(&self, owners: Owners, keeping: Keeping) {
         *self.owners.get_or_default().lock().unwrap_or_else(PoisonError::into_inner) =
-            Some((owners, reads_samples));
+            Some((owners, keeping == Keeping::OnlyOwn));
     }
 
     /// The node that fetches a shard for several, and whether single samples are read from that.
@@ -154,14 +159,20 @@ impl Peers {
     }
 
     /// Whether a peer has a shard, or several nodes will share one fetch of it.
-    pub fn have_part_in(&self, shards: &Shards, number: usize, cancel: &Cancel) -> Result<bool> {
+    pub fn is_shared(&self, shards: &Shards, number: usize, cancel: &Cancel) -> Result<bool> {
         Ok(Self::may_give(shards.get(number))
             && (self.owner_of(number).is_some()
                 || self.holder_of(shards, number, cancel)?.is_some()))
     }
 
-    /// Where to ask for a shard, in order.
-    pub fn sources(&self, shards: &Shards, number: usize, cancel: &Cancel) -> Result<Vec<Source>> {
+    /// Where to ask for a shard's file, in order.
+    pub fn sources(
+        &self,
+        shards: &Shards,
+        number: usize,
+        is_meta: bool,
+        cancel: &Cancel,
+    ) -> Result<Vec<Source>> {
         let shard = shards.get(number);
         if !Self::may_give(shard) {
             return Ok(Vec::new());
@@ -169,12 +180,25 @@ impl Peers {
         let holder = self.holder_of(shards, number, cancel)?.map(|peer| (peer, false));
         let owner = self.owner_of(number).map(|(owner, _)| (owner, true));
         let peers = holder.into_iter().chain(owner).filter(|&(peer, _)| peer != self.node);
-        Ok(peers.filter_map(|(peer, is_owner)| self.source(peer, is_owner, shard)).collect())
+        Ok(peers
+            .filter_map(|(peer, is_owner)| self.source(peer, is_owner, shard, is_meta))
+            .collect())
     }
 
-    pub fn source(&self, peer: usize, is_owner: bool, shard: CachedShard<'_>) -> Option<Source> {
-        let name = Ask { is_wanted: is_owner, stream: key_of(shard.stream)?, shard: shard.within }
-            .to_string();
+    pub fn source(
+        &self,
+        peer: usize,
+        is_owner: bool,
+        shard: CachedShard<'_>,
+        is_meta: bool,
+    ) -> Option<Source> {
+        let name = ShardRequest {
+            is_wanted: is_owner,
+            stream: key_of(shard.stream)?,
+            shard: shard.within,
+            is_meta,
+        }
+        .to_string();
         let store = self
             .roster
             .store(peer)
@@ -228,11 +252,11 @@ impl Source {
         deadline: Instant,
         heartbeat: &Heartbeat,
         cancel: &Cancel,
-    ) -> Result<(), Fault> {
+    ) -> Result<Revision, Fault> {
         let cancel = until(deadline, cancel);
         loop {
             match cancel.check().and_then(|()| self.store.revision(&self.name, &cancel)) {
-                Ok(_) => return Ok(()),
+                Ok(revision) => return Ok(revision),
                 Err(error)
                     if error
                         .cause()
@@ -252,16 +276,18 @@ impl Source {
     pub fn check(
         &self,
         shard: CachedShard<'_>,
+        part: ShardPart<'_>,
         etag: Option<&str>,
         cancel: &Cancel,
-    ) -> Result<(Label, Option<Confirmation>), Fault> {
+    ) -> Result<(PeerEtag, Option<Confirmation>), Fault> {
         let other_data = || {
-            let cause =
-                mds_format::Error::Corrupt("it is not of the remote's present version".into());
+            let cause = mds_format::Error::Corrupt(
+                "it can't be shown to be of the remote's present version".into(),
+            );
             Fault::Unfit(Error::damaged(self.store.location().join(&self.name), cause))
         };
-        let label = etag.and_then(Label::parse).ok_or_else(other_data)?;
-        match shard.identity().check_peers_copy(shard.entry().data(), label.version, cancel) {
+        let label = etag.and_then(PeerEtag::parse).ok_or_else(other_data)?;
+        match shard.identity().verify_peers_copy(part, label.version, cancel) {
             Ok(PeersCopy::Verified { confirmation }) => Ok((label, confirmation)),
             Ok(PeersCopy::OtherVersion) => Err(other_data()),
             Err(error) if error.is_store(ErrorKind::Cancelled) => Err(Fault::Unreachable(error)),

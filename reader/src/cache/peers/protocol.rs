@@ -5,6 +5,7 @@
 //! | `/holdings` | JSON: for each open stream's key, the numbers of the shards that are here |
 //! | `/held/KEY/NUMBER` | a shard's raw file, if it is here |
 //! | `/wanted/KEY/NUMBER` | the same, but a missing one is fetched, and is "not yet" meanwhile |
+//! | either, ending in `.meta` | the second file of a JSON or CSV shard |
 
 use std::collections::HashMap;
 use std::fmt;
@@ -12,7 +13,6 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use mds_format::{Format, ShardEntry};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::cache::cached_stream::CachedStream;
@@ -23,6 +23,9 @@ pub(crate) const HOLDINGS: &str = "holdings";
 pub(crate) type Holdings = HashMap<u64, Vec<usize>>;
 
 /// What nodes know a stream by. Without hashes, only its remote tells it from others of its shape.
+///
+/// The digest covers the shards' names, and a converted shard is named after all that it was made
+/// from. So nodes that read a corpus in place share a key only if files, columns and options agree.
 pub(in crate::cache) fn key_of(stream: &CachedStream) -> Option<u64> {
     let summary = &stream.index.summary;
     let remote = || {
@@ -41,53 +44,53 @@ pub(in crate::cache) fn key_of(stream: &CachedStream) -> Option<u64> {
     Some(Key::of((summary.digest, origin)).short())
 }
 
-/// Whether a shard is one file that is the same on every node.
-pub(crate) fn is_shareable(entry: &ShardEntry) -> bool {
-    entry.settings.format == Format::Mds && !entry.raw_data.is_converted()
-}
-
 /// A request for a shard.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Ask {
+pub(crate) struct ShardRequest {
     /// Whether the peer is to fetch it, if need be.
     pub is_wanted: bool,
     pub stream: u64,
     /// Its number within that.
     pub shard: usize,
+    /// Whether it is for the `.meta` file of a text format.
+    pub is_meta: bool,
 }
 
-impl Ask {
+impl ShardRequest {
     pub fn parse(path: &str) -> Option<Self> {
         let [kind, stream, shard] = Vec::from_iter(path.splitn(4, '/'))[..] else { return None };
         let is_wanted = ["held", "wanted"].iter().position(|known| *known == kind)? == 1;
-        Some(Self { is_wanted, stream: stream.parse().ok()?, shard: shard.parse().ok()? })
+        let (shard, is_meta) =
+            shard.strip_suffix(".meta").map_or((shard, false), |own| (own, true));
+        Some(Self { is_wanted, stream: stream.parse().ok()?, shard: shard.parse().ok()?, is_meta })
     }
 }
 
-impl fmt::Display for Ask {
+impl fmt::Display for ShardRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = if self.is_wanted { "wanted" } else { "held" };
-        write!(f, "{kind}/{}/{}", self.stream, self.shard)
+        let ending = if self.is_meta { ".meta" } else { "" };
+        write!(f, "{kind}/{}/{}{ending}", self.stream, self.shard)
     }
 }
 
 /// What a peer says of its file, as the ETag.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Label {
+pub(crate) struct PeerEtag {
     /// A hash of the remote's version that it was made from, if the peer knows that.
     pub version: Option<u64>,
     /// Given where the index has no hash.
     pub checksum: Option<u64>,
 }
 
-impl Label {
+impl PeerEtag {
     pub fn parse(etag: &str) -> Option<Self> {
         let (version, checksum) = etag.trim_matches('"').split_once('-')?;
         Some(Self { version: version.parse().ok(), checksum: checksum.parse().ok() })
     }
 }
 
-impl fmt::Display for Label {
+impl fmt::Display for PeerEtag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [version, checksum] = [self.version, self.checksum]
             .map(|word| word.map(|word| word.to_string()).unwrap_or_default());
@@ -116,14 +119,14 @@ mod tests {
 
     #[test]
     fn only_numbers_name_a_shard() {
-        let ask = Ask { is_wanted: true, stream: u64::MAX, shard: 7 };
-        assert_eq!(Ask::parse(&ask.to_string()), Some(ask));
+        let ask = ShardRequest { is_wanted: true, stream: u64::MAX, shard: 7, is_meta: true };
+        assert_eq!(ShardRequest::parse(&ask.to_string()), Some(ask));
         for path in
             ["", "held/1", "held/1/2/3", "held/1/../2", "held/1/index.json", "put/1/2", "held/1/-1"]
         {
-            assert_eq!(Ask::parse(path), None, "{path}");
+            assert_eq!(ShardRequest::parse(path), None, "{path}");
         }
-        let label = Label { version: None, checksum: Some(5) };
-        assert_eq!(Label::parse(&format!("\"{label}\"")), Some(label));
+        let label = PeerEtag { version: None, checksum: Some(5) };
+        assert_eq!(PeerEtag::parse(&format!("\"{label}\"")), Some(label));
     }
 }

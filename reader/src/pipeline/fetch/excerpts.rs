@@ -7,12 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crossbeam_channel::{Receiver, Sender};
-use mds_sources::stored::RangedShard;
 use mds_store::Cancel;
 
-use super::fetch_mode::{FetchMode, FetchPolicy, SAMPLES_AHEAD};
+use super::fetch_mode::{FetchPolicy, SAMPLES_AHEAD};
 use crate::Result;
-use crate::cache::Ranged;
+use crate::cache::{FetchMode, Ranged};
 use crate::dataset::Dataset;
 use crate::order::{SampleRef, Use};
 use crate::shard::{OpenShard, Sample};
@@ -34,8 +33,10 @@ const EARLY_REQUEST_BYTES: u64 = 128 << 10;
 
 pub(super) struct Excerpts {
     dataset: Dataset,
-    /// The shards that are not fetched whole, each with whether its offsets are worth keeping.
-    only_by_range: HashMap<usize, bool>,
+    /// The shards that are not fetched whole.
+    only_by_range: HashSet<usize>,
+    policy: FetchPolicy,
+    may_keep_offsets: bool,
     early: Early,
     shards: HashMap<usize, Arc<Ranged>>,
     /// By [`SampleRef`].
@@ -77,7 +78,9 @@ impl Excerpts {
         batch_size: u64,
     ) -> Self {
         let cache = dataset.cache();
-        let mut shards = Vec::from_iter(uses.iter().map(|span| span.shard as usize));
+        let mut shards =
+            Vec::from_iter(uses.iter().flat_map(|span| cache.and_joined(span.shard as usize)));
+        shards.sort_unstable();
         shards.dedup();
         let planned =
             shards.iter().map(|&shard| cache.sizes(shard).fetched).fold(0, u64::saturating_add);
@@ -88,32 +91,31 @@ impl Excerpts {
         };
         let mut excerpts = Self {
             dataset: dataset.clone(),
-            only_by_range: HashMap::new(),
+            only_by_range: HashSet::new(),
+            policy: fetch_policy.clone(),
+            may_keep_offsets: true,
             early,
             shards: HashMap::new(),
             asked: HashMap::new(),
             until_next_look: 0,
             is_stopped: Arc::default(),
         };
-        excerpts.follow(uses, fetch_policy);
+        excerpts.follow(uses);
         excerpts
     }
 
     /// Decides which shards of these uses come only by range.
-    pub fn follow(&mut self, uses: &[Use], fetch_policy: &FetchPolicy) {
+    pub fn follow(&mut self, uses: &[Use]) {
         let shards = uses.iter().map(|span| span.shard as usize);
-        let by_range = shards.filter_map(|shard| match fetch_policy.mode_of(shard) {
-            FetchMode::Ranges { keeps_offsets } => Some((shard, keeps_offsets)),
-            FetchMode::Whole => None,
-        });
-        self.only_by_range = by_range.collect();
+        self.only_by_range = shards.filter(|&shard| self.policy.uses_ranges(shard)).collect();
+        self.may_keep_offsets = true;
     }
 
     /// Those of some uses whose shards are fetched whole.
     pub fn whole(&self, uses: &[Use]) -> Vec<Use> {
         uses.iter()
             .copied()
-            .filter(|span| !self.only_by_range.contains_key(&(span.shard as usize)))
+            .filter(|span| !self.only_by_range.contains(&(span.shard as usize)))
             .collect()
     }
 
@@ -123,12 +125,9 @@ impl Excerpts {
 
     /// If this shard was to come by range and no longer can, gives up on all like it, and tells so.
     pub fn give_up_on(&mut self, shard: usize) -> bool {
-        let cache = self.dataset.cache();
-        // A peer that has failed may come back.
-        let may_serve = |shard| cache.allows_ranges(shard) || cache.reads_from_peer(shard);
-        let has_failed = self.only_by_range.contains_key(&shard) && !may_serve(shard);
+        let has_failed = self.only_by_range.contains(&shard) && !self.policy.uses_ranges(shard);
         if has_failed {
-            self.only_by_range.retain(|&shard, _| may_serve(shard));
+            self.only_by_range.retain(|&shard| self.policy.uses_ranges(shard));
         }
         has_failed
     }
@@ -142,7 +141,7 @@ impl Excerpts {
         cancel: &Cancel,
     ) -> Result<Option<Sample>> {
         let is_asked = self.asked.contains_key(&place.0);
-        let may_ask = self.early.samples > 0 || self.only_by_range.contains_key(&place.shard());
+        let may_ask = self.early.samples > 0 || self.only_by_range.contains(&place.shard());
         if !((is_asked || may_ask) && self.dataset.cache().wants_range(place.shard())) {
             return Ok(None);
         }
@@ -179,12 +178,12 @@ impl Excerpts {
             {
                 continue;
             }
-            let bytes = RangedShard::bytes_for(cache.entry(shard), 1, 1);
+            let bytes = cache.bytes_of_a_range(shard);
             bytes_ahead += bytes;
             if let Some(run) = earlier.remove(&place.0) {
                 self.asked.insert(place.0, run);
-            } else if self.only_by_range.contains_key(&shard)
-                || (!cache.have_peers_part_in(shard, cancel)? && self.early.spend(bytes))
+            } else if self.only_by_range.contains(&shard)
+                || (!cache.is_shared_with_peers(shard, cancel)? && self.early.spend(bytes))
             {
                 wanted.push(place);
             }
@@ -195,7 +194,7 @@ impl Excerpts {
         {
             self.shards.clear();
             // With so many shards in use, each one's offsets would be fetched again and again.
-            self.only_by_range.values_mut().for_each(|keeps_offsets| *keeps_offsets = false);
+            self.may_keep_offsets = false;
         }
         let inventory = self.dataset.inventory();
         let runs = runs_of(
@@ -203,15 +202,8 @@ impl Excerpts {
         );
         let (requests, queue) = crossbeam_channel::unbounded();
         for StoredRun { shard, samples, members } in runs {
-            let keeps_offsets = self.only_by_range.get(&shard) == Some(&true);
-            let Some(ranged) = self
-                .shards
-                .get(&shard)
-                .cloned()
-                .or_else(|| cache.ranged(shard, keeps_offsets).map(Arc::new))
-            else {
-                continue;
-            };
+            let ranged =
+                self.shards.get(&shard).cloned().unwrap_or_else(|| self.ranged(shard).into());
             self.shards.insert(shard, ranged.clone());
             let (done_sender, done) = crossbeam_channel::bounded(0);
             let run = Arc::new(PendingExcerpt { excerpt: Default::default(), done });
@@ -241,6 +233,21 @@ impl Excerpts {
             let _ = std::thread::Builder::new().name("mds-ranges".into()).spawn(work);
         }
         Ok(())
+    }
+
+    fn ranged(&self, shard: usize) -> Ranged {
+        self.dataset.cache().ranged(shard, |member| {
+            if !self.only_by_range.contains(&shard) {
+                // These are the first samples, and the whole shard is on its way.
+                return FetchMode::Ranges { keeps_offsets: false };
+            }
+            match self.policy.mode_of(shard, member) {
+                FetchMode::Ranges { keeps_offsets } => {
+                    FetchMode::Ranges { keeps_offsets: keeps_offsets && self.may_keep_offsets }
+                }
+                FetchMode::Whole => FetchMode::Whole,
+            }
+        })
     }
 }
 

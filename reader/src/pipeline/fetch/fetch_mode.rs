@@ -2,21 +2,12 @@
 
 use mds_sources::stored::{REQUEST_BYTES, RangedShard};
 
-use crate::cache::Timetable;
+use crate::cache::{FetchMode, Timetable};
 use crate::dataset::Dataset;
 use crate::order::{Job, SampleRef, Use};
 
 /// The most samples that a reader by ranges looks at ahead.
 pub(super) const SAMPLES_AHEAD: usize = 1024;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum FetchMode {
-    Whole,
-    Ranges {
-        /// Whether all the shard's offsets are fetched at once, which saves a request for each range.
-        keeps_offsets: bool,
-    },
-}
 
 /// Chooses each shard's [`FetchMode`].
 #[derive(Clone)]
@@ -39,16 +30,35 @@ impl FetchPolicy {
 
     /// A timetable as evictors are to see it. They would keep room for shards that never come.
     pub fn only_whole(&self, timetable: &Timetable) -> Timetable {
-        let is_whole = |span: &Use| self.mode_of(span.shard as usize) == FetchMode::Whole;
+        let is_whole = |span: &Use| !self.uses_ranges(span.shard as usize);
         Timetable { uses: timetable.uses.iter().copied().filter(is_whole).collect(), ..*timetable }
     }
 
-    /// A shard comes by range if a peer keeps it for this node, or if an epoch takes so little of it
-    /// that its ranges cost under half as much.
-    pub fn mode_of(&self, shard: usize) -> FetchMode {
+    /// Whether a shard's samples come by range. With a join, ranges must stand for most of the bytes
+    /// to fetch, since the other shards are then fetched only as their samples are asked for.
+    pub fn uses_ranges(&self, shard: usize) -> bool {
+        let cache = self.dataset.cache();
+        let (mut by_range, mut whole) = (0.0, 0.0);
+        for member in cache.and_joined(shard) {
+            match self.mode_of(shard, member) {
+                FetchMode::Ranges { .. } => by_range += cache.bytes_to_fetch(shard, member),
+                FetchMode::Whole => whole += cache.bytes_to_fetch(shard, member),
+            }
+        }
+        by_range > whole || cache.reads_from_peer(shard)
+    }
+
+    /// The mode of `member`, which is `shard` or is joined to it. It comes by range if a peer keeps it
+    /// for this node, or if an epoch takes so little of it that its ranges cost under half as much.
+    pub fn mode_of(&self, shard: usize, member: usize) -> FetchMode {
         let Self { ref dataset, readers, is_shuffled } = *self;
         if dataset.cache().reads_from_peer(shard) {
-            return FetchMode::Ranges { keeps_offsets: true };
+            let is_at_peer = dataset.cache().is_kept_by_peer(member);
+            return if is_at_peer {
+                FetchMode::Ranges { keeps_offsets: true }
+            } else {
+                FetchMode::Whole
+            };
         }
         let inventory = dataset.inventory();
         let chosen = inventory.shard_sizes[shard];
@@ -63,7 +73,7 @@ impl FetchPolicy {
         let cache = dataset.cache();
         if wanted == 0
             || 2 * wanted > cache.sizes(shard).samples.into()
-            || !cache.allows_ranges(shard)
+            || !cache.allows_ranges(member)
         {
             return FetchMode::Whole;
         }
@@ -73,11 +83,15 @@ impl FetchPolicy {
         let are_neighbours =
             last - first < 2 * wanted && (!is_shuffled || wanted <= SAMPLES_AHEAD as u64);
         let runs = if are_neighbours { wanted.div_ceil(SAMPLES_AHEAD as u64) } else { wanted };
-        let entry = cache.entry(shard);
+        let entry = cache.entry(member);
+        // Of a joined shard, only the samples that it has in common with `shard` count.
+        let [wanted, runs] = [wanted, runs]
+            .map(|count| (count as f64 * cache.share_in(shard, member)).ceil() as u64);
+        let whole = cache.bytes_to_fetch(shard, member) as u64;
         let bytes = RangedShard::bytes_for(entry, wanted, runs);
         let keeps_offsets = 4 * u64::from(entry.samples) * readers < bytes;
         let requests = if keeps_offsets { runs } else { 2 * runs };
-        if bytes + requests * REQUEST_BYTES < entry.stored().bytes / 2 {
+        if bytes + requests * REQUEST_BYTES < whole / 2 {
             FetchMode::Ranges { keeps_offsets }
         } else {
             FetchMode::Whole

@@ -85,13 +85,16 @@ impl MixedSamples {
         }
         let mut replanning = Replanning::default();
         let uses = progress.plan(&mut replanning);
+        let kept_for_peers =
+            dataset.cache().share_out_lanes(job.world(), lanes.count, progress.order.nodes, &uses);
         Ok(Self {
             dataset: dataset.clone(),
             watch: job.watch(),
             seed_of_run: job.seed_of_run(start),
             cursors: HashMap::new(),
             planned_at: progress.step(),
-            supply: supply_mixture(dataset, job, 1, uses, progress.step(), cancel),
+            supply: supply_mixture(dataset, job, 1, uses, progress.step(), cancel)
+                .holding(kept_for_peers),
             tally: dataset.options().counts_samples.then(|| dataset.meter().tally()),
             progress,
             replanning,

@@ -61,9 +61,9 @@ impl Reader {
                 }
                 let (uses, steps) = walk.uses_ahead(step, SHARDS_PLANNED);
                 steered.replanning.note_done(Duration::ZERO, step + steps / 2);
-                dataset.cache().share_out(&plan);
+                let kept_for_peers = dataset.cache().share_out(&plan);
                 let supply = supply_mixture(dataset, job, worker.count, uses, step, cancel.clone());
-                (supply, NextEpoch::default())
+                (supply.holding(kept_for_peers), NextEpoch::default())
             }
         };
         let mut reader = Self {

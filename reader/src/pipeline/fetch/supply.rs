@@ -94,7 +94,7 @@ impl Supply {
             .iter()
             .for_each(|presence| presence.follow(&self.fetch_policy.only_whole(&timetable)));
         let steps = Steps::at(step);
-        self.excerpts.follow(&timetable.uses, &self.fetch_policy);
+        self.excerpts.follow(&timetable.uses);
         self.uses = timetable.uses;
         self.prefetch_anew(steps);
         self.catch_up(steps)

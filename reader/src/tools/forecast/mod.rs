@@ -27,7 +27,6 @@ pub use self::streams::StreamForecast;
 use crate::Result;
 use crate::cache::Totals;
 use crate::cache::policy::Forms;
-use crate::cache::protocol::is_shareable;
 use crate::error::invalid;
 use crate::order::{Start, Use, Weight};
 
@@ -217,12 +216,7 @@ impl Forecast {
         let alone = |node: &NodeForecast| {
             (node.fetched.iter().copied().fold(0, u64::saturating_add), node.needed)
         };
-        let entries = streams.iter().flat_map(|stream| &stream.index.shards);
-        let with_peers = peers::forecast(
-            &setup,
-            &Vec::from_iter(forecasts.iter().map(alone)),
-            &Vec::from_iter(entries.map(is_shareable)),
-        );
+        let with_peers = peers::forecast(&setup, &Vec::from_iter(forecasts.iter().map(alone)));
         advance(nodes);
         let all_steps = setup.plans[..epochs as usize].iter().map(|plan| plan.steps()).sum();
         Ok(Self {

@@ -17,35 +17,31 @@ pub struct PeerForecast {
 }
 
 /// `alone` has for each node what it would fetch without peers, and how much of that isn't repeated.
-pub(super) fn forecast(
-    setup: &Setup<'_>,
-    alone: &[(u64, u64)],
-    is_shareable: &[bool],
-) -> PeerForecast {
+pub(super) fn forecast(setup: &Setup<'_>, alone: &[(u64, u64)]) -> PeerForecast {
     let plan = &setup.plans[0];
     let nodes = alone.len();
     let shards = setup.sizes.len();
     let is_mixture = plan.origin().is_some();
-    let owners_for = |node| plan.owners(node, nodes, shards).only_of(is_shareable);
+    let owners_for = |node| plan.owners(node, nodes, shards);
     let common = owners_for(0);
     let of_nodes = map_in_order(0..nodes as u64, cores(), |node| {
         let node = node as usize;
         // In a mixture, a node knows only the owners among those that read what it does.
         let own_view = is_mixture.then(|| owners_for(node));
         let uses = plan.uses_of(plan.ranks_on(node, nodes));
-        let division = Division::of(uses, own_view.as_ref().unwrap_or(&common), node);
-        let room = setup
-            .scenario
-            .cache_limit
-            .filter(|_| !is_mixture)
-            .map(|limit| setup.totals.room(limit));
-        let keeping = room.map_or(Keeping::Nothing, |room| {
-            division.keeping(room, shards, |shard| setup.sizes[shard].raw)
+        let owners = own_view.as_ref().unwrap_or(&common);
+        let mut division = Division::of(uses, owners, node);
+        let own = division.own.clone();
+        if is_mixture {
+            division = division.of_mixture(owners, node);
+        }
+        let keeping = setup.scenario.cache_limit.map_or(Keeping::Nothing, |limit| {
+            division.keeping(setup.totals.room(limit), shards, |shard| setup.sizes[shard].raw)
         });
         let mut of_others =
             Vec::from_iter(division.of_others.iter().map(|span| span.shard as usize));
         of_others.dedup();
-        let [own, of_others] = [division.own, of_others].map(|shards| {
+        let [own, of_others] = [own, of_others].map(|shards| {
             shards.iter().map(|&shard| setup.stored_bytes(shard) as f64).sum::<f64>()
         });
         let (fetched, needed) = alone[node];

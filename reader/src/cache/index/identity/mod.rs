@@ -275,7 +275,7 @@ impl Identity {
 
     /// Checks a peer's raw file, which it has made from the stored one of this version. Where the index
     /// has a hash, peers have agreed on that. Otherwise the store is asked, once.
-    pub fn check_peers_copy(
+    pub fn verify_peers_copy(
         &self,
         part: ShardPart<'_>,
         etag: Option<u64>,

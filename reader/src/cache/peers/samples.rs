@@ -1,4 +1,4 @@
-//! The cache among its peers: what it keeps for them, and reading single samples from them.
+//! Reading single samples from a peer, by range.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -7,63 +7,22 @@ use std::time::Instant;
 use mds_sources::stored::{NoRanges, RangeContext, RangedShard};
 use mds_store::{Cancel, ErrorKind, Revision};
 
-use super::cached_shard::{CachedShard, Shards};
-use super::evict::{Budget, Timetable};
-use super::peers::{Division, Fault, Keeping, Peers, SHORTEST_SILENCE, Source, until};
+use super::roster::SHORTEST_SILENCE;
+use super::{Fault, Peers, Source, until};
 use crate::Result;
+use crate::cache::cached_shard::CachedShard;
 use crate::error::invalid;
 use crate::node::Heartbeat;
-use crate::order::{Plan, Use};
 use crate::shard::OpenShard;
 use crate::stats::{Counter, Meter};
 
-/// Has the peers go by an epoch's plan. Gives a timetable of the shards that this node keeps, if any.
-pub(super) fn follow(
-    peers: &Peers,
-    shards: &Shards,
-    budget: Option<&Budget>,
-    plan: &Plan,
-    has_ranges: bool,
-) -> Option<Timetable> {
-    let owners = plan.owners(peers.node, peers.nodes, shards.len());
-    let mut keeping = Keeping::Nothing;
-    let mut kept = Vec::new();
-    // A mixture's uses go on beyond any epoch.
-    if let Some(budget) = budget.filter(|_| plan.origin().is_none()) {
-        let mut uses = plan.uses_of(plan.ranks_on(peers.node, peers.nodes));
-        uses.retain(|span| Peers::may_give(shards.get(span.shard as usize)));
-        let division = Division::of(uses, &owners, peers.node);
-        let room = budget.limit().saturating_sub(shards.index_bytes());
-        let allows_samples = |span: &Use| shards.get(span.shard as usize).stream.may_use_ranges;
-        keeping = match division
-            .keeping(room, shards.len(), |shard| shards.get(shard).footprint().total())
-        {
-            Keeping::OnlyOwn if !(has_ranges && division.of_others.iter().all(allows_samples)) => {
-                Keeping::Nothing
-            }
-            keeping => keeping,
-        };
-        kept = division.own;
-    }
-    peers.follow(owners, keeping == Keeping::OnlyOwn);
-    let uses = kept.into_iter().map(|shard| Use {
-        shard: shard as u64,
-        first: 0,
-        last: u64::from(u32::MAX),
-    });
-    (keeping != Keeping::Nothing).then(|| Timetable { uses: uses.collect(), samples_per_step: 1 })
-}
-
 /// A shard's raw file at its owner, for reading by range.
-pub(super) fn ranged_at(source: &Source, shard: CachedShard<'_>) -> RangedShard {
-    let mut entry = shard.entry().clone();
-    entry.zip_data = None;
-    entry.raw_data.basename = source.name.as_str().into();
-    RangedShard::new(source.store.clone(), entry, true)
+pub(in crate::cache) fn ranged_at(source: &Source, shard: CachedShard<'_>) -> RangedShard {
+    RangedShard::of_raw_copy(source.store.clone(), &source.name, shard.entry().clone())
 }
 
 /// Some consecutive samples from a shard's owner. After `None`, the shard is for fetching whole.
-pub(super) fn read_samples(
+pub(in crate::cache) fn read_samples(
     peers: &Peers,
     (source, ranged): (&Source, &RangedShard),
     shard: CachedShard<'_>,
@@ -74,7 +33,8 @@ pub(super) fn read_samples(
     let refusal = Mutex::new(None);
     let refusal = || refusal.lock().unwrap_or_else(PoisonError::into_inner);
     let check = |revision: &Revision| {
-        let checked = source.check(shard, revision.version.as_deref(), cancel);
+        let checked =
+            source.check(shard, shard.entry().data(), revision.version.as_deref(), cancel);
         checked.map(drop).map_err(|fault| {
             *refusal() = Some(fault);
             NoRanges::Unsupported
