@@ -7,10 +7,12 @@ use jiter::Jiter;
 /// A cell as it would be with a decimal point. With a decimal comma, a point makes it no number,
 /// unless it stands between thousands.
 pub fn with_point(cell: &str, has_comma: bool) -> Cow<'_, str> {
-    match has_comma {
-        true if is_grouped(cell) => cell.replace('.', "").replace(',', ".").into(),
-        true => cell.replace('.', "'").replace(',', ".").into(),
-        false => cell.into(),
+    if !has_comma {
+        cell.into()
+    } else if is_grouped(cell) {
+        cell.replace('.', "").replace(',', ".").into()
+    } else {
+        cell.replace('.', "'").replace(',', ".").into()
     }
 }
 

@@ -8,10 +8,12 @@ use crate::{Error, Result};
 
 /// Refuses to tile where that could do nothing.
 pub fn check(schema: &Schema) -> Result<()> {
-    let fault = match schema.columns().iter().any(|column| holding(column).is_some()) {
-        _ if cfg!(not(feature = "images")) => "this build lacks the feature `images`",
-        false => "no column has the encoding bytes, jpeg, list[jpeg] or jpeg_array",
-        true => return Ok(()),
+    let fault = if cfg!(not(feature = "images")) {
+        "this build lacks the feature `images`"
+    } else if schema.columns().iter().all(|column| holding(column).is_none()) {
+        "no column has the encoding bytes, jpeg, list[jpeg] or jpeg_array"
+    } else {
+        return Ok(());
     };
     Err(Error::Input(format!("JPEGs can't be tiled: {fault}")))
 }

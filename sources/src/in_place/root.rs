@@ -64,19 +64,16 @@ impl Root {
         observer: Arc<dyn Observer>,
     ) -> Vec<Unit> {
         let files = self.open(part, observer);
-        match format.is_whole_file() {
-            true if part.is_described() => files
-                .into_iter()
-                .map(|table| {
-                    let format = table.format();
-                    Unit::File(table, format)
-                })
-                .collect(),
-            true => files
-                .chunks(FILES_IN_A_UNIT)
-                .map(|files| Unit::Whole(files.into(), format))
-                .collect(),
-            false => files.into_iter().map(|file| Unit::File(file, Some(format))).collect(),
+        if !format.is_whole_file() {
+            files.into_iter().map(|file| Unit::File(file, Some(format))).collect()
+        } else if part.is_described() {
+            let unit_of = |table: InputFile| {
+                let format = table.format();
+                Unit::File(table, format)
+            };
+            files.into_iter().map(unit_of).collect()
+        } else {
+            files.chunks(FILES_IN_A_UNIT).map(|files| Unit::Whole(files.into(), format)).collect()
         }
     }
 

@@ -148,12 +148,12 @@ impl Archive<'_, '_> {
         let offset = *offset;
         let value = std::mem::take(value);
         let are_together = second.is_some_and(|second| split_path(second).0 == split_path(&path).0);
-        self.contents = match are_together {
-            false if self.may_be_records(&path) => Contents::Files,
-            true if !self.reader.options.is_unsorted => {
-                Contents::Samples(Samples::new(&self.place, 0))
-            }
-            _ => Contents::Unsorted(Unsorted::new(self.file)?),
+        self.contents = if !are_together && self.may_be_records(&path) {
+            Contents::Files
+        } else if are_together && !self.reader.options.is_unsorted {
+            Contents::Samples(Samples::new(&self.place, 0))
+        } else {
+            Contents::Unsorted(Unsorted::new(self.file)?)
         };
         self.add(Member { path, size: value.len() as u64, offset, body: &mut &value[..] })
     }
