@@ -43,7 +43,7 @@ TEST_PHASES := lint test-rust test-python conformance
 INTEGRATION_PHASES := install-integrations test-third-parties conformance-spark check-crates
 
 .PHONY: demo test test-integrations ci build $(TEST_PHASES) $(INTEGRATION_PHASES) install build-rust \
-	lint-rust lint-python soak fuzz language-model release wheels test-arm check-macos bench develop \
+	lint-rust lint-python soak drawn-runs fuzz language-model release wheels test-arm check-macos bench develop \
 	develop-quickly format
 
 demo:
@@ -121,6 +121,9 @@ check-crates: $(CACHE)/checkers/bin/cargo-deny
 
 soak: develop-quickly
 	$(DEV)/bin/python pybind/tests/soak.py $(or $(ARGS),200)
+
+drawn-runs: develop-quickly
+	$(DEV)/bin/python pybind/tests/drawn_runs.py $(or $(ARGS),3600)
 
 fuzz:
 	fuzz/run $(CACHE)/fuzz $(or $(ARGS),600)

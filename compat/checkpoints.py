@@ -104,14 +104,14 @@ def all_ranks(name, folder, is_resumed):
 def distributed_checkpoint(name, folder, is_resumed):
     """`NAME alone` is of a run on one rank, which both ranks repeat."""
     import torch.distributed.checkpoint as dcp
-    from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
     run = RUNS[name.removesuffix(" alone")]
     dataset = run.open(0, 1) if name.endswith("alone") else run.open(dist.get_rank())
     if is_resumed:
-        with tempfile.NamedTemporaryFile() as file:
-            dcp_to_torch_save(folder, file.name)
-            dataset.load_state_dict(torch.load(file.name, weights_only=False)["data"])
+        # A release that is being recorded may lack it.
+        from mds_streaming import load_dcp_state
+
+        dataset.load_state_dict(load_dcp_state(folder))
         return [plain(it) for it in islice(dataset.batches(**run.options()), STEPS - STOP)]
     run.steer(dataset)
     batches = dataset.batches(**run.options())
@@ -121,8 +121,7 @@ def distributed_checkpoint(name, folder, is_resumed):
 
 
 ALONE = ["steered mixture alone", "concat alone", "packed mixture alone"]
-#: The release kept one rank's lanes in these. The job must refuse them, as long as it can't make
-#: the other lanes again.
+#: DCP kept only one rank's lanes in these, so the other rank has to make its own again.
 LACKING_LANES = ["concat", "packed mixture"]
 TRAINERS = {
     "huggingface": (huggingface, OPTIONS),
@@ -143,14 +142,6 @@ def main(action, trainer):
             assert len(batches) == STEPS
             dist.barrier()
             noted.write_text(json.dumps(batches[STOP:]))
-        elif trainer == "dcp" and name in LACKING_LANES:
-            refusal, refusals = "", ["", ""]
-            try:
-                train(name, folder, True)
-            except ValueError as error:
-                refusal = str(error)
-            dist.all_gather_object(refusals, refusal)
-            assert "has 2 of 4 lanes" in "".join(refusals), name
         else:
             assert train(name, folder, True) == json.loads(noted.read_text()), name
     dist.destroy_process_group()

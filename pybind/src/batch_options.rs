@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mds_format::{DType, Scalar};
 use mds_reader::transform::{ArrayType, Pack};
-use mds_reader::{BatchOptions, Padding, Ragged};
+use mds_reader::{BatchOptions, Bucket, Padding, Ragged};
 use pyo3::prelude::*;
 
 use crate::arguments::Arguments;
@@ -19,7 +19,9 @@ pub fn read(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
     options.prefetch = given.get("prefetch")?;
     options.threads = given.get("threads")?;
     options.on_error = given.choice("on_error")?;
-    options.bucket = given.get("bucket")?;
+    let bucket: Option<Bound<'_, PyAny>> = given.get("bucket")?;
+    options.bucket = bucket.map(|fields| read_bucket(&Arguments(&fields))).transpose()?;
+    options.filter = given.get("where")?;
     options.steps = given.get("steps")?;
     let pack: Option<Bound<'_, PyAny>> = given.get("pack")?;
     options.pack = pack.map(|fields| read_pack(&Arguments(&fields))).transpose()?;
@@ -53,6 +55,12 @@ pub fn read(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
         options.ragged.insert(name, Ragged::Pad(padding));
     }
     Ok(options)
+}
+
+fn read_bucket(given: &Arguments<'_, '_>) -> Result<Bucket> {
+    let mut bucket = Bucket::from(given.get::<usize>("window")?);
+    bucket.by = given.get("by")?;
+    Ok(bucket)
 }
 
 fn read_pack(given: &Arguments<'_, '_>) -> Result<Pack> {

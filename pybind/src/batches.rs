@@ -1,7 +1,6 @@
 //! Batches become dictionaries of arrays and lists.
 
 use mds_reader::gpu::{DeviceArray, Upload};
-use mds_reader::internal::Position;
 use mds_reader::transform::ArrayType;
 use mds_reader::{Batch, HostArray};
 use pyo3::prelude::*;
@@ -11,10 +10,12 @@ use crate::arguments::Arguments;
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::job::{Job, Start};
+use crate::position::{HandedOut, Position};
+use crate::record::RankRecord;
 use crate::torch_memory::{self, Tensor, TorchAllocator};
 use crate::{arrays, batch_options, blocking, cells, dlpack};
 
-/// The rest of an epoch or a run. Each item is the number of samples, their batch, and any mark.
+/// The rest of an epoch or a run. Each item is the number of samples, their batch, and any position.
 #[pyclass(module = "mds_streaming._native")]
 pub struct Batches {
     dataset: Py<Dataset>,
@@ -23,9 +24,9 @@ pub struct Batches {
     job: Py<Job>,
     #[pyo3(get)]
     start: Py<Start>,
-    /// That before the first batch, where a count of samples doesn't tell the position.
+    /// Only where a count of samples doesn't tell the position.
     #[pyo3(get)]
-    first_mark: Option<Py<Mark>>,
+    handed_out: Option<Py<HandedOut>>,
     /// What the user should be told about this pass.
     #[pyo3(get)]
     notices: Vec<String>,
@@ -33,18 +34,6 @@ pub struct Batches {
     collate: Option<Py<PyAny>>,
     /// The workers of the transforms, which end when nothing refers to them.
     _workers: Py<PyAny>,
-}
-
-/// The position after a batch that is packed, bucketed or one of `steps`.
-#[pyclass(frozen, module = "mds_streaming._native")]
-pub struct Mark(Position);
-
-#[pymethods]
-impl Mark {
-    /// As JSON.
-    fn checkpoint(&self) -> Result<String> {
-        Ok(serde_json::to_string(&self.0.checkpoint())?)
-    }
 }
 
 /// Stops the gathering, even while another thread waits for a batch.
@@ -70,55 +59,60 @@ impl Batches {
     fn new(
         dataset: Bound<'_, Dataset>,
         job: Bound<'_, Job>,
-        start: Bound<'_, Start>,
+        record: &RankRecord,
+        joined: Option<&Start>,
         worker: (u64, u64),
         options: &Bound<'_, PyAny>,
     ) -> Result<Self> {
         let py = options.py();
         let given = Arguments(options);
         let wanted = batch_options::read(&given)?;
-        let is_marked = wanted.steps.is_some() || wanted.pack.is_some() || wanted.bucket.is_some();
         let gpu = given.get::<Option<usize>>("gpu")?;
         let memory = given.get::<Option<Bound<'_, PyAny>>>("gpu_memory")?;
         let torch = memory.zip(gpu).map(|(class, gpu)| TorchAllocator::new(&class, gpu));
         let torch = torch.transpose()?;
         let gpu = blocking::call(py, || gpu.map(mds_reader::gpu::open).transpose())?;
-        let of_worker = (worker != (0, 1))
-            .then(|| crate::samples::begin(&dataset, job.get(), start.get(), worker, 0));
-        let of_worker = of_worker.transpose()?;
-        let opened = &dataset.get().dataset;
-        let Job(order) = job.get();
-        let Start(from) = start.get();
-        let placed = blocking::call(py, || match (gpu, of_worker) {
-            (_, None) if let Some(torch) = torch => {
-                opened.device_batches_in(order, from, &wanted, torch).map(Placed::Torch)
-            }
-            (_, Some(samples)) if let Some(torch) = torch => {
+        let joined = joined.map(|start| start.0.clone());
+        let of_worker = joined.clone().filter(|_| worker != (0, 1));
+        let begin = |start| crate::samples::begin(&dataset, job.get(), &Start(start), worker, 0);
+        let of_worker = of_worker.map(begin).transpose()?;
+        let (opened, Job(order), driver) = (&dataset.get().dataset, job.get(), &record.0);
+        let placed = blocking::call(py, || match (of_worker, torch, gpu) {
+            (Some(samples), Some(torch), _) => {
                 samples.device_batches_in(&wanted, torch).map(Placed::Torch)
             }
-            (None, None) => opened.batches(order, from, &wanted).map(Placed::Host),
-            (None, Some(samples)) => samples.batches(&wanted).map(Placed::Host),
-            (Some(gpu), samples) => {
-                let batches = match samples {
-                    None => opened.device_batches(order, from, &wanted, &gpu),
-                    Some(samples) => samples.device_batches(&wanted, &gpu),
-                };
-                Ok(Placed::Device(batches?, gpu))
+            (Some(samples), None, Some(gpu)) => {
+                Ok(Placed::Device(samples.device_batches(&wanted, &gpu)?, gpu))
+            }
+            (Some(samples), None, None) => samples.batches(&wanted).map(Placed::Host),
+            (None, Some(torch), _) => {
+                let open = |next: &_| opened.device_batches_in(order, next, &wanted, torch);
+                driver.batches(order, &wanted, joined, open).map(Placed::Torch)
+            }
+            (None, None, Some(gpu)) => {
+                let open = |next: &_| opened.device_batches(order, next, &wanted, &gpu);
+                Ok(Placed::Device(driver.batches(order, &wanted, joined, open)?, gpu))
+            }
+            (None, None, None) => {
+                let open = |next: &_| opened.batches(order, next, &wanted);
+                driver.batches(order, &wanted, joined, open).map(Placed::Host)
             }
         })?;
-        let (position, notices) = match &placed {
-            Placed::Host(batches) => (batches.position(), batches.notices()),
-            Placed::Device(batches, _) => (batches.position(), batches.notices()),
-            Placed::Torch(batches) => (batches.position(), batches.notices()),
+        let (handed_out, notices) = match &placed {
+            Placed::Host(batches) => (batches.handed_out(), batches.notices()),
+            Placed::Device(batches, _) => (batches.handed_out(), batches.notices()),
+            Placed::Torch(batches) => (batches.handed_out(), batches.notices()),
         };
+        let start = Py::new(py, Start(handed_out.position().start().clone()))?;
+        let handed_out = wanted.needs_positions(order).then(|| Py::new(py, HandedOut(handed_out)));
         Ok(Self {
-            first_mark: is_marked.then(|| Py::new(py, Mark(position.clone()))).transpose()?,
+            handed_out: handed_out.transpose()?,
             notices: notices.into(),
             collate: given.get("collate_fn")?,
             _workers: given.get("running_workers")?,
             dataset: dataset.unbind(),
             job: job.unbind(),
-            start: start.unbind(),
+            start,
             placed,
         })
     }
@@ -137,17 +131,19 @@ impl Batches {
 
     fn __next__<'py>(&mut self, py: Python<'py>) -> Result<Option<Item<'py>>> {
         let dataset = self.dataset.get();
-        let is_marked = self.first_mark.is_some();
+        let has_positions = self.handed_out.is_some();
         let collate = self.collate.as_ref();
         match &mut self.placed {
             Placed::Host(batches) => {
-                next(py, dataset, batches, is_marked, collate, |array| to_numpy(py, array))
+                next(py, dataset, batches, has_positions, collate, |array| to_numpy(py, array))
             }
-            Placed::Torch(batches) => next(py, dataset, batches, is_marked, collate, |upload| {
-                Ok(torch_memory::receive(py, &upload)?)
-            }),
+            Placed::Torch(batches) => {
+                next(py, dataset, batches, has_positions, collate, |upload| {
+                    Ok(torch_memory::receive(py, &upload)?)
+                })
+            }
             Placed::Device(batches, gpu) => {
-                next(py, dataset, batches, is_marked, collate, |array| {
+                next(py, dataset, batches, has_positions, collate, |array| {
                     let array = dlpack::DeviceArray::new(array, gpu.clone());
                     Bound::new(py, array).map(Bound::into_any)
                 })
@@ -156,23 +152,30 @@ impl Batches {
     }
 }
 
-type Item<'py> = (usize, Bound<'py, PyAny>, Option<Mark>);
+type Item<'py> = (usize, Bound<'py, PyAny>, Option<Position>);
 
 fn next<'py, A: Send>(
     py: Python<'py>,
     dataset: &Dataset,
     batches: &mut mds_reader::Batches<A>,
-    is_marked: bool,
+    has_positions: bool,
     collate: Option<&Py<PyAny>>,
     to_python: impl Fn(A) -> PyResult<Bound<'py, PyAny>>,
 ) -> Result<Option<Item<'py>>> {
-    let batch: Option<Batch<A>> = match batches.is_ready() && !crate::logs::are_waiting() {
-        true => batches.next().transpose()?,
-        false => blocking::call(py, || batches.next().transpose())?,
+    let batch: Batch<A> = loop {
+        let received = if batches.is_ready() && !crate::logs::are_waiting() {
+            batches.receive().transpose()?
+        } else {
+            blocking::call(py, || batches.receive().transpose())?
+        };
+        match received {
+            None => return Ok(None),
+            Some(batch) if batch.size() > 0 => break batch,
+            Some(_) => {}
+        }
     };
-    let Some(batch) = batch else { return Ok(None) };
-    let mark = is_marked.then(|| Mark(batch.position().clone()));
-    Ok(Some((batch.size(), finish(py, dataset, batch, collate, to_python)?, mark)))
+    let position = has_positions.then(|| Position(batch.position().clone()));
+    Ok(Some((batch.size(), finish(py, dataset, batch, collate, to_python)?, position)))
 }
 
 /// One batch of chosen samples, which is no part of a pass.
@@ -191,19 +194,37 @@ pub fn batch_of<'py>(
     finish(py, dataset, batch, collate.as_ref(), |array| to_numpy(py, array))
 }
 
-/// The ids in a packed or bucketed global batch, rank after rank.
+/// Those of some ids for which a condition holds.
 #[pyfunction]
-pub fn replayed_ids(
+pub fn ids_where(
+    py: Python<'_>,
     dataset: &Dataset,
     job: &Job,
-    run: &Start,
-    epoch: u64,
-    step: u64,
-    options: &Bound<'_, PyAny>,
+    ids: Vec<u64>,
+    condition: String,
 ) -> Result<Vec<u64>> {
-    let wanted = batch_options::read(&Arguments(options))?;
-    let batch = blocking::call(options.py(), || {
-        dataset.dataset.replay(&job.0, &run.0, epoch, step, &wanted)?.next().transpose()
+    blocking::call(py, || dataset.dataset.ids_where(&job.0, ids, condition))
+}
+
+/// The ids in a global batch, rank after rank. `options` are needed only if transforms have a say.
+#[pyfunction]
+pub fn ids_of_step(
+    py: Python<'_>,
+    dataset: &Dataset,
+    job: &Job,
+    record: &RankRecord,
+    at: (u64, u64),
+    drop_last: bool,
+    options: Option<&Bound<'_, PyAny>>,
+) -> Result<Vec<u64>> {
+    let wanted = options.map(|options| batch_options::read(&Arguments(options))).transpose()?;
+    let wanted = wanted.unwrap_or_default().drop_last(drop_last);
+    let batch = blocking::call(py, || {
+        dataset
+            .dataset
+            .look_up(&job.0, &record.0.reached()?, at.0, at.1, &wanted)?
+            .next()
+            .transpose()
     })?;
     Ok(batch.map(|batch| batch.ids_by_rank.concat()).unwrap_or_default())
 }

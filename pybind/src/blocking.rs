@@ -27,13 +27,14 @@ pub fn call<T: Send, E: Send + Into<Error>>(
     result.map_err(Into::into)
 }
 
-/// Stops a [`call`] when a signal handler raises, as Ctrl-C's does.
+/// Stops a [`call`] when a signal handler raises, as Ctrl-C's does. Meanwhile it passes logs on.
 pub fn on_signal() -> Cancel {
     Cancel::with_check(|| {
         if LAST_CHECK.get().is_none_or(|last| last.elapsed() < Cancel::PATIENCE) {
             return Ok(());
         }
-        let checked = Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()));
+        let checked = Python::try_attach(|py| logs::pass_on(py).and_then(|()| py.check_signals()))
+            .unwrap_or(Ok(()));
         LAST_CHECK.set(Some(Instant::now()));
         checked.map_err(|raised| {
             mds_store::Error::new(ErrorKind::Cancelled, "interrupted").caused_by(raised)

@@ -41,9 +41,10 @@ impl Callback {
             let place = place.clone();
             let reply = PyCFunction::new_closure(py, None, None, move |given, _| {
                 let raised = given.get_item(1)?;
-                let result = match raised.is_none() {
-                    true => read(given.get_item(0)?),
-                    false => Err(PyErr::from_value(raised)),
+                let result = if raised.is_none() {
+                    read(given.get_item(0)?)
+                } else {
+                    Err(PyErr::from_value(raised))
                 };
                 let _ = done.send(result.map_err(|raised| to_error(given.py(), raised, &place)));
                 PyResult::Ok(())

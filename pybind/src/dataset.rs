@@ -167,9 +167,12 @@ impl Dataset {
     }
 
     fn prepare_shard(&self, py: Python<'_>, shard: usize, blocking: bool) -> Result<()> {
-        blocking::call(py, || match !blocking && self.dataset.is_being_prepared(shard)? {
-            true => Ok(()),
-            false => self.dataset.prepare_shard(shard),
+        blocking::call(py, || {
+            if !blocking && self.dataset.is_being_prepared(shard)? {
+                Ok(())
+            } else {
+                self.dataset.prepare_shard(shard)
+            }
         })
     }
 
@@ -184,14 +187,20 @@ impl Dataset {
     fn stats<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
         let stats = self.dataset.stats();
         let figures = PyDict::new(py);
-        stats.figures().iter().try_for_each(|figure| match figure.is_count {
-            true => figures.set_item(figure.name, figure.value as u64),
-            false => figures.set_item(figure.name, figure.value),
+        stats.figures().iter().try_for_each(|figure| {
+            if figure.is_count {
+                figures.set_item(figure.name, figure.value as u64)
+            } else {
+                figures.set_item(figure.name, figure.value)
+            }
         })?;
         for stream in stats.streams() {
             let key = |figure: &str| format!("streams/{}/{figure}", stream.name);
             figures.set_item(key("samples"), stream.samples)?;
             figures.set_item(key("tokens"), stream.tokens)?;
+            figures.set_item(key("skipped_samples"), stream.skipped_samples)?;
+            figures.set_item(key("dropped_by_where"), stream.dropped_by_where)?;
+            figures.set_item(key("dropped_by_transforms"), stream.dropped_by_transforms)?;
             figures.set_item(key("epochs"), stream.epochs)?;
         }
         crate::logs::pass_on(py)?;
@@ -213,12 +222,13 @@ impl Dataset {
     fn sample(&self, id: &Bound<'_, PyAny>) -> Result<Sample> {
         let py = id.py();
         let id: u64 = id.extract().map_err(|raised: PyErr| {
-            match raised.is_instance_of::<PyOverflowError>(py) {
-                true => PyIndexError::new_err(format!(
+            if raised.is_instance_of::<PyOverflowError>(py) {
+                PyIndexError::new_err(format!(
                     "Invalid sample index {id}: there are {} samples",
                     self.dataset.num_samples()
-                )),
-                false => raised,
+                ))
+            } else {
+                raised
             }
         })?;
         let offered =

@@ -11,6 +11,7 @@ use crate::arguments::Arguments;
 use crate::blocking;
 use crate::dataset::Dataset;
 use crate::error::Result;
+use crate::record::parse_state;
 
 /// A rank, the number of ranks, and the ranks on each node.
 type Place<T> = (T, T, T);
@@ -116,6 +117,10 @@ impl Start {
         self.0.leaves_out_shards()
     }
 
+    fn is_skip_from(&self, other: &Self) -> bool {
+        self.0.is_skip_from(&other.0)
+    }
+
     /// Raises if only packed or bucketed batches can go on from it.
     fn check_plain(&self) -> Result<()> {
         Ok(self.0.check_plain()?)
@@ -169,13 +174,6 @@ impl Job {
         }))
     }
 
-    /// The ids of a global batch, rank after rank.
-    fn samples_at(&self, py: Python<'_>, run: &Start, epoch: u64, step: u64) -> Result<Vec<u64>> {
-        let batch =
-            blocking::call(py, || self.0.samples_at(&run.0, epoch, step, &blocking::on_signal()))?;
-        Ok(batch.ids_by_rank.concat())
-    }
-
     /// A job over one stream that has shards of these sizes, and no files.
     #[staticmethod]
     fn of_shards(sizes: Vec<u32>, settings: &OrderSettings, world: Place<u64>) -> Result<Self> {
@@ -186,7 +184,7 @@ impl Job {
 
     /// Where a checkpoint, given as JSON, resumes.
     fn resume_point(&self, checkpoint: &str) -> Result<Start> {
-        Ok(Start(self.0.resume_point(&serde_json::from_str(checkpoint)?)?))
+        Ok(Start(self.0.resume_point(&parse_state(checkpoint)?)?))
     }
 
     /// The id in each slot of each of the rank's batches, or -1; and notices for the user.
@@ -235,6 +233,15 @@ impl Job {
         self.0.world().rank()
     }
 
+    /// With replicas counted once.
+    fn ranks(&self) -> u64 {
+        self.0.world().size()
+    }
+
+    fn has_mixture(&self) -> bool {
+        self.0.has_mixture()
+    }
+
     fn as_of(&self, start: &Start) -> Result<Self> {
         Ok(Self(self.0.as_of(&start.0)?))
     }
@@ -275,8 +282,15 @@ impl Job {
 
     /// The cursor at the beginning of a worker's pass, as JSON.
     fn cursor(&self, start: &Start, worker: (u64, u64)) -> Result<String> {
-        let cursor = internal::Cursor::new(&self.0, &start.0, Worker::new(worker.0, worker.1)?);
+        let cursor =
+            internal::WorkerState::new(&self.0, &start.0, Worker::new(worker.0, worker.1)?);
         Ok(serde_json::to_string(&cursor)?)
+    }
+
+    /// The samples that a worker passes over, in the pass that a loaded cursor has led to.
+    fn taken_in(&self, cursor: &str, start: &Start, worker: (u64, u64)) -> Result<u64> {
+        let cursor: internal::WorkerState = parse_state(cursor)?;
+        Ok(cursor.taken_in(&self.0, &start.0, Worker::new(worker.0, worker.1)?)?)
     }
 
     fn checkpoint_by_count(&self, start: &Start, counted: u64) -> Result<String> {

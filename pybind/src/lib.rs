@@ -31,6 +31,7 @@ mod logs;
 mod merge;
 mod mixture;
 mod peers;
+mod position;
 mod processes;
 mod raised;
 mod record;
@@ -56,7 +57,7 @@ mod native {
     use crate::{
         arrow::infer_columns,
         batch_options::share_of_cores,
-        batches::{Batches, Mark, Stopper, batch_of, replayed_ids},
+        batches::{Batches, Stopper, batch_of, ids_of_step, ids_where},
         codecs::{
             compress, compression_extension, compression_levels, decompress, hash_names, hex_digest,
         },
@@ -81,8 +82,9 @@ mod native {
         },
         merge::{MergedIndex, find_parts},
         peers::slurm_peers,
+        position::{HandedOut, Position},
         processes::{Processes, serve_functions},
-        record::{RankRecord, choose_on_mismatch, merge_states},
+        record::{RankRecord, choose_on_mismatch, lacks_lanes, merge_states, with_fixed_keys},
         samples::{Count, Samples},
         scan::read_shard,
         shard::{SampleDecoder, Shard},

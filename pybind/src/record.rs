@@ -1,7 +1,6 @@
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::sync::Arc;
 
-use mds_reader::internal::{self, Cursor, Pass, Progress, Worker};
+use mds_reader::internal::{self, Driver, PassId, Progress, Worker, WorkerState};
 use mds_reader::order::{Checkpoint, OnMismatch, Weight, WeightChange};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -15,7 +14,7 @@ use crate::mixture::Numbers;
 
 /// A rank's progress through the epochs, shared with its workers.
 #[pyclass(frozen, module = "mds_streaming._native")]
-pub struct RankRecord(Arc<internal::RankRecord>);
+pub struct RankRecord(pub Driver);
 
 #[pymethods]
 impl RankRecord {
@@ -24,7 +23,7 @@ impl RankRecord {
     #[pyo3(signature = (snapshot=None))]
     fn new(snapshot: Option<&str>) -> Result<Self> {
         let progress: Option<Progress> = snapshot.map(serde_json::from_str).transpose()?;
-        Ok(Self(internal::RankRecord::new(progress.unwrap_or_default())?.into()))
+        Ok(Self(Driver::new(internal::RankRecord::new(progress.unwrap_or_default())?)))
     }
 
     /// Takes over a duplicate of another process's `fileno`.
@@ -33,53 +32,66 @@ impl RankRecord {
         // SAFETY: the one caller passes what `multiprocessing` has just detached, which is open
         // and has no other owner.
         #[allow(unsafe_code)]
-        Self(internal::RankRecord::from_fd(unsafe { OwnedFd::from_raw_fd(descriptor) }).into())
+        Self(Driver::new(internal::RankRecord::from_fd(unsafe {
+            OwnedFd::from_raw_fd(descriptor)
+        })))
     }
 
     /// From now on, a data set's `stats` are kept here.
     fn count_reading_of(&self, dataset: &Dataset) -> Result<()> {
-        Ok(dataset.dataset.count_in(&self.0)?)
+        Ok(dataset.dataset.count_in(self.0.record())?)
     }
 
     fn fileno(&self) -> RawFd {
-        self.0.as_fd().as_raw_fd()
+        self.0.record().as_fd().as_raw_fd()
     }
 
     fn snapshot(&self) -> Result<String> {
-        Ok(serde_json::to_string(&self.0.progress()?)?)
+        Ok(serde_json::to_string(&self.0.record().progress()?)?)
     }
 
-    fn begin(&self) -> Result<Start> {
-        Ok(Start(self.0.change(Progress::begin)?))
+    fn begin(&self, job: &Job) -> Result<Start> {
+        Ok(Start(self.0.record().change(|progress| progress.begin(&job.0))?))
+    }
+
+    fn leave_run(&self) {
+        self.0.leave_run();
+    }
+
+    fn leave_batches(&self) {
+        self.0.leave_batches();
     }
 
     /// `resumed` is a snapshot, from which the pass starts.
-    fn join(&self, py: Python<'_>, crew: u64, number: u64, resumed: Option<&str>) -> Result<Start> {
+    fn join(
+        &self,
+        py: Python<'_>,
+        job: &Job,
+        crew: u64,
+        number: u64,
+        resumed: Option<&str>,
+    ) -> Result<Start> {
         let resumed = resumed.map(serde_json::from_str).transpose()?;
         crate::logs::follow_level(py)?;
-        let start = self.0.join_at(Pass { crew, number }, resumed)?;
+        let start = self.0.record().join(&job.0, PassId { crew, number }, resumed)?;
         crate::logs::pass_on(py)?;
         Ok(Start(start))
     }
 
     fn next(&self) -> Result<Start> {
-        Ok(Start(self.0.progress()?.next().clone()))
+        Ok(Start(self.0.record().progress()?.next().clone()))
     }
 
     fn base(&self) -> Result<Start> {
-        Ok(Start(self.0.progress()?.base().clone()))
+        Ok(Start(self.0.record().progress()?.base().clone()))
     }
 
     fn is_loaded(&self) -> Result<bool> {
-        Ok(self.0.progress()?.is_loaded())
-    }
-
-    fn check_for_steps(&self) -> Result<()> {
-        Ok(self.0.progress()?.check_for_steps()?)
+        Ok(self.0.record().progress()?.is_loaded())
     }
 
     fn set_epoch(&self, job: &Job, epoch: u64) -> Result<Option<String>> {
-        Ok(self.0.change(|progress| progress.set_epoch(&job.0, epoch))?)
+        Ok(self.0.set_epoch(&job.0, epoch)?)
     }
 
     /// Loads a checkpoint, and gives a notice for the user.
@@ -91,19 +103,19 @@ impl RankRecord {
     }
 
     fn skip_steps(&self, job: &Job, steps: u64) -> Result<()> {
-        Ok(self.0.change(|progress| progress.skip_steps(&job.0, steps))??)
+        Ok(self.0.skip_steps(&job.0, steps)?)
     }
 
     fn updates(&self) -> WeightUpdates {
-        WeightUpdates(self.0.clone())
+        WeightUpdates(self.0.record().clone())
     }
 
     fn set_weights(&self, job: &Job, weights: Numbers, at_sample: u64) -> Result<()> {
-        Ok(self.0.set_weights(&job.0, &weights.into(), at_sample)?)
+        Ok(self.0.record().set_weights(&job.0, &weights.into(), at_sample)?)
     }
 
     fn first_unread(&self, job: &Job) -> Result<u64> {
-        Ok(self.0.first_unread(&job.0)?)
+        Ok(self.0.record().first_unread(&job.0)?)
     }
 
     /// A snapshot in which the next pass is a cursor's, and a notice for the user.
@@ -114,8 +126,8 @@ impl RankRecord {
         worker: (u64, u64),
         on_mismatch: &str,
     ) -> Result<(String, Option<String>)> {
-        let cursor: Cursor = parse_state(cursor)?;
-        let mut progress = self.0.progress()?;
+        let cursor: WorkerState = parse_state(cursor)?;
+        let mut progress = self.0.record().progress()?;
         let worker = Worker::new(worker.0, worker.1)?;
         let notice = cursor.load_into(&mut progress, &job.0, worker, on_mismatch.parse()?)?;
         Ok((serde_json::to_string(&progress)?, notice))
@@ -129,10 +141,13 @@ impl RankRecord {
         worker: (u64, u64),
         on_mismatch: &str,
     ) -> Result<Option<String>> {
-        let cursor: Cursor = parse_state(cursor)?;
+        let cursor: WorkerState = parse_state(cursor)?;
         let worker = Worker::new(worker.0, worker.1)?;
         let on_mismatch = on_mismatch.parse()?;
-        Ok(self.0.change(|progress| cursor.load_into(progress, &job.0, worker, on_mismatch))??)
+        Ok(self
+            .0
+            .record()
+            .change(|progress| cursor.load_into(progress, &job.0, worker, on_mismatch))??)
     }
 
     /// Sets one of a stream's weights, or without a stream the epoch's size. `setting` has the
@@ -151,19 +166,28 @@ impl RankRecord {
                 WeightChange::Stream(stream, Weight::Proportion(given.get("proportion")?))
             }
         };
-        Ok(self.0.change(|progress| progress.reweigh(&job.0, change))?)
+        Ok(self.0.reweigh(&job.0, change)?)
     }
 
     fn epoch_size(&self, job: &Job) -> Result<u64> {
-        Ok(self.0.progress()?.epoch_size(&job.0)?)
+        Ok(self.0.record().progress()?.epoch_size(&job.0)?)
     }
 
     fn resettle(&self, job: &Job, initial_nodes: Option<u64>) -> Result<()> {
-        Ok(self.0.change(|progress| progress.resettle(&job.0, initial_nodes))?)
+        Ok(self.0.record().change(|progress| progress.resettle(&job.0, initial_nodes))?)
+    }
+
+    /// The position after the latest batch as JSON, if only that batch can tell it.
+    fn checkpoint_of_batches(&self) -> Result<Option<String>> {
+        Ok(self.0.checkpoint_of_batches().map(|it| serde_json::to_string(&it)).transpose()?)
     }
 
     fn checkpoint(&self, job: &Job, samples: u64, from_beginning: bool) -> Result<String> {
-        Ok(serde_json::to_string(&self.0.progress()?.checkpoint(&job.0, samples, from_beginning))?)
+        Ok(serde_json::to_string(&self.0.record().progress()?.checkpoint(
+            &job.0,
+            samples,
+            from_beginning,
+        ))?)
     }
 }
 
@@ -184,8 +208,21 @@ pub fn merge_states(states: Vec<String>) -> Result<String> {
     Ok(serde_json::to_string(&Checkpoint::merge(&states)?)?)
 }
 
+/// A state as JSON, with the keys that are the same at every moment.
+#[pyfunction]
+pub fn with_fixed_keys(state: &str) -> Result<String> {
+    Ok(serde_json::to_string(&parse_state::<Checkpoint>(state)?.with_fixed_keys())?)
+}
+
+/// Whether other ranks' states have places of lanes that this one lacks.
+#[pyfunction]
+pub fn lacks_lanes(state: &str) -> Result<bool> {
+    Ok(parse_state::<Checkpoint>(state)?.lacks_lanes())
+}
+
 pub fn parse_state<T: DeserializeOwned>(json: &str) -> PyResult<T> {
-    serde_json::from_str(json).map_err(|cause| {
-        PyValueError::new_err(format!("this is not a data set's state: {cause} of {json}"))
+    let value = serde_json::from_str(json).and_then(serde_json::from_value);
+    value.map_err(|cause| {
+        PyValueError::new_err(format!("this is not a data set's state: {cause}. It is {json:.300}"))
     })
 }

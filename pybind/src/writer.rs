@@ -35,9 +35,12 @@ impl Writer {
             given.get("separator")?,
         )?;
         let is_mds = options.format == Format::Mds;
-        let columns = columns.iter().map(|(name, encoding, size)| match is_mds {
-            true => Column::with_size(name, encoding, *size),
-            false => Column::in_text(name, encoding),
+        let columns = columns.iter().map(|(name, encoding, size)| {
+            if is_mds {
+                Column::with_size(name, encoding, *size)
+            } else {
+                Column::in_text(name, encoding)
+            }
         });
         let schema = Schema::from_columns(columns.collect())?;
         options.keep_local = given.flag("keep_local")?;
@@ -148,8 +151,9 @@ pub fn clear_output(options: &Bound<'_, PyAny>) -> Result<()> {
 
 #[inline]
 fn write(py: Python<'_>, writer: &mut mds_writer::Writer, sample: &[u8]) -> Result<()> {
-    match writer.would_block(sample.len()) || writer.tiles_jpegs() {
-        true => blocking::call(py, || writer.write_encoded(sample)),
-        false => Ok(writer.write_encoded(sample)?),
+    if writer.would_block(sample.len()) || writer.tiles_jpegs() {
+        blocking::call(py, || writer.write_encoded(sample))
+    } else {
+        Ok(writer.write_encoded(sample)?)
     }
 }

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from mds_streaming import Pack, Stream, StreamingDataLoader, StreamingDataset
-from support import write_numbers
+from mds_streaming import Bucket, Pack, Stream, StreamingDataLoader, StreamingDataset
+from support import batch_ids, write_numbers
 
 
 def ranks_of(folders, ranks, ranks_per_node, kind=StreamingDataset, **options):
@@ -89,7 +89,7 @@ def test_uneven_ranks_are_warned_and_what_cannot_be_marked_is_refused(tmp_path):
 
     with pytest.raises(TypeError, match="but it is a int"):
         list(next(ranks_of(folders, 2, 2, Bare)))
-    with pytest.raises(ValueError, match="can't be combined with `pack`"):
+    with pytest.raises(ValueError, match="isn't known beforehand"):
         next(ranks_of(folders, 2, 2)).batches(pack=Pack(8))
     with pytest.raises(ValueError, match="True, False or 'pad'"):
         next(ranks_of(folders, 2, 2, evaluation="padded"))
@@ -105,5 +105,10 @@ def test_a_sample_that_stands_in_for_a_bad_one_counts_once(numbers):
     batches = StreamingDataset(local=numbers, batch_size=8, evaluation="pad").batches(**options)
     counted = [number for batch in batches for number in batch["id"][~batch["is_padding"]]]
     assert counted == [number for number in range(100) if number % 10]
-    with pytest.raises(ValueError, match="would count twice"):
-        StreamingDataset(local=numbers, batch_size=8, evaluation=True).batches(**options)
+    for size, more in [(8, {}), (1, {}), (8, {"bucket": Bucket(3, by="text")})]:
+        dataset = StreamingDataset(local=numbers, batch_size=size, evaluation=True)
+        batches = dataset.batches(**options, **more)
+        first = [next(batches) for _ in range(3)]
+        assert dataset.samples_at(0 if size > 1 else 1) == first[0]["id"].tolist()
+        batches.load_state_dict(batches.state_dict())
+        assert sorted(batch_ids([*first, *batches])) == counted

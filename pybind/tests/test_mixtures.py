@@ -383,15 +383,11 @@ def test_an_early_end_and_an_overruled_schedule_are_warned_of(mixed):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_torchdatas_late_loading_hides_no_skip_and_no_change_to_the_past(mixed, workers):
+def test_torchdatas_late_loading_hides_no_change_to_the_past(mixed, workers):
     first = StatefulDataLoader(mixed(STEADY), batch_size=8, num_workers=workers)
     batch_ids(islice(first, 25))
-    for change, message in [
-        (lambda dataset: dataset.skip_steps(3), "can't be skipped"),
-        (lambda dataset: dataset.set_weights([1, 0, 0], at_sample=8), "were set at 8"),
-    ]:
-        second = StatefulDataLoader(mixed(STEADY), batch_size=8, num_workers=workers)
-        second.load_state_dict(first.state_dict())
-        change(second.dataset)
-        with pytest.raises(ValueError, match=message):
-            next(iter(second))
+    second = StatefulDataLoader(mixed(STEADY), batch_size=8, num_workers=workers)
+    second.load_state_dict(first.state_dict())
+    second.dataset.set_weights([1, 0, 0], at_sample=8)
+    with pytest.raises(ValueError, match="were set at 8"):
+        next(iter(second))

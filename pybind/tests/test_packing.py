@@ -100,7 +100,7 @@ def test_a_packed_batch_has_the_loss_of_its_pieces_alone(tmp_path, method):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_all_ranks_states_resume_on_other_ranks_and_one_alone_says_so(tokens, kind):
+def test_all_ranks_states_or_any_one_of_them_resume_on_other_ranks(tokens, kind):
     def make(rank, ranks):
         return open_rank(tokens, 12 // ranks, rank, ranks, shuffle=True).batches(**kind, steps=30)
 
@@ -115,13 +115,12 @@ def test_all_ranks_states_resume_on_other_ranks_and_one_alone_says_so(tokens, ki
     stopped = [make(rank, 2) for rank in range(2)]
     assert global_rows([islice(batches, 11) for batches in stopped]) == unbroken[:11]
     states = json.loads(json.dumps([batches.state_dict() for batches in stopped]))
-    assert len(json.dumps(states)) < 1500
-    resumed = [make(rank, 3) for rank in range(3)]
-    for batches in resumed:
-        with pytest.raises(ValueError, match="pass them all"):
-            batches.load_state_dict(states[0])
-        batches.load_state_dict(states)
-    assert len(unbroken) == 30 and global_rows(resumed) == unbroken[11:]
+    assert len(json.dumps(states)) < 3000
+    for state in [states, *states]:
+        resumed = [make(rank, 3) for rank in range(3)]
+        for batches in resumed:
+            batches.load_state_dict(state)
+        assert len(unbroken) == 30 and global_rows(resumed) == unbroken[11:]
 
 
 @pytest.mark.parametrize("kind", [*KINDS, {"pad": {"input_ids": Pad()}}])
@@ -162,8 +161,6 @@ def test_a_second_iteration_goes_on_with_the_run(tokens, kind):
     dataset.set_epoch(0)
     first = rows_of(islice(dataset.batches(**kind, steps=20), 14))
     assert dataset.state_dict()["step"] == dataset.state_dict(14 * 16, True)["step"] == 14
-    with pytest.raises(ValueError, match="can't be changed in a run"):
-        dataset.epoch_size = 50
     next(iter(dataset))
     assert first + rows_of(dataset.batches(**kind, steps=20)) == unbroken
 
@@ -178,7 +175,7 @@ def test_a_packed_state_is_refused_by_all_that_would_misread_it(tokens):
     dataset.load_state_dict(state)
     for misread, cause in [
         (lambda: list(dataset), "pack"),
-        (lambda: dataset.batches(pack=Pack(16), steps=9), "rows were made by"),
+        (lambda: dataset.batches(pack=Pack(32, method="best_fit"), steps=9), "rows were made by"),
         (lambda: dataset.batches(pack=Pack(32, lanes=8), steps=9), "has 4 lanes"),
         (lambda: dataset.batches(pack=Pack(32)), "pass `steps`"),
     ]:

@@ -57,9 +57,9 @@ def test_samples_at_gives_what_the_ranks_read(opened, order):
 def test_skipped_steps_are_left_out_and_states_say_so(opened, order, skipped):
     unbroken = epochs_of(opened(**ORDERS[order]), 4)
     dataset = opened(**ORDERS[order])
-    dataset.load_state_dict(
-        opened(**ORDERS[order]).state_dict(0, False) | {"epoch": 0, "sample_in_epoch": 20}
-    )
+    earlier = opened(**ORDERS[order]).batches()
+    list(islice(earlier, 5))
+    dataset.load_state_dict(earlier.state_dict())
     dataset.skip_steps(skipped)
     loader = StreamingDataLoader(dataset, batch_size=4, num_workers=2)
     at_once = json.loads(json.dumps(loader.state_dict()))
@@ -119,7 +119,7 @@ def test_packed_steps_are_replayed_from_the_beginning_or_a_state(lanes):
     resumed = open_as(0)
     resumed.load_state_dict(states)
     assert resumed.samples_at(31, **options) == expected[31]
-    with pytest.raises(ValueError, match="packed or bucketed"):
+    with pytest.raises(ValueError, match="packed, bucketed or filtered"):
         resumed.samples_at(31)
 
 

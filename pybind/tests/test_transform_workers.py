@@ -14,7 +14,15 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, default_collate, get_worker_info
 
-from mds_streaming import CSVWriter, MDSWriter, Pack, Pad, StreamingDataLoader, StreamingDataset
+from mds_streaming import (
+    Bucket,
+    CSVWriter,
+    MDSWriter,
+    Pack,
+    Pad,
+    StreamingDataLoader,
+    StreamingDataset,
+)
 from mds_streaming.loader.batch_options import DEFAULTS
 from mds_streaming.transforms import Apply, FromBytes
 from mds_streaming.transforms.call import FunctionCall, as_it_is
@@ -243,8 +251,8 @@ def test_samples_of_any_kind_reach_a_collator(numbers, workers):
 
 
 def test_a_collator_gets_buckets_ids_and_marks(numbers):
-    options = {"pad": {"input_ids": Pad()}, "bucket": 3, "steps": 10}
-    padded = opened(numbers, Documents).batches(**options)
+    options = {"bucket": Bucket(3, by="input_ids"), "steps": 10}
+    padded = opened(numbers, Documents).batches(pad={"input_ids": Pad()}, **options)
     listed = opened(numbers, Documents).batches(collate_fn=list, **options)
     for batch, samples in zip(padded, listed, strict=True):
         assert [sample["id"] for sample in samples] == batch["id"].tolist()
@@ -326,7 +334,7 @@ def test_a_timeout_ends_the_wait_for_a_function(numbers, workers):
 def test_a_function_that_never_stops_computing_in_torch_does_not_crash_the_exit(numbers):
     code = """
         import sys, threading, torch
-        from mds_streaming import StreamingDataset
+        from mds_streaming import Bucket, StreamingDataset
 
         has_begun = threading.Event()
 

@@ -322,21 +322,10 @@ impl Dataset {
         )
     }
 
-    /// The samples after one: the rest of its shard, that shard's start, and then the next shards'.
-    pub(crate) fn neighbours_of(&self, sample: &Sample) -> impl Iterator<Item = Result<Sample>> {
-        let own = self.inventory().locate(sample.id()).unwrap_or(SampleRef(0));
-        let size = self.mix().shard_sizes()[own.shard()] as usize;
-        let in_shard = (1..size).map(move |distance| {
-            let index = (own.index() + distance) % size;
-            let place = SampleRef::new(own.shard() as u32, index as u32);
-            match sample.shard().excerpt_from() {
-                Some(_) => self.get(self.inventory().id_of(place)),
-                None => Ok(self.sample_in(sample.shard().clone(), place)),
-            }
-        });
-        let end = sample.id() + (size - own.index()) as u64;
-        let others = end..end + self.num_samples() - size as u64;
-        in_shard.chain(others.map(|id| self.get(id % self.num_samples())))
+    /// Whether some stream has a column of this name.
+    #[cfg(feature = "in-place")]
+    pub(crate) fn has_column(&self, name: &str) -> bool {
+        self.shard_settings().any(|settings| settings.schema.position(name).is_some())
     }
 
     /// The id that a sample would have without the subset.

@@ -52,6 +52,7 @@ mod pipeline;
 mod serving;
 mod setters;
 mod shard;
+mod state;
 mod stats;
 mod tools;
 
@@ -68,7 +69,7 @@ pub use pipeline::fetch::{Samples, Stopper};
 #[cfg(feature = "cuda")]
 pub use pipeline::gpu;
 pub use pipeline::{
-    Batch, BatchOptions, Batches, Casts, HostArray, OnError, Padding, Ragged, Replay,
+    Batch, BatchOptions, Batches, Bucket, Casts, HostArray, OnError, Padding, Ragged, Replay,
 };
 pub use shard::Sample;
 pub use stats::{Figure, Stats, StreamStats};
@@ -81,10 +82,12 @@ pub use tools::{checkup, forecast};
 pub mod internal {
     pub use crate::cache::IndexPin;
     pub use crate::launcher::{WorldHint, node_rank, share_of_cores};
-    pub use crate::node::record::{Pass, RankRecord};
+    pub use crate::node::record::{PassId, RankRecord};
     pub use crate::node::{make_private, root as node_folder};
     pub use crate::order::internal::*;
+    pub use crate::pipeline::{Appearance, Driver, HandedOut, NextPass};
     pub use crate::shard::ShardFile;
+    pub use crate::state::{Position, Progress, Start, WorkerState};
 }
 
 #[cfg(all(doctest, feature = "in-place", feature = "tokenize"))]

@@ -1,11 +1,8 @@
-use std::sync::Arc;
-
 use crate::error::invalid;
 use crate::node::record::RankRecord;
-use crate::order::{
-    ByStream, Checkpoint, GlobalBatch, Job, OnMismatch, OrderSettings, Progress, Start,
-    WeightChange, Worker, World,
-};
+use crate::order::{ByStream, Job, OnMismatch, OrderSettings, WeightChange, Worker, World};
+use crate::pipeline::{Driver, GlobalBatch, NextPass};
+use crate::state::{Checkpoint, Progress};
 use crate::{BatchOptions, Batches, Dataset, Replay, Result, Samples};
 
 /// One rank's reader, which counts epochs and resumes from checkpoints.
@@ -13,9 +10,7 @@ use crate::{BatchOptions, Batches, Dataset, Replay, Result, Samples};
 pub struct Loader {
     dataset: Dataset,
     job: Job,
-    progress: Progress,
-    /// For a mixture, where its readers learn of new weights.
-    updates: Option<Arc<RankRecord>>,
+    driver: Driver,
     /// Whether a checkpoint alone chose the next pass, which is then skipped if it is empty.
     is_just_resumed: bool,
 }
@@ -23,46 +18,34 @@ pub struct Loader {
 impl Loader {
     /// A loader at the start of epoch 0. [`World::detect`] finds the world from the launcher.
     pub fn new(dataset: Dataset, settings: OrderSettings, world: World) -> Result<Self> {
-        let job = Job::new(dataset.mix().clone(), settings, world)?;
-        let progress = Progress::default();
-        let mut loader = Self { dataset, job, progress, updates: None, is_just_resumed: false };
-        loader.renew_updates()?;
-        Ok(loader)
-    }
-
-    /// Earlier iterators keep the old one, and so the weights that they had.
-    fn renew_updates(&mut self) -> Result<()> {
-        if self.job.has_mixture() {
-            let updates = Arc::new(RankRecord::new(self.progress.clone())?);
-            self.job = self.job.clone().steered_by(updates.clone());
-            self.updates = Some(updates);
-        }
-        Ok(())
+        let driver = Driver::new(RankRecord::new(Progress::default())?);
+        let job =
+            Job::new(dataset.mix().clone(), settings, world)?.steered_by(driver.record().clone());
+        Ok(Self { dataset, job, driver, is_just_resumed: false })
     }
 
     /// Changes a mixture's weights, also for iterators that are running. Every rank must make the same
     /// call, for a position that it has not yet read ahead to.
     pub fn set_weights(&self, weights: impl Into<ByStream>, at_sample: u64) -> Result<()> {
-        let updates =
-            self.updates.as_ref().ok_or_else(|| invalid!("the data set has no `mixture`"))?;
-        updates.set_weights(&self.job, &weights.into(), at_sample)
+        self.driver.record().set_weights(&self.job, &weights.into(), at_sample)
     }
 
     /// Makes the next pass start so many global batches later.
     pub fn skip_steps(&mut self, steps: u64) -> Result<()> {
-        self.progress.skip_steps(&self.job, steps)?;
+        self.driver.skip_steps(&self.job, steps)?;
         self.is_just_resumed &= steps == 0;
         Ok(())
     }
 
     /// A global batch of this run, counted from the beginning of `epoch`.
     pub fn samples_at(&self, step: u64, epoch: u64) -> Result<GlobalBatch> {
-        self.job.samples_at(self.progress.base(), epoch, step, &self.dataset.options().cancel)
+        let batch = self.replay(step, epoch, &BatchOptions::default())?.next();
+        batch.unwrap_or_else(|| Err(invalid!("the run has no step {step}")))
     }
 
-    /// The same for packed or bucketed batches, from `step` on. All rows before them are made again.
+    /// The same for batches with these options, from `step` on. Lanes make all rows before it again.
     pub fn replay(&self, step: u64, epoch: u64, options: &BatchOptions) -> Result<Replay> {
-        self.dataset.replay(&self.job, self.progress.base(), epoch, step, options)
+        self.dataset.look_up(&self.job, &self.driver.reached()?, epoch, step, options)
     }
 
     /// The data set, for reading samples by id.
@@ -78,20 +61,21 @@ impl Loader {
 
     /// The next epoch's samples, or what a checkpoint left of its own.
     pub fn next_epoch(&mut self) -> Result<Samples> {
-        self.begin(
-            &BatchOptions::default(),
-            |dataset, job, start| dataset.samples(job, start, Worker::ONLY),
-            Samples::notices,
-        )
+        self.pass_an_ended_epoch(&BatchOptions::default())?;
+        let record = self.driver.record();
+        let start = record.progress()?.begin(&self.job);
+        // If this fails, the pass stays the next.
+        let samples = self.dataset.samples(&self.job, &start, Worker::ONLY)?;
+        record.change(|progress| progress.begin_as(start.clone()))?;
+        self.driver.leave_batches();
+        self.begun(samples.notices());
+        Ok(samples)
     }
 
-    /// The next epoch's batches, or with `steps` those that are left of the run. For that, it goes
-    /// by the checkpoint that was [loaded](Self::resume), and without one it begins a run.
+    /// The next epoch's batches, or with `steps` those that are left of the run. A run goes on from
+    /// the checkpoint that was [loaded](Self::resume), or from the latest batch of an earlier call.
     pub fn batches(&mut self, options: &BatchOptions) -> Result<Batches> {
-        self.check(options)?;
-        let open =
-            |dataset: &Dataset, job: &Job, start: &Start| dataset.batches(job, start, options);
-        self.begin(options, open, Batches::notices)
+        self.open(options, |dataset, job, next| dataset.batches(job, next, options))
     }
 
     /// Like [`Self::batches`], with the arrays on a GPU. See [`gpu::open`](crate::gpu::open).
@@ -101,77 +85,73 @@ impl Loader {
         options: &BatchOptions,
         gpu: &std::sync::Arc<cudarc::driver::CudaContext>,
     ) -> Result<Batches<crate::gpu::DeviceArray>> {
-        self.check(options)?;
-        let open = |dataset: &Dataset, job: &Job, start: &Start| {
-            dataset.device_batches(job, start, options, gpu)
-        };
-        self.begin(options, open, Batches::notices)
+        self.open(options, |dataset, job, next| dataset.device_batches(job, next, options, gpu))
     }
 
-    fn check(&self, options: &BatchOptions) -> Result<()> {
-        options.steps.map_or(Ok(()), |_| self.progress.check_for_steps())
-    }
-
-    /// Opens the next pass. If that fails, it stays the next.
-    fn begin<T>(
+    fn open<A>(
         &mut self,
         options: &BatchOptions,
-        open: impl FnOnce(&Dataset, &Job, &Start) -> Result<T>,
-        notices: fn(&T) -> &[String],
-    ) -> Result<T> {
-        let mut progress = self.progress.clone();
-        let mut start = progress.begin();
-        if self.is_just_resumed && self.is_at_an_end(&start, options)? {
-            start = progress.begin();
-        }
-        let pass = open(&self.dataset, &self.job, &start)?;
-        self.progress = progress;
-        self.is_just_resumed = false;
-        notices(&pass).iter().for_each(|notice| log::warn!("{notice}"));
-        Ok(pass)
+        open: impl FnOnce(&Dataset, &Job, &NextPass) -> Result<Batches<A>>,
+    ) -> Result<Batches<A>> {
+        self.pass_an_ended_epoch(options)?;
+        let batches = self
+            .driver
+            .batches(&self.job, options, None, |next| open(&self.dataset, &self.job, next))?;
+        self.begun(batches.notices());
+        Ok(batches)
     }
 
-    /// Whether no rank would get a batch from `start` on. All ranks come to the same answer.
-    fn is_at_an_end(&self, start: &Start, options: &BatchOptions) -> Result<bool> {
-        if options.steps.is_some() {
-            // Such a pass goes on into the next epoch by itself.
-            return Ok(false);
+    fn begun(&mut self, notices: &[String]) {
+        self.is_just_resumed = false;
+        notices.iter().for_each(|notice| log::warn!("{notice}"));
+    }
+
+    /// Goes on to the next epoch if a checkpoint has left no rank a batch of its own. All ranks come
+    /// to the same answer.
+    fn pass_an_ended_epoch(&mut self, options: &BatchOptions) -> Result<()> {
+        // A pass with `steps` goes on into the next epoch by itself.
+        if !self.is_just_resumed || options.steps.is_some() {
+            return Ok(());
         }
-        match &start.lanes {
-            None => self.job.is_used_up(start, options.drop_last),
+        let (job, record) = (&self.job, self.driver.record());
+        let start = record.progress()?.next().clone();
+        let has_ended = match &start.lanes {
+            None => job.is_used_up(&start, options.drop_last)?,
             // These are refused when the pass is opened.
-            Some(_) if start.step.is_some() || !options.has_lanes() => Ok(false),
+            Some(lanes) if lanes.crosses_epochs || !options.has_lanes() => false,
+            Some(lanes) if lanes.is_one_to_one => {
+                let left = job.rows_in_epoch(&start, lanes.count)?.saturating_sub(lanes.rows);
+                left.div_ceil(job.world().size())
+                    < if options.drop_last { job.batch_size() } else { 1 }
+            }
             // A rank can't tell whether the others' lanes have ended.
-            Some(_) if options.pack.is_some() && self.job.world().size() > 1 => Ok(false),
-            // Only packing tells whether the last documents would fill a batch.
-            Some(_) if options.pack.is_some() && options.drop_last => {
-                Ok(self.dataset.batches(&self.job, start, options)?.next().is_none())
-            }
-            Some(lanes) if options.pack.is_some() => Ok(lanes.have_ended(start.epoch())),
-            Some(lanes) => {
-                let ranks = self.job.world().size();
-                let left = self.job.as_of(start)?.epoch_size().saturating_sub(lanes.rows);
-                let fewest = if options.drop_last { self.job.batch_size() } else { 1 };
-                Ok(left.div_ceil(ranks) < fewest)
-            }
+            Some(_) if job.world().size() > 1 => false,
+            // Only making the rows tells whether the last samples give a batch.
+            Some(_) => self.dataset.batches(job, &start.clone().into(), options)?.next().is_none(),
+        };
+        if has_ended {
+            record.change(|progress| progress.begin_as(start.clone()))?;
+            self.is_just_resumed = false;
         }
+        Ok(())
     }
 
     /// Makes the next epoch `epoch`. A loaded checkpoint that has batches left still applies.
     pub fn set_epoch(&mut self, epoch: u64) {
         self.is_just_resumed = false;
-        if let Some(notice) = self.progress.set_epoch(&self.job, epoch) {
+        if let Some(notice) = own(self.driver.set_epoch(&self.job, epoch)) {
             log::warn!("{notice}");
         }
     }
 
-    /// Changes the weights from the next epoch on.
+    /// Changes the weights from the next epoch on. Running batches with `steps` then end with an
+    /// error, and the next call of [`Self::batches`] goes on where they stopped.
     pub fn reweigh(&mut self, change: WeightChange) {
-        self.progress.reweigh(&self.job, change);
+        own(self.driver.reweigh(&self.job, change));
     }
 
     /// Makes the next epoch go on from a checkpoint of [`Samples::checkpoint`], or of Python's.
-    /// For packed batches on another cluster, [merge](Checkpoint::merge) those of all ranks.
+    /// With lanes, [merge](Checkpoint::merge) those of all ranks, or a rank makes its own again.
     ///
     /// After a checkpoint from an epoch's end, the next epoch comes. A loop that calls
     /// [`Self::set_epoch`] with the checkpoint's epoch first gets that one's empty rest.
@@ -183,11 +163,18 @@ impl Loader {
 
     /// Like [`Self::resume`], whatever the environment says.
     pub fn resume_with(&mut self, checkpoint: &Checkpoint, on_mismatch: OnMismatch) -> Result<()> {
-        let notice = self.progress.load_with(&self.job, checkpoint, on_mismatch)?;
-        if let Some(notice) = notice {
+        // Earlier iterators keep the old record, and so the weights that they had.
+        let driver = Driver::new(RankRecord::new(self.driver.record().progress()?)?);
+        let job = self.job.clone().steered_by(driver.record().clone());
+        if let Some(notice) = driver.load(&job, checkpoint, on_mismatch)? {
             log::warn!("{notice}");
         }
-        self.is_just_resumed = true;
-        self.renew_updates()
+        (self.job, self.driver, self.is_just_resumed) = (job, driver, true);
+        Ok(())
     }
+}
+
+/// A loader's record is memory that no other process writes to, so it fails only as allocating does.
+fn own<T>(result: Result<T>) -> T {
+    result.expect("the loader's own record can be read and written")
 }

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use crate::bad_record::BadRecord;
 use crate::field::{Field, Plain, parser_of};
-use crate::filter::{Filter, paths_within};
+use crate::filter::{Filter, narrow_floats_in, paths_within};
 use crate::formats::{Records, Scratch, value_at};
 use crate::keys::{Keys, path_below};
 use crate::{Error, Result};
@@ -185,12 +185,7 @@ fn narrow_floats<'a>(
     if let Field::Typed(column, bytes) = field
         && let Some(Encoding::Scalar(_) | Encoding::Array { .. }) = column.encoding()
     {
-        let dtype = match column.decode(bytes) {
-            Ok(mds_format::Value::Scalar(number)) => number.dtype(),
-            Ok(mds_format::Value::Array(array)) => array.dtype(),
-            _ => DType::F64,
-        };
-        return Vec::from_iter(matches!(dtype, DType::F16 | DType::F32).then_some(("", dtype)));
+        return narrow_floats_in(column, bytes);
     }
     let noted = records.hints().into_iter().flat_map(|hints| &hints.narrow_floats);
     paths_within(key, noted.map(|(path, dtype)| (&**path, *dtype)))

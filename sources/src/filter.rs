@@ -5,12 +5,12 @@ use std::sync::LazyLock;
 
 use half::f16;
 use jiter::{Jiter, JiterError, Peek};
-use mds_format::DType;
+use mds_format::{Column, DType};
 use minijinja::{Environment, Expression, UndefinedBehavior, Value};
 
 use crate::bad_record::BadRecord;
 use crate::comparisons::{Comparison, comparisons_in, numbers_in};
-use crate::field::{Plain, parser_of};
+use crate::field::{Field, Plain, parser_of};
 use crate::keys::path_below;
 use crate::number::Number;
 use crate::operands::{constant_operand, with_null_checks, without_method};
@@ -90,6 +90,20 @@ impl Filter {
             .is_true())
     }
 
+    /// The same for a stored sample, which has each variable as a column and its bytes, or lacks it.
+    pub fn keeps_stored(&self, fields: Vec<Option<(&Column, &[u8])>>) -> Result<bool, BadRecord> {
+        let value_of = |(column, bytes): (&Column, &[u8])| {
+            let narrow = narrow_floats_in(column, bytes);
+            Field::Typed(column, bytes).with_plain(&mut |value| self.to_jinja(value, &narrow))
+        };
+        self.keeps(
+            fields
+                .into_iter()
+                .map(|field| field.map(value_of).transpose())
+                .collect::<Result<_, _>>()?,
+        )
+    }
+
     /// `narrow` has the paths within the value of floats below 64 bits. Its own path is empty.
     pub fn to_jinja(&self, value: Plain<'_>, narrow: &[(&str, DType)]) -> Value {
         match value {
@@ -149,6 +163,16 @@ impl Filter {
             },
         })
     }
+}
+
+/// The empty path, if a stored number or array has floats of less than 64 bits.
+pub fn narrow_floats_in(column: &Column, bytes: &[u8]) -> Vec<(&'static str, DType)> {
+    let dtype = match column.decode(bytes) {
+        Ok(mds_format::Value::Scalar(number)) => number.dtype(),
+        Ok(mds_format::Value::Array(array)) => array.dtype(),
+        _ => DType::F64,
+    };
+    Vec::from_iter(matches!(dtype, DType::F16 | DType::F32).then_some(("", dtype)))
 }
 
 /// The paths that lead to a key or through it, as seen from its value.

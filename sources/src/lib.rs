@@ -67,6 +67,7 @@ pub use self::{
     bad_record::{BadRecord, Misfit, flag, utf8},
     choosing::{Choosing, Chosen, stored_identity},
     encoder::RecordEncoder,
+    filter::Filter,
     formats::{Input, Place, Records},
     infer::{Inference, Inferred},
     input::{Corpus, InputFile, MAX_RECORD_BYTES, Search, Unit},

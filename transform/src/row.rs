@@ -204,6 +204,19 @@ impl Cell<'_> {
         Ok(Some(Numbers { dtype, shape, bytes: bytes.into() }))
     }
 
+    /// The length of an array's first axis, or the bytes of a text. A deferred array stays so.
+    pub fn length(&self) -> Option<usize> {
+        match self {
+            Self::Deferred(array) => array.shape().first().copied(),
+            _ if self.is_numeric() => self.numbers().ok()??.shape.first().copied(),
+            _ => match self.value().ok()?? {
+                Value::Str(text) => Some(text.len()),
+                Value::Bytes(bytes) => Some(bytes.len()),
+                _ => None,
+            },
+        }
+    }
+
     /// Its value. `None` for what a user's own transform made, which has no such form.
     pub fn value(&self) -> mds_format::Result<Option<Value<'_>>> {
         Ok(Some(match (self, self.stored()) {

@@ -81,29 +81,25 @@ impl Args {
             Some(path) => read_state(path, &job).with_context(|| path.display().to_string())?,
             None => Start::default(),
         };
-        let cancel = Cancel::never();
         let mut out = BufWriter::new(io::stdout().lock());
+        let look_up = |step| {
+            dataset.look_up(
+                &job,
+                &run.clone().into(),
+                self.epoch,
+                step,
+                &packing.clone().unwrap_or_default(),
+            )
+        };
         let mut print = |found: Found| self.print(&found, &described, &dataset, &mut out);
         if let (None, Some(id)) = (&self.step, self.sample) {
-            ensure!(
-                packing.is_none(),
-                "packed rows have to be made again, so give the steps to look in, such as --step 0..1000"
-            );
-            let epochs = self.epoch..self.epoch.saturating_add(self.epochs);
-            for came in job.appearances_of(&run, id, epochs, &cancel)? {
+            for came in look_up(0)?.appearances_of(id, self.epoch.saturating_add(self.epochs))? {
                 print(Found { step: came.step, epoch: came.epoch, rank: came.rank, id })?;
             }
         }
         if let Some(steps) = self.step.clone() {
             self.sample.map(|id| dataset.original_id(id)).transpose()?;
-            let batches: Box<dyn Iterator<Item = mds_reader::Result<GlobalBatch>>> = match &packing
-            {
-                Some(options) => {
-                    Box::new(dataset.replay(&job, &run, self.epoch, steps.start, options)?)
-                }
-                None => Box::new(job.steps_from(&run, self.epoch, steps.start, &cancel)),
-            };
-            for (step, batch) in steps.zip(batches) {
+            for (step, batch) in steps.clone().zip(look_up(steps.start)?) {
                 let GlobalBatch { epoch, ids_by_rank, .. } = batch?;
                 for (rank, ids) in (0..).zip(ids_by_rank) {
                     let mut wanted =
@@ -182,9 +178,10 @@ impl Args {
 fn read_state(path: &Path, job: &internal::Job) -> anyhow::Result<Start> {
     let text = std::fs::read_to_string(path)?;
     let text = text.trim_start_matches('\u{feff}').trim_start();
-    let checkpoint = match text.starts_with('[') {
-        true => Checkpoint::merge(&serde_json::from_str::<Vec<_>>(text)?)?,
-        false => serde_json::from_str(text).context("this is not a data set's state")?,
+    let checkpoint = if text.starts_with('[') {
+        Checkpoint::merge(&serde_json::from_str::<Vec<_>>(text)?)?
+    } else {
+        serde_json::from_str(text).context("this is not a data set's state")?
     };
     Ok(job.resume_point(&checkpoint)?)
 }

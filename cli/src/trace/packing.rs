@@ -27,6 +27,10 @@ pub struct Packing {
     #[arg(long, value_name = "N", requires = "pack")]
     lanes: Option<u64>,
 
+    /// The job reads only the samples for which this holds, as in convert. Shards are then read.
+    #[arg(long = "where", value_name = "CONDITION")]
+    filter: Option<String>,
+
     /// What makes the ids: a tokenizer.json, or a model on the Hugging Face Hub.
     #[arg(long, value_name = "NAME_OR_PATH")]
     tokenizer: Option<String>,
@@ -45,13 +49,14 @@ pub struct Packing {
 }
 
 impl Packing {
-    /// `None` for a job that doesn't pack.
+    /// `None` for a job that neither packs nor filters.
     pub fn options(&self, file: &JobFile, opener: Opener) -> anyhow::Result<Option<BatchOptions>> {
         let mut options = BatchOptions::default();
+        options.filter = self.filter.clone();
         options.pack = self.pack().or_else(|| file.pack.clone());
         if options.pack.is_none() {
             ensure!(self.tokenizer.is_none(), "--tokenizer counts only with --pack");
-            return Ok(None);
+            return Ok(options.filter.is_some().then_some(options));
         }
         if let Some(tokenizing) = self.tokenizing().as_ref().or(file.tokenize.as_ref()) {
             add_tokenize(&mut options, tokenizing, opener)?;

@@ -7,19 +7,23 @@ from mds_streaming._native import __version__
 
 if TYPE_CHECKING:
     from mds_streaming import multimodal, text, transforms, vision
-    from mds_streaming.dataset.batches import Pack, Pad
+    from mds_streaming.dataset.batches import Bucket, Pack, Pad
     from mds_streaming.dataset.local import LocalDataset
     from mds_streaming.dataset.mixture import Mixture
     from mds_streaming.dataset.peers import PeerCache
+    from mds_streaming.dataset.state.all_ranks import AllRanks
     from mds_streaming.dataset.stream import Stream
     from mds_streaming.dataset.streaming_dataset import StreamingDataset
     from mds_streaming.dataset.subset import Split
+    from mds_streaming.integrations.dcp import load_dcp_state
     from mds_streaming.loader.dataloader import StreamingDataLoader
     from mds_streaming.writer.derivation import derive
     from mds_streaming.writer.text_writers import CSVWriter, JSONWriter, TSVWriter, XSVWriter
     from mds_streaming.writer.writer import MDSWriter
 
 __all__ = [
+    "AllRanks",
+    "Bucket",
     "CSVWriter",
     "JSONWriter",
     "LocalDataset",
@@ -36,6 +40,7 @@ __all__ = [
     "XSVWriter",
     "__version__",
     "derive",
+    "load_dcp_state",
     "multimodal",
     "text",
     "transforms",

@@ -25,6 +25,8 @@ def loader(package: str, homes: Mapping[str, str] | None = None) -> Callable[[st
 
 #: The module of each class and function at the top level.
 CLASSES = {
+    "AllRanks": "dataset.state.all_ranks",
+    "Bucket": "dataset.batches",
     "CSVWriter": "writer.text_writers",
     "JSONWriter": "writer.text_writers",
     "LocalDataset": "dataset.local",
@@ -40,4 +42,5 @@ CLASSES = {
     "TSVWriter": "writer.text_writers",
     "XSVWriter": "writer.text_writers",
     "derive": "writer.derivation",
+    "load_dcp_state": "integrations.dcp",
 }

@@ -4,6 +4,7 @@
 //! workers take those in turn, so the number of workers never changes what a rank sees.
 
 use super::intervals::{interval_of, running_totals};
+use super::job::Dealing;
 use super::mix::Mix;
 use super::partition::{Grid, Spot};
 use super::{BatchingMethod, Epoch, PartitionAlgo};
@@ -31,6 +32,8 @@ pub(crate) struct Layout {
     pub ranks_per_node: u64,
     /// Whether empty slots are filled with marked padding.
     pub marks_padding: bool,
+    /// Whether the slots of a global batch are lanes, which are dealt to the ranks in turn.
+    is_of_lanes: bool,
 }
 
 impl Layout {
@@ -55,6 +58,7 @@ impl Layout {
             nodes: world.nodes,
             ranks_per_node: world.ranks_per_node,
             marks_padding: settings.marks_padding(),
+            is_of_lanes: epoch.dealing == Dealing::ToLanes,
         };
         if let Some(pass) = &mix.pass {
             pass.check_not_ended()?;
@@ -93,7 +97,7 @@ impl Layout {
                 "Resuming further into the dataset ({skip}) than it has samples ({samples})"
             ));
         }
-        let grid = if !epoch.is_padded {
+        let grid = if epoch.dealing != Dealing::Padded {
             Grid::exact(samples, rows, self.nodes, self.ranks_per_node, skip)
         } else {
             let nodes = self.relax(epoch)?;
@@ -104,7 +108,7 @@ impl Layout {
         if self.grid_batch != self.batch && !self.is_even(false) {
             notices.push("on this number of nodes, some ranks have no part in an epoch's last batch, so they must not wait for each other after it".into());
         }
-        if epoch.settings.is_uneven() && !self.is_even(false) {
+        if epoch.settings.is_uneven() && !self.is_of_lanes && !self.is_even(false) {
             notices.push("some ranks get one batch more than others, and a trainer that stops with the first, as Composer does, leaves it out: `evaluation=\"pad\"` gives all equally many".into());
         }
         Ok(())
@@ -152,9 +156,10 @@ impl Layout {
                     "stream {stream} gives no samples, which `{method}` batching can't use"
                 ));
             }
-            self.grids.push(match self.marks_padding {
-                true => Grid::exact(share.choose, rows, grid_nodes, ranks, 0),
-                false => Grid::padded(share.choose, rows, grid_nodes, ranks, 0, notices)?,
+            self.grids.push(if self.marks_padding || self.is_of_lanes {
+                Grid::exact(share.choose, rows, grid_nodes, ranks, 0)
+            } else {
+                Grid::padded(share.choose, rows, grid_nodes, ranks, 0, notices)?
             });
         }
 
@@ -163,6 +168,9 @@ impl Layout {
             BatchingMethod::Stratified => stratify(mix, self.global_batch)?,
             BatchingMethod::PerStream if self.marks_padding => {
                 per_rank.clone().map(|places| places.div_ceil(self.batch)).collect()
+            }
+            BatchingMethod::PerStream if self.is_of_lanes => {
+                mix.shares.iter().map(|share| share.choose / self.global_batch).collect()
             }
             BatchingMethod::PerStream => {
                 per_rank.clone().map(|places| places / self.grid_batch).collect()
@@ -179,6 +187,10 @@ impl Layout {
         }
         self.count_starts = running_totals(self.counts.iter().copied());
         let batches = match method {
+            BatchingMethod::Stratified if self.is_of_lanes => {
+                let each = mix.shares.iter().zip(&self.counts);
+                each.map(|(share, slots)| share.choose / slots).min().unwrap_or(0)
+            }
             BatchingMethod::Stratified => per_rank
                 .zip(&self.counts)
                 .map(|(places, slots)| places * ranks / slots)
@@ -259,7 +271,8 @@ impl Layout {
     #[inline]
     pub fn spot(&self, grid: usize, number: u64, rank: u64, slot: u64) -> Option<(usize, Spot)> {
         let ranks = self.ranks_per_node;
-        let global_slot = rank * self.batch + slot;
+        let global_slot =
+            if self.is_of_lanes { slot * ranks + rank } else { rank * self.batch + slot };
         let (grid, grid_rank, turn) = match self.method {
             BatchingMethod::Stratified => {
                 let stream = interval_of(&self.count_starts, global_slot);

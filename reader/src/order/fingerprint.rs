@@ -10,20 +10,20 @@ use super::batching::Layout;
 use super::{BatchingMethod, Epoch, Mix, REDEFINED, ShuffleAlgo};
 
 /// The number of samples, and a hash of all shards' sizes.
-pub(super) const DATA: &str = "data";
+pub(crate) const DATA: &str = "data";
 /// The epoch's size, and a hash of what each stream gives to it.
-pub(super) const WEIGHTS: &str = "weights";
+pub(crate) const WEIGHTS: &str = "weights";
 /// A hash of how the cluster cuts batches. Another cluster costs only a warning.
-pub(super) const BATCHES: &str = "batches";
+pub(crate) const BATCHES: &str = "batches";
 
 /// Each stream's number of shards, where there are several streams.
-pub(super) const SHARDS: &str = "shards";
+pub(crate) const SHARDS: &str = "shards";
 /// A hash of the shards' subfolders, in a merged data set.
-pub(super) const PARTS: &str = "parts";
+pub(crate) const PARTS: &str = "parts";
 /// There if the weights had been changed since the data set was opened.
-pub(super) const REWEIGHED: &str = "reweighed";
+pub(crate) const REWEIGHED: &str = "reweighed";
 /// There if batching had dropped the rest of the epoch.
-pub(super) const ENDED: &str = "ended";
+pub(crate) const ENDED: &str = "ended";
 
 /// These help to resume, and are not compared.
 const HINTS: [&str; 4] = [SHARDS, PARTS, REWEIGHED, ENDED];
@@ -32,10 +32,10 @@ const HINTS: [&str; 4] = [SHARDS, PARTS, REWEIGHED, ENDED];
 const LONGEST_HINT: usize = 3000;
 
 #[derive(Debug)]
-pub(super) struct Fingerprint(Vec<(String, String)>);
+pub(crate) struct Fingerprint(Vec<(String, String)>);
 
 /// A word that has another value now.
-pub(super) struct Difference<'a> {
+pub(crate) struct Difference<'a> {
     pub name: &'a str,
     pub then: &'a str,
     pub now: &'a str,
@@ -142,7 +142,7 @@ fn all_shards(mix: &Mix) -> impl Iterator<Item = usize> {
     mix.shares.iter().flat_map(|share| mix.shards_of(share))
 }
 
-pub(super) fn data_word(mix: &Mix) -> String {
+pub(crate) fn data_word(mix: &Mix) -> String {
     let samples: u64 = mix.shares.iter().map(|share| share.samples).sum();
     let counts = mix.shares.iter().map(|share| mix.shards_of(share).count() as u64);
     let sizes = all_shards(mix).map(|shard| {
@@ -152,12 +152,12 @@ pub(super) fn data_word(mix: &Mix) -> String {
     format!("{samples}/{}", digest(counts.chain(sizes)))
 }
 
-pub(super) fn parts_word(mix: &Mix) -> Option<String> {
+pub(crate) fn parts_word(mix: &Mix) -> Option<String> {
     let folders = &mix.inventory.folders;
     (!folders.is_empty()).then(|| digest(all_shards(mix).map(|shard| folders[shard])))
 }
 
-pub(super) fn digest(numbers: impl Iterator<Item = u64>) -> String {
+pub(crate) fn digest(numbers: impl Iterator<Item = u64>) -> String {
     let mut hasher = Xxh3Default::new();
     numbers.for_each(|number| hasher.update(&number.to_le_bytes()));
     format!("{:016x}", hasher.digest())

@@ -6,7 +6,7 @@ use super::Mix;
 use super::fingerprint::{DATA, Fingerprint, PARTS, SHARDS, data_word, parts_word};
 
 /// The shards without which the data is what `saved` describes, if just one choice does that.
-pub(super) fn added_shards(mix: &Mix, saved: &Fingerprint) -> Option<Vec<Range<usize>>> {
+pub(crate) fn added_shards(mix: &Mix, saved: &Fingerprint) -> Option<Vec<Range<usize>>> {
     let added_samples = mix.samples().checked_sub(saved.count(DATA)?)?;
     let choices = match grown_ends(mix, saved) {
         Some(ends) if ends.len() > 1 => vec![ends],
@@ -64,9 +64,10 @@ mod tests {
     use proptest::prelude::*;
 
     use crate::order::{
-        BatchingMethod, Checkpoint, Job, Mix, OrderSettings, ShuffleAlgo, Start, Weight, Worker,
-        World,
+        BatchingMethod, Job, Mix, OrderSettings, ShuffleAlgo, Weight, Worker, World,
     };
+
+    use crate::state::Start;
 
     /// Each shard is its folder and its size.
     type Shards = Vec<(u64, u32)>;
@@ -152,7 +153,8 @@ mod tests {
         // Without the word on parts, three choices fit.
         let (fingerprint, _) =
             checkpoint.fingerprint.as_ref().unwrap().split_once(" parts=").unwrap();
-        let released = Checkpoint { fingerprint: Some(fingerprint.into()), ..checkpoint.clone() };
+        let mut released = checkpoint.clone();
+        released.fingerprint = Some(fingerprint.into());
         assert!(after.resume_point(&released).is_err());
     }
 

@@ -6,9 +6,10 @@ use mds_store::Cancel;
 
 use super::batching::Layout;
 use super::memo::Context;
+use super::start::RunSettings;
 use super::{
-    BatchingMethod, Mix, OrderSettings, Plan, SamplingMethod, ShuffleAlgo, Start, WeightUpdates,
-    World,
+    BatchingMethod, EpochStart, Mix, OrderSettings, Plan, SamplingMethod, ShuffleAlgo,
+    WeightUpdates, World,
 };
 use crate::Result;
 use crate::error::invalid;
@@ -21,10 +22,21 @@ pub struct Job {
     /// With replicas counted as one rank.
     pub(crate) world: World,
     pub(crate) ranks_on_node: u64,
-    /// Whether samples are repeated to give all ranks equally many.
-    pub(super) is_padded: bool,
+    pub(super) dealing: Dealing,
+    /// Whether its reading is no part of the run, so that peers mustn't count on it.
+    pub(crate) is_aside: bool,
     /// Where a mixture's weights are set during the run.
     pub(super) updates: Option<Arc<dyn WeightUpdates>>,
+}
+
+/// How an epoch's samples are shared out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Dealing {
+    /// As upstream does: some are repeated, to give all ranks equally many.
+    Padded,
+    Exact,
+    /// The same, and the slots of a batch are lanes, which get the same samples on any cluster.
+    ToLanes,
 }
 
 /// One epoch's settings, with every default and every value from a checkpoint filled in.
@@ -41,7 +53,7 @@ pub(crate) struct Epoch {
     pub is_fingerprinted: bool,
     /// Whether nothing is left of it, whatever its position.
     pub is_spent: bool,
-    pub is_padded: bool,
+    pub dealing: Dealing,
 }
 
 impl Epoch {
@@ -66,7 +78,12 @@ impl Job {
         Ok(Self {
             world: world.replicate(settings.replication)?,
             ranks_on_node: world.ranks_per_node,
-            is_padded: !settings.is_evaluation() && mix.schedule.is_none(),
+            dealing: if settings.is_evaluation() || mix.schedule.is_some() {
+                Dealing::Exact
+            } else {
+                Dealing::Padded
+            },
+            is_aside: false,
             updates: None,
             mix,
             settings,
@@ -91,7 +108,7 @@ impl Job {
     /// what canonical nodes add. In evaluation it is exact.
     pub fn samples_per_rank(&self) -> u64 {
         if self.settings.marks_padding()
-            && let Ok(layout) = self.layout(&Start::default())
+            && let Ok(layout) = self.layout(&EpochStart::default())
         {
             return layout.steps * self.batch_size();
         }
@@ -105,51 +122,55 @@ impl Job {
     }
 
     /// Exactly how many batches the rank gets from `start` on. With `drop_last`, the whole ones.
-    pub fn batches(&self, start: &Start, drop_last: bool) -> Result<u64> {
+    pub fn batches(&self, start: &EpochStart, drop_last: bool) -> Result<u64> {
         Ok(self.layout(start)?.batches_of(self.world.rank, drop_last))
     }
 
     /// Exactly how many samples the rank gets from `start` on.
-    pub fn samples_left(&self, start: &Start) -> Result<u64> {
+    pub fn samples_left(&self, start: &EpochStart) -> Result<u64> {
         Ok(self.layout(start)?.samples_of(self.world.rank))
     }
 
     /// How many bucketed batches the rank gets in the whole epoch of `start`. Lanes need none of
     /// the samples that pad the plain order, so these may be fewer than [`Self::batches`].
-    pub fn bucketed_batches(&self, start: &Start, drop_last: bool) -> Result<u64> {
-        let ranks_before = if self.settings.is_evaluation() { self.world.place() } else { 0 };
-        let epoch_size = self.mix_at(start)?.epoch_size();
-        let own = epoch_size.saturating_sub(ranks_before).div_ceil(self.world.size());
-        Ok(if drop_last { own / self.batch_size() } else { own.div_ceil(self.batch_size()) })
+    pub fn bucketed_batches(&self, start: &EpochStart, drop_last: bool) -> Result<u64> {
+        let end = self.end_of_rows(start, self.global_batch_size(), 0, self.world.size())?;
+        Ok(self.batches_among(0..end, drop_last))
+    }
+
+    /// The global batches from `start` on. With `drop_last`, the first rank's whole ones.
+    pub(crate) fn steps(&self, start: &EpochStart, drop_last: bool) -> Result<u64> {
+        let layout = self.layout(start)?;
+        Ok(if drop_last { layout.batches_of(0, true) } else { layout.steps })
     }
 
     /// Whether all ranks get equally many batches.
-    pub fn is_even(&self, start: &Start, drop_last: bool) -> Result<bool> {
+    pub fn is_even(&self, start: &EpochStart, drop_last: bool) -> Result<bool> {
         Ok(self.layout(start)?.is_even(drop_last))
     }
 
     /// Works out an epoch's order, sharing nothing with other processes.
-    pub fn plan(&self, start: &Start) -> Result<Arc<Plan>> {
+    pub fn plan(&self, start: &EpochStart) -> Result<Arc<Plan>> {
         self.plan_with(start, Context { memo: None, cancel: &Cancel::never() })
     }
 
-    pub(crate) fn plan_with(&self, start: &Start, context: Context<'_>) -> Result<Arc<Plan>> {
+    pub(crate) fn plan_with(&self, start: &EpochStart, context: Context<'_>) -> Result<Arc<Plan>> {
         Plan::new(&self.mix_at(start)?, &self.epoch(start), context).map(Arc::new)
     }
 
     /// The number of canonical nodes and the shuffle block size in effect.
-    pub fn shuffle_shape(&self, start: &Start) -> (u64, u64) {
+    pub fn shuffle_shape(&self, start: &EpochStart) -> (u64, u64) {
         let epoch = self.epoch(start);
         (epoch.canonical_nodes, epoch.block)
     }
 
     /// The same job, with the weights and shards of the pass from `start` as its own.
-    pub fn as_of(&self, start: &Start) -> Result<Self> {
+    pub fn as_of(&self, start: &EpochStart) -> Result<Self> {
         Ok(Self { mix: self.mix_at(start)?, ..self.clone() })
     }
 
     /// The mix of one pass, which may have other weights or fewer shards than the data set.
-    pub(super) fn mix_at(&self, start: &Start) -> Result<Arc<Mix>> {
+    pub(crate) fn mix_at(&self, start: &EpochStart) -> Result<Arc<Mix>> {
         if let Some(argument) = self.mix.own_order().filter(|_| start.reweighing.is_some()) {
             return Err(invalid!(
                 "with `{argument}`, `epoch_size` and streams' weights can't be set"
@@ -174,48 +195,45 @@ impl Job {
         self.settings.batch_size * self.world.size()
     }
 
-    /// The global batches between the run's start and `start`. Where a checkpoint doesn't have
-    /// their number, they are taken to have had today's size.
-    pub(crate) fn steps_before(&self, start: &Start) -> Result<u64> {
-        Ok(match (start.step, &start.lanes) {
-            (Some(step), _) => step,
-            (None, Some(lanes)) => lanes.rows / self.global_batch_size(),
-            (None, None) if !start.is_resumed => 0,
-            (None, None) => {
-                let per_epoch = self.layout(&start.moved_to(start.epoch))?.steps;
-                let in_epoch = per_epoch.saturating_sub(self.layout(start)?.steps);
-                start.epoch.saturating_mul(per_epoch).saturating_add(in_epoch)
-            }
-        })
+    /// The same job as one rank of another cluster has it.
+    pub(crate) fn on_cluster(&self, world: World, batch_size: u64) -> Self {
+        let settings = OrderSettings { batch_size, ..self.settings.clone() };
+        Self { world, settings, ..self.clone() }
+    }
+
+    /// The same job, whose canonical nodes no longer follow from its cluster.
+    pub(crate) fn with_canonical_nodes_of(&self, start: &EpochStart) -> Self {
+        let mut job = self.clone();
+        job.settings.num_canonical_nodes = Some(self.epoch(start).canonical_nodes);
+        job
+    }
+
+    /// What a checkpoint from the pass of `start` settles.
+    pub(crate) fn run_settings(&self, start: &EpochStart) -> RunSettings {
+        let epoch = self.epoch(start);
+        RunSettings {
+            shuffle_seed: epoch.settings.shuffle_seed,
+            canonical_nodes: Some(epoch.canonical_nodes),
+            initial_nodes: Some(epoch.initial_nodes.unwrap_or(self.world.nodes)),
+        }
     }
 
     /// The seed of all that is drawn for the samples of an epoch, or for a run's buckets.
-    pub(crate) fn seed_of_run(&self, start: &Start) -> u64 {
+    pub(crate) fn seed_of_run(&self, start: &EpochStart) -> u64 {
         start.run.map_or(self.settings.shuffle_seed, |run| run.shuffle_seed)
     }
 
     /// Whether no rank gets a batch from `start` on.
-    pub(crate) fn is_used_up(&self, start: &Start, drop_last: bool) -> Result<bool> {
+    pub(crate) fn is_used_up(&self, start: &EpochStart, drop_last: bool) -> Result<bool> {
         let layout = self.layout(start)?;
         Ok((0..self.world.size()).all(|rank| layout.batches_of(rank, drop_last) == 0))
     }
 
-    /// Whether at least one is left from `start` on.
-    pub(super) fn has_a_whole_batch(&self, start: &Start) -> bool {
-        if let Some(lanes) = &start.lanes {
-            return start.step.is_some() || !lanes.have_ended(start.epoch);
-        }
-        let after_a_batch = start.sample_in_epoch.saturating_add(self.global_batch_size());
-        let is_beyond_the_end =
-            self.mix_at(start).is_ok_and(|mix| after_a_batch > mix.epoch_size());
-        !is_beyond_the_end && !self.layout(start).is_ok_and(|layout| layout.steps == 0)
-    }
-
-    pub(super) fn layout(&self, start: &Start) -> Result<Layout> {
+    pub(super) fn layout(&self, start: &EpochStart) -> Result<Layout> {
         Layout::new(&*self.mix_at(start)?, &self.epoch(start), &mut Vec::new())
     }
 
-    pub(super) fn epoch(&self, start: &Start) -> Epoch {
+    pub(super) fn epoch(&self, start: &EpochStart) -> Epoch {
         let mut settings = self.settings.clone();
         if let Some(run) = &start.run {
             settings.shuffle_seed = run.shuffle_seed;
@@ -234,7 +252,7 @@ impl Job {
             number: start.epoch,
             sample_in_epoch: if start.is_spent { 0 } else { start.sample_in_epoch },
             is_spent: start.is_spent,
-            is_padded: self.is_padded,
+            dealing: self.dealing,
             canonical_nodes,
             initial_nodes: start.run.and_then(|run| run.initial_nodes),
             block: settings

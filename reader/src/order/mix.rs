@@ -29,14 +29,14 @@ pub struct Share {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Mix {
     pub(super) inventory: Arc<Inventory>,
-    pub(super) weighting: Weighting,
+    pub(crate) weighting: Weighting,
     pub(crate) shares: Vec<Share>,
     /// Shards that were added after the epoch began, and take no part in it. Each run of them lies
     /// within one stream.
     added: Vec<Range<usize>>,
     seed: u64,
     /// A program's own order, in place of any shuffle.
-    pub(super) listed: Option<Arc<Listed>>,
+    pub(crate) listed: Option<Arc<Listed>>,
     /// A mixture, in place of the streams' weights.
     pub(super) schedule: Option<Arc<Schedule>>,
     /// Where this is the mix of one pass through that mixture.

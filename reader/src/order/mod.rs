@@ -3,9 +3,8 @@
 //! each other to find it.
 
 mod batching;
-mod checkpoint;
-mod cursor;
-mod fingerprint;
+pub(crate) mod fingerprint;
+mod fit;
 mod growth;
 mod intervals;
 mod inventory;
@@ -20,8 +19,6 @@ mod owners;
 mod packed;
 mod partition;
 mod plan;
-mod position;
-mod progress;
 mod reweigh;
 mod rng;
 mod sampling;
@@ -32,43 +29,49 @@ mod shuffle;
 mod start;
 mod steps;
 mod subset;
+mod tracks;
 mod walk;
 mod weights;
 mod window;
 mod world;
 
-pub use checkpoint::Checkpoint;
+pub use crate::pipeline::GlobalBatch;
+pub use crate::state::Checkpoint;
+pub(crate) use fit::{Fit, cost_of_resuming};
+pub(crate) use growth::added_shards;
 pub(crate) use internal::*;
 pub(crate) use inventory::{Inventory, REDEFINED, SampleRef};
 use job::Epoch;
-pub(crate) use lanes::{LanePlace, LaneShare, Lanes, StreamPlace};
+pub(crate) use lanes::{LaneShare, UNREACHED};
 pub use mixture::{ByStream, Mixture};
 pub(crate) use mixture::{
-    Changes, Expected, MixtureOrder, MixtureWalk, ShardForecast, StreamCursor, StreamLabel,
-    UpdateWatcher, WeightUpdates,
+    Changes, Expected, MixtureHistory, MixtureOrder, MixtureWalk, ShardForecast, StreamCursor,
+    StreamLabel, UpdateWatcher, WeightUpdates,
 };
 pub(crate) use owners::Owners;
+pub(crate) use reweigh::Reweighing;
 pub use reweigh::WeightChange;
 pub(crate) use rng::Rng;
 pub(crate) use schedule::{Use, merged, next_use, working_set};
+pub(crate) use settings::check_count;
 pub use settings::{
     BatchingMethod, Evaluation, OnMismatch, OrderSettings, PartitionAlgo, SamplingMethod,
     ShuffleAlgo,
 };
-pub use steps::GlobalBatch;
+pub(crate) use start::RunSettings;
+pub(crate) use steps::RankWalks;
 pub use subset::{Split, Subset};
-pub(crate) use walk::{Due, LaneWalk, Walk};
+pub(crate) use tracks::{Order, PlanTracks, Steps, StreamTracks};
+pub(crate) use walk::{Due, Walk};
 pub use weights::Weight;
+pub(crate) use weights::Weighting;
 pub use world::World;
 
 pub(crate) mod internal {
-    pub use super::cursor::Cursor;
     pub use super::job::Job;
     pub use super::mix::{Mix, Share};
     pub use super::plan::Plan;
-    pub use super::position::Position;
-    pub use super::progress::Progress;
     pub use super::sampling::samples_per_shard;
-    pub use super::start::Start;
+    pub use super::start::EpochStart;
     pub use super::world::Worker;
 }

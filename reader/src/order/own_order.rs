@@ -6,7 +6,7 @@ use mds_store::Cancel;
 
 use super::memo::Context;
 use super::sampling::Selection;
-use super::{Job, OrderSettings, SampleRef, Start, World};
+use super::{EpochStart, Job, OrderSettings, SampleRef, World};
 use crate::Result;
 use crate::error::invalid;
 
@@ -15,7 +15,7 @@ impl Job {
     /// shard, and the ids of all those passes.
     pub fn unshuffled(
         &self,
-        start: &Start,
+        start: &EpochStart,
         stream: Option<usize>,
         cancel: &Cancel,
     ) -> Result<(Vec<u32>, Vec<u64>)> {
@@ -53,7 +53,8 @@ impl Job {
             settings: OrderSettings { batch_size: self.batch_size(), ..OrderSettings::default() },
             world: World::ALONE,
             ranks_on_node: self.ranks_on_node * workers,
-            is_padded: false,
+            dealing: super::job::Dealing::Exact,
+            is_aside: false,
             updates: None,
         })
     }

@@ -124,7 +124,7 @@ impl Plan {
 mod tests {
     use std::sync::Arc;
 
-    use crate::order::{Job, Mix, OrderSettings, ShuffleAlgo, Start, Weight, World};
+    use crate::order::{EpochStart, Job, Mix, OrderSettings, ShuffleAlgo, Weight, World};
 
     const SHARDS: usize = 64;
 
@@ -134,7 +134,7 @@ mod tests {
         change(&mut settings);
         let mix = Arc::new(Mix::new(&[(vec![64; SHARDS], Weight::Natural)], None, 0).unwrap());
         let job = Job::new(mix, settings, World::new(0, 16, 2).unwrap()).unwrap();
-        let plan = job.plan(&Start::of_epoch(0)).unwrap();
+        let plan = job.plan(&EpochStart::of_epoch(0)).unwrap();
         let owners = plan.owners(0, 8, SHARDS);
         let mut loads = [0; 8];
         for (shard, owner) in (0..SHARDS).filter_map(|shard| Some((shard, owners.of(shard)?))) {

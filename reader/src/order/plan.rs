@@ -7,7 +7,6 @@ use std::sync::Arc;
 use mds_store::Cancel;
 
 use super::batching::Layout;
-use super::inventory::SampleRef;
 use super::memo::{Context, Lifetime, SharedWords};
 use super::mix::Mix;
 use super::mixture::Exhausted;
@@ -100,6 +99,14 @@ impl Plan {
         self.layout.steps
     }
 
+    /// The steps in which one slot of the rank's batches has a sample. Only the last may have none.
+    pub(crate) fn samples_in_slot(&self, slot: u64) -> u64 {
+        let layout = &self.layout;
+        let Some(last) = layout.steps.checked_sub(1) else { return 0 };
+        let is_always_filled = layout.marks_padding || layout.method != BatchingMethod::Random;
+        last + u64::from(is_always_filled || layout.spot(0, last, self.rank, slot).is_some())
+    }
+
     /// In a mixture, the position at which the first step starts.
     pub(crate) fn origin(&self) -> Option<u64> {
         self.mixed.as_ref().map(|mixed| mixed.positions.start + self.layout.grids[0].skipped)
@@ -113,7 +120,7 @@ impl Plan {
             cancel.check()?;
             let batch = walk.slots((self.rank, step), Context { memo: None, cancel })?;
             slots.extend(
-                batch.into_iter().map(|slot| slot.map(|sample| self.mix.inventory.id_of(sample))),
+                batch.into_iter().map(|slot| slot.map(|due| self.mix.inventory.id_of(due.sample))),
             );
         }
         Ok(slots)
@@ -131,7 +138,7 @@ impl Plan {
         let context = Context { memo: None, cancel: &Cancel::never() };
         for rank in ranks.filter(|_| step < self.steps()) {
             let batch = walk.slots((rank, step), context)?;
-            shards.extend(batch.into_iter().flatten().map(SampleRef::shard));
+            shards.extend(batch.into_iter().flatten().map(|due| due.sample.shard()));
         }
         Ok(shards)
     }

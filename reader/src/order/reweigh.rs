@@ -22,7 +22,7 @@ pub enum WeightChange {
 
 /// How an epoch's weights differ from those that the data set was opened with.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Reweighing {
+pub(crate) struct Reweighing {
     /// What earlier epochs' changes came to.
     settled: Option<Weighting>,
     changes: Vec<WeightChange>,
@@ -34,6 +34,11 @@ pub(super) struct Reweighing {
 impl Eq for Reweighing {}
 
 impl Reweighing {
+    /// The change to just these weights.
+    pub fn to(weighting: Weighting) -> Self {
+        Self { settled: Some(weighting), ..Self::default() }
+    }
+
     pub fn add(&mut self, opened: &Mix, change: WeightChange) {
         if std::mem::take(&mut self.is_used)
             && let Ok(mix) = self.apply_to(opened)
@@ -67,6 +72,9 @@ impl Reweighing {
 
     pub fn apply_to(&self, opened: &Mix) -> Result<Mix> {
         let before = self.before_changes(opened)?;
+        if self.changes.is_empty() {
+            return Ok(before);
+        }
         let given = self.given_weights(before.shares.len())?;
         let given_size = self.given_epoch_size();
         let size = given_size.unwrap_or(before.epoch_size());
@@ -93,11 +101,12 @@ impl Reweighing {
                 )),
             };
         }
-        let weights = match was_absolute || given.iter().any(Option::is_some) {
-            true => streams
+        let weights = if was_absolute || given.iter().any(Option::is_some) {
+            streams
                 .map(|((given, share), _)| given.unwrap_or(Weight::Proportion(share.proportion)))
-                .collect(),
-            false => before.weighting.weights.clone(),
+                .collect()
+        } else {
+            before.weighting.weights.clone()
         };
         opened.reweighed(Weighting { weights, epoch_size: Some(size) })
     }

@@ -203,6 +203,11 @@ impl Default for OrderSettings {
 }
 
 impl OrderSettings {
+    /// Whether nothing stands in for a bad sample, since it would count twice and can't be marked.
+    pub(crate) fn leaves_out_bad(&self) -> bool {
+        self.is_evaluation() && !self.marks_padding()
+    }
+
     /// Checks each setting's range. The upper limits keep all index arithmetic within 64 bits.
     pub fn check(&self) -> Result<()> {
         check_count("batch_size", self.batch_size, 31)?;
@@ -235,7 +240,7 @@ impl OrderSettings {
     }
 
     /// Whether ranks' counts may differ.
-    pub(super) fn is_uneven(&self) -> bool {
+    pub(crate) fn is_uneven(&self) -> bool {
         self.evaluation == Evaluation::Exact
     }
 }

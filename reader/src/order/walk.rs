@@ -128,13 +128,12 @@ impl Walk {
         &mut self,
         (rank, step): (u64, u64),
         context: Context<'_>,
-    ) -> Result<Vec<Option<SampleRef>>> {
+    ) -> Result<Vec<Option<Due>>> {
         self.rank = rank;
         self.step = step;
         let plan = self.plan.clone();
         let batch = self.locate_batch();
-        let in_slot = |slot| Ok(self.sample_in(&plan, batch, slot, context)?.map(|due| due.sample));
-        (0..plan.layout.batch).map(in_slot).collect()
+        (0..plan.layout.batch).map(|slot| self.sample_in(&plan, batch, slot, context)).collect()
     }
 
     /// The sample in one slot of a batch, unless the slot is empty.
@@ -194,44 +193,5 @@ impl Walk {
         self.turns_counted = number;
         let stream = packing.get(turns, number) as usize;
         Some((stream, self.turns_per_stream[stream]))
-    }
-}
-
-/// A way through a plan [of lanes](super::Job::of_lanes), each of which goes at its own pace.
-pub(crate) struct LaneWalk {
-    plan: Arc<Plan>,
-    /// For each row of the grid, the windows between the slowest lane and the fastest.
-    windows: Vec<Vec<Window>>,
-}
-
-impl LaneWalk {
-    pub fn new(plan: Arc<Plan>) -> Self {
-        let windows = (0..plan.layout.grids[0].rows).map(|_| Vec::new()).collect();
-        Self { plan, windows }
-    }
-
-    /// One document of the plan's lane with this index. No lane will ask for one before `slowest`.
-    pub fn document(
-        &mut self,
-        lane: usize,
-        document: u64,
-        slowest: u64,
-        context: Context<'_>,
-    ) -> Result<Option<Due>> {
-        let layout = &self.plan.layout;
-        let Some((_, spot)) = layout.spot(0, document, self.plan.rank, lane as u64) else {
-            return Ok(None);
-        };
-        let windows = &mut self.windows[spot.row];
-        loop {
-            if let Some(sample) = windows.iter().rev().find_map(|window| window.get(spot.position))
-            {
-                return Ok(Some(Due { sample, step: document, place: spot.position, epochs: 0.0 }));
-            }
-            let places_behind = (document.saturating_sub(slowest) + 1) * layout.global_batch;
-            let oldest = spot.position.saturating_sub(places_behind / layout.grids[0].rows + 1);
-            windows.retain(|window| window.end() > oldest);
-            windows.push(self.plan.sequences[0].window_at(spot.position, context)?);
-        }
     }
 }

@@ -46,7 +46,7 @@ mod exact {
 
 /// All streams' weights, and the epoch's size if that is given.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Weighting {
+pub(crate) struct Weighting {
     pub weights: Vec<Weight>,
     pub epoch_size: Option<u64>,
 }

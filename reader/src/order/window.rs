@@ -36,11 +36,6 @@ impl Window {
         Self { positions, samples: Samples::Listed(samples) }
     }
 
-    /// The position after its last.
-    pub fn end(&self) -> u64 {
-        self.positions.end
-    }
-
     #[inline]
     pub fn get(&self, position: u64) -> Option<SampleRef> {
         self.positions.contains(&position).then(|| {

@@ -51,11 +51,6 @@ impl World {
         self.ranks_per_node
     }
 
-    /// The nodes, and the ranks on each.
-    pub(crate) fn shape(self) -> [u64; 2] {
-        [self.nodes, self.ranks_per_node]
-    }
-
     /// This rank's turn when the canonical order is dealt out: to each node's first rank, and so on.
     pub(crate) fn place(self) -> u64 {
         self.rank % self.ranks_per_node * self.nodes + self.rank / self.ranks_per_node

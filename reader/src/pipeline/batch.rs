@@ -6,8 +6,8 @@ use mds_transform::{Cell, Row};
 use super::sink::host::HostArray;
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{Checkpoint, Position};
 use crate::shard::Sample;
+use crate::state::{Checkpoint, Position};
 
 /// Some samples, by column. Numbers and arrays are joined into one array each, and all else is a list.
 pub struct Batch<A = HostArray> {
@@ -53,9 +53,12 @@ impl<A> Batch<A> {
     /// A column of numbers or arrays, with an axis for the samples first; or a mask, or offsets.
     pub fn array(&self, name: &str) -> Result<&A> {
         let found = self.columns.arrays.iter().find(|(own, _)| own == name).map(|(_, array)| array);
-        found.ok_or_else(|| match self.columns.lists.iter().any(|own| own == name) {
-            true => invalid!("{name:?} is no array but a list: use `Batch::list`"),
-            false => invalid!("the batch has no array {name:?}"),
+        found.ok_or_else(|| {
+            if self.columns.lists.iter().any(|own| own == name) {
+                invalid!("{name:?} is no array but a list: use `Batch::list`")
+            } else {
+                invalid!("the batch has no array {name:?}")
+            }
         })
     }
 

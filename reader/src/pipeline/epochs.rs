@@ -1,90 +1,208 @@
-//! Groups of samples in the plain order: those of one epoch, or of as many as `steps` needs.
+//! The members of each step: those of one pass, or of as many epochs as `steps` needs.
 
-use super::group::{Group, Groups, Members};
-use super::options::BatchOptions;
+use super::fetch::Samples;
+use super::group::{Group, Members, Pass};
+use super::lanes::{self, LanePass};
+use super::source::Source;
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{Job, Position, Start, Worker};
-use crate::pipeline::fetch::Samples;
+use crate::order::{EpochStart, Worker};
+use crate::state::{History, Origin, Position, Start};
 
-struct Epochs {
-    samples: Samples,
-    /// Whether only some columns are read.
-    is_narrow: bool,
-    drop_last: bool,
-    /// The batches so far, and in all.
-    steps: Option<(u64, u64)>,
+pub(super) struct Epochs {
+    source: Source,
+    /// What the epochs that haven't begun go by.
+    later: EpochStart,
+    pass: Box<dyn Pass>,
+    /// What a user should be told.
+    pub notices: Vec<String>,
 }
 
-pub(super) fn groups(
-    mut samples: Samples,
-    options: &BatchOptions,
-    is_narrow: bool,
-) -> Result<Groups> {
-    samples.serve_batches(is_narrow);
-    let notices = samples.notices().into();
-    let reached = samples.reached();
-    let mut steps = None;
-    if let Some(all) = options.steps {
-        check_level(reached.job(), reached.start(), options.drop_last)?;
-        steps = Some((reached.job().steps_before(reached.start())?, all));
+impl Epochs {
+    /// A rank's steps from `start` on.
+    pub fn open(source: &Source, start: &Start, later: &EpochStart) -> Result<Self> {
+        let mut notices = source.dataset().check_pass(&source.job, start)?;
+        let (start, notice) = begin(source, start, later)?;
+        notices.extend(notice);
+        if source.options.steps.is_some() {
+            check_level(source, &start)?;
+        }
+        let pass = open_pass(source, start)?;
+        notices.extend_from_slice(pass.notices());
+        notices.dedup();
+        Ok(Self { source: source.clone(), later: later.clone(), pass, notices })
     }
-    let count = steps.map(|(done, all)| all.saturating_sub(done));
-    let mut epochs = Epochs { samples, is_narrow, drop_last: options.drop_last, steps };
-    let position = epochs.position();
-    let each = Box::new(std::iter::from_fn(move || epochs.next_group().transpose()));
-    Ok(Groups { each, count, position, notices })
+
+    /// Steps of lanes that a run has had, or will have. `start` is of its history, and has a skip to them.
+    pub fn again(source: &Source, start: &Start, later: &EpochStart) -> Result<Self> {
+        let mut start = start.clone();
+        if let Some(mut lanes) = start.lanes.take() {
+            lanes::skip(source, &mut start, &mut lanes, later)?;
+            start.lanes = Some(lanes);
+        }
+        let pass = open_pass(source, start)?;
+        Ok(Self { source: source.clone(), later: later.clone(), pass, notices: Vec::new() })
+    }
+
+    /// What is left of one worker's epoch.
+    pub fn of_worker(source: &Source, samples: Samples) -> Self {
+        let (later, notices) = (samples.reached().start().order.clone(), samples.notices().into());
+        Self {
+            source: source.clone(),
+            later,
+            pass: Box::new(PlainPass::new(source, samples, None)),
+            notices,
+        }
+    }
+
+    pub fn position(&self) -> &Position {
+        self.pass.position()
+    }
+
+    /// How many groups are still to come, unless that depends on the samples.
+    pub fn remaining(&self) -> Option<u64> {
+        match self.source.options.steps {
+            Some(all) => Some(all.saturating_sub(self.position().step())),
+            None => self.pass.batches_left(),
+        }
+    }
+
+    pub fn next_group(&mut self) -> Result<Option<Group>> {
+        let steps = self.source.options.steps;
+        while steps.is_none_or(|all| self.position().step() < all) {
+            if let Some(members) = self.pass.next_members()? {
+                return Ok(Some(Group { members, position: self.position().clone() }));
+            }
+            if steps.is_none() {
+                break;
+            }
+            let ended = self.position();
+            let next = Start {
+                order: self.later.moved_to(ended.start().epoch.saturating_add(1)),
+                origin: Origin::Resumed,
+                step: Some(ended.step()),
+                ..ended.start().moved_to(0)
+            };
+            let (next, _) = begin(&self.source, &next, &self.later)?;
+            check_level(&self.source, &next)?;
+            self.pass = open_pass(&self.source, next)?;
+        }
+        Ok(None)
+    }
+}
+
+/// The start of a pass that the history has. Also gives a notice for the user.
+pub(super) fn begin(
+    source: &Source,
+    start: &Start,
+    later: &EpochStart,
+) -> Result<(Start, Option<String>)> {
+    let Source { job, options, .. } = source;
+    let mut start = start.clone();
+    start.history.has_steps = options.steps.is_some();
+    // `steps` count from a run's start, and only a state goes on with a run.
+    if start.history.has_steps && !start.has_begun && start.origin_before_skip() != Origin::Resumed
+    {
+        start.history =
+            History { has_steps: true, lanes: start.history.lanes, ..History::default() };
+        start.step = Some(0);
+    }
+    let (mut start, notice) = if options.has_lanes() {
+        lanes::begin(source, &start, later)?
+    } else {
+        start.check_plain()?;
+        (start.begun_plainly(job, options.drop_last)?, None)
+    };
+    // So that a state from this epoch has the weights that were set for the next.
+    if start.history.has_steps
+        && !start.lanes.as_ref().is_some_and(|lanes| lanes.crosses_epochs)
+        && let Some(mut version) = start.new_version(job, later)?
+    {
+        version.first_epoch = start.epoch + 1;
+        start.add_version(version);
+    }
+    Ok((start, notice))
+}
+
+fn open_pass(source: &Source, mut start: Start) -> Result<Box<dyn Pass>> {
+    if source.options.has_lanes() {
+        return Ok(Box::new(LanePass::open(source, start)?));
+    }
+    start.skip = None;
+    let Source { job, options, stopper, .. } = source;
+    let samples = source.dataset().samples_until(stopper.clone(), job, &start, Worker::ONLY, 0)?;
+    Ok(Box::new(PlainPass::new(source, samples, Some(job.batches(&start, options.drop_last)?))))
 }
 
 /// Ranks that end an epoch at different steps would have no position in common.
-fn check_level(job: &Job, start: &Start, drop_last: bool) -> Result<()> {
-    let whole_epoch = start.moved_to(start.epoch());
-    if !job.is_even(start, drop_last)? || !job.is_even(&whole_epoch, drop_last)? {
+fn check_level(source: &Source, start: &Start) -> Result<()> {
+    let (job, drop_last) = (&source.job, source.options.drop_last);
+    let whole_epoch = start.order.moved_to(start.epoch);
+    let (is_even, batches) = match &start.lanes {
+        Some(lanes) if lanes.crosses_epochs => return Ok(()),
+        Some(lanes) => {
+            let end = job.end_of_rows(&whole_epoch, lanes.count, 0, source.ranks)?;
+            (end.is_multiple_of(source.ranks), job.batches_among(0..end, drop_last))
+        }
+        None => (
+            job.is_even(start, drop_last)? && job.is_even(&whole_epoch, drop_last)?,
+            job.batches(&whole_epoch, drop_last)?,
+        ),
+    };
+    if !is_even {
         return Err(invalid!(
             "`steps` needs epochs that give all ranks equally many batches: leave out `evaluation` and `device_per_stream`, or pass `drop_last`"
         ));
     }
-    if job.batches(&whole_epoch, drop_last)? == 0 {
+    if batches == 0 {
         return Err(invalid!("`steps` can't be reached, since an epoch has no whole batch"));
     }
     Ok(())
 }
 
-impl Epochs {
-    fn position(&self) -> Position {
-        let mut position = self.samples.reached().clone();
-        position.step = self.steps.map(|(done, _)| done);
-        position
-    }
+/// Samples in the order's own batches.
+struct PlainPass {
+    samples: Samples,
+    drop_last: bool,
+    /// The batches in all, unless the samples are one worker's.
+    batches: Option<u64>,
+    position: Position,
+}
 
-    fn next_group(&mut self) -> Result<Option<Group>> {
-        let size = self.samples.reached().job().batch_size() as usize;
-        let fewest = if self.drop_last { size } else { 1 };
-        while self.steps.is_none_or(|(done, all)| done < all) {
-            let samples = std::iter::from_fn(|| self.samples.next_seeded().transpose());
-            let samples: Vec<_> = samples.take(size).collect::<Result<_>>()?;
-            match &mut self.steps {
-                steps if samples.len() >= fewest => {
-                    *steps = steps.map(|(done, all)| (done + 1, all));
-                    return Ok(Some(Group {
-                        members: Members::Samples(samples),
-                        position: self.position(),
-                    }));
-                }
-                Some(_) => self.begin_next_epoch()?,
-                None => break,
-            }
+impl PlainPass {
+    fn new(source: &Source, mut samples: Samples, batches: Option<u64>) -> Self {
+        samples.serve_batches(source.transformer.is_narrow());
+        Self {
+            position: samples.reached().clone(),
+            samples,
+            drop_last: source.options.drop_last,
+            batches,
         }
-        Ok(None)
+    }
+}
+
+impl Pass for PlainPass {
+    fn next_members(&mut self) -> Result<Option<Members>> {
+        let size = self.position.job().batch_size() as usize;
+        let samples = std::iter::from_fn(|| self.samples.next_seeded().transpose());
+        let samples: Vec<_> = samples.take(size).collect::<Result<_>>()?;
+        if samples.len() < if self.drop_last { size } else { 1 } {
+            return Ok(None);
+        }
+        self.position.taken = self.samples.taken();
+        self.position.batches += 1;
+        Ok(Some(Members::Samples(samples)))
     }
 
-    fn begin_next_epoch(&mut self) -> Result<()> {
-        let ended = self.samples.reached();
-        let start = ended.start().moved_to(ended.start().epoch().saturating_add(1));
-        let stopper = self.samples.stopper().clone();
-        self.samples =
-            self.samples.dataset().samples_until(stopper, ended.job(), &start, Worker::ONLY, 0)?;
-        self.samples.serve_batches(self.is_narrow);
-        Ok(())
+    fn position(&self) -> &Position {
+        &self.position
+    }
+
+    fn notices(&self) -> &[String] {
+        self.samples.notices()
+    }
+
+    fn batches_left(&self) -> Option<u64> {
+        self.batches.map(|all| all.saturating_sub(self.position.batches))
     }
 }

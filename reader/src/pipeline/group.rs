@@ -1,40 +1,33 @@
 //! What goes into one batch, before it is collated.
 
-use mds_transform::{PackedRow, Row};
-
+use super::fetch::Seeded;
+use super::lanes::LaneRow;
 use crate::Result;
-use crate::order::Position;
-use crate::pipeline::fetch::Seeded;
+use crate::state::Position;
 
-pub(super) struct Group {
+pub(crate) struct Group {
     pub members: Members,
     /// Where reading goes on after it.
     pub position: Position,
 }
 
-pub(super) enum Members {
+pub(crate) enum Members {
     /// These are still to be transformed.
     Samples(Vec<Seeded>),
-    Packed(Vec<PackedRow>),
-    Bucketed(Vec<BucketedRow>),
+    /// Lanes' rows, each after its number among the global rows.
+    Rows(Vec<(u64, LaneRow)>),
 }
 
-/// A transformed sample, out of its bucket.
-pub(super) struct BucketedRow {
-    pub id: u64,
-    pub row: Row<'static>,
-    pub length: usize,
-    /// The length of the sample that would have had its place, without a bucket.
-    pub unbucketed_length: usize,
-}
+/// The members of a rank's batches, to the end of an epoch. Lanes that cross epochs have no end.
+pub(crate) trait Pass: Send {
+    fn next_members(&mut self) -> Result<Option<Members>>;
 
-/// A run's groups, in order.
-pub(super) struct Groups {
-    pub each: Box<dyn Iterator<Item = Result<Group>> + Send>,
-    /// How many there are, unless that depends on the samples.
-    pub count: Option<u64>,
-    /// Before the first.
-    pub position: Position,
-    /// What a user should be told.
-    pub notices: Vec<String>,
+    /// After the members so far.
+    fn position(&self) -> &Position;
+
+    /// What a user should be told about it.
+    fn notices(&self) -> &[String];
+
+    /// How many batches are still to come, unless that depends on the samples.
+    fn batches_left(&self) -> Option<u64>;
 }

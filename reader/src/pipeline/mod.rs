@@ -1,28 +1,42 @@
-//! Batches, gathered ahead by threads and handed out in order.
+//! The read path, from an order to a batch:
 //!
-//! A batch's members come from [`epochs`], or packed or bucketed from [`lanes`]. [`gather`] starts
-//! the threads that take them in turn. There the [`transformer`] makes rows, and the [`collator`]
-//! joins those: [`layout`] plans the arrays, and a [`sink`] gives them memory. [`batches`] is the
-//! trainer's end of that.
+//! ```text
+//! order -> fetch -> transform -> lane -> collate -> sink
+//! ```
+//!
+//! - [`fetch`] has the one reader, which makes an order's places into samples.
+//! - The [`transformer`] makes a sample into any number of rows.
+//! - [`lanes`] pack, bucket or just pass on rows. Plain batches need none: their samples are
+//!   transformed by the thread that collates them.
+//! - [`collate`] plans a batch's arrays, and a [`sink`] gives them memory.
+//!
+//! [`epochs`] takes each step's members from those, through as many passes as `steps` needs.
+//! [`gather`] starts the threads, and [`batches`] is the trainer's end. The [`driver`] decides where a
+//! rank's next pass starts, and [`lookup`] runs the same stages to tell what a step held.
 
+mod bad_samples;
 mod batch;
 mod batches;
 mod collate;
+mod condition;
+mod driver;
 mod epochs;
 pub(crate) mod fetch;
 mod gather;
 mod group;
 mod lanes;
+mod lookup;
 mod options;
-mod replay;
 mod sink;
+mod source;
 mod threads;
 mod transformer;
 
 pub use self::batch::Batch;
-pub use self::batches::Batches;
-pub use self::options::{BatchOptions, Casts, OnError, Padding, Ragged};
-pub use self::replay::Replay;
+pub use self::batches::{Batches, HandedOut};
+pub use self::driver::{Driver, NextPass};
+pub use self::lookup::{Appearance, GlobalBatch, Replay};
+pub use self::options::{BatchOptions, Bucket, Casts, OnError, Padding, Ragged};
 #[cfg(feature = "cuda")]
 pub use self::sink::gpu;
 pub use self::sink::host::HostArray;

@@ -35,16 +35,34 @@ pub struct BatchOptions {
     pub on_error: OnError,
     /// Makes each batch `batch_size` rows of tokens.
     pub pack: Option<Pack>,
-    /// Groups padded samples of like length, among those of this many global batches.
-    pub bucket: Option<usize>,
+    /// Puts rows of like size into a batch.
+    pub bucket: Option<Bucket>,
+    /// Python's `where`: only the samples are read for which this holds. It has the language of
+    /// `mds convert --where`, and needs the feature `in-place`.
+    pub filter: Option<String>,
     /// The batches in all since the run's start, through any epochs. Unless set, one epoch's.
     pub steps: Option<u64>,
     /// Whether rows are joined into columns, as they are unless this is turned off. Otherwise the
-    /// caller joins [`Batch::take_rows`](crate::Batch::take_rows), and `ragged` only gives `bucket`
-    /// its lengths.
+    /// caller joins [`Batch::take_rows`](crate::Batch::take_rows).
     pub collate: bool,
     /// The longest wait for a batch, after which the batches end with [`Error::Timeout`].
     pub timeout: Option<Duration>,
+}
+
+/// Which rows go into a batch together. Packed rows are sorted by the cost of attention in them.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Bucket {
+    /// Rows are sorted among those of this many global batches.
+    pub window: usize,
+    /// The column whose length counts. Unless set, a sample's longest padded one.
+    pub by: Option<String>,
+}
+
+impl From<usize> for Bucket {
+    fn from(window: usize) -> Self {
+        Self { window, by: None }
+    }
 }
 
 /// The type that an array gets, by its name. See [`DType::cast`].
@@ -65,8 +83,8 @@ pub enum OnError {
     /// The batches end with an error that names it.
     #[default]
     Raise,
-    /// It is counted and logged. Packing leaves it out, and otherwise the next good sample of its
-    /// shard stands in for it, so that batches stay full.
+    /// It is counted and logged. Where each sample gives one row, a seeded draw among its shard's good
+    /// samples stands in for it. Otherwise, and in an evaluation that marks no padding, it is left out.
     Skip,
 }
 
@@ -135,7 +153,8 @@ setters! {
     optional {
         columns: Vec<String>,
         pack: Pack,
-        bucket: usize,
+        bucket: Bucket,
+        filter: String,
         steps: u64,
         threads: usize,
         timeout: Duration,
@@ -157,6 +176,7 @@ impl Default for BatchOptions {
             on_error: OnError::Raise,
             pack: None,
             bucket: None,
+            filter: None,
             steps: None,
             collate: true,
             timeout: None,
@@ -167,7 +187,19 @@ impl Default for BatchOptions {
 impl BatchOptions {
     /// Whether rows come from lanes.
     pub(crate) fn has_lanes(&self) -> bool {
-        self.pack.is_some() || self.bucket.is_some()
+        self.bucket.is_some() || !self.is_one_to_one()
+    }
+
+    /// Whether only a batch's own position tells how far a job has come, and no count of samples.
+    #[doc(hidden)]
+    pub fn needs_positions(&self, job: &crate::order::Job) -> bool {
+        let leaves_some_out = self.on_error == OnError::Skip && job.settings().leaves_out_bad();
+        self.has_lanes() || self.steps.is_some() || leaves_some_out
+    }
+
+    /// Whether each sample gives exactly one row.
+    pub(crate) fn is_one_to_one(&self) -> bool {
+        self.pack.is_none() && self.filter.is_none() && !self.transforms.changes_row_count()
     }
 
     /// The type that the array of this name is cast to, if any.
@@ -191,17 +223,21 @@ impl BatchOptions {
     fn check_lanes(&self) -> Result<()> {
         if let Some(pack) = &self.pack {
             pack.check().map_err(|cause| invalid!("`pack`: {cause}"))?;
-            if self.bucket.is_some() || !self.ragged.is_empty() {
+            if !self.ragged.is_empty() || self.bucket.as_ref().is_some_and(|it| it.by.is_some()) {
                 return Err(invalid!(
-                    "packed rows have one length, so `pad`, `flat` and `bucket` don't apply"
+                    "packed rows have one length, so `pad`, `flat` and a bucket's `by` don't apply"
                 ));
             }
         }
-        match self.bucket {
-            Some(_) if self.padded().next().is_none() => {
-                Err(invalid!("`bucket` goes by the lengths of padded columns, so it needs `pad`"))
+        match &self.bucket {
+            Some(Bucket { by: None, .. })
+                if self.pack.is_none() && self.padded().next().is_none() =>
+            {
+                Err(invalid!(
+                    "`bucket` goes by lengths, so it needs `pad`, `pack`, or a column as in `Bucket(100, by=\"tokens\")`"
+                ))
             }
-            Some(window) if !(1..=1 << 16).contains(&window) => {
+            Some(Bucket { window, .. }) if !(1..=1 << 16).contains(window) => {
                 Err(invalid!("`bucket` must be from 1 to 65536 batches, but is {window}"))
             }
             _ => Ok(()),
@@ -215,10 +251,9 @@ impl BatchOptions {
                 "`pack` joins documents and makes a batch's arrays itself, so it takes no `collate_fn`: do that work in `transforms`, or on the finished batch"
             ));
         }
-        let only_measures = self.bucket.is_some() && self.padded().count() == self.ragged.len();
-        if !self.casts.0.is_empty() || !(self.ragged.is_empty() || only_measures) {
+        if !self.casts.0.is_empty() || !self.ragged.is_empty() {
             return Err(invalid!(
-                "a `collate_fn` makes a batch's arrays itself, so `pad`, `flat` and `dtypes` don't apply, but for a `pad` that gives `bucket` its lengths"
+                "a `collate_fn` makes a batch's arrays itself, so `pad`, `flat` and `dtypes` don't apply. To sort by a column's length, pass `bucket=Bucket(window, by=column)`"
             ));
         }
         Ok(())

@@ -1,40 +1,80 @@
-//! A sample becomes a row: its columns are read, the transforms run, and a failure is named or skipped.
+//! A sample becomes rows: `where` is asked, its columns are read, the transforms run, and a failure
+//! is named or skipped.
 
 use mds_transform::{Cell, Document, Origin, Pack, Row, Transforms};
+use smallvec::{SmallVec, smallvec};
 
+use super::bad_samples::{BadSamples, stand_ins};
+use super::condition::Condition;
+use super::fetch::Seeded;
 use super::options::{BatchOptions, OnError};
 use crate::dataset::Dataset;
 use crate::error::invalid;
-use crate::pipeline::fetch::Seeded;
+use crate::order::Job;
 use crate::shard::Sample;
-use crate::stats::Counter;
+use crate::stats::{Counter, Dropped};
 use crate::{Error, Result};
 
-/// So many bad samples in a row are no accident, and skipping them all could take for ever.
-pub(super) const MOST_SKIPPED_IN_A_ROW: usize = 1000;
-
-pub(super) struct Transformer {
+pub(crate) struct Transformer {
     pub dataset: Dataset,
     /// Those that are read. `None` for all.
     pub columns: Option<Vec<String>>,
+    condition: Option<Condition>,
     transforms: Transforms,
-    /// Those that are padded, flattened or cast, and so must be numbers even if stored as JSON.
+    /// Those that are padded, flattened, cast or sorted by, and so must be numbers even if stored as JSON.
     numeric: Vec<String>,
-    on_error: OnError,
+    /// The columns that give a row its length, each with the length that it is cut to.
+    measured: Vec<(String, usize)>,
+    must_measure: bool,
+    pack: Option<Pack>,
+    /// Whether each sample must give one row, so that another stands in for a bad one.
+    is_one_to_one: bool,
+    /// Only if they are skipped.
+    bad_samples: Option<BadSamples>,
 }
 
 /// A sample's row, or that of the one which stands in for it.
-pub(super) struct Transformed<'a> {
+pub(super) struct RowOfBatch<'a> {
+    pub id: u64,
     pub row: Row<'a>,
-    pub stand_in: Option<Sample>,
+    /// Why it is another's.
+    pub fault: Option<Error>,
 }
 
+/// What a lane gets of one sample.
+pub(crate) struct Outcome {
+    pub rows: SmallVec<[Item; 1]>,
+    pub loss: Option<Loss>,
+}
+
+/// Why a sample gave no row of its own.
+pub(crate) enum Loss {
+    Where,
+    Transform,
+    Bad(Error),
+}
+
+/// One row, as a lane takes it.
+pub(crate) enum Item {
+    Document(Document),
+    Row { id: u64, row: Row<'static>, length: u64, stream: usize, is_padding: bool },
+}
+
+impl Item {
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Document(document) if document.is_empty())
+    }
+
+    pub fn into_document(self) -> Option<Document> {
+        if let Self::Document(document) = self { Some(document) } else { None }
+    }
+}
+
+type Rows<'a> = SmallVec<[Row<'a>; 1]>;
+
 impl Transformer {
-    pub fn new(dataset: &Dataset, options: &BatchOptions) -> Result<Self> {
+    pub fn new(dataset: &Dataset, job: &Job, options: &BatchOptions) -> Result<Self> {
         let mut columns = options.columns.clone().or_else(|| dataset.columns().map(Vec::from));
-        if options.transforms.changes_row_count() {
-            return Err(invalid!("batches can't yet be made of transforms that drop or add rows"));
-        }
         if options.transforms.has_source() {
             columns = Some(Vec::new());
         } else if let Some(columns) = &mut columns {
@@ -49,14 +89,28 @@ impl Transformer {
         {
             return Err(invalid!("the data set was opened without the column {name:?}"));
         }
-        let transforms = options.transforms.clone();
-        let numeric = options.ragged.keys().chain(options.casts.0.keys()).cloned().collect();
+        let by = options.bucket.as_ref().and_then(|bucket| bucket.by.clone());
+        let padded = options
+            .padded()
+            .map(|(name, own)| (name.clone(), own.max_length.unwrap_or(usize::MAX)));
+        let mut measured =
+            Vec::from_iter(padded.filter(|(name, _)| by.as_ref().is_none_or(|by| by == name)));
+        if measured.is_empty() {
+            measured.extend(by.clone().map(|by| (by, usize::MAX)));
+        }
+        let samples_of_rank = dataset.num_samples().div_ceil(job.world().size());
         Ok(Self {
             dataset: dataset.clone(),
+            condition: options.filter.as_ref().map(|it| Condition::new(dataset, it)).transpose()?,
+            transforms: options.transforms.clone(),
+            numeric: options.ragged.keys().chain(options.casts.0.keys()).cloned().collect(),
+            must_measure: by.is_some(),
+            pack: options.pack.clone(),
+            is_one_to_one: options.is_one_to_one(),
+            bad_samples: (options.on_error == OnError::Skip)
+                .then(|| BadSamples::among(samples_of_rank)),
             columns,
-            transforms,
-            numeric,
-            on_error: options.on_error,
+            measured,
         })
     }
 
@@ -65,86 +119,172 @@ impl Transformer {
         self.transforms.is_empty()
     }
 
+    /// Whether a sample is so little work that handing it to another thread would cost more.
+    pub fn is_light(&self) -> bool {
+        self.has_no_transforms() && self.condition.is_none()
+    }
+
+    /// Whether only some columns are read.
+    pub fn is_narrow(&self) -> bool {
+        self.columns.is_some()
+    }
+
     /// Whether a stored row has JSON that is to become numbers.
     #[inline]
     pub fn must_parse(&self, row: &Row<'_>) -> bool {
         self.numeric.iter().any(|name| row.get(name).is_some_and(Cell::is_json))
     }
 
-    /// Whether another sample may stand in for a bad one.
+    /// Whether a bad sample is skipped.
     pub fn skips(&self) -> bool {
-        self.on_error != OnError::Raise
+        self.bad_samples.is_some()
     }
 
-    /// One sample's row, whatever `on_error` says.
-    fn row<'a>(&self, sample: &'a Sample, seed: u64) -> Result<Row<'a>> {
-        let mut row = self.after_transforms(sample, seed)?;
-        for name in &self.numeric {
-            row.parse_numbers(name).map_err(|cause| self.blame(sample.id(), cause))?;
-        }
-        Ok(row)
-    }
-
-    fn after_transforms<'a>(&self, sample: &'a Sample, seed: u64) -> Result<Row<'a>> {
+    /// One sample's rows, whatever `on_error` says.
+    fn rows<'a>(&self, sample: &'a Sample, seed: u64) -> Result<Rows<'a>> {
         let mut stored = Row::default();
         sample.read_row(self.columns.as_deref(), &mut stored)?;
-        if self.has_no_transforms() {
-            return Ok(stored);
+        let mut rows = if self.has_no_transforms() {
+            smallvec![stored]
+        } else {
+            self.transformed(stored, sample.id(), seed)?
+        };
+        for (row, name) in rows.iter_mut().map(|row| (row, &self.numeric)) {
+            let parsed = name.iter().try_for_each(|name| row.parse_numbers(name));
+            parsed.map_err(|cause| self.blame(sample.id(), cause))?;
         }
+        Ok(rows)
+    }
+
+    fn transformed<'a>(&self, stored: Row<'a>, id: u64, seed: u64) -> Result<Rows<'a>> {
         let meter = self.dataset.meter();
-        let origin = Origin { id: sample.id(), seed, stream: self.dataset.stream_of(sample.id()) };
+        let origin = Origin { id, seed, stream: self.dataset.stream_of(id) };
         let applied = meter.time(Counter::Transform, || self.transforms.apply(stored, origin));
-        let mut applied = applied.map_err(|cause| self.blame(sample.id(), cause))?;
+        let applied = applied.map_err(|cause| self.blame(id, cause))?;
         if !applied.decoding.is_zero() {
             meter.add_time(Counter::Decode, applied.decoding);
         }
-        Ok(applied.rows.swap_remove(0))
+        Ok(applied.rows)
     }
 
-    pub fn row_or_stand_in<'a>(&self, seeded: &'a Seeded) -> Result<Transformed<'a>> {
-        let fault = match self.row(&seeded.sample, seeded.seed) {
-            Ok(row) => return Ok(Transformed { row, stand_in: None }),
-            Err(fault) => self.skip(fault)?,
+    /// The row of a sample that gives exactly one. The caller [counts](Self::count) its fault.
+    pub(super) fn row_or_stand_in<'a>(&self, seeded: &'a Seeded) -> Result<RowOfBatch<'a>> {
+        let id = seeded.sample.id();
+        let fault = match self.rows(&seeded.sample, seeded.seed) {
+            Ok(mut rows) => return Ok(RowOfBatch { id, row: rows.swap_remove(0), fault: None }),
+            Err(fault) => self.skippable(fault)?,
         };
-        for neighbour in self.dataset.neighbours_of(&seeded.sample).take(MOST_SKIPPED_IN_A_ROW) {
-            let neighbour = neighbour?;
-            match self.row(&neighbour, seeded.seed).map(Row::into_owned) {
-                Ok(row) => return Ok(Transformed { row, stand_in: Some(neighbour) }),
+        for other in stand_ins(&self.dataset, seeded) {
+            let other = other?;
+            match self.rows(&other, seeded.seed).map(|mut rows| rows.swap_remove(0).into_owned()) {
+                Ok(row) => return Ok(RowOfBatch { id: other.id(), row, fault: Some(fault) }),
                 // It is counted in its own turn.
-                Err(fault) if is_of_one_sample(&fault) => {}
-                Err(fault) => return Err(fault),
+                Err(other_fault) => drop(self.skippable(other_fault)?),
             }
         }
-        Err(invalid!("{fault}. It can't be skipped, since the samples after it are all bad too"))
+        Err(invalid!(
+            "{fault}. It can't be skipped, since the data is mostly bad: no sample could stand in"
+        ))
     }
 
-    /// A sample's tokens, or the fault for which it is skipped.
-    pub fn document(&self, seeded: &Seeded, pack: &Pack) -> Result<Result<Document>> {
+    /// What a lane gets of a sample. The lane [counts](Self::count) its loss, once it comes to it.
+    pub fn outcome(&self, seeded: &Seeded) -> Result<Outcome> {
         let id = seeded.sample.id();
-        let document = self
-            .row(&seeded.sample, seeded.seed)
-            .and_then(|row| Document::of(id, row, pack).map_err(|cause| self.blame(id, cause)));
-        match document {
-            Ok(document) => Ok(Ok(document)),
-            Err(fault) => self.skip(fault).map(Err),
+        if self.is_one_to_one {
+            let RowOfBatch { id, row, fault } = self.row_or_stand_in(seeded)?;
+            let item = self.item(id, row, seeded.is_padding || fault.is_some())?;
+            return Ok(Outcome { rows: smallvec![item], loss: fault.map(Loss::Bad) });
         }
+        let made = self.is_kept(&seeded.sample).and_then(|is_kept| {
+            if !is_kept {
+                return Ok(Outcome { rows: SmallVec::new(), loss: Some(Loss::Where) });
+            }
+            let rows = self.rows(&seeded.sample, seeded.seed)?;
+            let loss = rows.is_empty().then_some(Loss::Transform);
+            Ok(Outcome {
+                rows: rows
+                    .into_iter()
+                    .map(|row| self.item(id, row, false))
+                    .collect::<Result<_>>()?,
+                loss,
+            })
+        });
+        made.or_else(|fault| {
+            // A bad sample keeps its place in a packer's window, which states have marks for.
+            let rows = self.pack.iter().map(|_| Item::Document(Document::empty(id))).collect();
+            Ok(Outcome { rows, loss: Some(Loss::Bad(self.skippable(fault)?)) })
+        })
     }
 
-    /// Counts and logs a fault, and gives it back. One that may not be skipped is an error.
-    fn skip(&self, fault: Error) -> Result<Error> {
-        if !self.skips() || !is_of_one_sample(&fault) {
-            return Err(fault);
+    /// Whether `where` holds for a sample.
+    pub fn is_kept(&self, sample: &Sample) -> Result<bool> {
+        let Some(condition) = &self.condition else { return Ok(true) };
+        condition
+            .keeps(sample)?
+            .map_err(|cause| self.blame(sample.id(), mds_transform::Error::BadRow(cause)))
+    }
+
+    fn item(&self, id: u64, row: Row<'_>, is_padding: bool) -> Result<Item> {
+        if let Some(pack) = &self.pack {
+            return Document::of(id, row, pack)
+                .map(Item::Document)
+                .map_err(|cause| self.blame(id, cause));
         }
-        self.dataset.meter().add(Counter::Skipped, 1);
-        log::warn!("skipped {fault}");
-        Ok(fault)
+        let length = self.length_of(&row).map_err(|cause| self.blame(id, cause))? as u64;
+        Ok(Item::Row {
+            id,
+            row: row.into_owned(),
+            length,
+            stream: self.dataset.stream_of(id),
+            is_padding,
+        })
+    }
+
+    /// That of its longest measured column. What can't be padded is refused when it is collated.
+    fn length_of(&self, row: &Row<'_>) -> mds_transform::Result<usize> {
+        let mut longest = 0;
+        for (name, most) in &self.measured {
+            match row.get(name).and_then(Cell::length) {
+                Some(length) => longest = longest.max(length.min(*most)),
+                None if self.must_measure => {
+                    let kind = row.require(name)?.kind();
+                    return Err(mds_transform::Error::Invalid(format!(
+                        "`bucket` goes by the length of {name:?}, which holds {kind} and has none"
+                    )));
+                }
+                None => {}
+            }
+        }
+        Ok(longest)
+    }
+
+    /// Gives a fault back if its sample may be skipped. Any other is an error.
+    fn skippable(&self, fault: Error) -> Result<Error> {
+        let is_of_one_sample =
+            matches!(&fault, Error::BadSample { cause, .. } if cause.is_of_one_row());
+        if self.skips() && is_of_one_sample { Ok(fault) } else { Err(fault) }
+    }
+
+    /// Counts what has become of a sample, and logs a bad one. Too many of those are an error.
+    pub fn count(&self, id: u64, loss: Option<Loss>) -> Result<()> {
+        let cause = match (&loss, &self.bad_samples) {
+            (Some(Loss::Bad(fault)), Some(bad_samples)) => {
+                bad_samples.count_bad(fault)?;
+                log::warn!("skipped {fault}");
+                Dropped::Bad
+            }
+            (Some(Loss::Where), _) => Dropped::Where,
+            (_, bad_samples) => {
+                bad_samples.iter().for_each(BadSamples::count_good);
+                let Some(Loss::Transform) = loss else { return Ok(()) };
+                Dropped::Transform
+            }
+        };
+        self.dataset.meter().count_dropped(self.dataset.stream_of(id), cause);
+        Ok(())
     }
 
     pub fn blame(&self, id: u64, cause: impl Into<mds_transform::Error>) -> Error {
         Error::BadSample { place: self.dataset.describe_sample(id), cause: cause.into() }
     }
-}
-
-fn is_of_one_sample(fault: &Error) -> bool {
-    matches!(fault, Error::BadSample { cause, .. } if cause.is_of_one_row())
 }

@@ -52,6 +52,8 @@ counters! {
     Transform "transform_seconds" Nanoseconds "Gathering threads spent on transforms",
     Decode "decode_seconds" Nanoseconds "The part of that time that went on decoding and resampling images",
     Skipped "skipped_samples" Count "Bad samples that were left out",
+    DroppedByWhere "dropped_by_where" Count "Samples for which `where` didn't hold",
+    DroppedByTransform "dropped_by_transforms" Count "Samples for which a generator gave no row",
     Tokens "tokens" Count "Tokens in packed or bucketed batches",
     Padding "padding_tokens" Count "Padding in those batches",
     UnbucketedPadding "padding_tokens_without_bucket" Count "Padding that bucketed batches would have had in the plain order",

@@ -13,6 +13,7 @@ pub(crate) use self::counter::Counter;
 use self::counter::{COUNTERS, Unit, waits_of_readers};
 pub(crate) use self::meter::{Laps, Meter, Tally};
 pub(crate) use self::page::{Page, Steering};
+pub(crate) use self::streams::Dropped;
 pub use self::streams::StreamStats;
 use crate::Result;
 use crate::error::invalid;
@@ -91,11 +92,23 @@ impl Stats {
 /// A figure's name, its meaning, whether it only grows, and its value.
 type OfStream = (&'static str, &'static str, bool, fn(&StreamStats) -> f64);
 
-const OF_STREAMS: [OfStream; 3] = [
+const OF_STREAMS: [OfStream; 6] = [
     ("stream_samples", "Samples read of one stream", true, |stream| stream.samples as f64),
     ("stream_tokens", "Their tokens, in packed or bucketed batches", true, |stream| {
         stream.tokens as f64
     }),
+    ("stream_skipped_samples", "Its bad samples that were left out", true, |stream| {
+        stream.skipped_samples as f64
+    }),
+    ("stream_dropped_by_where", "Its samples for which `where` didn't hold", true, |stream| {
+        stream.dropped_by_where as f64
+    }),
+    (
+        "stream_dropped_by_transforms",
+        "Its samples for which a generator gave no row",
+        true,
+        |stream| stream.dropped_by_transforms as f64,
+    ),
     ("stream_epochs", "Passes of all ranks through one stream", false, |stream| stream.epochs),
 ];
 

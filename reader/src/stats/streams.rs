@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::counter::Counter;
 use super::meter::Meter;
 use super::page::Counts;
 
@@ -15,9 +16,23 @@ pub struct StreamStats {
     pub samples: u64,
     /// Their tokens, in packed or bucketed batches.
     pub tokens: u64,
+    /// Those of them that were bad, and skipped.
+    pub skipped_samples: u64,
+    /// Those for which `where` didn't hold.
+    pub dropped_by_where: u64,
+    /// Those for which a transform gave no row.
+    pub dropped_by_transforms: u64,
     /// In a mixture, how often all ranks have been through it since the run's start. Otherwise
     /// `samples` for all ranks, over its size.
     pub epochs: f64,
+}
+
+/// Why a sample gave no row.
+#[derive(Clone, Copy)]
+pub(crate) enum Dropped {
+    Bad,
+    Where,
+    Transform,
 }
 
 impl Counts {
@@ -35,6 +50,17 @@ impl Counts {
 impl Meter {
     pub fn count_in_stream(&self, stream: usize) {
         self.counts().count_in_stream(stream, 0.0);
+    }
+
+    pub fn count_dropped(&self, stream: usize, cause: Dropped) {
+        self.add(
+            [Counter::Skipped, Counter::DroppedByWhere, Counter::DroppedByTransform]
+                [cause as usize],
+            1,
+        );
+        if let Some(own) = self.counts().streams.get(stream) {
+            own.dropped[cause as usize].fetch_add(1, Relaxed);
+        }
     }
 
     pub fn add_tokens(&self, stream: usize, tokens: usize) {
@@ -63,11 +89,23 @@ impl Meter {
         let ranks = self.counts().ranks.load(Relaxed).max(1);
         let read = streams.zip(&self.counts().streams).map(|((name, size), own)| {
             let samples = own.samples.load(Relaxed);
-            let epochs = match is_mixture {
-                true => f32::from_bits(own.epochs.load(Relaxed) as u32).into(),
-                false => (samples * ranks) as f64 / size.max(1) as f64,
+            let epochs = if is_mixture {
+                f32::from_bits(own.epochs.load(Relaxed) as u32).into()
+            } else {
+                (samples * ranks) as f64 / size.max(1) as f64
             };
-            StreamStats { name, samples, tokens: own.tokens.load(Relaxed), epochs }
+            let [skipped_samples, dropped_by_where, dropped_by_transforms] =
+                own.dropped.each_ref().map(|count| count.load(Relaxed));
+            let tokens = own.tokens.load(Relaxed);
+            StreamStats {
+                name,
+                samples,
+                tokens,
+                skipped_samples,
+                dropped_by_where,
+                dropped_by_transforms,
+                epochs,
+            }
         });
         read.collect()
     }

@@ -116,7 +116,7 @@ fn bucketing() -> BatchOptions {
     let mut options = BatchOptions::default();
     options.ragged.insert("input_ids".into(), Ragged::Pad(Padding::default()));
     options.casts.insert("input_ids".into(), mds_format::DType::I64);
-    options.bucket = Some(5);
+    options.bucket = Some(5.into());
     options
 }
 
@@ -262,11 +262,9 @@ fn what_would_hang_or_lose_rows_is_refused() {
     let options = with_steps(&concat, 5);
     let steps = FIRST.run(&dataset, &options, None);
     let own = &steps[2].checkpoints[1];
-    FIRST.loader(&dataset, 1).resume(own).unwrap();
-    for (cluster, rank) in [(FIRST, 0), (Cluster::new(1, 2, 6), 1)] {
-        let error = cluster.loader(&dataset, rank).resume(own).unwrap_err();
-        assert!(error.to_string().contains("pass them all"), "{error}");
-    }
+    // Any rank's state serves all, by a replay.
+    let resumed = Cluster::new(1, 2, 6).run(&dataset, &options, Some(own));
+    assert_eq!(accumulated(&resumed, 1), accumulated(&steps[3..], 1));
     assert!(Checkpoint::merge(&[own.clone(), steps[3].checkpoints[0].clone()]).is_err());
 
     let merged = Checkpoint::merge(&steps[2].checkpoints).unwrap();

@@ -46,6 +46,11 @@ impl Packer {
         }
     }
 
+    /// Gives the rows from now on this length.
+    pub fn set_length(&mut self, length: usize) {
+        self.length = length;
+    }
+
     /// Where the next row starts.
     pub fn state(&self) -> PackerState {
         self.state

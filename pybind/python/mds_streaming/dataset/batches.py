@@ -11,12 +11,14 @@ from mds_streaming import _native
 from mds_streaming.dataset import hooks
 from mds_streaming.dataset.core import DatasetCore
 from mds_streaming.dataset.rank import worker_place
-from mds_streaming.dataset.state.all_ranks import States, gathered
+from mds_streaming.dataset.state.all_ranks import Group, States, gathered
 from mds_streaming.dataset.state.one_pass import Pass, Stateful
 from mds_streaming.dataset.torch_base import IterableDataset
 from mds_streaming.dataset.user_code import describe_user_code
 from mds_streaming.formats.dtypes import dtype_name
 from mds_streaming.formats.encodings import replaced_encodings
+from mds_streaming.transforms.call import FunctionCall, as_it_is
+from mds_streaming.transforms.chains import chains_of
 
 #: Turns one of Rust's arrays, with its name, into the kind that was asked for.
 TensorMaker = Callable[[str, Any], Any]
@@ -61,6 +63,19 @@ class Pack:
     pad: int = 0
 
 
+@dataclass(frozen=True)
+class Bucket:
+    """Puts rows of like size into a batch. Packed rows go by the cost of attention in them.
+
+    Args:
+        window: Rows are sorted among those of this many steps.
+        by: The column whose length counts. Without it, a sample's longest padded one.
+    """
+
+    window: int
+    by: str | None = None
+
+
 class Batches(IterableDataset, Iterator[dict[str, Any]]):
     """What `StreamingDataset.batches` gives, for these arguments.
 
@@ -78,9 +93,11 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         threads: How many threads gather. Without it, two; or for `transforms`, `pack` and `bucket`
             this rank's share of the cores.
         pinned_buffers: For a GPU, how many page-locked buffers take turns.
+        where: Only the samples are read for which this holds, such as `quality > 0.5`. It has the
+            language of `mds convert --where`, and reads stored columns.
         transforms: Transforms for a column or a tuple of them. See `mds_streaming.transforms`.
         pack: How to pack documents into rows.
-        bucket: Puts padded samples of like length together, among so many global batches.
+        bucket: A `Bucket`, or its window.
         steps: The batches in all since the run's start, through as many epochs as that takes.
         on_error: `raise`, or `skip` a sample on which a transform fails.
         collate_fn: Makes a batch of a list of transformed samples, in place of our collation.
@@ -102,8 +119,8 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         self._dataset = dataset
         self._convert = convert
         self._reopen = reopen
-        self._pass = Pass(native.job, native.start, mark=native.first_mark)
-        self._native: Iterator[tuple[int, dict[str, Any], _native.Mark | None]] = native
+        self._pass = Pass(native.job, native.start, handed_out=native.handed_out)
+        self._native: Iterator[tuple[int, dict[str, Any], _native.Position | None]] = native
         self._stopper = native.stopper()
         self._loads_at_opening: int | None = vars(dataset).get("_loads", 0)
 
@@ -122,9 +139,11 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
     def __next__(self) -> dict[str, Any]:
         if self._loads_at_opening is not None:
             self._warn_of_a_late_load()
+        if self._pass.handed_out and self._pass.handed_out.is_outdated():
+            self._open_again(self._pass.samples)
         native = self._native
         try:
-            samples, batch, mark = next(native)
+            samples, batch, position = next(native)
             if self._convert:
                 for name, value in batch.items():
                     batch[name] = value if type(value) is list else self._convert(name, value)
@@ -137,7 +156,9 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
                 raise StopIteration from None
             raise
         self._pass.samples += samples
-        self._pass.mark = mark
+        # Only now, since a signal's handler may take the state at any line.
+        if position and self._pass.handed_out:
+            self._pass.handed_out.move_to(position)
         return batch
 
     def _warn_of_a_late_load(self) -> None:
@@ -155,22 +176,46 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         self._native = iter(())
         self._stopper.stop()
 
-    def state_dict(self, all_ranks: bool = False) -> dict[str, Any]:
+    def state_dict(self, all_ranks: bool = False, group: Group = None) -> dict[str, Any]:
         """The position after the batches yielded so far.
 
-        With `pack` or `bucket` it has this rank's lanes only. With `all_ranks` it has all, so that
-        any cluster can load it; every rank of the process group must then call this.
+        Where there are lanes it has this rank's, and other ranks that load it make theirs again.
+        With `all_ranks` it has all; every rank of `group`, as in `AllRanks`, must then call this.
         """
         if (worker_place() or (0, 1))[1] > 1:
             raise TypeError("one of several workers can't tell how far its rank has come")
+        if group is not None and not all_ranks:
+            raise ValueError("`group` counts only with `all_ranks=True`")
         state = self._pass.state_dict(self._dataset)
-        return gathered(state) if all_ranks else state
+        if all_ranks:
+            state = gathered(state, group, self._pass.job.ranks())
+            self._pass.keep_gathered(state)
+        return state
 
     def load_state_dict(self, state: States) -> None:
         """Goes on from a state, or from the list of all ranks' states."""
         self.close()
         self._dataset.load_state_dict(state)
-        vars(self).update(vars(self._reopen()))
+        self._open_again(0)
+
+    def _open_again(self, samples: int) -> None:
+        """A loader follows the pass, so that stays the same object."""
+        self.close()
+        reopened = vars(self._reopen())
+        vars(self._pass).update(vars(reopened.pop("_pass")), samples=samples)
+        vars(self).update(reopened)
+
+
+def has_lanes(given: Mapping[str, Any]) -> bool:
+    """Whether batches with these arguments have rows that depend on earlier samples."""
+    return given.get("bucket") is not None or not is_one_to_one(given)
+
+
+def is_one_to_one(given: Mapping[str, Any]) -> bool:
+    """Whether each sample gives exactly one row, so that an epoch's batches can be counted."""
+    links = [link for chain in chains_of(given.get("transforms"), as_it_is) for link in chain.links]
+    multiplies = any(isinstance(link, FunctionCall) and link.is_generator for link in links)
+    return given.get("pack") is None and given.get("where") is None and not multiplies
 
 
 def describe_batches(dataset: DatasetCore, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -179,14 +224,18 @@ def describe_batches(dataset: DatasetCore, given: Mapping[str, Any]) -> dict[str
     pack = given["pack"]
     if pack is not None and not isinstance(pack, Pack):
         raise TypeError(f"`pack` must be like `Pack(8192)`, but is {pack!r}")
+    bucket = given["bucket"]
+    bucket = bucket if isinstance(bucket, Bucket | None) else Bucket(bucket)
     options = describe_arrays(given["pad"], given["flat"], given["dtypes"])
     arrays = {
         *options["pad"],
         *options["flat"],
         *options["dtypes"],
         *([pack.column] if pack else []),
+        *([bucket.by] if bucket and bucket.by else []),
     }
     options["pack"] = vars(pack) if pack else None
+    options["bucket"] = None if bucket is None else vars(bucket)
     options["gpu"] = gpu_number(given["device"])
     return {**given, **options, **describe_user_code(dataset, given, arrays, options["gpu"])}
 

@@ -18,6 +18,9 @@ class ById:
     def ids_of_epoch(self) -> Any:
         return self._job.sequence(self._start)
 
+    def ids_where(self, ids: Sequence[int], where: str) -> list[int]:
+        return _native.ids_where(self._opened, self._job, ids, where)
+
     def stored_columns(self) -> list[str]:
         return [name for name, _ in self._opened.layouts()[0][1]]
 

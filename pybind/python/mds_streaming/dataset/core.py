@@ -234,7 +234,6 @@ class DatasetCore(Array, IterableDataset):
                 self._reweigh(number, name, int(value) if name == "choose" else value)
 
     def _reweigh(self, stream: int | None, name: str, value: float) -> None:
-        self._passes.refuse_change_of_run(name)
         self._rank.shared().reweigh(self._any_job(), stream, {name: value})
 
     @cached_property

@@ -10,6 +10,7 @@ import threading
 import uuid
 import warnings
 import weakref
+from collections.abc import Callable
 from functools import cache
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import DupFd
@@ -106,7 +107,9 @@ class Rank:
         """What all ranks have consumed of the latest pass, once this one has had `own` samples."""
         return job.consumed_by_all(self.shared().base(), own)
 
-    def join_pass(self, resumed: str | None) -> _native.Start | None:
+    def join_pass(
+        self, job: Callable[[], _native.Job], resumed: str | None = None
+    ) -> _native.Start | None:
         """Where a pass starts, if that is settled before its first sample. `resumed` is a snapshot.
 
         The epoch advances at the first sample, as it does upstream. Workers don't wait for that:
@@ -114,12 +117,12 @@ class Rank:
         """
         place = worker_place()
         if place is None or self._owner == os.getpid():
-            return self.own().join(uuid.uuid4().int >> 64, 0, resumed) if resumed else None
+            return self.own().join(job(), uuid.uuid4().int >> 64, 0, resumed) if resumed else None
         # A DataLoader starts its workers in order and from one thread, so this is the same for all
         # of them, and for no others. Their seed wouldn't do, since it can repeat.
         thread, child_number = self._birth
         crew = hash((thread, child_number - place[0])) % (1 << 64)
-        start = self._record.join(crew, self._passes, resumed)
+        start = self._record.join(job(), crew, self._passes, resumed)
         self._passes += 1
         return start
 

@@ -9,12 +9,12 @@ from mds_streaming._native import (
     printable,
 )
 from mds_streaming.dataset import own_order
-from mds_streaming.dataset.batches import Batches, Pack, Pad
+from mds_streaming.dataset.batches import Batches, Bucket, Pack, Pad
 from mds_streaming.dataset.core import DatasetCore
 from mds_streaming.dataset.job_file import Config, arguments_in
 from mds_streaming.dataset.mixture import ByStream, describe_numbers
 from mds_streaming.dataset.order_settings import Ids
-from mds_streaming.dataset.state import reading, states, steering
+from mds_streaming.dataset.state import lookup, reading, states
 from mds_streaming.dataset.state.all_ranks import States
 from mds_streaming.transforms.chains import Transforms
 
@@ -101,9 +101,10 @@ class StreamingDataset(DatasetCore):
         prefetch: int = 8,
         threads: int | None = None,
         pinned_buffers: int = 2,
+        where: str | None = None,
         transforms: Transforms | None = None,
         pack: Pack | None = None,
-        bucket: int | None = None,
+        bucket: Bucket | int | None = None,
         steps: int | None = None,
         on_error: str = "raise",
         collate_fn: Callable[[list[Any]], Any] | None = None,
@@ -147,21 +148,21 @@ class StreamingDataset(DatasetCore):
 
         Every rank must make the same call, and `at_sample` must not be below its `first_unread`.
         """
-        steering.check_counts(at_sample=at_sample)
+        lookup.check_counts(at_sample=at_sample)
         self._rank.shared().set_weights(self._job(), describe_numbers(weights), at_sample)
 
     def samples_at(self, step: int, epoch: int = 0, **batching: Any) -> list[int]:
-        """The ids in a global batch, rank after rank. Steps count from `epoch` on, through others.
+        """The ids in a global batch, rank after rank. Steps count from the start, or `epoch`.
 
-        Packed or bucketed batches are made again, with these arguments of `batches` or the latest.
+        Batches with lanes are made again, with these arguments of `batches` or the latest call's.
         """
         arguments = signature(self.batches).bind(**(batching or self._passes.batching))
         arguments.apply_defaults()
-        return steering.samples_at(self, step, epoch, arguments.arguments)
+        return lookup.samples_at(self, step, epoch, arguments.arguments)
 
     def skip_steps(self, steps: int) -> None:
         """Makes the next iteration start so many global batches later, in any epoch."""
-        steering.check_counts(steps=steps)
+        lookup.check_counts(steps=steps)
         self._passes.skip_steps(self._job(), steps)
 
     def state_dict(
@@ -170,7 +171,7 @@ class StreamingDataset(DatasetCore):
         """The position after `num_samples`, which upstream can load too.
 
         With no arguments, as torchdata calls it, it gives this process's place in its own pass.
-        After `batches` with `pack`, `bucket` or `steps`, it is the position after the latest batch.
+        After `batches` with lanes or `steps`, it is the position after the latest batch.
 
         Args:
             num_samples: What all ranks together have consumed, with replicas counted once.

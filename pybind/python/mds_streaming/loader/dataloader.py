@@ -12,8 +12,8 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from mds_streaming._native import Uploader
 from mds_streaming.dataset import hooks
-from mds_streaming.dataset.batches import gpu_number
-from mds_streaming.dataset.state.all_ranks import States, gathered
+from mds_streaming.dataset.batches import gpu_number, has_lanes, is_one_to_one
+from mds_streaming.dataset.state.all_ranks import Group, States, gathered, with_fixed_keys
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
 from mds_streaming.dataset.torch_memory import TorchMemory
 from mds_streaming.dataset.user_code import check_worker_mode
@@ -143,7 +143,7 @@ class StreamingDataLoader(DataLoader[Any]):
         )
 
     def _has_lanes(self) -> bool:
-        return "pack" in self._batch_options or "bucket" in self._batch_options
+        return has_lanes(self._batch_options)
 
     @property
     def num_samples_yielded(self) -> int:
@@ -164,10 +164,12 @@ class StreamingDataLoader(DataLoader[Any]):
         """The batches in a whole epoch, padding included, since trainers stop at this number."""
         if "steps" in self._batch_options:
             return int(self._batch_options["steps"])
-        if "pack" in self._batch_options:
+        if not is_one_to_one(self._batch_options):
             # Lightning reads a batch ahead of a loader without a length, which a resume would lose.
             kind = ValueError if lightning.is_preparing_to_train() else TypeError
-            raise kind("the number of packed batches isn't known beforehand: pass `steps`")
+            raise kind(
+                "the number of packed or filtered batches isn't known beforehand: pass `steps`"
+            )
         dataset = self._source_of_samples()
         if dataset is None or (
             type(dataset).__len__ is not StreamingDataset.__len__
@@ -322,7 +324,7 @@ class StreamingDataLoader(DataLoader[Any]):
         options = self._options_of_batches(dataset)
         try:
             batches = dataset.batches(**options)
-            self._iteration.marked = dataset._passes.marked
+            self._iteration.of_batches = batches._pass if batches._pass.handed_out else None
             is_pinned = self.pin_memory and torch.cuda.is_available() and not self._device
             before = 0
             for batch in batches:
@@ -366,18 +368,27 @@ class StreamingDataLoader(DataLoader[Any]):
             raise ValueError("Batch is empty")
         return len(next(iter(batch.values())))
 
-    def state_dict(self, all_ranks: bool = False) -> dict[str, Any] | None:
+    def state_dict(self, all_ranks: bool = False, group: Group = None) -> dict[str, Any] | None:
         """The position after the batches yielded so far. `None` for other kinds of data set.
 
-        With `pack`, `bucket`, `in_order=False` or an `__iter__` that filters or packs, each rank
-        has its own. With `all_ranks` it has those of all, and every rank of the process group must
-        call this. Lightning's checkpoints get that by themselves.
+        With lanes, `in_order=False` or an `__iter__` that filters or packs, each rank has its own.
+        With `all_ranks` it has those of all, and every rank of `group`, as in `AllRanks`, must call
+        this. Lightning's checkpoints get that by themselves.
         """
         if not isinstance(self.dataset, StreamingDataset):
             return None
+        if group is not None and not all_ranks:
+            raise ValueError("`group` counts only with `all_ranks=True`")
         state = loader_state.save(self.dataset, self._iteration, self._shape())
+        # Also before the first batch, since that state tells torch which keys to load.
+        if self._has_lanes():
+            state = with_fixed_keys(state)
+        elif "steps" in self._batch_options:
+            state.setdefault("step", with_fixed_keys(state)["step"])
         if (self._has_lanes() or self._tracks_workers()) and (all_ranks or lightning.is_saving()):
-            state = gathered(state)
+            state = gathered(state, group, self.dataset._job().ranks())
+            if self._iteration.of_batches:
+                self._iteration.of_batches.keep_gathered(state)
         return positions.without_needless_places(state)
 
     def load_state_dict(self, obj: States) -> None:

@@ -30,8 +30,8 @@ class Iteration:
     job: Job | None = None
     start: Start | None = None
     is_running: bool = False
-    #: That pass, if only its own mark can tell how far it has come.
-    marked: Pass | None = None
+    #: That pass, if only its batches can tell how far it has come.
+    of_batches: Pass | None = None
     #: Each worker's place, if a count of samples doesn't tell it.
     positions: Positions | None = None
     #: The workers' places that were loaded for the next run.
@@ -39,6 +39,14 @@ class Iteration:
 
     def resumed_at(self, start: Start | None) -> Resumed | None:
         """The loaded places, unless the data set has been moved elsewhere since."""
+        if self.resumed and start and start.is_skip_from(self.resumed.start):
+            if start.epoch != self.resumed.start.epoch:
+                raise ValueError(
+                    "the state has each worker's own place, so steps can be skipped only within "
+                    "its epoch"
+                )
+            # The workers keep their turns, and the pass's start moves.
+            return Resumed(start, self.resumed.entry)
         return self.resumed if self.resumed and self.resumed.start == start else None
 
 
@@ -49,8 +57,8 @@ def save(dataset: StreamingDataset, iteration: Iteration, shape: Shape) -> dict[
         return _with_places(dataset, positions, dataset._job(), resumed.start, shape)
     if not iteration.is_running and record.is_loaded():
         return dataset.state_dict(0, False)
-    if iteration.marked:
-        return iteration.marked.state_dict(dataset)
+    if iteration.of_batches:
+        return iteration.of_batches.state_dict(dataset)
     if not (iteration.job and iteration.start and (iteration.is_running or iteration.samples)):
         consumed = dataset._rank.consumed_by_all(dataset._job(), iteration.samples)
         return dataset.state_dict(consumed, False)

@@ -18,7 +18,8 @@ use serde::{Deserialize, Serialize};
 
 use self::cell::{SharedCell, Version};
 use crate::Result;
-use crate::order::{Progress, Start};
+use crate::order::Job;
+use crate::state::{Progress, Start};
 use crate::stats::Page;
 
 /// A rank's [`Progress`], which its workers can see and advance, and room for its counters.
@@ -36,7 +37,7 @@ pub struct RankRecord {
 
 /// Names one pass over the data, alike in all the workers that share it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pass {
+pub struct PassId {
     /// The same for workers that were started together, and for no others.
     pub crew: u64,
     /// How many passes the worker has made before.
@@ -48,7 +49,7 @@ struct Contents {
     /// In the cell it lacks the changes of weights, which are in the log.
     progress: Progress,
     /// The latest passes, newest first, for workers that have yet to arrive at them.
-    passes: VecDeque<(Pass, Start)>,
+    passes: VecDeque<(PassId, Start)>,
 }
 
 const PASSES_KEPT: usize = 16;
@@ -115,12 +116,9 @@ impl RankRecord {
     }
 
     /// Where a worker's pass starts. The first worker to arrive opens it, and the others join.
-    pub fn join(&self, pass: Pass) -> Result<Start> {
-        self.join_at(pass, None)
-    }
-
-    /// Like [`Self::join`], but a pass that isn't open yet starts from `resumed`, if that is given.
-    pub fn join_at(&self, pass: Pass, resumed: Option<Progress>) -> Result<Start> {
+    ///
+    /// A pass that isn't open yet starts from `resumed`, if that is given.
+    pub fn join(&self, job: &Job, pass: PassId, resumed: Option<Progress>) -> Result<Start> {
         let (start, notice) = self.change_contents(|Contents { progress, passes, .. }| {
             // The crew's earliest pass on record that isn't before this one. It is a later one
             // only for a worker that loops over the data by itself, and has fallen far behind.
@@ -135,7 +133,7 @@ impl RankRecord {
                 }
                 None => {
                     let notice = resumed.clone().and_then(|resumed| progress.take_over(resumed));
-                    let start = progress.begin();
+                    let start = progress.begin(job);
                     passes.push_front((pass, start.clone()));
                     passes.truncate(PASSES_KEPT);
                     (start, notice)
@@ -206,11 +204,15 @@ pub(crate) fn failed(cause: impl Into<std::io::Error>) -> crate::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::order::{Mix, OrderSettings, Weight, World};
 
     #[test]
     fn workers_agree_on_each_pass_whenever_they_arrive() {
         let record = RankRecord::new(Progress::default()).unwrap();
-        let epoch_of = |crew, number| record.join(Pass { crew, number }).unwrap().epoch();
+        let mix = Mix::new(&[(vec![10], Weight::Natural)], None, 0).unwrap();
+        let job = Job::new(mix.into(), OrderSettings::default(), World::ALONE).unwrap();
+        let epoch_of =
+            |crew, number| record.join(&job, PassId { crew, number }, None).unwrap().epoch();
         // A crew whose second worker never arrives, and then two crews at once.
         assert_eq!([epoch_of(1, 0), epoch_of(2, 0), epoch_of(3, 0), epoch_of(2, 0)], [0, 1, 2, 1]);
         // One worker runs far ahead of the other.

@@ -9,7 +9,8 @@ use super::change_log::ChangeLog;
 use super::{RankRecord, failed};
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{ByStream, Changes, Checkpoint, Job, OnMismatch, Progress, WeightUpdates};
+use crate::order::{ByStream, Changes, Job, OnMismatch, WeightUpdates};
+use crate::state::{Checkpoint, Progress};
 use crate::stats::Steering;
 
 impl Job {
@@ -71,7 +72,7 @@ impl RankRecord {
 
 /// Where a loaded state goes on, or else 0.
 fn loaded_position(progress: &Progress, job: &Job) -> Result<u64> {
-    if progress.is_loaded() { job.mixture_position(progress.next().for_lanes()) } else { Ok(0) }
+    if progress.is_loaded() { job.mixture_position(&progress.next().first_unread()) } else { Ok(0) }
 }
 
 impl WeightUpdates for RankRecord {

@@ -87,6 +87,16 @@ impl MixtureOrder {
         order_in(self) == order_in(other)
     }
 
+    /// Whether the data set no longer has a member's stream.
+    pub fn is_dropped(&self, member: usize) -> bool {
+        self.streams.get(member).is_none_or(Option::is_none)
+    }
+
+    /// Which of a member's own epochs has one of its draws.
+    pub fn epoch_of_draw(&self, member: usize, draw: u64) -> u64 {
+        self.history.members[member].epoch_of(draw).number
+    }
+
     pub fn members(&self) -> usize {
         self.streams.len()
     }

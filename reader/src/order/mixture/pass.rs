@@ -14,7 +14,7 @@ use crate::Result;
 use crate::error::invalid;
 use crate::order::fingerprint::digest;
 use crate::order::lanes::UNREACHED;
-use crate::order::{Inventory, Job, Start};
+use crate::order::{EpochStart, Inventory, Job};
 
 /// One of the data set's epochs.
 #[derive(Debug, PartialEq)]
@@ -61,10 +61,13 @@ impl Job {
     }
 
     /// The same job and start with the weights as they are now, for reading that is no part of the run.
-    pub(crate) fn aside(&self, start: &Start) -> Result<(Self, Start)> {
+    pub(crate) fn aside(&self, start: &EpochStart) -> Result<(Self, EpochStart)> {
         let history =
             self.has_mixture().then(|| self.mixture_at(start).map(Box::new)).transpose()?;
-        Ok((Self { updates: None, ..self.clone() }, Start { history, ..start.clone() }))
+        Ok((
+            Self { updates: None, is_aside: true, ..self.clone() },
+            EpochStart { mixture: history, ..start.clone() },
+        ))
     }
 
     pub(super) fn schedule(&self) -> Result<&Schedule> {
@@ -72,8 +75,8 @@ impl Job {
     }
 
     /// The history of the run that `start` is in, with all weights that have been set.
-    pub(crate) fn mixture_at(&self, start: &Start) -> Result<MixtureHistory> {
-        let mut history = match &start.history {
+    pub(crate) fn mixture_at(&self, start: &EpochStart) -> Result<MixtureHistory> {
+        let mut history = match &start.mixture {
             Some(history) => MixtureHistory::clone(history),
             None => self.first_history(start)?,
         };
@@ -84,7 +87,7 @@ impl Job {
         Ok(history)
     }
 
-    fn first_history(&self, start: &Start) -> Result<MixtureHistory> {
+    fn first_history(&self, start: &EpochStart) -> Result<MixtureHistory> {
         let schedule = self.schedule()?;
         if let first @ 1.. = schedule.phases[0].start {
             return Err(invalid!(
@@ -142,7 +145,7 @@ impl Job {
         self.mix.weighed_size().next_multiple_of(self.global_batch_size())
     }
 
-    pub(super) fn mixture_block(&self, start: &Start) -> Option<u64> {
+    pub(super) fn mixture_block(&self, start: &EpochStart) -> Option<u64> {
         self.settings.shuffle.then(|| self.epoch(start).block.min(UNREACHED))
     }
 
@@ -150,12 +153,12 @@ impl Job {
         self.mix.inventory().subset_digest().map(|digest| format!("{digest:016x}"))
     }
 
-    /// The position of `start` in its mixture. With lanes, that counts rows.
-    pub(crate) fn mixture_position(&self, start: &Start) -> Result<u64> {
+    /// The position of `start` in its mixture.
+    pub(crate) fn mixture_position(&self, start: &EpochStart) -> Result<u64> {
         Ok(position_in(&self.mixture_at(start)?, start))
     }
 
-    pub(crate) fn mixture_order_at(&self, start: &Start) -> Result<Arc<MixtureOrder>> {
+    pub(crate) fn mixture_order_at(&self, start: &EpochStart) -> Result<Arc<MixtureOrder>> {
         let epoch = self.epoch(start);
         let history = self.mixture_at(start)?.into();
         let inventory = self.mix.inventory.clone();
@@ -168,7 +171,7 @@ impl Job {
         .into())
     }
 
-    pub(in crate::order) fn mixed_pass(&self, start: &Start) -> Result<MixedPass> {
+    pub(in crate::order) fn mixed_pass(&self, start: &EpochStart) -> Result<MixedPass> {
         let history = self.mixture_at(start)?;
         let epoch = self.epoch(start);
         let mut positions = history.positions_of(start.epoch);
@@ -179,9 +182,8 @@ impl Job {
             ));
         }
         let nodes = epoch.canonical_nodes;
-        // Under `pack`, positions count rows, and tell nothing of the caps.
-        let end =
-            start.lanes.is_none().then(|| end_before(&history, nodes, positions.end)).flatten();
+        // Positions that count rows tell nothing of the caps.
+        let end = start.row.is_none().then(|| end_before(&history, nodes, positions.end)).flatten();
         if let Some(end) = end {
             let first = positions.start + start.sample_in_epoch;
             let left = end.saturating_sub(first);
@@ -197,17 +199,22 @@ impl Job {
     }
 
     /// Where caps end a mixture, if that is in the epoch of `start` or before.
-    pub(crate) fn mixture_end(&self, start: &Start) -> Result<Option<u64>> {
+    pub(crate) fn mixture_end(&self, start: &EpochStart) -> Result<Option<u64>> {
         if self.has_mixture() { Ok(self.mixed_pass(start)?.end) } else { Ok(None) }
     }
 
     /// Checks weights that are to hold from a position on, in the run of `start`.
-    pub(crate) fn change_of(&self, start: &Start, weights: &ByStream, at: u64) -> Result<Change> {
+    pub(crate) fn change_of(
+        &self,
+        start: &EpochStart,
+        weights: &ByStream,
+        at: u64,
+    ) -> Result<Change> {
         let by_stream = self.schedule()?.shares_of(weights, self.mix.inventory())?;
         if at >= UNREACHED {
             return Err(invalid!("`at_sample` must be below 2**53, but is {at}"));
         }
-        let shares = match &start.history {
+        let shares = match &start.mixture {
             Some(history) => by_member(&history.members, &by_stream),
             None => by_stream,
         };
@@ -215,9 +222,9 @@ impl Job {
     }
 }
 
-pub(super) fn position_in(history: &MixtureHistory, start: &Start) -> u64 {
-    match &start.lanes {
-        Some(lanes) => lanes.rows,
+pub(super) fn position_in(history: &MixtureHistory, start: &EpochStart) -> u64 {
+    match start.row {
+        Some(row) => row,
         None => history.positions_of(start.epoch).start.saturating_add(start.sample_in_epoch),
     }
 }

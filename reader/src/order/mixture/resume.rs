@@ -8,7 +8,7 @@ use super::history::{Cap, Extent, Iterations, Member, MixtureHistory, Phase, pha
 use super::pass::{by_member, position_in};
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{Job, OnMismatch, Start};
+use crate::order::{EpochStart, Job, OnMismatch};
 
 /// Two shares that differ by less than this are the same weight, typed or rounded otherwise.
 const TOLERANCE: f64 = 1e-4;
@@ -16,7 +16,7 @@ const TOLERANCE: f64 = 1e-4;
 struct Resuming<'a> {
     job: &'a Job,
     schedule: &'a Schedule,
-    start: &'a Start,
+    start: &'a EpochStart,
     saved: &'a MixtureHistory,
     position: u64,
     history: MixtureHistory,
@@ -26,10 +26,10 @@ struct Resuming<'a> {
 
 impl Job {
     /// The history from `start` on, and a notice for the user.
-    pub(in crate::order) fn carry_on(
+    pub(crate) fn carry_on(
         &self,
         saved: &MixtureHistory,
-        start: &Start,
+        start: &EpochStart,
         on_mismatch: OnMismatch,
     ) -> Result<(MixtureHistory, Option<String>)> {
         saved.check()?;
@@ -74,9 +74,50 @@ impl Job {
     }
 }
 
+impl Job {
+    /// Each member that hasn't been dropped and lacks some of its stream's shards, with all of them.
+    fn grown_members<'a>(
+        &'a self,
+        start: &'a EpochStart,
+    ) -> impl Iterator<Item = (usize, Extent)> + 'a {
+        let members = start.mixture.iter().flat_map(|history| history.members.iter().enumerate());
+        members.filter_map(|(slot, member)| {
+            let has_grown = |&stream: &usize| {
+                self.mix.inventory().streams[stream].len() as u64 > member.latest_extent().shards
+            };
+            Some((slot, self.extent_of(member.stream.filter(has_grown)?, u64::MAX)))
+        })
+    }
+
+    /// Whether a mixture that counts rows has shards that were added since its state.
+    pub(crate) fn has_new_shards(&self, start: &EpochStart) -> bool {
+        self.grown_members(start).next().is_some()
+    }
+
+    /// Takes those in, given how many of each member's draws all lanes together have reached.
+    pub(crate) fn take_in_new_shards(&self, start: &mut EpochStart, draws: &[u64]) {
+        for (slot, whole) in Vec::from_iter(self.grown_members(start)) {
+            let latest = draws.get(slot).and_then(|draws| draws.checked_sub(1));
+            start
+                .mixture
+                .iter_mut()
+                .for_each(|history| history.members[slot].grow_to(whole.clone(), latest));
+        }
+    }
+}
+
+impl Member {
+    /// Shards that were added wait for the first of the stream's epochs that hasn't begun.
+    fn grow_to(&mut self, whole: Extent, latest_draw: Option<u64>) {
+        let first_epoch = latest_draw.map_or(0, |draw| self.epoch_of(draw).number + 1);
+        self.extents.retain(|extent| extent.first_epoch < first_epoch);
+        self.extents.push(Extent { first_epoch, ..whole });
+    }
+}
+
 impl MixtureHistory {
     /// Whether both give the same samples, wherever their streams are stored.
-    pub(in crate::order) fn is_same_order(&self, other: &Self) -> bool {
+    pub(crate) fn is_same_order(&self, other: &Self) -> bool {
         let are_alike = |(own, other): (&Member, &Member)| {
             own.extents == other.extents && own.caps == other.caps
         };
@@ -85,17 +126,17 @@ impl MixtureHistory {
             && self.members.iter().zip(&other.members).all(are_alike)
     }
 
-    pub(in crate::order) fn has(&self, change: &Change) -> bool {
+    pub(crate) fn has(&self, change: &Change) -> bool {
         self.changes.around(change.at).0 == Some(change)
     }
 
     /// The first position of one of the data set's epochs.
-    pub(in crate::order) fn start_of(&self, epoch: u64) -> Result<u64> {
+    pub(crate) fn start_of(&self, epoch: u64) -> Result<u64> {
         self.check().map(|()| self.positions_of(epoch).start)
     }
 
     /// The length of one of the data set's epochs.
-    pub(in crate::order) fn length_of(&self, epoch: u64) -> Result<u64> {
+    pub(crate) fn length_of(&self, epoch: u64) -> Result<u64> {
         self.check()?;
         let positions = self.positions_of(epoch);
         Ok(positions.end - positions.start)
@@ -202,26 +243,17 @@ impl Resuming<'_> {
         self.saved.members[slot].extents.iter().all(is_there)
     }
 
-    /// Shards that were added wait for the first of the stream's epochs that hasn't begun.
     fn renew(&mut self, slot: usize, mut now: Member) -> Result<()> {
         let then = &self.saved.members[slot];
         let whole = std::mem::replace(&mut now.extents, then.extents.clone()).remove(0);
-        if whole.shards > then.latest_extent().shards {
-            let latest = self.latest_draw(slot)?;
-            let first_epoch = latest.map_or(0, |draw| then.epoch_of(draw).number + 1);
-            now.extents.retain(|extent| extent.first_epoch < first_epoch);
-            now.extents.push(Extent { first_epoch, ..whole });
+        // Where positions count rows, only all lanes together tell how far a stream has come.
+        if whole.shards > then.latest_extent().shards && self.start.row.is_none() {
+            let nodes = self.job.epoch(self.start).canonical_nodes;
+            let latest = self.saved.latest_draw(slot, nodes, self.position)?;
+            now.grow_to(whole, latest);
         }
         self.history.members[slot] = Member { caps: then.caps.clone(), ..now };
         Ok(())
-    }
-
-    fn latest_draw(&self, slot: usize) -> Result<Option<u64>> {
-        if let Some(lanes) = &self.start.lanes {
-            return lanes.latest_draw(slot);
-        }
-        let nodes = self.job.epoch(self.start).canonical_nodes;
-        self.saved.latest_draw(slot, nodes, self.position)
     }
 
     fn splice_schedule(&mut self) {
@@ -295,11 +327,11 @@ impl Resuming<'_> {
     fn fit_iterations(&mut self) -> Result<()> {
         let regular = self.job.iteration_length();
         let iterations = &mut self.history.iterations;
-        if self.position == 0 || self.start.lanes.is_some() {
+        if self.position == 0 || self.start.row.is_some() {
             *iterations = vec![Iterations { first_epoch: 0, start: 0, length: regular }];
             return Ok(());
         }
-        let Start { epoch, sample_in_epoch: done, .. } = *self.start;
+        let EpochStart { epoch, sample_in_epoch: done, .. } = *self.start;
         let positions = self.saved.positions_of(epoch);
         let saved_length = positions.end - positions.start;
         let left = saved_length.checked_sub(done).ok_or_else(|| {

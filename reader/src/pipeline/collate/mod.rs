@@ -7,18 +7,21 @@ use std::iter::repeat_n;
 use std::sync::Arc;
 
 use mds_format::DType;
-use mds_transform::{ArrayType, Cell, Pack, PackedArray, PackedRow, Row, cumulative_lengths};
+use mds_transform::{
+    ArrayType, Cell, Pack, PackedArray, PackedRow, Row, cumulative_lengths, map_in_order,
+};
 
 use crate::Result;
 use crate::dataset::Dataset;
+use crate::order::OrderSettings;
 use crate::pipeline::batch::{Batch, Columns};
 use crate::pipeline::collate::array_plan::{ArrayPlan, Blame, Content};
 use crate::pipeline::fetch::Seeded;
-use crate::pipeline::group::{BucketedRow, Group, Members};
+use crate::pipeline::group::{Group, Members};
+use crate::pipeline::lanes::{self, LaneRow};
 use crate::pipeline::options::BatchOptions;
 use crate::pipeline::sink::Sink;
-use crate::pipeline::transformer::Transformer;
-use crate::shard::Sample;
+use crate::pipeline::transformer::{Loss, RowOfBatch, Transformer};
 use crate::stats::Counter;
 
 /// Where each piece of a packed batch starts. FlashAttention takes these as `int32`.
@@ -31,69 +34,117 @@ pub(crate) struct Collator<S> {
     pub options: BatchOptions,
     pub transformer: Arc<Transformer>,
     pub sink: S,
+    /// How many threads transform one batch's samples.
+    pub threads: usize,
 }
 
 impl<S: Sink> Collator<S> {
     pub fn collate(&self, Group { members, position }: Group) -> Result<Batch<S::Array>> {
+        let settings = position.job().settings();
         let (size, ids, columns) = match (members, &self.options.pack) {
             (Members::Samples(samples), _) => {
-                let (ids, columns) =
-                    self.of_samples(samples, position.job().settings().marks_padding())?;
+                let (ids, columns) = self.of_samples(samples, settings)?;
                 (ids.len(), ids, columns)
             }
-            (Members::Bucketed(rows), _) => {
-                self.count_padding(&rows);
-                let (ids, rows): (Vec<_>, Vec<_>) =
-                    rows.into_iter().map(|one| (one.id, one.row)).unzip();
-                let columns = self.of_rows(rows, &ids, None, &|row, cause| {
-                    self.transformer.blame(ids[row], cause)
-                })?;
+            (Members::Rows(rows), None) => {
+                let (ids, columns) = self.of_lane_rows(rows, settings)?;
                 (ids.len(), ids, columns)
             }
-            (Members::Packed(rows), Some(pack)) => {
+            (Members::Rows(rows), Some(pack)) => {
+                let packed = rows.into_iter().map(|(_, row)| match row.content {
+                    lanes::Content::Packed(row) => Ok(row),
+                    _ => Err(of_dropped_stream()),
+                });
+                let rows: Vec<_> = packed.collect::<Result<_>>()?;
                 let ids = rows.iter().flat_map(PackedRow::ids).collect();
                 (rows.len(), ids, self.of_packed(&rows, pack)?)
             }
-            (Members::Packed(_), None) => unreachable!("rows are packed only with `pack`"),
         };
         Ok(Batch { size, ids, columns, position })
     }
 
     fn of_samples(
         &self,
-        samples: Vec<Seeded>,
-        marks_padding: bool,
+        mut samples: Vec<Seeded>,
+        settings: &OrderSettings,
     ) -> Result<(Vec<u64>, Columns<S::Array>)> {
-        let mut ids = Vec::from_iter(samples.iter().map(|seeded| seeded.sample.id()));
+        let transformer = &*self.transformer;
+        let mut ahead = Vec::new().into_iter();
+        if self.threads > 1 {
+            ahead = map_in_order(&samples, self.threads, |own| transformer.row_or_stand_in(own))
+                .into_iter();
+        }
+        let mut ids = Vec::with_capacity(samples.len());
         let mut rows = Vec::with_capacity(samples.len());
-        for (seeded, id) in samples.iter().zip(&mut ids) {
+        // The samples that were bad, by their place.
+        let mut bad = Vec::new();
+        for (at, seeded) in samples.iter().enumerate() {
             // A row is large, and each call that hands it on copies it.
-            if self.transformer.has_no_transforms() {
+            if transformer.has_no_transforms() {
                 let row = rows.push_mut(Row::default());
-                seeded.sample.read_row(self.transformer.columns.as_deref(), row)?;
-                if !self.transformer.must_parse(row) {
+                seeded.sample.read_row(transformer.columns.as_deref(), row)?;
+                if !transformer.must_parse(row) {
+                    ids.push(seeded.sample.id());
                     continue;
                 }
                 rows.pop();
             }
-            let transformed = self.transformer.row_or_stand_in(seeded)?;
-            *id = transformed.stand_in.as_ref().map_or(*id, Sample::id);
-            rows.push(transformed.row);
+            let RowOfBatch { id, row, fault } =
+                ahead.next().unwrap_or_else(|| transformer.row_or_stand_in(seeded))?;
+            bad.extend(fault.as_ref().map(|_| at));
+            if fault.is_none() || !settings.leaves_out_bad() {
+                ids.push(id);
+                rows.push(row);
+            }
+            transformer.count(seeded.sample.id(), fault.map(Loss::Bad))?;
         }
-        let blame = |row: usize, cause| match self.transformer.has_no_transforms() {
-            true => samples[row].sample.blame(cause),
-            false => self.transformer.blame(ids[row], cause),
+        drop(ahead);
+        let blame = |row: usize, cause| {
+            if transformer.has_no_transforms() && bad.is_empty() {
+                samples[row].sample.blame(cause)
+            } else {
+                transformer.blame(ids[row], cause)
+            }
         };
         // A sample that stands in for a bad one also comes in its own turn, so it mustn't count here.
         let is_extra =
-            |(seeded, &id): (&Seeded, &u64)| seeded.is_padding || seeded.sample.id() != id;
-        let marks = marks_padding
-            .then(|| Vec::from_iter(samples.iter().zip(&ids).map(is_extra).map(u8::from)));
+            |(at, seeded): (usize, &Seeded)| u8::from(seeded.is_padding || bad.contains(&at));
+        let marks = settings
+            .marks_padding()
+            .then(|| Vec::from_iter(samples.iter().enumerate().map(is_extra)));
         let mut columns = self.of_rows(rows, &ids, marks.as_deref(), &blame)?;
         // A stand-in's row borrows nothing, so its batch has no list that is read from samples.
         if columns.lists.len() > columns.made.len() {
+            bad.into_iter().rev().for_each(|at| drop(samples.remove(at)));
             columns.samples = samples.into_iter().map(|seeded| seeded.sample).collect();
         }
+        Ok((ids, columns))
+    }
+
+    fn of_lane_rows(
+        &self,
+        mut of_lanes: Vec<(u64, LaneRow)>,
+        settings: &OrderSettings,
+    ) -> Result<(Vec<u64>, Columns<S::Array>)> {
+        if settings.leaves_out_bad() {
+            of_lanes.retain(|(_, row)| {
+                !matches!(row.content, lanes::Content::Sample { is_padding: true, .. })
+            });
+        }
+        self.count_padding(&of_lanes);
+        let (mut ids, mut rows, mut marks) = (Vec::new(), Vec::new(), Vec::new());
+        for (_, LaneRow { content, size, .. }) in of_lanes {
+            let lanes::Content::Sample { id, row, is_padding } = content else {
+                return Err(of_dropped_stream());
+            };
+            self.count_in_streams([(id, size as usize)].into_iter());
+            ids.push(id);
+            rows.push(row);
+            marks.push(u8::from(is_padding));
+        }
+        let marks = settings.marks_padding().then_some(&marks[..]);
+        let columns =
+            self.of_rows(rows, &ids, marks, &|row, cause| self.transformer.blame(ids[row], cause))?;
         Ok((ids, columns))
     }
 
@@ -104,11 +155,9 @@ impl<S: Sink> Collator<S> {
         padding_marks: Option<&[u8]>,
         blame: Blame<'_>,
     ) -> Result<Columns<S::Array>> {
-        let (mut plans, lists) = if self.options.collate {
-            layout::plan(&rows, &self.options, blame)?
-        } else {
-            Default::default()
-        };
+        let collates = self.options.collate && !rows.is_empty();
+        let (mut plans, lists) =
+            if collates { layout::plan(&rows, &self.options, blame)? } else { Default::default() };
         plans.extend(self.arrays_of_ids(vec![ids.len()], ids.iter().map(|&id| (Some(id), 1))));
         if let Some(marks) = padding_marks {
             let content = Content::Bytes(marks);
@@ -119,7 +168,7 @@ impl<S: Sink> Collator<S> {
                 content,
             });
         }
-        if self.options.collate {
+        if collates {
             layout::check_names(&plans, &lists, &self.options)?;
         }
         let arrays = self.place(plans)?;
@@ -209,22 +258,27 @@ impl<S: Sink> Collator<S> {
         Ok(plans.into_iter().map(|plan| plan.name).zip(placed).collect())
     }
 
-    fn count_padding(&self, rows: &[BucketedRow]) {
+    fn count_padding(&self, rows: &[(u64, LaneRow)]) {
         let multiple_of = self.options.padded().map(|(_, padding)| padding.multiple_of).max();
-        let padding_of = |length: fn(&BucketedRow) -> usize| {
-            let longest = rows.iter().map(length).max().unwrap_or(0);
-            let padded = longest.next_multiple_of(multiple_of.unwrap_or(1));
-            rows.iter().map(|row| padded - length(row)).sum()
+        let padding_of = |size: fn(&LaneRow) -> u64| {
+            let sizes = || rows.iter().map(|(_, row)| size(row) as usize);
+            let padded = sizes().max().unwrap_or(0).next_multiple_of(multiple_of.unwrap_or(1));
+            sizes().map(|size| padded - size).sum()
         };
-        self.count(Counter::Tokens, rows.iter().map(|row| row.length).sum());
-        self.count_in_streams(rows.iter().map(|row| (row.id, row.length)));
-        self.count(Counter::Padding, padding_of(|row| row.length));
-        self.count(Counter::UnbucketedPadding, padding_of(|row| row.unbucketed_length));
+        self.count(Counter::Tokens, rows.iter().map(|(_, row)| row.size as usize).sum());
+        self.count(Counter::Padding, padding_of(|row| row.size));
+        self.count(Counter::UnbucketedPadding, padding_of(|row| row.unbucketed_size));
     }
 
     fn count(&self, counter: Counter, count: usize) {
         self.transformer.dataset.meter().add(counter, count as u64);
     }
+}
+
+fn of_dropped_stream() -> crate::Error {
+    crate::error::invalid!(
+        "a bucket still holds rows of a stream that has been dropped: set its weight to 0, and drop it a window later"
+    )
 }
 
 /// Whether reading the sample again by this name gives the row's value. A transform may hand on one

@@ -1,175 +1,259 @@
-//! The samples of a rank's lanes, each of which reads at its own pace, through any number of epochs.
+//! The samples of some lanes, each of which reads at its own pace, through any number of epochs.
 //!
-//! Shards are fetched ahead of the fastest lane, and closed behind the slowest.
+//! Each epoch that a lane is in has a reader. It fetches shards ahead of the fastest lane, and closes
+//! them behind the slowest.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use mds_store::Cancel;
 
-use super::fetch_mode::SAMPLES_AHEAD;
-use super::next_epoch::NextEpoch;
-use super::prefetch::Steps;
+use super::reader::Reader;
 use super::reading::Reading;
 use super::seeded::Seeded;
-use super::supply::Supply;
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::error::invalid;
-use crate::order::{Job, LanePlace, LaneShare, LaneWalk, Start, Worker};
-use crate::stats::{Counter, Tally};
+use crate::order::{EpochStart, Job, LaneShare, Order, PlanTracks, StreamTracks, Walk, Worker};
+use crate::state::{Lanes, Snapshot, Start};
 
-/// One of a lane's documents.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct DocumentRef {
+/// One of a track's samples.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct SampleNumber {
     pub epoch: u64,
-    /// Among the lane's own in that epoch.
-    pub number: u64,
+    /// Among the track's own in that epoch.
+    pub sample: u64,
+}
+
+pub(crate) struct Fetched {
+    pub seeded: Seeded,
+    /// The track's sample after it.
+    pub next: SampleNumber,
+    /// See [`Snapshot::reach`].
+    pub reach: u64,
 }
 
 pub(crate) struct LaneSamples {
     dataset: Dataset,
-    /// See [`Job::of_lanes`].
     job: Job,
     start: Start,
+    share: LaneShare,
+    rotates: bool,
+    /// The tracks of each lane, if there is one for each of a mixture's streams.
+    streams: Option<usize>,
+    /// No track goes on beyond this.
+    last_epoch: u64,
+    is_narrow: bool,
+    /// Each track's next sample.
+    next: Vec<SampleNumber>,
+    readers: BTreeMap<u64, Box<Reader<dyn Order>>>,
+    /// What a user should be told about the order.
+    pub notices: Vec<String>,
     cancel: Cancel,
-    /// The latest that each lane has asked for.
-    reached: Vec<DocumentRef>,
-    /// The epochs that some lane is in.
-    epochs: BTreeMap<u64, OpenEpoch>,
-    reads_since_survey: usize,
-    tally: Option<Tally>,
-}
-
-struct OpenEpoch {
-    walk: LaneWalk,
-    supply: Supply,
-    next_epoch: NextEpoch,
-    steps: Steps,
 }
 
 impl LaneSamples {
-    /// Starts fetching for lanes at `places`. Also gives the order's notices for the user.
+    /// Starts fetching for some of the lanes of `start`, which are at `places`.
     pub fn start(
-        dataset: &Dataset,
-        job: &Job,
-        start: &Start,
-        share: LaneShare,
-        places: &[LanePlace],
+        (dataset, job, start): (&Dataset, &Job, &Start),
+        (lanes, share, places): (&Lanes, LaneShare, &Snapshot),
+        is_narrow: bool,
         cancel: Cancel,
-    ) -> Result<(Self, Vec<String>)> {
-        let document_at =
-            |place: &LanePlace| DocumentRef { epoch: place.epoch, number: place.document };
-        let mut samples = Self {
+    ) -> Result<Self> {
+        let order = lanes.counts_rows_in(job).then(|| job.mixture_order_at(start)).transpose()?;
+        let streams = order.as_ref().map(|order| order.members());
+        let mut next = vec![SampleNumber::default(); share.len() * streams.unwrap_or(1)];
+        for place in places.places.iter().filter(|own| own.stream < streams.unwrap_or(1) as u64) {
+            let track = share.index_of(place.lane) * streams.unwrap_or(1) + place.stream as usize;
+            next[track] = SampleNumber { epoch: place.epoch, sample: place.sample };
+        }
+        let mut own = Self {
             dataset: dataset.clone(),
-            job: job.of_lanes(start, share),
+            job: job.clone(),
             start: start.clone(),
+            rotates: lanes.rotates_in(job),
+            last_epoch: if lanes.crosses_epochs { u64::MAX } else { start.epoch },
+            readers: BTreeMap::new(),
+            notices: Vec::new(),
+            share,
+            streams,
+            is_narrow,
+            next,
             cancel,
-            reached: places.iter().map(document_at).collect(),
-            epochs: BTreeMap::new(),
-            reads_since_survey: 0,
-            tally: dataset.options().counts_samples.then(|| dataset.meter().tally()),
         };
         dataset.meter().begin();
-        let first = places.iter().map(|place| place.epoch).min().unwrap_or(0);
-        let (epoch, notices) = samples.open_epoch(first)?;
-        samples.epochs.insert(first, epoch);
-        Ok((samples, notices))
+        match order {
+            Some(order) => {
+                let first = Vec::from_iter(own.next.iter().map(|number| number.sample));
+                let tracks = StreamTracks::new(job, order, share, own.rotates, places.rows, &first);
+                let reader = Reading { dataset, job, start, worker: Worker::ONLY };
+                own.adopt(0, reader.of_streams(tracks, own.cancel.clone()));
+            }
+            // A place may lie beyond its epoch's end.
+            None => {
+                (0..own.next.len()).try_for_each(|track| own.move_to(track, own.next[track]))?
+            }
+        }
+        Ok(own)
     }
 
-    /// A document of the rank's lane with this index.
-    pub fn read(&mut self, lane: usize, document: DocumentRef) -> Result<Seeded> {
-        self.reached[lane] = document;
-        self.reads_since_survey += 1;
-        // So a survey costs one look at a lane for each read.
-        if self.reads_since_survey >= self.reached.len() {
-            self.survey()?;
+    /// The tracks of each lane.
+    pub fn streams(&self) -> usize {
+        self.streams.unwrap_or(1)
+    }
+
+    /// Whether a mixture picks each row's stream.
+    pub fn counts_rows(&self) -> bool {
+        self.streams.is_some()
+    }
+
+    pub fn next_of(&self, track: usize) -> SampleNumber {
+        self.next[track]
+    }
+
+    /// Whether a track has this sample. In a mixture, that is as of the latest row.
+    pub fn has(&self, track: usize, number: SampleNumber) -> bool {
+        match self.mixture() {
+            Some(order) => number.sample < order.len_of(track),
+            None => number.epoch <= self.last_epoch,
         }
-        let epoch = match self.epochs.get_mut(&document.epoch) {
-            Some(epoch) => epoch,
-            None => {
-                let (opened, _) = self.open_epoch(document.epoch)?;
-                self.epochs.entry(document.epoch).or_insert(opened)
-            }
+    }
+
+    fn mixture(&self) -> Option<&dyn Order> {
+        self.streams.and_then(|_| self.readers.get(&0)).map(|reader| &reader.order)
+    }
+
+    /// See [`Order::claim_row`]. `first_unused` is the lane's first sample in a stream that is left.
+    pub fn claim_row(&mut self, row: u64, first_unused: &dyn Fn(usize) -> u64) -> Result<usize> {
+        match self.streams.and_then(|_| self.readers.get_mut(&0)) {
+            Some(reader) => reader.order.claim_row(row, &|stream, len| first_unused(stream) >= len),
+            None => Ok(0),
+        }
+    }
+
+    /// See [`Order::likely_track`].
+    pub fn likely_stream(&self, row: u64) -> Option<usize> {
+        self.mixture().map_or(Some(0), |order| order.likely_track(row))
+    }
+
+    pub fn is_dropped(&self, stream: usize) -> bool {
+        self.mixture().is_some_and(|order| order.is_dropped(stream))
+    }
+
+    /// A track's next sample. `None` at its end.
+    pub fn read(&mut self, track: usize) -> Result<Option<Fetched>> {
+        let at = self.next[track];
+        if !self.has(track, at) {
+            return Ok(None);
+        }
+        let slot = self.slot_of(track, at.epoch);
+        let reader = self.reader_of(at.epoch)?;
+        let sample = reader.next(slot)?.ok_or_else(|| invalid!("a lane has no {at:?}"))?;
+        let place = reader.latest_place;
+        self.move_to(track, SampleNumber { sample: at.sample + 1, ..at })?;
+        // Each of a mixture's streams numbers its own draws, as each epoch does its places.
+        let (round, reach) = match self.streams {
+            Some(streams) => ((track % streams) as u64, place + 1),
+            None => (at.epoch, at.epoch + 1),
         };
-        epoch.steps.fastest = epoch.steps.fastest.max(document.number);
+        let seeded = Seeded::new(sample, self.job.seed_of_run(&self.start), round, place);
+        Ok(Some(Fetched { seeded, next: self.next[track], reach }))
+    }
+
+    /// A sample to repeat once a lane has none left: its last, if it has any.
+    pub fn read_again(&mut self, track: usize) -> Result<Seeded> {
+        let (job, start) = self.job_in(self.last_epoch)?;
         let context = self.dataset.order_context(&self.cancel);
-        let due = epoch.walk.document(lane, document.number, epoch.steps.slowest, context)?;
-        let due = due.ok_or_else(|| invalid!("a lane has no {document:?}"))?;
-
-        let number = due.sample.shard();
-        epoch.next_epoch.reach(epoch.steps.fastest);
-        if epoch.supply.has_work_at(epoch.steps) || epoch.supply.get(number).is_none() {
-            epoch.supply.catch_up(epoch.steps)?;
+        let plan = job.plan_with(&start, context)?;
+        let mut due = Vec::new();
+        if let Some(last) = plan.samples_in_slot(track as u64).checked_sub(1) {
+            let mut walk = Walk::new(plan, Worker::ONLY);
+            walk.skip(last);
+            walk.fill(&mut due, context)?;
         }
-        let OpenEpoch { walk, supply, steps, .. } = epoch;
-        let sample = match supply.get(number) {
-            Some(shard) => self.dataset.sample_in(shard.clone(), due.sample),
-            None => {
-                let coming = || {
-                    let mut places = Vec::new();
-                    for ahead in 0..(SAMPLES_AHEAD / self.reached.len()).max(1) as u64 {
-                        for (lane, own) in self
-                            .reached
-                            .iter()
-                            .enumerate()
-                            .filter(|(_, own)| own.epoch == document.epoch)
-                        {
-                            places.extend(
-                                walk.document(lane, own.number + ahead, steps.slowest, context)?
-                                    .map(|due| due.sample),
-                            );
-                        }
-                    }
-                    Ok(places)
-                };
-                match supply.excerpt(due.sample, *steps, coming)? {
-                    Some(sample) => sample,
-                    None => self.dataset.sample_in(supply.open(number)?, due.sample),
-                }
-            }
-        };
-        if let Some(tally) = &mut self.tally {
-            tally.count(sample.stored_len());
-            if self.dataset.counts_streams() {
-                tally.count_in_stream(self.dataset.inventory().stream_of(due.sample), 0.0);
-            }
-        }
-        Ok(Seeded::new(sample, self.job.seed_of_run(&self.start), document.epoch, due.place))
+        let (id, place) = due
+            .get(track)
+            .map_or((0, 0), |due| (self.dataset.inventory().id_of(due.sample), due.place));
+        let seeded =
+            Seeded::new(self.dataset.get(id)?, job.seed_of_run(&start), start.epoch, place);
+        Ok(Seeded { is_padding: true, ..seeded })
     }
 
-    /// Finds each epoch's slowest lane, and closes the epochs that all lanes have left.
-    fn survey(&mut self) -> Result<()> {
-        self.reads_since_survey = 0;
-        let mut left = Vec::new();
-        for (&number, epoch) in &mut self.epochs {
-            match steps_in(number, &self.reached) {
-                Some(steps) => epoch.steps = steps,
-                None => left.push(number),
-            }
+    /// Moves a track to a sample, or beyond an epoch's end into the next. Closes what all have left.
+    fn move_to(&mut self, track: usize, number: SampleNumber) -> Result<()> {
+        self.next[track] = number;
+        if self.streams.is_some() || number.epoch > self.last_epoch {
+            return Ok(());
         }
-        for mut epoch in left.iter().filter_map(|number| self.epochs.remove(number)) {
-            epoch.next_epoch.let_finish();
-            epoch.supply.finish()?;
+        let slot = self.slot_of(track, number.epoch);
+        if number.sample < self.reader_of(number.epoch)?.order.len_of(slot) {
+            return Ok(());
+        }
+        self.next[track] = SampleNumber { epoch: number.epoch + 1, sample: 0 };
+        let slowest = self.next.iter().map(|own| own.epoch).min().unwrap_or(0);
+        while let Some(left) = self.readers.first_entry().filter(|open| *open.key() < slowest) {
+            left.remove().finish()?;
         }
         Ok(())
     }
 
-    fn open_epoch(&self, number: u64) -> Result<(OpenEpoch, Vec<String>)> {
-        let Self { dataset, job, cancel, .. } = self;
-        let start = self.start.moved_to(number);
-        let work_out_plan = || job.plan_with(&start, dataset.order_context(cancel));
-        let plan = dataset.meter().time(Counter::WaitOrder, work_out_plan)?;
-        let steps = steps_in(number, &self.reached).unwrap_or(Steps::at(0));
-        let reading = Reading { dataset, job, start: &start, plan: &plan, worker: Worker::ONLY };
-        let (supply, next_epoch) = reading.begin(&[steps.slowest, steps.fastest], cancel.clone());
-        let notices = plan.notices().into();
-        Ok((OpenEpoch { walk: LaneWalk::new(plan), supply, next_epoch, steps }, notices))
+    /// The lanes whose places these lanes have in an epoch.
+    fn share_in(&self, epoch: u64) -> LaneShare {
+        let shift = if self.rotates { epoch % self.share.stride } else { 0 };
+        LaneShare { first: (self.share.first + shift) % self.share.stride, ..self.share }
     }
-}
 
-/// The stretch of an epoch that lanes are still to read from, unless no lane is in it.
-fn steps_in(epoch: u64, reached: &[DocumentRef]) -> Option<Steps> {
-    let inside = || reached.iter().filter(|own| own.epoch == epoch).map(|own| own.number);
-    let is_awaited = reached.iter().any(|own| own.epoch < epoch);
-    Some(Steps { slowest: if is_awaited { 0 } else { inside().min()? }, fastest: inside().max()? })
+    /// A track's number in the order of one epoch.
+    fn slot_of(&self, track: usize, epoch: u64) -> usize {
+        if !self.rotates || self.streams.is_some() {
+            return track;
+        }
+        let lane = self.share.first + track as u64 * self.share.stride;
+        self.share.index_of(lane + epoch % self.share.count)
+    }
+
+    fn job_in(&self, epoch: u64) -> Result<(Job, EpochStart)> {
+        let start = self.start.epoch_start(&self.job, epoch)?;
+        Ok((self.job.of_lanes(&start, self.share_in(epoch)), start))
+    }
+
+    fn reader_of(&mut self, epoch: u64) -> Result<&mut Reader<dyn Order>> {
+        if !self.readers.contains_key(&epoch) {
+            let reader = self.open(epoch)?;
+            self.adopt(epoch, reader);
+        }
+        match self.readers.entry(epoch) {
+            Entry::Occupied(reader) => Ok(reader.into_mut()),
+            Entry::Vacant(_) => unreachable!("it has just been opened"),
+        }
+    }
+
+    fn adopt(&mut self, epoch: u64, mut reader: Box<Reader<dyn Order>>) {
+        reader.serve_batches(self.is_narrow);
+        self.readers.insert(epoch, reader);
+    }
+
+    fn open(&mut self, epoch: u64) -> Result<Box<Reader<dyn Order>>> {
+        let (job, start) = self.job_in(epoch)?;
+        let reading =
+            Reading { dataset: &self.dataset, job: &job, start: &start, worker: Worker::ONLY };
+        let plan = reading.plan(&self.cancel)?;
+        if self.last_epoch == u64::MAX && job.as_of(&start)?.epoch_size() < self.share.count {
+            return Err(invalid!(
+                "an epoch of {} samples can't feed {} lanes: lower `lanes` or the global batch size",
+                job.as_of(&start)?.epoch_size(),
+                self.share.count
+            ));
+        }
+        let mut first_steps = vec![0; self.next.len()];
+        for (track, own) in self.next.iter().enumerate().filter(|(_, own)| own.epoch >= epoch) {
+            first_steps[self.slot_of(track, epoch)] =
+                if own.epoch == epoch { own.sample } else { u64::MAX };
+        }
+        if self.readers.is_empty() {
+            self.notices = plan.notices().into();
+        }
+        let tracks = PlanTracks::of_slots(&job, plan.clone(), &first_steps)?;
+        Ok(reading.of_plan(&plan, (tracks, first_steps.len()), self.cancel.clone()))
+    }
 }

@@ -1,9 +1,10 @@
-//! One worker's pass over the data.
+//! The fetch stage: an order's places become samples, of shards that were fetched ahead.
+//!
+//! [`Samples`] is one worker's pass, and [`LaneSamples`] serves lanes. Both use the one [`reader`].
 
 mod excerpts;
 mod fetch_mode;
 mod lanes;
-mod mixed_lanes;
 mod next_epoch;
 mod paging;
 mod prefetch;
@@ -11,23 +12,23 @@ mod read_ahead;
 mod reader;
 mod reading;
 mod seeded;
-mod steered;
 mod stopper;
 mod supply;
 
 use mds_store::fork::ForkLocal;
 
-pub(crate) use self::lanes::{DocumentRef, LaneSamples};
-pub(crate) use self::mixed_lanes::MixedSamples;
+pub(crate) use self::lanes::{Fetched, LaneSamples, SampleNumber};
 pub(crate) use self::paging::touch;
 pub(crate) use self::prefetch::{due_by_rates, steps_ahead};
 use self::reader::Reader;
+use self::reading::Reading;
 pub(crate) use self::seeded::Seeded;
 pub use self::stopper::Stopper;
 use crate::dataset::Dataset;
 use crate::error::invalid;
-use crate::order::{Checkpoint, Due, Job, Position, Start, Worker};
+use crate::order::{Due, EpochStart, Job, Plan, PlanTracks, Worker};
 use crate::shard::Sample;
+use crate::state::{Checkpoint, Origin, Position, Start};
 use crate::stats::Counter;
 use crate::{Error, Result};
 
@@ -38,7 +39,7 @@ pub struct Samples {
     stopper: Stopper,
     notices: Vec<String>,
     /// Gone after the end or an error.
-    reader: ForkLocal<Box<Reader>>,
+    reader: ForkLocal<Box<Reader<PlanTracks>>>,
     has_told_of_fork: bool,
 }
 
@@ -64,7 +65,7 @@ impl Dataset {
     }
 
     /// Refuses a job of another data set, and a start of another order. Gives notices for the user.
-    pub(crate) fn check_pass(&self, job: &Job, start: &Start) -> Result<Vec<String>> {
+    pub(crate) fn check_pass(&self, job: &Job, start: &EpochStart) -> Result<Vec<String>> {
         if !std::ptr::eq(job.mix.inventory(), self.inventory()) {
             return Err(invalid!("the job was made for another data set"));
         }
@@ -82,22 +83,37 @@ impl Dataset {
     ) -> Result<Samples> {
         let mut notices = self.check_pass(job, start)?;
         start.check_plain()?;
-        let cancel = &self.options().cancel;
+        let cancel = stopper.or(self.options().cancel.clone());
         self.meter().begin();
-        let work_out_plan = || job.plan_with(start, self.order_context(cancel));
-        let plan = self.meter().time(Counter::WaitOrder, work_out_plan)?;
+        let reading = Reading { dataset: self, job, start, worker };
+        let plan = reading.plan(&cancel)?;
         notices.extend_from_slice(plan.notices());
-        steered::warn_of_gap(job, start, &plan);
-        let cancel = stopper.or(cancel.clone());
-        let reader = Reader::start(self, job, start, plan, worker, skipped, cancel)?;
+        warn_of_gap(job, start, &plan);
+        let work_out = || {
+            PlanTracks::of_worker(job, plan.clone(), worker, skipped, self.order_context(&cancel))
+        };
+        let order = self.meter().time(Counter::WaitOrder, work_out)?;
+        let reader = reading.of_plan(&plan, (order, 1), cancel);
         Ok(Samples {
             dataset: self.clone(),
             position: Position::new(job, start, skipped),
             stopper,
             notices,
-            reader: ForkLocal::new(Box::new(reader)),
+            reader: ForkLocal::new(reader),
             has_told_of_fork: false,
         })
+    }
+}
+
+/// A look at the first sample would otherwise pass over a whole epoch of a mixture, unseen.
+fn warn_of_gap(job: &Job, start: &Start, plan: &Plan) {
+    if let Some((origin, claimed)) = plan.origin().zip(job.claimed())
+        && start.origin == Origin::Incremented
+        && claimed < origin
+    {
+        log::warn!(
+            "the mixture goes on at position {origin}, and leaves out the rest of the last iteration, which stopped before {claimed}. To go on where it stopped, load its state"
+        );
     }
 }
 
@@ -121,7 +137,7 @@ impl Samples {
     /// Whether the sample that was handed out last only fills up a batch. See
     /// [`Evaluation::Pad`](crate::order::Evaluation::Pad).
     pub fn is_latest_padding(&self) -> bool {
-        self.reader.get().is_some_and(|reader| reader.latest_place() == Due::PADDING)
+        self.reader.get().is_some_and(|reader| reader.latest_place == Due::PADDING)
     }
 
     pub(crate) fn reached(&self) -> &Position {
@@ -141,7 +157,7 @@ impl Samples {
     #[inline]
     #[doc(hidden)]
     pub fn next_if_ready(&mut self) -> Option<Sample> {
-        let sample = self.reader.get_mut()?.next_if_ready()?;
+        let sample = self.reader.get_mut()?.next_if_ready(0)?;
         self.position.taken += 1;
         Some(sample)
     }
@@ -149,7 +165,7 @@ impl Samples {
     /// Like `next`, with the sample's seed.
     pub(crate) fn next_seeded(&mut self) -> Result<Option<Seeded>> {
         let Some(sample) = self.next().transpose()? else { return Ok(None) };
-        let place = self.reader.get().map_or(0, |reader| reader.latest_place());
+        let place = self.reader.get().map_or(0, |reader| reader.latest_place);
         let start = self.position.start();
         let seed_of_run = self.position.job().seed_of_run(start);
         Ok(Some(Seeded::new(sample, seed_of_run, start.epoch(), place)))
@@ -169,7 +185,9 @@ impl Samples {
         }
         // Taken out meanwhile, so that the end, an error and a panic all leave none.
         let mut reader = self.reader.take()?;
-        let sample = reader.next().transpose()?;
+        let Some(sample) = reader.next(0).transpose() else {
+            return reader.finish().err().map(Err);
+        };
         if sample.is_ok() {
             self.reader = ForkLocal::new(reader);
             self.position.taken += 1;

@@ -9,7 +9,7 @@ use super::stopper::Stopper;
 use crate::Result;
 use crate::cache::{Presence, Timetable};
 use crate::dataset::Dataset;
-use crate::order::{Job, Start, Use, Walk, Worker};
+use crate::order::{EpochStart, Job, Use, Walk, Worker};
 
 /// Below this many samples, an epoch's order takes about a millisecond.
 const SMALL_EPOCH: u64 = 1 << 20;
@@ -22,29 +22,32 @@ pub(super) struct NextEpoch {
     stopper: Option<Stopper>,
 }
 
+/// How evictors see a reader.
+pub(super) type Registered = (Vec<Arc<Presence>>, Timetable);
+
 pub(super) struct Preparation {
     pub dataset: Dataset,
     pub job: Job,
-    pub start: Start,
+    pub start: EpochStart,
     pub worker: Worker,
     /// The steps of the epoch that is being read.
     pub steps: u64,
     /// Where shards are evicted: the reader, and its timetable, which is to get the next epoch too.
-    pub reader: Option<(Vec<Arc<Presence>>, Timetable)>,
+    pub reader: Option<Registered>,
 }
 
 impl NextEpoch {
     /// Eviction looks into the next epoch from the start. Otherwise it is wanted only in time.
     pub fn schedule(work: Preparation) -> Self {
         let is_small = work.job.epoch_size() < SMALL_EPOCH;
-        let waiting = match work.reader.is_some() {
-            true if is_small => {
+        let waiting = match (work.reader.is_some(), is_small) {
+            (true, true) => {
                 work.run(&Cancel::never());
                 None
             }
-            false if is_small => None,
-            true => Some((0, work)),
-            false => Some((work.steps / 2, work)),
+            (true, false) => Some((0, work)),
+            (false, true) => None,
+            (false, false) => Some((work.steps / 2, work)),
         };
         Self { waiting, stopper: Some(Stopper::default()) }
     }

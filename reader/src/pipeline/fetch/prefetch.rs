@@ -9,20 +9,7 @@ use mds_store::Cancel;
 
 use crate::Result;
 use crate::cache::{Cache, Prefetched};
-use crate::order::Use;
-
-/// Where a reader is. Only lanes are at several steps at once.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Steps {
-    pub slowest: u64,
-    pub fastest: u64,
-}
-
-impl Steps {
-    pub fn at(step: u64) -> Self {
-        Self { slowest: step, fastest: step }
-    }
-}
+use crate::order::{Steps, Use};
 
 /// How a reader moves, and how far ahead of it to fetch.
 #[derive(Clone, Copy)]

@@ -8,11 +8,11 @@ use mds_store::Cancel;
 use super::excerpts::Excerpts;
 use super::fetch_mode::FetchPolicy;
 use super::paging::Paging;
-use super::prefetch::{Pace, Prefetcher, Steps, steps_ahead};
+use super::prefetch::{Pace, Prefetcher, steps_ahead};
 use crate::Result;
 use crate::cache::{Cache, Presence, Timetable};
 use crate::dataset::Dataset;
-use crate::order::{Job, SampleRef, Use, next_use};
+use crate::order::{Job, SampleRef, Steps, Use, next_use};
 use crate::shard::{OpenSet, OpenShard, Sample};
 
 pub(super) struct Supply {

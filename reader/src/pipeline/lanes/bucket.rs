@@ -1,102 +1,130 @@
-//! A lane's samples in another order, so that each batch has samples of like length.
+//! The stage that hands out another's rows in another order, so that a batch's are of like size.
 //!
-//! Each lane sorts a window of its samples by length. All lanes then hand them out in the same
-//! shuffled order of sizes, so that a global batch has each lane's shortest, say, or its tenth
-//! longest. No lane needs another's lengths, and all GPUs get about equal work in each step.
+//! Each lane sorts a window of its rows by size. All lanes then hand them out in the same shuffled
+//! order of sizes, so that a global batch has each lane's smallest, say, or its tenth largest. No
+//! lane needs another's sizes, and all GPUs get about equal work in each step.
 
-use mds_transform::{PackerState, Row};
-
-use super::documents::Documents;
+use super::input::Input;
+use super::stage::{LaneRow, Moves, Stage};
 use crate::Result;
 use crate::order::Rng;
-use crate::pipeline::fetch::Seeded;
-use crate::pipeline::group::BucketedRow;
-use crate::pipeline::options::BatchOptions;
+use crate::state::{Lanes, Place, Rule};
 
 pub(super) struct Bucket {
+    inner: Box<dyn Stage>,
     window: u64,
-    /// The padded columns, each with the length that it is cut to.
-    padded: Vec<(String, usize)>,
-    seed: u64,
     lanes: u64,
-    /// The number of the window's first document, and how many rows it has given.
-    first: u64,
+    rule: Rule,
+    seed: u64,
+    /// Whether each turn keeps its stream, as batching by stream needs.
+    keeps_streams: bool,
+    /// The epoch of the window's first row.
+    epoch: u64,
+    /// How many rows the window has given, and the rest, the next one last. Empty until it is read.
     given: u64,
-    /// The rest of its rows, the next one last. Empty until it is read.
-    rest: Vec<BucketedRow>,
+    rest: Vec<LaneRow>,
+    /// Where the inner stage is after the window.
+    places_after: Vec<Place>,
 }
 
 impl Bucket {
-    pub fn new(options: &BatchOptions, first: u64, given: u64, seed: u64, lanes: u64) -> Self {
-        let padded = options
-            .padded()
-            .map(|(name, padding)| (name.clone(), padding.max_length.unwrap_or(usize::MAX)));
-        let window = options.bucket.unwrap_or(1) as u64;
-        Self { window, padded: padded.collect(), seed, lanes, first, given, rest: Vec::new() }
-    }
-
-    pub fn state(&self) -> PackerState {
-        PackerState { document: self.first, offset: self.given, taken: 0 }
-    }
-
-    /// The global row with this number. Once no sample is left, that is a repeat.
-    pub fn take(&mut self, number: u64, documents: &Documents) -> Result<BucketedRow> {
-        while self.rest.is_empty() {
-            let size = self.read_window(number / self.lanes, documents)?;
-            if size == 0 {
-                return self.row_of(&documents.read_again()?, documents);
-            }
-            // Only a state of a larger window has given so many.
-            if self.given >= size {
-                self.first += size;
-                self.given -= size;
-            }
+    /// `inner` is at the window's start, in `epoch`.
+    pub fn new(
+        inner: Box<dyn Stage>,
+        lanes: &Lanes,
+        (epoch, given): (u64, u64),
+        seed: u64,
+        keeps_streams: bool,
+    ) -> Self {
+        let Lanes { window, count, rule, .. } = *lanes;
+        let (rest, places_after) = Default::default();
+        Self {
+            inner,
+            window,
+            lanes: count,
+            rule,
+            seed,
+            keeps_streams,
+            epoch,
+            given,
+            rest,
+            places_after,
         }
-        let row = self.rest.swap_remove(self.rest.len() - 1);
-        self.given += 1;
-        if self.rest.is_empty() {
-            self.first += std::mem::take(&mut self.given);
-        }
-        Ok(row)
     }
 
-    /// Gives the number of samples in the window. `turn` counts the lane's rows so far.
-    fn read_window(&mut self, turn: u64, documents: &Documents) -> Result<u64> {
+    /// Reads the window that `row` is in, and gives its size.
+    fn read_window(&mut self, row: u64, input: &mut Input, moves: &mut Moves) -> Result<u64> {
+        let first_turn = (row / self.lanes).saturating_sub(self.given);
+        // After an epoch's end, a short window brings the lane back in step with the others.
+        let is_aligned = self.rule == Rule::Rotating;
+        let size = self.window - if is_aligned { first_turn % self.window } else { 0 };
         let mut rows = Vec::new();
-        for number in self.first..self.first + self.window {
-            let Some(seeded) = documents.read(number)? else { break };
-            rows.push(self.row_of(&seeded, documents)?);
+        let mut inner = Moves::default();
+        for turn in first_turn..first_turn + size {
+            let number = turn * self.lanes + row % self.lanes;
+            let Some(made) = self.inner.make(number, input, &mut inner)? else { break };
+            rows.push(made);
+            if is_aligned && inner.places.last().is_some_and(|place| place.epoch != self.epoch) {
+                break;
+            }
         }
-        let plain_lengths = Vec::from_iter(rows.iter().map(|row| row.length));
-        rows.sort_by_key(|row| row.length);
-        let mut by_length = Vec::from_iter(rows.into_iter().map(Some));
-
-        // It is the same for all lanes, also where their last windows differ in size.
-        let mut sizes = Vec::from_iter(0..self.window as usize);
-        let window_number = turn.saturating_sub(self.given) / self.window;
-        Rng::new(u128::from(self.seed) << 64 | u128::from(window_number)).shuffle(&mut sizes);
-        let shuffled = sizes.into_iter().filter_map(|size| by_length.get_mut(size)?.take());
-        let rows = shuffled
-            .zip(&plain_lengths)
-            .map(|(row, &unbucketed_length)| BucketedRow { unbucketed_length, ..row });
-        self.rest = rows.skip(self.given as usize).collect();
+        moves.streams_read.append(&mut inner.streams_read);
+        self.places_after = inner.places;
+        let size = rows.len() as u64;
+        self.rest = self.sorted(rows, first_turn);
         self.rest.reverse();
-        Ok(plain_lengths.len() as u64)
+        self.rest.truncate(size.saturating_sub(self.given) as usize);
+        Ok(size)
     }
 
-    fn row_of(&self, seeded: &Seeded, documents: &Documents) -> Result<BucketedRow> {
-        let transformed = documents.transformer().row_or_stand_in(seeded)?;
-        let id = transformed.stand_in.as_ref().unwrap_or(&seeded.sample).id();
-        let length = self.length_of(&transformed.row);
-        Ok(BucketedRow { id, row: transformed.row.into_owned(), length, unbucketed_length: length })
+    /// Each turn has a rank among a whole window's sizes, the same for all lanes. In a shorter window,
+    /// the turn with the lowest rank gets the smallest row, and so on.
+    fn sorted(&self, mut rows: Vec<LaneRow>, first_turn: u64) -> Vec<LaneRow> {
+        let mut ranks = Vec::from_iter(0..self.window as usize);
+        Rng::new(u128::from(self.seed) << 64 | u128::from(first_turn / self.window))
+            .shuffle(&mut ranks);
+        match self.rule {
+            Rule::Fixed => ranks.retain(|&rank| rank < rows.len()),
+            Rule::Rotating => ranks.rotate_left((first_turn % self.window) as usize),
+        }
+        let group_of = |row: &LaneRow| if self.keeps_streams { row.stream } else { 0 };
+        let mut turns = Vec::from_iter(
+            rows.iter().enumerate().map(|(turn, row)| (group_of(row), ranks[turn], turn, row.size)),
+        );
+        turns.sort_unstable();
+        rows.sort_by_key(|row| (group_of(row), row.size));
+        let in_turn =
+            |((_, _, turn, unbucketed_size), row)| (turn, LaneRow { unbucketed_size, ..row });
+        let mut placed = Vec::from_iter(turns.into_iter().zip(rows).map(in_turn));
+        placed.sort_unstable_by_key(|&(turn, _)| turn);
+        placed.into_iter().map(|(_, row)| row).collect()
     }
 
-    /// That of its longest padded column. What can't be padded is refused when it is collated.
-    fn length_of(&self, row: &Row<'_>) -> usize {
-        let lengths = self.padded.iter().filter_map(|(name, most)| {
-            let numbers = row.get(name)?.numbers().ok()??;
-            numbers.shape.first().map(|length| *length.min(most))
-        });
-        lengths.max().unwrap_or(0)
+    fn leave_window(&mut self, moves: &mut Moves) {
+        self.epoch = self.places_after.last().map_or(self.epoch, |place| place.epoch);
+        moves.places.append(&mut self.places_after);
+    }
+}
+
+impl Stage for Bucket {
+    fn make(&mut self, row: u64, input: &mut Input, moves: &mut Moves) -> Result<Option<LaneRow>> {
+        while self.rest.is_empty() {
+            let size = self.read_window(row, input, moves)?;
+            // Otherwise only a state of a larger window has given so many.
+            if self.rest.is_empty() {
+                self.given = if size == 0 { 0 } else { self.given - size };
+                self.leave_window(moves);
+            }
+            if size == 0 {
+                return Ok(None);
+            }
+        }
+        self.given += 1;
+        if self.rest.len() == 1 {
+            self.given = 0;
+            self.leave_window(moves);
+        }
+        moves.given = self.given;
+        Ok(self.rest.pop())
     }
 }

@@ -1,46 +1,85 @@
-//! Feeding a packer with samples, some of which may be bad or empty.
+//! The stage that packs. It has a packer for each stream that its lane reads, so a row is of one.
 
-use mds_transform::{Document, Pack, PackedRow, Packer};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
+use mds_transform::{Document, Pack, Packer, PackerState};
+
+use super::input::{Input, RowNumber};
+use super::stage::{Content, LaneRow, Moves, Stage};
 use crate::Result;
-use crate::error::invalid;
-use crate::pipeline::fetch::Seeded;
-use crate::pipeline::transformer::{MOST_SKIPPED_IN_A_ROW, Transformer};
+use crate::state::{Lanes, Place};
 
-/// A packer's next row. `read` gives the sample with a number, of which an epoch has `per_epoch`.
-pub(super) fn pack_row(
-    packer: &mut Packer,
-    pack: &Pack,
-    transformer: &Transformer,
-    per_epoch: u64,
-    read: impl Fn(u64) -> Result<Option<Seeded>>,
-) -> Result<Option<PackedRow>> {
-    let mut skipped_in_a_row = 0;
-    let mut empty_in_a_row = 0;
-    packer.next_row(&mut |number| {
-        let Some(seeded) = read(number)? else { return Ok(None) };
-        let document = match transformer.document(&seeded, pack)? {
-            Ok(document) => {
-                skipped_in_a_row = 0;
-                document
+pub(super) struct Packing {
+    /// The lane's index among the rank's.
+    lane: usize,
+    pack: Pack,
+    /// For the length of each row.
+    lanes: Arc<Lanes>,
+    streams: BTreeMap<usize, StreamPacker>,
+}
+
+struct StreamPacker {
+    packer: Packer,
+    /// Which rows the documents in the packer's window are.
+    held: VecDeque<RowNumber>,
+}
+
+impl StreamPacker {
+    fn new(pack: &Pack, place: &Place) -> Self {
+        let state = PackerState { document: 0, offset: place.offset, taken: place.taken };
+        Self { packer: Packer::new(pack, state), held: VecDeque::new() }
+    }
+}
+
+impl Packing {
+    pub fn new(lane: usize, pack: &Pack, lanes: Arc<Lanes>, places: &[Place]) -> Self {
+        let streams = places.iter().map(|own| (own.stream as usize, StreamPacker::new(pack, own)));
+        Self { lane, streams: streams.collect(), pack: pack.clone(), lanes }
+    }
+}
+
+impl Stage for Packing {
+    fn make(&mut self, row: u64, input: &mut Input, moves: &mut Moves) -> Result<Option<LaneRow>> {
+        loop {
+            let first_held = |stream| self.streams.get(&stream)?.held.front().copied();
+            let stream = input.claim_row(self.lane, row, first_held)?;
+            if input.samples.is_dropped(stream) {
+                return Ok(Some(LaneRow::new(Content::Dropped, 0, stream)));
             }
-            Err(fault) if skipped_in_a_row == MOST_SKIPPED_IN_A_ROW => {
-                return Err(invalid!(
-                    "{fault}. The {skipped_in_a_row} samples before it in its lane were bad too"
-                ));
+            let track = input.track_of(self.lane, stream);
+            let begin = || StreamPacker::new(&self.pack, &Place::default());
+            let StreamPacker { packer, held } = self.streams.entry(stream).or_insert_with(begin);
+
+            let first_document = packer.state().document;
+            packer.set_length(self.lanes.length_at(row).unwrap_or(self.pack.length));
+            // After a resume, the packer passes over those that its marks say are used up.
+            let mut read_to = |end: u64| -> Result<Option<Document>> {
+                let mut last = None;
+                while first_document + (held.len() as u64) < end {
+                    let Some((at, item)) = input.take(track)? else { return Ok(None) };
+                    held.push_back(at);
+                    last = item.into_document();
+                }
+                Ok(last)
+            };
+            let packed = packer.next_row(&mut |number| read_to(number + 1))?;
+            let PackerState { document, offset, taken } = packer.state();
+            read_to(document)?;
+            held.drain(..held.len().min((document - first_document) as usize));
+            moves.note(
+                stream,
+                held.front().copied().unwrap_or(input.next_of(track)),
+                (offset, taken),
+            );
+
+            // In a mixture, another stream takes the place of one that has just reached its cap.
+            if packed.is_some() || !input.samples.counts_rows() {
+                return Ok(packed.map(|packed| {
+                    let cost = packed.lengths().map(|length| (length as u64).pow(2)).sum();
+                    LaneRow::new(Content::Packed(packed), cost, stream)
+                }));
             }
-            Err(_) => {
-                skipped_in_a_row += 1;
-                Document::empty(seeded.sample.id())
-            }
-        };
-        empty_in_a_row = if document.is_empty() { empty_in_a_row + 1 } else { 0 };
-        // With `steps`, such a lane would read on for ever.
-        if empty_in_a_row > 2 * per_epoch.max(MOST_SKIPPED_IN_A_ROW as u64) {
-            return Err(invalid!(
-                "a lane's documents have had no token for two epochs, so no row can be filled"
-            ));
         }
-        Ok(Some(document))
-    })
+    }
 }

@@ -58,9 +58,10 @@ impl HostArray {
 }
 
 pub(crate) fn check_type<T: Element>(dtype: DType) -> Result<()> {
-    match T::DTYPE == dtype {
-        true => Ok(()),
-        false => Err(invalid!("the array holds {dtype}, not {}", T::DTYPE)),
+    if T::DTYPE == dtype {
+        Ok(())
+    } else {
+        Err(invalid!("the array holds {dtype}, not {}", T::DTYPE))
     }
 }
 

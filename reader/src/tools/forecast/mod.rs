@@ -28,7 +28,7 @@ use crate::Result;
 use crate::cache::Totals;
 use crate::cache::policy::Forms;
 use crate::error::invalid;
-use crate::order::{Start, Use, Weight};
+use crate::order::{EpochStart, Use, Weight};
 
 /// The outcome of a [`Scenario`].
 #[derive(Debug, Clone)]
@@ -163,15 +163,15 @@ impl Forecast {
             |by| progress(done.fetch_add(by, Relaxed) + by, (scenario.epochs + 3) * nodes);
         advance(0);
         let began = Instant::now();
-        let first = job.plan(&Start::of_epoch(0))?;
+        let first = job.plan(&EpochStart::of_epoch(0))?;
         let first_shards = first.shards_in_batch(scenario.ranks_of(0), 0)?;
         let order_seconds = began.elapsed().as_secs_f64();
         advance(nodes);
         let later = map_in_order(0..scenario.epochs, cores(), |at| {
             // The last one is only looked into, and so may lie beyond a mixture's end.
             let is_beyond =
-                at + 1 == epochs && job.as_of(&Start::of_epoch(epochs))?.epoch_size() == 0;
-            job.plan(&Start::of_epoch(if is_beyond { at } else { at + 1 }))
+                at + 1 == epochs && job.as_of(&EpochStart::of_epoch(epochs))?.epoch_size() == 0;
+            job.plan(&EpochStart::of_epoch(if is_beyond { at } else { at + 1 }))
                 .inspect(|_| advance(nodes))
         });
         let expected = scenario.lanes.map(|lanes| Expected::of(scenario, lanes));

@@ -2,7 +2,7 @@
 
 use super::Scenario;
 use crate::Result;
-use crate::order::{Job, Start};
+use crate::order::{EpochStart, Job};
 
 /// The stretches of the run for which shares are told.
 const STRETCHES: u64 = 200;
@@ -25,8 +25,8 @@ pub(super) fn epochs_before_the_end(
     scenario: &Scenario,
 ) -> Result<(u64, Option<String>)> {
     for epoch in 0..scenario.epochs {
-        if let Some(end) = job.mixture_end(&Start::of_epoch(epoch))? {
-            let has_begun = job.as_of(&Start::of_epoch(epoch))?.epoch_size() > 0;
+        if let Some(end) = job.mixture_end(&EpochStart::of_epoch(epoch))? {
+            let has_begun = job.as_of(&EpochStart::of_epoch(epoch))?.epoch_size() > 0;
             let step = end / job.global_batch_size();
             let notice = format!(
                 "the run ends at step {step}, where every stream that has a weight has reached its `max_epochs`"
@@ -47,8 +47,8 @@ pub(super) fn forecast(job: &Job, scenario: &Scenario, steps: u64) -> Result<Vec
         });
         return Ok(streams.collect());
     }
-    let order = job.mixture_order_at(&Start::default())?;
-    let end = job.mixture_end(&Start::of_epoch(scenario.epochs - 1))?.unwrap_or(u64::MAX);
+    let order = job.mixture_order_at(&EpochStart::default())?;
+    let end = job.mixture_end(&EpochStart::of_epoch(scenario.epochs - 1))?.unwrap_or(u64::MAX);
     let mut streams = vec![StreamForecast::default(); job.mix.shares().len()];
     let mut before = 0;
     for step in (1..=STRETCHES).map(|stretch| steps * stretch / STRETCHES) {

@@ -43,9 +43,10 @@ class Cursor:
     def save(self, job: Callable[[], _native.Job], upcoming: _native.Start) -> dict[str, Any]:
         saved = self._saved
         if saved is None:
-            saved = json.loads((self.job or job()).cursor(self.start or upcoming, self.worker))
+            own = self.job or job()
+            saved = json.loads(own.cursor(self.start or upcoming, self.worker))
             # A mixture's weights may be set before the next time.
-            is_settled = self.start and "mixture" not in saved["after_one"]
+            is_settled = self.start and not own.has_mixture()
             self._saved = saved if is_settled else None
         return saved | {"taken": self.taken} | ({"ended": True} if self.has_ended else {})
 

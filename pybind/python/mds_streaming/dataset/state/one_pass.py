@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from mds_streaming import _native
+from mds_streaming.dataset.state import all_ranks
 
 
 class Stateful(Protocol):
@@ -21,8 +22,8 @@ class Pass:
     start: _native.Start
     #: The samples that this rank's trainer has had of it.
     samples: int = 0
-    #: The position after them, where they are packed, bucketed or go through epochs.
-    mark: _native.Mark | None = None
+    #: The position after them, if no count tells it: with lanes, or through several epochs.
+    handed_out: _native.HandedOut | None = None
 
     def state_dict(self, dataset: Stateful) -> dict[str, Any]:
         """It goes through the data set's method, since subclasses add their own keys there."""
@@ -31,6 +32,11 @@ class Pass:
             return dataset.state_dict(self.job.consumed_by_all(self.start, self.samples), False)
         finally:
             _ASKING.reset(token)
+
+    def keep_gathered(self, state: dict[str, Any]) -> None:
+        """Later states of this rank alone then let the others make their lanes again from here."""
+        if self.handed_out:
+            self.handed_out.keep_gathered(all_ranks.as_json(state))
 
 
 def asking_pass(dataset: object) -> Pass | None:

@@ -1,15 +1,14 @@
-"""A data set's passes, and the states that they start from."""
+"""Opening a data set's passes. Rust's driver tells where each starts, and this adds cursors."""
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from mds_streaming._native import Job, RankRecord, Start, choose_on_mismatch
 from mds_streaming.dataset.rank import Rank, worker_place
-from mds_streaming.dataset.state.all_ranks import CHECKPOINT_KEYS, as_json
+from mds_streaming.dataset.state.all_ranks import as_json
 from mds_streaming.dataset.state.cursor import CURSOR_KEYS, Cursor, LoadedCursor
 from mds_streaming.dataset.state.one_pass import Pass
 
@@ -27,10 +26,6 @@ class Passes:
         self._loaded: LoadedCursor | None = None
         #: The samples that a loader's worker has had of the next pass already.
         self._to_skip = 0
-        #: The latest pass, if only its own mark can tell how far it has come.
-        self.marked: Pass | None = None
-        #: The latest with `steps`. A look at the data in between doesn't end its run.
-        self.run: Pass | None = None
         #: The arguments of the latest `batches`.
         self.batching: Mapping[str, Any] = {}
 
@@ -42,23 +37,27 @@ class Passes:
         if self._loaded and self._loaded.process != os.getpid():
             self._refuse_cursor("A DataLoader's worker")
         loaded, self._loaded = self._loaded, None
-        self.marked = None
+        self._rank.shared().leave_batches()
         self.batching = {}
-        start = self._rank.join_pass(loaded.snapshot if loaded else None)
-        skipped, self._to_skip = int(loaded.saved["taken"]) if loaded else self._to_skip, 0
-        self._cursor = Cursor(start, skipped, worker_place() or (0, 1))
+        worker = worker_place() or (0, 1)
+        start = self._rank.join_pass(job, loaded.snapshot if loaded else None)
+        skipped, self._to_skip = self._to_skip, 0
+        if loaded and start:
+            skipped = job().taken_in(as_json(loaded.saved, CURSOR_KEYS), start, worker)
+        self._cursor = Cursor(start, skipped, worker)
         return self._cursor
 
     def open_pass_of_threads(self, job: Job) -> Start:
         self.check_next(job).check_plain()
         self._refuse_cursor("A DataLoader's worker")
-        self._cursor = self.marked = None
-        return self._rank.own().begin()
+        self._cursor = None
+        self._rank.own().leave_batches()
+        return self._rank.own().begin(job)
 
-    def resume_worker(self, epochs_ahead: int, taken: int) -> None:
+    def resume_worker(self, job: Callable[[], Job], epochs_ahead: int, taken: int) -> None:
         """Makes this worker's next pass go on where it had been."""
         for _ in range(epochs_ahead):
-            self._rank.join_pass(None)
+            self._rank.join_pass(job)
         self._cursor = None
         self._to_skip = taken
 
@@ -70,59 +69,25 @@ class Passes:
         """Takes the epoch of a pass that was announced, unless it has one."""
         if cursor.start is None:
             self.check_next(job).check_plain()
-            cursor.start = self._rank.own().begin()
+            cursor.start = self._rank.own().begin(job)
         cursor.job = job
         return cursor.start
 
-    @contextmanager
-    def trial_pass(self, job: Job) -> Iterator[Start]:
-        """Opens a pass now. A rank whose options are then refused keeps its epoch and its state."""
+    def join_batches(self, job: Job, given: Mapping[str, Any]) -> Start | None:
+        """Announces a pass of batches. In a worker, this gives the start that all workers have."""
         self.check_next(job)
         self._refuse_cursor("`batches`")
-        if worker_place():
-            yield self._rank.join_pass(None) or self._rank.own().begin()
-        else:
-            yield self._rank.own().next()
-            self._rank.own().begin()
-        self._cursor = self.marked = None
-
-    def continue_run(self, job: Job, steps: int) -> list[str]:
-        """Makes a pass with `steps` go on where the latest such pass stopped. Gives notices."""
-        state = self._state_of_run()
-        if state:
-            self.load_checkpoint(job, state)
-        self._rank.shared().check_for_steps()
-        if state and state["step"] >= steps:
-            return [f"the run has had all its {steps} steps. `set_epoch` begins another"]
-        return []
+        self._cursor, self.batching = None, given
+        return self._rank.join_pass(lambda: job)
 
     def skip_steps(self, job: Job, steps: int) -> None:
-        if self._loaded:
-            raise ValueError("steps can't be skipped from one process's cursor, only from a state")
-        if state := self._state_of_run():
-            self.load_checkpoint(job, state)
         self._rank.own().skip_steps(job, steps)
-        self._cursor = self.marked = None
-
-    def refuse_change_of_run(self, name: str) -> None:
-        if self._state_of_run():
-            raise ValueError(
-                f"`{name}` can't be changed in a run with `steps`, whose batches are gathered "
-                "ahead through the epochs. `set_epoch` begins another run"
-            )
-
-    def _state_of_run(self) -> dict[str, Any] | None:
-        return json.loads(self.run.mark.checkpoint()) if self.run and self.run.mark else None
-
-    def note(self, opened: Pass, given: Mapping[str, Any], has_steps: bool) -> None:
-        """Keeps a pass of batches that has just been opened, if it has marks."""
-        self.batching = given
-        self.marked = opened if opened.mark else None
-        self.run = opened if has_steps else self.run
+        self._cursor = None
+        if self._loaded:
+            self.load_cursor(job, self._loaded.saved)
 
     def set_epoch(self, job: Job, epoch: int) -> str | None:
         """Gives a notice."""
-        self.marked = self.run = None
         return self._rank.own().set_epoch(job, epoch)
 
     def check_next(self, job: Job) -> Start:
@@ -136,11 +101,13 @@ class Passes:
         self, job: Callable[[], Job], samples: int, from_beginning: bool, asking: Pass | None
     ) -> dict[str, Any]:
         """The position after `samples` of all ranks, in the pass that is asking or the latest."""
-        asking = asking or self.marked
-        if asking is None:
-            text = self._rank.shared().checkpoint(job(), samples, from_beginning)
-        elif asking.mark:
-            text = asking.mark.checkpoint()
+        record = self._rank.shared()
+        if asking is None or (asking.handed_out and asking.handed_out.is_outdated()):
+            text = record.checkpoint_of_batches() or record.checkpoint(
+                job(), 0 if asking else samples, from_beginning and not asking
+            )
+        elif asking.handed_out:
+            text = asking.handed_out.checkpoint()
         elif from_beginning:
             text = asking.job.checkpoint_by_count(asking.start, samples)
         else:
@@ -152,8 +119,8 @@ class Passes:
         """This process's place in its latest pass. A lazy `__iter__` may not have opened it yet."""
         if self._loaded:
             return dict(self._loaded.saved)
-        if self.marked:
-            return self.checkpoint(job, 0, False, self.marked)
+        if text := self._rank.shared().checkpoint_of_batches():
+            return dict(json.loads(text))
         place = worker_place()
         cursor = self._cursor if self._cursor and self._cursor.process == os.getpid() else None
         cursor = cursor or (Cursor(None, 0, place or (0, 1)) if is_lazy else None)
@@ -166,8 +133,8 @@ class Passes:
 
     def load_checkpoint(self, job: Job, state: Mapping[str, Any]) -> str | None:
         """Makes the rank's next pass go on from a position of the whole job. Gives a notice."""
-        notice = self._rank.own().load(job, as_json(state, CHECKPOINT_KEYS), self.policy())
-        self._cursor = self._loaded = self.marked = self.run = None
+        notice = self._rank.own().load(job, as_json(state), self.policy())
+        self._cursor = self._loaded = None
         return notice
 
     def load_cursor(self, job: Job, state: Mapping[str, Any]) -> str | None:
@@ -176,7 +143,7 @@ class Passes:
         cursor = as_json(state, CURSOR_KEYS)
         snapshot, notice = self._rank.shared().with_cursor(job, cursor, worker, self.policy())
         self._loaded = LoadedCursor(state, snapshot, os.getpid())
-        self.marked = self.run = None
+        self._rank.shared().leave_run()
         return notice
 
     def load_start_of(self, job: Job, cursor: Mapping[str, Any], workers: int) -> Start:

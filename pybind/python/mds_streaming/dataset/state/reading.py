@@ -53,18 +53,10 @@ def open_batches(dataset: DatasetCore, given: Mapping[str, Any]) -> Batches:
     convert = tensor_maker(options)
     options["gpu_memory"] = gpu_memory(options)
     job, notices = _begin(dataset)
-    if given["steps"] is not None and not dataset._evaluation:
-        notices += dataset._passes.continue_run(job, given["steps"])
-    with dataset._passes.trial_pass(job) as start:
-        native = NativeBatches(dataset._native, job, start, worker_place() or (0, 1), options)
+    joined, worker = dataset._passes.join_batches(job, given), worker_place() or (0, 1)
+    native = NativeBatches(dataset._native, job, dataset._rank.shared(), joined, worker, options)
     tell(notices + native.notices)
-    batches = Batches(
-        cast(Stateful, dataset), native, convert, lambda: open_batches(dataset, given)
-    )
-    dataset._passes.note(
-        batches._pass, given, given["steps"] is not None and not dataset._evaluation
-    )
-    return batches
+    return Batches(cast(Stateful, dataset), native, convert, lambda: open_batches(dataset, given))
 
 
 def _begin(dataset: DatasetCore) -> tuple[Job, list[str]]:

@@ -7,7 +7,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from mds_streaming.dataset import hooks
-from mds_streaming.dataset.batches import Pack, Pad, describe_batches, tensor_maker
+from mds_streaming.dataset.batches import Pack, Pad, describe_batches, is_one_to_one, tensor_maker
 from mds_streaming.dataset.by_id import ById
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
 from mds_streaming.loader import batch_options
@@ -18,11 +18,13 @@ _IGNORED = -100
 class Ids(Dataset[int]):
     """Trainer's metrics are exact only for a data set that it can index and share out itself."""
 
-    def __init__(self, dataset: StreamingDataset) -> None:
+    def __init__(self, dataset: StreamingDataset, where: str | None = None) -> None:
         self._dataset = dataset
         self._ids: Any = range(dataset.num_samples)
         if any(stream.repeat != 1 for stream in dataset.streams):
             self._ids = ById(dataset).ids_of_epoch()
+        if where is not None:
+            self._ids = ById(dataset).ids_where(list(self._ids), where)
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -41,6 +43,14 @@ class Samples(Ids):
         return self._prepare([sample])[0] if self._prepare else sample
 
 
+def check_options(options: Mapping[str, Any]) -> None:
+    if not is_one_to_one({"transforms": options.get("transforms")}):
+        raise ValueError(
+            "Trainer's evaluation counts one row for each sample, so it takes no generator among "
+            "the `transforms`: evaluate in a loop over `batches`, with `evaluation=True`"
+        )
+
+
 class BatchOfIds:
     """Collates as training does. But metrics need a row for each sample, so nothing is packed."""
 
@@ -52,7 +62,9 @@ class BatchOfIds:
         self._accepted = accepted
         self._pack: Pack | None = options.get("pack")
         # Trainer's own workers call this.
-        self._given = {**batch_options.DEFAULTS, **options, "bucket": None, "workers": 0}
+        self._given = {**batch_options.DEFAULTS, **options, "workers": 0}
+        self._given |= {"bucket": None, "where": None}
+        check_options(options)
         self._given |= {"pad": None} if "collate_fn" in options else {"tensors": "torch"}
         if self._pack:
             self._given["pad"] = self._padding_for(self._pack)

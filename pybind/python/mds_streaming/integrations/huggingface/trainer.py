@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from mds_streaming.base.util import get_import_exception_message
+from mds_streaming.dataset.batches import has_lanes, is_one_to_one
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
 from mds_streaming.integrations.huggingface import evaluation
 from mds_streaming.integrations.huggingface.trainer_loader import (
@@ -116,6 +117,8 @@ class StreamingTrainerMixin(_Base):
                 raise TypeError(f"{names} need a StreamingDataset to train on")
             return super().get_train_dataloader()
         self._check(dataset)
+        if self.eval_dataset is not None and args.eval_strategy != "no":
+            evaluation.check_options(self._batch_options)
         # Skipping is free, and without it gradient accumulation would be out of step.
         args.ignore_data_skip = False
         # transformers 5 has these two.
@@ -151,13 +154,17 @@ class StreamingTrainerMixin(_Base):
             if not options and (prepare := self._preparations.get(dataset)):
                 collate = partial(_prepare_and_collate, prepare, collate)
             options = {**options, "collate_fn": collate}
-        if "pack" not in options and "bucket" not in options:
+        if not has_lanes(options):
             return options
         accumulation = self.args.gradient_accumulation_steps
-        if self.args.max_steps <= 0 and "pack" in options:
-            raise ValueError("the number of packed batches isn't known beforehand: set `max_steps`")
+        if self.args.max_steps <= 0 and not is_one_to_one(options):
+            raise ValueError(
+                "the number of packed or filtered batches isn't known beforehand: set `max_steps`"
+            )
         if self.args.max_steps <= 0:
-            per_epoch = dataset._job().bucketed_batches(dataset._rank.shared().next(), False)
+            per_epoch = dataset._job().bucketed_batches(
+                dataset._rank.shared().next(), self.args.dataloader_drop_last
+            )
             self.args.max_steps = math.ceil(self.args.num_train_epochs * per_epoch / accumulation)
         return {**options, "steps": self.args.max_steps * accumulation}
 
@@ -240,7 +247,7 @@ class StreamingTrainerMixin(_Base):
             options["collate_fn"] = self._get_collator_with_removed_columns(collator, "Evaluation")
         self.data_collator = evaluation.BatchOfIds(test_dataset, options, accepted)
         try:
-            return super().get_test_dataloader(evaluation.Ids(test_dataset))
+            return super().get_test_dataloader(evaluation.Ids(test_dataset, options.get("where")))
         finally:
             self.data_collator = collator
 

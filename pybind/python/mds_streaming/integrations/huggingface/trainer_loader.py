@@ -26,6 +26,8 @@ class TrainerBatches(IterableDataset[Any]):
         self._seeds = seeds
         self._for_model = for_model
         self._placeholders = 0
+        #: The batches in the run, as Trainer counts them.
+        self.steps: int | None = loader._batch_options.get("steps")
 
     @property
     def is_one_run(self) -> bool:
@@ -59,7 +61,8 @@ class TrainerBatches(IterableDataset[Any]):
         if not saved and steps:
             own = self._placeholders * (dataset.batch_size or 1)
             consumed = dataset._rank.consumed_by_all(dataset._job(), own)
-            dataset.load_state_dict(dataset.state_dict(0, True) | {"sample_in_epoch": consumed})
+            dataset.load_state_dict(dataset.state_dict(0, True))
+            dataset.load_state_dict(dataset.state_dict(consumed, True))
         if saved and WORKERS in saved:
             # Each worker goes on from its own place, which no count of batches can be held against.
             return
@@ -75,15 +78,18 @@ class TrainerBatches(IterableDataset[Any]):
 
     def _resume_run(self, saved: dict[str, Any] | None, batches: int) -> None:
         self._placeholders = batches
+        # With other gradient accumulation, the rows so far were another number of batches.
+        surplus = saved["step"] - batches if saved and batches else 0
+        steps = (self.steps or 0) + surplus
+        self.loader._batch_options = {**self.loader._batch_options, "steps": steps}
         if batches == 0:
             return self.dataset.set_epoch(0)
         if not saved:
             raise ValueError(
-                "the checkpoint has no state of the data set, and packed or bucketed rows can't be "
+                "the checkpoint has no state of the data set, and the rows of lanes can't be "
                 "found without it: resume from one that StreamingTrainer saved"
             )
-        # With other gradient accumulation, the same rows were another number of batches.
-        self.dataset.load_state_dict(saved | {"step": batches})
+        self.dataset.load_state_dict(saved)
 
 
 class TrainerLoader(DataLoader[Any]):
@@ -93,7 +99,7 @@ class TrainerLoader(DataLoader[Any]):
         super().__init__(batches, None, collate_fn=as_it_is, generator=torch.Generator())
 
     def __len__(self) -> int:
-        return len(self.dataset.loader)
+        return self.dataset.steps or len(self.dataset.loader)
 
     def set_epoch(self, epoch: int) -> None:
         if not self.dataset.is_one_run:

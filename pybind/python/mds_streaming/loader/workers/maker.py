@@ -60,7 +60,7 @@ class Maker:
         if cursor:
             self._items = reading.read(dataset, cursor)
             return
-        dataset._passes.resume_worker(resumption.epochs_ahead, resumption.taken)
+        dataset._passes.resume_worker(dataset._job, resumption.epochs_ahead, resumption.taken)
         if resumption.held is not None:
             dataset.load_held_state(pickle.loads(resumption.held))
         self._items = iter(dataset)

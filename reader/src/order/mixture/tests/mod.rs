@@ -5,7 +5,7 @@ mod steering;
 
 use super::given::StreamLabel;
 use super::{Mixture, MixtureWalk};
-use crate::order::{BatchingMethod, Job, Mix, OrderSettings, Start, Weight, World};
+use crate::order::{BatchingMethod, EpochStart, Job, Mix, OrderSettings, Weight, World};
 
 /// A sample as its stream's name and its number there, which stay as streams come and go.
 type Named = (char, u64);
@@ -85,7 +85,7 @@ impl Run {
         panic!("no stream has that id")
     }
 
-    fn read(&self, start: &Start, positions: std::ops::Range<u64>) -> Vec<Named> {
+    fn read(&self, start: &EpochStart, positions: std::ops::Range<u64>) -> Vec<Named> {
         let job = self.job();
         let mut walk = MixtureWalk::new(job.mixture_order_at(start).unwrap());
         let ids = positions
@@ -94,7 +94,7 @@ impl Run {
     }
 
     fn first(&self, count: u64) -> Vec<Named> {
-        self.read(&Start::default(), 0..count)
+        self.read(&EpochStart::default(), 0..count)
     }
 }
 

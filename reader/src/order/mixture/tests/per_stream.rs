@@ -1,5 +1,6 @@
 use super::*;
-use crate::order::{ByStream, Checkpoint, Progress, Worker};
+use crate::order::{ByStream, Checkpoint, OnMismatch, Worker};
+use crate::state::{Progress, Start};
 
 fn steady() -> Run {
     Run::of(Mixture::new([3.0, 1.0, 1.0])).per_stream()
@@ -52,9 +53,9 @@ fn other_global_batch_sizes_go_on_where_each_stream_is() {
         run.layout = layout;
         let size: u64 = layout.iter().product();
         let mut progress = Progress::default();
-        progress.load(&run.job(), &checkpoint).unwrap();
+        progress.load_with(&run.job(), &checkpoint, OnMismatch::Raise).unwrap();
         progress.skip_steps(&run.job(), steps).unwrap();
-        start = progress.begin();
+        start = progress.begin(&run.job());
         let first = read.len() as u64;
         assert_eq!(run.job().mixture_position(&start).unwrap(), first + steps * size);
         let samples = run.read(&start, first..first + steps * size);

@@ -1,6 +1,7 @@
 use super::*;
 use crate::Result;
-use crate::order::{Checkpoint, OnMismatch, Progress};
+use crate::order::{Checkpoint, OnMismatch};
+use crate::state::{Progress, Start};
 
 const SAVED_AT: u64 = 1200;
 
@@ -102,10 +103,10 @@ fn another_global_batch_goes_on_with_the_same_samples() {
     let after = Run { layout: [1, 1, 70], ..before.clone() };
     let job = after.job();
     let mut progress = Progress::default();
-    progress.load(&job, &saved(&before)).unwrap();
+    progress.load_with(&job, &saved(&before), OnMismatch::Raise).unwrap();
     let mut read = before.first(SAVED_AT);
     for _ in 0..3 {
-        let ids = job.plan(&progress.begin()).unwrap().ids(crate::order::Worker::ONLY);
+        let ids = job.plan(&progress.begin(&job)).unwrap().ids(crate::order::Worker::ONLY);
         read.extend(ids.map(|id| after.name_of(id.unwrap())));
     }
     assert_eq!(read, before.first(read.len() as u64));

@@ -3,6 +3,7 @@ use std::collections::{BTreeSet, HashSet};
 use mds_store::Cancel;
 
 use super::*;
+use crate::order::RankWalks;
 use crate::order::{ByStream, Worker};
 
 fn ramped() -> Mixture {
@@ -25,7 +26,7 @@ fn the_order_is_pinned() {
         [('a', 712), ('a', 771), ('a', 66), ('a', 1583), ('a', 1714), ('b', 152),]
     );
     assert_eq!(
-        Run::of(wild()).read(&Start::default(), 1 << 40..(1 << 40) + 4),
+        Run::of(wild()).read(&EpochStart::default(), 1 << 40..(1 << 40) + 4),
         [('a', 1288), ('b', 41), ('c', 21), ('b', 144)]
     );
 }
@@ -106,7 +107,7 @@ fn check_jumps(run: &Run) {
     let walked = run.first(20_000);
     for position in (0..19_990).step_by(331) {
         assert_eq!(
-            run.read(&Start::default(), position..position + 10),
+            run.read(&EpochStart::default(), position..position + 10),
             walked[position as usize..][..10]
         );
     }
@@ -128,17 +129,17 @@ fn the_run_ends_when_all_are_capped() {
     let mixture = Mixture { max_epochs: Some(ByStream::All(1.0)), ..Mixture::new([1.0; 3]) };
     let run = Run { epoch_size: Some(10_000), ..Run::of(mixture) };
     let job = run.job();
-    let ids = job.plan(&Start::default()).unwrap().sequence(&Cancel::never()).unwrap();
+    let ids = job.plan(&EpochStart::default()).unwrap().sequence(&Cancel::never()).unwrap();
     assert_eq!(distinct(&ids), ids.len() as u64);
     assert!(ids.len() as u64 + 3 * run.canonical_nodes >= job.mix.samples());
-    let refusal = job.plan(&Start::of_epoch(1)).err().unwrap();
+    let refusal = job.plan(&EpochStart::of_epoch(1)).err().unwrap();
     assert!(refusal.to_string().contains("max_epochs"), "{refusal}");
 }
 
 fn ids_of_ranks(run: &Run, epoch: u64) -> Vec<Vec<u64>> {
     let ids_of = |rank| {
         run.job_of(rank)
-            .plan(&Start::of_epoch(epoch))
+            .plan(&EpochStart::of_epoch(epoch))
             .unwrap()
             .ids(Worker::ONLY)
             .map(Result::unwrap)
@@ -153,20 +154,28 @@ fn global_batches_are_the_same_on_any_layout_and_samples_at_knows_them() {
     check_layouts(&Run::of(wild()).per_stream());
 }
 
+fn ids_at(walks: &mut RankWalks, step: u64) -> Vec<Vec<u64>> {
+    let by_rank = walks.at(step, &Cancel::never()).unwrap().into_iter();
+    by_rank
+        .map(|own| own.iter().map(|due| walks.job.mix.inventory().id_of(due.sample)).collect())
+        .collect()
+}
+
 fn check_layouts(alone: &Run) {
-    let steps = alone.job().batches(&Start::default(), false).unwrap();
+    let steps = alone.job().batches(&EpochStart::default(), false).unwrap();
     for layout in [[1, 1, 24], [1, 8, 3], [2, 2, 6], [4, 1, 6], [3, 2, 4], [8, 3, 1]] {
         let run = Run { layout, ..alone.clone() };
         let by_rank = ids_of_ranks(&run, 1);
+        let mut walks =
+            RankWalks::new(run.job(), EpochStart::of_epoch(1), &Cancel::never()).unwrap();
         for step in 0..steps {
             let batch_of =
                 |ids: &Vec<u64>| ids[(step * layout[2]) as usize..][..layout[2] as usize].to_vec();
             let batches = Vec::from_iter(by_rank.iter().map(batch_of));
-            let looked_up =
-                run.job().samples_at(&Start::default(), 0, steps + step, &Cancel::never()).unwrap();
-            assert_eq!((looked_up.epoch, &looked_up.ids_by_rank), (1, &batches));
+            assert_eq!(ids_at(&mut walks, step), batches);
             let first = (steps + step) * 24;
-            let expected = BTreeSet::from_iter(alone.read(&Start::default(), first..first + 24));
+            let expected =
+                BTreeSet::from_iter(alone.read(&EpochStart::default(), first..first + 24));
             assert_eq!(
                 BTreeSet::from_iter(batches.concat().into_iter().map(|id| run.name_of(id))),
                 expected
@@ -185,18 +194,22 @@ fn a_sample_is_found_in_just_the_steps_that_have_it() {
 fn check_appearances(run: &Run) {
     let job = run.job();
     let cancel = Cancel::never();
-    let start = Start::default();
-    let batches = job.steps_from(&start, 0, 0, &cancel).map(Result::unwrap);
-    let batches = Vec::from_iter(batches.take_while(|batch| batch.epoch < 3));
-    for id in (0..job.mix.samples()).step_by(29).chain([job.mix.samples() - 1]) {
-        let mut expected = Vec::new();
-        for (step, batch) in (0..).zip(&batches) {
-            for (rank, ids) in (0..).zip(&batch.ids_by_rank) {
-                expected.extend(ids.iter().filter(|&&own| own == id).map(|_| (step, rank)));
+    for start in [0, 1, 2].map(EpochStart::of_epoch) {
+        let steps = job.steps(&start, false).unwrap();
+        let mut walks = RankWalks::new(job.clone(), start, &cancel).unwrap();
+        let batches = Vec::from_iter((0..steps).map(|step| ids_at(&mut walks, step)));
+        for id in (0..job.mix.samples()).step_by(29).chain([job.mix.samples() - 1]) {
+            let mut expected = Vec::new();
+            for (step, batch) in (0..).zip(&batches) {
+                for (rank, ids) in (0..).zip(batch) {
+                    expected.extend(ids.iter().filter(|&&own| own == id).map(|_| (step, rank)));
+                }
             }
+            let mut found =
+                walks.appearances_of(job.mix.inventory().locate(id).unwrap(), &cancel).unwrap();
+            found.sort_unstable();
+            assert_eq!(found, expected);
         }
-        let found = job.appearances_of(&start, id, 0..3, &cancel).unwrap();
-        assert_eq!(Vec::from_iter(found.iter().map(|came| (came.step, came.rank))), expected);
     }
 }
 
@@ -239,7 +252,7 @@ fn each_read_falls_in_a_use_that_was_expected() {
         let run = Run { layout: [2, 2, 6], epoch_size: Some(6000), ..run };
         for (rank, epoch) in [(0, 0), (3, 0), (2, 1)] {
             let job = run.job_of(rank);
-            let plan = job.plan(&Start::of_epoch(epoch)).unwrap();
+            let plan = job.plan(&EpochStart::of_epoch(epoch)).unwrap();
             let uses = plan.uses_of(rank..rank + 1);
             for (place, id) in (0..).zip(plan.ids(Worker::ONLY)) {
                 let shard = job.mix.inventory().locate(id.unwrap()).unwrap().shard() as u64;

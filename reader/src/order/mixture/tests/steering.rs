@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::node::record::RankRecord;
-use crate::order::Progress;
+use crate::state::Progress;
 
 fn weights_of(number: u64) -> [f64; 3] {
     [1 + number % 3, number % 5, u64::from(number > 20) * (number % 2)].map(|own| own as f64)
@@ -19,8 +19,8 @@ fn weights_that_are_set_in_any_order_give_the_order_of_a_schedule() {
             let at = 1 + number * 577 % 31 * 100;
             record.set_weights(&job, &weights_of(number).into(), at).unwrap();
             run.mixture = run.mixture.then(at, weights_of(number));
-            let steered = job.mixture_order_at(&Start::default()).unwrap();
-            let planned = run.job().mixture_order_at(&Start::default()).unwrap();
+            let steered = job.mixture_order_at(&EpochStart::default()).unwrap();
+            let planned = run.job().mixture_order_at(&EpochStart::default()).unwrap();
             for position in [3500, 900, 2000] {
                 let [steered, planned] = [&steered, &planned].map(|order| {
                     let mut walk = MixtureWalk::new(order.clone());
@@ -41,9 +41,9 @@ fn weights_that_are_set_can_end_a_run() {
     let record = Arc::new(RankRecord::new(Progress::default()).unwrap());
     let job = Run { canonical_nodes: 1, ..run }.job().steered_by(record.clone());
     record.set_weights(&job, &[1.0, 3.0, 0.0].into(), 50).unwrap();
-    assert_eq!(job.mixture_end(&Start::default()).unwrap(), None);
+    assert_eq!(job.mixture_end(&EpochStart::default()).unwrap(), None);
     record.set_weights(&job, &[0.0, 0.0, 1.0].into(), 100).unwrap();
-    assert_eq!(job.mixture_end(&Start::default()).unwrap(), Some(137));
+    assert_eq!(job.mixture_end(&EpochStart::default()).unwrap(), Some(137));
 }
 
 #[test]

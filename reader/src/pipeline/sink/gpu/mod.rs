@@ -25,7 +25,8 @@ pub use self::driver::{KeepContext, open, upload_stream};
 use self::driver::{failed, relax_capture_mode};
 use self::pool::Pool;
 use self::staging::Staging;
-use crate::order::{Job, Start};
+use crate::order::Job;
+use crate::pipeline::NextPass;
 use crate::pipeline::collate::array_plan::ArrayPlan;
 use crate::pipeline::gather::{Beginning, gather};
 use crate::pipeline::sink::{Sink, Upkeep};
@@ -58,11 +59,11 @@ impl Dataset {
     pub fn device_batches(
         &self,
         job: &Job,
-        start: &Start,
+        next: &NextPass,
         options: &BatchOptions,
         gpu: &Arc<CudaContext>,
     ) -> Result<Batches<DeviceArray>> {
-        gather_on(gpu, Beginning::Run(self, job, start), options)
+        gather_on(gpu, Beginning::Rank(self, job, next), options)
     }
 
     /// Like [`Self::device_batches`], with the arrays in a framework's memory.
@@ -70,11 +71,11 @@ impl Dataset {
     pub fn device_batches_in<A: Allocator>(
         &self,
         job: &Job,
-        start: &Start,
+        next: &NextPass,
         options: &BatchOptions,
         allocator: A,
     ) -> Result<Batches<Upload<A::Block>>> {
-        gather(Beginning::Run(self, job, start), options, Uploader::new(self, options, allocator))
+        gather(Beginning::Rank(self, job, next), options, Uploader::new(self, options, allocator))
     }
 }
 

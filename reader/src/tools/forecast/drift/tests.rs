@@ -7,7 +7,7 @@ use super::super::setup::Setup;
 use super::*;
 use crate::cache::Totals;
 use crate::cache::policy::Forms;
-use crate::order::{Job, Mix, Rng, Start, Weight, World};
+use crate::order::{EpochStart, Job, Mix, Rng, Weight, World};
 
 const LANES: u64 = 1024;
 const NODES: u64 = 8;
@@ -75,7 +75,7 @@ fn with_the_forecast_cache_drifting_lanes_fetch_no_more_than_an_unpacked_job() {
         totals: Totals::of(sizes.iter().copied(), 0),
         fetched: sizes.iter().map(|forms| forms.raw).collect(),
         sizes,
-        plans: [0, 1].map(|epoch| job.plan(&Start::of_epoch(epoch)).unwrap()).into(),
+        plans: [0, 1].map(|epoch| job.plan(&EpochStart::of_epoch(epoch)).unwrap()).into(),
         drift: &InStep,
     };
     let expected = Expected::of(&scenario, LANES);

@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::start::Run;
-use super::{Changes, Checkpoint, Job, OnMismatch, Start, WeightChange};
+use super::resume::Resumed;
+use super::versions::Version;
+use super::{Checkpoint, Origin, Start};
 use crate::Result;
-use crate::error::invalid;
+use crate::order::{Changes, Job, OnMismatch, RunSettings, WeightChange};
 
 /// A rank's way through the epochs.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,42 +42,42 @@ impl Progress {
     }
 
     /// A start with the newest weights and seed.
-    fn newest(&self) -> &Start {
+    pub(crate) fn newest(&self) -> &Start {
         self.after_next.as_ref().unwrap_or(&self.next)
     }
 
-    /// Refuses a run through several epochs, if those after the next would have other settings.
-    pub fn check_for_steps(&self) -> Result<()> {
-        match self.after_next {
-            None => Ok(()),
-            Some(_) => Err(invalid!(
-                "weights or seeds were changed after a state was loaded, but `steps` keeps the state's for the whole run"
-            )),
+    /// Opens the next pass, as one of plain iteration.
+    pub fn begin(&mut self, job: &Job) -> Start {
+        let mut start = self.next.clone();
+        // A worker joins a pass before it is known to be one of batches.
+        if start.lanes.is_some() {
+            return self.begin_as(start);
         }
+        start.history.has_steps = false;
+        // Whatever fails here fails again when the pass is read.
+        self.begin_as(start.begun_plainly(job, false).unwrap_or(start))
     }
 
-    /// Opens the next pass.
-    pub fn begin(&mut self) -> Start {
-        let mut following = self.newest().moved_to(self.next.epoch.saturating_add(1));
-        following.is_counted = true;
-        if let Some(reweighing) = &mut following.reweighing {
+    /// Opens the next pass, which has this start once its history has it.
+    pub(crate) fn begin_as(&mut self, start: Start) -> Start {
+        let mut following = self.newest().moved_to(start.epoch.saturating_add(1));
+        following.origin = Origin::Incremented;
+        following.history = start.history.clone();
+        if let Some(reweighing) = &mut following.order.reweighing {
             reweighing.is_used = self.after_next.is_none();
         }
         self.after_next = None;
         self.next_is = Chosen::Counted;
-        self.latest.insert(std::mem::replace(&mut self.next, following)).clone()
+        self.next = following;
+        self.latest.insert(start).clone()
     }
 
-    /// Makes the next pass go on from a checkpoint, whatever has been read so far.
-    pub fn load(&mut self, job: &Job, checkpoint: &Checkpoint) -> Result<()> {
-        let notice = self.load_with(job, checkpoint, OnMismatch::Raise)?;
-        if let Some(notice) = notice {
-            log::warn!("{notice}");
-        }
-        Ok(())
+    /// Notes the steps so far, which no arithmetic tells after a pass whose lanes ended unevenly.
+    pub(crate) fn note_steps(&mut self, steps: u64) {
+        self.next.history.steps_so_far = Some(steps);
     }
 
-    /// Like [`Self::load`], for a checkpoint that may be of other data or settings. Gives a notice
+    /// Makes the next pass go on from a checkpoint, whatever has been read so far. Gives a notice
     /// for the user, if resuming costs anything.
     pub fn load_with(
         &mut self,
@@ -84,10 +85,15 @@ impl Progress {
         checkpoint: &Checkpoint,
         on_mismatch: OnMismatch,
     ) -> Result<Option<String>> {
-        let (start, notice) = job.resume(checkpoint, self.newest(), on_mismatch)?;
+        let Resumed { start, later, notice } =
+            job.resume(checkpoint, self.newest().reweighing.clone(), on_mismatch)?;
+        self.after_next = (later != start.reweighing).then(|| {
+            let mut after = start.moved_to(0);
+            after.order.reweighing = later;
+            after
+        });
         self.next = start;
         self.next_is = Chosen::Loaded;
-        self.after_next = None;
         self.changes.clear();
         Ok(notice)
     }
@@ -95,7 +101,7 @@ impl Progress {
     /// Makes the next pass start so many global batches later, in a later epoch if need be. They
     /// don't count among a run's `steps`.
     pub fn skip_steps(&mut self, job: &Job, steps: u64) -> Result<()> {
-        let skipped = job.skip(&self.next, self.newest(), steps)?;
+        let skipped = job.skip(&self.next, &self.newest().order.moved_to(0), steps)?;
         if skipped.epoch != self.next.epoch {
             self.after_next = None;
         }
@@ -104,9 +110,8 @@ impl Progress {
         Ok(())
     }
 
-    /// Moves a loaded checkpoint's position back. What its fingerprint told still holds.
-    pub fn rewind_loaded(&mut self, samples: u64) {
-        self.next.sample_in_epoch = self.next.sample_in_epoch.saturating_sub(samples);
+    pub(super) fn next_mut(&mut self) -> &mut Start {
+        &mut self.next
     }
 
     /// Goes on from another's next pass. If that overrules [`Self::set_epoch`], this gives a notice.
@@ -123,7 +128,7 @@ impl Progress {
     /// finishes its own epoch with those. Changes that contradict each other fail at that epoch.
     pub fn reweigh(&mut self, job: &Job, change: WeightChange) {
         let keeps_next = self.is_loaded() && job.is_of_this_order(&self.next);
-        let reweighing = &mut self.start_to_amend(keeps_next).reweighing;
+        let reweighing = &mut self.start_to_amend(keeps_next).order.reweighing;
         reweighing.get_or_insert_default().add(&job.mix, change);
     }
 
@@ -139,8 +144,8 @@ impl Progress {
         if self.newest().run.is_some() || initial_nodes.is_some() {
             let shuffle_seed = job.settings.shuffle_seed;
             let canonical_nodes = job.settings.num_canonical_nodes;
-            self.start_to_amend(self.is_loaded()).run =
-                Some(Run { shuffle_seed, canonical_nodes, initial_nodes });
+            self.start_to_amend(self.is_loaded()).order.run =
+                Some(RunSettings { shuffle_seed, canonical_nodes, initial_nodes });
         }
     }
 
@@ -159,7 +164,7 @@ impl Progress {
     pub fn set_epoch(&mut self, job: &Job, epoch: u64) -> Option<String> {
         let loaded = &self.next;
         let has_skipped_on =
-            |start: &Start| epoch <= start.epoch && start.for_lanes().epoch < start.epoch;
+            |start: &Start| epoch <= start.epoch && start.before_skip().epoch < start.epoch;
         let notice = self.latest.as_ref().filter(|latest| has_skipped_on(latest) && !self.is_loaded()).map(|latest| {
             format!("`skip_steps` went on into epoch {}, so epoch {epoch} now comes again. Count epochs from `next_epoch`", latest.epoch)
         });
@@ -180,7 +185,8 @@ impl Progress {
                 ));
             }
         }
-        self.next = self.newest().moved_to(epoch);
+        self.next =
+            Start { order: self.newest().order.moved_to(epoch), ..self.next.moved_to(epoch) };
         self.next_is = Chosen::Set;
         self.after_next = None;
         notice
@@ -196,9 +202,19 @@ impl Progress {
     pub fn checkpoint(&self, job: &Job, samples: u64, from_beginning: bool) -> Checkpoint {
         let start =
             if self.next_is == Chosen::Set && samples == 0 { &self.next } else { self.base() };
-        let mut checkpoint = match from_beginning {
-            true => job.checkpoint_by_count(start, samples),
-            false => job.checkpoint(start, samples),
+        let mut start = start.clone();
+        if self.is_loaded()
+            && start.history.has_steps
+            && self.newest().reweighing.is_some()
+            && let Ok(Some(version)) = start.new_version(job, self.newest())
+        {
+            start.history.versions.push(Version { first_epoch: Version::UNSCHEDULED, ..version });
+        }
+        let start = &start;
+        let mut checkpoint = if from_beginning {
+            job.checkpoint_by_count(start, samples)
+        } else {
+            job.checkpoint(start, samples)
         };
         if self.latest.is_none() && self.next_is == Chosen::Counted {
             checkpoint.epoch = -1;

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mds_streaming._native import replayed_ids
+from mds_streaming._native import ids_of_step
 from mds_streaming.dataset import hooks
-from mds_streaming.dataset.batches import describe_batches
+from mds_streaming.dataset.batches import describe_batches, has_lanes
 from mds_streaming.dataset.core import DatasetCore
 
 
@@ -13,11 +13,11 @@ def samples_at(dataset: DatasetCore, step: int, epoch: int, given: Mapping[str, 
     check_counts(step=step, epoch=epoch)
     if hooks.has_own_order(dataset):
         raise TypeError(f"{type(dataset).__name__} makes its own order, so ask its `_get_work`")
-    run = dataset._rank.shared().base()
-    if given["pack"] is None and given["bucket"] is None:
-        return dataset._job().samples_at(run, epoch, step)
-    options = describe_batches(dataset, given)
-    return replayed_ids(dataset._native, dataset._job(), run, epoch, step, options)
+    # Otherwise no transform has a say in which samples a step holds.
+    runs_transforms = has_lanes(given) or given["on_error"] != "raise"
+    options = describe_batches(dataset, given) if runs_transforms else None
+    run = dataset._native, dataset._job(), dataset._rank.shared()
+    return ids_of_step(*run, (epoch, step), bool(given["drop_last"]), options)
 
 
 def check_counts(**counts: int) -> None:

@@ -1,0 +1,290 @@
+//! How a pass's lanes work, by its options and by the state that it goes on from.
+
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::replay;
+use crate::Result;
+use crate::error::invalid;
+use crate::order::{BatchingMethod, EpochStart, Job, UNREACHED, check_count};
+use crate::pipeline::options::BatchOptions;
+use crate::pipeline::source::Source;
+use crate::state::{Lanes, Origin, PassKind, Rule, Skip, Start};
+
+/// The start of a pass with lanes, which has begun: any skip is made, and any change is recorded.
+/// Epochs that no lane has begun go by `later`. Also gives a notice for the user.
+///
+/// Only for a pass that ends with its lanes is a skip left to do, since its steps are uneven.
+pub(crate) fn begin(
+    source: &Source,
+    start: &Start,
+    later: &EpochStart,
+) -> Result<(Start, Option<String>)> {
+    let Source { job, options, .. } = source;
+    let mut start = Start { order: start.before_skip(), ..start.clone() };
+    let (mut lanes, notice) = match start.lanes.take() {
+        Some(saved) => carry_on(job, options, saved, start.is_lenient)?,
+        None => (first_lanes(job, options, &start)?, None),
+    };
+    start.order.sample_in_epoch = 0;
+    let was_spent = std::mem::take(&mut start.order.is_spent);
+    if notice.is_some() {
+        start.note_mismatch();
+    }
+    start.history.lanes = Some(lanes.count);
+    check(job, options, &lanes)?;
+
+    let is_other_order = if lanes.crosses_epochs {
+        take_in_changes(source, &mut start, &mut lanes, later).map(|()| false)?
+    } else {
+        !was_spent && start.note_version(job)?
+    };
+    if let Some(pack) =
+        options.pack.as_ref().filter(|it| lanes.length_at(lanes.rows) != Some(it.length))
+    {
+        lanes.lengths.retain(|&(first, _)| first < lanes.rows);
+        lanes.lengths.push((if lanes.lengths.is_empty() { 0 } else { lanes.rows }, pack.length));
+    }
+    note_pass(source, &mut start, &lanes, is_other_order)?;
+    if skip(source, &mut start, &mut lanes, later)? {
+        note_pass(source, &mut start, &lanes, false)?;
+    }
+    Ok((Start { lanes: Some(lanes), ..start }, notice))
+}
+
+fn first_lanes(job: &Job, options: &BatchOptions, start: &Start) -> Result<Lanes> {
+    let wanted = options.pack.as_ref().and_then(|pack| pack.lanes);
+    let count = wanted.or(start.history.lanes).unwrap_or(job.global_batch_size());
+    check_count("lanes", count, 20)?;
+    let is_one_to_one = options.is_one_to_one();
+    if job.has_mixture() && !is_one_to_one {
+        if start.origin_before_skip() == Origin::Resumed && job.mixture_position(start)? > 0 {
+            return Err(invalid!(
+                "with `pack`, `where` or a generator, a mixture's positions count rows, so it can't go on from a state that counts samples"
+            ));
+        }
+        if start.epoch > 0 && start.origin_before_skip() != Origin::Incremented {
+            return Err(invalid!(
+                "with `pack`, `where` or a generator, a mixture is one run of rows, so epoch {} would repeat them all. For more rows, raise `steps`",
+                start.epoch
+            ));
+        }
+    }
+    // These epochs are whole batches, or must end with one. Others run on, so that all batches are full.
+    let settings = job.settings();
+    let has_whole_epochs = job.has_mixture()
+        || settings.is_evaluation()
+        || settings.batching_method != BatchingMethod::Random;
+    // A checkpoint of plain batches is at one place in the order for all lanes.
+    let size = job.mix_at(start)?.epoch_size();
+    let rows = start.sample_in_epoch().map_or(size, |consumed| consumed.min(size));
+    Ok(Lanes {
+        count,
+        rows,
+        making: making(options),
+        rule: Rule::Rotating,
+        is_one_to_one,
+        crosses_epochs: options.steps.is_some() && !(is_one_to_one && has_whole_epochs),
+        window: options.bucket.as_ref().map_or(1, |bucket| bucket.window as u64),
+        lengths: Vec::new(),
+        origin: (start.epoch, rows),
+        own: Arc::default(),
+        gathered: None,
+    })
+}
+
+/// A state's lanes under today's options, and a notice for the user.
+fn carry_on(
+    job: &Job,
+    options: &BatchOptions,
+    saved: Lanes,
+    is_lenient: bool,
+) -> Result<(Lanes, Option<String>)> {
+    if let Some(count) =
+        options.pack.as_ref().and_then(|pack| pack.lanes).filter(|&it| it != saved.count)
+    {
+        return Err(invalid!("the state has {} lanes, so `lanes` can't be {count}", saved.count));
+    }
+    if saved.crosses_epochs && options.steps.is_none() && !job.has_mixture() {
+        return Err(invalid!(
+            "the state was saved with `steps`, so its lanes may be in several epochs: pass `steps`"
+        ));
+    }
+    let (then, now) = (&saved.making, making(options));
+    let change = format!("the state's rows were made by {then:?}, and these would be by {now:?}");
+    let cost = "With other `transforms`, `where`, `pad` or `bucket`, the samples under way are in part repeated or missed";
+    let notice = (*then != now).then(|| format!("{change}. {cost}"));
+    if then.split(' ').next() != now.split(' ').next()
+        || saved.is_one_to_one != options.is_one_to_one()
+    {
+        return Err(invalid!("{change}"));
+    }
+    if let Some(notice) = notice.as_ref().filter(|_| !is_lenient) {
+        return Err(invalid!("{notice}. To go on all the same, pass `on_mismatch=\"warn\"`"));
+    }
+    let lanes = Lanes {
+        making: now,
+        crosses_epochs: saved.crosses_epochs || options.steps.is_some() && !saved.is_one_to_one,
+        window: options.bucket.as_ref().map_or(1, |bucket| bucket.window as u64),
+        ..saved
+    };
+    Ok((lanes, notice))
+}
+
+/// Refuses the pairs that have no meaning, and lanes that would leave ranks waiting for each other.
+fn check(job: &Job, options: &BatchOptions, lanes: &Lanes) -> Result<()> {
+    let (settings, count) = (job.settings(), lanes.count);
+    let (ranks, global_batch) = (job.world().size(), job.global_batch_size());
+    let method = settings.batching_method;
+    let what = "`pack`, `where` or a generator";
+    let refusal = match method {
+        // Otherwise most of each rank's work would be other ranks' rows.
+        _ if !count.is_multiple_of(ranks) && !global_batch.is_multiple_of(count) => format!(
+            "{count} lanes can't be shared by {ranks} ranks with a global batch of {global_batch}: choose a global batch that divides the lanes, or is a multiple of them"
+        ),
+        BatchingMethod::DevicePerStream => format!(
+            "lanes give the same rows on any ranks, and `{method}` batching doesn't: use `per_stream`"
+        ),
+        BatchingMethod::Random => String::new(),
+        _ if lanes.counts_rows_in(job) && lanes.window == 1 => String::new(),
+        _ if !lanes.is_one_to_one && !job.has_mixture() => format!(
+            "`{method}` batching counts out each batch's samples, but with {what} their number varies: use a `Mixture`, whose weights count rows"
+        ),
+        BatchingMethod::PerStream if count.is_multiple_of(global_batch) && !job.has_mixture() => {
+            String::new()
+        }
+        _ if count != global_batch => format!(
+            "the run has {count} lanes, so `{method}` batching can't go on with a global batch of {global_batch}"
+        ),
+        _ => String::new(),
+    };
+    let has_uneven_end = !lanes.is_one_to_one && options.steps.is_none();
+    match () {
+        _ if !refusal.is_empty() => Err(invalid!("{refusal}")),
+        _ if settings.marks_padding() && !lanes.is_one_to_one => Err(invalid!(
+            "with {what}, the number of rows isn't known beforehand, so `evaluation=\"pad\"` can't even it out: use `evaluation=True`"
+        )),
+        _ if has_uneven_end && job.has_mixture() => Err(invalid!(
+            "with {what}, the rows of a `mixture` have no epochs, so they need `steps`"
+        )),
+        _ if has_uneven_end && ranks > 1 && !settings.is_evaluation() => Err(invalid!(
+            "{what} on several ranks needs `steps`: their samples give different numbers of rows, so some would end early and leave the others waiting. With `evaluation`, they may"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// New shards and new weights count from an epoch that no lane has begun. So that all ranks agree on
+/// it, they need the places of all lanes.
+fn take_in_changes(
+    source: &Source,
+    start: &mut Start,
+    lanes: &mut Lanes,
+    later: &EpochStart,
+) -> Result<()> {
+    let job = &source.job;
+    if start.history.versions.is_empty() {
+        start.note_version(job)?;
+    }
+    let version = start.new_version(job, later)?;
+    if version.is_none() && !job.has_new_shards(start) {
+        return Ok(());
+    }
+    if lanes.own.rows != lanes.rows || !lanes.own.has(lanes.all()) {
+        let (aside, start) = source.aside(start)?;
+        *lanes = lanes
+            .at(replay::rows_of(&aside, &start, lanes, lanes.all())?.snapshot(lanes.rows).into());
+    }
+    match version {
+        Some(mut version) => {
+            version.first_epoch = lanes.own.reach.first().copied().unwrap_or(0);
+            start.add_version(version);
+        }
+        None => job.take_in_new_shards(&mut start.order, &lanes.own.reach),
+    }
+    Ok(())
+}
+
+fn steps_left(source: &Source, start: &EpochStart, count: u64, rows: u64) -> Result<u64> {
+    let left = source.job.end_of_rows(start, count, rows, source.ranks)? - rows;
+    let global_batch = source.job.global_batch_size();
+    Ok(if source.options.drop_last { left / global_batch } else { left.div_ceil(global_batch) })
+}
+
+fn note_pass(
+    source: &Source,
+    start: &mut Start,
+    lanes: &Lanes,
+    is_other_order: bool,
+) -> Result<()> {
+    let steps_from = |rows| steps_left(source, start, lanes.count, rows);
+    let is_counted = lanes.has_counted_epochs();
+    let epoch_steps =
+        if is_counted { Some([steps_from(lanes.rows)?, steps_from(0)?]) } else { None };
+    let kind = PassKind { drop_last: source.options.drop_last, has_lanes: true, epoch_steps };
+    let epoch = if lanes.crosses_epochs { lanes.origin.0 } else { start.epoch };
+    start.begin(&source.job, (epoch, lanes.rows), kind, is_other_order);
+    Ok(())
+}
+
+/// Moves `rows` past the steps that are to be skipped, and tells whether it did. The lanes' places
+/// stay, and a replay brings them there.
+pub(crate) fn skip(
+    source: &Source,
+    start: &mut Start,
+    lanes: &mut Lanes,
+    later: &EpochStart,
+) -> Result<bool> {
+    let job = &source.job;
+    let Some(Skip { mut steps, .. }) =
+        start.skip.take_if(|_| lanes.crosses_epochs || lanes.is_one_to_one)
+    else {
+        return Ok(false);
+    };
+    while !lanes.crosses_epochs
+        && let left = steps_left(source, start, lanes.count, lanes.rows)?
+        && steps > left
+    {
+        if source.options.steps.is_none() || steps_left(source, start, lanes.count, 0)? == 0 {
+            return Err(too_far(steps, left));
+        }
+        steps -= left;
+        start.order = later.moved_to(start.epoch + 1);
+        start.note_version(job)?;
+        *lanes = Lanes { rows: 0, own: Arc::default(), gathered: None, ..lanes.clone() };
+    }
+    lanes.rows = steps.saturating_mul(job.global_batch_size()).saturating_add(lanes.rows);
+    if lanes.rows >= UNREACHED {
+        return Err(invalid!("steps and rows must be below 2**53"));
+    }
+    Ok(true)
+}
+
+pub(super) fn too_far(steps: u64, left: u64) -> crate::Error {
+    invalid!(
+        "{steps} steps can't be passed over, since the epoch ends after {left}. With `steps`, batches go on into the next"
+    )
+}
+
+/// All that rows follow from, besides the order and a packed row's length.
+fn making(options: &BatchOptions) -> String {
+    let padded = options.padded().map(|(name, padding)| match padding.max_length {
+        Some(most) => format!(" {name}:{most}"),
+        None => format!(" {name}"),
+    });
+    let bucket = options.bucket.as_ref().map(|bucket| match &bucket.by {
+        Some(by) => format!("bucket {} by={by}", bucket.window),
+        None => format!("bucket {}{}", bucket.window, String::from_iter(padded)),
+    });
+    let pack = options.pack.as_ref().map(|it| format!("pack {} {}", it.column, it.method.name()));
+    let mut making = match (pack, bucket, &options.pack) {
+        // A window's rows are handed out in any order, so they must all have one length.
+        (Some(pack), Some(bucket), Some(it)) => format!("sorted-{pack} {} {bucket}", it.length),
+        (pack, bucket, _) => pack.or(bucket).unwrap_or_else(|| "rows".into()),
+    };
+    if let Some(condition) = &options.filter {
+        making += &format!(" where={:016x}", xxh3_64(condition.as_bytes()));
+    }
+    format!("{making} transforms={:016x}", xxh3_64(options.transforms.identity().as_bytes()))
+}
