@@ -77,6 +77,38 @@ def memory(_, folder, tokenizer, steps):
     return megabytes
 
 
+def one_row_rates(_, folder, tokenizer, threads):
+    """Tokens a second in batches of one long row, turn by turn."""
+    from mds_streaming import Pack, StreamingDataset
+    from mds_streaming.transforms import Tokenize
+
+    dataset = StreamingDataset(local=folder, batch_size=1, shuffle=True)
+    transforms = {"text": Tokenize(tokenizer, max_length=8192)}
+    batches = dataset.batches(transforms=transforms, pack=Pack(32768), steps=10**9, threads=threads)
+    while True:
+        # What was made ahead between turns doesn't count.
+        list(islice(batches, 20))
+        began = time.perf_counter()
+        tokens = sum(batch["input_ids"].size for batch in islice(batches, 200))
+        yield tokens / (time.perf_counter() - began)
+
+
+def one_row(setup, folder, tokenizer):
+    with ExitStack() as running:
+        entrants = {
+            count: running.enter_context(
+                setup.entrant("ours", one_row_rates, folder, tokenizer, count)
+            )
+            for count in [1, 2]
+        }
+        one, two = (median(turns[1:]) for turns in in_turns(entrants, 1 + TURNS).values())
+    table(
+        "Million tokens a second, with one row of 32,768 in each batch.",
+        ["one thread", "two", "ratio"],
+        [[f"{one / 1e6:.2f}", f"{two / 1e6:.2f}", f"{two / one:.2f}x"]],
+    )
+
+
 def run(setup):
     import workloads
     from support import hub_tokenizer
@@ -107,6 +139,7 @@ def run(setup):
             "in `__getitem__`": ("padding_in_getitem", text, bert, max_length),
         }
         race(setup, f"Text to padded BERT batches of up to {max_length}.", 1_000_000, padded)
+    one_row(setup, files, bert)
 
     rows = [
         [folder.name, f"{setup.measure('ours', filling, folder, gpt2):.2%}"]

@@ -22,7 +22,7 @@ def train(streams, options, workers, state=None, batches=None, epochs=1):
 
 
 def five_keys(state):
-    return {key: value for key, value in state.items() if key != "fingerprint"}
+    return {key: value for key, value in state.items() if key not in ["fingerprint", "mds_state"]}
 
 
 @pytest.fixture
