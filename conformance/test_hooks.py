@@ -57,7 +57,7 @@ def test_an_order_with_an_id_that_does_not_exist_is_refused(numbers):
 
     with pytest.raises(ValueError, match="the id 100 at place 1, but there are 100"):
         list(Wrong(local=numbers, batch_size=1))
-    with pytest.raises(TypeError, match="reads or orders samples"):
+    with pytest.raises(TypeError, match="would skip the `__iter__` or the order"):
         Wrong(local=numbers, batch_size=1).batches()
 
 

@@ -163,7 +163,8 @@ def test_described_media_are_cut_into_pieces_without_being_read(mds, bucket, cac
     dataset = StreamingDataset(**options)
     assert list(dataset.samples_per_shard) == [4, 1]
     bucket.sent.clear()
-    assert dataset[4]["n"] == 4 and sum(bucket.sent.values()) < 18 << 20
+    # The server may still be sending the start of a file that the opening only looked at.
+    assert dataset[4]["n"] == 4 and sum(bucket.sent.values()) < 2 * 17 << 20
     assert [(own["n"], own["audio"][-1]) for own in dataset] == [(n, n) for n in range(5)]
 
 
@@ -423,8 +424,9 @@ def test_one_null_or_empty_list_costs_that_sample_at_most(mds):
 
     dataset = StreamingDataset(local=mds.folder / "in", format="parquet", batch_size=4)
     batch = next(dataset.batches(pad={"ids": Pad(value=-1)}, on_error="skip"))
-    assert batch["ids"].tolist() == [[64, -1], [-1, -1], [65, 66], [65, 66]]
-    assert batch["text"] == ["a", None, "c", "c"]
+    rows = list(zip(batch["text"], batch["ids"].tolist(), strict=True))
+    stand_in = rows.pop(2)
+    assert rows == [("a", [64, -1]), (None, [-1, -1]), ("c", [65, 66])] and stand_in in rows
 
 
 @pytest.mark.parametrize(

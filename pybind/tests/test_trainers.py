@@ -17,7 +17,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from documents import write_ids
 from forks import run_code, run_ranks, run_script
-from mds_streaming import Pack, Pad, Stream, StreamingDataLoader, StreamingDataset
+from mds_streaming import Bucket, Pack, Stream, StreamingDataLoader, StreamingDataset
 from mds_streaming.integrations.huggingface.trainer_loader import check_even
 from support import (
     ALL,
@@ -260,7 +260,7 @@ def test_a_trainer_runs_a_subclass_in_workers_and_gives_buckets_to_a_collator(
     args = TrainingArguments(
         tmp_path, per_device_train_batch_size=4, max_steps=25, report_to=[], use_cpu=True
     )
-    options = {"workers": 1, "pad": {"input": Pad()}, "bucket": 5, "timeout": 60, collator: collate}
+    options = {"workers": 1, "bucket": Bucket(5, by="input"), "timeout": 60, collator: collate}
     dataset = Documents(local=numbers)
     trainer = StreamingTrainer(torch.nn.Linear(1, 1), args, train_dataset=dataset, **options)
     for batches in map(

@@ -13,7 +13,7 @@ use candle_core::{DType, Device, Tensor};
 use candle_nn::{AdamW, Optimizer, VarBuilder, VarMap};
 use mds_reader::in_place::{InPlace, InputFormat};
 use mds_reader::order::{OrderSettings, World};
-use mds_reader::transform::{Pack, Transform, Tokenize, Tokenizer};
+use mds_reader::transform::{Pack, Tokenize, Tokenizer, Transform};
 use mds_reader::{Batch, BatchOptions, Batches, Dataset, DatasetOptions, Loader, Stream};
 use serde_json::{Map, json};
 
