@@ -67,4 +67,8 @@ impl Transform for FromBytes {
     fn identity(&self) -> String {
         format!("bytes as {}", self.dtype)
     }
+
+    fn has_fixed_lengths(&self) -> bool {
+        true
+    }
 }

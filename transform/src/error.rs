@@ -11,6 +11,9 @@ pub enum Error {
     /// This row can't be used, though others may be.
     #[error("{0}")]
     BadRow(String),
+    /// None of this row's tokens is trained on. It is always skipped, since its loss would be 0/0.
+    #[error("{0}")]
+    NothingToLearn(String),
     /// A user's own transform failed on this row.
     #[error("{0}")]
     Foreign(Box<dyn std::error::Error + Send + Sync>),

@@ -56,4 +56,16 @@ impl Transform for PerStream {
     fn defers(&self) -> bool {
         self.0.iter().all(|transform| transform.defers())
     }
+
+    fn has_fixed_lengths(&self) -> bool {
+        self.0.iter().all(|transform| transform.has_fixed_lengths())
+    }
+
+    fn makes_conversations(&self, columns: usize) -> bool {
+        self.0.iter().any(|transform| transform.makes_conversations(columns))
+    }
+
+    fn date(&self) -> Option<i64> {
+        self.0.iter().find_map(|transform| transform.date())
+    }
 }

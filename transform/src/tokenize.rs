@@ -111,6 +111,14 @@ impl Transform for Tokenize {
         let Self { tokenizer, bos, eos, max_length, .. } = self;
         format!("tokenize {:x} {bos:?} {eos:?} {}", tokenizer.digest(), max_length.unwrap_or(0))
     }
+
+    fn has_fixed_lengths(&self) -> bool {
+        true
+    }
+
+    fn makes_conversations(&self, columns: usize) -> bool {
+        columns == 2
+    }
 }
 
 /// The special tokens that a tokenizer puts before a text, and after it.

@@ -34,6 +34,8 @@ pub struct Context<'a, 'shard> {
     pub id: u64,
     /// The number of the sample's stream.
     pub stream: usize,
+    /// The [date](Transform::date) with which the run began, if it isn't the transform's own.
+    pub date: Option<i64>,
     pub(crate) reports: &'a RefCell<Named<'static>>,
 }
 
@@ -72,6 +74,23 @@ pub trait Transform: Send + Sync {
     /// them prepared.
     fn defers(&self) -> bool {
         false
+    }
+
+    /// Whether its [identity](Self::identity) and a sample alone decide its rows' number and lengths,
+    /// whatever the seed. Only then is a count of those stored, and used for every epoch.
+    fn has_fixed_lengths(&self) -> bool {
+        false
+    }
+
+    /// Whether it makes so many columns into a prompt and its answers, which packing keeps together.
+    fn makes_conversations(&self, _columns: usize) -> bool {
+        false
+    }
+
+    /// The local time that it prints, if it prints any, as seconds since 1970 in that time zone. A
+    /// state keeps it, and gives it back as [`Context::date`].
+    fn date(&self) -> Option<i64> {
+        None
     }
 }
 
@@ -141,5 +160,17 @@ impl Transform for Renamed {
 
     fn defers(&self) -> bool {
         self.transform.defers()
+    }
+
+    fn has_fixed_lengths(&self) -> bool {
+        self.transform.has_fixed_lengths()
+    }
+
+    fn makes_conversations(&self, columns: usize) -> bool {
+        self.transform.makes_conversations(columns)
+    }
+
+    fn date(&self) -> Option<i64> {
+        self.transform.date()
     }
 }

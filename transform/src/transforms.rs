@@ -21,6 +21,8 @@ pub struct Origin {
     pub seed: u64,
     /// The number of its stream.
     pub stream: usize,
+    /// See [`Context::date`].
+    pub date: Option<i64>,
 }
 
 /// What a sample has become.
@@ -82,6 +84,32 @@ impl Transforms {
     /// Whether a sample may give no row, or several.
     pub fn changes_row_count(&self) -> bool {
         self.chains.iter().any(Chain::changes_row_count)
+    }
+
+    fn each(&self) -> impl Iterator<Item = &Arc<dyn Transform>> {
+        self.source.iter().chain(self.chains.iter().flat_map(|chain| &chain.transforms))
+    }
+
+    /// See [`Transform::has_fixed_lengths`].
+    pub fn has_fixed_lengths(&self) -> bool {
+        self.each().all(|transform| transform.has_fixed_lengths())
+    }
+
+    /// See [`Transform::makes_conversations`].
+    pub fn makes_conversations(&self) -> bool {
+        self.chains.iter().any(|chain| {
+            chain.transforms.iter().any(|own| own.makes_conversations(chain.columns.len()))
+        })
+    }
+
+    /// Whether any decodes images.
+    pub fn makes_media(&self) -> bool {
+        self.each().any(|transform| transform.defers())
+    }
+
+    /// See [`Transform::date`].
+    pub fn date(&self) -> Option<i64> {
+        self.each().find_map(|transform| transform.date())
     }
 
     /// The columns that the chains read.
@@ -247,9 +275,9 @@ impl ChainRun<'_, '_> {
     ) -> Result<T> {
         // Released runs drew from these bytes, so they stay.
         flow.seed = mix(flow.seed, b"next step");
-        let Origin { id, stream, .. } = self.origin;
+        let Origin { id, stream, date, .. } = self.origin;
         let context =
-            Context { row: self.row, seed: flow.seed, id, stream, reports: &flow.reports };
+            Context { row: self.row, seed: flow.seed, id, stream, date, reports: &flow.reports };
         let mut values = std::mem::take(&mut flow.values);
         if transform.defers() {
             return timed(self.decoding, || method(transform, values, &context));

@@ -158,7 +158,7 @@ impl Transformer {
 
     fn transformed<'a>(&self, stored: Row<'a>, id: u64, seed: u64) -> Result<Rows<'a>> {
         let meter = self.dataset.meter();
-        let origin = Origin { id, seed, stream: self.dataset.stream_of(id) };
+        let origin = Origin { id, seed, stream: self.dataset.stream_of(id), date: None };
         let applied = meter.time(Counter::Transform, || self.transforms.apply(stored, origin));
         let applied = applied.map_err(|cause| self.blame(id, cause))?;
         if !applied.decoding.is_zero() {

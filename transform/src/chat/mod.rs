@@ -99,6 +99,14 @@ impl Transform for Chat {
         )
     }
 
+    fn has_fixed_lengths(&self) -> bool {
+        true
+    }
+
+    fn makes_conversations(&self, _: usize) -> bool {
+        true
+    }
+
     fn also_takes(&self) -> Option<&str> {
         match &self.options.tools {
             Tools::Column(name) => Some(name),
