@@ -23,6 +23,8 @@ pub fn read(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
     options.bucket = bucket.map(|fields| read_bucket(&Arguments(&fields))).transpose()?;
     options.filter = given.get("where")?;
     options.steps = given.get("steps")?;
+    options.count = given.get("count")?;
+    options.epoch_steps = given.get("epoch_steps")?;
     let pack: Option<Bound<'_, PyAny>> = given.get("pack")?;
     options.pack = pack.map(|fields| read_pack(&Arguments(&fields))).transpose()?;
     for (columns, chain) in given.get::<Vec<(Vec<String>, Vec<Transform>)>>("transforms")? {
@@ -52,6 +54,7 @@ pub fn read(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
         padding.max_length = given.get("max_length")?;
         padding.multiple_of = given.get("multiple_of")?;
         padding.mask = given.get("mask")?;
+        padding.is_left = given.get::<String>("side")? == "left";
         options.ragged.insert(name, Ragged::Pad(padding));
     }
     Ok(options)
@@ -66,7 +69,11 @@ fn read_bucket(given: &Arguments<'_, '_>) -> Result<Bucket> {
 fn read_pack(given: &Arguments<'_, '_>) -> Result<Pack> {
     let mut pack = Pack::new(given.get("length")?);
     pack.column = given.get("column")?;
-    pack.method = given.choice("method")?;
+    let is_set = |name| given.get::<Option<String>>(name).map(|value| value.is_some());
+    pack.method = is_set("method")?.then(|| given.choice("method")).transpose()?;
+    pack.overlong = is_set("overlong")?.then(|| given.choice("overlong")).transpose()?;
+    pack.layout = is_set("layout")?.then(|| given.choice("layout")).transpose()?;
+    pack.per_token = given.get("per_token")?;
     pack.lanes = given.get("lanes")?;
     pack.pad = given.get("pad")?;
     Ok(pack)

@@ -2,7 +2,8 @@
 
 use mds_reader::gpu::{DeviceArray, Upload};
 use mds_reader::transform::ArrayType;
-use mds_reader::{Batch, HostArray};
+use mds_reader::{Batch, Constant, HostArray};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
@@ -229,6 +230,21 @@ pub fn ids_of_step(
     Ok(batch.map(|batch| batch.ids_by_rank.concat()).unwrap_or_default())
 }
 
+/// The steps in each of some epochs, where that can be known.
+#[pyfunction]
+pub fn steps_in_epochs(
+    dataset: &Dataset,
+    job: &Job,
+    record: &RankRecord,
+    epochs: Vec<u64>,
+    options: &Bound<'_, PyAny>,
+) -> Result<Vec<Option<u64>>> {
+    let wanted = batch_options::read(&Arguments(options))?;
+    blocking::call(options.py(), || {
+        dataset.dataset.steps_in_epochs(&job.0, &record.0.next_pass()?, &epochs, &wanted)
+    })
+}
+
 /// A dictionary of the batch's columns, or what a user's function makes of its rows.
 fn finish<'py, A>(
     py: Python<'py>,
@@ -260,6 +276,13 @@ fn to_dictionary<'py, A>(
     let mut values = Vec::new();
     for (name, array) in batch.take_arrays() {
         values.push((name, to_python(array)?));
+    }
+    for &(name, constant) in batch.constants() {
+        let value = match constant {
+            Constant::Int(number) => number.into_bound_py_any(py)?,
+            Constant::Bool(flag) => flag.into_bound_py_any(py)?,
+        };
+        values.push((name.into(), value));
     }
     for name in batch.list_names() {
         let list = PyList::empty(py);

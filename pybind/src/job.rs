@@ -143,6 +143,11 @@ impl Start {
         Self(self.0.moved_to(epoch))
     }
 
+    /// The steps in a whole epoch of a pass that has begun, if they are known.
+    fn epoch_steps(&self) -> Option<u64> {
+        self.0.epoch_steps()
+    }
+
     /// The beginning of its epoch.
     fn rewound(&self) -> Self {
         Self(self.0.moved_to(self.0.epoch()))

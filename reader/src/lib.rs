@@ -69,7 +69,8 @@ pub use pipeline::fetch::{Samples, Stopper};
 #[cfg(feature = "cuda")]
 pub use pipeline::gpu;
 pub use pipeline::{
-    Batch, BatchOptions, Batches, Bucket, Casts, HostArray, OnError, Padding, Ragged, Replay,
+    Batch, BatchOptions, Batches, Bucket, Casts, Constant, HostArray, OnError, Padding, Ragged,
+    Replay,
 };
 pub use shard::Sample;
 pub use stats::{Figure, Stats, StreamStats};

@@ -48,6 +48,16 @@ impl Loader {
         self.dataset.look_up(&self.job, &self.driver.reached()?, epoch, step, options)
     }
 
+    /// The steps in each of some epochs of batches with these options, which have no `steps`. Packed or
+    /// filtered ones are counted for that. `None` where they aren't.
+    pub fn steps_in_epochs(
+        &self,
+        epochs: &[u64],
+        options: &BatchOptions,
+    ) -> Result<Vec<Option<u64>>> {
+        self.dataset.steps_in_epochs(&self.job, &self.driver.next_pass()?, epochs, options)
+    }
+
     /// The data set, for reading samples by id.
     pub fn dataset(&self) -> &Dataset {
         &self.dataset

@@ -35,7 +35,8 @@ pub use ordered::{
     OrderedQueue, Workers, for_each_in_order, map_in_order, ordered_map, side_by_side,
 };
 pub use pack::{
-    Document, Pack, PackMethod, PackedArray, PackedRow, Packer, PackerState, cumulative_lengths,
+    Document, Overlong, Pack, PackLayout, PackMethod, PackedArray, PackedRow, Packer, PackerState,
+    Piece, PlannedRow, cumulative_lengths, plan_rows,
 };
 pub use per_stream::PerStream;
 pub use row::{Cell, Deferred, Foreign, Numbers, Row};

@@ -70,7 +70,7 @@ impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let described = self.job.read()?;
         self.storage.check_job(&described.file.streams)?;
-        let packing = self.packing.options(&described.file, opener)?;
+        let packing = self.packing.options(&described.file, self.state.is_some(), opener)?;
         let scratch = tempfile::tempdir()?;
         let dataset =
             self.open(&described, self.cache.as_deref().unwrap_or(scratch.path()), opener)?;

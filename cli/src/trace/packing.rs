@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::ensure;
-use mds_reader::transform::{Pack, PackMethod, Tokenize, Transform};
+use mds_reader::transform::{Overlong, Pack, PackMethod, Tokenize, Transform};
 use mds_reader::{BatchOptions, JobFile, Tokenizing};
 
 use crate::storage::{Opener, load_tokenizer};
@@ -22,6 +22,18 @@ pub struct Packing {
     /// concat or best_fit. [default: concat]
     #[arg(long, value_name = "NAME", requires = "pack")]
     pack_method: Option<PackMethod>,
+
+    /// split, truncate or drop. [default: split]
+    #[arg(long, value_name = "NAME", requires = "pack")]
+    overlong: Option<Overlong>,
+
+    /// The job reads whole epochs, without `steps`. A state tells that by itself.
+    #[arg(long)]
+    whole_epochs: bool,
+
+    /// The job's `count`, if it sets that. A state tells it by itself.
+    #[arg(long, value_name = "BOOL")]
+    count: Option<bool>,
 
     /// The packers that rows come from in turn. [default: the state's, or the global batch size]
     #[arg(long, value_name = "N", requires = "pack")]
@@ -50,11 +62,23 @@ pub struct Packing {
 
 impl Packing {
     /// `None` for a job that neither packs nor filters.
-    pub fn options(&self, file: &JobFile, opener: Opener) -> anyhow::Result<Option<BatchOptions>> {
+    pub fn options(
+        &self,
+        file: &JobFile,
+        has_state: bool,
+        opener: Opener,
+    ) -> anyhow::Result<Option<BatchOptions>> {
         let mut options = BatchOptions::default();
         options.filter = self.filter.clone();
         options.pack = self.pack().or_else(|| file.pack.clone());
+        options.count = self.count.or(self.whole_epochs.then_some(true));
+        // A run's steps are the same, however many it has.
+        options.steps = (!self.whole_epochs && !has_state).then_some(u64::MAX);
         if options.pack.is_none() {
+            ensure!(
+                options.filter.is_some() || options.count.is_none(),
+                "--whole-epochs and --count need --pack or --where"
+            );
             ensure!(self.tokenizer.is_none(), "--tokenizer counts only with --pack");
             return Ok(options.filter.is_some().then_some(options));
         }
@@ -67,7 +91,8 @@ impl Packing {
     fn pack(&self) -> Option<Pack> {
         let mut pack = Pack::new(self.pack?);
         pack.column = self.pack_column.clone().unwrap_or(pack.column);
-        pack.method = self.pack_method.unwrap_or(pack.method);
+        pack.method = self.pack_method;
+        pack.overlong = self.overlong;
         pack.lanes = self.lanes;
         Some(pack)
     }

@@ -7,7 +7,7 @@ from mds_streaming._native import __version__
 
 if TYPE_CHECKING:
     from mds_streaming import multimodal, text, transforms, vision
-    from mds_streaming.dataset.batches import Bucket, Pack, Pad
+    from mds_streaming.dataset.batching import Bucket, Pack, Pad
     from mds_streaming.dataset.local import LocalDataset
     from mds_streaming.dataset.mixture import Mixture
     from mds_streaming.dataset.peers import PeerCache

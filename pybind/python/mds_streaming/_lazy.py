@@ -26,14 +26,14 @@ def loader(package: str, homes: Mapping[str, str] | None = None) -> Callable[[st
 #: The module of each class and function at the top level.
 CLASSES = {
     "AllRanks": "dataset.state.all_ranks",
-    "Bucket": "dataset.batches",
+    "Bucket": "dataset.batching",
     "CSVWriter": "writer.text_writers",
     "JSONWriter": "writer.text_writers",
     "LocalDataset": "dataset.local",
     "MDSWriter": "writer.writer",
     "Mixture": "dataset.mixture",
-    "Pack": "dataset.batches",
-    "Pad": "dataset.batches",
+    "Pack": "dataset.batching",
+    "Pad": "dataset.batching",
     "PeerCache": "dataset.peers",
     "Split": "dataset.subset",
     "Stream": "dataset.stream",

@@ -1,5 +1,6 @@
 """The batches of `StreamingDataset.batches`, under their documented path."""
 
-from mds_streaming.dataset.batches import Batches, Pack, Pad
+from mds_streaming.dataset.batches import Batches
+from mds_streaming.dataset.batching import Pack, Pad
 
 __all__ = ["Batches", "Pack", "Pad"]

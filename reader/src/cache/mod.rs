@@ -60,6 +60,7 @@ pub(crate) use self::peers::protocol;
 pub(crate) use self::peers::{Division, Keeping};
 use self::ranges::Ranges;
 pub use self::stream::Stream;
+use crate::key::Key;
 use crate::node::{BRIEF, Heartbeat, Lock, record};
 use crate::options::DatasetOptions;
 use crate::shard::OpenShard;
@@ -167,6 +168,24 @@ impl Cache {
 
     pub fn pins(&self) -> Vec<IndexPin> {
         self.shards.streams.iter().map(CachedStream::pin).collect()
+    }
+
+    pub fn has_peers(&self) -> bool {
+        self.peers.is_some()
+    }
+
+    /// A name for what the streams hold on this node. It changes whenever an index is written again,
+    /// or a file that is the only copy of a shard.
+    pub fn key_of_files(&self) -> Key {
+        let written = |path: PathBuf| path.metadata().ok().map(|it| (it.len(), it.modified().ok()));
+        let streams = self.shards.streams.iter().map(|stream| {
+            let local = &stream.folder.local;
+            (local, stream.index.summary.digest, written(local.join(mds_format::INDEX_NAME)))
+        });
+        let shards = (0..self.len()).flat_map(|shard| self.and_joined(shard));
+        let originals = shards.filter(|&shard| !self.can_be_made(shard));
+        let originals = originals.map(|shard| written(self.raw_path(shard)));
+        Key::of((Vec::from_iter(streams), Vec::from_iter(originals)))
     }
 
     pub fn meter(&self) -> &Arc<Meter> {

@@ -44,27 +44,26 @@ impl Memo for SharedMemo {
             return Ok(words);
         }
         let words = build()?;
-        self.trim(folder);
+        trim(self.0.list(folder));
         let is_shared = self.0.write(&name, bytemuck::cast_slice(&words));
         Ok(is_shared.then(|| map_words(&self.0, &name)).flatten().unwrap_or(Box::new(words)))
     }
 }
 
-impl SharedMemo {
-    /// A process that has a file mapped is not disturbed, and a late one builds it again.
-    fn trim(&self, folder: &str) {
-        let described = self.0.list(folder).filter_map(|entry| {
-            let stat = entry.metadata().ok()?;
-            Some((stat.modified().ok()?, stat.len(), entry.path()))
-        });
-        let mut files: Vec<_> = described.collect();
-        files.sort_by(|a, b| b.cmp(a));
-        let mut total = 0;
-        for (newer, (_, bytes, path)) in files.into_iter().enumerate() {
-            total += bytes.next_multiple_of(4096);
-            if total > MAX_BYTES && newer >= ALWAYS_KEPT {
-                let _ = fs::remove_file(path);
-            }
+/// Removes the oldest of some results. A process that has one mapped is not disturbed, and a late one
+/// builds it again.
+pub(crate) fn trim(results: impl Iterator<Item = fs::DirEntry>) {
+    let described = results.filter_map(|entry| {
+        let stat = entry.metadata().ok()?;
+        Some((stat.modified().ok()?, stat.len(), entry.path()))
+    });
+    let mut files: Vec<_> = described.collect();
+    files.sort_by(|a, b| b.cmp(a));
+    let mut total = 0;
+    for (newer, (_, bytes, path)) in files.into_iter().enumerate() {
+        total += bytes.next_multiple_of(4096);
+        if total > MAX_BYTES && newer >= ALWAYS_KEPT {
+            let _ = fs::remove_file(path);
         }
     }
 }

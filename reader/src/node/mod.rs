@@ -22,7 +22,7 @@ use mds_store::{Cancel, StagedFile};
 pub(crate) use self::file_lock::FileLock;
 pub(crate) use self::heartbeat::Heartbeat;
 pub(crate) use self::locks::Lock;
-pub(crate) use self::memo::{SharedMemo, map_words};
+pub(crate) use self::memo::{SharedMemo, map_words, trim};
 use crate::Result;
 use crate::key::Key;
 

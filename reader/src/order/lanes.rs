@@ -6,8 +6,9 @@
 //! read the shards that its node would read anyway.
 
 use super::job::Dealing;
+use super::memo::Context;
 use super::schedule::gcd;
-use super::{BatchingMethod, EpochStart, Job, World};
+use super::{BatchingMethod, Due, EpochStart, Job, SampleRef, Walk, Worker, World};
 use crate::Result;
 
 /// No run counts this far, and JSON holds all smaller numbers exactly.
@@ -62,6 +63,32 @@ impl Job {
         let world = World { nodes: 1, ranks_per_node: share.stride, rank: share.first };
         let job = self.with_canonical_nodes_of(start).on_cluster(world, share.len() as u64);
         Self { dealing: Dealing::ToLanes, ..job }
+    }
+
+    /// An epoch's samples in the order in which lanes take turns at them, each after its place.
+    pub(crate) fn order_of_lanes(
+        &self,
+        start: &EpochStart,
+        lanes: u64,
+        context: Context<'_>,
+    ) -> Result<Vec<(u64, SampleRef)>> {
+        let plan = self.of_lanes(start, LaneShare::all(lanes)).plan_with(start, context)?;
+        let mut walk = Walk::new(plan, Worker::ONLY);
+        let (mut order, mut due) = (Vec::new(), Vec::new());
+        loop {
+            context.cancel.check()?;
+            walk.fill(&mut due, context)?;
+            if due.is_empty() {
+                return Ok(order);
+            }
+            let real = due.iter().filter(|own| own.place != Due::PADDING);
+            order.extend(real.map(|own| (own.place, own.sample)));
+        }
+    }
+
+    /// Into how many parts the lanes fall, such that no two read the same canonical node's shards.
+    pub(crate) fn parts_of_lanes(&self, start: &EpochStart, lanes: u64) -> u64 {
+        gcd(self.shuffle_shape(start).0, lanes)
     }
 
     /// The global rows of an epoch in which each sample gives one, without any that even out ranks.

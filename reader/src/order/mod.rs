@@ -61,7 +61,7 @@ pub use settings::{
 pub(crate) use start::RunSettings;
 pub(crate) use steps::RankWalks;
 pub use subset::{Split, Subset};
-pub(crate) use tracks::{Order, PlanTracks, Steps, StreamTracks};
+pub(crate) use tracks::{ListTrack, Order, PlanTracks, Steps, StreamTracks};
 pub(crate) use walk::{Due, Walk};
 pub use weights::Weight;
 pub(crate) use weights::Weighting;

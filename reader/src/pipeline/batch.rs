@@ -27,6 +27,23 @@ pub(super) struct Columns<A> {
     pub samples: Vec<Sample>,
     /// In place of all those but the arrays of ids and marks, if the caller collates.
     pub rows: Vec<Row<'static>>,
+    pub constants: Vec<(&'static str, Constant)>,
+}
+
+impl<A> Columns<A> {
+    pub fn none() -> Self {
+        let (arrays, lists, made, samples, rows, constants) = Default::default();
+        Self { arrays, lists, made, samples, rows, constants }
+    }
+}
+
+/// A value of a whole batch, which stays on the host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Constant {
+    /// Such as the length of the longest piece.
+    Int(u64),
+    /// A model's flag.
+    Bool(bool),
 }
 
 impl<A> Batch<A> {
@@ -71,6 +88,11 @@ impl<A> Batch<A> {
     /// arrays then are `sample_id`, `stream_id` and `is_padding`, where they are asked for.
     pub fn take_rows(&mut self) -> Vec<Row<'static>> {
         std::mem::take(&mut self.columns.rows)
+    }
+
+    /// What a packed batch's layout has besides arrays.
+    pub fn constants(&self) -> &[(&'static str, Constant)] {
+        &self.columns.constants
     }
 
     /// The names of the columns that are lists.

@@ -169,6 +169,12 @@ impl Driver {
         self.followed().latest.clone().map(|latest| latest.position().checkpoint())
     }
 
+    /// Where the next pass without `steps` would start.
+    pub fn next_pass(&self) -> Result<NextPass> {
+        let progress = self.record.progress()?;
+        Ok(NextPass::of(&progress, progress.next()))
+    }
+
     /// How far the run has come, with its history, for looking up its steps.
     pub fn reached(&self) -> Result<NextPass> {
         let progress = self.record.progress()?;

@@ -1,5 +1,6 @@
 //! The members of each step: those of one pass, or of as many epochs as `steps` needs.
 
+use super::counted::CountedPass;
 use super::fetch::Samples;
 use super::group::{Group, Members, Pass};
 use super::lanes::{self, LanePass};
@@ -107,6 +108,7 @@ pub(super) fn begin(
             History { has_steps: true, lanes: start.history.lanes, ..History::default() };
         start.step = Some(0);
     }
+    start.history.date = source.transformer.date.or(start.history.date);
     let (mut start, notice) = if options.has_lanes() {
         lanes::begin(source, &start, later)?
     } else {
@@ -125,10 +127,13 @@ pub(super) fn begin(
 }
 
 fn open_pass(source: &Source, mut start: Start) -> Result<Box<dyn Pass>> {
-    if source.options.has_lanes() {
-        return Ok(Box::new(LanePass::open(source, start)?));
+    match start.lanes.clone() {
+        Some(lanes) if lanes.is_counted => {
+            return Ok(Box::new(CountedPass::open(source, start, lanes)?));
+        }
+        Some(lanes) => return Ok(Box::new(LanePass::open(source, start, lanes)?)),
+        None => start.skip = None,
     }
-    start.skip = None;
     let Source { job, options, stopper, .. } = source;
     let samples = source.dataset().samples_until(stopper.clone(), job, &start, Worker::ONLY, 0)?;
     Ok(Box::new(PlainPass::new(source, samples, Some(job.batches(&start, options.drop_last)?))))

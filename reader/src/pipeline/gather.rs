@@ -43,8 +43,11 @@ impl Dataset {
     /// Those of some ids for which a condition holds. See [`BatchOptions::filter`].
     #[doc(hidden)]
     pub fn ids_where(&self, job: &Job, ids: Vec<u64>, filter: String) -> Result<Vec<u64>> {
-        let source =
-            Source::new(self, job, &BatchOptions::default().filter(filter), Stopper::default())?;
+        let source = Source::new(
+            (self, job, &Start::default()),
+            &BatchOptions::default().filter(filter),
+            Stopper::default(),
+        )?;
         let kept = |id| Ok(source.transformer.is_kept(&self.get(id)?)?.then_some(id));
         ids.into_iter().filter_map(|id| kept(id).transpose()).collect()
     }
@@ -64,7 +67,8 @@ impl Dataset {
                 "a batch by ids needs at least one, and has a row for each: it can't be packed or bucketed, and takes no `where` and no generator"
             ));
         }
-        let Source { transformer, .. } = Source::new(self, job, options, Stopper::default())?;
+        let Source { transformer, .. } =
+            Source::new((self, job, start), options, Stopper::default())?;
         let seeded = |&id: &u64| Ok(Seeded::new(self.get(id)?, job.seed_of_run(start), 0, id));
         let members = Members::Samples(ids.iter().map(seeded).collect::<Result<_>>()?);
         let sink = HostSink::of(options);
@@ -95,12 +99,12 @@ pub(super) fn gather<S: Sink>(
     options: &BatchOptions,
     sink: S,
 ) -> Result<Batches<S::Array>> {
-    let stopper = match &beginning {
-        Beginning::Samples(samples) => samples.stopper().clone(),
-        Beginning::Rank(..) => Stopper::default(),
+    let (stopper, start) = match &beginning {
+        Beginning::Samples(samples) => (samples.stopper().clone(), samples.reached().start()),
+        Beginning::Rank(_, _, next) => (Stopper::default(), &next.start),
     };
     let (dataset, job) = beginning.dataset_and_job();
-    let source = Source::new(dataset, job, options, stopper.clone())?;
+    let source = Source::new((dataset, job, start), options, stopper.clone())?;
     let mut epochs = match beginning {
         Beginning::Samples(_) if options.has_lanes() || options.steps.is_some() => {
             return Err(invalid!(
@@ -122,10 +126,12 @@ pub(super) fn gather<S: Sink>(
     // Lanes have threads of their own for transforms. Otherwise each gathering thread does those of
     // its batch, with helpers if there are more threads than `prefetch` allows batches.
     let transforms = !options.has_lanes() && !source.transformer.has_no_transforms();
-    let (gathering, threads) = match transforms {
-        true => (source.threads.min(options.prefetch), source.threads.div_ceil(options.prefetch)),
-        false if options.has_lanes() => (source.threads.min(2), 1),
-        false => (options.threads.unwrap_or(2), 1),
+    let (gathering, threads) = if transforms {
+        (source.threads.min(options.prefetch), source.threads.div_ceil(options.prefetch))
+    } else if options.has_lanes() {
+        (source.threads.min(2), 1)
+    } else {
+        (options.threads.unwrap_or(2), 1)
     };
     let Source { transformer, options, .. } = source;
     let collator = Arc::new(Collator { options, transformer, sink, threads });

@@ -6,6 +6,7 @@
 use mds_store::Cancel;
 use serde::Serialize;
 
+use super::counted::{self, CountedSteps};
 use super::driver::NextPass;
 use super::epochs::{self, Epochs};
 use super::fetch::{Seeded, Stopper};
@@ -58,6 +59,7 @@ enum Reading {
     Plain(Box<RankWalks>, u64),
     /// One for all ranks' rows, or one for each rank's.
     Lanes(Vec<Epochs>, World),
+    Counted(Box<CountedSteps>),
 }
 
 impl Dataset {
@@ -82,14 +84,17 @@ impl Dataset {
         }
         let has_steps = match &start.lanes {
             Some(lanes) => lanes.crosses_epochs || lanes.is_one_to_one,
-            None if options.has_lanes() => !job.settings().is_evaluation(),
+            None if options.has_lanes() => {
+                let source = Source::new((self, job, &start), &options, Stopper::default())?;
+                !job.settings().is_evaluation() && is_meant_with_steps(&source, &start)?
+            }
             None => start.history.has_steps,
         };
         options.steps = options.steps.or(has_steps.then_some(0)).map(|_| u64::MAX);
         options.drop_last |= start.history.periods.last().is_some_and(|last| last.kind.drop_last);
         options.threads = options.threads.or(Some(mds_store::cores()));
         let (source, start) =
-            Source::new(self, job, &options, Stopper::default())?.aside(&start)?;
+            Source::new((self, job, &start), &options, Stopper::default())?.aside(&start)?;
         self.check_pass(job, &start)?;
         let later = EpochStart { mixture: start.mixture.clone(), ..run.later.clone() };
         let (reached, _) = epochs::begin(&source, &start, &later)?;
@@ -103,6 +108,49 @@ impl Dataset {
         })?
         };
         Ok(Replay { source, reached, later, step: base.saturating_add(step), reading: None })
+    }
+}
+
+/// Whether arguments that have no `steps` are of a run with them, where no state tells.
+fn is_meant_with_steps(source: &Source, start: &Start) -> Result<bool> {
+    let options = &source.options;
+    let lanes = options.pack.as_ref().and_then(|pack| pack.lanes).or(start.history.lanes);
+    let lanes = lanes.unwrap_or(source.job.global_batch_size());
+    let is_counted = |options| counted::is_wanted(source, options, start, lanes);
+    if options.steps.is_some() || !is_counted(options)? {
+        return Ok(true);
+    }
+    if start.history.plans.is_empty() && !is_counted(&options.clone().steps(1))? {
+        return Err(invalid!(
+            "this data's rows differ with `steps` and without: pass the run's `steps`, or `count=True` if it has none"
+        ));
+    }
+    Ok(false)
+}
+
+impl Dataset {
+    /// The steps in each of some epochs. Where they depend on the samples, those are counted.
+    #[doc(hidden)]
+    pub fn steps_in_epochs(
+        &self,
+        job: &Job,
+        next: &NextPass,
+        epochs: &[u64],
+        options: &BatchOptions,
+    ) -> Result<Vec<Option<u64>>> {
+        let source = Source::new((self, job, &next.start), options, Stopper::default())?;
+        let steps_in = |&epoch: &u64| {
+            let (source, mut start) = source.aside(&next.start)?;
+            if epoch != start.epoch {
+                let order =
+                    EpochStart { mixture: start.mixture.clone(), ..next.later.moved_to(epoch) };
+                start = Start { order, ..start.moved_to(epoch) };
+            }
+            Ok(epochs::begin(&source, &start, &next.later)?.0.epoch_steps())
+        };
+        let steps = epochs.iter().map(steps_in).collect();
+        source.stopper.stop();
+        steps
     }
 }
 
@@ -153,6 +201,11 @@ impl Replay {
         }
         match (period.kind.has_lanes, &self.reached.lanes) {
             (false, _) => self.open_plain(period, end),
+            (true, Some(lanes)) if lanes.is_counted => {
+                let steps = self.step - period.step;
+                let own = CountedSteps::open(&self.source, &self.reached, lanes, period, steps)?;
+                Ok((Reading::Counted(own.into()), end))
+            }
             (true, Some(lanes)) => Ok((self.open_lanes(period, lanes)?, end)),
             (true, None) => Err(invalid!(
                 "step {} was packed, bucketed or filtered: pass the arguments of its `batches`",
@@ -218,7 +271,7 @@ impl Replay {
         }
         let last_row = rows.saturating_add(steps.saturating_mul(period.global_batch()));
         if start.history.known_from > 0
-            && !lanes.has_counted_epochs()
+            && !lanes.has_plain_epochs()
             && lanes.latest_with(lanes.all(), last_row).is_none()
         {
             return Err(invalid!(
@@ -255,6 +308,7 @@ impl Replay {
         let batch = match &mut reading {
             Reading::Plain(walks, first) => plain_step(&self.source, walks, self.step - *first)?,
             Reading::Lanes(ranks, world) => step_of_lanes(ranks, *world, self.step)?,
+            Reading::Counted(steps) => steps.next()?,
         };
         self.reading = Some((reading, end));
         self.step += 1;

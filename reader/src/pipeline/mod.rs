@@ -7,7 +7,8 @@
 //! - [`fetch`] has the one reader, which makes an order's places into samples.
 //! - The [`transformer`] makes a sample into any number of rows.
 //! - [`lanes`] pack, bucket or just pass on rows. Plain batches need none: their samples are
-//!   transformed by the thread that collates them.
+//!   transformed by the thread that collates them. Where lengths are [`counted`] first, each epoch's
+//!   rows are planned ahead.
 //! - [`collate`] plans a batch's arrays, and a [`sink`] gives them memory.
 //!
 //! [`epochs`] takes each step's members from those, through as many passes as `steps` needs.
@@ -19,6 +20,7 @@ mod batch;
 mod batches;
 mod collate;
 mod condition;
+mod counted;
 mod driver;
 mod epochs;
 pub(crate) mod fetch;
@@ -27,12 +29,15 @@ mod group;
 mod lanes;
 mod lookup;
 mod options;
+mod overlong;
+mod pool;
+mod progress;
 mod sink;
 mod source;
 mod threads;
 mod transformer;
 
-pub use self::batch::Batch;
+pub use self::batch::{Batch, Constant};
 pub use self::batches::{Batches, HandedOut};
 pub use self::driver::{Driver, NextPass};
 pub use self::lookup::{Appearance, GlobalBatch, Replay};

@@ -42,6 +42,11 @@ pub struct BatchOptions {
     pub filter: Option<String>,
     /// The batches in all since the run's start, through any epochs. Unless set, one epoch's.
     pub steps: Option<u64>,
+    /// Whether lengths are counted first, so that packed or filtered epochs are exact. Unless set, they
+    /// are where ranks need whole epochs, and where the data is small.
+    pub count: Option<bool>,
+    /// Spreads each counted epoch over this many steps, for a trainer that takes all to be equal.
+    pub epoch_steps: Option<u64>,
     /// Whether rows are joined into columns, as they are unless this is turned off. Otherwise the
     /// caller joins [`Batch::take_rows`](crate::Batch::take_rows).
     pub collate: bool,
@@ -112,7 +117,7 @@ pub enum Ragged {
     },
 }
 
-/// Pads arrays at their ends, to the longest in the batch.
+/// Pads arrays to the longest in the batch.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Padding {
@@ -125,6 +130,8 @@ pub struct Padding {
     /// The name of an array with 1 for values and 0 for padding: `attention_mask` unless set. It is
     /// `int64` unless cast.
     pub mask: Option<String>,
+    /// Whether the padding comes first, as prompts for generation need. Arrays are then cut there too.
+    pub is_left: bool,
 }
 
 impl Default for Padding {
@@ -134,6 +141,7 @@ impl Default for Padding {
             max_length: None,
             multiple_of: 1,
             mask: Some("attention_mask".into()),
+            is_left: false,
         }
     }
 }
@@ -156,6 +164,8 @@ setters! {
         bucket: Bucket,
         filter: String,
         steps: u64,
+        count: bool,
+        epoch_steps: u64,
         threads: usize,
         timeout: Duration,
     }
@@ -178,6 +188,8 @@ impl Default for BatchOptions {
             bucket: None,
             filter: None,
             steps: None,
+            count: None,
+            epoch_steps: None,
             collate: true,
             timeout: None,
         }
@@ -193,8 +205,13 @@ impl BatchOptions {
     /// Whether only a batch's own position tells how far a job has come, and no count of samples.
     #[doc(hidden)]
     pub fn needs_positions(&self, job: &crate::order::Job) -> bool {
-        let leaves_some_out = self.on_error == OnError::Skip && job.settings().leaves_out_bad();
+        let leaves_some_out = self.may_skip() && job.settings().leaves_out_bad();
         self.has_lanes() || self.steps.is_some() || leaves_some_out
+    }
+
+    /// Whether bad samples are skipped, or those with nothing to learn.
+    pub(super) fn may_skip(&self) -> bool {
+        self.on_error == OnError::Skip || self.transforms.makes_conversations()
     }
 
     /// Whether each sample gives exactly one row.
@@ -220,7 +237,23 @@ impl BatchOptions {
         })
     }
 
+    fn check_count(&self) -> Result<()> {
+        let asks = self.count == Some(true) || self.epoch_steps.is_some();
+        if asks && self.is_one_to_one() {
+            return Err(invalid!(
+                "`count` and `epoch_steps` are for `pack`, `where` and generators. Without those, each sample is one row"
+            ));
+        }
+        if self.epoch_steps.is_some() && (self.steps.is_some() || self.count == Some(false)) {
+            return Err(invalid!(
+                "`epoch_steps` is for counted epochs, so it can't go with `steps` or `count=False`"
+            ));
+        }
+        self.epoch_steps.map_or(Ok(()), |steps| crate::order::check_count("epoch_steps", steps, 28))
+    }
+
     fn check_lanes(&self) -> Result<()> {
+        self.check_count()?;
         if let Some(pack) = &self.pack {
             pack.check().map_err(|cause| invalid!("`pack`: {cause}"))?;
             if !self.ragged.is_empty() || self.bucket.as_ref().is_some_and(|it| it.by.is_some()) {

@@ -7,6 +7,7 @@ use mds_store::Cancel;
 use super::fetch::Stopper;
 use super::options::BatchOptions;
 use super::transformer::Transformer;
+use super::{counted, lanes};
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::order::Job;
@@ -21,28 +22,37 @@ pub(crate) struct Source {
     pub threads: usize,
     /// The ranks among which an epoch's last rows are evened out. A lookup does the work of all.
     pub ranks: u64,
+    pub counted: Arc<counted::Latest>,
     pub stopper: Stopper,
     pub cancel: Cancel,
 }
 
 impl Source {
+    /// What the options leave open is as the run has had it before `start`.
     pub fn new(
-        dataset: &Dataset,
-        job: &Job,
+        (dataset, job, start): (&Dataset, &Job, &Start),
         options: &BatchOptions,
         stopper: Stopper,
     ) -> Result<Self> {
         options.check()?;
+        let mut options = options.clone();
+        if let Some(pack) = &mut options.pack {
+            let recorded = start.lanes.as_ref().and_then(|lanes| lanes::defaults_in(lanes, pack));
+            let suited = pack.defaults_for(&options.transforms, job.settings().is_evaluation());
+            pack.set_defaults(recorded.unwrap_or(suited));
+        }
+        let ranks = job.world().size();
         Ok(Self {
-            transformer: Transformer::new(dataset, job, options)?.into(),
+            transformer: Transformer::new(dataset, ranks, &options, start.history.date)?.into(),
             job: job.clone(),
-            options: options.clone(),
+            counted: Arc::default(),
             threads: options
                 .threads
                 .unwrap_or_else(|| crate::launcher::share_of_cores(job.ranks_on_node)),
-            ranks: job.world().size(),
             cancel: stopper.or(dataset.options().cancel.clone()),
             stopper,
+            ranks,
+            options,
         })
     }
 

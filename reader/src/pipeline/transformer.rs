@@ -1,6 +1,8 @@
 //! A sample becomes rows: `where` is asked, its columns are read, the transforms run, and a failure
 //! is named or skipped.
 
+use std::sync::Arc;
+
 use mds_transform::{Cell, Document, Origin, Pack, Row, Transforms};
 use smallvec::{SmallVec, smallvec};
 
@@ -8,9 +10,9 @@ use super::bad_samples::{BadSamples, stand_ins};
 use super::condition::Condition;
 use super::fetch::Seeded;
 use super::options::{BatchOptions, OnError};
+use super::overlong::{Fitting, LostTokens};
 use crate::dataset::Dataset;
 use crate::error::invalid;
-use crate::order::Job;
 use crate::shard::Sample;
 use crate::stats::{Counter, Dropped};
 use crate::{Error, Result};
@@ -29,8 +31,16 @@ pub(crate) struct Transformer {
     pack: Option<Pack>,
     /// Whether each sample must give one row, so that another stands in for a bad one.
     is_one_to_one: bool,
-    /// Only if they are skipped.
+    on_error: OnError,
+    /// Only if any are skipped.
     bad_samples: Option<BadSamples>,
+    lost_tokens: LostTokens,
+    /// Whether `columns` names the stored columns that a packed batch has.
+    are_columns_chosen: bool,
+    /// What templates print as today.
+    pub date: Option<i64>,
+    /// About those that are read in an epoch.
+    samples: u64,
 }
 
 /// A sample's row, or that of the one which stands in for it.
@@ -45,6 +55,7 @@ pub(super) struct RowOfBatch<'a> {
 pub(crate) struct Outcome {
     pub rows: SmallVec<[Item; 1]>,
     pub loss: Option<Loss>,
+    pub fitting: Fitting,
 }
 
 /// Why a sample gave no row of its own.
@@ -55,8 +66,9 @@ pub(crate) enum Loss {
 }
 
 /// One row, as a lane takes it.
+#[derive(Clone)]
 pub(crate) enum Item {
-    Document(Document),
+    Document(Arc<Document>),
     Row { id: u64, row: Row<'static>, length: u64, stream: usize, is_padding: bool },
 }
 
@@ -65,7 +77,15 @@ impl Item {
         matches!(self, Self::Document(document) if document.is_empty())
     }
 
-    pub fn into_document(self) -> Option<Document> {
+    /// Its tokens, or the length by which a bucket sorts it.
+    pub fn length(&self) -> u64 {
+        match self {
+            Self::Document(document) => document.len() as u64,
+            Self::Row { length, .. } => *length,
+        }
+    }
+
+    pub fn into_document(self) -> Option<Arc<Document>> {
         if let Self::Document(document) = self { Some(document) } else { None }
     }
 }
@@ -73,12 +93,25 @@ impl Item {
 type Rows<'a> = SmallVec<[Row<'a>; 1]>;
 
 impl Transformer {
-    pub fn new(dataset: &Dataset, job: &Job, options: &BatchOptions) -> Result<Self> {
+    /// For one of `readers` that share the data. `date` is that of a run which has one already.
+    pub fn new(
+        dataset: &Dataset,
+        readers: u64,
+        options: &BatchOptions,
+        date: Option<i64>,
+    ) -> Result<Self> {
         let mut columns = options.columns.clone().or_else(|| dataset.columns().map(Vec::from));
+        let are_columns_chosen = columns.is_some();
         if options.transforms.has_source() {
             columns = Some(Vec::new());
         } else if let Some(columns) = &mut columns {
-            for name in options.transforms.columns() {
+            let per_token =
+                options.pack.iter().flat_map(|pack| &pack.per_token).map(String::as_str);
+            for name in options
+                .transforms
+                .columns()
+                .chain(per_token.filter(|name| dataset.has_column(name)))
+            {
                 if !columns.iter().any(|chosen| chosen == name) {
                     columns.push(name.into());
                 }
@@ -98,7 +131,7 @@ impl Transformer {
         if measured.is_empty() {
             measured.extend(by.clone().map(|by| (by, usize::MAX)));
         }
-        let samples_of_rank = dataset.num_samples().div_ceil(job.world().size());
+        let samples = dataset.num_samples().div_ceil(readers);
         Ok(Self {
             dataset: dataset.clone(),
             condition: options.filter.as_ref().map(|it| Condition::new(dataset, it)).transpose()?,
@@ -107,8 +140,13 @@ impl Transformer {
             must_measure: by.is_some(),
             pack: options.pack.clone(),
             is_one_to_one: options.is_one_to_one(),
-            bad_samples: (options.on_error == OnError::Skip)
-                .then(|| BadSamples::among(samples_of_rank)),
+            on_error: options.on_error,
+            bad_samples: options.may_skip().then(|| BadSamples::among(samples)),
+            lost_tokens: LostTokens::default(),
+            // The day alone, so that ranks agree on it.
+            date: options.transforms.date().map(|own| date.unwrap_or(own - own.rem_euclid(86_400))),
+            are_columns_chosen,
+            samples,
             columns,
             measured,
         })
@@ -158,7 +196,7 @@ impl Transformer {
 
     fn transformed<'a>(&self, stored: Row<'a>, id: u64, seed: u64) -> Result<Rows<'a>> {
         let meter = self.dataset.meter();
-        let origin = Origin { id, seed, stream: self.dataset.stream_of(id), date: None };
+        let origin = Origin { id, seed, stream: self.dataset.stream_of(id), date: self.date };
         let applied = meter.time(Counter::Transform, || self.transforms.apply(stored, origin));
         let applied = applied.map_err(|cause| self.blame(id, cause))?;
         if !applied.decoding.is_zero() {
@@ -190,29 +228,27 @@ impl Transformer {
     /// What a lane gets of a sample. The lane [counts](Self::count) its loss, once it comes to it.
     pub fn outcome(&self, seeded: &Seeded) -> Result<Outcome> {
         let id = seeded.sample.id();
+        let mut fitting = Fitting::default();
         if self.is_one_to_one {
             let RowOfBatch { id, row, fault } = self.row_or_stand_in(seeded)?;
-            let item = self.item(id, row, seeded.is_padding || fault.is_some())?;
-            return Ok(Outcome { rows: smallvec![item], loss: fault.map(Loss::Bad) });
+            let item = self.item(id, row, seeded.is_padding || fault.is_some(), &mut fitting)?;
+            return Ok(Outcome { rows: smallvec![item], loss: fault.map(Loss::Bad), fitting });
         }
         let made = self.is_kept(&seeded.sample).and_then(|is_kept| {
             if !is_kept {
-                return Ok(Outcome { rows: SmallVec::new(), loss: Some(Loss::Where) });
+                return Ok(Outcome { rows: SmallVec::new(), loss: Some(Loss::Where), fitting });
             }
             let rows = self.rows(&seeded.sample, seeded.seed)?;
             let loss = rows.is_empty().then_some(Loss::Transform);
-            Ok(Outcome {
-                rows: rows
-                    .into_iter()
-                    .map(|row| self.item(id, row, false))
-                    .collect::<Result<_>>()?,
-                loss,
-            })
+            let items = rows.into_iter().map(|row| self.item(id, row, false, &mut fitting));
+            Ok(Outcome { rows: items.collect::<Result<_>>()?, loss, fitting })
         });
         made.or_else(|fault| {
             // A bad sample keeps its place in a packer's window, which states have marks for.
-            let rows = self.pack.iter().map(|_| Item::Document(Document::empty(id))).collect();
-            Ok(Outcome { rows, loss: Some(Loss::Bad(self.skippable(fault)?)) })
+            let rows =
+                self.pack.iter().map(|_| Item::Document(Document::empty(id).into())).collect();
+            let loss = Some(Loss::Bad(self.skippable(fault)?));
+            Ok(Outcome { rows, loss, fitting: Fitting::default() })
         })
     }
 
@@ -224,11 +260,14 @@ impl Transformer {
             .map_err(|cause| self.blame(sample.id(), mds_transform::Error::BadRow(cause)))
     }
 
-    fn item(&self, id: u64, row: Row<'_>, is_padding: bool) -> Result<Item> {
+    fn item(&self, id: u64, row: Row<'_>, is_padding: bool, fitting: &mut Fitting) -> Result<Item> {
         if let Some(pack) = &self.pack {
-            return Document::of(id, row, pack)
-                .map(Item::Document)
-                .map_err(|cause| self.blame(id, cause));
+            let keeps =
+                |name: &str, cell: &Cell<'_>| self.are_columns_chosen || !is_as_stored(name, cell);
+            let fitted = Document::of(id, row, pack, keeps).and_then(|mut document| {
+                fitting.fit(&mut document, pack).map(|()| Item::Document(document.into()))
+            });
+            return fitted.map_err(|cause| self.blame(id, cause));
         }
         let length = self.length_of(&row).map_err(|cause| self.blame(id, cause))? as u64;
         Ok(Item::Row {
@@ -260,31 +299,60 @@ impl Transformer {
 
     /// Gives a fault back if its sample may be skipped. Any other is an error.
     fn skippable(&self, fault: Error) -> Result<Error> {
-        let is_of_one_sample =
-            matches!(&fault, Error::BadSample { cause, .. } if cause.is_of_one_row());
-        if self.skips() && is_of_one_sample { Ok(fault) } else { Err(fault) }
+        let is_skipped = match &fault {
+            Error::BadSample { cause: mds_transform::Error::NothingToLearn(_), .. } => self.skips(),
+            Error::BadSample { cause, .. } => {
+                self.on_error == OnError::Skip && cause.is_of_one_row()
+            }
+            _ => false,
+        };
+        if is_skipped { Ok(fault) } else { Err(fault) }
     }
 
-    /// Counts what has become of a sample, and logs a bad one. Too many of those are an error.
+    /// Counts what has become of a sample. See [`Self::judge`].
     pub fn count(&self, id: u64, loss: Option<Loss>) -> Result<()> {
-        let cause = match (&loss, &self.bad_samples) {
+        self.judge(loss)?.into_iter().for_each(|cause| self.count_dropped(id, cause));
+        Ok(())
+    }
+
+    /// Counts a document that was longer than a row. Losing too much with those is an error.
+    pub fn count_fitting(&self, id: u64, fitting: Fitting) -> Result<()> {
+        let Some(pack) = &self.pack else { return Ok(()) };
+        self.lost_tokens.add(fitting);
+        if !fitting.is_overlong {
+            return Ok(());
+        }
+        self.count_dropped(id, Dropped::Overlong);
+        self.lost_tokens.check(pack, self.samples)
+    }
+
+    pub fn count_dropped(&self, id: u64, cause: Dropped) {
+        self.dataset.meter().count_dropped(self.dataset.stream_of(id), cause);
+    }
+
+    /// Why a sample gave no row, if it gave none. A bad one is logged, and too many are an error.
+    pub fn judge(&self, loss: Option<Loss>) -> Result<Option<Dropped>> {
+        Ok(match (&loss, &self.bad_samples) {
             (Some(Loss::Bad(fault)), Some(bad_samples)) => {
                 bad_samples.count_bad(fault)?;
                 log::warn!("skipped {fault}");
-                Dropped::Bad
+                Some(Dropped::Bad)
             }
-            (Some(Loss::Where), _) => Dropped::Where,
+            (Some(Loss::Where), _) => Some(Dropped::Where),
             (_, bad_samples) => {
                 bad_samples.iter().for_each(BadSamples::count_good);
-                let Some(Loss::Transform) = loss else { return Ok(()) };
-                Dropped::Transform
+                loss.map(|_| Dropped::Transform)
             }
-        };
-        self.dataset.meter().count_dropped(self.dataset.stream_of(id), cause);
-        Ok(())
+        })
     }
 
     pub fn blame(&self, id: u64, cause: impl Into<mds_transform::Error>) -> Error {
         Error::BadSample { place: self.dataset.describe_sample(id), cause: cause.into() }
     }
+}
+
+/// Whether reading the sample again by this name gives the value. A transform may hand on one stored
+/// value under the name of another.
+pub(super) fn is_as_stored(name: &str, cell: &Cell<'_>) -> bool {
+    matches!(cell, Cell::Stored(column, _) if column.name() == name)
 }

@@ -73,6 +73,8 @@ impl Checkpoint {
             if own.details.lanes.take().is_some_and(|lanes| lanes.crosses_epochs) {
                 own.epoch = 0;
             }
+            // Ranks may have started on either side of midnight.
+            own.details.history.date = None;
             own
         };
         self.details.lanes.is_some() == other.details.lanes.is_some()
@@ -90,7 +92,10 @@ impl Checkpoint {
 
     /// Whether it has the places of only some lanes, so that other ranks must make theirs again.
     pub fn lacks_lanes(&self) -> bool {
-        self.details.lanes.as_ref().is_some_and(|lanes| !lanes.own.has(lanes.all()))
+        self.details
+            .lanes
+            .as_ref()
+            .is_some_and(|lanes| !lanes.is_counted && !lanes.own.has(lanes.all()))
     }
 
     pub(super) fn is_at_the_beginning(&self) -> bool {

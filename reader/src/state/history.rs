@@ -30,6 +30,29 @@ pub(crate) struct History {
     /// The step at which the run last went on in spite of a mismatch. Earlier ones can't be made again.
     #[serde(skip_serializing_if = "is_zero")]
     pub known_from: u64,
+    /// By epoch and row, where lengths are counted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub plans: Vec<Plan>,
+    /// What templates print as today: seconds since 1970, in the time zone of the run's start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub date: Option<i64>,
+}
+
+/// How a counted epoch's rows are made from one on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub epoch: u64,
+    pub row: u64,
+    /// The samples before this one in the epoch's order were read in plain batches.
+    pub first_sample: u64,
+    /// That of packed rows, or 0.
+    pub length: usize,
+    /// The pieces from the first of these rows on are spread out, up to the second.
+    pub spread: [u64; 2],
+    /// The row before which the epoch ends, with any that only fill up.
+    pub end: u64,
+    /// A hash of the lengths that were counted.
+    pub digest: u64,
 }
 
 /// Steps that follow each other in the order, all of one size and on one cluster.
@@ -109,6 +132,18 @@ impl History {
         }
     }
 
+    pub fn plans_of(&self, epoch: u64) -> &[Plan] {
+        let [first, end] =
+            [epoch, epoch + 1].map(|it| self.plans.partition_point(|own| own.epoch < it));
+        &self.plans[first..end]
+    }
+
+    /// Takes all of one epoch's plans, and forgets those of later ones.
+    pub fn set_plans(&mut self, of_epoch: &[Plan]) {
+        self.plans.retain(|own| of_epoch.first().is_none_or(|first| own.epoch < first.epoch));
+        self.plans.extend(of_epoch);
+    }
+
     /// The period that has a step, and the step at which it ends.
     pub fn period_of(&self, step: u64) -> Result<(Period, u64)> {
         let begun = self.periods.partition_point(|own| own.step <= step);
@@ -150,7 +185,17 @@ impl History {
         let is_before = |one: &Period, next: &Period| {
             one.step < next.step && (one.epoch, one.position) <= (next.epoch, next.position)
         };
-        if self.periods.iter().all(is_sound) && self.periods.is_sorted_by(is_before) {
+        let is_sound_plan = |plan: &Plan| {
+            [plan.epoch, plan.row, plan.first_sample, plan.end].iter().all(|&n| n < UNREACHED)
+                && (plan.row..plan.row + (1 << 32)).contains(&plan.end)
+                && plan.length <= 1 << 24
+        };
+        if self.periods.iter().all(is_sound)
+            && self.periods.is_sorted_by(is_before)
+            && self.plans.iter().all(is_sound_plan)
+            && self.plans.is_sorted_by_key(|plan| (plan.epoch, plan.row))
+            && self.date.is_none_or(|date| (0..1 << 36).contains(&date))
+        {
             return Ok(());
         }
         Err(invalid!("the state's history is damaged"))
@@ -171,6 +216,12 @@ fn assumed_past(step: Option<u64>, now: Period) -> Option<Period> {
 }
 
 impl Start {
+    /// The steps in a whole epoch of a pass that has begun, unless those depend on uncounted samples.
+    #[doc(hidden)]
+    pub fn epoch_steps(&self) -> Option<u64> {
+        Some(self.history.periods.last()?.kind.epoch_steps?[1])
+    }
+
     /// Notes that the run goes on from here in spite of a mismatch.
     pub(crate) fn note_mismatch(&mut self) {
         let counted = self.history.step_at(self.epoch, self.sample_in_epoch);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Start;
 use crate::Result;
 use crate::error::invalid;
 use crate::order::{Job, LaneShare, UNREACHED, check_count};
@@ -19,6 +20,9 @@ pub(crate) struct Lanes {
     pub rule: Rule,
     /// Whether each sample gives one row.
     pub is_one_to_one: bool,
+    /// Whether all rows are planned from counted lengths. The lanes then have no places.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_counted: bool,
     /// Whether each lane goes on into the next epoch in its own time.
     pub crosses_epochs: bool,
     /// The rows of a lane that a bucket sorts at a time, or 1.
@@ -156,7 +160,7 @@ impl Lanes {
     }
 
     /// Whether an epoch's rows follow from its size, and all lanes end it together.
-    pub fn has_counted_epochs(&self) -> bool {
+    pub fn has_plain_epochs(&self) -> bool {
         self.is_one_to_one && !self.crosses_epochs
     }
 
@@ -232,13 +236,17 @@ impl Lanes {
             && snapshots().all(|snapshot| snapshot.is_sound(self.count));
         if is_sound { Ok(()) } else { Err(invalid!("the state's lanes are damaged")) }
     }
+}
 
-    /// Whether the lanes have nothing left of an epoch of so many samples, as far as these tell.
-    pub fn have_ended(&self, epoch: u64, epoch_size: u64) -> bool {
-        match self.is_one_to_one {
-            _ if self.crosses_epochs => false,
-            true => self.rows >= epoch_size,
-            false => self.own.places.iter().all(|place| place.epoch > epoch),
+impl Start {
+    /// Whether its lanes have nothing left of an epoch of so many samples, as far as it tells.
+    pub(super) fn have_ended(&self, lanes: &Lanes, epoch_size: u64) -> bool {
+        let plan = self.history.plans_of(self.epoch).last();
+        match () {
+            _ if lanes.crosses_epochs => false,
+            _ if lanes.is_counted => plan.is_some_and(|plan| lanes.rows >= plan.end),
+            _ if lanes.is_one_to_one => lanes.rows >= epoch_size,
+            _ => lanes.own.places.iter().all(|place| place.epoch > self.epoch),
         }
     }
 }

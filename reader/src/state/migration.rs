@@ -85,6 +85,7 @@ impl ReleasedLanes {
             making,
             rule: Rule::Fixed,
             is_one_to_one: is_bucket,
+            is_counted: false,
             crosses_epochs,
             window,
             lengths,

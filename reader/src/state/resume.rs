@@ -90,7 +90,7 @@ impl Job {
         let size = saved.count(WEIGHTS);
         let left = match &start.lanes {
             None => size.map(|size| size.saturating_sub(start.sample_in_epoch)),
-            Some(lanes) => lanes.have_ended(start.epoch, size.unwrap_or(u64::MAX)).then_some(0),
+            Some(lanes) => start.have_ended(lanes, size.unwrap_or(u64::MAX)).then_some(0),
         };
         // A loader that drops short batches ends its epoch a few samples early.
         let has_ended = start.lanes.is_none() && saved.get(ENDED).is_some();
@@ -174,11 +174,11 @@ impl Job {
     pub(super) fn has_a_whole_batch(&self, start: &Start) -> bool {
         let size = self.mix_at(start).map_or(u64::MAX, |mix| mix.epoch_size());
         match &start.lanes {
-            Some(lanes) if lanes.has_counted_epochs() => {
+            Some(lanes) if lanes.has_plain_epochs() => {
                 lanes.rows + self.global_batch_size()
                     <= self.rows_in_epoch(start, lanes.count).unwrap_or(size)
             }
-            Some(lanes) => !lanes.have_ended(start.epoch, size),
+            Some(lanes) => !start.have_ended(lanes, size),
             None => {
                 start.sample_in_epoch.saturating_add(self.global_batch_size()) <= size
                     && !self.steps(start, false).is_ok_and(|steps| steps == 0)

@@ -88,7 +88,7 @@ impl Start {
     pub(crate) fn first_unread(&self) -> EpochStart {
         let mut start = self.before_skip();
         match &self.lanes {
-            Some(lanes) if lanes.has_counted_epochs() => start.sample_in_epoch = lanes.rows_read(),
+            Some(lanes) if lanes.has_plain_epochs() => start.sample_in_epoch = lanes.rows_read(),
             Some(lanes) => start.row = Some(lanes.rows_read()),
             None => {}
         }

@@ -22,17 +22,20 @@ pub struct StreamStats {
     pub dropped_by_where: u64,
     /// Those for which a transform gave no row.
     pub dropped_by_transforms: u64,
+    /// Those that were longer than a packed row.
+    pub overlong_samples: u64,
     /// In a mixture, how often all ranks have been through it since the run's start. Otherwise
     /// `samples` for all ranks, over its size.
     pub epochs: f64,
 }
 
-/// Why a sample gave no row.
+/// Why a sample gave no row, or didn't fit one.
 #[derive(Clone, Copy)]
 pub(crate) enum Dropped {
     Bad,
     Where,
     Transform,
+    Overlong,
 }
 
 impl Counts {
@@ -54,8 +57,12 @@ impl Meter {
 
     pub fn count_dropped(&self, stream: usize, cause: Dropped) {
         self.add(
-            [Counter::Skipped, Counter::DroppedByWhere, Counter::DroppedByTransform]
-                [cause as usize],
+            [
+                Counter::Skipped,
+                Counter::DroppedByWhere,
+                Counter::DroppedByTransform,
+                Counter::Overlong,
+            ][cause as usize],
             1,
         );
         if let Some(own) = self.counts().streams.get(stream) {
@@ -94,7 +101,7 @@ impl Meter {
             } else {
                 (samples * ranks) as f64 / size.max(1) as f64
             };
-            let [skipped_samples, dropped_by_where, dropped_by_transforms] =
+            let [skipped_samples, dropped_by_where, dropped_by_transforms, overlong_samples] =
                 own.dropped.each_ref().map(|count| count.load(Relaxed));
             let tokens = own.tokens.load(Relaxed);
             StreamStats {
@@ -104,6 +111,7 @@ impl Meter {
                 skipped_samples,
                 dropped_by_where,
                 dropped_by_transforms,
+                overlong_samples,
                 epochs,
             }
         });

@@ -106,7 +106,7 @@ fn accumulated(steps: &[Step], count: usize) -> Vec<Vec<Vec<i64>>> {
 
 fn packing(method: PackMethod) -> BatchOptions {
     let mut pack = Pack::new(LENGTH);
-    pack.method = method;
+    pack.method = Some(method);
     let mut options = BatchOptions::default();
     options.pack = Some(pack);
     options

@@ -17,12 +17,11 @@ pub enum PackedArray {
     PositionIds,
     /// The piece's number in its row, and -1 for padding.
     SequenceId,
+    /// The same as transformers takes it, with the padding as one more piece.
+    SeqIdx,
 }
 
 impl PackedArray {
-    /// Each of them.
-    pub const ALL: [Self; 4] = [Self::InputIds, Self::Labels, Self::PositionIds, Self::SequenceId];
-
     /// Its name in a batch.
     pub fn name(self) -> &'static str {
         match self {
@@ -30,6 +29,7 @@ impl PackedArray {
             Self::Labels => LABELS,
             Self::PositionIds => "position_ids",
             Self::SequenceId => "sequence_id",
+            Self::SeqIdx => "seq_idx",
         }
     }
 
@@ -53,7 +53,7 @@ impl PackedArray {
                     piece[0] = IGNORED;
                 }
                 Self::PositionIds => count_up(piece),
-                Self::SequenceId => piece.fill(number),
+                Self::SequenceId | Self::SeqIdx => piece.fill(number),
             }
             target = rest;
         }
@@ -62,6 +62,7 @@ impl PackedArray {
             Self::Labels => target.fill(IGNORED),
             Self::PositionIds => count_up(target),
             Self::SequenceId => target.fill(-1),
+            Self::SeqIdx => target.fill(row.pieces.len() as i64),
         }
         Ok(())
     }

@@ -31,7 +31,7 @@ pub struct Packer {
 }
 
 /// Gives the document with a number, or `None` after the last.
-type Read<'a, E> = &'a mut dyn FnMut(u64) -> Result<Option<Document>, E>;
+type Read<'a, E> = &'a mut dyn FnMut(u64) -> Result<Option<Arc<Document>>, E>;
 
 impl Packer {
     /// Goes on from `state`.
@@ -39,7 +39,7 @@ impl Packer {
         let window = VecDeque::new();
         Self {
             length: pack.length,
-            method: pack.method,
+            method: pack.method(),
             state,
             window,
             search: SubsetSum::default(),
@@ -86,7 +86,7 @@ impl Packer {
         while self.window.len() <= at {
             let number = self.state.document + self.window.len() as u64;
             let Some(document) = read(number)? else { return Ok(None) };
-            self.window.push_back(document.into());
+            self.window.push_back(document);
         }
         Ok(Some(self.window[at].clone()))
     }
@@ -169,7 +169,7 @@ mod tests {
             let Some(&length) = lengths.get(number as usize) else { return Ok(None) };
             let mut row = Row::default();
             row.set("input_ids", Cell::Numbers(Numbers::from_slice(&vec![0u8; length])));
-            Document::of(number, row, pack).map(Some)
+            Document::of(number, row, pack, |_, _| false).map(|it| Some(it.into()))
         };
         let mut packer = Packer::new(pack, state);
         let mut rows = Vec::new();
@@ -198,7 +198,8 @@ mod tests {
             length in 8usize..130,
             method in prop::sample::select(vec![PackMethod::Concat, PackMethod::BestFit]),
         ) {
-            let pack = Pack { method, ..Pack::new(length) };
+            let mut pack = Pack::new(length);
+            pack.method = Some(method);
             let all = rows(&pack, &lengths, PackerState::default());
             let mut done = vec![0; lengths.len()];
             for (number, (pieces, state)) in all.iter().enumerate() {
@@ -226,7 +227,8 @@ mod tests {
                 (median * normal.exp()) as usize
             };
             let lengths = Vec::from_iter((0..6_000_000 / median as usize).map(|_| draw()));
-            let pack = Pack { method: PackMethod::BestFit, ..Pack::new(8192) };
+            let mut pack = Pack::new(8192);
+            pack.method = Some(PackMethod::BestFit);
             let rows = rows(&pack, &lengths, PackerState::default()).len();
             let fill = lengths.iter().sum::<usize>() as f64 / (rows * 8192) as f64;
             assert!(fill > least, "{fill} for documents of about {median}");

@@ -3,12 +3,12 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 from mds_streaming import _native
 from mds_streaming.dataset import hooks
+from mds_streaming.dataset.batching import Bucket, Pack, Pad
 from mds_streaming.dataset.core import DatasetCore
 from mds_streaming.dataset.rank import worker_place
 from mds_streaming.dataset.state.all_ranks import Group, States, gathered
@@ -22,58 +22,6 @@ from mds_streaming.transforms.chains import chains_of
 
 #: Turns one of Rust's arrays, with its name, into the kind that was asked for.
 TensorMaker = Callable[[str, Any], Any]
-
-
-@dataclass(frozen=True)
-class Pad:
-    """Pads a column's arrays at their ends, to the longest in the batch.
-
-    Args:
-        value: What to pad with.
-        max_length: Longer arrays are cut to this.
-        multiple_of: The length is rounded up to a multiple of this. Make it `max_length`, and all
-            batches have one shape.
-        mask: The name of an array with 1 for values and 0 for padding, or `None` for none.
-    """
-
-    value: float = 0
-    max_length: int | None = None
-    multiple_of: int = 1
-    mask: str | None = "attention_mask"
-
-
-@dataclass(frozen=True)
-class Pack:
-    """Makes each batch `batch_size` rows of tokens, with `input_ids`, `labels`, `position_ids`,
-    `sequence_id` and `cu_seq_lens`.
-
-    Args:
-        length: The tokens in a row.
-        column: Where each document's ids are. Its labels are carried along.
-        method: `concat` cuts documents across rows. `best_fit` keeps whole each one that fits.
-        lanes: How many packers the rows come from in turn. A run can go on with any global batch
-            that divides this, or is a multiple of it. Without it, the first run's global batch.
-        pad: The id that fills a row up.
-    """
-
-    length: int
-    column: str = "input_ids"
-    method: str = "concat"
-    lanes: int | None = None
-    pad: int = 0
-
-
-@dataclass(frozen=True)
-class Bucket:
-    """Puts rows of like size into a batch. Packed rows go by the cost of attention in them.
-
-    Args:
-        window: Rows are sorted among those of this many steps.
-        by: The column whose length counts. Without it, a sample's longest padded one.
-    """
-
-    window: int
-    by: str | None = None
 
 
 class Batches(IterableDataset, Iterator[dict[str, Any]]):
@@ -99,6 +47,9 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         pack: How to pack documents into rows.
         bucket: A `Bucket`, or its window.
         steps: The batches in all since the run's start, through as many epochs as that takes.
+        count: Whether lengths are counted first, so that epochs of `pack`, `where` or a generator
+            are exact. Without it, they are where ranks need whole epochs, or the data is small.
+        epoch_steps: Spreads each counted epoch over this many steps.
         on_error: `raise`, or `skip` a sample on which a transform fails.
         collate_fn: Makes a batch of a list of transformed samples, in place of our collation.
         timeout: The most seconds to wait for a batch. Without it, there is no limit.
@@ -115,7 +66,9 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         native: _native.Batches,
         convert: TensorMaker | None,
         reopen: Callable[[], "Batches"],
+        length: int | None,
     ) -> None:
+        self._length = length
         self._dataset = dataset
         self._convert = convert
         self._reopen = reopen
@@ -126,6 +79,15 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
 
     def __iter__(self) -> "Batches":
         return self
+
+    def __len__(self) -> int:
+        """The `steps`, or else the batches in this whole epoch."""
+        if self._length is None:
+            raise TypeError("the number of these batches isn't known beforehand")
+        return self._length
+
+    def __bool__(self) -> bool:
+        return True
 
     @property
     def num_samples_yielded(self) -> int:
@@ -146,7 +108,8 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
             samples, batch, position = next(native)
             if self._convert:
                 for name, value in batch.items():
-                    batch[name] = value if type(value) is list else self._convert(name, value)
+                    is_array = type(value) not in (list, int, bool)
+                    batch[name] = self._convert(name, value) if is_array else value
         except BaseException as error:
             was_closed_meanwhile = self._native is not native
             # Going on would skip the batch that failed.
@@ -212,7 +175,7 @@ def has_lanes(given: Mapping[str, Any]) -> bool:
 
 
 def is_one_to_one(given: Mapping[str, Any]) -> bool:
-    """Whether each sample gives exactly one row, so that an epoch's batches can be counted."""
+    """Whether each sample gives exactly one row, so that an epoch's batches follow from its size."""
     links = [link for chain in chains_of(given.get("transforms"), as_it_is) for link in chain.links]
     multiplies = any(isinstance(link, FunctionCall) and link.is_generator for link in links)
     return given.get("pack") is None and given.get("where") is None and not multiplies
@@ -231,7 +194,7 @@ def describe_batches(dataset: DatasetCore, given: Mapping[str, Any]) -> dict[str
         *options["pad"],
         *options["flat"],
         *options["dtypes"],
-        *([pack.column] if pack else []),
+        *([pack.column, *pack.per_token] if pack else []),
         *([bucket.by] if bucket and bucket.by else []),
     }
     options["pack"] = vars(pack) if pack else None

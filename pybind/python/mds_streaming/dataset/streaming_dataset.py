@@ -1,15 +1,16 @@
 """`StreamingDataset`: iterating, batches, checkpoints, and the cache."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from inspect import signature
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from mds_streaming._native import (
     printable,
 )
 from mds_streaming.dataset import own_order
-from mds_streaming.dataset.batches import Batches, Bucket, Pack, Pad
+from mds_streaming.dataset.batches import Batches, is_one_to_one
+from mds_streaming.dataset.batching import Bucket, Pack, Pad
 from mds_streaming.dataset.core import DatasetCore
 from mds_streaming.dataset.job_file import Config, arguments_in
 from mds_streaming.dataset.mixture import ByStream, describe_numbers
@@ -106,6 +107,8 @@ class StreamingDataset(DatasetCore):
         pack: Pack | None = None,
         bucket: Bucket | int | None = None,
         steps: int | None = None,
+        count: bool | None = None,
+        epoch_steps: int | None = None,
         on_error: str = "raise",
         collate_fn: Callable[[list[Any]], Any] | None = None,
         timeout: float | None = None,
@@ -156,9 +159,25 @@ class StreamingDataset(DatasetCore):
 
         Batches with lanes are made again, with these arguments of `batches` or the latest call's.
         """
-        arguments = signature(self.batches).bind(**(batching or self._passes.batching))
+        given = self._with_defaults(batching or self._passes.batching)
+        return lookup.samples_at(self, step, epoch, given)
+
+    def steps_in_epochs(self, epochs: Iterable[int], **batching: Any) -> list[int]:
+        """The steps in each of these epochs, with these arguments of `batches`.
+
+        With `pack`, `where` or a generator, the data is counted for that.
+        """
+        if not is_one_to_one(batching) and batching.get("count") is None:
+            batching["count"] = True
+        steps = lookup.steps_in_epochs(self, list(epochs), self._with_defaults(batching))
+        if None in steps:
+            raise ValueError("without a count, an epoch's steps aren't known beforehand")
+        return cast(list[int], steps)
+
+    def _with_defaults(self, batching: Mapping[str, Any]) -> Mapping[str, Any]:
+        arguments = signature(self.batches).bind(**batching)
         arguments.apply_defaults()
-        return lookup.samples_at(self, step, epoch, arguments.arguments)
+        return arguments.arguments
 
     def skip_steps(self, steps: int) -> None:
         """Makes the next iteration start so many global batches later, in any epoch."""

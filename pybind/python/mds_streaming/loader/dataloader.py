@@ -13,6 +13,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from mds_streaming._native import Uploader
 from mds_streaming.dataset import hooks
 from mds_streaming.dataset.batches import gpu_number, has_lanes, is_one_to_one
+from mds_streaming.dataset.state import lookup
 from mds_streaming.dataset.state.all_ranks import Group, States, gathered, with_fixed_keys
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
 from mds_streaming.dataset.torch_memory import TorchMemory
@@ -164,12 +165,10 @@ class StreamingDataLoader(DataLoader[Any]):
         """The batches in a whole epoch, padding included, since trainers stop at this number."""
         if "steps" in self._batch_options:
             return int(self._batch_options["steps"])
+        if "epoch_steps" in self._batch_options:
+            return int(self._batch_options["epoch_steps"])
         if not is_one_to_one(self._batch_options):
-            # Lightning reads a batch ahead of a loader without a length, which a resume would lose.
-            kind = ValueError if lightning.is_preparing_to_train() else TypeError
-            raise kind(
-                "the number of packed or filtered batches isn't known beforehand: pass `steps`"
-            )
+            return self._counted_steps()
         dataset = self._source_of_samples()
         if dataset is None or (
             type(dataset).__len__ is not StreamingDataset.__len__
@@ -181,6 +180,23 @@ class StreamingDataLoader(DataLoader[Any]):
         job = dataset._job()
         count = job.bucketed_batches if self._has_lanes() else job.batches
         return count(dataset._rank.shared().next().rewound(), self.drop_last)
+
+    def _counted_steps(self) -> int:
+        """Those of the epoch that is being read, or else of the next."""
+        if lightning.is_preparing_to_train():
+            raise ValueError(
+                "Lightning takes all epochs to be as long as the first, but packed or filtered "
+                "ones differ: pass `steps`, or the most of `steps_in_epochs` as `epoch_steps`"
+            )
+        dataset = cast(StreamingDataset, self.dataset)
+        if self._iteration.is_running and self._iteration.of_batches:
+            steps = self._iteration.of_batches.start.epoch_steps()
+        else:
+            given = dataset._with_defaults(self._options_of_batches(dataset))
+            (steps,) = lookup.steps_in_epochs(dataset, [dataset.next_epoch], given)
+        if steps is None:
+            raise TypeError("uncounted batches have no known number: pass `count=True`, or `steps`")
+        return steps
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         iteration = Iteration(is_running=True)

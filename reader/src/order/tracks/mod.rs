@@ -3,10 +3,12 @@
 //! A *track* is a sequence of samples that is read at its own pace. A plain reader has one. A reader
 //! of lanes has one for each lane, or one for each lane and stream where a mixture counts rows.
 
+mod of_list;
 mod of_plan;
 mod of_streams;
 mod replanning;
 
+pub(crate) use self::of_list::ListTrack;
 pub(crate) use self::of_plan::PlanTracks;
 pub(crate) use self::of_streams::StreamTracks;
 use super::memo::Context;

@@ -20,18 +20,21 @@ pub(crate) struct ArrayPlan<'a> {
 }
 
 pub(crate) enum Content<'a> {
-    /// Each sample's numbers in turn. With padding, each gets so many bytes, filled up with that number.
+    /// Each sample's numbers in turn.
     Rows {
         rows: Vec<Stretch<'a>>,
-        padding: Option<(usize, Scalar)>,
+        padding: Option<Filling>,
         blame: Blame<'a>,
     },
     /// Each sample's array, which writes itself.
     Deferred(Vec<&'a dyn Deferred>),
     /// The elements themselves.
     Bytes(&'a [u8]),
-    /// Rows of this many ones, and then zeros.
-    Mask(Vec<usize>),
+    /// Rows of so many ones, padded with zeros.
+    Mask {
+        lengths: Vec<usize>,
+        is_left: bool,
+    },
     Offsets(Vec<u64>),
     Ids(Vec<i64>),
     Packed {
@@ -39,6 +42,14 @@ pub(crate) enum Content<'a> {
         rows: &'a [PackedRow],
         pack: &'a Pack,
     },
+}
+
+/// How each row is padded to `stride` bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Filling {
+    pub stride: usize,
+    pub value: Scalar,
+    pub is_left: bool,
 }
 
 /// One sample's value in one column.
@@ -63,16 +74,16 @@ impl ArrayPlan<'_> {
         };
         match &self.content {
             Content::Rows { rows, padding, blame } => {
-                let pad =
-                    padding.map(|(_, value)| one_number(value)).transpose()?.unwrap_or_default();
+                let pad = padding.map(|own| one_number(own.value)).transpose()?.unwrap_or_default();
                 for (number, row) in rows.iter().enumerate() {
                     let len = row.bytes.len() / row.dtype.size() * size;
-                    let (place, rest) =
-                        target.split_at_mut(padding.map_or(len, |(stride, _)| stride));
+                    let (place, rest) = target.split_at_mut(padding.map_or(len, |own| own.stride));
+                    let (values, filling) =
+                        split(place, len, padding.is_some_and(|own| own.is_left));
                     self.kind
-                        .cast_from(row.dtype, &row.bytes, &mut place[..len])
+                        .cast_from(row.dtype, &row.bytes, values)
                         .map_err(|cause| blame(number, named(cause)))?;
-                    repeat(&pad, &mut place[len..]);
+                    repeat(&pad, filling);
                     target = rest;
                 }
             }
@@ -83,13 +94,14 @@ impl ArrayPlan<'_> {
                     array.write(self.kind, place).map_err(|cause| invalid!("{}", named(cause)))?;
                 }
             }
-            Content::Mask(lengths) => {
+            Content::Mask { lengths, is_left } => {
                 let one = one_number(Scalar::U8(1))?;
                 for (row, length) in
                     target.chunks_exact_mut((self.shape[1] * size).max(1)).zip(lengths)
                 {
-                    repeat(&one, &mut row[..length * size]);
-                    row[length * size..].fill(0);
+                    let (ones, zeros) = split(row, length * size, *is_left);
+                    repeat(&one, ones);
+                    zeros.fill(0);
                 }
             }
             Content::Packed { array, rows, pack } => {
@@ -121,6 +133,15 @@ impl ArrayPlan<'_> {
         }
         Ok(())
     }
+}
+
+/// The place of a row's `len` bytes, and that of its padding.
+fn split(row: &mut [u8], len: usize, is_left: bool) -> (&mut [u8], &mut [u8]) {
+    if !is_left {
+        return row.split_at_mut(len);
+    }
+    let (padding, values) = row.split_at_mut(row.len() - len);
+    (values, padding)
 }
 
 fn repeat(number: &[u8], target: &mut [u8]) {

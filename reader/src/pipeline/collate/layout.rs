@@ -7,9 +7,12 @@ use mds_transform::{Cell, Deferred, IGNORED, LABELS, Row, labels_of};
 
 use crate::Result;
 use crate::error::invalid;
-use crate::pipeline::collate::array_plan::{ArrayPlan, Blame, Content, Stretch};
+use crate::pipeline::collate::array_plan::{ArrayPlan, Blame, Content, Filling, Stretch};
 use crate::pipeline::fetch::touch;
 use crate::pipeline::options::{BatchOptions, Padding, Ragged};
+
+pub(super) const OTHER_COLUMNS: &str =
+    "its columns differ from others' in its batch: choose some with `columns`";
 
 /// A batch's arrays, and the columns that stay lists.
 pub(crate) fn plan<'a>(
@@ -80,8 +83,7 @@ struct ColumnValues<'a> {
 
 impl<'a> Layout<'a, '_, '_> {
     fn other_columns(&self, row: usize) -> crate::Error {
-        let cause = "its columns differ from others' in its batch: choose some with `columns`";
-        (self.blame)(row, mds_format::Error::Invalid(cause.into()))
+        (self.blame)(row, mds_format::Error::Invalid(OTHER_COLUMNS.into()))
     }
 
     fn cell(&self, row: usize, name: &str) -> Result<&'a Cell<'a>> {
@@ -210,7 +212,11 @@ impl<'a> Layout<'a, '_, '_> {
                 let length = values.cut_to(padding);
                 let stride = length * values.elements_per_step() * kind.size();
                 let mask = self.mask(padding, length, std::mem::take(&mut values.lengths));
-                (vec![rows, length], Some((stride, padding.value)), mask)
+                (
+                    vec![rows, length],
+                    Some(Filling { stride, value: padding.value, is_left: padding.is_left }),
+                    mask,
+                )
             }
         };
         self.arrays.push(ArrayPlan {
@@ -230,9 +236,11 @@ impl<'a> Layout<'a, '_, '_> {
         let is_planned = self.arrays.iter().any(|array| {
             array.name == *name
                 && array.shape == shape
-                && matches!(&array.content, Content::Mask(theirs) if *theirs == lengths)
+                && matches!(&array.content, Content::Mask { lengths: theirs, is_left } if *theirs == lengths && *is_left == padding.is_left)
         });
-        (!is_planned).then(|| self.companion(name, shape, Content::Mask(lengths)))
+        (!is_planned).then(|| {
+            self.companion(name, shape, Content::Mask { lengths, is_left: padding.is_left })
+        })
     }
 
     /// A mask, or offsets.
@@ -258,9 +266,13 @@ impl ColumnValues<'_> {
         for (stretch, length) in self.stretches.iter_mut().zip(&mut self.lengths) {
             *length = padding.max_length.map_or(*length, |most| most.min(*length));
             let kept = *length * elements * stretch.dtype.size();
+            let first = if padding.is_left { stretch.bytes.len() - kept } else { 0 };
             match &mut stretch.bytes {
-                Cow::Borrowed(bytes) => *bytes = &bytes[..kept],
-                Cow::Owned(bytes) => bytes.truncate(kept),
+                Cow::Borrowed(bytes) => *bytes = &bytes[first..first + kept],
+                Cow::Owned(bytes) => {
+                    bytes.drain(..first);
+                    bytes.truncate(kept);
+                }
             }
         }
         self.lengths.iter().max().map_or(0, |longest| longest.next_multiple_of(padding.multiple_of))

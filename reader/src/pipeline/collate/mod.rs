@@ -2,14 +2,13 @@
 
 pub(super) mod array_plan;
 mod layout;
+mod packed;
 
 use std::iter::repeat_n;
 use std::sync::Arc;
 
 use mds_format::DType;
-use mds_transform::{
-    ArrayType, Cell, Pack, PackedArray, PackedRow, Row, cumulative_lengths, map_in_order,
-};
+use mds_transform::{ArrayType, Cell, PackedRow, Row, map_in_order};
 
 use crate::Result;
 use crate::dataset::Dataset;
@@ -21,13 +20,10 @@ use crate::pipeline::group::{Group, Members};
 use crate::pipeline::lanes::{self, LaneRow};
 use crate::pipeline::options::BatchOptions;
 use crate::pipeline::sink::Sink;
-use crate::pipeline::transformer::{Loss, RowOfBatch, Transformer};
+use crate::pipeline::transformer::{Loss, RowOfBatch, Transformer, is_as_stored};
 use crate::stats::Counter;
 
-/// Where each piece of a packed batch starts. FlashAttention takes these as `int32`.
-const CU_SEQ_LENS: &str = "cu_seq_lens";
-
-/// Which of a batch's samples only fill it up, in a padded evaluation.
+/// Which of a batch's rows only fill it up, in a padded evaluation or at a counted epoch's end.
 const IS_PADDING: &str = "is_padding";
 
 pub(crate) struct Collator<S> {
@@ -41,13 +37,17 @@ pub(crate) struct Collator<S> {
 impl<S: Sink> Collator<S> {
     pub fn collate(&self, Group { members, position }: Group) -> Result<Batch<S::Array>> {
         let settings = position.job().settings();
+        let lanes = position.start().lanes.as_ref();
+        let has_whole_epochs = lanes.is_some_and(|own| own.is_counted && !own.crosses_epochs);
         let (size, ids, columns) = match (members, &self.options.pack) {
             (Members::Samples(samples), _) => {
                 let (ids, columns) = self.of_samples(samples, settings)?;
                 (ids.len(), ids, columns)
             }
             (Members::Rows(rows), None) => {
-                let (ids, columns) = self.of_lane_rows(rows, settings)?;
+                let is_marked =
+                    settings.marks_padding() || has_whole_epochs && !settings.is_evaluation();
+                let (ids, columns) = self.of_lane_rows(rows, settings, is_marked)?;
                 (ids.len(), ids, columns)
             }
             (Members::Rows(rows), Some(pack)) => {
@@ -57,7 +57,7 @@ impl<S: Sink> Collator<S> {
                 });
                 let rows: Vec<_> = packed.collect::<Result<_>>()?;
                 let ids = rows.iter().flat_map(PackedRow::ids).collect();
-                (rows.len(), ids, self.of_packed(&rows, pack)?)
+                (rows.len(), ids, self.of_packed(&rows, pack, has_whole_epochs)?)
             }
         };
         Ok(Batch { size, ids, columns, position })
@@ -125,6 +125,7 @@ impl<S: Sink> Collator<S> {
         &self,
         mut of_lanes: Vec<(u64, LaneRow)>,
         settings: &OrderSettings,
+        is_marked: bool,
     ) -> Result<(Vec<u64>, Columns<S::Array>)> {
         if settings.leaves_out_bad() {
             of_lanes.retain(|(_, row)| {
@@ -142,7 +143,7 @@ impl<S: Sink> Collator<S> {
             rows.push(row);
             marks.push(u8::from(is_padding));
         }
-        let marks = settings.marks_padding().then_some(&marks[..]);
+        let marks = is_marked.then_some(&marks[..]);
         let columns =
             self.of_rows(rows, &ids, marks, &|row, cause| self.transformer.blame(ids[row], cause))?;
         Ok((ids, columns))
@@ -159,15 +160,7 @@ impl<S: Sink> Collator<S> {
         let (mut plans, lists) =
             if collates { layout::plan(&rows, &self.options, blame)? } else { Default::default() };
         plans.extend(self.arrays_of_ids(vec![ids.len()], ids.iter().map(|&id| (Some(id), 1))));
-        if let Some(marks) = padding_marks {
-            let content = Content::Bytes(marks);
-            plans.push(ArrayPlan {
-                name: IS_PADDING.into(),
-                kind: ArrayType::Bool,
-                shape: vec![marks.len()],
-                content,
-            });
-        }
+        plans.extend(padding_marks.map(array_of_marks));
         if collates {
             layout::check_names(&plans, &lists, &self.options)?;
         }
@@ -175,47 +168,14 @@ impl<S: Sink> Collator<S> {
         let mut made = Vec::new();
         let is_as_read = self.transformer.has_no_transforms() && !self.transformer.skips();
         for name in lists.iter().filter(|_| !is_as_read || self.options.has_lanes()) {
-            if rows.iter().any(|row| !is_as_stored(row, name)) {
+            if rows.iter().any(|row| !row.get(name).is_some_and(|cell| is_as_stored(name, cell))) {
                 let cells = rows.iter_mut().filter_map(|row| row.remove(name));
                 made.push((name.clone(), cells.map(Cell::into_owned).collect()));
             }
         }
         let uncollated = rows.into_iter().filter(|_| !self.options.collate);
         let rows = uncollated.map(Row::into_owned).collect();
-        Ok(Columns { arrays, lists, made, samples: Vec::new(), rows })
-    }
-
-    fn of_packed(&self, rows: &[PackedRow], pack: &Pack) -> Result<Columns<S::Array>> {
-        let plan = |name: &str, dtype, shape, content| ArrayPlan {
-            name: name.into(),
-            kind: self.options.type_of(name, dtype),
-            shape,
-            content,
-        };
-        let mut plans = Vec::from(PackedArray::ALL.map(|array| {
-            let content = Content::Packed { array, rows, pack };
-            plan(array.name(), DType::I64, vec![rows.len(), pack.length], content)
-        }));
-        let ends = cumulative_lengths(rows, pack);
-        plans.push(plan(CU_SEQ_LENS, DType::I32, vec![ends.len()], Content::Offsets(ends)));
-        let pieces = rows.iter().flat_map(|row| {
-            row.ids().map(Some).zip(row.lengths()).chain([(None, pack.length - row.tokens())])
-        });
-        plans.extend(self.arrays_of_ids(vec![rows.len(), pack.length], pieces));
-        layout::check_names(&plans, &[], &self.options)?;
-        self.count_in_streams(rows.iter().flat_map(|row| row.ids().zip(row.lengths())));
-
-        let tokens: usize = rows.iter().map(PackedRow::tokens).sum();
-        self.count(Counter::Tokens, tokens);
-        self.count(Counter::Padding, rows.len() * pack.length - tokens);
-        let arrays = self.place(plans)?;
-        Ok(Columns {
-            arrays,
-            lists: Vec::new(),
-            made: Vec::new(),
-            samples: Vec::new(),
-            rows: Vec::new(),
-        })
+        Ok(Columns { arrays, lists, made, rows, ..Columns::none() })
     }
 
     /// The arrays of `with_ids`, from each sample's id and how often it comes. Padding gets -1.
@@ -275,14 +235,13 @@ impl<S: Sink> Collator<S> {
     }
 }
 
+fn array_of_marks(marks: &[u8]) -> ArrayPlan<'_> {
+    let (shape, content) = (vec![marks.len()], Content::Bytes(marks));
+    ArrayPlan { name: IS_PADDING.into(), kind: ArrayType::Bool, shape, content }
+}
+
 fn of_dropped_stream() -> crate::Error {
     crate::error::invalid!(
         "a bucket still holds rows of a stream that has been dropped: set its weight to 0, and drop it a window later"
     )
-}
-
-/// Whether reading the sample again by this name gives the row's value. A transform may hand on one
-/// stored value under the name of another.
-fn is_as_stored(row: &Row<'_>, name: &str) -> bool {
-    matches!(row.get(name), Some(Cell::Stored(column, _)) if column.name() == name)
 }

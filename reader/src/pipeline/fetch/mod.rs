@@ -1,10 +1,12 @@
 //! The fetch stage: an order's places become samples, of shards that were fetched ahead.
 //!
-//! [`Samples`] is one worker's pass, and [`LaneSamples`] serves lanes. Both use the one [`reader`].
+//! [`Samples`] is one worker's pass, [`LaneSamples`] serves lanes, and [`ListSamples`] a counted epoch.
+//! All use the one [`reader`].
 
 mod excerpts;
 mod fetch_mode;
 mod lanes;
+mod list;
 mod next_epoch;
 mod paging;
 mod prefetch;
@@ -18,6 +20,7 @@ mod supply;
 use mds_store::fork::ForkLocal;
 
 pub(crate) use self::lanes::{Fetched, LaneSamples, SampleNumber};
+pub(crate) use self::list::ListSamples;
 pub(crate) use self::paging::touch;
 pub(crate) use self::prefetch::{due_by_rates, steps_ahead};
 use self::reader::Reader;

@@ -63,6 +63,10 @@ impl<O: Order + ?Sized> Reader<O> {
         }
     }
 
+    pub fn leave_uncounted(&mut self) {
+        self.tally = None;
+    }
+
     /// The hot loop: a track's next sample, unless that needs a lock or a system call.
     #[inline]
     pub fn next_if_ready(&mut self, track: usize) -> Option<Sample> {

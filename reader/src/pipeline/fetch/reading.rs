@@ -11,7 +11,9 @@ use super::supply::Supply;
 use crate::Result;
 use crate::cache::Timetable;
 use crate::dataset::Dataset;
-use crate::order::{EpochStart, Job, Plan, PlanTracks, Steps, StreamTracks, Use, Worker};
+use crate::order::{
+    Due, EpochStart, Job, ListTrack, Plan, PlanTracks, Steps, StreamTracks, Use, Worker,
+};
 use crate::stats::Counter;
 
 pub(super) struct Reading<'a> {
@@ -67,6 +69,21 @@ impl Reading<'_> {
         let supply =
             self.supply(uses, Steps::at(order.step()), 1, &cancel).0.holding(kept_for_peers);
         Reader::new(self.dataset, (order, usize::MAX), (supply, NextEpoch::default()), cancel)
+    }
+
+    /// Shards have the owners among peers that the plain order gives them.
+    pub fn of_list(
+        self,
+        list: impl Iterator<Item = Due> + Clone + Send + 'static,
+        cancel: Cancel,
+    ) -> Result<Box<Reader<ListTrack>>> {
+        let cache = self.dataset.cache();
+        let plan =
+            (cache.has_peers() && !self.job.is_aside).then(|| self.plan(&cancel)).transpose()?;
+        let kept_for_peers = plan.and_then(|plan| cache.share_out(&plan));
+        let (order, uses) = ListTrack::new(list);
+        let supply = self.supply(uses, Steps::at(0), 1, &cancel).0.holding(kept_for_peers);
+        Ok(Reader::new(self.dataset, (order, 1), (supply, NextEpoch::default()), cancel))
     }
 
     fn note_epochs(&self, of_streams: Vec<(usize, f64)>) {

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use mds_store::Cancel;
 
-use super::pool::{Pending, Pool, Transformed, transform};
 use crate::Result;
 use crate::error::invalid;
 use crate::pipeline::fetch::{Fetched, LaneSamples, SampleNumber};
+use crate::pipeline::pool::{Pending, Pool, Transformed, transform};
 use crate::pipeline::source::Source;
 use crate::pipeline::transformer::{Item, Transformer};
 use crate::state::Snapshot;
@@ -153,6 +153,7 @@ impl Input {
         let stream = track % self.samples.streams();
         self.reach[stream] = self.reach[stream].max(reach);
         self.transformer.count(id, outcome.loss)?;
+        self.transformer.count_fitting(id, outcome.fitting)?;
         let own = &mut self.tracks[track];
         own.taken_for_row += 1;
         own.barren = if outcome.rows.iter().all(Item::is_empty) { own.barren + 1 } else { 0 };

@@ -5,18 +5,18 @@
 //! them on or [packs](packing) them, and a [`bucket`] may sort what comes of that. [`rows`] runs the
 //! lanes in turn, and [`pass`] cuts the rank's batches from their rows.
 //!
-//! [`setup`] decides how a pass's lanes work, and [`replay`] brings them to where it begins.
+//! [`setup`] decides how a pass's lanes work, and [`replay`] brings them to where it begins. Where the
+//! lengths are [counted](super::counted), the lanes' rows are planned instead.
 
 mod bucket;
 mod input;
 mod packing;
 mod pass;
-mod pool;
 mod replay;
 mod rows;
 mod setup;
 mod stage;
 
 pub(super) use self::pass::LanePass;
-pub(super) use self::setup::{begin, skip};
+pub(super) use self::setup::{begin, defaults_in, skip};
 pub(super) use self::stage::{Content, LaneRow};

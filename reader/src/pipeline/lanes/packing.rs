@@ -54,7 +54,7 @@ impl Stage for Packing {
             let first_document = packer.state().document;
             packer.set_length(self.lanes.length_at(row).unwrap_or(self.pack.length));
             // After a resume, the packer passes over those that its marks say are used up.
-            let mut read_to = |end: u64| -> Result<Option<Document>> {
+            let mut read_to = |end: u64| -> Result<Option<Arc<Document>>> {
                 let mut last = None;
                 while first_document + (held.len() as u64) < end {
                     let Some((at, item)) = input.take(track)? else { return Ok(None) };
@@ -75,10 +75,7 @@ impl Stage for Packing {
 
             // In a mixture, another stream takes the place of one that has just reached its cap.
             if packed.is_some() || !input.samples.counts_rows() {
-                return Ok(packed.map(|packed| {
-                    let cost = packed.lengths().map(|length| (length as u64).pow(2)).sum();
-                    LaneRow::new(Content::Packed(packed), cost, stream)
-                }));
+                return Ok(packed.map(|packed| LaneRow::of_packed(packed, stream)));
             }
         }
     }

@@ -4,11 +4,10 @@ use super::replay;
 use super::rows::Rows;
 use super::setup::too_far;
 use crate::Result;
-use crate::error::invalid;
 use crate::order::LaneShare;
 use crate::pipeline::group::{Members, Pass};
 use crate::pipeline::source::Source;
-use crate::state::{Position, Start};
+use crate::state::{Lanes, Position, Start};
 
 pub(crate) struct LanePass {
     rows: Rows,
@@ -24,15 +23,14 @@ pub(crate) struct LanePass {
 
 impl LanePass {
     /// `start` is what [`begin`](super::begin) gave.
-    pub fn open(source: &Source, mut start: Start) -> Result<Self> {
-        let lanes = start.lanes.clone().ok_or_else(|| invalid!("the pass has no lanes"))?;
+    pub fn open(source: &Source, mut start: Start, lanes: Lanes) -> Result<Self> {
         let share = LaneShare::of(source.job.world(), lanes.count);
-        let is_counted = lanes.has_counted_epochs();
         let skip = start.skip.take();
         let mut pass = Self {
             rows: replay::rows_of(source, &start, &lanes, share)?,
             done: lanes.rows,
-            end: is_counted
+            end: lanes
+                .has_plain_epochs()
                 .then(|| source.job.end_of_rows(&start, lanes.count, lanes.rows, source.ranks))
                 .transpose()?,
             missing_in_a_row: 0,

@@ -4,19 +4,15 @@
 //! and make the rows in between again. Skipping, looking up, and resuming from another rank's state
 //! all come to that.
 
-use std::time::{Duration, Instant};
-
 use super::rows::Rows;
 use crate::Result;
 use crate::error::invalid;
 use crate::order::LaneShare;
+use crate::pipeline::progress::Progress;
 use crate::pipeline::source::Source;
 use crate::state::{Lanes, Place, Rule, Snapshot, Start};
 
-/// A replay tells of its progress this often.
-const REPORT_EVERY: Duration = Duration::from_secs(10);
-
-const LACKING: &str = "The state lacks their places. To save the wait, save `AllRanks` or `state_dict(all_ranks=True)`";
+const LACKING: &str = ", since the state lacks their places (`AllRanks` or `state_dict(all_ranks=True)` saves this wait)";
 
 /// Some lanes, before the row `lanes.rows`.
 pub(super) fn rows_of(
@@ -26,7 +22,7 @@ pub(super) fn rows_of(
     share: LaneShare,
 ) -> Result<Rows> {
     let from = base_of(source, start, lanes, share, lanes.rows);
-    if lanes.has_counted_epochs() {
+    if lanes.has_plain_epochs() {
         return Rows::start(source, start, lanes, share, moved_by_counting(lanes, share, from));
     }
     let (own, mut next) = (&lanes.own, from.rows);
@@ -86,23 +82,17 @@ fn moved_by_counting(lanes: &Lanes, share: LaneShare, mut places: Snapshot) -> S
 
 /// Makes the lanes' part of some global rows, and drops them.
 fn run(source: &Source, rows: &mut Rows, all: std::ops::Range<u64>, why: &str) -> Result<()> {
-    let began = Instant::now();
-    let mut reported = began;
+    let what = format!(
+        "making the rows {} to {} of {} lanes again{why}",
+        all.start,
+        all.end,
+        rows.share.len()
+    );
+    let mut progress = Progress::new(what, all.end.saturating_sub(all.start));
     for row in (rows.share.next_row(all.start)..all.end).step_by(rows.share.stride as usize) {
         source.cancel.check()?;
         rows.make(row)?;
-        if reported.elapsed() > REPORT_EVERY {
-            reported = Instant::now();
-            let done = (row + 1 - all.start) as f64 / (all.end - all.start) as f64;
-            let left = began.elapsed().as_secs_f64() * (1.0 / done - 1.0);
-            log::warn!(
-                "making the rows {} to {} of {} lanes again: {:.0}% done, about {left:.0} s to go. {why}",
-                all.start,
-                all.end,
-                rows.share.len(),
-                100.0 * done
-            );
-        }
+        progress.reach(row + 1 - all.start);
     }
     Ok(())
 }

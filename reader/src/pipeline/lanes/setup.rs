@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use mds_transform::{Overlong, Pack, PackMethod};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::replay;
 use crate::Result;
 use crate::error::invalid;
 use crate::order::{BatchingMethod, EpochStart, Job, UNREACHED, check_count};
+use crate::pipeline::counted;
 use crate::pipeline::options::BatchOptions;
 use crate::pipeline::source::Source;
 use crate::state::{Lanes, Origin, PassKind, Rule, Skip, Start};
@@ -15,7 +17,7 @@ use crate::state::{Lanes, Origin, PassKind, Rule, Skip, Start};
 /// The start of a pass with lanes, which has begun: any skip is made, and any change is recorded.
 /// Epochs that no lane has begun go by `later`. Also gives a notice for the user.
 ///
-/// Only for a pass that ends with its lanes is a skip left to do, since its steps are uneven.
+/// Only for an uncounted pass that ends with its lanes is a skip left to do, since its steps are uneven.
 pub(crate) fn begin(
     source: &Source,
     start: &Start,
@@ -25,7 +27,11 @@ pub(crate) fn begin(
     let mut start = Start { order: start.before_skip(), ..start.clone() };
     let (mut lanes, notice) = match start.lanes.take() {
         Some(saved) => carry_on(job, options, saved, start.is_lenient)?,
-        None => (first_lanes(job, options, &start)?, None),
+        None => {
+            let epoch = start.epoch;
+            start.history.plans.retain(|plan| plan.epoch < epoch);
+            (first_lanes(source, &start)?, None)
+        }
     };
     start.order.sample_in_epoch = 0;
     let was_spent = std::mem::take(&mut start.order.is_spent);
@@ -43,8 +49,15 @@ pub(crate) fn begin(
     if let Some(pack) =
         options.pack.as_ref().filter(|it| lanes.length_at(lanes.rows) != Some(it.length))
     {
+        // A replay would fit the earlier documents to today's rows.
+        if !lanes.is_counted && !lanes.lengths.is_empty() && pack.overlong() != Overlong::Split {
+            start.note_mismatch();
+        }
         lanes.lengths.retain(|&(first, _)| first < lanes.rows);
         lanes.lengths.push((if lanes.lengths.is_empty() { 0 } else { lanes.rows }, pack.length));
+    }
+    if lanes.is_counted {
+        counted::begin(source, &mut start, &lanes)?;
     }
     note_pass(source, &mut start, &lanes, is_other_order)?;
     if skip(source, &mut start, &mut lanes, later)? {
@@ -53,7 +66,8 @@ pub(crate) fn begin(
     Ok((Start { lanes: Some(lanes), ..start }, notice))
 }
 
-fn first_lanes(job: &Job, options: &BatchOptions, start: &Start) -> Result<Lanes> {
+fn first_lanes(source: &Source, start: &Start) -> Result<Lanes> {
+    let Source { job, options, .. } = source;
     let wanted = options.pack.as_ref().and_then(|pack| pack.lanes);
     let count = wanted.or(start.history.lanes).unwrap_or(job.global_batch_size());
     check_count("lanes", count, 20)?;
@@ -85,6 +99,7 @@ fn first_lanes(job: &Job, options: &BatchOptions, start: &Start) -> Result<Lanes
         making: making(options),
         rule: Rule::Rotating,
         is_one_to_one,
+        is_counted: counted::is_wanted(source, options, start, count)?,
         crosses_epochs: options.steps.is_some() && !(is_one_to_one && has_whole_epochs),
         window: options.bucket.as_ref().map_or(1, |bucket| bucket.window as u64),
         lengths: Vec::new(),
@@ -109,6 +124,13 @@ fn carry_on(
     if saved.crosses_epochs && options.steps.is_none() && !job.has_mixture() {
         return Err(invalid!(
             "the state was saved with `steps`, so its lanes may be in several epochs: pass `steps`"
+        ));
+    }
+    let asked = options.count.or(options.epoch_steps.map(|_| true));
+    if asked.is_some_and(|asked| asked != saved.is_counted) {
+        let how = if saved.is_counted { "was counted" } else { "wasn't counted" };
+        return Err(invalid!(
+            "the state's run {how}, and must go on so: leave out `count` and `epoch_steps`"
         ));
     }
     let (then, now) = (&saved.making, making(options));
@@ -140,9 +162,14 @@ fn check(job: &Job, options: &BatchOptions, lanes: &Lanes) -> Result<()> {
     let what = "`pack`, `where` or a generator";
     let refusal = match method {
         // Otherwise most of each rank's work would be other ranks' rows.
-        _ if !count.is_multiple_of(ranks) && !global_batch.is_multiple_of(count) => format!(
-            "{count} lanes can't be shared by {ranks} ranks with a global batch of {global_batch}: choose a global batch that divides the lanes, or is a multiple of them"
-        ),
+        _ if !lanes.is_counted
+            && !count.is_multiple_of(ranks)
+            && !global_batch.is_multiple_of(count) =>
+        {
+            format!(
+                "{count} lanes can't be shared by {ranks} ranks with a global batch of {global_batch}: choose a global batch that divides the lanes, or is a multiple of them"
+            )
+        }
         BatchingMethod::DevicePerStream => format!(
             "lanes give the same rows on any ranks, and `{method}` batching doesn't: use `per_stream`"
         ),
@@ -159,17 +186,22 @@ fn check(job: &Job, options: &BatchOptions, lanes: &Lanes) -> Result<()> {
         ),
         _ => String::new(),
     };
-    let has_uneven_end = !lanes.is_one_to_one && options.steps.is_none();
+    let has_uneven_end = !lanes.is_one_to_one && !lanes.is_counted && options.steps.is_none();
     match () {
         _ if !refusal.is_empty() => Err(invalid!("{refusal}")),
-        _ if settings.marks_padding() && !lanes.is_one_to_one => Err(invalid!(
-            "with {what}, the number of rows isn't known beforehand, so `evaluation=\"pad\"` can't even it out: use `evaluation=True`"
-        )),
+        _ if settings.marks_padding()
+            && !lanes.is_one_to_one
+            && (lanes.crosses_epochs || !lanes.is_counted) =>
+        {
+            Err(invalid!(
+                "with {what}, `evaluation=\"pad\"` needs a counted epoch: leave out `steps`, and pass `count=True`"
+            ))
+        }
         _ if has_uneven_end && job.has_mixture() => Err(invalid!(
             "with {what}, the rows of a `mixture` have no epochs, so they need `steps`"
         )),
         _ if has_uneven_end && ranks > 1 && !settings.is_evaluation() => Err(invalid!(
-            "{what} on several ranks needs `steps`: their samples give different numbers of rows, so some would end early and leave the others waiting. With `evaluation`, they may"
+            "without a count, {what} on several ranks needs `steps`: their samples give different numbers of rows, so some would end early and leave the others waiting"
         )),
         _ => Ok(()),
     }
@@ -191,7 +223,10 @@ fn take_in_changes(
     if version.is_none() && !job.has_new_shards(start) {
         return Ok(());
     }
-    if lanes.own.rows != lanes.rows || !lanes.own.has(lanes.all()) {
+    if lanes.is_counted {
+        let epochs_begun = start.epoch + u64::from(!start.history.plans_of(start.epoch).is_empty());
+        Arc::make_mut(&mut lanes.own).reach = vec![epochs_begun];
+    } else if lanes.own.rows != lanes.rows || !lanes.own.has(lanes.all()) {
         let (aside, start) = source.aside(start)?;
         *lanes = lanes
             .at(replay::rows_of(&aside, &start, lanes, lanes.all())?.snapshot(lanes.rows).into());
@@ -206,8 +241,12 @@ fn take_in_changes(
     Ok(())
 }
 
-fn steps_left(source: &Source, start: &EpochStart, count: u64, rows: u64) -> Result<u64> {
-    let left = source.job.end_of_rows(start, count, rows, source.ranks)? - rows;
+/// In an epoch that all lanes end together.
+fn steps_left(source: &Source, start: &Start, count: u64, rows: u64) -> Result<u64> {
+    let left = match start.history.plans_of(start.epoch).last() {
+        Some(plan) => plan.end.saturating_sub(rows),
+        None => source.job.end_of_rows(start, count, rows, source.ranks)? - rows,
+    };
     let global_batch = source.job.global_batch_size();
     Ok(if source.options.drop_last { left / global_batch } else { left.div_ceil(global_batch) })
 }
@@ -219,9 +258,8 @@ fn note_pass(
     is_other_order: bool,
 ) -> Result<()> {
     let steps_from = |rows| steps_left(source, start, lanes.count, rows);
-    let is_counted = lanes.has_counted_epochs();
-    let epoch_steps =
-        if is_counted { Some([steps_from(lanes.rows)?, steps_from(0)?]) } else { None };
+    let is_known = lanes.has_plain_epochs() || lanes.is_counted && !lanes.crosses_epochs;
+    let epoch_steps = if is_known { Some([steps_from(lanes.rows)?, steps_from(0)?]) } else { None };
     let kind = PassKind { drop_last: source.options.drop_last, has_lanes: true, epoch_steps };
     let epoch = if lanes.crosses_epochs { lanes.origin.0 } else { start.epoch };
     start.begin(&source.job, (epoch, lanes.rows), kind, is_other_order);
@@ -238,7 +276,7 @@ pub(crate) fn skip(
 ) -> Result<bool> {
     let job = &source.job;
     let Some(Skip { mut steps, .. }) =
-        start.skip.take_if(|_| lanes.crosses_epochs || lanes.is_one_to_one)
+        start.skip.take_if(|_| lanes.crosses_epochs || lanes.is_one_to_one || lanes.is_counted)
     else {
         return Ok(false);
     };
@@ -267,6 +305,19 @@ pub(super) fn too_far(steps: u64, left: u64) -> crate::Error {
     )
 }
 
+fn words_for(pack: &Pack, (method, overlong): (PackMethod, Overlong)) -> String {
+    let words = format!("pack {} {}", pack.column, method.name());
+    if overlong == Overlong::Split { words } else { format!("{words}/{}", overlong.name()) }
+}
+
+/// The method and the `overlong` with which a state's lanes pack.
+pub(crate) fn defaults_in(lanes: &Lanes, pack: &Pack) -> Option<(PackMethod, Overlong)> {
+    let mut pairs = PackMethod::ALL
+        .iter()
+        .flat_map(|&one| Overlong::ALL.iter().map(move |&other| (one, other)));
+    pairs.find(|&pair| lanes.making.contains(&format!("{} ", words_for(pack, pair))))
+}
+
 /// All that rows follow from, besides the order and a packed row's length.
 fn making(options: &BatchOptions) -> String {
     let padded = options.padded().map(|(name, padding)| match padding.max_length {
@@ -277,7 +328,7 @@ fn making(options: &BatchOptions) -> String {
         Some(by) => format!("bucket {} by={by}", bucket.window),
         None => format!("bucket {}{}", bucket.window, String::from_iter(padded)),
     });
-    let pack = options.pack.as_ref().map(|it| format!("pack {} {}", it.column, it.method.name()));
+    let pack = options.pack.as_ref().map(|it| words_for(it, (it.method(), it.overlong())));
     let mut making = match (pack, bucket, &options.pack) {
         // A window's rows are handed out in any order, so they must all have one length.
         (Some(pack), Some(bucket), Some(it)) => format!("sorted-{pack} {} {bucket}", it.length),

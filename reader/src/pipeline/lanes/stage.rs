@@ -34,7 +34,12 @@ impl LaneRow {
         Self { content, size, unbucketed_size: size, stream }
     }
 
-    pub(super) fn of_item(item: Item) -> Option<Self> {
+    pub fn of_packed(packed: PackedRow, stream: usize) -> Self {
+        let cost = packed.lengths().map(|length| (length as u64).pow(2)).sum();
+        Self::new(Content::Packed(packed), cost, stream)
+    }
+
+    pub fn of_item(item: Item) -> Option<Self> {
         let Item::Row { id, row, length, stream, is_padding } = item else { return None };
         Some(Self::new(Content::Sample { id, row, is_padding }, length, stream))
     }

@@ -227,7 +227,10 @@ fn read_pack(mut section: Section) -> Result<Pack> {
         section.count("length")?.ok_or_else(|| section.blame("length", "it is missing"))?;
     let mut pack = Pack::new(length as usize);
     pack.column = section.take("column")?.unwrap_or(pack.column);
-    pack.method = section.choice("method")?.unwrap_or(pack.method);
+    pack.method = section.choice("method")?;
+    pack.overlong = section.choice("overlong")?;
+    pack.layout = section.choice("layout")?;
+    pack.per_token = section.take("per_token")?.unwrap_or_default();
     pack.lanes = section.count("lanes")?;
     pack.pad = section.take("pad")?.unwrap_or(pack.pad);
     section.check_all_taken().map(|()| pack)

@@ -1,6 +1,7 @@
 """A data set's passes: its samples through whatever a subclass overrides, or Rust's batches."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, cast
 
 from mds_streaming._native import Batches as NativeBatches
@@ -56,7 +57,10 @@ def open_batches(dataset: DatasetCore, given: Mapping[str, Any]) -> Batches:
     joined, worker = dataset._passes.join_batches(job, given), worker_place() or (0, 1)
     native = NativeBatches(dataset._native, job, dataset._rank.shared(), joined, worker, options)
     tell(notices + native.notices)
-    return Batches(cast(Stateful, dataset), native, convert, lambda: open_batches(dataset, given))
+    of_epoch = native.start.epoch_steps() if worker == (0, 1) else None
+    length = of_epoch if given["steps"] is None else given["steps"]
+    reopen = partial(open_batches, dataset, given)
+    return Batches(cast(Stateful, dataset), native, convert, reopen, length)
 
 
 def _begin(dataset: DatasetCore) -> tuple[Job, list[str]]:

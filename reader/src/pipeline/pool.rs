@@ -1,4 +1,4 @@
-//! The threads that transform samples ahead of their lanes.
+//! The threads that transform samples ahead of their rows.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -1,0 +1,174 @@
+//! The arrays of a batch of packed rows.
+
+use std::borrow::Cow;
+
+use mds_format::DType;
+use mds_transform::{
+    Cell, Document, Pack, PackLayout, PackedArray, PackedRow, Row, cumulative_lengths,
+};
+
+use super::array_plan::{ArrayPlan, Blame, Content, Stretch};
+use super::{Collator, array_of_marks, layout};
+use crate::Result;
+use crate::error::invalid;
+use crate::pipeline::batch::{Columns, Constant};
+use crate::pipeline::options::{BatchOptions, Ragged};
+use crate::pipeline::sink::Sink;
+use crate::stats::Counter;
+
+impl<S: Sink> Collator<S> {
+    /// `is_marked` adds `is_padding`.
+    pub(super) fn of_packed(
+        &self,
+        rows: &[PackedRow],
+        pack: &Pack,
+        is_marked: bool,
+    ) -> Result<Columns<S::Array>> {
+        let ids = Vec::from_iter(rows.iter().flat_map(PackedRow::ids));
+        let blame = |piece: usize, cause| self.transformer.blame(ids[piece], cause);
+        let marks = Vec::from_iter(rows.iter().map(|row| u8::from(row.tokens() == 0)));
+        let example = rows.iter().find_map(PackedRow::example);
+        let mut others = Vec::new();
+        for (document, _) in rows.iter().flat_map(PackedRow::pieces) {
+            if !others.is_empty() || document.others.names().len() > 0 {
+                others.push(document.others.clone());
+            }
+        }
+        if !others.is_empty() && others.len() < ids.len() {
+            return Err(blame(0, mds_format::Error::Invalid(layout::OTHER_COLUMNS.into())));
+        }
+
+        let (mut plans, constants) = self.arrays_of_tokens(rows, pack);
+        plans.extend((is_marked && pack.layout.is_none()).then(|| array_of_marks(&marks)));
+        let pieces = rows.iter().flat_map(|row| {
+            row.ids().map(Some).zip(row.lengths()).chain([(None, pack.length - row.tokens())])
+        });
+        plans.extend(self.arrays_of_ids(vec![rows.len(), pack.length], pieces));
+        let mut lists = Vec::new();
+        let of_value = |_, cause| invalid!("packing the samples {ids:?}: {cause}");
+        if let Some(example) = example {
+            for number in 0..pack.per_token.len() {
+                plans.push(self.per_token(rows, pack, (number, example), &of_value)?);
+            }
+            lists = self.plan_others(&others, example, &blame, &mut plans)?;
+        }
+        layout::check_names(&plans, &lists, &self.options)?;
+
+        self.count_in_streams(rows.iter().flat_map(|row| row.ids().zip(row.lengths())));
+        let tokens: usize = rows.iter().map(PackedRow::tokens).sum();
+        self.count(Counter::Tokens, tokens);
+        self.count(Counter::Padding, rows.len() * pack.length - tokens);
+        let arrays = self.place(plans)?;
+        let cells = |name| others.iter_mut().filter_map(|row| row.remove(name)).collect();
+        let made = lists.iter().cloned().zip(lists.iter().map(String::as_str).map(cells)).collect();
+        Ok(Columns { arrays, lists, made, constants, ..Columns::none() })
+    }
+
+    /// The ids, their labels, and all that tells a model where each piece is.
+    fn arrays_of_tokens<'a>(
+        &self,
+        rows: &'a [PackedRow],
+        pack: &'a Pack,
+    ) -> (Vec<ArrayPlan<'a>>, Vec<(&'static str, Constant)>) {
+        let plan = |name: &str, dtype, shape, content| ArrayPlan {
+            name: name.into(),
+            kind: self.options.type_of(name, dtype),
+            shape,
+            content,
+        };
+        let of_tokens = |array: PackedArray, dtype| {
+            let content = Content::Packed { array, rows, pack };
+            plan(array.name(), dtype, vec![rows.len(), pack.length], content)
+        };
+        let ends = cumulative_lengths(rows, pack);
+        // FlashAttention takes these as `int32`.
+        let of_ends =
+            |name| plan(name, DType::I32, vec![ends.len()], Content::Offsets(ends.clone()));
+        let common = [PackedArray::InputIds, PackedArray::Labels, PackedArray::PositionIds];
+        let mut plans = Vec::from(common.map(|array| of_tokens(array, DType::I64)));
+        if pack.layout != Some(PackLayout::Transformers) {
+            plans.extend([of_tokens(PackedArray::SequenceId, DType::I64), of_ends("cu_seq_lens")]);
+            return (plans, Vec::new());
+        }
+        plans.push(of_tokens(PackedArray::SeqIdx, DType::I32));
+        plans.extend(["cu_seq_lens_q", "cu_seq_lens_k"].map(of_ends));
+        let longest = Constant::Int(ends.windows(2).map(|it| it[1] - it[0]).max().unwrap_or(0));
+        // With a cache, models don't look at `position_ids` to tell documents apart.
+        let constants = [
+            ("max_length_q", longest),
+            ("max_length_k", longest),
+            ("use_cache", Constant::Bool(false)),
+        ];
+        (plans, constants.into())
+    }
+
+    /// One of [`Pack::per_token`], by its number. It has the type and the further axes of the example's.
+    fn per_token<'a>(
+        &self,
+        rows: &'a [PackedRow],
+        pack: &Pack,
+        (number, example): (usize, &Document),
+        blame: Blame<'a>,
+    ) -> Result<ArrayPlan<'a>> {
+        let (name, first) = (&pack.per_token[number], &example.per_token[number]);
+        let axes = &first.shape[1..];
+        let elements: usize = axes.iter().product();
+        let mut stretches = Vec::new();
+        for row in rows {
+            for (document, tokens) in row.pieces() {
+                let own = &document.per_token[number];
+                let is_cast = self.options.cast_of(name).is_some();
+                if own.shape[1..] != *axes || own.dtype != first.dtype && !is_cast {
+                    let cause = format!(
+                        "column {name:?} has {} of the shape {:?}, unlike others in its batch",
+                        own.dtype, own.shape
+                    );
+                    return Err(self
+                        .transformer
+                        .blame(document.id, mds_format::Error::Invalid(cause)));
+                }
+                let size = elements * own.dtype.size();
+                let bytes = Cow::Borrowed(&own.bytes[tokens.start * size..tokens.end * size]);
+                stretches.push(Stretch { dtype: own.dtype, bytes });
+            }
+            let zeros = vec![0; (pack.length - row.tokens()) * elements];
+            stretches.push(Stretch { dtype: DType::U8, bytes: zeros.into() });
+        }
+        Ok(ArrayPlan {
+            name: name.clone(),
+            kind: self.options.type_of(name, first.dtype),
+            shape: [&[rows.len(), pack.length], axes].concat(),
+            content: Content::Rows { rows: stretches, padding: None, blame },
+        })
+    }
+
+    /// The columns that come once for each piece. Gives the names of those that are lists.
+    fn plan_others<'a>(
+        &self,
+        of_pieces: &'a [Row<'static>],
+        example: &'a Document,
+        blame: Blame<'a>,
+        plans: &mut Vec<ArrayPlan<'a>>,
+    ) -> Result<Vec<String>> {
+        if example.others.names().len() == 0 {
+            return Ok(Vec::new());
+        }
+        let is_array = |cell: &Cell<'_>| cell.is_numeric() && cell.length().is_some();
+        let flat = example.others.iter().filter(|(_, cell)| is_array(cell));
+        let flat = flat
+            .map(|(name, _)| (name.into(), Ragged::Flat { offsets: format!("{name}_offsets") }));
+        let options = BatchOptions { ragged: flat.collect(), ..self.options.clone() };
+        let rows =
+            if of_pieces.is_empty() { std::slice::from_ref(&example.others) } else { of_pieces };
+        let (mut own, lists) = layout::plan(rows, &options, blame)?;
+        // A batch of nothing but padding has the same arrays, for no piece.
+        for plan in own.iter_mut().filter(|_| of_pieces.is_empty()) {
+            (plan.shape[0], plan.content) = match plan.content {
+                Content::Offsets(_) => (1, Content::Offsets(vec![0])),
+                _ => (0, Content::Bytes(&[])),
+            };
+        }
+        plans.append(&mut own);
+        Ok(lists)
+    }
+}

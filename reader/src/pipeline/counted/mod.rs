@@ -1,0 +1,101 @@
+//! Exact epochs of packed, filtered or multiplied rows.
+//!
+//! Lanes that take equally many samples, but give equally many rows, drift apart. With few samples for
+//! each, an epoch's steps then miss some and repeat others, and ranks can't tell when it ends. So
+//! here every rank first has the [`count`] of all lengths. From those, [`dealing`] plans all of an
+//! [`epoch`]'s rows, and a [`pass`] makes the rank's own. A state then needs no lane's place.
+
+mod count;
+mod dealing;
+mod epoch;
+mod feed;
+mod kept;
+mod pass;
+mod steps;
+
+use std::sync::Arc;
+
+pub(super) use self::epoch::{Epoch, Latest};
+pub(super) use self::pass::CountedPass;
+pub(super) use self::steps::CountedSteps;
+use super::options::BatchOptions;
+use super::source::Source;
+use crate::error::invalid;
+use crate::order::EpochStart;
+use crate::state::{Lanes, Start};
+use crate::{Error, Result};
+
+/// With so many samples for each, lanes drift apart by little of an epoch.
+const LARGE: u64 = 1000;
+
+/// Unless ranks need whole epochs, no more is read for a count that nobody asked for.
+const MOST_BYTES: u64 = 16 << 30;
+
+/// Every rank holds the plan of a whole epoch, at about 100 bytes for each sample or row.
+const MOST_ROWS: u64 = 50_000_000;
+
+fn too_many() -> Error {
+    invalid!(
+        "an epoch of over {MOST_ROWS} samples or rows can't be counted: pass `steps` and `count=False`"
+    )
+}
+
+/// Whether a run with these options, which begins at `start`, is counted.
+pub(super) fn is_wanted(
+    source: &Source,
+    options: &BatchOptions,
+    start: &EpochStart,
+    lanes: u64,
+) -> Result<bool> {
+    let (job, cache) = (&source.job, source.dataset().cache());
+    let asked = options.count.or(options.epoch_steps.map(|_| true));
+    if job.has_mixture() && asked == Some(true) {
+        return Err(invalid!(
+            "the rows of a `mixture` have no epochs, so it takes no `count` or `epoch_steps`"
+        ));
+    }
+    if options.is_one_to_one() || job.has_mixture() {
+        return Ok(false);
+    }
+    let samples = job.mix_at(start)?.epoch_size();
+    let is_small = || {
+        let shards = (0..cache.len()).map(|shard| cache.sizes(shard));
+        let (stored, bytes) =
+            shards.fold((0, 0), |sums, own| (sums.0 + u64::from(own.samples), sums.1 + own.raw));
+        samples <= MOST_ROWS
+            && bytes as f64 * (samples as f64 / stored as f64).min(1.0) < MOST_BYTES as f64
+    };
+    Ok(asked.unwrap_or_else(|| match options.steps {
+        Some(_) => samples < LARGE * lanes && is_small(),
+        None => job.world().size() > 1 || is_small(),
+    }))
+}
+
+/// Plans the rest of the epoch that a pass begins in, and puts that into the history.
+pub(super) fn begin(source: &Source, start: &mut Start, lanes: &Lanes) -> Result<()> {
+    let epoch = Epoch::going_on(source, start, lanes, (start.epoch, lanes.rows))?;
+    start.history.set_plans(&epoch.plans);
+    Ok(())
+}
+
+/// For rows that run on through the epochs: moves `start` into the one after an epoch that has ended.
+pub(super) fn enter_next(
+    source: &Source,
+    start: &mut Start,
+    lanes: &Lanes,
+    ended: &Epoch,
+) -> Result<Arc<Epoch>> {
+    let epoch = Epoch::recorded(source, start, lanes, (ended.number() + 1, ended.end()))?;
+    if epoch.end() == ended.first_row() {
+        return Err(invalid!(
+            "the samples have given no row and no token for two epochs, so no batch can be filled: check `where` and `transforms`"
+        ));
+    }
+    // Such an epoch can be planned again from the one before it, and a run may have thousands.
+    if ended.plans.len() == 1 && ended.number() > lanes.origin.0 {
+        start.history.plans.retain(|plan| plan.epoch != ended.number());
+    }
+    start.history.set_plans(&epoch.plans);
+    start.order.epoch = epoch.number();
+    Ok(epoch)
+}

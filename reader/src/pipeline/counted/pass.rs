@@ -1,0 +1,247 @@
+//! Making a rank's planned rows, and cutting its batches from them.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use mds_transform::{PackedRow, Piece};
+use smallvec::SmallVec;
+
+use super::count::length_of;
+use super::feed::Feed;
+use super::{Epoch, enter_next, kept};
+use crate::Result;
+use crate::error::invalid;
+use crate::order::Due;
+use crate::pipeline::fetch::ListSamples;
+use crate::pipeline::group::{Members, Pass};
+use crate::pipeline::lanes::LaneRow;
+use crate::pipeline::pool::Pool;
+use crate::pipeline::source::Source;
+use crate::pipeline::transformer::Item;
+use crate::state::{Lanes, Position, Snapshot, Start};
+
+pub(crate) struct CountedPass {
+    source: Source,
+    lanes: Lanes,
+    pool: Option<Arc<Pool>>,
+    rows: RowsOfEpoch,
+    /// The global rows so far.
+    done: u64,
+    position: Position,
+}
+
+/// The rank's rows of one epoch, from some row on.
+struct RowsOfEpoch {
+    epoch: Arc<Epoch>,
+    feed: Feed,
+    /// For each sample that is still to be read, the rank's pieces of it.
+    uses: std::vec::IntoIter<u32>,
+    /// The samples that have been read, each with its pieces that are still to come.
+    held: HashMap<u32, (SmallVec<[Item; 1]>, u32)>,
+    /// The samples of the order that `stats` has been told about.
+    told: u64,
+}
+
+impl CountedPass {
+    /// `start` is what [`begin`](crate::pipeline::lanes::begin) gave.
+    pub fn open(source: &Source, mut start: Start, lanes: Lanes) -> Result<Self> {
+        start.skip = None;
+        let mut epoch = Epoch::recorded(source, &start, &lanes, (start.epoch, lanes.rows))?;
+        while lanes.crosses_epochs && lanes.rows > epoch.end() {
+            epoch = enter_next(source, &mut start, &lanes, &epoch)?;
+        }
+        let Source { transformer, threads, cancel, .. } = source;
+        let is_parallel = *threads > 1 && !transformer.is_light();
+        let pool = is_parallel
+            .then(|| Pool::start(transformer, *threads, cancel))
+            .transpose()?
+            .map(Arc::new);
+        let mut position = Position::new(&source.job, &start, 0);
+        position.lanes = Some(Snapshot { rows: lanes.rows, ..Snapshot::default() }.into());
+        Ok(Self {
+            rows: RowsOfEpoch::start(source, epoch, lanes.rows, pool.clone())?,
+            source: source.clone(),
+            done: lanes.rows,
+            lanes,
+            pool,
+            position,
+        })
+    }
+}
+
+impl Pass for CountedPass {
+    fn next_members(&mut self) -> Result<Option<Members>> {
+        let Self { source, lanes, .. } = self;
+        let world = source.job.world();
+        let mut step_end = self.done + source.job.global_batch_size();
+        if !lanes.crosses_epochs {
+            step_end = step_end.min(self.rows.epoch.end());
+        }
+        let mut rows = Vec::with_capacity(source.job.batch_size() as usize);
+        for row in self.done..step_end {
+            while row >= self.rows.epoch.end() {
+                self.rows.finish(source)?;
+                let mut start = self.position.start().clone();
+                let epoch = enter_next(source, &mut start, lanes, &self.rows.epoch)?;
+                self.rows = RowsOfEpoch::start(source, epoch, row, self.pool.clone())?;
+                let batches = self.position.batches;
+                self.position = Position::new(&source.job, &start, 0);
+                self.position.batches = batches;
+            }
+            if row % world.size() == world.place() {
+                rows.push((row, self.rows.make(source, row)?));
+            }
+        }
+        if rows.is_empty() {
+            return self.rows.finish(source).map(|()| None);
+        }
+        self.rows.tell_stats(source, step_end);
+        self.done = step_end;
+        self.position.batches += 1;
+        self.position.lanes = Some(Snapshot { rows: step_end, ..Snapshot::default() }.into());
+        Ok(Some(Members::Rows(rows)))
+    }
+
+    fn position(&self) -> &Position {
+        &self.position
+    }
+
+    fn notices(&self) -> &[String] {
+        &[]
+    }
+
+    fn batches_left(&self) -> Option<u64> {
+        let rows = self.done..self.rows.epoch.end();
+        (!self.lanes.crosses_epochs).then(|| self.source.job.batches_among(rows, false))
+    }
+}
+
+/// A row's pieces, and whether it only fills up. Such a row goes by the epoch's last piece.
+fn pieces_of(epoch: &Epoch, row: u64) -> (&[Piece], bool) {
+    match epoch.row(row) {
+        Some(pieces) => (pieces, false),
+        None => (epoch.rows.last().map_or(&[], |last| &last[..1]), true),
+    }
+}
+
+impl RowsOfEpoch {
+    fn start(
+        source: &Source,
+        epoch: Arc<Epoch>,
+        first: u64,
+        pool: Option<Arc<Pool>>,
+    ) -> Result<Self> {
+        let (job, world) = (&source.job, source.job.world());
+        let mut numbers = HashMap::new();
+        let (mut list, mut uses) = (Vec::new(), Vec::<u32>::new());
+        for row in (first..epoch.end()).filter(|row| row % world.size() == world.place()) {
+            for piece in pieces_of(&epoch, row).0 {
+                let number = *numbers.entry(piece.sample).or_insert_with(|| {
+                    let (place, sample) = epoch.order[piece.sample as usize];
+                    // As the cache takes steps: each has a batch's number of samples.
+                    let step = list.len() as u64 / job.batch_size();
+                    list.push(Due { sample, step, place, epochs: 0.0 });
+                    uses.push(0);
+                    uses.len() - 1
+                });
+                uses[number] += 1;
+            }
+        }
+        let at = (source.dataset(), job, &epoch.start);
+        let is_narrow = source.transformer.is_narrow();
+        let samples = ListSamples::start(at, list.into_iter(), is_narrow, source.cancel.clone())?;
+        Ok(Self {
+            feed: Feed::new(source, samples, pool),
+            told: samples_before(&epoch, first),
+            uses: uses.into_iter(),
+            held: HashMap::new(),
+            epoch,
+        })
+    }
+
+    fn make(&mut self, source: &Source, row: u64) -> Result<LaneRow> {
+        let epoch = self.epoch.clone();
+        let (pieces, fills_up) = pieces_of(&epoch, row);
+        let mut packed = PackedRow::default();
+        for piece in pieces {
+            match self.take(source, piece)? {
+                Item::Document(document) if fills_up => packed.push(&document, 0..0),
+                Item::Document(document) => {
+                    packed.push(&document, piece.start as usize..piece.end as usize)
+                }
+                Item::Row { id, row: values, length, stream, .. } => {
+                    let item = Item::Row { id, row: values, length, stream, is_padding: fills_up };
+                    let mut made = LaneRow::of_item(item).expect("it is a row");
+                    let unbucketed = epoch.unbucketed.get((row - epoch.first_row()) as usize);
+                    made.unbucketed_size = unbucketed.map_or(length, |&own| own.into());
+                    return Ok(made);
+                }
+            }
+        }
+        Ok(LaneRow::of_packed(packed, 0))
+    }
+
+    fn take(&mut self, source: &Source, piece: &Piece) -> Result<Item> {
+        let mut held = match self.held.entry(piece.sample) {
+            Entry::Occupied(held) => held,
+            Entry::Vacant(unread) => {
+                let items = next_checked(source, &self.epoch, &mut self.feed, piece.sample)?;
+                unread.insert_entry((items, self.uses.next().unwrap_or(1)))
+            }
+        };
+        held.get_mut().1 -= 1;
+        Ok(match held.get() {
+            (_, 0) => held.remove().0.swap_remove(piece.row as usize),
+            (items, _) => items[piece.row as usize].clone(),
+        })
+    }
+
+    /// Lets the reader end, and counts the last samples that gave no row.
+    fn finish(&mut self, source: &Source) -> Result<()> {
+        self.tell_stats(source, u64::MAX);
+        self.feed.next().map(drop)
+    }
+
+    /// A sample that gives no row is never read. So ranks take turns to count those, as the rows go by.
+    fn tell_stats(&mut self, source: &Source, row: u64) {
+        let (epoch, world) = (&self.epoch, source.job.world());
+        let before = samples_before(epoch, row);
+        for sample in (self.told..before).filter(|sample| sample % world.size() == world.place()) {
+            for cause in epoch.count.causes(epoch.in_count(source, sample as u32)) {
+                source.transformer.count_dropped(epoch.id_of(source, sample as u32), cause);
+            }
+        }
+        self.told = before.max(self.told);
+    }
+}
+
+/// About the samples of the order that the rows before this one have.
+fn samples_before(epoch: &Epoch, row: u64) -> u64 {
+    let (all, first) = (epoch.order.len() as u64, epoch.plans[0].first_sample);
+    let rows = (epoch.rows.len() as u64).max(1);
+    first + all.saturating_sub(first) * row.saturating_sub(epoch.first_row()).min(rows) / rows
+}
+
+/// The feed's next sample, which must have the rows that were counted.
+fn next_checked(
+    source: &Source,
+    epoch: &Epoch,
+    feed: &mut Feed,
+    sample: u32,
+) -> Result<SmallVec<[Item; 1]>> {
+    let transformed = feed.next()?.ok_or_else(|| invalid!("a planned sample is missing"))?;
+    let (outcome, counted) = (transformed.outcome, epoch.lengths(source, sample));
+    let lengths = || outcome.rows.iter().map(length_of);
+    if outcome.rows.len() == counted.len()
+        && (epoch.count.lacks_lengths || lengths().eq(counted.iter().copied()))
+    {
+        return Ok(outcome.rows);
+    }
+    epoch.count.key.into_iter().for_each(kept::forget);
+    let cause = format!(
+        "its rows have the lengths {:?}, but had {counted:?} when they were counted. The data has changed, or a function draws without its `rng` parameter or keeps state. In `workers`, global generators are seeded too",
+        Vec::from_iter(lengths())
+    );
+    Err(source.transformer.blame(transformed.id, mds_transform::Error::Invalid(cause)))
+}

@@ -1,0 +1,45 @@
+//! The samples of a list, in turn.
+
+use mds_store::Cancel;
+
+use super::reader::Reader;
+use super::reading::Reading;
+use super::seeded::Seeded;
+use crate::Result;
+use crate::dataset::Dataset;
+use crate::order::{Due, EpochStart, Job, ListTrack, Worker};
+
+pub(crate) struct ListSamples {
+    reader: Box<Reader<ListTrack>>,
+    seed_of_run: u64,
+    epoch: u64,
+}
+
+impl ListSamples {
+    /// Starts fetching for places in the epoch of `start`.
+    pub fn start(
+        (dataset, job, start): (&Dataset, &Job, &EpochStart),
+        list: impl Iterator<Item = Due> + Clone + Send + 'static,
+        is_narrow: bool,
+        cancel: Cancel,
+    ) -> Result<Self> {
+        dataset.meter().begin();
+        let mut reader =
+            Reading { dataset, job, start, worker: Worker::ONLY }.of_list(list, cancel)?;
+        reader.serve_batches(is_narrow);
+        Ok(Self { reader, seed_of_run: job.seed_of_run(start), epoch: start.epoch })
+    }
+
+    /// Keeps these samples out of `stats`, since no trainer gets them.
+    pub fn leave_uncounted(&mut self) {
+        self.reader.leave_uncounted();
+    }
+
+    /// `None` at the list's end.
+    pub fn next(&mut self) -> Result<Option<Seeded>> {
+        let Some(sample) = self.reader.next(0)? else {
+            return self.reader.finish().map(|()| None);
+        };
+        Ok(Some(Seeded::new(sample, self.seed_of_run, self.epoch, self.reader.latest_place)))
+    }
+}

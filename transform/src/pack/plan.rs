@@ -1,0 +1,193 @@
+//! Packing documents of which only the lengths are at hand.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::PackMethod;
+use super::subset_sum::SubsetSum;
+
+/// A row is filled from so many documents, whose lengths are spread over its room.
+const CANDIDATES: usize = 32;
+
+/// Some tokens of one of a sample's rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Piece {
+    /// The sample's place in the order.
+    pub sample: u32,
+    /// Among the rows that its transforms give.
+    pub row: u32,
+    /// The first token.
+    pub start: u32,
+    /// The token after the last.
+    pub end: u32,
+}
+
+impl Piece {
+    /// How many there are.
+    pub fn tokens(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+
+    /// Takes off so many tokens at the front, or all that there are.
+    fn split_off(&mut self, tokens: usize) -> Self {
+        let start = self.start;
+        self.start += tokens.min(self.tokens()) as u32;
+        Self { start, end: self.start, ..*self }
+    }
+}
+
+/// The pieces of one row.
+pub type PlannedRow = SmallVec<[Piece; 1]>;
+
+/// Rows of `length` that have each token once. `best_fit` chooses among `window` documents at a time.
+pub fn plan_rows(
+    documents: &[Piece],
+    length: usize,
+    method: PackMethod,
+    window: usize,
+) -> Vec<PlannedRow> {
+    if method == PackMethod::Concat {
+        return concatenated(documents, length);
+    }
+    let mut rows = Vec::new();
+    let mut windows = documents.chunks(window).peekable();
+    let mut carried = PlannedRow::new();
+    let mut search = SubsetSum::default();
+    while let Some(window) = windows.next() {
+        let mut left = BTreeSet::new();
+        let mut filled = Vec::new();
+        for mut document in carried.drain(..).chain(window.iter().copied()) {
+            while document.tokens() >= length {
+                let whole = document.split_off(length);
+                filled.push((whole, smallvec![whole]));
+            }
+            if document.tokens() > 0 {
+                left.insert((document.tokens(), Reverse(document)));
+            }
+        }
+        while let Some((tokens, Reverse(longest))) = left.pop_last() {
+            let mut row = fill_up(length - tokens, &mut left, &mut search);
+            row.push(longest);
+            row.sort_unstable();
+            if left.is_empty() && windows.peek().is_some() {
+                carried = row;
+            } else {
+                filled.push((longest, row));
+            }
+        }
+        // Otherwise each window would go from long documents to short ones.
+        filled.sort_unstable_by_key(|&(longest, _)| longest);
+        rows.extend(filled.into_iter().map(|(_, row)| row));
+    }
+    rows
+}
+
+fn concatenated(documents: &[Piece], length: usize) -> Vec<PlannedRow> {
+    let mut rows = Vec::<PlannedRow>::new();
+    let mut room = 0;
+    for mut document in documents.iter().copied() {
+        while document.tokens() > 0 {
+            let piece = document.split_off(if room == 0 { length } else { room });
+            match rows.last_mut().filter(|_| room > 0) {
+                Some(row) => row.push(piece),
+                None => {
+                    rows.push(smallvec![piece]);
+                    room = length;
+                }
+            }
+            room -= piece.tokens();
+        }
+    }
+    rows
+}
+
+/// By length, and among equal ones with the earliest last.
+type ByLength = BTreeSet<(usize, Reverse<Piece>)>;
+
+/// Takes the documents that fill some room best. Long ones are preferred, since short ones fit anywhere.
+fn fill_up(mut room: usize, left: &mut ByLength, search: &mut SubsetSum) -> PlannedRow {
+    const FIRST: Piece = Piece { sample: 0, row: 0, start: 0, end: 0 };
+    let mut row = PlannedRow::new();
+    loop {
+        search.reset(room);
+        let mut candidates = Vec::with_capacity(CANDIDATES);
+        for share in (1..=CANDIDATES).rev() {
+            let longest = ((room * share).div_ceil(CANDIDATES), Reverse(FIRST));
+            // Below the last candidate, so that none comes twice.
+            let below = candidates.last().map_or(longest, |&last| longest.min(last));
+            let Some(&found) = left.range(..below).next_back().filter(|_| !search.is_full()) else {
+                break;
+            };
+            search.add(found.0);
+            candidates.push(found);
+        }
+        if candidates.is_empty() {
+            return row;
+        }
+        for (found, _) in candidates.into_iter().zip(search.best()).filter(|&(_, chosen)| chosen) {
+            left.remove(&found);
+            room -= found.0;
+            row.push(found.1.0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn documents(lengths: impl Iterator<Item = u32>) -> Vec<Piece> {
+        (0..).zip(lengths).map(|(sample, end)| Piece { sample, row: 0, start: 0, end }).collect()
+    }
+
+    #[test]
+    fn each_token_comes_once_and_best_fit_cuts_only_what_is_too_long() {
+        let mut dice = fastrand::Rng::with_seed(1);
+        for case in 0..300 {
+            let (length, window) = (dice.usize(1..130), dice.usize(1..60));
+            let lengths = (0..dice.usize(..150)).map(|_| dice.u32(..[3, 40, 300][case % 3]));
+            let all = documents(lengths);
+            let method = PackMethod::ALL[case % 2];
+            let rows = plan_rows(&all, length, method, window);
+            let tokens_in = |row: &PlannedRow| row.iter().map(Piece::tokens).sum::<usize>();
+            assert!(rows.iter().all(|row| (1..=length).contains(&tokens_in(row))));
+            let is_concat = method == PackMethod::Concat;
+            assert!(!is_concat || rows.iter().rev().skip(1).all(|row| tokens_in(row) == length));
+            let mut pieces = Vec::from_iter(rows.into_iter().flatten());
+            pieces.sort_unstable();
+            let mut done = vec![0; all.len()];
+            for piece in pieces {
+                let whole = all[piece.sample as usize];
+                assert_eq!(
+                    std::mem::replace(&mut done[piece.sample as usize], piece.end),
+                    piece.start
+                );
+                assert!(is_concat || whole.tokens() > length || piece == whole);
+            }
+            assert!(done.into_iter().eq(all.iter().map(|whole| whole.end)));
+        }
+    }
+
+    #[test]
+    fn best_fit_fills_rows_where_the_lengths_allow() {
+        let mut dice = fastrand::Rng::with_seed(1);
+        let mut log_normal = |median: f64, spread: f64| {
+            let normal: f64 = (0..12).map(|_| dice.f64() - 0.5).sum();
+            ((median * (spread * normal).exp()) as u32).min(2048)
+        };
+        let mut cases = Vec::from(
+            [(30.0, 1.0), (300.0, 0.7), (500.0, 0.3), (600.0, 1.0)]
+                .map(|(median, spread)| documents((0..20_000).map(|_| log_normal(median, spread)))),
+        );
+        cases.extend(
+            [1..2048, 400..1000].map(|own| documents((0..20_000).map(|_| dice.u32(own.clone())))),
+        );
+        let fills = Vec::from_iter(cases.iter().map(|all| {
+            let rows = plan_rows(all, 2048, PackMethod::BestFit, 4096).len();
+            all.iter().map(Piece::tokens).sum::<usize>() as f64 / (rows * 2048) as f64
+        }));
+        assert!(fills.iter().all(|&fill| fill > 0.98), "{fills:?}");
+    }
+}
