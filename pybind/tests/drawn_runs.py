@@ -16,7 +16,7 @@ import time
 import warnings
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from itertools import chain, count
+from itertools import chain, count, islice
 from pathlib import Path
 
 import numpy as np
@@ -132,6 +132,7 @@ class Run:
             not self.bucket or self.is_mixture or self.batching != "random"
         )
         self.seed = dice.randrange(1000)
+        self.is_counted = not (self.is_one_to_one or self.is_mixture) and dice.random() < 0.5
 
     def __repr__(self):
         return repr({name: own for name, own in vars(self).items() if name != "listed"})
@@ -193,6 +194,7 @@ class Run:
             "pack": self.method and Pack(layout.length, method=self.method),
             "pad": None if self.method else {"input_ids": Pad()},
             "bucket": self.bucket,
+            "count": self.is_counted,
             "threads": layout.threads,
             "workers": layout.workers if chain else 0,
         }
@@ -225,6 +227,8 @@ class Run:
                 ids = batch["sample_id"][at : at + 1].ravel()
                 ids = ids[is_real & (batch["position_ids"][at] == 0)] if self.method else ids
                 assert set(row[is_real] % NOISE // 1000) == set(ids)
+                if "is_padding" in batch and batch["is_padding"][at]:
+                    is_real[:] = False
                 by_place[at * layout.ranks + place] = (
                     row[is_real].tolist(),
                     ids.tolist(),
@@ -251,8 +255,25 @@ def check_stand_ins(run, rows):
     assert all([[it % NOISE for it in row]] == run.rows_of(row[0] % NOISE // 1000) for row in rows)
 
 
+def tokens_in_epoch(run, epoch):
+    rows = (row for sample in run.plain_order(epoch) for row in run.rows_of(sample))
+    return Counter(chain.from_iterable(rows))
+
+
+def check_counted(run, rows):
+    """Each epoch has each of its tokens exactly once, before the next begins."""
+    epochs, left = count(), Counter()
+    for row in rows:
+        left = left or tokens_in_epoch(run, next(epochs))
+        own = Counter(token % NOISE for token in row)
+        assert own and all(left[token] >= times for token, times in own.items())
+        left -= own
+
+
 def check_lanes(run, rows, is_whole):
     """No token is lost or doubled within a lane's share of an epoch."""
+    if run.is_counted:
+        return check_counted(run, rows)
     if run.is_one_to_one and run.skips:
         return check_stand_ins(run, rows)
     made = defaultdict(list)
@@ -331,10 +352,44 @@ def check_run(seed, root, url):
         warnings.simplefilter("ignore")
         run = Run(dice, root, url, Path(cache))
         try:
-            check_stops(run, dice)
+            is_by_epochs = run.is_counted and dice.random() < 0.5
+            (check_whole_epochs if is_by_epochs else check_stops)(run, dice)
         except Exception as error:
             raise AssertionError(f"seed {seed}: {run}") from error
     return run
+
+
+def check_whole_epochs(run, dice):
+    """Without `steps`, all ranks end each epoch together, whatever layouts it is read on."""
+    held, state = [], None
+    for epoch in range(2):
+        tokens, first_row, has_ended = Counter(), 0, False
+        while not has_ended:
+            length = ROW if run.bucket else dice.choice([ROW, ROW, 20, 50])
+            layout = draw_layout(dice, global_batch=dice.choice([6, 12, 24]), length=length)
+            layout = layout if state else replace(layout, global_batch=LANES)
+            wanted, of_ranks, states, lengths = dice.choice([0, 1, 3, 4, 999]), [], [], set()
+            for rank in range(layout.ranks):
+                dataset = run.open(layout, rank)
+                if state:
+                    dataset.load_state_dict(state)
+                dataset.set_epoch(epoch)
+                batches = dataset.batches(**run.options(layout))
+                of_ranks.append(list(islice(batches, wanted)))
+                states.append(json.loads(json.dumps(batches.state_dict())))
+                lengths.add(len(batches))
+            steps = [run.step_of(layout, own, first_row) for own in zip(*of_ranks, strict=True)]
+            has_ended = len(steps) < wanted
+            assert len(lengths) == 1 and (first_row or not has_ended or lengths == {len(steps)})
+            tokens.update(token % NOISE for step in steps for row in step.rows for token in row)
+            first_row += sum(len(step.rows) for step in steps)
+            held += steps
+            state = states if dice.random() < 0.5 else dice.choice(states)
+        assert tokens == tokens_in_epoch(run, epoch)
+    resumed = run.open(layout)
+    resumed.load_state_dict(state)
+    for step in [*dice.sample(range(len(held)), 2), len(held) - 1]:
+        assert resumed.samples_at(step, **run.options(layout)) == held[step].ids_by_rank, step
 
 
 def check_stops(run, dice):

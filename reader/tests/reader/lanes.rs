@@ -109,7 +109,7 @@ fn packing(method: PackMethod) -> BatchOptions {
     pack.method = Some(method);
     let mut options = BatchOptions::default();
     options.pack = Some(pack);
-    options
+    options.count(false)
 }
 
 fn bucketing() -> BatchOptions {

@@ -1,0 +1,150 @@
+"""What `Pack` does with conversations, long documents and other columns."""
+
+import numpy as np
+import pytest
+
+from documents import END, gpt2, open_rank, write
+from mds_streaming import Pack, Pad
+from mds_streaming.transforms import Tokenize
+
+BOTH_WAYS = pytest.mark.parametrize("count", [True, False])
+
+
+def pieces_of(batches, name="input_ids"):
+    return sorted(
+        row[own == piece].tolist()
+        for batch in batches
+        for row, own in zip(batch[name], batch["sequence_id"], strict=True)
+        for piece in range(own.max() + 1)
+    )
+
+
+def write_pairs(folder, words):
+    """Each word is one token."""
+    samples = [{"prompt": " a" * prompt, "answer": " b" * answer} for prompt, answer in words]
+    return write(folder, {"prompt": "str", "answer": "str"}, samples)
+
+
+def of_pairs(dataset, pack, **options):
+    transforms = {("prompt", "answer"): Tokenize(gpt2(), eos_text=END)}
+    return dataset.batches(transforms=transforms, pack=pack, **options)
+
+
+@BOTH_WAYS
+def test_conversations_stay_whole_and_a_few_long_ones_are_truncated(tmp_path, count):
+    folder = write_pairs(tmp_path / "pairs", [(5, 4)] * 300 + [(10, 24), (40, 1)])
+
+    def lengths_with(**options):
+        dataset = open_rank(folder)
+        lengths = [len(it) for it in pieces_of(of_pairs(dataset, Pack(32, **options), count=count))]
+        assert dataset.stats()["overlong_samples"] == 2
+        return sorted(lengths)
+
+    assert lengths_with() == [10] * 300 + [32]
+    assert lengths_with(overlong="drop") == [10] * 300
+    assert sum(lengths_with(overlong="split")) == 3000 + 35 + 42
+    assert len(lengths_with(method="concat")) > 350
+
+
+@BOTH_WAYS
+def test_losing_much_is_an_error_unless_it_was_chosen(tmp_path, count):
+    folder = write_pairs(tmp_path / "pairs", [(5, 4), (5, 40)] * 20)
+    with pytest.raises(ValueError, match=r"would lose \d+\.\d% of the trained tokens"):
+        list(of_pairs(open_rank(folder), Pack(32), count=count))
+    chosen = of_pairs(open_rank(folder), Pack(32, overlong="truncate"), count=count)
+    assert sorted(map(len, pieces_of(chosen))) == [10] * 20 + [32] * 20
+    evaluated = of_pairs(open_rank(folder, evaluation=True), Pack(32), count=count)
+    assert sum(map(len, pieces_of(evaluated))) == 20 * (10 + 46)
+
+
+@BOTH_WAYS
+def test_a_run_keeps_the_method_that_it_began_with(tmp_path, count):
+    folder = write_pairs(tmp_path / "pairs", [(5, 4)] * 99)
+    batches = of_pairs(open_rank(folder), Pack(32, method="concat"), steps=5, count=count)
+    next(batches)
+    resumed = open_rank(folder)
+    resumed.load_state_dict(batches.state_dict())
+    assert pieces_of(of_pairs(resumed, Pack(32), steps=5)) == pieces_of(batches)
+
+
+def test_longer_rows_at_a_resume_take_in_what_is_left_whole(tmp_path):
+    samples = [{"input_ids": np.full(5 + at % 40, at, np.int32)} for at in range(200)]
+    folder = write(tmp_path / "ids", {"input_ids": "ndarray:int32"}, samples)
+    options = {"method": "best_fit", "overlong": "truncate"}
+    batches = open_rank(folder, shuffle=True).batches(pack=Pack(20, **options))
+    before = pieces_of([next(batches) for _ in range(9)])
+    resumed = open_rank(folder, shuffle=True)
+    resumed.load_state_dict(batches.state_dict())
+    after = pieces_of(resumed.batches(pack=Pack(64, **options)))
+    assert sorted(piece[0] for piece in before + after) == list(range(200))
+    assert all(len(piece) == 5 + piece[0] % 40 for piece in after)
+
+
+@pytest.fixture
+def columns(tmp_path):
+    def sample(at):
+        ids = np.arange(1, at % 11 + 2, dtype=np.int32) + 100 * at
+        each = {"weight": ids / 2, "top": np.stack([ids, -ids], 1)}
+        return {"input_ids": ids, **each, "id": at, "name": f"n{at}", "box": np.full((at % 3 + 1, 4), at)}
+
+    kinds = {"input_ids": "ndarray", "weight": "ndarray", "top": "ndarray", "box": "ndarray"}
+    return write(tmp_path / "columns", kinds | {"id": "int", "name": "str"}, map(sample, range(40)))
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("method", ["concat", "best_fit"])
+def test_other_columns_follow_their_tokens_and_their_pieces(columns, method, count):
+    pack = Pack(8, method=method, per_token=["weight", "top"])
+    for batch in open_rank(columns, 3).batches(
+        columns=["input_ids", "id", "name", "box"], pack=pack, count=count
+    ):
+        ids = batch["input_ids"]
+        assert np.array_equal(batch["weight"], ids / 2)
+        assert np.array_equal(batch["top"], np.stack([ids, -ids], 2))
+        firsts = (ids[(batch["position_ids"] == 0) & (batch["sequence_id"] >= 0)] // 100).tolist()
+        assert batch["id"].tolist() == firsts and batch["name"] == [f"n{at}" for at in firsts]
+        boxes = np.split(batch["box"], batch["box_offsets"][1:-1])
+        assert [it.tolist() for it in boxes] == [[[at] * 4] * (at % 3 + 1) for at in firsts]
+
+
+def test_only_columns_that_are_named_or_made_come_along(columns):
+    batch = next(open_rank(columns).batches(transforms={"id": lambda at: at * 2}, pack=Pack(64)))
+    assert batch["id"].sum() > 0 and not batch.keys() & {"name", "box", "weight"}
+    with pytest.raises(ValueError, match=r"has 2 ids, but 4 weight|has 1 ids, but 2 weight"):
+        twice = {"weight": lambda own: own.repeat(2)}
+        open_rank(columns).batches(transforms=twice, pack=Pack(8, per_token="weight"))
+
+
+def test_a_batch_of_nothing_but_padding_has_the_same_columns(columns):
+    dataset = open_rank(columns, 1, 63, 64)
+    pack = Pack(64, method="best_fit", per_token=["top"])
+    (batch,) = dataset.batches(columns=["input_ids", "id", "name", "box"], pack=pack)
+    shapes = {name: np.shape(batch[name]) for name in ["top", "id", "name", "box", "box_offsets"]}
+    assert shapes == {"top": (1, 64, 2), "id": (0,), "name": (0,), "box": (0, 4), "box_offsets": (1,)}
+    assert batch["is_padding"].all()
+
+
+def test_the_layout_for_transformers(tmp_path):
+    samples = [{"input_ids": np.array(ids)} for ids in [[1, 2, 3], [4, 5, 6, 7], [8]]]
+    folder = write(tmp_path / "three", {"input_ids": "ndarray:int64"}, samples)
+    (batch,) = open_rank(folder, 2).batches(pack=Pack(5, layout="transformers"), tensors="torch")
+    constants = {name: batch.pop(name) for name in ["max_length_q", "max_length_k", "use_cache"]}
+    assert repr(list(constants.values())) == "[3, 3, False]"
+    assert {name: array.tolist() for name, array in batch.items()} == {
+        "input_ids": [[1, 2, 3, 4, 5], [6, 7, 8, 0, 0]],
+        "labels": [[-100, 2, 3, -100, 5], [-100, 7, -100, -100, -100]],
+        "position_ids": [[0, 1, 2, 0, 1], [0, 1, 0, 0, 1]],
+        "seq_idx": [[0, 0, 0, 1, 1], [0, 0, 1, 2, 2]],
+        "cu_seq_lens_q": [0, 3, 5, 7, 8, 10],
+        "cu_seq_lens_k": [0, 3, 5, 7, 8, 10],
+    }
+    assert {str(batch[name].dtype) for name in ["seq_idx", "cu_seq_lens_q"]} == {"torch.int32"}
+
+
+def test_prompts_are_padded_and_cut_on_the_left(columns):
+    pad = {"input_ids": Pad(9, max_length=3, side="left")}
+    batch = next(open_rank(columns).batches(columns=["input_ids"], pad=pad))
+    assert batch["input_ids"].tolist() == [[9, 9, 1], [9, 101, 102], [201, 202, 203], [302, 303, 304]]
+    assert batch["attention_mask"].tolist() == [[0, 0, 1], [0, 1, 1], [1, 1, 1], [1, 1, 1]]
+    with pytest.raises(ValueError, match="left or right"):
+        Pad(side="top")
