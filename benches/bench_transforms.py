@@ -46,7 +46,8 @@ def filling(_, folder, tokenizer):
 
     dataset = StreamingDataset(local=folder, batch_size=8, shuffle=True)
     transforms = {"text": Tokenize(tokenizer, eos_text="<|endoftext|>")}
-    for _ in dataset.batches(transforms=transforms, pack=Pack(8192, method="best_fit"), steps=500):
+    pack = Pack(8192, method="best_fit")
+    for _ in dataset.batches(transforms=transforms, pack=pack, steps=500, count=False):
         pass
     stats = dataset.stats()
     return stats["tokens"] / (stats["tokens"] + stats["padding_tokens"])
@@ -84,7 +85,7 @@ def one_row_rates(_, folder, tokenizer, threads):
 
     dataset = StreamingDataset(local=folder, batch_size=1, shuffle=True)
     transforms = {"text": Tokenize(tokenizer, max_length=8192)}
-    batches = dataset.batches(transforms=transforms, pack=Pack(32768), steps=10**9, threads=threads)
+    batches = dataset.batches(transforms=transforms, pack=Pack(32768), steps=10**9, threads=threads, count=False)
     while True:
         # What was made ahead between turns doesn't count.
         list(islice(batches, 20))

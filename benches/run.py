@@ -11,6 +11,7 @@ SUITES = [
     "race",
     "batches",
     "transforms",
+    "chats",
     "images",
     "workers",
     "disk",

@@ -33,7 +33,7 @@ def our_packing(folder, tokenizer, method="concat"):
     dataset = StreamingDataset(local=folder, batch_size=ROWS, shuffle=True)
     transforms = tokenizer and {"text": Tokenize(tokenizer, eos_text=END)}
     for batch in dataset.batches(
-        transforms=transforms, pack=Pack(LENGTH, method=method), steps=ENDLESS
+        transforms=transforms, pack=Pack(LENGTH, method=method), steps=ENDLESS, count=False
     ):
         yield batch["input_ids"].size
 

@@ -245,3 +245,24 @@ def dealt_streams(folder: Path, count: int) -> list[Path]:
             own = index | {"shards": index["shards"][at::count]}
             (stream / "index.json").write_text(json.dumps(own))
     return streams
+
+
+def conversations(root: Path, count: int = 100_000) -> Path:
+    """A folder with JSON Lines of one to four exchanges each, whose lengths are log-normal."""
+    folder = root / f"conversations-{count}"
+    if folder.exists():
+        return folder
+    draws, text, at = np.random.default_rng(0), "".join(package_files()), 0
+    with open(root / "partial", "w") as file:
+        for _ in range(count):
+            messages = []
+            for role, median in [("user", 150), ("assistant", 500)] * draws.integers(1, 5):
+                length = 1 + int(min(draws.lognormal(np.log(median), 0.7), 4 * median))
+                at = (at + length) % (len(text) - length)
+                # Source code has the markers of templates in it.
+                content = text[at : at + length].replace("<", "(").strip() or "?"
+                messages.append({"role": role, "content": content})
+            file.write(json.dumps({"messages": messages}) + "\n")
+    folder.mkdir()
+    (root / "partial").rename(folder / "train.jsonl")
+    return folder

@@ -26,7 +26,8 @@ PADDED = {"pad": {"input_ids": Pad()}}
 #: The options of `batches`, whether a mixture is steered, and whether it is given a stream.
 RUNS = {
     "plain": (PADDED, False, False),
-    "packed": (PACKED, False, False),
+    "packed": (PACKED | {"count": False}, False, False),
+    "counted": (PACKED, False, False),
     "steered": (PADDED, True, False),
     "packed and steered": (PACKED, True, False),
     "given a stream": (PADDED, True, True),

@@ -89,8 +89,8 @@ def test_uneven_ranks_are_warned_and_what_cannot_be_marked_is_refused(tmp_path):
 
     with pytest.raises(TypeError, match="but it is a int"):
         list(next(ranks_of(folders, 2, 2, Bare)))
-    with pytest.raises(ValueError, match="isn't known beforehand"):
-        next(ranks_of(folders, 2, 2)).batches(pack=Pack(8))
+    with pytest.raises(ValueError, match="needs a counted epoch"):
+        next(ranks_of(folders, 2, 2)).batches(pack=Pack(8), count=False)
     with pytest.raises(ValueError, match="True, False or 'pad'"):
         next(ranks_of(folders, 2, 2, evaluation="padded"))
 

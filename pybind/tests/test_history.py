@@ -14,7 +14,7 @@ from support import MDS, batch_ids, joined, write_index
 
 FIVE = {"epoch", "sample_in_epoch", "num_canonical_nodes", "shuffle_seed", "initial_physical_nodes"}
 SEVEN = FIVE | {"step", "mds_state"}
-PACKED = {"pack": Pack(32), "steps": 1000}
+PACKED = {"pack": Pack(32), "steps": 1000, "count": False}
 
 
 @pytest.fixture
@@ -137,11 +137,12 @@ def test_samples_at_follows_epochs_of_other_sizes_and_batches(tokens, options):
     assert dataset.samples_at(2, epoch=3) == held[-18]
 
 
-def test_samples_at_follows_packed_epochs(tokens):
+@pytest.mark.parametrize("count", [True, False])
+def test_samples_at_follows_packed_epochs(tokens, count):
     dataset, held = open_rank(tokens, 4, shuffle=True, with_ids=True), []
     for epoch in range(2):
         dataset.set_epoch(epoch)
-        for batch in (batches := dataset.batches(pack=Pack(32))):
+        for batch in (batches := dataset.batches(pack=Pack(32), count=count)):
             held.append(set(batch["sample_id"].ravel().tolist()) - {-1})
             assert batches.state_dict()["step"] == len(held)
     assert [set(dataset.samples_at(step)) for step in range(len(held))] == held

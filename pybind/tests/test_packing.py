@@ -25,7 +25,11 @@ from mds_streaming.transforms import Tokenize
 from support import batch_ids
 
 BUCKET = {"pad": {"input_ids": Pad()}, "bucket": 8}
-KINDS = [{"pack": Pack(32)}, {"pack": Pack(32, method="best_fit")}, BUCKET]
+KINDS = [
+    {"pack": Pack(32)},
+    *({"pack": Pack(32, method=method), "count": False} for method in ["concat", "best_fit"]),
+    BUCKET,
+]
 
 
 @pytest.fixture
@@ -52,6 +56,7 @@ def test_a_batch_has_what_a_model_needs(tmp_path):
         "position_ids": [[0, 1, 2, 0, 1], [0, 1, 0, 0, 1]],
         "sequence_id": [[0, 0, 0, 1, 1], [0, 0, 1, -1, -1]],
         "cu_seq_lens": [0, 3, 5, 7, 8, 10],
+        "is_padding": [False, False],
     }
     assert [batch[name].dtype for name in ["labels", "cu_seq_lens", "sequence_id"]] == [
         "int64",
@@ -152,7 +157,7 @@ def test_steps_go_through_the_epochs_of_plain_batches(numbers):
     assert batch_ids(open_rank(numbers, 8, shuffle=True).batches(steps=28)) == epochs[:216]
 
 
-@pytest.mark.parametrize("kind", [KINDS[0], {"flat": ["input_ids"]}])
+@pytest.mark.parametrize("kind", [*KINDS[:2], {"flat": ["input_ids"]}])
 def test_a_second_iteration_goes_on_with_the_run(tokens, kind):
     dataset = open_rank(tokens, 16, shuffle=True)
     unbroken = rows_of(dataset.batches(**kind, steps=20))
@@ -184,13 +189,12 @@ def test_a_packed_state_is_refused_by_all_that_would_misread_it(tokens):
     assert rows_of(dataset.batches(pack=Pack(32), steps=9)) == rows_of(batches)
 
 
-def test_several_ranks_need_steps_but_evaluation_has_each_token_once(tokens):
-    with pytest.raises(ValueError, match="needs `steps`"):
-        open_rank(tokens, 2, 0, 3).batches(pack=Pack(32))
+def test_an_uncounted_evaluation_has_each_token_once(tokens):
+    options = {"pack": Pack(32), "count": False}
     seen = [
         token
         for rank in range(3)
-        for batch in open_rank(tokens, 2, rank, 3, evaluation=True).batches(pack=Pack(32))
+        for batch in open_rank(tokens, 2, rank, 3, evaluation=True).batches(**options)
         for token in batch["input_ids"][batch["sequence_id"] >= 0]
     ]
     assert sorted(seen) == [token for number in range(203) for token in numbered_tokens(number)]
@@ -235,11 +239,11 @@ def test_buckets_give_each_sample_with_less_padding_and_an_exact_length(tokens, 
     )
 
 
-def test_packing_from_a_server_fetches_each_shard_once_under_a_small_cache(served, cache):
+@pytest.mark.parametrize("count", [False, True])
+def test_under_a_small_cache_packing_fetches_each_shard_once_and_so_does_a_count(served, cache, count):
     write_ids(served.root, 640)
     dataset = StreamingDataset(remote=served.url, local=cache, batch_size=4, cache_limit="14kb")
-    assert sum(
-        int((batch["sequence_id"] >= 0).sum()) for batch in dataset.batches(pack=Pack(32))
-    ) == sum(len(numbered_tokens(number)) for number in range(640))
+    batches = dataset.batches(pack=Pack(32), count=count)
+    assert sum(int((batch["sequence_id"] >= 0).sum()) for batch in batches) == sum(len(numbered_tokens(number)) for number in range(640))
     stats = dataset.stats()
-    assert stats["evictions"] > 0 and stats["fetches"] <= 1.1 * dataset.num_shards
+    assert stats["evictions"] > 0 and stats["fetches"] <= 1.1 * (1 + count) * dataset.num_shards

@@ -90,7 +90,8 @@ def test_where_reads_a_column_that_the_batch_leaves_out(two_streams):
         (1, {"where": "ID > 3"}, "no such column"),
         (1, {"where": "id >"}, "`where` can't be read"),
         (1, {"where": "id < 0", "steps": 1}, "no row and no token"),
-        (2, {"where": "id > 3"}, "needs `steps`"),
+        (1, {"where": "id < 0", "steps": 1, "count": False}, "no row and no token"),
+        (2, {"where": "id > 3", "count": False}, "needs `steps`"),
         (1, {"bucket": Bucket(4, by="id")}, "has none"),
     ],
 )

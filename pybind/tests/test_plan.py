@@ -200,7 +200,8 @@ def test_with_the_forecast_cache_a_packed_job_fetches_little_more_than_once(mds,
     dataset = StreamingDataset(
         remote=served.url, local=cache, batch_size=64, cache_limit=limit, **BLOCK
     )
-    tokens = sum(batch["input_ids"].sum() for batch in dataset.batches(pack=Pack(32)))
+    batches = dataset.batches(pack=Pack(32), count=False)
+    tokens = sum(batch["input_ids"].sum() for batch in batches)
     stats = dataset.stats()
     assert tokens == lengths.sum() and stats["evictions"] > 0
     assert stats["fetches"] <= 1.1 * dataset.num_shards

@@ -81,7 +81,7 @@ def test_a_trainers_own_count_knows_nothing_of_skipped_steps(opened):
 
 KINDS = {
     "concat": {"pack": Pack(32)},
-    "best_fit": {"pack": Pack(32, method="best_fit")},
+    "best_fit": {"pack": Pack(32, method="best_fit"), "count": False},
     "bucket": {"pad": {"input_ids": Pad()}, "bucket": 4},
     "mixture": {"pack": Pack(32)},
 }
@@ -125,7 +125,7 @@ def test_packed_steps_are_replayed_from_the_beginning_or_a_state(lanes):
 
 def test_a_replay_from_a_state_reads_nothing_before_it(lanes):
     open_as, options = lanes
-    options |= {"steps": 1000}
+    options |= {"steps": 1000, "count": False}
     states = []
     for dataset in [open_as(0), open_as(1)]:
         batches = dataset.batches(**options)

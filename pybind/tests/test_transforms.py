@@ -220,13 +220,11 @@ def test_skipping_in_packing_leaves_out_just_the_bad_documents(texts):
     assert dataset.stats()["skipped_samples"] == 20
 
 
-@pytest.mark.parametrize("pack", [None, Pack(8, column="id")])
-def test_a_transform_that_always_fails_is_an_error_even_when_skipping(texts, pack):
-    batches = open_rank(texts).batches(
-        transforms={"id": lambda _: 1 / 0}, on_error="skip", pack=pack, steps=5
-    )
+@pytest.mark.parametrize(("pack", "count"), [(None, None), (Pack(8, "id"), False), (Pack(8, "id"), True)])
+def test_a_transform_that_always_fails_is_an_error_even_when_skipping(texts, pack, count):
+    options = {"transforms": {"id": lambda _: 1 / 0}, "pack": pack, "count": count, "steps": 5}
     with pytest.raises(ValueError, match="division by zero"):
-        list(batches)
+        list(open_rank(texts).batches(**options, on_error="skip"))
 
 
 @pytest.mark.parametrize(
@@ -242,7 +240,7 @@ def test_a_transform_that_always_fails_is_an_error_even_when_skipping(texts, pac
         ({"pack": 8}, "like `Pack"),
         ({"pack": Pack(0)}, "from 1 to"),
         ({"pack": Pack(8, method="first")}, "concat or best_fit"),
-        ({"pack": Pack(8, column="text")}, "one axis of integers"),
+        ({"pack": Pack(8, column="text")}, "packing needs numbers"),
         ({"pack": Pack(8), "pad": PAD}, "one length"),
         ({"bucket": 4}, "needs `pad`"),
         ({"steps": -1}, "non-negative"),
