@@ -85,7 +85,9 @@ def one_row_rates(_, folder, tokenizer, threads):
 
     dataset = StreamingDataset(local=folder, batch_size=1, shuffle=True)
     transforms = {"text": Tokenize(tokenizer, max_length=8192)}
-    batches = dataset.batches(transforms=transforms, pack=Pack(32768), steps=10**9, threads=threads, count=False)
+    batches = dataset.batches(
+        transforms=transforms, pack=Pack(32768), steps=10**9, threads=threads, count=False
+    )
     while True:
         # What was made ahead between turns doesn't count.
         list(islice(batches, 20))

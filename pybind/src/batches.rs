@@ -187,12 +187,12 @@ pub fn batch_of<'py>(
     start: &Start,
     ids: Vec<u64>,
     options: &Bound<'py, PyAny>,
-) -> Result<Bound<'py, PyAny>> {
+) -> Result<Option<Bound<'py, PyAny>>> {
     let py = options.py();
     let wanted = batch_options::read(&Arguments(options))?;
     let batch = blocking::call(py, || dataset.dataset.batch_of(&job.0, &start.0, &ids, &wanted))?;
     let collate: Option<Py<PyAny>> = Arguments(options).get("collate_fn")?;
-    finish(py, dataset, batch, collate.as_ref(), |array| to_numpy(py, array))
+    batch.map(|own| finish(py, dataset, own, collate.as_ref(), |array| to_numpy(py, array))).transpose()
 }
 
 /// Those of some ids for which a condition holds.

@@ -26,7 +26,9 @@ def tokens(tmp_path):
 
 
 def tokens_in(batches):
-    return [it for batch in batches for it in batch["input_ids"][batch["sequence_id"] >= 0].tolist()]
+    return [
+        it for batch in batches for it in batch["input_ids"][batch["sequence_id"] >= 0].tolist()
+    ]
 
 
 def write_lengths(folder, lengths):
@@ -37,7 +39,9 @@ def write_lengths(folder, lengths):
 @pytest.mark.parametrize("method", ["concat", "best_fit"])
 @pytest.mark.parametrize("evaluation", [False, True, "pad"])
 @pytest.mark.parametrize(("ranks", "batch_size"), [(1, 7), (3, 2), (8, 1), (16, 5)])
-def test_an_epoch_has_each_token_once_in_equal_batches(tokens, method, evaluation, ranks, batch_size):
+def test_an_epoch_has_each_token_once_in_equal_batches(
+    tokens, method, evaluation, ranks, batch_size
+):
     seen, lengths = [], set()
     for rank in range(ranks):
         dataset = open_rank(tokens, batch_size, rank, ranks, shuffle=True, evaluation=evaluation)
@@ -86,7 +90,9 @@ def test_filtered_rows_are_evened_out_with_marked_repeats(numbers, evaluation):
         batches = list(dataset.batches(where="id >= 37"))
         sizes.append([len(batch["id"]) for batch in batches])
         for batch in batches:
-            seen += (batch["id"] if evaluation is True else batch["id"][~batch["is_padding"]]).tolist()
+            seen += (
+                batch["id"] if evaluation is True else batch["id"][~batch["is_padding"]]
+            ).tolist()
     assert sorted(seen) == list(range(37, 100))
     last = {False: [[1]] * 4, True: [[1]] * 3 + [[]], "pad": [[3]] * 4}[evaluation]
     assert sizes == [[3] * 5 + own for own in last]
@@ -168,7 +174,9 @@ def test_a_state_stays_small_through_many_epochs_and_tells_their_steps(tmp_path)
 
 
 def test_what_cannot_be_counted_is_refused(tokens):
-    mixed = StreamingDataset(streams=[Stream(local=tokens)], mixture=Mixture({0: [1]}), batch_size=2)
+    mixed = StreamingDataset(
+        streams=[Stream(local=tokens)], mixture=Mixture({0: [1]}), batch_size=2
+    )
     pad = {"pad": {"input_ids": Pad()}}
     for dataset, options, cause in [
         (open_rank(tokens), {**pad, "count": True}, "each sample is one row"),
@@ -192,7 +200,9 @@ def test_a_slow_count_shows_a_bar_on_a_terminal(tokens):
         dataset.steps_in_epochs([0], transforms=slow, pack=Pack(8), threads=1)"""
     reading, terminal = pty.openpty()
     environment = os.environ | {"TERM": "xterm"}
-    with subprocess.Popen([sys.executable, "-c", code], stderr=terminal, env=environment) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stderr=terminal, env=environment
+    ) as process:
         os.close(terminal)
         shown = b""
         with open(reading, "rb", buffering=0) as screen, pytest.raises(OSError):

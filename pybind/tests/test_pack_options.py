@@ -85,7 +85,13 @@ def columns(tmp_path):
     def sample(at):
         ids = np.arange(1, at % 11 + 2, dtype=np.int32) + 100 * at
         each = {"weight": ids / 2, "top": np.stack([ids, -ids], 1)}
-        return {"input_ids": ids, **each, "id": at, "name": f"n{at}", "box": np.full((at % 3 + 1, 4), at)}
+        return {
+            "input_ids": ids,
+            **each,
+            "id": at,
+            "name": f"n{at}",
+            "box": np.full((at % 3 + 1, 4), at),
+        }
 
     kinds = {"input_ids": "ndarray", "weight": "ndarray", "top": "ndarray", "box": "ndarray"}
     return write(tmp_path / "columns", kinds | {"id": "int", "name": "str"}, map(sample, range(40)))
@@ -120,7 +126,13 @@ def test_a_batch_of_nothing_but_padding_has_the_same_columns(columns):
     pack = Pack(64, method="best_fit", per_token=["top"])
     (batch,) = dataset.batches(columns=["input_ids", "id", "name", "box"], pack=pack)
     shapes = {name: np.shape(batch[name]) for name in ["top", "id", "name", "box", "box_offsets"]}
-    assert shapes == {"top": (1, 64, 2), "id": (0,), "name": (0,), "box": (0, 4), "box_offsets": (1,)}
+    assert shapes == {
+        "top": (1, 64, 2),
+        "id": (0,),
+        "name": (0,),
+        "box": (0, 4),
+        "box_offsets": (1,),
+    }
     assert batch["is_padding"].all()
 
 
@@ -144,7 +156,12 @@ def test_the_layout_for_transformers(tmp_path):
 def test_prompts_are_padded_and_cut_on_the_left(columns):
     pad = {"input_ids": Pad(9, max_length=3, side="left")}
     batch = next(open_rank(columns).batches(columns=["input_ids"], pad=pad))
-    assert batch["input_ids"].tolist() == [[9, 9, 1], [9, 101, 102], [201, 202, 203], [302, 303, 304]]
+    assert batch["input_ids"].tolist() == [
+        [9, 9, 1],
+        [9, 101, 102],
+        [201, 202, 203],
+        [302, 303, 304],
+    ]
     assert batch["attention_mask"].tolist() == [[0, 0, 1], [0, 1, 1], [1, 1, 1], [1, 1, 1]]
     with pytest.raises(ValueError, match="left or right"):
         Pad(side="top")

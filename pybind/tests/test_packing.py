@@ -240,10 +240,14 @@ def test_buckets_give_each_sample_with_less_padding_and_an_exact_length(tokens, 
 
 
 @pytest.mark.parametrize("count", [False, True])
-def test_under_a_small_cache_packing_fetches_each_shard_once_and_so_does_a_count(served, cache, count):
+def test_under_a_small_cache_packing_fetches_each_shard_once_and_so_does_a_count(
+    served, cache, count
+):
     write_ids(served.root, 640)
     dataset = StreamingDataset(remote=served.url, local=cache, batch_size=4, cache_limit="14kb")
     batches = dataset.batches(pack=Pack(32), count=count)
-    assert sum(int((batch["sequence_id"] >= 0).sum()) for batch in batches) == sum(len(numbered_tokens(number)) for number in range(640))
+    assert sum(int((batch["sequence_id"] >= 0).sum()) for batch in batches) == sum(
+        len(numbered_tokens(number)) for number in range(640)
+    )
     stats = dataset.stats()
     assert stats["evictions"] > 0 and stats["fetches"] <= 1.1 * (1 + count) * dataset.num_shards

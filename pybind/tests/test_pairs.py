@@ -27,6 +27,7 @@ from support import batch_ids, joined, write_numbers
 PADDED = {"pad": {"input_ids": Pad()}}
 BUCKETED = {**PADDED, "bucket": 6}
 PACKED = {"pack": Pack(32)}
+UNCOUNTED = PACKED | {"count": False}
 
 
 @pytest.fixture
@@ -147,9 +148,10 @@ def test_buckets_in_a_padded_evaluation_count_each_sample_once(two_streams, meth
     assert sorted(counted) == list(range(300))
 
 
-def test_packed_rows_are_sorted_by_the_cost_of_attention(tokens):
+@pytest.mark.parametrize("kind", [PACKED, UNCOUNTED])
+def test_packed_rows_are_sorted_by_the_cost_of_attention(tokens, kind):
     def spread(**options):
-        batches = list(open_rank(tokens, 8, shuffle=True).batches(**PACKED, **options))
+        batches = list(open_rank(tokens, 8, shuffle=True).batches(**kind, **options))
         costs = [(batch["position_ids"] * 2 + 1).sum(axis=1) for batch in batches[:-2]]
         return sorted(documents_in(batches)), np.mean([np.ptp(own) for own in costs])
 
@@ -157,7 +159,7 @@ def test_packed_rows_are_sorted_by_the_cost_of_attention(tokens):
     assert plain == sorted_ and sorted_spread < 0.7 * plain_spread
 
 
-@pytest.mark.parametrize("kind", [PACKED, BUCKETED])
+@pytest.mark.parametrize("kind", [PACKED, UNCOUNTED, BUCKETED])
 @pytest.mark.parametrize("mixture", [None, Mixture({0: [1]})])
 @pytest.mark.parametrize("whole", [True, False])
 def test_shards_that_were_added_join_at_an_epoch_that_no_lane_has_begun(
@@ -184,7 +186,7 @@ def test_shards_that_were_added_join_at_an_epoch_that_no_lane_has_begun(
     assert len(times) == 480 and times[479] < max(times.values())
 
 
-@pytest.mark.parametrize("kind", [PADDED, PACKED, BUCKETED])
+@pytest.mark.parametrize("kind", [PADDED, PACKED, UNCOUNTED, BUCKETED])
 def test_weights_change_at_an_epoch_of_a_run_with_steps(two_streams, kind):
     def opened():
         return two_streams(weights=[{"choose": 160}, {"choose": 80}])

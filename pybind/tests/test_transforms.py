@@ -220,7 +220,9 @@ def test_skipping_in_packing_leaves_out_just_the_bad_documents(texts):
     assert dataset.stats()["skipped_samples"] == 20
 
 
-@pytest.mark.parametrize(("pack", "count"), [(None, None), (Pack(8, "id"), False), (Pack(8, "id"), True)])
+@pytest.mark.parametrize(
+    ("pack", "count"), [(None, None), (Pack(8, "id"), False), (Pack(8, "id"), True)]
+)
 def test_a_transform_that_always_fails_is_an_error_even_when_skipping(texts, pack, count):
     options = {"transforms": {"id": lambda _: 1 / 0}, "pack": pack, "count": count, "steps": 5}
     with pytest.raises(ValueError, match="division by zero"):

@@ -11,11 +11,13 @@ use super::driver::NextPass;
 use super::epochs::Epochs;
 use super::fetch::{Samples, Seeded, Stopper};
 use super::group::{Group, Members};
+use super::lanes::LaneRow;
 use super::options::BatchOptions;
 use super::sink::Sink;
 use super::sink::host::HostSink;
 use super::source::Source;
 use super::threads;
+use super::transformer::Transformer;
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::error::invalid;
@@ -52,8 +54,9 @@ impl Dataset {
         ids.into_iter().filter_map(|id| kept(id).transpose()).collect()
     }
 
-    /// One batch of chosen samples, made on this thread. It is no step of a run, so its checkpoint
-    /// is that of `start`, and a transform's draws follow from the sample's id.
+    /// One batch with all rows of some samples, made on this thread. `None` if they give none: nothing
+    /// stands in for one that is skipped. It is no step of a run, so its checkpoint is that of `start`,
+    /// and a transform's draws follow from the sample's id.
     #[doc(hidden)]
     pub fn batch_of(
         &self,
@@ -61,19 +64,25 @@ impl Dataset {
         start: &Start,
         ids: &[u64],
         options: &BatchOptions,
-    ) -> Result<Batch> {
-        if ids.is_empty() || options.has_lanes() {
-            return Err(invalid!(
-                "a batch by ids needs at least one, and has a row for each: it can't be packed or bucketed, and takes no `where` and no generator"
-            ));
+    ) -> Result<Option<Batch>> {
+        if options.pack.is_some() || options.bucket.is_some() {
+            return Err(invalid!("a batch by ids can't be packed or bucketed"));
         }
-        let Source { transformer, .. } =
-            Source::new((self, job, start), options, Stopper::default())?;
-        let seeded = |&id: &u64| Ok(Seeded::new(self.get(id)?, job.seed_of_run(start), 0, id));
-        let members = Members::Samples(ids.iter().map(seeded).collect::<Result<_>>()?);
-        let sink = HostSink::of(options);
+        options.check()?;
+        let transformer = Transformer::new(self, 1, options, start.history.date)?.without_stand_ins();
+        let mut rows = Vec::new();
+        for &id in ids {
+            let outcome = transformer.outcome(&Seeded::new(self.get(id)?, job.seed_of_run(start), 0, id))?;
+            transformer.count(id, outcome.loss)?;
+            rows.extend(outcome.rows.into_iter().filter_map(LaneRow::of_item).map(|row| (0, row)));
+        }
+        if rows.is_empty() {
+            return Ok(None);
+        }
+        let (transformer, sink) = (transformer.into(), HostSink::of(options));
         let collator = Collator { options: options.clone(), transformer, sink, threads: 1 };
-        collator.collate(Group { members, position: Position::new(job, start, 0) })
+        let position = Position::new(job, &Start { lanes: None, ..start.clone() }, 0);
+        collator.collate(Group { members: Members::Rows(rows), position }).map(Some)
     }
 }
 

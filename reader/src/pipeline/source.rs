@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use mds_store::Cancel;
+use mds_transform::{Overlong, PackMethod};
 
 use super::fetch::Stopper;
 use super::options::BatchOptions;
@@ -39,7 +40,9 @@ impl Source {
         if let Some(pack) = &mut options.pack {
             let recorded = start.lanes.as_ref().and_then(|lanes| lanes::defaults_in(lanes, pack));
             let suited = pack.defaults_for(&options.transforms, job.settings().is_evaluation());
-            pack.set_defaults(recorded.unwrap_or(suited));
+            let released =
+                start.history.packs_as_format_2.then_some((PackMethod::Concat, Overlong::Split));
+            pack.set_defaults(recorded.or(released).unwrap_or(suited));
         }
         let ranks = job.world().size();
         Ok(Self {

@@ -152,6 +152,11 @@ impl Transformer {
         })
     }
 
+    /// The same, but a sample that is skipped gives no row.
+    pub fn without_stand_ins(self) -> Self {
+        Self { is_one_to_one: false, ..self }
+    }
+
     /// Whether a sample's row is just what is stored.
     pub fn has_no_transforms(&self) -> bool {
         self.transforms.is_empty()

@@ -30,6 +30,9 @@ pub(crate) struct History {
     /// The step at which the run last went on in spite of a mismatch. Earlier ones can't be made again.
     #[serde(skip_serializing_if = "is_zero")]
     pub known_from: u64,
+    /// Whether its lanes began under format 2, so that later epochs are neither counted nor packed otherwise.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub packs_as_format_2: bool,
     /// By epoch and row, where lengths are counted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub plans: Vec<Plan>,

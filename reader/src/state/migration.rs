@@ -40,6 +40,7 @@ impl Released {
             history: History {
                 has_steps: own.step.is_some(),
                 lanes: lanes.as_ref().map(|lanes| lanes.count),
+                packs_as_format_2: lanes.is_some(),
                 ..History::default()
             },
             skip: skip.map(|steps| Skip {

@@ -175,7 +175,7 @@ def has_lanes(given: Mapping[str, Any]) -> bool:
 
 
 def is_one_to_one(given: Mapping[str, Any]) -> bool:
-    """Whether each sample gives exactly one row, so that an epoch's batches follow from its size."""
+    """Whether each sample gives exactly one row, so that an epoch's size tells its steps."""
     links = [link for chain in chains_of(given.get("transforms"), as_it_is) for link in chain.links]
     multiplies = any(isinstance(link, FunctionCall) and link.is_generator for link in links)
     return given.get("pack") is None and given.get("where") is None and not multiplies

@@ -166,8 +166,7 @@ impl<S: Sink> Collator<S> {
         }
         let arrays = self.place(plans)?;
         let mut made = Vec::new();
-        let is_as_read = self.transformer.has_no_transforms() && !self.transformer.skips();
-        for name in lists.iter().filter(|_| !is_as_read || self.options.has_lanes()) {
+        for name in &lists {
             if rows.iter().any(|row| !row.get(name).is_some_and(|cell| is_as_stored(name, cell))) {
                 let cells = rows.iter_mut().filter_map(|row| row.remove(name));
                 made.push((name.clone(), cells.map(Cell::into_owned).collect()));

@@ -21,7 +21,6 @@ pub(super) use self::steps::CountedSteps;
 use super::options::BatchOptions;
 use super::source::Source;
 use crate::error::invalid;
-use crate::order::EpochStart;
 use crate::state::{Lanes, Start};
 use crate::{Error, Result};
 
@@ -44,7 +43,7 @@ fn too_many() -> Error {
 pub(super) fn is_wanted(
     source: &Source,
     options: &BatchOptions,
-    start: &EpochStart,
+    start: &Start,
     lanes: u64,
 ) -> Result<bool> {
     let (job, cache) = (&source.job, source.dataset().cache());
@@ -67,7 +66,7 @@ pub(super) fn is_wanted(
     };
     Ok(asked.unwrap_or_else(|| match options.steps {
         Some(_) => samples < LARGE * lanes && is_small(),
-        None => job.world().size() > 1 || is_small(),
+        None => job.world().size() > 1 || !start.history.packs_as_format_2 && is_small(),
     }))
 }
 
