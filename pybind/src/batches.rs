@@ -192,7 +192,9 @@ pub fn batch_of<'py>(
     let wanted = batch_options::read(&Arguments(options))?;
     let batch = blocking::call(py, || dataset.dataset.batch_of(&job.0, &start.0, &ids, &wanted))?;
     let collate: Option<Py<PyAny>> = Arguments(options).get("collate_fn")?;
-    batch.map(|own| finish(py, dataset, own, collate.as_ref(), |array| to_numpy(py, array))).transpose()
+    batch
+        .map(|own| finish(py, dataset, own, collate.as_ref(), |array| to_numpy(py, array)))
+        .transpose()
 }
 
 /// Those of some ids for which a condition holds.

@@ -69,10 +69,12 @@ impl Dataset {
             return Err(invalid!("a batch by ids can't be packed or bucketed"));
         }
         options.check()?;
-        let transformer = Transformer::new(self, 1, options, start.history.date)?.without_stand_ins();
+        let transformer =
+            Transformer::new(self, 1, options, start.history.date)?.without_stand_ins();
         let mut rows = Vec::new();
         for &id in ids {
-            let outcome = transformer.outcome(&Seeded::new(self.get(id)?, job.seed_of_run(start), 0, id))?;
+            let outcome =
+                transformer.outcome(&Seeded::new(self.get(id)?, job.seed_of_run(start), 0, id))?;
             transformer.count(id, outcome.loss)?;
             rows.extend(outcome.rows.into_iter().filter_map(LaneRow::of_item).map(|row| (0, row)));
         }

@@ -67,6 +67,7 @@ pub(crate) enum Loss {
 
 /// One row, as a lane takes it.
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "a box would cost an allocation for each row")]
 pub(crate) enum Item {
     Document(Arc<Document>),
     Row { id: u64, row: Row<'static>, length: u64, stream: usize, is_padding: bool },

@@ -144,8 +144,8 @@ mod tests {
 
     #[test]
     fn a_lane_keeps_to_its_part_until_the_end() {
-        let mut dice = fastrand::Rng::with_seed(1);
-        let all = documents((0..20_000).map(|_| dice.u32(1..90)));
+        let mut dice = Rng::new(1);
+        let all = documents((0..20_000).map(|_| 1 + dice.below(89) as u32));
         let dealing = Dealing { lanes: 8, parts: 4, packing: Some((100, PackMethod::BestFit)) };
         let rows = dealing.rows_of(all.clone(), 3);
         let is_foreign =
