@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mds_reader::in_place::{self, InPlace};
-use mds_reader::transform::Tokenizer;
+use mds_reader::transform::{Pretrained, Tokenizer};
 use mds_reader::{Scan, StreamEntry};
 use mds_store::{Cancel, Error, ErrorKind, Location, ModelFiles, Options, Store, check_one_server};
 
@@ -141,5 +141,6 @@ impl Storage {
 /// A tokenizer.json, its folder or URL, or a model on the Hub.
 pub fn load_tokenizer(name: &str, opener: Opener) -> anyhow::Result<Tokenizer> {
     let files = ModelFiles::find(name, &|url| opener(url, &Options::default(), false))?;
-    Ok(Tokenizer::from_json(&files.tokenizer(&Cancel::never())?, &files.place())?)
+    let definition = Pretrained::definition_of(&files, &Cancel::never())?;
+    Ok(Tokenizer::from_json(&definition, &files.place())?)
 }

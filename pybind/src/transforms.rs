@@ -1,9 +1,9 @@
 //! The transforms of `mds_streaming.transforms`.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use mds_reader::transform::{
-    self, Chat, ChatOptions, FromBytes, PerStream, Renamed, Tokenize, Tools,
+    self, Chat, ChatOptions, FromBytes, PerStream, Pretrained, Renamed, Tokenize, Tools,
 };
 use mds_store::ModelFiles;
 use pyo3::prelude::*;
@@ -16,35 +16,55 @@ use crate::processes::Processes;
 
 /// A model's files: on disk, at a URL or on the Hub.
 #[pyclass(frozen, module = "mds_streaming._native")]
-pub struct Model(ModelFiles);
+pub struct Model {
+    files: ModelFiles,
+    read: OnceLock<Pretrained>,
+}
 
 #[pymethods]
 impl Model {
     #[new]
     fn new(py: Python<'_>, name: &str) -> Result<Self> {
         let open = |url: &str| crate::storage::open_for_command(url, &Default::default(), false);
-        blocking::call(py, || ModelFiles::find(name, &open)).map(Self)
+        let files = blocking::call(py, || ModelFiles::find(name, &open))?;
+        Ok(Self { files, read: OnceLock::new() })
     }
 
     fn place(&self) -> String {
-        self.0.place()
+        self.files.place()
     }
 
-    /// Its `tokenizer.json`.
-    fn tokenizer(&self, py: Python<'_>) -> Result<String> {
-        blocking::call(py, || self.0.tokenizer(&blocking::on_signal()))
+    /// A `tokenizer.json` that follows its configuration, and whether that truncates a text's start.
+    fn tokenizer(&self, py: Python<'_>) -> Result<(String, bool)> {
+        blocking::call(py, || {
+            if self.files.is_one_file() {
+                return self.files.tokenizer(&blocking::on_signal()).map(|json| (json, false));
+            }
+            let pretrained = self.pretrained()?;
+            Ok((pretrained.definition()?, pretrained.truncates_the_start()))
+        })
     }
 
-    /// The chat template to use, unless that is in the configurations; and those.
-    fn chat(
-        &self,
-        py: Python<'_>,
-        template: Option<String>,
-    ) -> Result<(Option<String>, Vec<String>)> {
-        let options = blocking::call(py, || {
-            ChatOptions::of_model(&self.0, template, &blocking::on_signal())
-        })?;
-        Ok((options.template, options.configurations))
+    /// Its chat templates and special tokens, as JSON.
+    fn chat(&self, py: Python<'_>, template: Option<&str>) -> Result<String> {
+        blocking::call(py, || {
+            ChatOptions::configuration(
+                self.pretrained()?,
+                &self.files,
+                template,
+                &blocking::on_signal(),
+            )
+        })
+    }
+}
+
+impl Model {
+    fn pretrained(&self) -> mds_store::Result<&Pretrained> {
+        if let Some(read) = self.read.get() {
+            return Ok(read);
+        }
+        let read = Pretrained::read(&self.files, &blocking::on_signal())?;
+        Ok(self.read.get_or_init(|| read))
     }
 }
 
@@ -84,7 +104,8 @@ impl Transform {
         let given = Arguments(options);
         let mut wanted = ChatOptions::default();
         wanted.template = given.get("template")?;
-        wanted.configurations = given.get("configurations")?;
+        wanted.configurations = vec![given.get("configuration")?];
+        wanted.add_generation_prompt = given.get("add_generation_prompt")?;
         wanted.variables = given.get("variables")?;
         wanted.train_on = given.choice("train_on")?;
         wanted.max_length = given.get("max_length")?;

@@ -1,12 +1,14 @@
 """Conversations, with `apply_chat_template` as the oracle: at load time, and in `mds convert`."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from chat_templates import GEMMA, LLAMA, MARKED, MISTRAL, PHI, QWEN, tokenizer_with
 from command import lines
 from documents import gpt2, open_rank, unpadded, write
-from mds_streaming import Pack, Pad
+from mds_streaming import Pack, Pad, StreamingDataset
 from mds_streaming.transforms import Chat
 
 
@@ -158,7 +160,7 @@ def test_string_methods_are_pythons_and_an_unknown_one_is_never_skipped(tmp_path
     folder = conversations(tmp_path, [{"messages": messages}])
     (ids,), _ = read(folder, Chat(tokenizer, train_on="all"))
     assert tokenizer.decode(ids) == tokenizer.apply_chat_template(messages, tokenize=False)
-    chain = {"messages": Chat(tokenizer, "{{ messages[0].content.zfill(9) }}")}
+    chain = {"messages": Chat(tokenizer, "{{ messages[0].content.zfill(9) }}", train_on="all")}
     with pytest.raises(ValueError, match=r"can't be used.*zfill"):
         list(open_rank(folder).batches(transforms=chain, on_error="skip"))
 
@@ -166,10 +168,10 @@ def test_string_methods_are_pythons_and_an_unknown_one_is_never_skipped(tmp_path
 def test_a_state_is_refused_once_a_special_token_of_the_template_has_changed(tmp_path):
     tokenizer = tokenizer_with(LLAMA)
     dataset = open_rank(conversations(tmp_path, [{"messages": LONG}] * 9), 1)
-    next(dataset.batches(transforms={"messages": Chat(tokenizer)}, pack=Pack(9), steps=5))
+    next(dataset.batches(transforms={"messages": Chat(tokenizer)}, pack=Pack(64), steps=5))
     tokenizer.bos_token = "</s>"
     with pytest.raises(ValueError, match="rows were made by"):
-        dataset.batches(transforms={"messages": Chat(tokenizer)}, pack=Pack(9), steps=5)
+        dataset.batches(transforms={"messages": Chat(tokenizer)}, pack=Pack(64), steps=5)
 
 
 def test_a_function_may_make_the_messages(tmp_path):
@@ -177,9 +179,9 @@ def test_a_function_may_make_the_messages(tmp_path):
     folder = write(tmp_path / "pairs", {"q": "str", "a": "str"}, [{"q": "Hi", "a": "Hello."}])
     chain = [
         lambda question, answer: said("user", question, "assistant", answer),
-        Chat(tokenizer, max_length=9),
+        Chat(tokenizer, max_length=12),
     ]
-    assert read(folder, chain, ("q", "a"))[0] == [ids_by(tokenizer, SHORT)[:9]]
+    assert read(folder, chain, ("q", "a"))[0] == [ids_by(tokenizer, SHORT)[:12]]
 
 
 def test_a_conversation_that_the_template_refuses_is_named_or_skipped(tmp_path, mds):
@@ -250,3 +252,71 @@ def test_a_files_name_is_no_template(tmp_path):
     folder = write(tmp_path, {"messages": "json"}, [{"messages": []}])
     with pytest.raises(ValueError, match="not its file's name"):
         open_rank(folder).batches(transforms={"messages": Chat(gpt2(), "chat.jinja")})
+
+
+def test_parquets_padding_is_absent_at_any_depth_and_a_real_null_stays(tmp_path, mds):
+    def sample(name, **arguments):
+        call = {"function": {"name": name, "arguments": arguments}}
+        properties = {key: {"type": "string"} for key in arguments}
+        return {
+            "messages": [*said("user", "Do"), {"role": "assistant", "tool_calls": [call]}],
+            "tools": [{"function": {"name": name, "parameters": {"properties": properties}}}],
+        }
+
+    rows, tokenizer = (
+        [sample("weather", city="Ulm"), sample("time", zone="UTC")],
+        tokenizer_with(LLAMA),
+    )
+    expected = [ids_by(tokenizer, row["messages"], row["tools"]) for row in rows]
+    (tmp_path / "table").mkdir()
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "table/a.parquet")
+    in_place = StreamingDataset(local=str(tmp_path / "table"), format="parquet", batch_size=2)
+    chain = {"messages": Chat(tokenizer, tools="tools")}
+    assert unpadded(list(in_place.batches(transforms=chain, pad=PAD))) == expected
+    tokenizer.save_pretrained(tmp_path / "model")
+    converted = mds.convert("table --tokenizer model --chat --tools-column tools")
+    assert [row["tokens"] for row in converted] == expected
+
+    real = sample("weather", city=None)
+    ids, _ = read(conversations(tmp_path, [real]), chain["messages"])
+    assert ids == [ids_by(tokenizer, real["messages"], real["tools"])]
+    assert '"city": null' in tokenizer.decode(ids[0])
+
+
+def test_convert_takes_sharegpt_and_counts_what_has_nothing_to_learn(tmp_path, mds):
+    tokenizer = tokenizer_with(QWEN)
+    tokenizer.save_pretrained(tmp_path / "model")
+    shared = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello."}]
+    talks = [shared[:1], shared, [shared[0], shared[1] | {"weight": 0}]]
+    mds.put("in.jsonl", lines({"messages": talk} for talk in talks))
+    (row,) = mds.convert("in.jsonl --tokenizer model --chat --strict")
+    assert row["tokens"] == ids_by(tokenizer, SHORT) and mds.report["dropped"]["empty"] == 2
+    assert trained_text(tokenizer, row["labels"]) == ["Hello.<|im_end|>\n"]
+
+
+def test_a_generation_prompt_has_no_labels_and_is_never_cut(tmp_path):
+    tokenizer = tokenizer_with(QWEN)
+    dataset = open_rank(conversations(tmp_path, [{"prompt": LONG[:3]}]))
+    expected = ids_by(tokenizer, LONG[:3], add_generation_prompt=True)
+
+    def batch(**options):
+        chat = Chat(tokenizer, add_generation_prompt=True, **options)
+        return next(dataset.batches(transforms={"prompt": chat}))
+
+    made = batch(max_length=len(expected))
+    assert made["input_ids"].tolist() == [expected] and "labels" not in made
+    with pytest.raises(ValueError, match="take its generation prompt away"):
+        batch(max_length=len(expected) - 1)
+    with pytest.raises(ValueError, match="`train_on` can't be set"):
+        batch(train_on="last")
+    with pytest.raises(ValueError, match="can't set `add_generation_prompt`"):
+        Chat(tokenizer, variables={"add_generation_prompt": True})
+
+
+def test_a_template_whose_turns_cannot_be_proved_is_refused_at_once(tmp_path, mds):
+    tokenizer = tokenizer_with("{{ messages | map(attribute='content') | join(eos_token) }}")
+    with pytest.raises(ValueError, match=r"Put \{% generation %\}"):
+        Chat(tokenizer)
+    tokenizer.save_pretrained(tmp_path / "model")
+    mds.put("in.jsonl", lines([{"messages": SHORT}]))
+    assert "Put {% generation %}" in mds.refusal("in.jsonl --tokenizer model --chat")

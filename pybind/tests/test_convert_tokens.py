@@ -92,7 +92,8 @@ def test_documents_are_packed_as_llm_foundry_does(mds, model, flags, before, aft
     documents, path = [*texts()[:2000], ""] * 4, hub_tokenizer(model)
     mds.put("in.jsonl", lines({"text": text, f"key{at}": 1} for at, text in enumerate(documents)))
     line = f"in.jsonl --tokenizer {path} --concat-tokens 128 --size-limit 99kb {flags}"
-    marked = [before + ids + after for ids in ids_of(path, documents)]
+    # A text that begins with its BOS gets no second one.
+    marked = [before * (ids[:1] != before) + ids + after for ids in ids_of(path, documents)]
     assert mds.convert(f"{line} --threads 5") == list(packed(marked, 128, "wrap" not in flags))
     assert mds.report["columns"] == {"tokens": "ndarray:int32"} and not mds.told
     assert "wrap" in flags or mds.report["tokens_left"] == sum(map(len, marked)) % 128

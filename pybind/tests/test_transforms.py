@@ -7,7 +7,7 @@ import traceback
 import numpy as np
 import pytest
 import torch
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerFast
 
 from documents import END, bert, gpt2, open_rank, paragraphs, unpadded, write, write_texts
@@ -97,7 +97,7 @@ def test_a_prompt_is_shared_by_chosen_and_rejected_and_never_trained_on(tmp_path
 
 
 def test_a_pair_has_the_tokenizers_special_tokens_around_both(tmp_path):
-    row = {"prompt": "hello there", "answer": "good day"}
+    row = {"prompt": "hello there", "answer": " good day"}
     dataset = open_rank(write(tmp_path / "pair", dict.fromkeys(row, "str"), [row]))
     (batch,) = dataset.batches(transforms={("prompt", "answer"): Tokenize(bert())})
     whole = Tokenizer.from_file(bert()).encode("hello there good day").ids
@@ -112,6 +112,47 @@ def test_a_pair_has_the_tokenizers_special_tokens_around_both(tmp_path):
     for setting in [{"truncation_side": "left"}, {"split_special_tokens": True}]:
         with pytest.raises(ValueError, match=next(iter(setting))):
             Tokenize(PreTrainedTokenizerFast(tokenizer_file=bert(), **setting), max_length=9)
+
+
+def sentencepiece():
+    """It puts a space before a text, and a BOS."""
+    vocabulary = {token: at for at, token in enumerate([*"▁\n:Aeinorswy", "▁y", "<s>", "</s>"])}
+    tokenizer = Tokenizer(models.BPE(vocabulary, [("▁", "y")]))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    tokenizer.add_special_tokens(["<s>", "</s>"])
+    bos = [("<s>", vocabulary["<s>"])]
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=bos)
+    return tokenizer
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer", "max_length", "ignored", "trained"),
+    [
+        ("A:\n", "yes", None, "<s>▁A:\n", "yes</s>"),
+        ("A: ", "yes", None, "<s>▁A:", "▁yes</s>"),
+        ("<s>A:", "no</s>", None, "<s>A:", "no</s>"),
+        ("A:", "no", 7, "<s>▁A:", "no</s>"),
+        ("A:", "no", 6, "<s>▁A:", "no"),
+        ("A:", "no", 5, "<s>▁A:", "n"),
+    ],
+)
+def test_a_pair_is_one_text_with_one_bos_and_an_end_only_if_it_is_whole(
+    tmp_path, prompt, answer, max_length, ignored, trained
+):
+    tokenizer, row = sentencepiece(), {"prompt": prompt, "answer": answer}
+    dataset = open_rank(write(tmp_path / "pair", dict.fromkeys(row, "str"), [row]))
+    transform = Tokenize(tokenizer, "<s>", "</s>", max_length)
+    (batch,) = dataset.batches(transforms={("prompt", "answer"): transform})
+    ids, is_ignored = batch["input_ids"][0], batch["labels"][0] == -100
+    parts = [ids[is_ignored].tolist(), ids[~is_ignored].tolist()]
+    assert ["".join(map(tokenizer.id_to_token, part)) for part in parts] == [ignored, trained]
+
+
+def test_a_text_has_one_bos_whoever_adds_it(tmp_path):
+    dataset = open_rank(write_texts(tmp_path / "texts", ["no", "<s>no"]))
+    batches = dataset.batches(transforms={"text": Tokenize(sentencepiece(), "<s>")}, pad=PAD)
+    plain = sentencepiece().encode
+    assert unpadded(list(batches)) == [plain("no").ids, plain("<s>no").ids[1:]]
 
 
 def test_a_functions_stop_iteration_is_not_the_end_of_the_data(texts):

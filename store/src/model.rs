@@ -16,6 +16,7 @@ pub struct ModelFiles {
     store: Store,
     /// The tokenizer's own file, which the user may have named.
     tokenizer: String,
+    is_one_file: bool,
     /// The model's name, if it is from the Hub.
     hub_name: Option<String>,
     /// The copy in Hugging Face's cache, if the Hub turns out to be away. It is chosen once, so that
@@ -38,6 +39,7 @@ impl ModelFiles {
             return Ok(Self {
                 store: on_hub(name)?,
                 tokenizer: TOKENIZER.into(),
+                is_one_file: false,
                 hub_name,
                 fallback: OnceLock::new(),
             });
@@ -48,7 +50,12 @@ impl ModelFiles {
             Some(path) => Store::folder(path)?,
             None => open(folder.as_str())?,
         };
-        Ok(Self { store, tokenizer, hub_name: None, fallback: None.into() })
+        Ok(Self { store, tokenizer, is_one_file: is_file, hub_name: None, fallback: None.into() })
+    }
+
+    /// Whether the tokenizer's own file was named, and not its folder or its model.
+    pub fn is_one_file(&self) -> bool {
+        self.is_one_file
     }
 
     /// Where the tokenizer is, for messages.

@@ -41,7 +41,7 @@ pub use pack::{
 pub use per_stream::PerStream;
 pub use row::{Cell, Deferred, Foreign, Numbers, Row};
 pub use tokenize::Tokenize;
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{Pretrained, Tokenizer};
 /// The name that [`Transform`] had, which earlier docs' example imports.
 pub use transform::Transform as Step;
 pub use transform::{Context, IGNORED, INPUT_IDS, LABELS, Named, Renamed, Transform, labels_of};

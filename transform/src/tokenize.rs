@@ -16,16 +16,18 @@ pub struct Tokenize {
     tokenizer: Tokenizer,
     bos: Vec<u32>,
     eos: Vec<u32>,
-    /// The tokenizer's own special tokens, before and after a text.
-    specials: [Vec<u32>; 2],
+    /// Those together with the tokenizer's own special tokens.
+    before: Vec<u32>,
+    after: Vec<u32>,
     max_length: Option<usize>,
 }
 
 impl Tokenize {
-    /// The tokens of `bos_text` go before each document's, and those of `eos_text` after them.
+    /// The tokens of `bos_text` go before each document's, and those of `eos_text` after them. Where
+    /// the tokenizer adds the same tokens by itself, they come once.
     pub fn new(tokenizer: Tokenizer, bos_text: &str, eos_text: &str) -> Result<Self> {
         let marker = |text: &str| {
-            let ids = tokenizer.encode(text, false)?;
+            let ids = tokenizer.encode(text)?;
             if ids.len() > 1 {
                 log::warn!(
                     "{text:?} is {} tokens, so it is not one of the tokenizer's special ones",
@@ -36,11 +38,13 @@ impl Tokenize {
         };
         let bos = marker(bos_text)?;
         let eos = marker(eos_text)?;
-        Ok(Self { specials: specials_of(&tokenizer)?, tokenizer, bos, eos, max_length: None })
+        let [own_before, own_after] = tokenizer.specials()?;
+        let (before, after) = (joined_once(&bos, &own_before), joined_once(&own_after, &eos));
+        Ok(Self { tokenizer, bos, eos, before, after, max_length: None })
     }
 
     /// Cuts a text's own tokens, so that with the special ones and the markers there are at most so
-    /// many.
+    /// many. A completion that is cut loses its end token too.
     pub fn with_max_length(self, max_length: usize) -> Result<Self> {
         if max_length <= self.added_tokens() {
             return Err(Error::Invalid(format!(
@@ -52,7 +56,7 @@ impl Tokenize {
     }
 
     fn added_tokens(&self) -> usize {
-        self.bos.len() + self.eos.len() + self.specials.iter().map(Vec::len).sum::<usize>()
+        self.before.len() + self.after.len()
     }
 
     /// The tokenizer.
@@ -60,35 +64,51 @@ impl Tokenize {
         &self.tokenizer
     }
 
-    /// One document's ids.
-    pub fn ids(&self, text: &str) -> Result<Vec<u32>> {
-        let Some(max_length) = self.max_length else {
-            let mut ids = self.tokenizer.encode(text, true)?;
-            ids.splice(..0, self.bos.iter().copied());
-            ids.extend(&self.eos);
-            return Ok(ids);
-        };
-        let room = max_length - self.added_tokens();
-        let mut own = self.tokenizer.encode_start(text, room)?;
-        own.truncate(room);
-        let [before, after] = &self.specials;
-        Ok([&self.bos[..], before, &own, after, &self.eos].concat())
+    /// Like [`Transform::identity`], and the same however the tokenizer was named.
+    pub fn portable_identity(&self) -> String {
+        self.identity_with(self.tokenizer.portable_digest())
     }
 
-    /// The ids, and how many of them are the prompt's. The two are tokenised apart, since a model
-    /// will be prompted with the first alone.
-    fn ids_of_pair(&self, prompt: &str, completion: &str) -> Result<(Vec<u32>, usize)> {
-        let [before, after] = &self.specials;
-        let mut ids = [&self.bos[..], before, &self.tokenizer.encode(prompt, false)?].concat();
-        let in_prompt = ids.len();
-        ids.extend(self.tokenizer.encode(completion, false)?);
-        ids.truncate(
-            self.max_length.map_or(usize::MAX, |most| most - after.len() - self.eos.len()),
-        );
-        // An end that follows no completion is nothing to learn.
-        let ignored = if ids.len() < in_prompt { usize::MAX } else { in_prompt };
-        ids.extend(after.iter().chain(&self.eos));
-        Ok((ids, ignored))
+    fn identity_with(&self, tokenizer: u64) -> String {
+        let Self { bos, eos, max_length, .. } = self;
+        format!("tokenize {tokenizer:x} {bos:?} {eos:?} {}", max_length.unwrap_or(0))
+    }
+
+    /// One document's ids.
+    pub fn ids(&self, text: &str) -> Result<Vec<u32>> {
+        let own = match self.max_length {
+            Some(most) => self.tokenizer.encode_start(text, most)?,
+            None => self.tokenizer.encode(text)?,
+        };
+        let own = &own[self.repeated_bos(&own)..];
+        let room = self.max_length.map_or(usize::MAX, |most| most - self.added_tokens());
+        Ok([&self.before, &own[..own.len().min(room)], &self.after].concat())
+    }
+
+    /// How many of a text's first ids are a BOS that it gets anyway, as in a chat that was rendered before.
+    fn repeated_bos(&self, ids: &[u32]) -> usize {
+        let is_bos = |id: &&u32| self.before.contains(id) && self.tokenizer.is_added(**id);
+        ids.iter().take(self.before.len()).take_while(is_bos).count()
+    }
+
+    /// The ids of the one text that the two make, and whether each is trained on.
+    fn pair(&self, prompt: &str, completion: &str) -> Result<(Vec<u32>, Vec<bool>)> {
+        let text = [prompt, completion].concat();
+        let answer = prompt.len()..text.len();
+        let (mut ids, mut is_trained) = self.tokenizer.encode_marking(&text, &[answer])?;
+        let is_ended = !completion.is_empty()
+            && ids.ends_with(&self.after)
+            && self.after.iter().all(|&id| self.tokenizer.is_added(id));
+        let repeated = self.repeated_bos(&ids);
+        ids.splice(..repeated, self.before.iter().copied());
+        is_trained.splice(..repeated, self.before.iter().map(|_| false));
+        if !is_ended {
+            ids.extend(&self.after);
+            is_trained.resize(ids.len(), true);
+        }
+        // The end token goes with the rest: a cut answer has not ended.
+        cut_for_training(&mut ids, &mut is_trained, self.max_length, "the completion is empty")?;
+        Ok((ids, is_trained))
     }
 }
 
@@ -97,8 +117,8 @@ impl Transform for Tokenize {
         match &values[..] {
             [text] => Ok(vec![(INPUT_IDS.into(), ids_as_cell(&self.ids(&text_of(text)?)?))]),
             [prompt, completion] => {
-                let (ids, ignored) = self.ids_of_pair(&text_of(prompt)?, &text_of(completion)?)?;
-                Ok(with_labels(&ids, (0..ids.len()).map(|at| at >= ignored)))
+                let (ids, is_trained) = self.pair(&text_of(prompt)?, &text_of(completion)?)?;
+                Ok(with_labels(&ids, is_trained.into_iter()))
             }
             _ => Err(Error::Invalid(format!(
                 "Tokenize takes a text, or a prompt and its completion, but got {} values",
@@ -108,8 +128,7 @@ impl Transform for Tokenize {
     }
 
     fn identity(&self) -> String {
-        let Self { tokenizer, bos, eos, max_length, .. } = self;
-        format!("tokenize {:x} {bos:?} {eos:?} {}", tokenizer.digest(), max_length.unwrap_or(0))
+        self.identity_with(self.tokenizer.digest())
     }
 
     fn has_fixed_lengths(&self) -> bool {
@@ -121,15 +140,39 @@ impl Transform for Tokenize {
     }
 }
 
-/// The special tokens that a tokenizer puts before a text, and after it.
-fn specials_of(tokenizer: &Tokenizer) -> Result<[Vec<u32>; 2]> {
-    if tokenizer.encode("", true)?.is_empty() {
-        return Ok(Default::default());
+/// One run of tokens after another, or just the one that has the other at either end.
+fn joined_once(first: &[u32], second: &[u32]) -> Vec<u32> {
+    let has = |whole: &[u32], part: &[u32]| whole.starts_with(part) || whole.ends_with(part);
+    if has(first, second) {
+        first.into()
+    } else if has(second, first) {
+        second.into()
+    } else {
+        [first, second].concat()
     }
-    let bare = tokenizer.encode("a", false)?;
-    let whole = tokenizer.encode("a", true)?;
-    let start = (0..=whole.len()).find(|&start| whole[start..].starts_with(&bare)).unwrap_or(0);
-    Ok([whole[..start].into(), whole[(start + bare.len()).min(whole.len())..].into()])
+}
+
+/// Cuts a sample to `max_length`, and refuses it if it then has nothing to learn.
+pub(crate) fn cut_for_training(
+    ids: &mut Vec<u32>,
+    is_trained: &mut Vec<bool>,
+    max_length: Option<usize>,
+    if_none: &str,
+) -> Result<()> {
+    // Nothing predicts the first token.
+    let first = is_trained.iter().skip(1).position(|&is_trained| is_trained);
+    let first = first
+        .ok_or_else(|| Error::NothingToLearn(format!("nothing is trained on, since {if_none}")))?
+        + 1;
+    let most = max_length.unwrap_or(usize::MAX);
+    if first >= most {
+        return Err(Error::NothingToLearn(format!(
+            "nothing is trained on, since `max_length` is {most} and the first answer follows {first} tokens"
+        )));
+    }
+    ids.truncate(most);
+    is_trained.truncate(most);
+    Ok(())
 }
 
 fn text_of<'a>((name, cell): &'a (String, Cell<'_>)) -> Result<Cow<'a, str>> {
@@ -146,7 +189,7 @@ fn text_of<'a>((name, cell): &'a (String, Cell<'_>)) -> Result<Cow<'a, str>> {
     }
 }
 
-fn ids_as_cell(ids: &[u32]) -> Cell<'static> {
+pub(crate) fn ids_as_cell(ids: &[u32]) -> Cell<'static> {
     Cell::Numbers(Numbers::of_ids(ids.iter().copied().map(i64::from)))
 }
 

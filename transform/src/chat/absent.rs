@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::options::{ChatOptions, TrainOn};
+use super::options::ChatOptions;
 use crate::{Error, Result};
 
 pub enum Renderer {}
 
 impl Renderer {
-    pub fn new(_: &ChatOptions) -> Result<Self> {
+    pub fn new(_: &ChatOptions, _: Vec<String>) -> Result<Self> {
         Err(Error::Invalid("this build can't tokenise: turn on the feature `tokenize`".into()))
     }
 
@@ -16,11 +16,15 @@ impl Renderer {
         match *self {}
     }
 
+    pub fn date(&self) -> Option<i64> {
+        match *self {}
+    }
+
     pub fn render(
         &self,
         _: &[&str],
         _: Option<&str>,
-        _: TrainOn,
+        _: Option<i64>,
     ) -> Result<(String, Vec<Range<usize>>)> {
         match *self {}
     }

@@ -1,12 +1,6 @@
 //! Conversations become the ids of transformers' `apply_chat_template`, with labels.
 
-#[cfg(feature = "tokenize")]
-mod jinja;
 mod options;
-#[cfg(feature = "tokenize")]
-mod python_strings;
-#[cfg(feature = "tokenize")]
-mod python_text;
 #[cfg_attr(not(feature = "tokenize"), path = "absent.rs")]
 mod renderer;
 
@@ -15,13 +9,14 @@ use mds_format::Value;
 pub use self::options::{ChatOptions, Tools, TrainOn};
 use self::renderer::Renderer;
 use crate::row::Cell;
-use crate::tokenize::{labels, with_labels};
+use crate::tokenize::{cut_for_training, ids_as_cell, labels, with_labels};
 use crate::tokenizer::Tokenizer;
-use crate::transform::{Context, Named, Transform};
+use crate::transform::{Context, INPUT_IDS, Named, Transform};
 use crate::{Error, Result};
 
 /// Turns a JSON list of messages into `input_ids` and `labels`. Given several columns, such as a
 /// prompt and an answer, it joins their messages, and trains on the last column's alone.
+/// With [`ChatOptions::add_generation_prompt`] it makes `input_ids` alone.
 pub struct Chat {
     tokenizer: Tokenizer,
     /// Rendering changes nothing in it.
@@ -46,31 +41,77 @@ impl Conversation {
 }
 
 impl Chat {
-    /// Compiles the template.
+    /// Compiles the template, and refuses one in whose text the assistant's turns can't be told.
     pub fn new(tokenizer: Tokenizer, options: ChatOptions) -> Result<Self> {
         if options.max_length == Some(0) {
             return Err(Error::Invalid("`max_length` must be above 0".into()));
         }
-        if let Some(text) = options.template.as_ref().filter(|text| !text.contains('{')) {
-            return Err(Error::Invalid(format!(
-                "the chat template {text:?} would take the place of every conversation: give the template's text, and not its file's name"
-            )));
+        if options.add_generation_prompt && options.train_on != TrainOn::default() {
+            let cause =
+                "`train_on` can't be set with `add_generation_prompt`, which makes no labels";
+            return Err(Error::Invalid(cause.into()));
         }
-        Ok(Self { tokenizer, renderer: Renderer::new(&options)?, options })
+        let renderer = Renderer::new(&options, tokenizer.added_tokens())?;
+        Ok(Self { tokenizer, renderer, options })
     }
 
     /// Each of `parts` is a JSON list of messages, or one message. `tools` is the JSON in the
-    /// sample's column of those.
+    /// sample's column of those. A conversation without a trained token gives [`Error::NothingToLearn`].
     pub fn tokenize(&self, parts: &[&str], tools: Option<&str>) -> Result<Conversation> {
-        let tools = match &self.options.tools {
-            Tools::Same(json) => Some(json.as_str()),
-            Tools::None | Tools::Column(_) => tools,
+        self.tokenize_on(None, parts, tools)
+    }
+
+    fn tokenize_on(
+        &self,
+        date: Option<i64>,
+        parts: &[&str],
+        tools: Option<&str>,
+    ) -> Result<Conversation> {
+        let (text, spans) = self.renderer.render(parts, tools, date)?;
+        if self.options.add_generation_prompt {
+            return self.prompt(&text);
+        }
+        let (mut ids, mut is_trained) = if spans.first() == Some(&(0..text.len())) {
+            let ids = self.tokenizer.encode(&text)?;
+            let all = vec![true; ids.len()];
+            (ids, all)
+        } else {
+            self.tokenizer.encode_marking(&text, &spans)?
         };
-        let (text, spans) = self.renderer.render(parts, tools, self.options.train_on)?;
-        let (mut ids, mut is_trained) = self.tokenizer.encode_marking(&text, &spans)?;
-        ids.truncate(self.options.max_length.unwrap_or(usize::MAX));
-        is_trained.truncate(ids.len());
+        let if_none = "no answer has the role `assistant` and a `weight` above 0";
+        cut_for_training(&mut ids, &mut is_trained, self.options.max_length, if_none)?;
         Ok(Conversation { ids, is_trained })
+    }
+
+    fn prompt(&self, text: &str) -> Result<Conversation> {
+        let ids = self.tokenizer.encode(text)?;
+        if let Some(most) = self.options.max_length.filter(|&most| ids.len() > most) {
+            return Err(Error::BadRow(format!(
+                "the prompt has {} tokens, and cutting it to a `max_length` of {most} would take its generation prompt away",
+                ids.len()
+            )));
+        }
+        Ok(Conversation { is_trained: vec![false; ids.len()], ids })
+    }
+
+    /// Like [`Transform::identity`], and the same however the tokenizer was named.
+    pub fn portable_identity(&self) -> String {
+        self.identity_with(self.tokenizer.portable_digest())
+    }
+
+    fn identity_with(&self, tokenizer: u64) -> String {
+        let ChatOptions { variables, tools, train_on, max_length, .. } = &self.options;
+        let tools = match tools {
+            Tools::None => "",
+            Tools::Column(text) | Tools::Same(text) => text,
+        };
+        format!(
+            "chat {tokenizer:x} {:x} {} {} {} {tools}",
+            self.renderer.digest(),
+            max_length.unwrap_or(0),
+            if self.options.add_generation_prompt { "prompt" } else { train_on.name() },
+            variables.as_deref().unwrap_or_default()
+        )
     }
 }
 
@@ -79,24 +120,16 @@ impl Transform for Chat {
         let parts = values.iter().map(|(name, cell)| json_of(name, cell));
         let tools = self.also_takes().map(|name| json_of(name, context.row.require(name)?));
         let parts = parts.collect::<Result<Vec<_>>>()?;
-        let Conversation { ids, is_trained } = self.tokenize(&parts, tools.transpose()?)?;
+        let Conversation { ids, is_trained } =
+            self.tokenize_on(context.date, &parts, tools.transpose()?)?;
+        if self.options.add_generation_prompt {
+            return Ok(vec![(INPUT_IDS.into(), ids_as_cell(&ids))]);
+        }
         Ok(with_labels(&ids, is_trained.into_iter()))
     }
 
     fn identity(&self) -> String {
-        let ChatOptions { variables, tools, train_on, max_length, .. } = &self.options;
-        let tools = match tools {
-            Tools::None => "",
-            Tools::Column(text) | Tools::Same(text) => text,
-        };
-        format!(
-            "chat {:x} {:x} {} {} {} {tools}",
-            self.tokenizer.digest(),
-            self.renderer.digest(),
-            max_length.unwrap_or(0),
-            train_on.name(),
-            variables.as_deref().unwrap_or_default()
-        )
+        self.identity_with(self.tokenizer.digest())
     }
 
     fn has_fixed_lengths(&self) -> bool {
@@ -104,7 +137,11 @@ impl Transform for Chat {
     }
 
     fn makes_conversations(&self, _: usize) -> bool {
-        true
+        !self.options.add_generation_prompt
+    }
+
+    fn date(&self) -> Option<i64> {
+        self.renderer.date()
     }
 
     fn also_takes(&self) -> Option<&str> {

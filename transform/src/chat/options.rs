@@ -3,14 +3,20 @@
 use std::str::FromStr;
 
 use mds_store::{Cancel, ModelFiles};
+use serde_json::{Map, Value};
 
+use crate::tokenizer::Pretrained;
 use crate::{Error, Result};
+
+/// The names under which a tokenizer has its usual template, and the one for conversations with tools.
+pub const DEFAULT: &str = "default";
+pub const TOOL_USE: &str = "tool_use";
 
 /// How conversations become text, and which of it is trained on.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct ChatOptions {
-    /// A Jinja template. Without one, the `chat_template` of the configurations.
+    /// A Jinja template, or the name of one in the configurations. Without one, their `chat_template`.
     pub template: Option<String>,
     /// JSON objects such as `tokenizer_config.json`, which give the template its `bos_token` and the
     /// like. Later ones win.
@@ -23,6 +29,8 @@ pub struct ChatOptions {
     pub train_on: TrainOn,
     /// Longer conversations lose their end.
     pub max_length: Option<usize>,
+    /// Makes prompts for a model to answer, which have no labels.
+    pub add_generation_prompt: bool,
 }
 
 impl ChatOptions {
@@ -32,15 +40,40 @@ impl ChatOptions {
         template: Option<String>,
         cancel: &Cancel,
     ) -> mds_store::Result<Self> {
-        let mut configurations = Vec::new();
-        for name in ["special_tokens_map.json", "tokenizer_config.json"] {
-            configurations.extend(files.text_if_there(name, cancel)?);
+        let configuration = Self::configuration(
+            &Pretrained::read(files, cancel)?,
+            files,
+            template.as_deref(),
+            cancel,
+        )?;
+        Ok(Self { template, configurations: vec![configuration], ..Self::default() })
+    }
+
+    /// What [`Self::of_model`] has in [`Self::configurations`], for a tokenizer that has been read.
+    pub fn configuration(
+        tokenizer: &Pretrained,
+        files: &ModelFiles,
+        template: Option<&str>,
+        cancel: &Cancel,
+    ) -> mds_store::Result<String> {
+        let is_name = |name: &&str| name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+        let names = template
+            .map_or(vec![DEFAULT, TOOL_USE], |given| Vec::from_iter(Some(given).filter(is_name)));
+        let mut in_files = Map::new();
+        for name in names {
+            let file = match name {
+                DEFAULT => "chat_template.jinja".into(),
+                _ => format!("additional_chat_templates/{name}.jinja"),
+            };
+            // As Python reads a text file.
+            let text = files.text_if_there(&file, cancel)?.map(|text| text.replace("\r\n", "\n"));
+            in_files.extend(text.map(|text| (name.into(), text.into())));
         }
-        let template = match template {
-            None => files.text_if_there("chat_template.jinja", cancel)?,
-            given => given,
-        };
-        Ok(Self { template, configurations, ..Self::default() })
+        let mut configuration = tokenizer.for_templates();
+        if !in_files.is_empty() {
+            configuration.insert("chat_template".into(), in_files.into());
+        }
+        Ok(Value::from(configuration).to_string())
     }
 }
 

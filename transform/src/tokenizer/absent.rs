@@ -15,6 +15,22 @@ impl Engine {
         match *self {}
     }
 
+    pub fn added_tokens(&self) -> Vec<String> {
+        match *self {}
+    }
+
+    pub fn specials(&self) -> Result<[Vec<u32>; 2]> {
+        match *self {}
+    }
+
+    pub fn is_added(&self, _: u32) -> bool {
+        match *self {}
+    }
+
+    pub fn definition(&self) -> Option<super::definition::Definition> {
+        match *self {}
+    }
+
     pub fn vocabulary_digest(&self) -> u64 {
         match *self {}
     }
@@ -23,7 +39,7 @@ impl Engine {
         match *self {}
     }
 
-    pub fn encode(&self, _: &str, _: bool) -> Result<Vec<u32>> {
+    pub fn encode(&self, _: &str) -> Result<Vec<u32>> {
         match *self {}
     }
 

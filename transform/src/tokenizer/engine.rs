@@ -14,8 +14,10 @@ use tokenizers_reference::normalizers::NormalizerWrapper;
 use tokenizers_reference::pre_tokenizers::PreTokenizerWrapper;
 use tokenizers_reference::pre_tokenizers::sequence::Sequence;
 use tokenizers_reference::pre_tokenizers::split::{Split, SplitPattern};
-use tokenizers_reference::{SplitDelimiterBehavior, Tokenizer as Reference};
+use tokenizers_reference::{Encoding, SplitDelimiterBehavior, Token, Tokenizer as Reference};
 
+use super::definition::{Definition, GPT_2};
+use super::spelling::Spellings;
 use crate::{Error, Result};
 
 /// Turns the fast engine off.
@@ -30,9 +32,6 @@ const CONTEXTS: [&str; 12] = [
     "a'@a", "a'@ea", "a'r@a", "a'l@a", "a'@la", "a@a", "A@A", "aA@a", "1@11", ".@.\n", "  @ a",
     "\n@\n",
 ];
-
-/// The pattern that `ByteLevel` splits by.
-const GPT_2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 
 /// The first texts are all compared, and then one in this many.
 const AUDITED_AT_FIRST: u64 = 16;
@@ -54,6 +53,7 @@ pub struct Engine {
     /// What is known of each character.
     characters: Vec<AtomicU8>,
     texts_gone_fast: AtomicU64,
+    spellings: Spellings,
     /// Whether a text's tokens are those of its parts, if it is cut at a space.
     ends_words_at_spaces: bool,
 }
@@ -90,12 +90,12 @@ impl Pair {
     }
 
     fn agree_on(&self, text: &str) -> bool {
-        self.encode_fast(text, true) == self.encode_slowly(text, true).ok()
+        self.encode_fast(text) == self.encode_slowly(text).ok()
     }
 
-    fn encode_fast(&self, text: &str, add_special_tokens: bool) -> Option<Vec<u32>> {
+    fn encode_fast(&self, text: &str) -> Option<Vec<u32>> {
         let options = EncodeOptions {
-            add_special_tokens,
+            add_special_tokens: false,
             padding: Override::Off,
             truncation: Override::Off,
             ..Default::default()
@@ -105,8 +105,8 @@ impl Pair {
         Some(tokens.into_iter().map(PipelineToken::id).collect())
     }
 
-    fn encode_slowly(&self, text: &str, adds_special: bool) -> Result<Vec<u32>> {
-        Ok(self.reference.encode_fast(text, adds_special).map_err(refused)?.get_ids().to_vec())
+    fn encode_slowly(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.reference.encode_fast(text, false).map_err(refused)?.get_ids().to_vec())
     }
 }
 
@@ -126,6 +126,13 @@ fn splitters_of(
         PreTokenizerWrapper::ByteLevel(_) => Vec::new(),
         other => vec![other.clone()],
     })
+}
+
+fn maps_bytes(pre_tokenizer: &PreTokenizerWrapper) -> bool {
+    match pre_tokenizer {
+        PreTokenizerWrapper::Sequence(members) => members.as_ref().iter().any(maps_bytes),
+        other => matches!(other, PreTokenizerWrapper::ByteLevel(_)),
+    }
 }
 
 fn refused(cause: tokenizers_reference::Error) -> Error {
@@ -153,7 +160,10 @@ impl Engine {
                 reference.get_pre_tokenizer(),
                 Some(PreTokenizerWrapper::BertPreTokenizer(_))
             );
+        let added = reference.get_added_vocabulary().get_vocab().clone().into_iter();
+        let is_byte_level = reference.get_pre_tokenizer().is_some_and(maps_bytes);
         Ok(Self {
+            spellings: Spellings::new(reference.get_vocab(false).into_iter(), added, is_byte_level),
             word_counters: both.word_counters().ok().filter(|counters| counters.agree_on(TRIAL)),
             both,
             characters: (0..=char::MAX as u32).map(|_| AtomicU8::new(UNTRIED)).collect(),
@@ -166,11 +176,10 @@ impl Engine {
         self.both.reference.get_vocab(true).into_values().max().unwrap_or(0)
     }
 
-    pub fn encode(&self, text: &str, adds_special: bool) -> Result<Vec<u32>> {
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         let may_go_fast = self.both.fast.is_some() && self.has_only_alike_characters(text);
-        let Some(ids) = may_go_fast.then(|| self.both.encode_fast(text, adds_special)).flatten()
-        else {
-            return self.both.encode_slowly(text, adds_special);
+        let Some(ids) = may_go_fast.then(|| self.both.encode_fast(text)).flatten() else {
+            return self.both.encode_slowly(text);
         };
         let number = self.texts_gone_fast.fetch_add(1, Relaxed);
         if number < AUDITED_AT_FIRST || number.is_multiple_of(AUDIT_EVERY) {
@@ -179,7 +188,27 @@ impl Engine {
         Ok(ids)
     }
 
-    /// The ids without special tokens, and the bytes of each in the text.
+    pub fn added_tokens(&self) -> Vec<String> {
+        self.both.reference.get_added_vocabulary().get_vocab().keys().cloned().collect()
+    }
+
+    pub fn specials(&self) -> Result<[Vec<u32>; 2]> {
+        const TEXT: u32 = u32::MAX;
+        let text = Encoding::from_tokens(vec![Token::new(TEXT, String::new(), (0, 0))], 0);
+        let whole = self.both.reference.post_process(text, None, true).map_err(refused)?;
+        let mut sides = whole.get_ids().split(|&id| id == TEXT);
+        Ok([sides.next(), sides.next()].map(|ids| ids.unwrap_or_default().into()))
+    }
+
+    pub fn is_added(&self, id: u32) -> bool {
+        self.both.reference.get_added_vocabulary().get_added_tokens_decoder().contains_key(&id)
+    }
+
+    /// The definition as the library writes it.
+    pub fn definition(&self) -> Option<Definition> {
+        Definition::parse(&self.both.reference.to_string(false).ok()?).ok()
+    }
+
     pub fn vocabulary_digest(&self) -> u64 {
         let vocabulary = self.both.reference.get_vocab(true).into_iter();
         let hashes = vocabulary
@@ -195,7 +224,16 @@ impl Engine {
         }
     }
 
+    /// The ids without special tokens, and the bytes of each in the text.
     pub fn encode_with_offsets(&self, text: &str) -> Result<(Vec<u32>, Vec<Range<usize>>)> {
+        let ids = self.encode(text)?;
+        match self.spellings.offsets(&ids, text) {
+            Some(offsets) => Ok((ids, offsets)),
+            None => self.encode_with_offsets_slowly(text),
+        }
+    }
+
+    fn encode_with_offsets_slowly(&self, text: &str) -> Result<(Vec<u32>, Vec<Range<usize>>)> {
         let encoding = self.both.reference.encode(text, false).map_err(refused)?;
         let offsets = encoding.get_offsets().iter().map(|&(start, end)| start..end);
         Ok((encoding.get_ids().to_vec(), offsets.collect()))
@@ -270,7 +308,7 @@ mod tests {
     fn a_character_that_folds_into_a_contraction_gets_the_references_ids() {
         let engine = Engine::from_json(&definition(r#""'ſ": 1, "x": 2, "'ſx": 3"#)).unwrap();
         assert!(engine.both.fast.is_some() && engine.word_counters.is_some());
-        assert_eq!(engine.encode("x'ſx", false).unwrap(), [2, 1, 2]);
+        assert_eq!(engine.encode("x'ſx").unwrap(), [2, 1, 2]);
         assert!(engine.is_alike('é'));
     }
 
@@ -297,14 +335,44 @@ mod tests {
     }
 
     #[test]
+    fn the_tokens_own_bytes_give_the_references_offsets() {
+        use super::super::definition::{byte_level, metaspace};
+        use tokenizers_reference::pre_tokenizers::byte_level::ByteLevel;
+
+        let bytes = Vec::from_iter(ByteLevel::alphabet().into_iter().map(String::from));
+        let fallbacks = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
+        let pieces = Vec::from_iter(fallbacks.chain(["▁".into(), "a".into()]));
+        let ascii = String::from_iter((1..128).filter_map(char::from_u32));
+        for (splitter, tokens, space) in
+            [(byte_level(false, true), bytes, "Ġ"), (metaspace("▁", "always", false), pieces, "▁")]
+        {
+            let tokens = tokens.into_iter().chain([format!("{space}a")]).zip(0..);
+            let vocab = std::collections::HashMap::<_, u32>::from_iter(tokens);
+            let json = serde_json::json!({
+                "version": "1.0",
+                "added_tokens": [{"id": vocab.len(), "content": "<é>", "special": true, "normalized": false, "lstrip": false, "rstrip": false, "single_word": false}],
+                "pre_tokenizer": splitter,
+                "model": {"type": "BPE", "vocab": vocab, "merges": [[space, "a"]], "byte_fallback": space == "▁"},
+            });
+            let engine = Engine::from_json(&json.to_string()).unwrap();
+            let text = format!("a a<é>a  a\n{ascii}");
+            let (ids, offsets) = engine.encode_with_offsets_slowly(&text).unwrap();
+            assert_eq!(engine.spellings.offsets(&ids, &text), Some(offsets));
+            assert_eq!(engine.spellings.offsets(&ids, &text.replace('a', "b")), None);
+            let text = "\u{ad}\u{80}\u{a0}中";
+            assert!(engine.spellings.offsets(&engine.encode(text).unwrap(), text).is_some());
+        }
+    }
+
+    #[test]
     fn an_unknown_difference_is_an_error_sooner_or_later() {
         let mut engine = Engine::from_json(&definition(r#""a": 1, "b": 2"#)).unwrap();
         engine.both.fast = Pair::from_json(&definition(r#""a": 1, "c": 2"#)).unwrap().fast;
-        let error = engine.encode("b", false).unwrap_err();
+        let error = engine.encode("b").unwrap_err();
         assert!(!error.is_of_one_row() && error.to_string().contains(ONLY_REFERENCE));
 
-        assert!((0..AUDITED_AT_FIRST).all(|_| engine.encode("a", false).is_ok()));
-        let failures = (0..AUDIT_EVERY).filter(|_| engine.encode("b", false).is_err());
+        assert!((0..AUDITED_AT_FIRST).all(|_| engine.encode("a").is_ok()));
+        let failures = (0..AUDIT_EVERY).filter(|_| engine.encode("b").is_err());
         assert_eq!(failures.count(), 1);
     }
 }

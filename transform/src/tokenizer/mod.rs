@@ -1,12 +1,18 @@
 //! Text becomes the ids that Python's `tokenizers` package gives.
 
+mod definition;
 #[cfg_attr(not(feature = "tokenize"), path = "absent.rs")]
 mod engine;
+mod pretrained;
+#[cfg(feature = "tokenize")]
+mod spelling;
+mod version_2;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use self::engine::Engine;
+pub use self::pretrained::Pretrained;
 use crate::{Error, Result};
 
 /// A loaded `tokenizer.json`. Clones share it.
@@ -20,14 +26,22 @@ pub struct Tokenizer {
 impl Tokenizer {
     /// Loads a definition. `place` names it in errors. This needs the feature `tokenize`.
     pub fn from_json(json: &str, place: &str) -> Result<Self> {
-        let engine =
-            Engine::from_json(json).map_err(|cause| Error::Invalid(format!("{place} {cause}")))?;
+        let readable = version_2::as_version_1(json)
+            .map_err(|cause| Error::Invalid(format!("{place} can't be read: {cause}")))?;
+        let engine = Engine::from_json(&readable)
+            .map_err(|cause| Error::Invalid(format!("{place} {cause}")))?;
         Ok(Self { engine: engine.into(), digest: xxhash_rust::xxh3::xxh3_64(json.as_bytes()) })
     }
 
     /// A hash of its definition.
     pub fn digest(&self) -> u64 {
         self.digest
+    }
+
+    /// A hash of all that decides its ids. It is the same for a folder, a name on the Hub and the
+    /// object that transformers makes of them. This writes the whole definition out, so keep the result.
+    pub fn portable_digest(&self) -> u64 {
+        self.engine.definition().map_or(self.digest, |definition| definition.digest())
     }
 
     /// The largest id that it can give.
@@ -45,9 +59,23 @@ impl Tokenizer {
         self.engine.decode(ids)
     }
 
-    /// With `adds_special`, the ids have the tokenizer's own special tokens around them.
-    pub(crate) fn encode(&self, text: &str, adds_special: bool) -> Result<Vec<u32>> {
-        self.engine.encode(text, adds_special)
+    pub(crate) fn added_tokens(&self) -> Vec<String> {
+        self.engine.added_tokens()
+    }
+
+    /// The special tokens that it puts before a text, and after it.
+    pub(crate) fn specials(&self) -> Result<[Vec<u32>; 2]> {
+        self.engine.specials()
+    }
+
+    /// Whether an id is that of an added token, as special tokens are.
+    pub(crate) fn is_added(&self, id: u32) -> bool {
+        self.engine.is_added(id)
+    }
+
+    /// The ids without special tokens.
+    pub(crate) fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        self.engine.encode(text)
     }
 
     /// The ids without special tokens, and whether each has any byte in one of `spans`. Those must
@@ -57,32 +85,19 @@ impl Tokenizer {
         text: &str,
         spans: &[Range<usize>],
     ) -> Result<(Vec<u32>, Vec<bool>)> {
-        let ids = self.encode(text, false)?;
-        // Only the slow engine has offsets. But mostly no token crosses a span's edge, and then
-        // tokenising the pieces alone gives the same ids.
-        let edges = spans.iter().flat_map(|span| [span.start, span.end]).chain([text.len()]);
-        let mut ids_of_pieces = Vec::new();
-        let mut marks = Vec::new();
-        let mut start = 0;
-        for (end, is_marked) in edges.zip([false, true].into_iter().cycle()) {
-            ids_of_pieces.extend(self.encode(&text[start..end], false)?);
-            marks.resize(ids_of_pieces.len(), is_marked);
-            start = end;
-        }
-        if ids_of_pieces == ids {
-            return Ok((ids, marks));
-        }
         let (ids, offsets) = self.engine.encode_with_offsets(text)?;
-        let mut marks = vec![false; ids.len()];
-        for span in spans {
-            let overlaps = |token: &Range<usize>| token.start < span.end && span.start < token.end;
-            // From first to last, since the offsets of a token of spaces may be trimmed to nothing.
-            let first = offsets.iter().position(overlaps);
-            if let Some((first, last)) = first.zip(offsets.iter().rposition(overlaps)) {
-                marks[first..=last].fill(true);
-            }
-        }
-        Ok((ids, marks))
+        let mut spans = spans.iter().filter(|span| !span.is_empty()).peekable();
+        let mut end_before = 0;
+        let marks = offsets.into_iter().map(|token| {
+            // A token of spaces may have its offsets trimmed to nothing, and one that the tokenizer
+            // put before a word has no bytes at all.
+            let start = if token.is_empty() { end_before.min(token.start) } else { token.start };
+            let end = token.end.max(start + 1);
+            end_before = token.end;
+            while spans.next_if(|span| span.end <= start).is_some() {}
+            spans.peek().is_some_and(|span| span.start < end)
+        });
+        Ok((ids, marks.collect()))
     }
 
     /// At least the first `tokens` of a text's ids, without special ones. The rest may go unread.
@@ -92,7 +107,7 @@ impl Tokenizer {
         while ids.len() < tokens && !rest.is_empty() {
             let guess = (tokens - ids.len()).saturating_mul(BYTES_PER_TOKEN);
             let (piece, after) = rest.split_at(self.engine.harmless_cut(rest, guess));
-            ids.extend(self.encode(piece, false)?);
+            ids.extend(self.encode(piece)?);
             rest = after;
         }
         Ok(ids)
@@ -101,3 +116,47 @@ impl Tokenizer {
 
 /// About what English has.
 const BYTES_PER_TOKEN: usize = 5;
+
+#[cfg(all(test, feature = "tokenize"))]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::definition::{GPT_2, byte_level, surrounding};
+    use super::*;
+
+    fn digest(changes: Value) -> u64 {
+        let mut definition = json!({
+            "version": "1.0",
+            "added_tokens": [],
+            "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false},
+            "model": {"vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"]},
+        });
+        for (name, value) in changes.as_object().unwrap() {
+            definition[name] = value.clone();
+        }
+        Tokenizer::from_json(&format!("{definition:#}"), "it").unwrap().portable_digest()
+    }
+
+    #[test]
+    fn the_portable_digest_changes_with_the_ids_and_with_nothing_else() {
+        let model = json!({"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"]], "end_of_word_suffix": ""});
+        let mut byte_level_model = model.clone();
+        byte_level_model["byte_level"] = true.into();
+        let pattern = json!({"Regex": {"pattern": GPT_2, "syntax": "fancy_regex"}});
+        for same in [
+            json!({"model": model, "post_processor": surrounding(&[], &[]), "decoder": byte_level(true, true)}),
+            json!({"truncation": {"max_length": 1, "strategy": "LongestFirst", "stride": 0}}),
+            json!({"version": "2.0", "model": byte_level_model, "pre_tokenizer": {"type": "Split", "pattern": pattern}}),
+        ] {
+            assert_eq!(digest(same.clone()), digest(json!({})), "{same}");
+        }
+        for other in [
+            json!({"post_processor": surrounding(&[1], &[])}),
+            json!({"pre_tokenizer": byte_level(true, true)}),
+            json!({"normalizer": {"type": "Lowercase"}}),
+            json!({"model": {"vocab": {"a": 0, "b": 1, "ab": 2}, "merges": []}}),
+        ] {
+            assert_ne!(digest(other.clone()), digest(json!({})), "{other}");
+        }
+    }
+}

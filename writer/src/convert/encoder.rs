@@ -110,7 +110,8 @@ impl SampleEncoder {
         self.tokens.as_deref()
     }
 
-    /// Adds a sample to `out`, and tells whether there was one. A document without tokens gives none.
+    /// Adds a sample to `out`, and tells whether there was one. A document without tokens, or with nothing
+    /// to learn, gives none.
     pub fn encode(
         &mut self,
         records: &dyn Records,
@@ -132,7 +133,9 @@ impl SampleEncoder {
             None => self.write_sample(None, &mut out.bytes)?,
             Some(tokens) => {
                 let second = (tokens.inputs().len() > 1).then(|| self.record.value(1));
-                let document = tokens.document(self.record.value(0), second)?;
+                let Some(document) = tokens.document(self.record.value(0), second)? else {
+                    return Ok(false);
+                };
                 match tokens.options.concat_tokens {
                     Some(_) => document.write_for_packing(&mut out.bytes)?,
                     None if document.tokens.bytes.is_empty() && !self.refuses_empty_documents => {

@@ -113,7 +113,7 @@ pub struct Dropped {
     pub filtered: u64,
     /// Those whose key had come before.
     pub duplicates: u64,
-    /// Documents that are null, or have no tokens.
+    /// Documents that are null or have no tokens, and conversations with nothing to learn.
     pub empty: u64,
 }
 

@@ -4,7 +4,8 @@ use mds_format::{AboutTokens, Column, DType};
 use mds_sources::{BadRecord, MAX_RECORD_BYTES, utf8};
 use mds_store::{Location, ModelFiles};
 use mds_transform::{
-    Cell, Chat, ChatOptions, IGNORED, LABELS, Numbers, Tokenize, Tokenizer, Tools, Transform,
+    Cell, Chat, ChatOptions, IGNORED, LABELS, Numbers, Pretrained, Tokenize, Tokenizer, Tools,
+    Transform,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -79,7 +80,8 @@ impl TokenColumns {
         let names = Vec::from_iter(self.inputs.iter().map(Column::name));
         match &self.maker {
             Maker::Text(tokenize) => tokenize.tokenizer().digest(),
-            Maker::Chat(chat) => xxh3_64(format!("{} {names:?}", chat.identity()).as_bytes()),
+            // Release 2 gave other labels, so its shards must not be continued.
+            Maker::Chat(chat) => xxh3_64(format!("{} {names:?} 3", chat.identity()).as_bytes()),
             Maker::Ids => xxh3_64(format!("{names:?}").as_bytes()),
         }
     }
@@ -119,8 +121,13 @@ impl TokenColumns {
         has_labels.then_some(if self.options.dtype.size() == 8 { DType::I64 } else { DType::I32 })
     }
 
-    /// `first` and `second` are a record's values in the [inputs](Self::inputs).
-    pub fn document(&self, first: &[u8], second: Option<&[u8]>) -> Result<Document, BadRecord> {
+    /// `first` and `second` are a record's values in the [inputs](Self::inputs). A conversation with
+    /// nothing to learn gives no document.
+    pub fn document(
+        &self,
+        first: &[u8],
+        second: Option<&[u8]>,
+    ) -> Result<Option<Document>, BadRecord> {
         let bad = |cause: mds_transform::Error| BadRecord::new(cause.to_string());
         let (tokens, labels) = match &self.maker {
             Maker::Text(tokenize) => {
@@ -128,7 +135,10 @@ impl TokenColumns {
             }
             Maker::Chat(chat) => {
                 let tools = second.map(utf8).transpose()?;
-                let conversation = chat.tokenize(&[utf8(first)?], tools).map_err(bad)?;
+                let conversation = match chat.tokenize(&[utf8(first)?], tools) {
+                    Err(mds_transform::Error::NothingToLearn(_)) => return Ok(None),
+                    conversation => conversation.map_err(bad)?,
+                };
                 let labels = Vec::from_iter(conversation.labels());
                 (Numbers::from_slice(&conversation.ids), Some(Numbers::from_slice(&labels)))
             }
@@ -142,7 +152,7 @@ impl TokenColumns {
             return Err(BadRecord::new(cause));
         }
         let labels = labels.zip(self.label_type()).map(|(labels, dtype)| labels.cast(dtype));
-        Ok(Document { tokens: tokens.cast(self.options.dtype)?, labels: labels.transpose()? })
+        Ok(Some(Document { tokens: tokens.cast(self.options.dtype)?, labels: labels.transpose()? }))
     }
 }
 
@@ -176,7 +186,7 @@ fn load_tokenizer(
     conversion: &Conversion,
 ) -> Result<(ModelFiles, Tokenizer)> {
     let files = ModelFiles::find(&options.tokenizer, &*conversion.opener)?;
-    let json = files.tokenizer(&conversion.output.cancel)?;
+    let json = Pretrained::definition_of(&files, &conversion.output.cancel)?;
     let tokenizer = Tokenizer::from_json(&json, &files.place()).map_err(refused)?;
     let dtype = options.dtype;
     let largest = tokenizer.largest_id();

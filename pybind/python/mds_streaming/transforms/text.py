@@ -15,15 +15,16 @@ from mds_streaming.transforms.transform import Output, Transform
 class Tokenize(Transform):
     """Turns text into `input_ids`, the same as those of `mds convert`.
 
-    Given two columns, a prompt and its completion, it also makes `labels`, which are -100 for the
-    prompt.
+    Given two columns, a prompt and its completion, it tokenises the one text that they make, and
+    also gives `labels`, which are -100 for the prompt.
 
     Args:
         tokenizer: A model's name on the Hugging Face Hub; the path or URL of a `tokenizer.json` or
             its folder; or a fast tokenizer of `transformers` or `tokenizers`.
         bos_text: Its tokens go before each document's.
         eos_text: Its tokens go after them.
-        max_length: Longer texts are cut. Special tokens stay, and count.
+        max_length: Longer texts are cut. Special tokens stay, and count, but a completion that is
+            cut has no end token.
     """
 
     def __init__(
@@ -47,15 +48,18 @@ class Chat(Transform):
     """Turns a list of messages into the `input_ids` of `apply_chat_template`, and `labels`.
 
     Given several columns, such as a prompt and the chosen answer, it joins their messages and
-    trains on those of the last alone.
+    trains on those of the last alone. A message with `weight: 0` is not trained on. A template in
+    whose text the assistant's turns can't be told is refused.
 
     Args:
         tokenizer: As for `Tokenize`.
-        template: A Jinja template, or a `Path` to one. Without it, the tokenizer's own.
+        template: A Jinja template, a `Path` to one, or the name of one of the tokenizer's. Without
+            it, the tokenizer's own.
         tools: The column that has each conversation's tools, or the JSON schemas that all have.
         train_on: `assistant` for each of its turns, `last` for its last one, or `all`.
         max_length: Longer conversations lose their end.
         variables: More for the template, such as `{"enable_thinking": False}`.
+        add_generation_prompt: Makes prompts for a model to answer, and no labels.
     """
 
     def __init__(
@@ -67,17 +71,18 @@ class Chat(Transform):
         max_length: int | None = None,
         *,
         variables: Mapping[str, Any] | None = None,
+        add_generation_prompt: bool = False,
         output: Output = None,
     ) -> None:
         if isinstance(template, os.PathLike):
             template = Path(template).read_text(encoding="utf-8-sig")
         source = TokenizerSource(tokenizer)
         self._definition = source.definition(max_length)
-        template, configurations = source.chat(template)
         self.tools_column = tools if isinstance(tools, str) else None
         self._options = {
             "template": template,
-            "configurations": configurations,
+            "configuration": source.chat_configuration(template),
+            "add_generation_prompt": add_generation_prompt,
             "variables": json.dumps(dict(variables)) if variables else None,
             "tools_column": self.tools_column,
             "tools": None if tools is None else json.dumps(tools),

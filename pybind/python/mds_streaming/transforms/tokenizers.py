@@ -36,26 +36,34 @@ class TokenizerSource:
 
     def definition(self, max_length: int | None) -> Definition:
         if self._model:
-            return Definition(self._model.tokenizer(), self._model.place())
+            text, truncates_the_start = self._model.tokenizer()
+            definition = Definition(text, self._model.place())
+        else:
+            definition = self._definition_of_object()
+            truncates_the_start = getattr(self._given, "truncation_side", "right") != "right"
+        if max_length and truncates_the_start:
+            raise ValueError(
+                "`max_length` cuts the end, but the tokenizer's `truncation_side` is left: "
+                "pass the object, with that set to right"
+            )
+        return definition
+
+    def _definition_of_object(self) -> Definition:
         backend = getattr(self._given, "backend_tokenizer", self._given)
         kind = type(self._given).__name__
         if not hasattr(backend, "to_str"):
             raise TypeError(f"`tokenizer` must be a name, a path or a fast tokenizer, not a {kind}")
-        # These settings are no part of the definition.
+        # This setting is no part of the definition.
         if getattr(self._given, "split_special_tokens", False):
             raise ValueError("a tokenizer with `split_special_tokens` can't be used")
-        if max_length and getattr(self._given, "truncation_side", "right") != "right":
-            raise ValueError(
-                "`max_length` cuts the end, but the tokenizer's `truncation_side` is left"
-            )
         return Definition(backend.to_str(), f"the {kind}")
 
-    def chat(self, template: str | None) -> tuple[str | None, list[str]]:
-        """The template, unless it is in the JSON configurations; and those."""
+    def chat_configuration(self, template: str | None) -> str:
+        """Its templates and special tokens, as JSON. `template` may name one of the former."""
         if self._model:
             return self._model.chat(template)
-        own = getattr(self._given, "chat_template", None)
-        if isinstance(own, dict):
-            own = [{"name": name, "template": text} for name, text in own.items()]
-        special_tokens = getattr(self._given, "special_tokens_map", {})
-        return template, [json.dumps({**special_tokens, "chat_template": own})]
+        settings = {
+            name: getattr(self._given, name, None)
+            for name in ["chat_template", "sanitize_control_tokens"]
+        }
+        return json.dumps({**getattr(self._given, "special_tokens_map", {}), **settings})

@@ -6,13 +6,7 @@ use jiter::{Jiter, JiterError, JsonValue};
 use minijinja::value::{Kwargs, Value, ValueKind};
 use minijinja::{Error, ErrorKind};
 
-/// Objects keep the order of their keys, as they do in Python.
-pub fn parse(json: &str) -> Result<Value, String> {
-    let parsed = JsonValue::parse(json.as_bytes(), true);
-    Ok(from_json(&parsed.map_err(|cause| cause.description(json.as_bytes()))?))
-}
-
-/// The wanted members of an object. The others may hold what [`parse`] refuses: a tokenizer's
+/// The wanted members of an object. The others may hold what jiter refuses: a tokenizer's
 /// `model_max_length` is often 10^30.
 pub fn members(
     json: &str,
@@ -31,7 +25,8 @@ pub fn members(
     parser.finish().map(|()| members)
 }
 
-fn from_json(json: &JsonValue<'_>) -> Value {
+/// Objects keep the order of their keys, as they do in Python.
+pub fn from_json(json: &JsonValue<'_>) -> Value {
     match json {
         JsonValue::Null => Value::from(()),
         JsonValue::Bool(value) => Value::from(*value),
