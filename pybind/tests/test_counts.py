@@ -12,6 +12,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from tokenizers import Tokenizer
 
 from documents import gpt2, numbered_tokens, open_rank, paragraphs, write, write_ids, write_texts
 from mds_streaming import Mixture, Pack, Pad, Stream, StreamingDataLoader, StreamingDataset
@@ -116,6 +117,7 @@ def test_a_node_keeps_a_native_count_until_the_data_or_the_transforms_change(tmp
 
     assert is_counted(Tokenize(gpt2()))
     assert not is_counted(Tokenize(gpt2()), epoch=5)
+    assert not is_counted(Tokenize(Tokenizer.from_file(gpt2())))
     assert is_counted(Tokenize(gpt2(), eos_text="."))
     assert is_counted([Tokenize(gpt2()), lambda ids: ids])
     assert is_counted([Tokenize(gpt2()), lambda ids: ids])

@@ -1,11 +1,14 @@
 """What `Pack` does with conversations, long documents and other columns."""
 
+import re
+
 import numpy as np
 import pytest
+from tokenizers import Tokenizer
 
 from documents import END, gpt2, open_rank, write
 from mds_streaming import Pack, Pad
-from mds_streaming.transforms import Tokenize
+from mds_streaming.transforms import Chat, Tokenize
 
 BOTH_WAYS = pytest.mark.parametrize("count", [True, False])
 
@@ -165,3 +168,37 @@ def test_prompts_are_padded_and_cut_on_the_left(columns):
     assert batch["attention_mask"].tolist() == [[0, 0, 1], [0, 1, 1], [1, 1, 1], [1, 1, 1]]
     with pytest.raises(ValueError, match="left or right"):
         Pad(side="top")
+
+
+@pytest.mark.parametrize("options", [{"pack": Pack(16)}, {"pad": {"input_ids": Pad()}}])
+@pytest.mark.parametrize("evaluation", [False, True])
+def test_a_sample_with_nothing_to_learn_is_skipped_unasked(tmp_path, options, evaluation):
+    dataset = open_rank(
+        write_pairs(tmp_path / "pairs", [(2, 2)] * 9 + [(30, 2)]), evaluation=evaluation
+    )
+    transforms = {("prompt", "answer"): Tokenize(gpt2(), max_length=8)}
+    batches = list(dataset.batches(transforms=transforms, **options))
+    has_stand_in = "pad" in options and not evaluation
+    assert sum((batch["labels"] != -100).sum() for batch in batches) == 2 * (9 + has_stand_in)
+    assert dataset.stats()["skipped_samples"] == 1
+
+
+@pytest.mark.parametrize("options", [{"pack": Pack(32)}, {"pad": {"input_ids": Pad()}}])
+def test_a_state_keeps_the_date_that_a_template_prints(tmp_path, options):
+    folder = write(
+        tmp_path / "chats", {"chat": "json"}, [{"chat": [{"role": "user", "content": "a"}]}] * 99
+    )
+
+    def first_after(state):
+        dataset = open_rank(folder)
+        if state:
+            dataset.load_state_dict(state)
+        chat = Chat(gpt2(), "{{ strftime_now('%Y') }} a", train_on="all")
+        batches = dataset.batches(transforms={"chat": chat}, steps=3, count=False, **options)
+        return next(batches)["input_ids"][0, 0], batches.state_dict()
+
+    _, state = first_after(None)
+    state["mds_state"], found = re.subn(
+        r'"date":\d+', f'"date":{35 * 366 * 86400}', state["mds_state"]
+    )
+    assert found == 1 and first_after(state)[0] == Tokenizer.from_file(gpt2()).token_to_id("2005")

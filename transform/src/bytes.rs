@@ -68,7 +68,7 @@ impl Transform for FromBytes {
         format!("bytes as {}", self.dtype)
     }
 
-    fn has_fixed_lengths(&self) -> bool {
-        true
+    fn identity_of_lengths(&self) -> Option<String> {
+        Some(format!("{} {:?}", self.identity(), self.shape))
     }
 }

@@ -57,8 +57,9 @@ impl Transform for PerStream {
         self.0.iter().all(|transform| transform.defers())
     }
 
-    fn has_fixed_lengths(&self) -> bool {
-        self.0.iter().all(|transform| transform.has_fixed_lengths())
+    fn identity_of_lengths(&self) -> Option<String> {
+        let each: Option<Vec<_>> = self.0.iter().map(|own| own.identity_of_lengths()).collect();
+        each.map(|each| format!("per stream {each:?}"))
     }
 
     fn makes_conversations(&self, columns: usize) -> bool {

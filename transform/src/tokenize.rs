@@ -64,11 +64,6 @@ impl Tokenize {
         &self.tokenizer
     }
 
-    /// Like [`Transform::identity`], and the same however the tokenizer was named.
-    pub fn portable_identity(&self) -> String {
-        self.identity_with(self.tokenizer.portable_digest())
-    }
-
     fn identity_with(&self, tokenizer: u64) -> String {
         let Self { bos, eos, max_length, .. } = self;
         format!("tokenize {tokenizer:x} {bos:?} {eos:?} {}", max_length.unwrap_or(0))
@@ -131,8 +126,8 @@ impl Transform for Tokenize {
         self.identity_with(self.tokenizer.digest())
     }
 
-    fn has_fixed_lengths(&self) -> bool {
-        true
+    fn identity_of_lengths(&self) -> Option<String> {
+        Some(self.identity_with(self.tokenizer.portable_digest()))
     }
 
     fn makes_conversations(&self, columns: usize) -> bool {

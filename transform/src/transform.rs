@@ -76,10 +76,10 @@ pub trait Transform: Send + Sync {
         false
     }
 
-    /// Whether its [identity](Self::identity) and a sample alone decide its rows' number and lengths,
-    /// whatever the seed. Only then is a count of those stored, and used for every epoch.
-    fn has_fixed_lengths(&self) -> bool {
-        false
+    /// All that decides its rows' number and lengths besides the sample, unless the seed has a say. A
+    /// count of those is stored under it, and used for every epoch.
+    fn identity_of_lengths(&self) -> Option<String> {
+        None
     }
 
     /// Whether it makes so many columns into a prompt and its answers, which packing keeps together.
@@ -162,8 +162,8 @@ impl Transform for Renamed {
         self.transform.defers()
     }
 
-    fn has_fixed_lengths(&self) -> bool {
-        self.transform.has_fixed_lengths()
+    fn identity_of_lengths(&self) -> Option<String> {
+        self.transform.identity_of_lengths().map(|own| format!("{own} as {:?}", self.names))
     }
 
     fn makes_conversations(&self, columns: usize) -> bool {

@@ -90,9 +90,13 @@ impl Transforms {
         self.source.iter().chain(self.chains.iter().flat_map(|chain| &chain.transforms))
     }
 
-    /// See [`Transform::has_fixed_lengths`].
-    pub fn has_fixed_lengths(&self) -> bool {
-        self.each().all(|transform| transform.has_fixed_lengths())
+    /// See [`Transform::identity_of_lengths`].
+    pub fn identity_of_lengths(&self) -> Option<String> {
+        let each: Vec<_> =
+            self.each().map(|own| own.identity_of_lengths()).collect::<Option<_>>()?;
+        let chains =
+            Vec::from_iter(self.chains.iter().map(|own| (&own.columns, own.transforms.len())));
+        Some(format!("{chains:?} {each:?}"))
     }
 
     /// See [`Transform::makes_conversations`].

@@ -94,11 +94,6 @@ impl Chat {
         Ok(Conversation { is_trained: vec![false; ids.len()], ids })
     }
 
-    /// Like [`Transform::identity`], and the same however the tokenizer was named.
-    pub fn portable_identity(&self) -> String {
-        self.identity_with(self.tokenizer.portable_digest())
-    }
-
     fn identity_with(&self, tokenizer: u64) -> String {
         let ChatOptions { variables, tools, train_on, max_length, .. } = &self.options;
         let tools = match tools {
@@ -132,8 +127,8 @@ impl Transform for Chat {
         self.identity_with(self.tokenizer.digest())
     }
 
-    fn has_fixed_lengths(&self) -> bool {
-        true
+    fn identity_of_lengths(&self) -> Option<String> {
+        Some(self.identity_with(self.tokenizer.portable_digest()))
     }
 
     fn makes_conversations(&self, _: usize) -> bool {

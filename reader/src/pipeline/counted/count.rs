@@ -55,9 +55,10 @@ impl Count {
         source.transformer = Transformer::new(dataset, 1, options, date)?.into();
 
         let samples = dataset.num_samples();
-        let is_by_id = options.transforms.has_fixed_lengths()
-            && samples <= MOST_ROWS.min(2 * order.len() as u64);
-        let key = is_by_id.then(|| key_of(&source));
+        let is_worth_it = samples <= MOST_ROWS.min(2 * order.len() as u64);
+        let transforms = is_worth_it.then(|| options.transforms.identity_of_lengths()).flatten();
+        let key = transforms.map(|transforms| key_of(&source, &transforms));
+        let is_by_id = key.is_some();
         let batch_size = source.job.batch_size();
         let due = move |at: u64, (place, sample)| Due {
             sample,
@@ -105,14 +106,14 @@ fn starts_in(words: &[u32]) -> Vec<u32> {
 }
 
 /// All that a count by id follows from.
-fn key_of(source: &Source) -> Key {
+fn key_of(source: &Source, transforms: &str) -> Key {
     let (dataset, options, transformer) = (source.dataset(), &source.options, &source.transformer);
     let data = (dataset.cache().key_of_files(), dataset.inventory().subset_digest());
     let pack = options
         .pack
         .as_ref()
         .map(|it| (&it.column, it.length, it.overlong, it.overlong(), &it.per_token));
-    let rows = (&options.filter, options.transforms.identity(), transformer.date, pack);
+    let rows = (&options.filter, transforms, transformer.date, pack);
     let others = format!("{:?} {:?} {:?}", options.on_error, options.ragged, options.bucket);
     Key::of((env!("CARGO_PKG_VERSION"), data, rows, &transformer.columns, others))
 }
