@@ -233,15 +233,6 @@ def test_iteration_and_batches_need_no_torch(numbers):
     assert result_of(start_light(script, numbers)) == [ALL, ALL]
 
 
-@pytest.mark.integration
-def test_trls_trainer_prepares_samples_as_it_would_its_own(tmp_path):
-    variables = {"PYTHONPATH": installed("trl"), "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
-    script = HERE / "trainers/under_trl.py"
-    command = [sys.executable, script, tmp_path, hub_tokenizer("openai-community/gpt2")]
-    printed = subprocess.check_output(command, env=os.environ | variables, text=True)
-    assert "TRL's `packing` can't be resumed" in printed
-
-
 @pytest.mark.parametrize("collator", ["data_collator", "collate_fn"])
 def test_a_trainer_runs_a_subclass_in_workers_and_gives_buckets_to_a_collator(
     numbers, tmp_path, collator

@@ -1,98 +1,69 @@
-"""TRL's `SFTTrainer` trains on a StreamingDataset as on a data set of `datasets`."""
+"""SFT, DPO and reward training, with samples that TRL drops."""
 
-import sys
-from pathlib import Path
+import json
 
-import datasets
+import pytest
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
-from trl import SFTConfig, SFTTrainer
+from trl_common import KINDS, SCRATCH, both, build, check_same, have_same_weights, losses, trl
 
-from mds_streaming import MDSWriter, Pack, StreamingDataset
+from mds_streaming import Pad, StreamingDataset
 from mds_streaming.huggingface import StreamingTrainerMixin
-from mds_streaming.transforms import Tokenize
 
-SCRATCH = Path(sys.argv[1])
-TOKENIZER = PreTrainedTokenizerFast(tokenizer_file=sys.argv[2], eos_token="<|endoftext|>")
-TOKENIZER.chat_template = "{% for turn in messages %}{{ turn.content }}<|endoftext|>{% endfor %}"
+opened = {}
+for name, (method, make) in KINDS.items():
+    listed, ours = opened[name] = both(name, [make(number) for number in range(14)])
+    expected = losses(build(method, listed, listed))
+    trainer = build(method, ours(), ours(), name, {"save_steps": 4})
+    assert losses(trainer) == expected, name
+    assert trainer.evaluate(ours())["eval_loss"] == expected[-1]
+    resumed = build(method, ours(), ours())
+    assert losses(resumed, f"{name}/checkpoint-4") == expected, name
+    assert have_same_weights(resumed, trainer)
 
-
-class Streaming(StreamingTrainerMixin, SFTTrainer):
-    pass
-
-
-class InOrder(SFTTrainer):
-    def _get_train_sampler(self, dataset=None):
-        return torch.utils.data.SequentialSampler(self.train_dataset)
-
-
-def build(kind, name, train, evaluation=None, config=None, **options):
-    torch.manual_seed(0)
-    sizes = {
-        "hidden_size": 8,
-        "intermediate_size": 8,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 1,
-    }
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=50257, **sizes))
-    steps = {"max_steps": 4, "save_steps": 2, "per_device_train_batch_size": 2, "max_length": 12}
-    plain = {"report_to": [], "use_cpu": True, "bf16": False, "gradient_checkpointing": False}
-    args = SFTConfig(SCRATCH / name, **steps, **plain, **config or {})
-    return kind(model, args, None, train, evaluation, processing_class=TOKENIZER, **options)
-
-
-def trained(trainer, **options):
-    trainer.train(**options)
-    return trainer.model.lm_head.weight
-
-
-def turns(number):
-    return [
-        {"role": "user", "content": f"Say {number}"},
-        {"role": "assistant", "content": "no " * number},
-    ]
-
-
-KINDS = {
-    "text": ({"text": "str"}, lambda number: {"text": "word " * number + "end"}),
-    "completion": (
-        {"prompt": "str", "completion": "str"},
-        lambda number: {"prompt": f"Say {number}", "completion": " no" * number},
-    ),
-    "chat": ({"messages": "json"}, lambda number: {"messages": turns(number)}),
-}
-
-for name, (columns, make) in KINDS.items():
-    samples = [make(number) for number in range(1, 13)]
-    folder = SCRATCH / f"{name}-data"
-    with MDSWriter(out=folder, columns=columns) as writer:
-        for sample in samples:
-            writer.write(sample)
-    listed = datasets.Dataset.from_list(samples)
-    theirs = build(InOrder, "theirs", listed, listed)
-    workers = {"dataloader_num_workers": 2}
-    ours = build(
-        Streaming, name, StreamingDataset(local=folder), StreamingDataset(local=folder), workers
-    )
-    assert torch.equal(trained(ours), trained(theirs)), name
-    loss = theirs.evaluate()["eval_loss"]
-    assert (
-        ours.evaluate()["eval_loss"]
-        == ours.evaluate(StreamingDataset(local=folder))["eval_loss"]
-        == loss
-    )
-    resumed = build(Streaming, "resumed", StreamingDataset(local=folder))
-    checkpoint = str(SCRATCH / name / "checkpoint-2")
-    assert torch.equal(
-        trained(resumed, resume_from_checkpoint=checkpoint), ours.model.lm_head.weight
-    )
-
-texts = SCRATCH / "text-data"
-in_rust = {"transforms": {"text": Tokenize(TOKENIZER)}, "pack": Pack(16)}
-assert (
-    build(Streaming, "packed", StreamingDataset(local=texts), **in_rust).train().training_loss > 0
+# Transforms come before TRL's own preparation.
+listed, ours = opened["pairs"]
+swapped = listed.map(lambda row: {"chosen": row["rejected"], "rejected": row["chosen"]})
+swap = {"transforms": {("chosen", "rejected"): lambda chosen, rejected: (rejected, chosen)}}
+once = {"per_device_train_batch_size": 14, "max_steps": 1}
+check_same(
+    losses(build("DPO", ours(), ours(), config=once, **swap)),
+    losses(build("DPO", swapped, swapped, config=once)),
 )
-try:
-    build(Streaming, "refused", StreamingDataset(local=texts), config={"packing": True})
-except ValueError as error:
-    print(error)
+
+
+class ById(StreamingDataset):
+    """Its ids must stay as they are, so samples are dropped batch by batch."""
+
+    def __getitem__(self, at):
+        return super().__getitem__(at)
+
+
+# A batch that loses all its samples teaches nothing. Plain SGD then leaves the weights alone.
+single = {"per_device_train_batch_size": 1, "optim": "sgd", "lr_scheduler_type": "constant"}
+for name in ["completion", "pairs", "ranked"]:
+    (listed, ours), (method, _) = opened[name], KINDS[name]
+    theirs = build(method, listed, listed, config=single)
+    trainer = build(method, ours(ById), ours(ById), config=single)
+    of_steps = losses(trainer)
+    assert of_steps.count(0) == 8 and [own for own in of_steps if own] == losses(theirs)
+    assert have_same_weights(trainer, theirs)
+
+# A run that began so goes on so, as do those of releases, which noted no decision.
+_, ours = opened["completion"]
+unbroken = build("SFT", ours(ById), ours(), "by-batch", {"save_steps": 4})
+expected = losses(unbroken)
+file = SCRATCH / "by-batch/checkpoint-4/trainer_state.json"
+state = json.loads(file.read_text())
+del state["stateful_callbacks"]["mds_streaming_run"]
+file.write_text(json.dumps(state))
+assert losses(build("SFT", ours(), ours()), "by-batch/checkpoint-4") == expected
+
+with pytest.raises(ValueError, match="TRL's `packing` can't be resumed"):
+    build("SFT", ours(), config={"packing": True})
+with pytest.raises(ValueError, match="is left after the filters"):
+    build("SFT", ours(), config={"max_length": 1}).train()
+with pytest.raises(ValueError, match="its own collator"):
+    build("DPO", opened["pairs"][1](), pad={"prompt": Pad()})
+for own in [trl.KTOTrainer, trl.DistillationTrainer]:
+    with pytest.raises(TypeError, match=f"never call `{own.__name__}"):
+        type("Mine", (StreamingTrainerMixin, own), {})(torch.nn.Identity(), train_dataset=ours())

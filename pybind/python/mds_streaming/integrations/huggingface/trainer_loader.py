@@ -12,7 +12,10 @@ from mds_streaming.loader.dataloader import StreamingDataLoader
 
 
 class TrainerBatches(IterableDataset[Any]):
-    """On a resume, Trainer discards the batches that it has had. It gets placeholders for them."""
+    """On a resume, Trainer discards the batches that it has had. It gets placeholders for them.
+
+    Trainer gets each of the loader's batches `repeats` times in a row.
+    """
 
     def __init__(
         self,
@@ -20,23 +23,26 @@ class TrainerBatches(IterableDataset[Any]):
         loader: StreamingDataLoader,
         seeds: tuple[int, int],
         for_model: Callable[[Any], Any],
+        repeats: int,
     ) -> None:
         self.dataset = dataset
         self.loader = loader
         self._seeds = seeds
         self._for_model = for_model
+        self._repeats = repeats
         self._placeholders = 0
-        #: The batches in the run, as Trainer counts them.
+        #: The loader's state before its latest batch, while that has repeats left.
+        self._before_repeats: dict[str, Any] | None = None
+        #: The loader's batches in the run, if all are one epoch to Trainer.
         self.steps: int | None = loader._batch_options.get("steps")
-
-    @property
-    def is_one_run(self) -> bool:
-        """Whether all steps are one epoch to Trainer, since lanes cross epochs unevenly."""
-        return self.loader._has_lanes()
 
     def __len__(self) -> int:
         # Trainer counts examples by this, and batches by its loader's.
         return self.dataset.epoch_size
+
+    def per_epoch(self) -> int:
+        """The batches that Trainer gets."""
+        return (self.steps or len(self.loader)) * self._repeats
 
     def __iter__(self) -> Iterator[Any]:
         placeholders, self._placeholders = self._placeholders, 0
@@ -46,50 +52,74 @@ class TrainerBatches(IterableDataset[Any]):
         self.loader.generator.manual_seed(
             hash((*self._seeds, self.dataset.next_epoch, placeholders))
         )
-        yield from map(self._for_model, self.loader)
+        if self._repeats == 1:
+            yield from map(self._for_model, self.loader)
+            return
+        before, had = self.loader.state_dict(), placeholders % self._repeats
+        for batch in map(self._for_model, self.loader):
+            for repeat in range(had + 1, self._repeats + 1):
+                self._before_repeats = before if repeat < self._repeats else None
+                yield batch
+            before, had = self.loader.state_dict(), 0
 
-    def resume(self, saved: dict[str, Any] | None, step: int, accumulation: int) -> None:
-        if self.is_one_run:
-            return self._resume_run(saved, step * accumulation)
+    def state_dict(self) -> dict[str, Any] | None:
+        """Every rank must call this. Where batches repeat, all ranks read the same ones."""
+        return self._before_repeats or self.loader.state_dict(all_ranks=True)
+
+    def resume(self, saved: dict[str, Any] | None, step: int, accumulation: int) -> int:
+        """Goes on after Trainer's `step`. Gives the number of batches that it has had."""
+        steps_per_epoch = max(1, -(-self.per_epoch() // accumulation))
+        epoch, steps = (0, step) if self.steps else divmod(step, steps_per_epoch)
+        self._placeholders = steps * accumulation
+        batches = self._placeholders // self._repeats
+        if step and not saved and self.loader._has_lanes():
+            raise ValueError(
+                "the checkpoint has no state of the data set, and the rows of lanes can't be "
+                "found without it: resume from one that StreamingTrainer saved"
+            )
+        if self.steps:
+            self._resume_run(saved if batches else None, batches)
+        elif self.loader._has_lanes():
+            if saved:
+                self.loader.load_state_dict(saved)
+            self.dataset.set_epoch(epoch)
+        elif not self._resume_epoch(saved, epoch, batches):
+            raise ValueError(
+                f"the checkpoint's step {step} is another place in the data than it was when "
+                "saved: resume with the same global batch size and the same data"
+            )
+        return epoch * self.per_epoch() + self._placeholders
+
+    def _resume_epoch(self, saved: dict[str, Any] | None, epoch: int, batches: int) -> bool:
+        """Gives whether the state is that of so many batches into this epoch."""
         dataset = self.dataset
         if saved:
             self.loader.load_state_dict(saved)
             check_even(dataset, self.loader.drop_last)
-        epoch, steps = divmod(step, max(1, -(-len(self.loader) // accumulation)))
-        self._placeholders = steps * accumulation
         dataset.set_epoch(epoch)
-        if not saved and steps:
-            own = self._placeholders * (dataset.batch_size or 1)
+        if not saved and batches:
+            own = batches * (dataset.batch_size or 1)
             consumed = dataset._rank.consumed_by_all(dataset._job(), own)
             dataset.load_state_dict(dataset.state_dict(0, True))
             dataset.load_state_dict(dataset.state_dict(consumed, True))
         if saved and WORKERS in saved:
             # Each worker goes on from its own place, which no count of batches can be held against.
-            return
+            return True
         start = dataset._rank.shared().next()
         left = dataset._job().batches(start, self.loader.drop_last)
         # An epoch that began before shards were added is shorter than those that Trainer expects.
-        is_in_step = start.leaves_out_shards or self._placeholders + left == len(self.loader)
-        if start.epoch != epoch or not is_in_step:
-            raise ValueError(
-                f"the checkpoint's step {step} is another place in the data than it was when "
-                "saved: resume with the same global batch size and the same data"
-            )
+        is_in_step = start.leaves_out_shards or batches + left == len(self.loader)
+        return start.epoch == epoch and is_in_step
 
     def _resume_run(self, saved: dict[str, Any] | None, batches: int) -> None:
-        self._placeholders = batches
         # With other gradient accumulation, the rows so far were another number of batches.
-        surplus = saved["step"] - batches if saved and batches else 0
+        surplus = saved["step"] - batches if saved else 0
         steps = (self.steps or 0) + surplus
         self.loader._batch_options = {**self.loader._batch_options, "steps": steps}
-        if batches == 0:
-            return self.dataset.set_epoch(0)
-        if not saved:
-            raise ValueError(
-                "the checkpoint has no state of the data set, and the rows of lanes can't be "
-                "found without it: resume from one that StreamingTrainer saved"
-            )
-        self.dataset.load_state_dict(saved)
+        if saved:
+            self.dataset.load_state_dict(saved)
+        else:
+            self.dataset.set_epoch(0)
 
 
 class TrainerLoader(DataLoader[Any]):
@@ -99,10 +129,10 @@ class TrainerLoader(DataLoader[Any]):
         super().__init__(batches, None, collate_fn=as_it_is, generator=torch.Generator())
 
     def __len__(self) -> int:
-        return self.dataset.steps or len(self.dataset.loader)
+        return self.dataset.per_epoch()
 
     def set_epoch(self, epoch: int) -> None:
-        if not self.dataset.is_one_run:
+        if not self.dataset.steps:
             self.dataset.dataset.set_epoch(epoch)
 
 

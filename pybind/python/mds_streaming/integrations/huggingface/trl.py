@@ -1,91 +1,103 @@
-"""TRL's trainers, which take only a data set of the library `datasets`, and prepare it with `map`.
+"""TRL's trainers: noting how they prepare a data set, and leaving out the samples that they drop."""
 
-They get a stand-in with a few samples, which notes each preparation. Those are then applied to the
-real samples, as they are read.
-"""
-
-import copy
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import inspect
+from importlib import import_module
 from typing import Any
 
-from datasets import IterableDataset
+import numpy as np
 
-Rows = list[dict[str, Any]]
+from mds_streaming.dataset import by_id
+from mds_streaming.dataset.streaming_dataset import StreamingDataset
+from mds_streaming.integrations.huggingface.options import FOR_ARRAYS, OptionsMixin
+from mds_streaming.integrations.huggingface.preparation import Preparation
+from mds_streaming.integrations.huggingface.rows import RowReader, count_rows
 
-
-@dataclass
-class Preparation:
-    """What the trainer did to its stand-in."""
-
-    steps: tuple[Callable[[Rows], Rows], ...] = ()
-
-    def __call__(self, samples: Sequence[Any]) -> Rows:
-        rows = [{name: _plain(value) for name, value in sample.items()} for sample in samples]
-        for step in self.steps:
-            rows = step(rows)
-        return rows
+#: So many samples are read before training, however few of them the run needs.
+_FEW_SAMPLES = 100_000
 
 
-class StandIn(IterableDataset):  # type: ignore[misc]
-    #: TRL's packing reads this before it calls `with_format`.
-    _formatting = None
+class TrlMixin(OptionsMixin):
+    #: For each data set, what TRL would have done to its samples beforehand.
+    _preparations: dict[StreamingDataset, Preparation]
 
-    def __init__(self, samples: Sequence[Any]) -> None:
-        self.preparation = Preparation()
-        self._rows = self.preparation(samples)
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return iter(self._rows)
-
-    def __len__(self) -> int:
-        return len(self._rows)
+    def _initialize(self, *args: Any, **kwargs: Any) -> None:
+        self._preparations = {}
+        if not self._is_trl():
+            super().__init__(*args, **kwargs)
+            return
+        if self._collates_in_rust and not self._is_trl("SFTTrainer"):
+            raise ValueError(
+                f"{type(self).__name__} needs the batches of its own collator, so it takes no "
+                f"{sorted(self._batch_options.keys() & FOR_ARRAYS)}"
+            )
+        given = inspect.signature(super().__init__).bind(*args, **kwargs)
+        datasets = {name: given.arguments.get(name) for name in ["train_dataset", "eval_dataset"]}
+        given.arguments.update(
+            {name: self._stand_in(own) for name, own in datasets.items() if own is not None}
+        )
+        # GRPO turns workers off for an iterable data set, since they would break up its groups.
+        config: Any = given.arguments.get("args")
+        is_ours = isinstance(datasets["train_dataset"], StreamingDataset)
+        workers = config.dataloader_num_workers if config and is_ours else 0
+        if workers:
+            config.dataloader_num_workers = 0
+        super().__init__(*given.args, **given.kwargs)
+        if workers:
+            config.dataloader_num_workers = self.args.dataloader_num_workers = workers
+        for name, dataset in datasets.items():
+            setattr(self, name, self._take_back(dataset, getattr(self, name)))
 
     @property
-    def column_names(self) -> list[str]:
-        return list(self._rows[0])
+    def _replaces_preparation(self) -> bool:
+        """Whether the user's own options go all the way from a sample to a batch."""
+        has_transforms = "transforms" in self._batch_options and self._is_trl("SFTTrainer")
+        return self._collates_in_rust or (self._has_collator and has_transforms)
 
-    def map(
-        self,
-        function: Callable[..., dict[str, Any]],
-        *,
-        batched: bool = False,
-        fn_kwargs: dict[str, Any] | None = None,
-        remove_columns: str | Sequence[str] | None = None,
-    ) -> "StandIn":
-        if batched:
-            return self.with_format()
-        removed = [remove_columns] if isinstance(remove_columns, str) else remove_columns or []
+    def _stand_in(self, dataset: Any) -> Any:
+        if type(dataset) is dict:
+            return {name: self._stand_in(own) for name, own in dataset.items()}
+        if not isinstance(dataset, StreamingDataset):
+            return dataset
+        if self._replaces_preparation:
+            sample = {"input_ids": [0], "labels": [0]}
+        else:
+            sample = RowReader(dataset, self._batch_options).first_row()
+        return import_module("mds_streaming.integrations.huggingface.stand_in").StandIn.of(sample)
 
-        def apply(row: dict[str, Any]) -> dict[str, Any]:
-            result = function(row, **fn_kwargs or {})
-            kept = {name: value for name, value in row.items() if name not in removed}
-            return kept if result is row else kept | result
+    def _take_back(self, dataset: Any, prepared: Any) -> Any:
+        if type(dataset) is dict:
+            return {name: self._take_back(own, prepared[name]) for name, own in dataset.items()}
+        if not isinstance(dataset, StreamingDataset):
+            return prepared
+        if not self._replaces_preparation:
+            self._preparations[dataset] = prepared.preparation
+        return dataset
 
-        return self._then(lambda rows: [apply(row) for row in rows])
+    def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """TRL calls this also for a data set that is passed to `evaluate`."""
+        prepared = super()._prepare_dataset(self._stand_in(dataset), *args, **kwargs)  # type: ignore[misc]
+        return self._take_back(dataset, prepared)
 
-    def filter(self, keeps: Callable[[dict[str, Any]], bool]) -> "StandIn":
-        # A rank without a batch would leave the others waiting.
-        return self._then(lambda rows: [row for row in rows if keeps(row)] or rows)
+    def _count_rows(self, reader: RowReader, ids: Any) -> Any:
+        workers = self._workers
+        processes = getattr(self.args, "dataset_num_proc", None) or 0
+        workers["num_workers"] = max(workers["num_workers"], processes)
+        return count_rows(reader, ids, self.accelerator, workers, self.args.disable_tqdm)
 
-    def select_columns(self, names: Sequence[str]) -> "StandIn":
-        return self._then(lambda rows: [{name: row[name] for name in names} for row in rows])
-
-    def shuffle(self, *_: Any, **__: Any) -> "StandIn":
-        """The order is the `StreamingDataset`'s."""
-        return self
-
-    def with_format(self, *_: Any) -> "StandIn":
-        raise ValueError(
-            "TRL's `packing` can't be resumed: give the trainer `transforms` and `pack=Pack(...)`"
+    def _can_filter_ahead(self, dataset: StreamingDataset) -> bool:
+        preparation = self._preparations.get(dataset)
+        is_changed = self._batch_options.keys() & {"transforms", "where"}
+        return bool(preparation and preparation.drops and not is_changed) and by_id.can_narrow(
+            dataset
         )
 
-    def _then(self, step: Callable[[Rows], Rows]) -> "StandIn":
-        following = StandIn(step(copy.deepcopy(self._rows)))
-        following.preparation = Preparation((*self.preparation.steps, step))
-        return following
+    def _is_worth_filtering_ahead(self, dataset: StreamingDataset) -> bool:
+        """A short run on a huge data set would spend most of its time on that."""
+        of_run = self.args.max_steps * self.get_total_train_batch_size(self.args)
+        return self.args.max_steps <= 0 or dataset.num_samples <= max(of_run, _FEW_SAMPLES)
 
-
-def _plain(value: Any) -> Any:
-    """As `datasets` gives it: an array is a list."""
-    return value.tolist() if hasattr(value, "tolist") else value
+    def _filtered(self, dataset: StreamingDataset) -> StreamingDataset:
+        """Without the samples that TRL drops, so that batches and steps are as many as its own."""
+        reader = RowReader(dataset, self._batch_options, self._preparations[dataset])
+        kept = np.flatnonzero(self._count_rows(reader, range(dataset.num_samples)))
+        return dataset if len(kept) == dataset.num_samples else by_id.narrowed(dataset, kept)
