@@ -31,7 +31,8 @@ class Model(torch.nn.Module):
         self.batches = []
 
     def forward(self, id=None, input_ids=None, position_ids=None, **_):
-        self.batches.append(plain(input_ids if id is None else id))
+        if self.training:
+            self.batches.append(plain(input_ids if id is None else id))
         return {"loss": self.weight.square().sum()}
 
 

@@ -60,6 +60,13 @@ def test_the_oldest_supported_transformers_trains_and_resumes(tmp_path):
     subprocess.run([sys.executable, script, data, tmp_path], env=os.environ | variables, check=True)
 
 
+def test_counted_epochs_give_each_document_three_times_through_resumes_on_other_ranks(tmp_path):
+    data = write_ids(tmp_path / "data", 61)
+    for ranks in [2, 3]:
+        run_ranks(HERE / "trainers/epochs_under_huggingface.py", data, tmp_path, ranks=ranks)
+        assert len(list(tmp_path.glob("passed-*"))) == ranks
+
+
 def test_a_packed_run_that_is_killed_and_resized_gives_the_same_global_batches(tmp_path):
     data = write_ids(tmp_path / "data")
     for ranks, fatal_step in [(2, 8), (3, 17), (1, 0)]:

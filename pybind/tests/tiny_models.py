@@ -36,6 +36,15 @@ SIZES = [
 ]
 SIZES = {name: size for size, names in SIZES for name in names.split()}
 LAYERS = ["num_hidden_layers", "n_layer", "n_layers", "num_layers", "decoder_layers"]
+HYBRID = {"layer_types": ["conv", "full_attention"] * 2}
+#: What some architectures need besides.
+OWN = {
+    "dots1": {"n_routed_experts": 4, "num_experts_per_tok": 2, "n_shared_experts": 1},
+    "lfm2": HYBRID,
+    "lfm2_moe": HYBRID,
+    "mamba2": {"num_heads": 8},
+    "xmod": {"default_language": "en_XX"},
+}
 
 
 def tiny_config(kind, layers, spread, left_alone):
@@ -47,7 +56,7 @@ def tiny_config(kind, layers, spread, left_alone):
     for name in kind.sub_configs:
         with suppress(Exception):
             options[name] = tiny_config(type(getattr(default, name)), layers, spread, left_alone)
-    return kind(**options)
+    return kind(**options | OWN.get(kind.model_type, {}))
 
 
 def tiny_model(architecture, spread=0.2, **settings):

@@ -31,7 +31,8 @@ def trainer_of(name, options, **arguments):
     model = LlamaForCausalLM(LlamaConfig(vocab_size=98, **sizes))
     model.rows = []
     model.register_forward_pre_hook(
-        lambda _, __, given: model.rows.extend(given["input_ids"].tolist()), with_kwargs=True
+        lambda _, __, given: model.rows.extend(given["input_ids"].tolist() * model.training),
+        with_kwargs=True,
     )
     usual = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2, "save_steps": 5}
     usual |= {
@@ -69,12 +70,22 @@ for options, length, steps in [
     halved = train("resumed", options, 5, gradient_accumulation_steps=1, max_steps=9)
     assert halved.model.rows == unbroken.rows[40:56]
 
-    halved.model.rows.clear()
-    output = halved.predict(StreamingDataset(local=DATA))
-    assert len(output.label_ids) == 203 and 4 < output.metrics["test_loss"] < 5
+    # Each token counts once, though the rows don't fill the last global batch.
+    dataset = StreamingDataset(local=DATA)
+    documents = [torch.tensor(SMALL_IDS["input_ids"](dataset[at]["input_ids"])) for at in range(203)]
+    rows = [row for own in documents for row in own.split(32 if options is PACKED else 99)]
+    output = halved.predict(dataset)
+    assert [own[own >= 0].tolist()[-1:] for own in output.label_ids] == [
+        row[options is PACKED :].tolist()[-1:] for row in rows
+    ]
+    with torch.no_grad():
+        logits = torch.cat([halved.model(input_ids=row[None]).logits[0, :-1] for row in rows])
+    expected = torch.nn.functional.cross_entropy(logits, torch.cat([row[1:] for row in rows]))
+    assert output.metrics["test_loss"] == pytest.approx(expected.item(), rel=1e-6)
 
+train("unbroken", PACKED, max_steps=5)
 with pytest.raises(ValueError, match="set `max_steps`"):
-    train("refused", PACKED)
+    train("refused", PACKED, 5)
 with pytest.raises(ValueError, match="no `data_collator`"):
     trainer_of("refused", {**PACKED, "data_collator": list})
 passed()

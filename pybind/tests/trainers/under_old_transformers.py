@@ -7,6 +7,7 @@ import sys
 # It is installed for the newest transformers, and needs that one's `huggingface_hub`.
 sys.modules["kernels"] = None
 
+import pytest
 import torch
 import transformers
 from transformers import LlamaConfig, LlamaForCausalLM, TrainingArguments
@@ -36,7 +37,11 @@ def train(options, step=None):
 
 
 small_ids = {"input_ids": lambda ids: ids.astype("int64") % 97}
-for options in [{"data_collator": collate}, {"transforms": small_ids, "pack": Pack(8)}]:
+packed = {"transforms": small_ids, "pack": Pack(8)}
+# Only FlashAttention heeds `position_ids` in this version.
+with pytest.raises(ValueError, match="doesn't keep packed documents apart"):
+    train(packed)
+for options in [{"data_collator": collate}, packed | {"attend_across_documents": True}]:
     weights, loss = train(options)
     for step in [4, 8]:
         resumed, resumed_loss = train(options, step)

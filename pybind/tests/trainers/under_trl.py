@@ -4,10 +4,11 @@ import json
 
 import pytest
 import torch
-from trl_common import KINDS, SCRATCH, both, build, check_same, have_same_weights, losses, trl
+from trl_common import KINDS, SCRATCH, both, build, check_same, have_same_weights, losses, tokenizer, trl
 
-from mds_streaming import Pad, StreamingDataset
+from mds_streaming import Pack, Pad, StreamingDataset
 from mds_streaming.huggingface import StreamingTrainerMixin
+from mds_streaming.transforms import Tokenize
 
 opened = {}
 for name, (method, make) in KINDS.items():
@@ -28,6 +29,16 @@ once = {"per_device_train_batch_size": 14, "max_steps": 1}
 check_same(
     losses(build("DPO", ours(), ours(), config=once, **swap)),
     losses(build("DPO", swapped, swapped, config=once)),
+)
+
+# Packed, an epoch in one step has the losses of TRL's one padded batch.
+listed, ours = opened["completion"]
+packed = {"transforms": {("prompt", "completion"): Tokenize(tokenizer(), eos_text="<end>")}}
+whole = {"per_device_train_batch_size": 14, "per_device_eval_batch_size": 14, "max_length": 32}
+rows = whole | {"per_device_train_batch_size": 8, "per_device_eval_batch_size": 3}
+check_same(
+    losses(build("SFT", ours(), ours(), config=rows, **packed, pack=Pack(64, lanes=1))),
+    losses(build("SFT", listed, listed, config=whole)),
 )
 
 

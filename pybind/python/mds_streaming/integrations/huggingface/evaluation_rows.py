@@ -10,7 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, default_collate
 
 from mds_streaming.dataset import hooks
-from mds_streaming.dataset.batches import Pack, tensor_maker
+from mds_streaming.dataset.batches import tensor_maker
+from mds_streaming.dataset.batching import Pack
 from mds_streaming.dataset.by_id import ById
 from mds_streaming.integrations.huggingface.filler import IGNORED
 from mds_streaming.integrations.huggingface.rows import RowReader, take_rows

@@ -29,7 +29,9 @@ _FIRST_TOKENS = 2
 _LOGITS = 2048
 #: The relative difference below which nothing is a leak, and that above which nothing is noise.
 _IN_32_BITS = (3e-5, 0.02)
-_IN_16_BITS = (0.05, 0.25)
+_IN_16_BITS = (1e-3, 0.4)
+#: There, fused scans and TF32 make a document's rounding depend on what precedes it.
+_ON_A_GPU = (0.05, 0.4)
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Trial:
             leaks, noises, gaps, has_logits = zip(
                 *(self._once(draws) for _ in range(_TRIALS)), strict=True
             )
-        least, most = _IN_16_BITS if self._rounds_coarsely() else _IN_32_BITS
+        least, most = self._bounds()
         if max(noises) > least and not all(has_logits):
             warnings.warn(
                 "The model gives no `logits`, and its loss depends on tokens without labels, so it "
@@ -133,10 +135,11 @@ class Trial:
         known = getattr(text, "vocab_size", None)
         return max(2, known // 2 if known else int(self.batch["input_ids"].max()) + 1)
 
-    def _rounds_coarsely(self) -> bool:
+    def _bounds(self) -> tuple[float, float]:
+        if self.device.type != "cpu":
+            return _ON_A_GPU
         is_narrow = any(own.element_size() < 4 for own in self.model.parameters())
-        # TF32, which recent GPUs may use for 32-bit numbers, has the digits of 16.
-        return self.has_mixed_precision or is_narrow or self.device.type != "cpu"
+        return _IN_16_BITS if self.has_mixed_precision or is_narrow else _IN_32_BITS
 
 
 def _difference(one: torch.Tensor, other: torch.Tensor, first: int | None) -> float:

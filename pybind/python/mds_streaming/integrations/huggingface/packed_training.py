@@ -5,7 +5,7 @@ from typing import Any
 
 from accelerate.utils import gather_object
 
-from mds_streaming.dataset.batches import Pack
+from mds_streaming.dataset.batching import Pack
 from mds_streaming.integrations.huggingface import leaks, packing
 from mds_streaming.integrations.huggingface.options import OptionsMixin
 
@@ -63,8 +63,8 @@ class PackingMixin(OptionsMixin):
         except Exception as error:
             raise ValueError(
                 f"{type(model).__name__} failed on a trial of packed rows ({error!r}). Use `pad` "
-                "in place of `pack`; or if only the trial's inputs don't suit the model, override "
-                "the trainer's `check_documents_stay_apart`"
+                "in place of `pack`, or a batch size of 1, as some models need. If only the trial's "
+                "inputs don't suit the model, override the trainer's `check_documents_stay_apart`"
             ) from error
         # A rank that went on alone would wait for the others.
         if leak := max(gather_object([leak])) if self.is_in_train else leak:

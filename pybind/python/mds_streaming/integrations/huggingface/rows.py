@@ -20,7 +20,7 @@ from mds_streaming.integrations.huggingface.preparation import Preparation
 from mds_streaming.loader import batch_options
 
 #: The options that act on a pass over the data, which reading by id is not.
-_OF_A_PASS = {"bucket", "count", "epoch_steps", "lanes", "where", "workers"}
+_OF_A_PASS = {"bucket", "count", "epoch_steps", "where", "workers"}
 #: How far a first sample is looked for.
 _FIRST_SAMPLES = 10_000
 _SAMPLES_AT_ONCE = 64
