@@ -1,6 +1,7 @@
 """Under StreamingTrainer, packed documents stay apart, or the model is refused."""
 
 import copy
+import functools
 import random
 from types import SimpleNamespace
 
@@ -46,12 +47,17 @@ def first_batch(trainer):
     return next(iter(trainer.get_train_dataloader()))
 
 
+@functools.cache
+def starts_of_documents(trainer_of, rows):
+    positions = first_batch(trainer_of(OwnModel(), rows, Trusting))["position_ids"]
+    return (positions.flatten() == 0).nonzero().flatten()
+
+
 @torch.no_grad()
 def gap(model, trainer_of, rows):
     """Between the logits of a real batch, and those of each of its documents alone."""
     batch = first_batch(trainer_of(model, rows, Trusting))
-    positions = first_batch(trainer_of(OwnModel(), rows, Trusting))["position_ids"].flatten()
-    starts = (positions == 0).nonzero().flatten()
+    starts = starts_of_documents(trainer_of, rows)
     assert len(starts) > 2 * rows
     documents = batch["input_ids"].flatten().tensor_split(starts[1:])
     alone = torch.cat([model(input_ids=own[None], use_cache=False).logits[0] for own in documents])
@@ -83,7 +89,6 @@ def test_of_all_architectures_just_those_that_leak_are_refused(trainer_of):
             verdicts[name, rows] = leaks, is_refused(trainer_of(model, rows))
             if not leaks:
                 break
-    print(len({name for name, _ in verdicts}), len(ARCHITECTURES), sum(not a for a, _ in verdicts.values()), [k for k, v in verdicts.items() if k[1] == 1 and not v[0]])
     assert {key: own for key, own in verdicts.items() if own[0] != own[1]} == {}
     assert sum(not leaks for leaks, _ in verdicts.values()) > 120
     assert all(verdicts[name, 1][1] for name in ["jamba", "lfm2", "mamba", "qwen3_next"])

@@ -68,7 +68,8 @@ class Trial:
             return 0
         if median(leaks) > min(most, max(least, 4 * max(noises))):
             return float(median(leaks))
-        return float(median(gaps)) if median(gaps) > most else 0
+        # A loss may be scaled by the row's length.
+        return float(median(gaps)) if all(has_logits) and median(gaps) > most else 0
 
     def _once(self, draws: torch.Generator) -> tuple[float, float, float, bool]:
         length = min(_LENGTH, self.batch["input_ids"].shape[1])
