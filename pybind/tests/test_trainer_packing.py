@@ -113,8 +113,12 @@ def test_flash_attention_keeps_documents_apart_in_several_rows(trainer_of, monke
         return attend(*heads, is_causal=causal, scale=softmax_scale).transpose(1, 2)
 
     def pieces(q, k, v, cu_seqlens_q, cu_seqlens_k, causal=True, softmax_scale=None, **_):
-        parts = zip(*(own.tensor_split(cu_seqlens_q[1:-1].tolist()) for own in (q, k, v)), strict=True)
-        return torch.cat([whole(*(own[None] for own in part), causal, softmax_scale)[0] for part in parts])
+        parts = zip(
+            *(own.tensor_split(cu_seqlens_q[1:-1].tolist()) for own in (q, k, v)), strict=True
+        )
+        return torch.cat(
+            [whole(*(own[None] for own in part), causal, softmax_scale)[0] for part in parts]
+        )
 
     def lazy_import(*_, **__):
         def options(is_causal, softmax_scale, **_):

@@ -72,7 +72,9 @@ for options, length, steps in [
 
     # Each token counts once, though the rows don't fill the last global batch.
     dataset = StreamingDataset(local=DATA)
-    documents = [torch.tensor(SMALL_IDS["input_ids"](dataset[at]["input_ids"])) for at in range(203)]
+    documents = [
+        torch.tensor(SMALL_IDS["input_ids"](dataset[at]["input_ids"])) for at in range(203)
+    ]
     rows = [row for own in documents for row in own.split(32 if options is PACKED else 99)]
     output = halved.predict(dataset)
     assert [own[own >= 0].tolist()[-1:] for own in output.label_ids] == [

@@ -1,7 +1,5 @@
 """Tiny runs of TRL's trainers. The scripts' argument is a folder."""
 
-# ruff: noqa: E402
-
 import os
 import sys
 from pathlib import Path

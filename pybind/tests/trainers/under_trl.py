@@ -4,7 +4,17 @@ import json
 
 import pytest
 import torch
-from trl_common import KINDS, SCRATCH, both, build, check_same, have_same_weights, losses, tokenizer, trl
+from trl_common import (
+    KINDS,
+    SCRATCH,
+    both,
+    build,
+    check_same,
+    have_same_weights,
+    losses,
+    tokenizer,
+    trl,
+)
 
 from mds_streaming import Pack, Pad, StreamingDataset
 from mds_streaming.huggingface import StreamingTrainerMixin

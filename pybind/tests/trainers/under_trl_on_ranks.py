@@ -24,7 +24,9 @@ def run(method, data, config, out="run", checkpoint=None, **options):
     def reward(prompts, completions, answer, **_):
         assert prompts == [f"w{number} " for (number,) in answer]
         seen.append(prompts)
-        return [float(len(completion) + sum(map(ord, completion)) % 7) for completion in completions]
+        return [
+            float(len(completion) + sum(map(ord, completion)) % 7) for completion in completions
+        ]
 
     trainer = build(method, data(), data(), out, config, reward_funcs=reward, **options)
     of_steps = losses(trainer, checkpoint)
@@ -63,7 +65,9 @@ where = {"where": "prompt != 'w3 '"}
 config = REUSED | {"max_steps": 9}
 unbroken, _, prompts = run("GRPO", ours, config | {"save_steps": 5}, "unbroken", **where)
 assert all(one == other != "w3 " for one, other in prompts)
-assert have_same_weights(run("GRPO", ours, config, "run", "unbroken/checkpoint-5", **where)[0], unbroken)
+assert have_same_weights(
+    run("GRPO", ours, config, "run", "unbroken/checkpoint-5", **where)[0], unbroken
+)
 
 # The ranks share each global batch out otherwise than accelerate does, but it is the same one.
 method, make = KINDS["pairs"]

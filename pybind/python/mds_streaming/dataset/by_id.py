@@ -48,7 +48,7 @@ def can_narrow(dataset: DatasetCore) -> bool:
 
 def narrowed(dataset: D, ids: Sequence[int]) -> D:
     """Another data set with the same settings, which has only these samples."""
-    chosen = subset.describe([dataset.original_id(int(own)) for own in ids])
+    chosen = subset.describe([dataset.original_id(own) for own in ids])
     opening = dataset._opening.again({"subset": chosen})
     rank = Rank(dataset._rank._arguments)
     other = copy.copy(dataset)

@@ -11,7 +11,7 @@ _DECISIONS = "mds_streaming_run"
 
 @dataclass
 class Decisions:
-    """What was settled at a run's start. A resume must follow it, before Trainer plans its steps."""
+    """What was settled at a run's start. A resume reads it before Trainer plans its steps."""
 
     #: Whether the samples that TRL drops were taken out of the data set beforehand.
     is_filtered_ahead: bool = False

@@ -85,7 +85,7 @@ class EvaluationMixin(TrlMixin):
         ignore_keys: list[str] | None = None,
         metric_key_prefix: str = "eval",
     ) -> Any:
-        """Trainer's loss is a mean of batches' means. Where we collate, it is that of all tokens."""
+        """Trainer's loss is a mean of batches' means. Where we collate, it is over all tokens."""
         arguments = (dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
         # Context parallelism splits each row's loss, which only Trainer can join.
         is_split = getattr(self, "get_cp_size", lambda: 1)() > 1
@@ -102,7 +102,7 @@ class EvaluationMixin(TrlMixin):
         finally:
             self._token_loss = None
             self.args.average_tokens_across_devices = is_averaged
-        total, tokens = sum(gather_object([sums])).tolist()
+        total, tokens = torch.stack(gather_object([sums])).sum(0).tolist()
         if tokens and output.metrics:
             output.metrics[f"{metric_key_prefix}_loss"] = total / tokens
         return output
@@ -118,7 +118,9 @@ class EvaluationMixin(TrlMixin):
         result = super().prediction_step(model, {**inputs, "labels": labels}, *args, **kwargs)
         tokens = int((labels[:, int(_shifts_labels(self.model)) :] != IGNORED).sum())
         if tokens and result[0] is not None:
-            self._token_loss.sums += torch.tensor([float(result[0]), 1], dtype=torch.float64) * tokens
+            self._token_loss.sums += (
+                torch.tensor([float(result[0]), 1], dtype=torch.float64) * tokens
+            )
         return result
 
 

@@ -1,6 +1,6 @@
-"""What Trainer evaluates on. Its metrics are exact only for rows that it can index and share out."""
+"""What Trainer evaluates on. Its metrics are exact only for rows that it can index itself."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,7 +12,6 @@ from torch.utils.data import Dataset, default_collate
 from mds_streaming.dataset import hooks
 from mds_streaming.dataset.batches import tensor_maker
 from mds_streaming.dataset.batching import Pack
-from mds_streaming.dataset.by_id import ById
 from mds_streaming.integrations.huggingface.filler import IGNORED
 from mds_streaming.integrations.huggingface.rows import RowReader, take_rows
 
@@ -61,7 +60,7 @@ class Arrays(RowReader):
 
     def collate(self, places: Sequence[Place]) -> dict[str, Any]:
         counts = {place.sample_id: place.rows for place in places}
-        batch = ById(self.dataset).batch(list(counts), self._for_arrays) or {}
+        batch = self._by_id.batch(list(counts), self._for_arrays) or {}
         to_tensor = tensor_maker(self._for_arrays)
         for name, value in batch.items():
             if to_tensor and isinstance(value, np.ndarray):
@@ -111,7 +110,7 @@ class Pieces(RowReader):
         if not hooks.reads_plainly(self.dataset):
             return set()
         named = {*self.options.get("columns", ()), *self.options.get("transforms", ())}
-        return set(ById(self.dataset).stored_columns()) - named
+        return set(self._by_id.stored_columns()) - named
 
     def collate(self, places: Sequence[Place]) -> dict[str, Any]:
         pack: Pack = self.options["pack"]
@@ -143,7 +142,7 @@ def _joined(name: str, values: list[Any]) -> dict[str, Any]:
 
 def collate_for_model(
     reader: Arrays | Pieces, accepted: Collection[str] | None, places: Sequence[Place]
-) -> Mapping[str, Any]:
+) -> dict[str, Any]:
     batch = reader.collate(places)
     return {name: own for name, own in batch.items() if accepted is None or name in accepted}
 

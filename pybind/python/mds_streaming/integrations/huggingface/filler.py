@@ -72,7 +72,9 @@ def uncounted(batch: Any) -> Any:
     if not (isinstance(batch, Mapping) and FILLER in batch):
         return batch
     inputs = {name: value for name, value in batch.items() if name != FILLER}
-    hidden = {"labels": torch.full_like(batch["labels"], IGNORED)} if has_token_labels(batch) else {}
+    hidden = (
+        {"labels": torch.full_like(batch["labels"], IGNORED)} if has_token_labels(batch) else {}
+    )
     return {**inputs, **hidden, FILLER: inputs}
 
 

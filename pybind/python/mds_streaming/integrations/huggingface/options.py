@@ -20,7 +20,7 @@ FOR_ARRAYS = {"dtypes", "flat", "pack", "pad", "pinned_buffers", "tensors"}
 
 class OptionsMixin(_Base):
     _batch_options: Mapping[str, Any] = {}
-    _loader_options: Mapping[str, Any] = {}
+    _loader_options: dict[str, Any]
     _has_collator = False
 
     def _take_options(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

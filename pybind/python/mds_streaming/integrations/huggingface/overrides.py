@@ -43,7 +43,7 @@ def _check(kind: type, method: str, classes: tuple[type, ...]) -> None:
         if method in vars(own) and not (is_known or own is Trainer):
             raise TypeError(
                 f"{kind.__name__} would never call `{own.__name__}.{method}`, since a "
-                "StreamingDataset brings its own loader and order, and so might get batches that it "
-                "doesn't expect. Remove that method and use the data set's `order` or the trainer's "
-                "`bucket`, or give this trainer a data set of another kind"
+                "StreamingDataset brings its own loader and order, and so might get batches that "
+                "it doesn't expect. Remove that method and use the data set's `order` or the "
+                "trainer's `bucket`, or give this trainer a data set of another kind"
             )

@@ -50,11 +50,12 @@ class PackingMixin(OptionsMixin):
         Override this for a model that can't be called with a batch's tokens and boundaries alone.
         """
         # This is the model that Trainer evaluates with: sharded, but without DDP.
-        model = self.model
+        model: Any = self.model
 
         def call(inputs: dict[str, Any]) -> Any:
             with self.compute_loss_context_manager():
-                return model(**self._prepare_input(inputs))
+                on_device: Any = self._prepare_input(inputs)
+                return model(**on_device)
 
         rows = self._train_batch_size // max(1, self.args.n_gpu)
         is_mixed = self.accelerator.mixed_precision != "no"
@@ -63,8 +64,8 @@ class PackingMixin(OptionsMixin):
         except Exception as error:
             raise ValueError(
                 f"{type(model).__name__} failed on a trial of packed rows ({error!r}). Use `pad` "
-                "in place of `pack`, or a batch size of 1, as some models need. If only the trial's "
-                "inputs don't suit the model, override the trainer's `check_documents_stay_apart`"
+                "in place of `pack`, or a batch size of 1, as some models need. If only the "
+                "trial's inputs don't suit it, override the trainer's `check_documents_stay_apart`"
             ) from error
         # A rank that went on alone would wait for the others.
         if leak := max(gather_object([leak])) if self.is_in_train else leak:

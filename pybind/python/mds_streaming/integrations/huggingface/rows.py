@@ -1,4 +1,4 @@
-"""The rows of a sample, by its id. Filters leave it none, and generators and `pack` give several."""
+"""The rows of a sample, by its id. Filters leave none, and generators and `pack` give several."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -51,7 +51,7 @@ class RowReader:
         else:
             # A function that draws must give the rows that were counted.
             with seeded_aside(sample_id):
-                rows = ById(self.dataset).batch([sample_id], self._for_rows) or []
+                rows = self._by_id.batch([sample_id], self._for_rows) or []
         return self._preparation(rows) if self._preparation else rows
 
     def counts(self, ids: Sequence[int]) -> list[int]:
@@ -69,6 +69,10 @@ class RowReader:
         return describe_batches(self.dataset, batch_options.DEFAULTS | own) | {"pack": None}
 
     @cached_property
+    def _by_id(self) -> ById:
+        return ById(self.dataset)
+
+    @cached_property
     def _for_rows(self) -> dict[str, Any]:
         # `pack` tells which column a subclass's bare array is.
         unused = FOR_ARRAYS - {"pack"}
@@ -76,8 +80,8 @@ class RowReader:
         return self.describe(own | {"collate_fn": list})
 
     def __getstate__(self) -> dict[str, Any]:
-        """What was described holds native objects."""
-        return {name: own for name, own in vars(self).items() if not name.startswith("_for_")}
+        """The cached properties hold native objects."""
+        return {name: vars(self)[name] for name in ["dataset", "options", "_preparation"]}
 
 
 def count_rows(
@@ -113,7 +117,7 @@ def _nothing_left(samples: str) -> ValueError:
 def take_rows(batch: Mapping[str, Any], rows: Sequence[int]) -> dict[str, Any]:
     """Some rows of a batch that Rust has collated into tensors and lists."""
     rows = list(rows)
-    taken = {}
+    taken: dict[str, Any] = {}
     for name, value in batch.items():
         if f"{name}_offsets" in batch:
             offsets = batch[f"{name}_offsets"]

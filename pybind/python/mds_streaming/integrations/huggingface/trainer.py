@@ -1,7 +1,7 @@
 """Hugging Face's `Trainer`, for data sets that share themselves out among ranks."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
@@ -137,6 +137,7 @@ class StreamingTrainerMixin(EvaluationMixin, PackingMixin):
         args = self.args
         # transformers 5 has this argument. With groups, all ranks need the same order.
         is_in_order = getattr(args, "dataloader_in_order", True) or self._groups
+        unordered: Any = {} if is_in_order else {"in_order": False}
         workers = self._workers if args.dataloader_num_workers else {}
         return StreamingDataLoader(
             dataset,
@@ -148,7 +149,7 @@ class StreamingTrainerMixin(EvaluationMixin, PackingMixin):
             drop_last=args.dataloader_drop_last or self._groups is not None,
             generator=torch.Generator(),
             **{**workers, **self._loader_options},
-            **({} if is_in_order else {"in_order": False}),
+            **unordered,
             **options,
         )
 
@@ -218,7 +219,7 @@ class StreamingTrainerMixin(EvaluationMixin, PackingMixin):
             return self._packed_for_model(batch)
         if self._decisions.epoch_steps and self._collates_in_rust:
             batch = filler.without_padding(batch)
-        elif self._decisions.epoch_steps and isinstance(batch, Mapping):
+        elif self._decisions.epoch_steps and isinstance(batch, MutableMapping):
             batch.pop(IS_PADDING, None)
         if self._collates_in_rust and self.args.remove_unused_columns:
             accepted = {*self._model_inputs, filler.FILLER}

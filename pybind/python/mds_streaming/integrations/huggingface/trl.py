@@ -1,4 +1,4 @@
-"""TRL's trainers: noting how they prepare a data set, and leaving out the samples that they drop."""
+"""TRL's trainers: noting how they prepare a data set, and leaving out what they drop."""
 
 import inspect
 from importlib import import_module
@@ -82,7 +82,7 @@ class TrlMixin(OptionsMixin):
         workers = self._workers
         processes = getattr(self.args, "dataset_num_proc", None) or 0
         workers["num_workers"] = max(workers["num_workers"], processes)
-        return count_rows(reader, ids, self.accelerator, workers, self.args.disable_tqdm)
+        return count_rows(reader, ids, self.accelerator, workers, bool(self.args.disable_tqdm))
 
     def _can_filter_ahead(self, dataset: StreamingDataset) -> bool:
         preparation = self._preparations.get(dataset)
@@ -100,4 +100,6 @@ class TrlMixin(OptionsMixin):
         """Without the samples that TRL drops, so that batches and steps are as many as its own."""
         reader = RowReader(dataset, self._batch_options, self._preparations[dataset])
         kept = np.flatnonzero(self._count_rows(reader, range(dataset.num_samples)))
-        return dataset if len(kept) == dataset.num_samples else by_id.narrowed(dataset, kept)
+        return (
+            dataset if len(kept) == dataset.num_samples else by_id.narrowed(dataset, kept.tolist())
+        )
