@@ -99,6 +99,14 @@ def test_a_loader_or_sampler_that_would_be_replaced_is_refused(args, dataset, me
     mixed(torch.nn.Linear(1, 1), args, None, [1, 2])
 
 
+def test_a_data_set_for_evaluation_is_refused_for_counted_training(args, dataset):
+    uneven = StreamingDataset(local=dataset.streams[0].local, evaluation=True)
+    options = {"transforms": {"input_ids": lambda ids: (yield ids)}, **PADDED}
+    trainer = StreamingTrainer(torch.nn.Linear(1, 1), args, train_dataset=uneven, **options)
+    with pytest.raises(ValueError, match="train without it"):
+        trainer.get_train_dataloader()
+
+
 def test_a_subclass_may_wrap_our_loader_but_not_group_by_length(args, dataset):
     class Wrapping(StreamingTrainer):
         def get_train_dataloader(self):

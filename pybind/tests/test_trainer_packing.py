@@ -173,6 +173,12 @@ def test_a_users_own_model_is_tried_by_its_loss(trainer_of, is_careful):
     assert is_refused(trainer_of(OwnModel(is_careful))) != is_careful
 
 
+def test_a_tokenizers_attention_mask_doesnt_reach_the_model(trainer_of):
+    masked = {"input_ids": lambda ids: {"input_ids": ids, "attention_mask": [1] * len(ids)}}
+    trainer = trainer_of(tiny_model("llama"), transforms=masked)
+    assert "attention_mask" not in first_batch(trainer)
+
+
 def test_attention_across_documents_is_given_when_asked_for(trainer_of):
     trainer = trainer_of(tiny_model("lfm2"), attend_across_documents=True)
     batch = first_batch(trainer)

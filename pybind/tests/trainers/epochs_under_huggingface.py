@@ -1,5 +1,6 @@
 """`num_train_epochs` with rows that must be counted. Two ranks train, and then three resume."""
 
+import filecmp
 import json
 import os
 from collections import Counter
@@ -93,6 +94,11 @@ for name, options, tokens in [
         resumed, evaluated = train(name, options, stop)
         assert evaluated == expected[stop // steps :], (name, stop)
         assert resumed.state.global_step == 3 * steps
+        # With another batch size, an epoch's last rows are spread otherwise.
+        for step in range(stop + 1, 3 * steps) if RANKS == 2 else []:
+            ours, theirs = (SCRATCH / own / f"checkpoint-{step}" for own in ["resumed", name])
+            assert filecmp.cmp(ours / "model.safetensors", theirs / "model.safetensors", False)
+        dist.barrier()
 
 with pytest.raises(ValueError, match="keep the product"):
     train(name, options, 1, per_device_train_batch_size=1)

@@ -69,6 +69,14 @@ assert have_same_weights(
     run("GRPO", ours, config, "run", "unbroken/checkpoint-5", **where)[0], unbroken
 )
 
+# Without its completions, as on other ranks, a generation is made again for the same prompts.
+(SCRATCH / f"unbroken/checkpoint-5/completions_{RANK}_of_2x2.pt").unlink()
+assert run("GRPO", ours, config, "run", "unbroken/checkpoint-5", **where)[2] == prompts[2:]
+
+# Without `max_steps`, its epochs are counted.
+*_, prompts = run("GRPO", ours, SPANNING, **where)
+assert sorted(own[0] for own in prompts[:6]) == [f"w{n} " for n in range(7) if n != 3]
+
 # The ranks share each global batch out otherwise than accelerate does, but it is the same one.
 method, make = KINDS["pairs"]
 listed, ours = both("pairs", [make(number) for number in range(16)])

@@ -29,6 +29,9 @@ class PackingMixin(OptionsMixin):
     def _packed_for_model(self, batch: dict[str, Any]) -> dict[str, Any]:
         # Only without a cache do transformers' models keep attention within each document.
         batch["use_cache"] = False
+        # A transform that calls a tokenizer makes this too, and it would replace the boundaries.
+        for name in ["attention_mask", "attention_mask_offsets"]:
+            batch.pop(name, None)
         if self._attends_across_documents:
             batch = packing.as_one_document(batch)
         elif self.args.n_gpu > 1:

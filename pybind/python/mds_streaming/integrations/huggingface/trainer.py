@@ -193,6 +193,11 @@ class StreamingTrainerMixin(EvaluationMixin, PackingMixin):
         """Epochs differ by the shuffle, but Trainer needs one number, of whole optimizer steps."""
         args, options = self.args, loader._batch_options
         dataset: Any = loader.dataset
+        if dataset._evaluation is True and "pack" not in options:
+            raise ValueError(
+                "`evaluation=True` leaves out the rows that even an epoch's last batches out, so "
+                "ranks might wait for each other for ever: train without it"
+            )
         rows = self.get_total_train_batch_size(args)
         if saved and saved.step_rows != rows:
             raise ValueError(
