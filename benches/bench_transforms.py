@@ -104,7 +104,7 @@ def one_row(setup, folder, tokenizer):
             )
             for count in [1, 2]
         }
-        one, two = (median(turns[1:]) for turns in in_turns(entrants, 1 + TURNS).values())
+        one, two = (median(turns[1:]) for turns in in_turns(entrants, 1 + 3 * TURNS).values())
     table(
         "Million tokens a second, with one row of 32,768 in each batch.",
         ["one thread", "two", "ratio"],

@@ -189,8 +189,13 @@ impl PlainPass {
 impl Pass for PlainPass {
     fn next_members(&mut self) -> Result<Option<Members>> {
         let size = self.position.job().batch_size() as usize;
-        let samples = std::iter::from_fn(|| self.samples.next_seeded().transpose());
-        let samples: Vec<_> = samples.take(size).collect::<Result<_>>()?;
+        // Only one thread at a time is here, so growing the list would hold up the others.
+        let mut samples = Vec::with_capacity(size.min(1 << 16));
+        while samples.len() < size
+            && let Some(seeded) = self.samples.next_seeded()?
+        {
+            samples.push(seeded);
+        }
         if samples.len() < if self.drop_last { size } else { 1 } {
             return Ok(None);
         }
