@@ -5,13 +5,14 @@ use std::sync::Arc;
 use mds_reader::internal::{self, Mix, Worker, WorldHint};
 use mds_reader::order::{self, Weight, World};
 use numpy::{PyArray1, PyReadonlyArray1};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use serde::de::DeserializeOwned;
 
 use crate::arguments::Arguments;
 use crate::blocking;
 use crate::dataset::Dataset;
 use crate::error::Result;
-use crate::record::parse_state;
 
 /// A rank, the number of ranks, and the ranks on each node.
 type Place<T> = (T, T, T);
@@ -320,4 +321,11 @@ impl Job {
                 .collect::<mds_reader::Result<_>>()
         })
     }
+}
+
+pub fn parse_state<T: DeserializeOwned>(json: &str) -> PyResult<T> {
+    let value = serde_json::from_str(json).and_then(serde_json::from_value);
+    value.map_err(|cause| {
+        PyValueError::new_err(format!("this is not a data set's state: {cause}. It is {json:.300}"))
+    })
 }

@@ -43,6 +43,7 @@ mod stream;
 mod torch_memory;
 mod transforms;
 mod uploader;
+mod user_call;
 mod wire;
 mod writer;
 

@@ -4,7 +4,7 @@ use mds_reader::internal;
 use pyo3::prelude::*;
 
 use crate::error::Result;
-use crate::record::parse_state;
+use crate::job::parse_state;
 
 /// The position after one batch.
 #[pyclass(frozen, module = "mds_streaming._native")]

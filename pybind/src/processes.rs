@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 
 use crate::raised::Raised;
 use crate::wire::Wire;
-use crate::{cells, function, gate};
+use crate::{cells, gate, user_call};
 
 /// In place of the number of rows, before a pickled exception.
 const RAISED: u64 = u64::MAX;
@@ -87,9 +87,9 @@ fn died(pid: u32, cause: io::Error) -> Error {
 fn raised_again(pickled: &[u8]) -> Error {
     let error = gate::attach(|py| {
         let exception = cells::unpickle(py, pickled).map_or_else(|own| own, PyErr::from_value);
-        function::to_error(py, exception)
+        user_call::to_error(py, exception)
     });
-    error.unwrap_or_else(function::exiting)
+    error.unwrap_or_else(user_call::exiting)
 }
 
 /// A worker's loop, which ends with an `OSError` when the trainer hangs up. `pickle` gives the bytes
@@ -109,7 +109,7 @@ pub fn serve_functions(
             io::Result::Ok((wire.number()?, wire.number()?, wire.number()?, wire.values()?))
         })?;
         let convert = |value| cells::pickled_from_python(value, pickle);
-        match function::call(&functions[number as usize], values, seed, id, convert) {
+        match user_call::call(&functions[number as usize], values, seed, id, convert) {
             Ok(rows) => {
                 wire.put_numbers(&[rows.len() as u64])?;
                 rows.iter().try_for_each(|values| wire.put_values(values))?;

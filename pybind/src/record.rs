@@ -2,14 +2,12 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use mds_reader::internal::{self, Driver, PassId, Progress, Worker, WorkerState};
 use mds_reader::order::{Checkpoint, OnMismatch, Weight, WeightChange};
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use serde::de::DeserializeOwned;
 
 use crate::arguments::Arguments;
 use crate::dataset::Dataset;
 use crate::error::Result;
-use crate::job::{Job, Start, WeightUpdates};
+use crate::job::{Job, Start, WeightUpdates, parse_state};
 use crate::mixture::Numbers;
 
 /// A rank's progress through the epochs, shared with its workers.
@@ -218,11 +216,4 @@ pub fn with_fixed_keys(state: &str) -> Result<String> {
 #[pyfunction]
 pub fn lacks_lanes(state: &str) -> Result<bool> {
     Ok(parse_state::<Checkpoint>(state)?.lacks_lanes())
-}
-
-pub fn parse_state<T: DeserializeOwned>(json: &str) -> PyResult<T> {
-    let value = serde_json::from_str(json).and_then(serde_json::from_value);
-    value.map_err(|cause| {
-        PyValueError::new_err(format!("this is not a data set's state: {cause}. It is {json:.300}"))
-    })
 }

@@ -136,7 +136,7 @@ impl Transform {
         )?)))
     }
 
-    /// See [`crate::function::call`] for what `function` takes and gives.
+    /// See [`crate::user_call::call`] for what `function` takes and gives.
     #[staticmethod]
     fn of_function(function: Py<PyAny>, is_generator: bool) -> Self {
         Self(Arc::new(Function { place: Place::Here(function), is_generator }))

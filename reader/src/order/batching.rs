@@ -4,12 +4,21 @@
 //! workers take those in turn, so the number of workers never changes what a rank sees.
 
 use super::intervals::{interval_of, running_totals};
-use super::job::Dealing;
 use super::mix::Mix;
 use super::partition::{Grid, Spot};
 use super::{BatchingMethod, Epoch, PartitionAlgo};
 use crate::Result;
 use crate::error::invalid;
+
+/// How an epoch's samples are shared out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Dealing {
+    /// As upstream does: some are repeated, to give all ranks equally many.
+    Padded,
+    Exact,
+    /// The same, and the slots of a batch are lanes, which get the same samples on any cluster.
+    ToLanes,
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Layout {

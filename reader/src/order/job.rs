@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mds_store::Cancel;
 
-use super::batching::Layout;
+use super::batching::{Dealing, Layout};
 use super::memo::Context;
 use super::start::RunSettings;
 use super::{
@@ -27,16 +27,6 @@ pub struct Job {
     pub(crate) is_aside: bool,
     /// Where a mixture's weights are set during the run.
     pub(super) updates: Option<Arc<dyn WeightUpdates>>,
-}
-
-/// How an epoch's samples are shared out.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Dealing {
-    /// As upstream does: some are repeated, to give all ranks equally many.
-    Padded,
-    Exact,
-    /// The same, and the slots of a batch are lanes, which get the same samples on any cluster.
-    ToLanes,
 }
 
 /// One epoch's settings, with every default and every value from a checkpoint filled in.

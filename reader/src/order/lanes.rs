@@ -5,7 +5,7 @@
 //! number is its own place in the cluster, modulo the ranks, as it does with samples. So its lanes
 //! read the shards that its node would read anyway.
 
-use super::job::Dealing;
+use super::batching::Dealing;
 use super::memo::Context;
 use super::schedule::gcd;
 use super::{BatchingMethod, Due, EpochStart, Job, SampleRef, Walk, Worker, World};

@@ -53,7 +53,7 @@ impl Job {
             settings: OrderSettings { batch_size: self.batch_size(), ..OrderSettings::default() },
             world: World::ALONE,
             ranks_on_node: self.ranks_on_node * workers,
-            dealing: super::job::Dealing::Exact,
+            dealing: super::batching::Dealing::Exact,
             is_aside: false,
             updates: None,
         })

@@ -9,7 +9,7 @@ const SHOWN_AFTER: Duration = Duration::from_secs(1);
 const LOGGED_EVERY: Duration = Duration::from_secs(10);
 
 /// A bar on a terminal, and elsewhere lines in the log.
-pub(super) struct Progress {
+pub(super) struct ProgressReport {
     what: String,
     all: u64,
     began: Instant,
@@ -17,7 +17,7 @@ pub(super) struct Progress {
     bar: Option<ProgressBar>,
 }
 
-impl Progress {
+impl ProgressReport {
     pub fn new(what: String, all: u64) -> Self {
         Self { what, all, began: Instant::now(), logged: Instant::now(), bar: None }
     }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use mds_store::Cancel;
 use mds_transform::{Overlong, PackMethod};
 
+use super::counted::epoch::Latest;
 use super::fetch::Stopper;
+use super::lanes;
 use super::options::BatchOptions;
 use super::transformer::Transformer;
-use super::{counted, lanes};
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::order::Job;
@@ -23,7 +24,7 @@ pub(crate) struct Source {
     pub threads: usize,
     /// The ranks among which an epoch's last rows are evened out. A lookup does the work of all.
     pub ranks: u64,
-    pub counted: Arc<counted::Latest>,
+    pub counted: Arc<Latest>,
     pub stopper: Stopper,
     pub cancel: Cancel,
 }

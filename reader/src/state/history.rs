@@ -35,7 +35,7 @@ pub(crate) struct History {
     pub packs_as_format_2: bool,
     /// By epoch and row, where lengths are counted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub plans: Vec<Plan>,
+    pub plans: Vec<RowPlan>,
     /// What templates print as today: seconds since 1970, in the time zone of the run's start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub date: Option<i64>,
@@ -43,7 +43,7 @@ pub(crate) struct History {
 
 /// How a counted epoch's rows are made from one on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Plan {
+pub(crate) struct RowPlan {
     pub epoch: u64,
     pub row: u64,
     /// The samples before this one in the epoch's order were read in plain batches.
@@ -135,14 +135,14 @@ impl History {
         }
     }
 
-    pub fn plans_of(&self, epoch: u64) -> &[Plan] {
+    pub fn plans_of(&self, epoch: u64) -> &[RowPlan] {
         let [first, end] =
             [epoch, epoch + 1].map(|it| self.plans.partition_point(|own| own.epoch < it));
         &self.plans[first..end]
     }
 
     /// Takes all of one epoch's plans, and forgets those of later ones.
-    pub fn set_plans(&mut self, of_epoch: &[Plan]) {
+    pub fn set_plans(&mut self, of_epoch: &[RowPlan]) {
         self.plans.retain(|own| of_epoch.first().is_none_or(|first| own.epoch < first.epoch));
         self.plans.extend(of_epoch);
     }
@@ -188,7 +188,7 @@ impl History {
         let is_before = |one: &Period, next: &Period| {
             one.step < next.step && (one.epoch, one.position) <= (next.epoch, next.position)
         };
-        let is_sound_plan = |plan: &Plan| {
+        let is_sound_plan = |plan: &RowPlan| {
             [plan.epoch, plan.row, plan.first_sample, plan.end].iter().all(|&n| n < UNREACHED)
                 && (plan.row..plan.row + (1 << 32)).contains(&plan.end)
                 && plan.length <= 1 << 24

@@ -25,7 +25,7 @@ mod versions;
 mod worker_state;
 
 pub use self::checkpoint::Checkpoint;
-pub(crate) use self::history::{History, PassKind, Period, Plan};
+pub(crate) use self::history::{History, PassKind, Period, RowPlan};
 pub(crate) use self::lanes::{Lanes, Place, Rule, Snapshot};
 pub use self::position::Position;
 pub use self::progress::Progress;

@@ -13,7 +13,7 @@ const SMALLEST_WINDOW: usize = 1024;
 /// The most rows that follow each other in the order and go to one lane.
 const LONGEST_RUN: f64 = 1024.0;
 
-pub(super) struct Dealing {
+pub(super) struct RowDealer {
     pub lanes: usize,
     /// Lane `l` takes the samples whose numbers equal `l` modulo this, as far as they last.
     pub parts: usize,
@@ -21,7 +21,7 @@ pub(super) struct Dealing {
     pub packing: Option<(usize, PackMethod)>,
 }
 
-impl Dealing {
+impl RowDealer {
     /// The global rows from `first_row` on. Row `r` is of the lane `r % lanes`.
     pub fn rows_of(&self, documents: Vec<Piece>, first_row: u64) -> Vec<PlannedRow> {
         let lanes_of_part = self.lanes / self.parts;
@@ -133,7 +133,7 @@ mod tests {
 
     #[test]
     fn a_long_document_stays_in_few_lanes() {
-        let dealing = Dealing { lanes: 16, parts: 1, packing: Some((10, PackMethod::Concat)) };
+        let dealing = RowDealer { lanes: 16, parts: 1, packing: Some((10, PackMethod::Concat)) };
         let rows = dealing.rows_of(documents([500; 400].into_iter()), 0);
         let mut visits = Vec::from_iter((0..).zip(&rows).map(|(at, row)| (row[0].sample, at % 16)));
         visits.sort_unstable();
@@ -146,7 +146,7 @@ mod tests {
     fn a_lane_keeps_to_its_part_until_the_end() {
         let mut dice = Rng::new(1);
         let all = documents((0..20_000).map(|_| 1 + dice.below(89) as u32));
-        let dealing = Dealing { lanes: 8, parts: 4, packing: Some((100, PackMethod::BestFit)) };
+        let dealing = RowDealer { lanes: 8, parts: 4, packing: Some((100, PackMethod::BestFit)) };
         let rows = dealing.rows_of(all.clone(), 3);
         let is_foreign =
             |(at, row): &(u32, &PlannedRow)| row.iter().any(|it| it.sample % 4 != at % 4);

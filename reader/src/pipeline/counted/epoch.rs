@@ -1,26 +1,21 @@
-//! One counted epoch: all its global rows, as its history has them.
+//! One counted epoch, with all its global rows.
 
-use std::collections::HashSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use mds_transform::{Piece, PlannedRow};
-use xxhash_rust::xxh3::Xxh3Default;
+use mds_transform::PlannedRow;
 
 use super::count::{Count, EpochOrder};
-use super::dealing::{Dealing, spread};
-use super::{LARGE, MOST_ROWS, too_many};
-use crate::Result;
-use crate::error::invalid;
+use crate::dataset::Dataset;
 use crate::order::EpochStart;
-use crate::pipeline::source::Source;
-use crate::state::{Lanes, Plan, Start};
+use crate::state::RowPlan;
 
-pub(crate) struct Epoch {
+pub(crate) struct CountedEpoch {
+    pub(super) dataset: Dataset,
     pub(super) start: EpochStart,
     pub(super) order: EpochOrder,
     pub(super) count: Arc<Count>,
     /// What it follows from. There is at least one.
-    pub plans: Vec<Plan>,
+    pub plans: Vec<RowPlan>,
     /// From the first plan's row on. Those that only fill up are not among them.
     pub(super) rows: Vec<PlannedRow>,
     /// The lengths of unpacked rows before a bucket sorted them.
@@ -30,189 +25,10 @@ pub(crate) struct Epoch {
 /// What one call of `batches` has worked out last, since a count through Python is too dear to repeat.
 #[derive(Default)]
 pub(crate) struct Latest {
-    epoch: Mutex<Option<Arc<Epoch>>>,
+    pub(super) epoch: Mutex<Option<Arc<CountedEpoch>>>,
 }
 
-impl Epoch {
-    /// An epoch as the history has it. If it has none of it, the epoch begins at `row`.
-    pub fn recorded(
-        source: &Source,
-        start: &Start,
-        lanes: &Lanes,
-        at: (u64, u64),
-    ) -> Result<Arc<Self>> {
-        let plans = start.history.plans_of(at.0);
-        if plans.is_empty() {
-            return Self::going_on(source, start, lanes, at);
-        }
-        Self::or_latest(source, plans, || Self::of_plans(source, start, lanes, plans))
-    }
-
-    /// An epoch whose rows from `row` on suit today's length and ranks.
-    pub fn going_on(
-        source: &Source,
-        start: &Start,
-        lanes: &Lanes,
-        (epoch, row): (u64, u64),
-    ) -> Result<Arc<Self>> {
-        let length = lanes.length_at(row).unwrap_or(0);
-        let mut plans = Vec::from(start.history.plans_of(epoch));
-        let recorded = plans.last().copied();
-        // What was spread for other ranks is put together again, unless they have had some of it.
-        if let Some(last) = plans.last_mut().filter(|last| last.spread[0] >= row) {
-            last.spread = [0; 2];
-        }
-        // A state of plain batches may have been in this epoch.
-        let first_sample = if lanes.origin == (epoch, row) { row } else { 0 };
-        let first_sample = plans.first().map_or(first_sample, |first| first.first_sample);
-        plans.push(Plan { epoch, row, first_sample, length, ..Plan::default() });
-        let mut own = Self::of_plans(source, start, lanes, &plans)?;
-        let (filled, end) =
-            if lanes.crosses_epochs { (0, own.filled()) } else { own.ending(source, row)? };
-        let new = own.plans.len() - 1;
-        own.plans[new].spread = own.spread(row, filled);
-        own.plans[new].end = end;
-
-        let is_same = |old: &Plan| {
-            let spread = own.plans[new].spread;
-            (old.length, old.end) == (length, end)
-                && (old.spread == spread || old.spread[0] < row && spread == [0; 2])
-        };
-        if let Some(old) = recorded.filter(is_same) {
-            own.plans.pop();
-            own.plans[new - 1] = Plan { digest: own.plans[new - 1].digest, ..old };
-        }
-        let plans = own.plans.clone();
-        Self::or_latest(source, &plans, || Ok(own))
-    }
-
-    fn or_latest(
-        source: &Source,
-        plans: &[Plan],
-        make: impl FnOnce() -> Result<Self>,
-    ) -> Result<Arc<Self>> {
-        let latest = || source.counted.epoch.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(same) = latest().clone().filter(|own| own.plans == plans) {
-            return Ok(same);
-        }
-        let own = Arc::new(make()?);
-        *latest() = Some(own.clone());
-        Ok(own)
-    }
-
-    /// Packs the epoch as its first plan says, and what is left of it as each later one does.
-    fn of_plans(source: &Source, start: &Start, lanes: &Lanes, plans: &[Plan]) -> Result<Self> {
-        let (job, dataset) = (&source.job, source.dataset());
-        let of_epoch = start.epoch_start(job, plans[0].epoch)?;
-        if job.mix_at(&of_epoch)?.epoch_size() > MOST_ROWS {
-            return Err(too_many());
-        }
-        let context = dataset.order_context(&source.cancel);
-        let order = Arc::new(job.order_of_lanes(&of_epoch, lanes.count, context)?);
-        let count = count_for(source, &of_epoch, &order, plans[0].length)?;
-        let (rows, unbucketed) = Default::default();
-        let mut own = Self { start: of_epoch, order, count, plans: Vec::new(), rows, unbucketed };
-        for &plan in plans {
-            let is_new = own.plans.last().is_none_or(|last| last.length != plan.length);
-            if is_new && !own.plans.is_empty() {
-                own.count = count_for(source, &own.start, &own.order, plan.length)?;
-            }
-            let digest = own.digest(source);
-            own.plans.push(Plan { digest, ..plan });
-            if ![0, digest].contains(&plan.digest) && !start.is_lenient {
-                return Err(invalid!(
-                    "the samples of epoch {} give other lengths than they gave the run: a transform or the data has changed, or a function keeps state. To repeat and miss some of them, pass `on_mismatch=\"warn\"`",
-                    plan.epoch
-                ));
-            }
-            if is_new {
-                own.pack_from(source, lanes, plan)?;
-            }
-            own.spread(plan.spread[0], plan.spread[1]);
-        }
-        Ok(own)
-    }
-
-    /// Makes the rows from a plan's first on, of all that the earlier ones don't have.
-    fn pack_from(&mut self, source: &Source, lanes: &Lanes, plan: Plan) -> Result<()> {
-        let kept = self.rows.len().min((plan.row - self.first_row()) as usize);
-        let rest = self.rows.split_off(kept);
-        let begun =
-            HashSet::<_>::from_iter(self.rows.iter().flatten().map(|it| (it.sample, it.row)));
-        let mut documents = Vec::new();
-        for piece in rest.into_iter().flatten().filter(|it| begun.contains(&(it.sample, it.row))) {
-            let length = self.lengths(source, piece.sample).get(piece.row as usize).copied();
-            documents
-                .push(Piece { end: piece.end.min(length.unwrap_or(0)).max(piece.start), ..piece });
-        }
-        for sample in plan.first_sample.min(MOST_ROWS) as u32..self.order.len() as u32 {
-            let rows = (0..).zip(self.lengths(source, sample));
-            let rows = rows.filter(|&(row, _)| begun.is_empty() || !begun.contains(&(sample, row)));
-            documents.extend(rows.map(|(row, &end)| Piece { sample, row, start: 0, end }));
-        }
-        documents.sort_unstable();
-        documents.dedup_by(|next, last| {
-            let goes_on = (next.sample, next.row, next.start) == (last.sample, last.row, last.end);
-            last.end = if goes_on { next.end } else { last.end };
-            goes_on
-        });
-        let tokens: u64 = documents.iter().map(|own| own.tokens() as u64).sum();
-        if tokens.checked_div(plan.length as u64) > Some(MOST_ROWS) {
-            return Err(too_many());
-        }
-
-        let is_large = self.order.len() as u64 >= LARGE * lanes.count;
-        let parts = if is_large { source.job.parts_of_lanes(&self.start, lanes.count) } else { 1 };
-        let packing = source.options.pack.as_ref().map(|pack| (plan.length.max(1), pack.method()));
-        let dealing = Dealing { lanes: lanes.count as usize, parts: parts as usize, packing };
-        let mut rows = dealing.rows_of(documents, plan.row);
-        if let Some(bucket) = &source.options.bucket {
-            self.unbucketed.extend(rows.iter().filter(|_| packing.is_none()).map(|row| row[0].end));
-            let seed = source.job.seed_of_run(&self.start).wrapping_add(plan.epoch);
-            dealing.bucket(&mut rows, bucket.window, seed);
-        }
-        self.rows.append(&mut rows);
-        Ok(())
-    }
-
-    /// Spreads the last pieces from row `from` on, so that the rows before `to` have some. Gives the
-    /// first row that has changed and `to`, or zeros if none has.
-    fn spread(&mut self, from: u64, to: u64) -> [u64; 2] {
-        let (first, before) = (self.first_row(), self.rows.len());
-        let [from, wanted] = [from, to].map(|row| row.saturating_sub(first) as usize);
-        let changed = spread(&mut self.rows, from, wanted);
-        if self.rows.len() == before { [0; 2] } else { [first + changed as u64, to] }
-    }
-
-    /// For an epoch that ends with a step, once `done` rows have been handed out: the rows that should
-    /// have something to learn from, and the rows in all.
-    fn ending(&self, source: &Source, done: u64) -> Result<(u64, u64)> {
-        let (options, settings) = (&source.options, source.job.settings());
-        let (global_batch, ranks) = (source.job.global_batch_size(), source.job.world().size());
-        let left = self.filled().saturating_sub(done);
-        let mut steps =
-            if options.drop_last { left / global_batch } else { left.div_ceil(global_batch) };
-        if let Some(wanted) = options.epoch_steps {
-            let allowed = wanted.saturating_sub(done / global_batch);
-            if steps > allowed {
-                return Err(invalid!(
-                    "epoch {} has {} steps, so `epoch_steps` can't be {wanted}: `steps_in_epochs` tells each epoch's",
-                    self.number(),
-                    done / global_batch + steps
-                ));
-            }
-            steps = if self.rows.is_empty() { 0 } else { allowed };
-        }
-        let end = done + steps * global_batch;
-        let one_for_each_rank = if steps == 0 { done } else { end - global_batch + ranks };
-        Ok(match () {
-            _ if options.pack.is_some() => (one_for_each_rank, end),
-            _ if options.drop_last || settings.marks_padding() => (0, end),
-            _ if settings.is_evaluation() && options.epoch_steps.is_none() => (0, done + left),
-            _ => (0, one_for_each_rank.max(done + left.next_multiple_of(ranks))),
-        })
-    }
-
+impl CountedEpoch {
     pub fn number(&self) -> u64 {
         self.plans[0].epoch
     }
@@ -236,58 +52,22 @@ impl Epoch {
     }
 
     /// The ids in a global row. An unpacked one that only fills up repeats the last.
-    pub fn ids_in(&self, source: &Source, row: u64) -> Vec<u64> {
-        let repeat = self.rows.last().filter(|_| source.options.pack.is_none());
+    pub fn ids_in(&self, row: u64, is_packed: bool) -> Vec<u64> {
+        let repeat = self.rows.last().filter(|_| !is_packed);
         let pieces = self.row(row).or(repeat).into_iter().flatten();
-        pieces.map(|piece| self.id_of(source, piece.sample)).collect()
+        pieces.map(|piece| self.id_of(piece.sample)).collect()
     }
 
-    pub(super) fn id_of(&self, source: &Source, sample: u32) -> u64 {
-        source.dataset().inventory().id_of(self.order[sample as usize].1)
+    pub(super) fn id_of(&self, sample: u32) -> u64 {
+        self.dataset.inventory().id_of(self.order[sample as usize].1)
     }
 
     /// Where the count has a sample of the order.
-    pub(super) fn in_count(&self, source: &Source, sample: u32) -> usize {
-        if self.count.is_by_id { self.id_of(source, sample) as usize } else { sample as usize }
+    pub(super) fn in_count(&self, sample: u32) -> usize {
+        if self.count.is_by_id { self.id_of(sample) as usize } else { sample as usize }
     }
 
-    pub(super) fn lengths(&self, source: &Source, sample: u32) -> &[u32] {
-        self.count.lengths(self.in_count(source, sample))
+    pub(super) fn lengths(&self, sample: u32) -> &[u32] {
+        self.count.lengths(self.in_count(sample))
     }
-
-    /// Of all lengths in the order's turn. It is above 0, and exact in JSON.
-    fn digest(&self, source: &Source) -> u64 {
-        let mut hasher = Xxh3Default::new();
-        // Where nothing goes by lengths, they may not have been counted.
-        let has_lengths = source.options.pack.is_some() || source.options.bucket.is_some();
-        for sample in 0..self.order.len() as u32 {
-            let lengths = self.lengths(source, sample);
-            hasher.update(&(lengths.len() as u32).to_le_bytes());
-            lengths
-                .iter()
-                .filter(|_| has_lengths)
-                .for_each(|own| hasher.update(&own.to_le_bytes()));
-        }
-        hasher.digest() >> 16 | 1
-    }
-}
-
-/// The count of an epoch's samples in rows of some length, which may be an earlier one than today's.
-fn count_for(
-    source: &Source,
-    start: &EpochStart,
-    order: &EpochOrder,
-    length: usize,
-) -> Result<Arc<Count>> {
-    let latest = source.counted.epoch.lock().unwrap_or_else(PoisonError::into_inner).clone();
-    let serves = |own: &Arc<Epoch>| {
-        own.plans.last().is_some_and(|last| last.length == length)
-            && (own.count.is_by_id || own.start == *start)
-    };
-    if let Some(latest) = latest.filter(serves) {
-        return Ok(latest.count.clone());
-    }
-    let mut source = source.clone();
-    source.options.pack.iter_mut().for_each(|pack| pack.length = length.max(1));
-    Count::of(&source, start, order).map(Arc::new)
 }

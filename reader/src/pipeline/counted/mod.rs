@@ -2,20 +2,22 @@
 //!
 //! Lanes that take equally many samples, but give equally many rows, drift apart. With few samples for
 //! each, an epoch's steps then miss some and repeat others, and ranks can't tell when it ends. So
-//! here every rank first has the [`count`] of all lengths. From those, [`dealing`] plans all of an
+//! here every rank first has all lengths, from [`counting`]. From those, [`planning`] gives all of an
 //! [`epoch`]'s rows, and a [`pass`] makes the rank's own. A state then needs no lane's place.
 
 mod count;
+mod counting;
 mod dealing;
-mod epoch;
+pub(super) mod epoch;
 mod feed;
 mod kept;
 mod pass;
+mod planning;
 mod steps;
 
 use std::sync::Arc;
 
-pub(super) use self::epoch::{Epoch, Latest};
+use self::epoch::CountedEpoch;
 pub(super) use self::pass::CountedPass;
 pub(super) use self::steps::CountedSteps;
 use super::options::BatchOptions;
@@ -72,7 +74,7 @@ pub(super) fn is_wanted(
 
 /// Plans the rest of the epoch that a pass begins in, and puts that into the history.
 pub(super) fn begin(source: &Source, start: &mut Start, lanes: &Lanes) -> Result<()> {
-    let epoch = Epoch::going_on(source, start, lanes, (start.epoch, lanes.rows))?;
+    let epoch = CountedEpoch::going_on(source, start, lanes, (start.epoch, lanes.rows))?;
     start.history.set_plans(&epoch.plans);
     Ok(())
 }
@@ -82,9 +84,9 @@ pub(super) fn enter_next(
     source: &Source,
     start: &mut Start,
     lanes: &Lanes,
-    ended: &Epoch,
-) -> Result<Arc<Epoch>> {
-    let epoch = Epoch::recorded(source, start, lanes, (ended.number() + 1, ended.end()))?;
+    ended: &CountedEpoch,
+) -> Result<Arc<CountedEpoch>> {
+    let epoch = CountedEpoch::recorded(source, start, lanes, (ended.number() + 1, ended.end()))?;
     if epoch.end() == ended.first_row() {
         return Err(invalid!(
             "the samples have given no row and no token for two epochs, so no batch can be filled: check `where` and `transforms`"

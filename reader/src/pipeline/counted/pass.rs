@@ -7,9 +7,9 @@ use std::sync::Arc;
 use mds_transform::{PackedRow, Piece};
 use smallvec::SmallVec;
 
-use super::count::length_of;
+use super::counting::length_of;
 use super::feed::Feed;
-use super::{Epoch, enter_next, kept};
+use super::{CountedEpoch, enter_next, kept};
 use crate::Result;
 use crate::error::invalid;
 use crate::order::Due;
@@ -33,7 +33,7 @@ pub(crate) struct CountedPass {
 
 /// The rank's rows of one epoch, from some row on.
 struct RowsOfEpoch {
-    epoch: Arc<Epoch>,
+    epoch: Arc<CountedEpoch>,
     feed: Feed,
     /// For each sample that is still to be read, the rank's pieces of it.
     uses: std::vec::IntoIter<u32>,
@@ -47,7 +47,7 @@ impl CountedPass {
     /// `start` is what [`begin`](crate::pipeline::lanes::begin) gave.
     pub fn open(source: &Source, mut start: Start, lanes: Lanes) -> Result<Self> {
         start.skip = None;
-        let mut epoch = Epoch::recorded(source, &start, &lanes, (start.epoch, lanes.rows))?;
+        let mut epoch = CountedEpoch::recorded(source, &start, &lanes, (start.epoch, lanes.rows))?;
         while lanes.crosses_epochs && lanes.rows > epoch.end() {
             epoch = enter_next(source, &mut start, &lanes, &epoch)?;
         }
@@ -118,7 +118,7 @@ impl Pass for CountedPass {
 }
 
 /// A row's pieces, and whether it only fills up. Such a row goes by the epoch's last piece.
-fn pieces_of(epoch: &Epoch, row: u64) -> (&[Piece], bool) {
+fn pieces_of(epoch: &CountedEpoch, row: u64) -> (&[Piece], bool) {
     match epoch.row(row) {
         Some(pieces) => (pieces, false),
         None => (epoch.rows.last().map_or(&[], |last| &last[..1]), true),
@@ -128,7 +128,7 @@ fn pieces_of(epoch: &Epoch, row: u64) -> (&[Piece], bool) {
 impl RowsOfEpoch {
     fn start(
         source: &Source,
-        epoch: Arc<Epoch>,
+        epoch: Arc<CountedEpoch>,
         first: u64,
         pool: Option<Arc<Pool>>,
     ) -> Result<Self> {
@@ -208,8 +208,8 @@ impl RowsOfEpoch {
         let (epoch, world) = (&self.epoch, source.job.world());
         let before = samples_before(epoch, row);
         for sample in (self.told..before).filter(|sample| sample % world.size() == world.place()) {
-            for cause in epoch.count.causes(epoch.in_count(source, sample as u32)) {
-                source.transformer.count_dropped(epoch.id_of(source, sample as u32), cause);
+            for cause in epoch.count.causes(epoch.in_count(sample as u32)) {
+                source.transformer.count_dropped(epoch.id_of(sample as u32), cause);
             }
         }
         self.told = before.max(self.told);
@@ -217,7 +217,7 @@ impl RowsOfEpoch {
 }
 
 /// About the samples of the order that the rows before this one have.
-fn samples_before(epoch: &Epoch, row: u64) -> u64 {
+fn samples_before(epoch: &CountedEpoch, row: u64) -> u64 {
     let (all, first) = (epoch.order.len() as u64, epoch.plans[0].first_sample);
     let rows = (epoch.rows.len() as u64).max(1);
     first + all.saturating_sub(first) * row.saturating_sub(epoch.first_row()).min(rows) / rows
@@ -226,12 +226,12 @@ fn samples_before(epoch: &Epoch, row: u64) -> u64 {
 /// The feed's next sample, which must have the rows that were counted.
 fn next_checked(
     source: &Source,
-    epoch: &Epoch,
+    epoch: &CountedEpoch,
     feed: &mut Feed,
     sample: u32,
 ) -> Result<SmallVec<[Item; 1]>> {
     let transformed = feed.next()?.ok_or_else(|| invalid!("a planned sample is missing"))?;
-    let (outcome, counted) = (transformed.outcome, epoch.lengths(source, sample));
+    let (outcome, counted) = (transformed.outcome, epoch.lengths(sample));
     let lengths = || outcome.rows.iter().map(length_of);
     if outcome.rows.len() == counted.len()
         && (epoch.count.lacks_lengths || lengths().eq(counted.iter().copied()))

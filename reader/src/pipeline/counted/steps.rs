@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Epoch;
+use super::CountedEpoch;
 use crate::Result;
 use crate::error::invalid;
 use crate::pipeline::GlobalBatch;
@@ -15,7 +15,7 @@ pub(crate) struct CountedSteps {
     /// How far the run has come.
     reached: Start,
     lanes: Lanes,
-    epoch: Arc<Epoch>,
+    epoch: Arc<CountedEpoch>,
     row: u64,
 }
 
@@ -33,7 +33,8 @@ impl CountedSteps {
         source.options.drop_last = period.kind.drop_last;
         // A run may have gone epoch by epoch before it had `steps`.
         let lanes = Lanes { crosses_epochs: period.kind.epoch_steps.is_none(), ..lanes.clone() };
-        let epoch = Epoch::recorded(&source, reached, &lanes, (period.epoch, period.position))?;
+        let epoch =
+            CountedEpoch::recorded(&source, reached, &lanes, (period.epoch, period.position))?;
         let mut own = Self { source, reached: reached.clone(), lanes, epoch, row: period.position };
         while !own.lanes.crosses_epochs
             && let left = own.epoch.end().saturating_sub(own.row).div_ceil(period.global_batch())
@@ -50,7 +51,7 @@ impl CountedSteps {
         self.source.cancel.check()?;
         let first_row = if self.lanes.crosses_epochs { self.epoch.end() } else { 0 };
         let at = (self.epoch.number() + 1, first_row);
-        let next = Epoch::recorded(&self.source, &self.reached, &self.lanes, at)?;
+        let next = CountedEpoch::recorded(&self.source, &self.reached, &self.lanes, at)?;
         if next.end() == first_row && self.epoch.end() == self.epoch.first_row() {
             return Err(invalid!("the epochs have no step"));
         }
@@ -71,7 +72,7 @@ impl CountedSteps {
                 self.enter_next()?;
             }
             batch.epoch = batch.epoch.min(self.epoch.number());
-            let ids = self.epoch.ids_in(&self.source, self.row);
+            let ids = self.epoch.ids_in(self.row, self.source.options.pack.is_some());
             batch.ids_by_rank[world.rank_at(self.row) as usize].extend(ids);
             self.row += 1;
         }

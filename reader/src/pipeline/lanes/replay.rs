@@ -8,7 +8,7 @@ use super::rows::Rows;
 use crate::Result;
 use crate::error::invalid;
 use crate::order::LaneShare;
-use crate::pipeline::progress::Progress;
+use crate::pipeline::progress::ProgressReport;
 use crate::pipeline::source::Source;
 use crate::state::{Lanes, Place, Rule, Snapshot, Start};
 
@@ -88,7 +88,7 @@ fn run(source: &Source, rows: &mut Rows, all: std::ops::Range<u64>, why: &str) -
         all.end,
         rows.share.len()
     );
-    let mut progress = Progress::new(what, all.end.saturating_sub(all.start));
+    let mut progress = ProgressReport::new(what, all.end.saturating_sub(all.start));
     for row in (rows.share.next_row(all.start)..all.end).step_by(rows.share.stride as usize) {
         source.cancel.check()?;
         rows.make(row)?;

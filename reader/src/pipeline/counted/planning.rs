@@ -1,0 +1,242 @@
+//! Planning an epoch's rows: as its history has them, and from there on for today's ranks.
+
+use std::collections::HashSet;
+use std::sync::{Arc, PoisonError};
+
+use mds_transform::Piece;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::count::{Count, EpochOrder};
+use super::dealing::{RowDealer, spread};
+use super::epoch::CountedEpoch;
+use super::{LARGE, MOST_ROWS, counting, too_many};
+use crate::Result;
+use crate::error::invalid;
+use crate::order::EpochStart;
+use crate::pipeline::source::Source;
+use crate::state::{Lanes, RowPlan, Start};
+
+impl CountedEpoch {
+    /// An epoch as the history has it. If it has none of it, the epoch begins at `row`.
+    pub fn recorded(
+        source: &Source,
+        start: &Start,
+        lanes: &Lanes,
+        at: (u64, u64),
+    ) -> Result<Arc<Self>> {
+        let plans = start.history.plans_of(at.0);
+        if plans.is_empty() {
+            return Self::going_on(source, start, lanes, at);
+        }
+        Self::or_latest(source, plans, || Self::of_plans(source, start, lanes, plans))
+    }
+
+    /// An epoch whose rows from `row` on suit today's length and ranks.
+    pub fn going_on(
+        source: &Source,
+        start: &Start,
+        lanes: &Lanes,
+        (epoch, row): (u64, u64),
+    ) -> Result<Arc<Self>> {
+        let length = lanes.length_at(row).unwrap_or(0);
+        let mut plans = Vec::from(start.history.plans_of(epoch));
+        let recorded = plans.last().copied();
+        // What was spread for other ranks is put together again, unless they have had some of it.
+        if let Some(last) = plans.last_mut().filter(|last| last.spread[0] >= row) {
+            last.spread = [0; 2];
+        }
+        // A state of plain batches may have been in this epoch.
+        let first_sample = if lanes.origin == (epoch, row) { row } else { 0 };
+        let first_sample = plans.first().map_or(first_sample, |first| first.first_sample);
+        plans.push(RowPlan { epoch, row, first_sample, length, ..RowPlan::default() });
+        let mut own = Self::of_plans(source, start, lanes, &plans)?;
+        let (filled, end) =
+            if lanes.crosses_epochs { (0, own.filled()) } else { own.ending(source, row)? };
+        let new = own.plans.len() - 1;
+        own.plans[new].spread = own.spread(row, filled);
+        own.plans[new].end = end;
+
+        let is_same = |old: &RowPlan| {
+            let spread = own.plans[new].spread;
+            (old.length, old.end) == (length, end)
+                && (old.spread == spread || old.spread[0] < row && spread == [0; 2])
+        };
+        if let Some(old) = recorded.filter(is_same) {
+            own.plans.pop();
+            own.plans[new - 1] = RowPlan { digest: own.plans[new - 1].digest, ..old };
+        }
+        let plans = own.plans.clone();
+        Self::or_latest(source, &plans, || Ok(own))
+    }
+
+    fn or_latest(
+        source: &Source,
+        plans: &[RowPlan],
+        make: impl FnOnce() -> Result<Self>,
+    ) -> Result<Arc<Self>> {
+        let latest = || source.counted.epoch.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(same) = latest().clone().filter(|own| own.plans == plans) {
+            return Ok(same);
+        }
+        let own = Arc::new(make()?);
+        *latest() = Some(own.clone());
+        Ok(own)
+    }
+
+    /// Packs the epoch as its first plan says, and what is left of it as each later one does.
+    fn of_plans(source: &Source, start: &Start, lanes: &Lanes, plans: &[RowPlan]) -> Result<Self> {
+        let (job, dataset) = (&source.job, source.dataset());
+        let of_epoch = start.epoch_start(job, plans[0].epoch)?;
+        if job.mix_at(&of_epoch)?.epoch_size() > MOST_ROWS {
+            return Err(too_many());
+        }
+        let context = dataset.order_context(&source.cancel);
+        let order = Arc::new(job.order_of_lanes(&of_epoch, lanes.count, context)?);
+        let count = count_for(source, &of_epoch, &order, plans[0].length)?;
+        let (rows, unbucketed) = Default::default();
+        let mut own = Self {
+            dataset: dataset.clone(),
+            start: of_epoch,
+            order,
+            count,
+            plans: Vec::new(),
+            rows,
+            unbucketed,
+        };
+        for &plan in plans {
+            let is_new = own.plans.last().is_none_or(|last| last.length != plan.length);
+            if is_new && !own.plans.is_empty() {
+                own.count = count_for(source, &own.start, &own.order, plan.length)?;
+            }
+            let digest = own.digest(source);
+            own.plans.push(RowPlan { digest, ..plan });
+            if ![0, digest].contains(&plan.digest) && !start.is_lenient {
+                return Err(invalid!(
+                    "the samples of epoch {} give other lengths than they gave the run: a transform or the data has changed, or a function keeps state. To repeat and miss some of them, pass `on_mismatch=\"warn\"`",
+                    plan.epoch
+                ));
+            }
+            if is_new {
+                own.pack_from(source, lanes, plan)?;
+            }
+            own.spread(plan.spread[0], plan.spread[1]);
+        }
+        Ok(own)
+    }
+
+    /// Makes the rows from a plan's first on, of all that the earlier ones don't have.
+    fn pack_from(&mut self, source: &Source, lanes: &Lanes, plan: RowPlan) -> Result<()> {
+        let kept = self.rows.len().min((plan.row - self.first_row()) as usize);
+        let rest = self.rows.split_off(kept);
+        let begun =
+            HashSet::<_>::from_iter(self.rows.iter().flatten().map(|it| (it.sample, it.row)));
+        let mut documents = Vec::new();
+        for piece in rest.into_iter().flatten().filter(|it| begun.contains(&(it.sample, it.row))) {
+            let length = self.lengths(piece.sample).get(piece.row as usize).copied();
+            documents
+                .push(Piece { end: piece.end.min(length.unwrap_or(0)).max(piece.start), ..piece });
+        }
+        for sample in plan.first_sample.min(MOST_ROWS) as u32..self.order.len() as u32 {
+            let rows = (0..).zip(self.lengths(sample));
+            let rows = rows.filter(|&(row, _)| begun.is_empty() || !begun.contains(&(sample, row)));
+            documents.extend(rows.map(|(row, &end)| Piece { sample, row, start: 0, end }));
+        }
+        documents.sort_unstable();
+        documents.dedup_by(|next, last| {
+            let goes_on = (next.sample, next.row, next.start) == (last.sample, last.row, last.end);
+            last.end = if goes_on { next.end } else { last.end };
+            goes_on
+        });
+        let tokens: u64 = documents.iter().map(|own| own.tokens() as u64).sum();
+        if tokens.checked_div(plan.length as u64) > Some(MOST_ROWS) {
+            return Err(too_many());
+        }
+
+        let is_large = self.order.len() as u64 >= LARGE * lanes.count;
+        let parts = if is_large { source.job.parts_of_lanes(&self.start, lanes.count) } else { 1 };
+        let packing = source.options.pack.as_ref().map(|pack| (plan.length.max(1), pack.method()));
+        let dealing = RowDealer { lanes: lanes.count as usize, parts: parts as usize, packing };
+        let mut rows = dealing.rows_of(documents, plan.row);
+        if let Some(bucket) = &source.options.bucket {
+            self.unbucketed.extend(rows.iter().filter(|_| packing.is_none()).map(|row| row[0].end));
+            let seed = source.job.seed_of_run(&self.start).wrapping_add(plan.epoch);
+            dealing.bucket(&mut rows, bucket.window, seed);
+        }
+        self.rows.append(&mut rows);
+        Ok(())
+    }
+
+    /// Spreads the last pieces from row `from` on, so that the rows before `to` have some. Gives the
+    /// first row that has changed and `to`, or zeros if none has.
+    fn spread(&mut self, from: u64, to: u64) -> [u64; 2] {
+        let (first, before) = (self.first_row(), self.rows.len());
+        let [from, wanted] = [from, to].map(|row| row.saturating_sub(first) as usize);
+        let changed = spread(&mut self.rows, from, wanted);
+        if self.rows.len() == before { [0; 2] } else { [first + changed as u64, to] }
+    }
+
+    /// For an epoch that ends with a step, once `done` rows have been handed out: the rows that should
+    /// have something to learn from, and the rows in all.
+    fn ending(&self, source: &Source, done: u64) -> Result<(u64, u64)> {
+        let (options, settings) = (&source.options, source.job.settings());
+        let (global_batch, ranks) = (source.job.global_batch_size(), source.job.world().size());
+        let left = self.filled().saturating_sub(done);
+        let mut steps =
+            if options.drop_last { left / global_batch } else { left.div_ceil(global_batch) };
+        if let Some(wanted) = options.epoch_steps {
+            let allowed = wanted.saturating_sub(done / global_batch);
+            if steps > allowed {
+                return Err(invalid!(
+                    "epoch {} has {} steps, so `epoch_steps` can't be {wanted}: `steps_in_epochs` tells each epoch's",
+                    self.number(),
+                    done / global_batch + steps
+                ));
+            }
+            steps = if self.rows.is_empty() { 0 } else { allowed };
+        }
+        let end = done + steps * global_batch;
+        let one_for_each_rank = if steps == 0 { done } else { end - global_batch + ranks };
+        Ok(match () {
+            _ if options.pack.is_some() => (one_for_each_rank, end),
+            _ if options.drop_last || settings.marks_padding() => (0, end),
+            _ if settings.is_evaluation() && options.epoch_steps.is_none() => (0, done + left),
+            _ => (0, one_for_each_rank.max(done + left.next_multiple_of(ranks))),
+        })
+    }
+
+    /// Of all lengths in the order's turn. It is above 0, and exact in JSON.
+    fn digest(&self, source: &Source) -> u64 {
+        let mut hasher = Xxh3Default::new();
+        // Where nothing goes by lengths, they may not have been counted.
+        let has_lengths = source.options.pack.is_some() || source.options.bucket.is_some();
+        for sample in 0..self.order.len() as u32 {
+            let lengths = self.lengths(sample);
+            hasher.update(&(lengths.len() as u32).to_le_bytes());
+            lengths
+                .iter()
+                .filter(|_| has_lengths)
+                .for_each(|own| hasher.update(&own.to_le_bytes()));
+        }
+        hasher.digest() >> 16 | 1
+    }
+}
+
+/// The count of an epoch's samples in rows of some length, which may be an earlier one than today's.
+fn count_for(
+    source: &Source,
+    start: &EpochStart,
+    order: &EpochOrder,
+    length: usize,
+) -> Result<Arc<Count>> {
+    let latest = source.counted.epoch.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let serves = |own: &Arc<CountedEpoch>| {
+        own.plans.last().is_some_and(|last| last.length == length)
+            && (own.count.is_by_id || own.start == *start)
+    };
+    if let Some(latest) = latest.filter(serves) {
+        return Ok(latest.count.clone());
+    }
+    let mut source = source.clone();
+    source.options.pack.iter_mut().for_each(|pack| pack.length = length.max(1));
+    counting::count(&source, start, order).map(Arc::new)
+}
