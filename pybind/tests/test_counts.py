@@ -71,6 +71,15 @@ def test_conversations_fill_their_rows_and_come_once_in_each_epoch(tmp_path):
         dataset.batches(pack=pack, epoch_steps=min(steps) - 1)
 
 
+def test_the_length_has_the_steps_before_a_resume_with_other_batches(tokens):
+    stopped = open_rank(tokens, 2).batches(pack=Pack(32))
+    before = len(list(islice(stopped, 25)))
+    resumed = open_rank(tokens, 6)
+    resumed.load_state_dict(stopped.state_dict())
+    batches = resumed.batches(pack=Pack(32))
+    assert len(batches) == before + len(list(batches)) == batches.state_dict()["step"]
+
+
 def test_steps_finish_an_epoch_before_they_repeat_any_of_it(tmp_path):
     lengths = 1 + np.random.default_rng(0).lognormal(4, 1.4, 3000).astype(int)
     folder = write_lengths(tmp_path / "uneven", lengths)
@@ -184,6 +193,12 @@ def test_what_cannot_be_counted_is_refused(tokens):
         (open_rank(tokens), {**pad, "count": True}, "each sample is one row"),
         (open_rank(tokens), {"pack": Pack(8), "steps": 5, "epoch_steps": 99}, "can't go with"),
         (open_rank(tokens, 2, 0, 3), {"pack": Pack(8), "count": False}, "needs `steps`"),
+        (
+            open_rank(tokens),
+            {"pack": Pack(8), "transforms": {"input_ids": lambda it: it[:0]}},
+            "no row",
+        ),
+        (open_rank(tokens), {"pack": Pack(8), "columns": []}, "among the `columns`"),
         (mixed, {"pack": Pack(8), "steps": 5, "count": True}, "have no epochs"),
     ]:
         with pytest.raises(ValueError, match=cause):

@@ -273,6 +273,12 @@ def test_trace_packs_as_the_job_did(mds):
         assert [line["id"] for line in traced(mds, f"{flags} --step 8")] == expected
     found = traced(mds, f"--config job.json --step 5..9 --sample {expected[0]}")
     assert found[-1]["step"] == 8
+    assert mds.run("trace --config job.json --state state.json --where id>3 --step 8") == 1
+    assert "use `samples_at` in Python" in mds.told
+    job["pack"] = {"length": 9, "method": "best_fit"}
+    mds.put("job.json", json.dumps(job | {"tokenize": {"tokenizer": gpt2(), "eos_text": END}}))
+    merged = traced(mds, "--config job.json --pack 256 --step 8")
+    assert merged == traced(mds, f"{as_flags} --pack-method best_fit --step 8")
 
 
 def test_from_config_takes_llm_foundrys_file_or_a_dictionary(mds, opened, monkeypatch):

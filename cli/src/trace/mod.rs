@@ -83,13 +83,14 @@ impl Args {
         };
         let mut out = BufWriter::new(io::stdout().lock());
         let look_up = |step| {
-            dataset.look_up(
-                &job,
-                &run.clone().into(),
-                self.epoch,
-                step,
-                &packing.clone().unwrap_or_default(),
-            )
+            let options = packing.clone().unwrap_or_default();
+            let steps = dataset.look_up(&job, &run.clone().into(), self.epoch, step, &options);
+            steps.map_err(|cause| match run.check_plain() {
+                Ok(()) => anyhow::Error::from(cause),
+                Err(_) => anyhow::Error::from(cause).context(
+                    "--pack, --tokenizer and --where must say all that the job does. For other transforms, generators and buckets, use `samples_at` in Python",
+                ),
+            })
         };
         let mut print = |found: Found| self.print(&found, &described, &dataset, &mut out);
         if let (None, Some(id)) = (&self.step, self.sample) {

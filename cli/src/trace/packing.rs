@@ -70,7 +70,7 @@ impl Packing {
     ) -> anyhow::Result<Option<BatchOptions>> {
         let mut options = BatchOptions::default();
         options.filter = self.filter.clone();
-        options.pack = self.pack().or_else(|| file.pack.clone());
+        options.pack = self.pack(file.pack.clone());
         options.count = self.count.or(self.whole_epochs.then_some(true));
         // A run's steps are the same, however many it has.
         options.steps = (!self.whole_epochs && !has_state).then_some(u64::MAX);
@@ -88,12 +88,14 @@ impl Packing {
         Ok(Some(options))
     }
 
-    fn pack(&self) -> Option<Pack> {
-        let mut pack = Pack::new(self.pack?);
+    /// A flag takes the place of its own key in the job file.
+    fn pack(&self, of_file: Option<Pack>) -> Option<Pack> {
+        let mut pack = of_file.or(self.pack.map(Pack::new))?;
+        pack.length = self.pack.unwrap_or(pack.length);
         pack.column = self.pack_column.clone().unwrap_or(pack.column);
-        pack.method = self.pack_method;
-        pack.overlong = self.overlong;
-        pack.lanes = self.lanes;
+        pack.method = self.pack_method.or(pack.method);
+        pack.overlong = self.overlong.or(pack.overlong);
+        pack.lanes = self.lanes.or(pack.lanes);
         Some(pack)
     }
 

@@ -81,6 +81,8 @@ assert losses(build("SFT", ours(), ours()), "by-batch/checkpoint-4") == expected
 
 with pytest.raises(ValueError, match="TRL's `packing` can't be resumed"):
     build("SFT", ours(), config={"packing": True})
+with pytest.raises(ValueError, match="leave out `assistant_only_loss`"):
+    build("SFT", ours(), config={"assistant_only_loss": True}, **packed, pack=Pack(64))
 with pytest.raises(ValueError, match="is left after the filters"):
     build("SFT", ours(), config={"max_length": 1}).train()
 with pytest.raises(ValueError, match="its own collator"):

@@ -118,6 +118,15 @@ impl Transformer {
                 }
             }
         }
+        if let Some((pack, chosen)) = options.pack.as_ref().zip(columns.as_ref())
+            && options.transforms.is_empty()
+            && !chosen.contains(&pack.column)
+        {
+            return Err(invalid!(
+                "`pack` needs {:?}, and any labels of it, among the `columns`",
+                pack.column
+            ));
+        }
         if let Some(opened) = dataset.columns()
             && let Some(name) = columns.iter().flatten().find(|name| !opened.contains(name))
         {

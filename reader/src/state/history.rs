@@ -219,10 +219,13 @@ fn assumed_past(step: Option<u64>, now: Period) -> Option<Period> {
 }
 
 impl Start {
-    /// The steps in a whole epoch of a pass that has begun, unless those depend on uncounted samples.
+    /// All steps in the epoch of a pass that has begun, unless those depend on uncounted samples.
     #[doc(hidden)]
     pub fn epoch_steps(&self) -> Option<u64> {
-        Some(self.history.periods.last()?.kind.epoch_steps?[1])
+        let [_, whole] = self.history.periods.last()?.kind.epoch_steps?;
+        // Its earlier steps may have had another size.
+        let [first, end] = [self.epoch, self.epoch + 1].map(|epoch| self.history.step_at(epoch, 0));
+        Some(first.zip(end).map_or(whole, |(first, end)| end.saturating_sub(first)))
     }
 
     /// Notes that the run goes on from here in spite of a mismatch.

@@ -27,6 +27,8 @@ TensorMaker = Callable[[str, Any], Any]
 class Batches(IterableDataset, Iterator[dict[str, Any]]):
     """What `StreamingDataset.batches` gives, for these arguments.
 
+    Its `len` is `steps`, or else all batches of this epoch, with any that came before a resume.
+
     Args:
         columns: The columns to read. The others are not touched.
         pad: How to pad each column whose arrays vary in length.
@@ -81,7 +83,7 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         return self
 
     def __len__(self) -> int:
-        """The `steps`, or else the batches in this whole epoch."""
+        """The `steps`, or else all batches of this epoch, with any that came before a resume."""
         if self._length is None:
             raise TypeError("the number of these batches isn't known beforehand")
         return self._length

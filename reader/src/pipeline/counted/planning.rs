@@ -112,7 +112,7 @@ impl CountedEpoch {
             own.plans.push(RowPlan { digest, ..plan });
             if ![0, digest].contains(&plan.digest) && !start.is_lenient {
                 return Err(invalid!(
-                    "the samples of epoch {} give other lengths than they gave the run: a transform or the data has changed, or a function keeps state. To repeat and miss some of them, pass `on_mismatch=\"warn\"`",
+                    "the samples of epoch {} give other lengths than they gave the run: a transform or the data has changed, or a function keeps state. To repeat and miss some of them, give the data set `on_mismatch=\"warn\"`",
                     plan.epoch
                 ));
             }
@@ -180,6 +180,12 @@ impl CountedEpoch {
     fn ending(&self, source: &Source, done: u64) -> Result<(u64, u64)> {
         let (options, settings) = (&source.options, source.job.settings());
         let (global_batch, ranks) = (source.job.global_batch_size(), source.job.world().size());
+        if self.rows.is_empty() && self.first_row() == 0 && !self.order.is_empty() {
+            return Err(invalid!(
+                "the epoch's {} samples give no row and no token: check `where` and `transforms`",
+                self.order.len()
+            ));
+        }
         let left = self.filled().saturating_sub(done);
         let mut steps =
             if options.drop_last { left / global_batch } else { left.div_ceil(global_batch) };
@@ -187,7 +193,7 @@ impl CountedEpoch {
             let allowed = wanted.saturating_sub(done / global_batch);
             if steps > allowed {
                 return Err(invalid!(
-                    "epoch {} has {} steps, so `epoch_steps` can't be {wanted}: `steps_in_epochs` tells each epoch's",
+                    "epoch {} needs {} batches on each rank, so `epoch_steps` can't be {wanted}. `steps_in_epochs` tells each epoch's. A trainer fixes that number when its run begins, so shorter rows or more data need a larger one from the start",
                     self.number(),
                     done / global_batch + steps
                 ));

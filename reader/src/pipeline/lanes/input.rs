@@ -159,12 +159,13 @@ impl Input {
         own.barren = if outcome.rows.iter().all(Item::is_empty) { own.barren + 1 } else { 0 };
         if own.barren > self.most_barren {
             return Err(invalid!(
-                "a lane's samples have given no row and no token for two epochs, so no batch can be filled: check `where` and `transforms`"
+                "a lane's samples have given no row and no token for two epochs, so no batch can be filled: check `where` and `transforms`. The latest was {}",
+                self.transformer.dataset.describe_sample(id)
             ));
         }
         if own.at.row > 0 && own.at.row >= outcome.rows.len() as u64 && !self.is_lenient {
             return Err(invalid!(
-                "sample id {id} gives {} rows now, but the state had used {} of them and had more to come: a transform has changed. To go on all the same, pass `on_mismatch=\"warn\"`",
+                "sample id {id} gives {} rows now, but the state had used {} of them and had more to come: a transform has changed. To go on all the same, give the data set `on_mismatch=\"warn\"`",
                 outcome.rows.len(),
                 own.at.row
             ));

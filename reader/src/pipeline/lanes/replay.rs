@@ -117,7 +117,7 @@ fn compare(start: &Start, rows: &Rows, saved: &Snapshot) -> Result<()> {
     );
     if !start.is_lenient {
         return Err(invalid!(
-            "{cause}, or pass `on_mismatch=\"warn\"` to repeat and miss some samples"
+            "{cause}, or give the data set `on_mismatch=\"warn\"` to repeat and miss some samples"
         ));
     }
     log::warn!("{cause}. Some samples are now repeated or missed");

@@ -143,7 +143,9 @@ fn carry_on(
         return Err(invalid!("{change}"));
     }
     if let Some(notice) = notice.as_ref().filter(|_| !is_lenient) {
-        return Err(invalid!("{notice}. To go on all the same, pass `on_mismatch=\"warn\"`"));
+        return Err(invalid!(
+            "{notice}. To go on all the same, give the data set `on_mismatch=\"warn\"`"
+        ));
     }
     let lanes = Lanes {
         making: now,

@@ -103,7 +103,7 @@ def count_rows(
     counts = np.fromiter((count for some in shown for count in some), np.int32)
     counts = np.concatenate(gather_object([counts]))
     if not counts.any():
-        raise _nothing_left(f"{len(ids):,} samples")
+        raise _nothing_left("samples")
     return counts
 
 

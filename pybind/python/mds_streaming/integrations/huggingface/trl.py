@@ -31,12 +31,17 @@ class TrlMixin(OptionsMixin):
                 f"{sorted(self._batch_options.keys() & FOR_ARRAYS)}"
             )
         given = inspect.signature(super().__init__).bind(*args, **kwargs)
+        config: Any = given.arguments.get("args")
+        if self._replaces_preparation and getattr(config, "assistant_only_loss", False):
+            raise ValueError(
+                "your transforms make the labels here, and not TRL, so leave out "
+                "`assistant_only_loss`: `Chat` trains on the assistant's answers by default"
+            )
         datasets = {name: given.arguments.get(name) for name in ["train_dataset", "eval_dataset"]}
         given.arguments.update(
             {name: self._stand_in(own) for name, own in datasets.items() if own is not None}
         )
         # GRPO turns workers off for an iterable data set, since they would break up its groups.
-        config: Any = given.arguments.get("args")
         is_ours = isinstance(datasets["train_dataset"], StreamingDataset)
         workers = config.dataloader_num_workers if config and is_ours else 0
         if workers:
