@@ -148,7 +148,7 @@ check-macos: $(RELEASE_TOOLS)/ready $(DEV_READY)
 	PATH="$(RELEASE_TOOLS)/bin:$$PATH" cargo-zigbuild check --locked --target aarch64-apple-darwin \
 		--workspace --exclude mds-benches --exclude mds-fuzz --all-features
 
-bench: develop $(CLUSTERS_READY) $(addprefix $(MDS_TEST_PACKAGES)/,hub peers trl)
+bench: develop $(CLUSTERS_READY) $(addprefix $(MDS_TEST_PACKAGES)/,hub peers trl release)
 	cargo build --locked --release -p mds-benches
 	$(DEV)/bin/python benches/run.py --cache $(CACHE) --bin $(CARGO_TARGET_DIR)/release $(ARGS)
 
@@ -229,6 +229,11 @@ $(TRL): | $(DEV_READY)
 $(MDS_TEST_PACKAGES)/peers: benches/requirements-peers.txt | $(DEV_READY)
 	rm -rf $@
 	$(INSTALL) --no-deps --target $@.partial -r $<
+	mv $@.partial $@
+
+# The last release, for the benchmarks to compare with.
+$(MDS_TEST_PACKAGES)/release: | $(DEV_READY)
+	$(INSTALL) --no-deps --target $@.partial git+file://$(CURDIR)@4849896fee435d8337b18482813e3a310cf05170
 	mv $@.partial $@
 
 # Two tokenizers from the Hugging Face Hub, fetched here so that the tests can stay on loopback.

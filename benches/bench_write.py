@@ -12,7 +12,7 @@ from harness import in_turns, load, table, touch_free_memory
 
 
 def passes(library, name, root):
-    """Each pass's rate, the same once its files are synced, and a digest of those."""
+    """Each pass's rate, the same once its files are synced, and a digest of the shards."""
     import workloads
 
     writer, (columns, make) = load(library).MDSWriter, workloads.WORKLOADS[name]
@@ -30,7 +30,7 @@ def passes(library, name, root):
                 with open(path, "rb") as file:
                     os.fsync(file.fileno())
             synced = time.perf_counter() - start
-            digest = " ".join(xxh3_64_hexdigest(path.read_bytes()) for path in paths)
+            digest = " ".join(xxh3_64_hexdigest(path.read_bytes()) for path in paths[1:])
         yield {"rate": len(samples) / returned, "synced": len(samples) / synced, "digest": digest}
 
 

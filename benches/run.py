@@ -15,6 +15,7 @@ SUITES = [
     "images",
     "workers",
     "disk",
+    "hashes",
     "write",
     "convert",
     "in_place",

@@ -5,6 +5,8 @@ import json
 import os
 import re
 import shutil
+import re
+import shutil
 import sysconfig
 from functools import cache
 from itertools import cycle, islice
@@ -128,6 +130,17 @@ def dataset(root: Path, name: str, compression: str | None = None) -> Path:
             for sample in samples():
                 out.write(sample)
     return folder
+
+
+def without_hashes(folder: Path) -> Path:
+    """Links to the same shards, under the index that `hashes=[]` gives."""
+    plain = folder.with_name(f"{folder.name}-unhashed")
+    if not (plain / "index.json").exists():
+        shutil.copytree(folder, plain, copy_function=os.link, dirs_exist_ok=True)
+        index = re.sub(r'\{"xxh3_64": "\w+"\}', "{}", (folder / "index.json").read_text())
+        (plain / "index.json").unlink()
+        (plain / "index.json").write_text(index)
+    return plain
 
 
 def forget_pages(folder: Path) -> Path:

@@ -8,6 +8,7 @@ use mds_format::About;
 use mds_reader::Scan;
 use mds_reader::transform::map_in_order;
 use mds_store::{Cancel, Location, StagedFile, Store};
+use mds_writer::origin::Origin;
 
 use crate::lines::{View, write_lines};
 use crate::storage::{Opener, Storage};
@@ -114,15 +115,16 @@ impl Args {
         if named.is_none() {
             let columns =
                 self.columns.as_ref().map_or("all columns".into(), |names| names.join(","));
-            let origin = format!(
-                "data set {:016x}, {columns}, as {}",
-                scan.content_digest()?,
-                format.extension()
-            );
+            let origin = Origin {
+                data: vec![scan.index().identity()],
+                spot_digest: scan.spot_digest()?,
+                output: format!("{columns}, as {}", format.extension()),
+                function: None,
+            };
             if let Some(path) = out.as_path() {
                 std::fs::create_dir_all(path).with_context(|| out.to_string())?;
             }
-            mds_writer::origin::claim(&store, &origin, has_results, &Cancel::never())?;
+            origin.claim(&store, has_results, &Cancel::never())?;
         }
         let all = files.len() as u64;
         files.retain(|(name, _)| !present.contains(name));

@@ -50,17 +50,18 @@ impl Args {
             .filter(|_| index.shards.iter().any(|entry| entry.raw_data.is_converted()));
         let mut groups = HashMap::new();
         for (number, entry) in index.shards.iter().enumerate() {
-            groups.entry(&entry.settings).or_insert((number, 0)).1 += 1;
+            let hashes = Vec::from_iter(entry.raw_data.hashes.iter().map(|(name, _)| &**name));
+            groups.entry((&entry.settings, hashes)).or_insert((number, 0)).1 += 1;
         }
         let mut groups = Vec::from_iter(groups);
         groups.sort_by_key(|(_, (first, _))| *first);
         if self.json {
-            let layouts = groups.iter().map(|(settings, (_, shards))| {
+            let layouts = groups.iter().map(|((settings, hashes), (_, shards))| {
                 json!({
                     "shards": shards,
                     "format": settings.format.name(),
                     "compression": settings.compression.map(|compression| compression.to_string()),
-                    "hashes": settings.hashes,
+                    "hashes": hashes,
                     "size_limit": settings.size_limit,
                     "columns": columns_json(&settings.schema),
                 })
@@ -111,7 +112,7 @@ impl Args {
         let or_none = |text: Option<String>| {
             plain(text.filter(|text| !text.is_empty()).as_deref().unwrap_or("none"))
         };
-        for (settings, (first, shards)) in &groups {
+        for ((settings, hashes), (first, shards)) in &groups {
             if groups.len() > 1 {
                 writeln!(
                     out,
@@ -130,7 +131,7 @@ impl Args {
                 "compression  {}",
                 or_none(settings.compression.map(|compression| compression.to_string()))
             )?;
-            writeln!(out, "hashes       {}", or_none(Some(settings.hashes.join(", "))))?;
+            writeln!(out, "hashes       {}", or_none(Some(hashes.join(", "))))?;
             writeln!(
                 out,
                 "size limit   {}",

@@ -1,12 +1,12 @@
-//! What a data set's numbers mean: its tokenizer, and its classes' names. It is a file of its own
-//! beside the index, which readers don't need.
+//! What a data set's numbers mean: its tokenizer, its classes' names, and the data that it was derived
+//! from. It is a file of its own beside the index.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
 use crate::error::{corrupt, invalid};
+use crate::{Identity, Result};
 
 /// The file's name.
 pub const ABOUT_NAME: &str = "mds-about.json";
@@ -24,6 +24,9 @@ pub struct About {
     /// How the column `tokens` was made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<AboutTokens>,
+    /// The data that it lines up with: what it was derived from, and what that was derived from.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub derived_from: Vec<Identity>,
 }
 
 /// How tokens were made.
@@ -71,7 +74,7 @@ impl About {
     }
 
     /// Takes in what is known of more samples, or refuses them if their numbers mean something
-    /// else. The count of tokens is left as it is.
+    /// else. The count of tokens is left as it is, and `derived_from` is not taken in.
     pub fn join(&mut self, more: &Self) -> Result<()> {
         for (column, names) in &more.classes {
             let known = self.classes.entry(column.clone()).or_default();

@@ -16,11 +16,21 @@ pub struct HashAlgorithm {
     start: fn() -> Box<dyn State>,
 }
 
+/// The algorithms' names, the fastest first. Processors have instructions for the first three of SHA.
+pub(crate) const BY_SPEED: [&str; HashAlgorithm::ALL.len()] = [
+    "xxh3_64", "xxh3_128", "xxh128", "xxh64", "xxh32", "sha1", "sha256", "sha224", "blake2b",
+    "md5", "sha512", "sha384", "blake2s", "sha3_224", "sha3_256", "sha3_384", "sha3_512",
+];
+
 const fn digest<D: Digest + Send + 'static>(name: &'static str) -> HashAlgorithm {
     HashAlgorithm { name, start: || Box::new(Crypto(D::new())) }
 }
 
 impl HashAlgorithm {
+    /// What an index gets where no hashes are chosen: `xxh3_64`.
+    pub const DEFAULT: Self =
+        Self { name: "xxh3_64", start: || Box::new(Xx::Three64(Xxh3Default::new())) };
+
     /// Every algorithm, sorted by name.
     pub const ALL: &'static [Self] = &[
         digest::<blake2::Blake2b512>("blake2b"),
@@ -38,13 +48,18 @@ impl HashAlgorithm {
         Self { name: "xxh128", start: || Box::new(Xx::Three128(Xxh3Default::new())) },
         Self { name: "xxh32", start: || Box::new(Xx::Classic32(Xxh32::new(0))) },
         Self { name: "xxh3_128", start: || Box::new(Xx::Three128(Xxh3Default::new())) },
-        Self { name: "xxh3_64", start: || Box::new(Xx::Three64(Xxh3Default::new())) },
+        Self::DEFAULT,
         Self { name: "xxh64", start: || Box::new(Xx::Classic64(Xxh64::new(0))) },
     ];
 
     /// The name that an index uses.
     pub fn name(self) -> &'static str {
         self.name
+    }
+
+    /// Whether it is of the `xxh` family, which runs at several GB/s.
+    pub fn is_fast(self) -> bool {
+        self.name.starts_with("xxh")
     }
 
     /// Starts a hash that is fed piece by piece.
@@ -92,6 +107,17 @@ impl Hasher {
             let _ = write!(hex, "{byte:02x}");
             hex
         })
+    }
+}
+
+impl std::io::Write for Hasher {
+    fn write(&mut self, data: &[u8]) -> std::io::Result<usize> {
+        self.update(data);
+        Ok(data.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 

@@ -29,6 +29,7 @@ mod compression;
 mod encoding;
 mod error;
 mod hash;
+mod identity;
 mod index;
 pub mod json;
 mod schema;
@@ -43,6 +44,7 @@ pub use compression::{Codec, Compression};
 pub use encoding::{Encoding, ImageFormat};
 pub use error::{Error, Result};
 pub use hash::{HashAlgorithm, Hasher};
+pub use identity::{Identity, ShardIdentity};
 pub use index::{
     CONVERTED_ENDING, FileInfo, INDEX_NAME, Index, REDEFINED_ENDING, ShardEntry, ShardPart,
     ShardSettings,

@@ -2,7 +2,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mds_format::Schema;
 use mds_reader::internal::IndexPin;
-use mds_reader::order::{Split, Subset};
 use mds_reader::{DatasetOptions, Sample};
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::{PyIndexError, PyOverflowError};
@@ -57,7 +56,7 @@ impl Dataset {
         wanted.parallel_fetches =
             given.get::<Option<_>>("parallel_fetches")?.unwrap_or(wanted.parallel_fetches);
         wanted.columns = given.get("columns")?;
-        wanted.subset = given.get::<Option<_>>("subset")?.map(read_subset).transpose()?;
+        wanted.subset = crate::subset::read(&given)?;
         let mixture: Option<Bound<'_, PyAny>> = given.get("mixture")?;
         wanted.mixture =
             mixture.map(|fields| crate::mixture::read(&Arguments(&fields))).transpose()?;
@@ -101,8 +100,8 @@ impl Dataset {
         self.dataset.folders().map(|folder| folder.as_os_str()).collect()
     }
 
-    fn content_digest(&self, py: Python<'_>) -> Result<u64> {
-        blocking::call(py, || self.dataset.content_digest())
+    fn has_subset(&self) -> bool {
+        self.dataset.has_subset()
     }
 
     fn shard_sizes(&self) -> Vec<u32> {
@@ -278,15 +277,4 @@ impl Dataset {
         drop(recent);
         Ok(decoder)
     }
-}
-
-fn read_subset((kind, value): (String, Bound<'_, PyAny>)) -> PyResult<Subset> {
-    let split = || value.extract().map(|(held_out, seed)| Split { held_out, seed });
-    Ok(match &*kind {
-        "range" => value.extract().map(|(start, end)| Subset::Range(start..end))?,
-        "ids" => Subset::Ids(value.cast::<PyArray1<u64>>()?.to_vec()?),
-        "mask" => Subset::Mask(value.cast::<PyArray1<bool>>()?.to_vec()?),
-        "train" => Subset::Train(split()?),
-        _ => Subset::Validation(split()?),
-    })
 }

@@ -1,7 +1,9 @@
 use mds_writer::Part;
+use mds_writer::origin::Origin;
 use pyo3::prelude::*;
 
 use crate::blocking::{self, on_signal};
+use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::storage;
 
@@ -11,13 +13,24 @@ pub struct Derivation(mds_writer::derive::Derivation);
 
 #[pymethods]
 impl Derivation {
+    /// Refuses a folder with results of other data, columns or functions.
     #[new]
-    fn new(out: &Bound<'_, PyAny>, shard_sizes: Vec<u32>) -> Result<Self> {
-        Ok(Self(mds_writer::derive::Derivation::new(storage::open(out)?, &shard_sizes)))
-    }
-
-    fn claim(&self, py: Python<'_>, origin: &str) -> Result<()> {
-        blocking::call(py, || self.0.claim(origin, &on_signal()))
+    fn new(
+        out: &Bound<'_, PyAny>,
+        base: &Dataset,
+        output: String,
+        function: String,
+    ) -> Result<Self> {
+        let (store, base) = (storage::open(out)?, &base.dataset);
+        let shard_sizes = Vec::from_iter(base.stored_shard_sizes());
+        let read = || base.lineage().and_then(|lineage| Ok((lineage, base.spot_digest()?)));
+        let (lineage, spot_digest) = blocking::call(out.py(), read)?;
+        let derivation =
+            mds_writer::derive::Derivation::new(store, &shard_sizes).lining_up_with(lineage);
+        let origin =
+            Origin { data: base.identities(), spot_digest, output, function: Some(function) };
+        blocking::call(out.py(), || derivation.claim(&origin, &on_signal()))?;
+        Ok(Self(derivation))
     }
 
     /// Each block that is yet to be written: its folder, its base shard, its first id and its end.

@@ -40,6 +40,7 @@ mod scan;
 mod shard;
 mod storage;
 mod stream;
+mod subset;
 mod torch_memory;
 mod transforms;
 mod uploader;
@@ -112,6 +113,7 @@ mod native {
             let category = module.py().get_type::<pyo3::exceptions::PyRuntimeWarning>();
             PyErr::warn(module.py(), &category, c"mds_streaming is a debug build, and slow", 1)?;
         }
+        module.add("DEFAULT_HASH", mds_format::HashAlgorithm::DEFAULT.name())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -54,6 +54,7 @@ fn read(given: &Arguments<'_, '_>) -> Result<Stream> {
         given.get::<Option<_>>("choose")?.map(Weight::Choose),
     ];
     stream.weight = weights.into_iter().flatten().next().unwrap_or_default();
+    stream.subset = crate::subset::read(given)?;
     stream.validate_hash = given.optional_choice("validate_hash")?;
     stream.keep_zip = given.flag("keep_zip")?;
     stream.refetches = given.get("download_retry")?;

@@ -45,11 +45,9 @@ impl Writer {
         let schema = Schema::from_columns(columns.collect())?;
         options.keep_local = given.flag("keep_local")?;
         options.compression = given.optional_choice("compression")?;
-        options.hashes = given
-            .get::<Vec<String>>("hashes")?
-            .iter()
-            .map(|name| name.parse())
-            .collect::<mds_format::Result<_>>()?;
+        let hashes: Option<Vec<String>> = given.get("hashes")?;
+        options.hashes =
+            hashes.map(|names| names.iter().map(|name| name.parse()).collect()).transpose()?;
         options.size_limit = given.get("size_limit")?;
         options.seekable = given.flag("seekable")?;
         options.jpeg_tiles = given.flag("jpeg_tiles")?;

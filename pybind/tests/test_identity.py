@@ -1,216 +1,359 @@
-"""A reader gives the samples of the data set that it opened, or an error; and writers leave no
-mixture. The rules themselves are tested in Rust. These tests cross a real server or process."""
+"""Data is known by its content: in states, derived columns, exports, joins and caches."""
 
 import json
 import os
-import pickle
 import shutil
-import time
+from functools import partial
+from itertools import islice
+from pathlib import Path
 
 import pytest
-from torch.utils.data import DataLoader
+import xxhash
 
-from backends import on_backends
 from command import lines
-from mds_streaming import MDSWriter, Stream, StreamingDataset
-from mds_streaming.writer.merge import merge_index
-from support import ALL, files, ids, start_light, wait_until, write_numbers
+from mds_streaming import (
+    JSONWriter,
+    MDSWriter,
+    Mixture,
+    Pack,
+    Stream,
+    StreamingDataset,
+    derive,
+)
+from mds_streaming.writer.code_version import code_version
+from support import ALL, COLUMNS, files, ids, result_of, sample, start_light, write_numbers
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will")
-
-
-def write_look_alike(out, **options):
-    """Other samples than `write_numbers` gives, under the same index."""
-    return write_numbers(out, first=1000, exist_ok=True, **options)
-
-
-def backdate(folder, seconds=60):
-    for name in os.listdir(folder):
-        os.utime(folder / name, (time.time() - seconds,) * 2)
+pytestmark = pytest.mark.filterwarnings("ignore:Shuffle block size")
 
 
-@pytest.fixture
-def bucket(served, monkeypatch):
-    """The options for `s3://bucket`, whose folder is `served.root / "bucket"`."""
-    served.hashes_content = True
-    monkeypatch.setenv("S3_ENDPOINT_URL", served.url)
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
-    return served.root / "bucket"
+def entries(folder):
+    return json.loads(Path(folder, "index.json").read_text())["shards"]
 
 
-@pytest.mark.parametrize("status", [403, 404])
-def test_a_mistyped_remote_does_not_get_another_ones_cache(served, cache, status):
-    write_numbers(served.root / "data")
-    options = {"local": cache, "batch_size": 1, "download_retry": 0}
-    assert ids(StreamingDataset(remote=f"{served.url}/data", **options)) == ALL
-    served.fault = lambda _: status
-    for remote in [f"{served.url}/typo", str(served.root / "no such folder")]:
-        with pytest.raises(ValueError, match=r"Reused local directory.*/data vs .*can't be read"):
-            StreamingDataset(remote=remote, **options)
-    assert ids(StreamingDataset(remote=f"{served.url}/data", **options)) == ALL
+def shards(folder):
+    return {name: data for name, data in files(folder).items() if name != "index.json"}
 
 
-def test_a_folder_behind_a_link_that_is_not_mounted_is_still_the_same_remote(tmp_path, cache):
-    (tmp_path / "link").symlink_to(write_numbers(tmp_path / "mount"))
-    options = {"remote": tmp_path / "link", "local": cache, "batch_size": 1}
-    assert ids(StreamingDataset(**options)) == ALL
-    shutil.rmtree(tmp_path / "mount")
-    assert ids(StreamingDataset(**options)) == ALL
+@pytest.mark.parametrize("compression", [None, "gz"])
+@pytest.mark.parametrize("writer", [MDSWriter, JSONWriter])
+def test_the_index_gets_hashes_unasked_and_they_can_be_added_later(mds, writer, compression):
+    for name, hashes in ("new", None), ("old", []):
+        options = {"columns": COLUMNS, "compression": compression, "size_limit": 600}
+        with writer(out=mds.folder / name, hashes=hashes, **options) as out:
+            for number in ALL:
+                out.write(sample(number))
+    new, old = mds.folder / "new", mds.folder / "old"
+    assert shards(new) == shards(old)
+    for entry in entries(new):
+        stored = entry["zip_data"] or entry["raw_data"]
+        digest = xxhash.xxh3_64_hexdigest((new / stored["basename"]).read_bytes())
+        assert (entry["hashes"], stored["hashes"]) == ([], {"xxh3_64": digest})
+    assert "xxh3_64" in mds("inspect new") and "xxh3_64" not in mds("inspect old")
+    assert "added the hashes of" in mds("verify old --add-hashes")
+    assert files(old) == files(new)
+    assert "added" not in mds("verify old --add-hashes")
 
 
-@pytest.mark.parametrize("age", [0, 60, 3 * 86400])
-@pytest.mark.parametrize("context", [None, "fork", "spawn"])
-def test_workers_go_by_what_their_parent_opened(bucket, cache, context, age):
-    write_numbers(bucket / "data")
-    backdate(bucket / "data", age)
-    dataset = StreamingDataset(remote="s3://bucket/data", local=cache, batch_size=1)
-    dataset[0]
-    write_look_alike(bucket / "data")
-    workers = {"num_workers": 1, "multiprocessing_context": context} if context else {}
-    seen = []
-    with pytest.raises(ValueError, match="has changed since the data set was opened"):
-        seen.extend(sample["id"] for sample in DataLoader(dataset, None, **workers))
-    assert seen == ALL[: len(seen)] and seen
+def test_convert_hashes_unless_told_not_to(mds):
+    mds.put("in.jsonl", lines(map(sample, ALL)))
+    for flags, expected in [("", ["xxh3_64"]), ("--hashes none", []), ("--hashes md5", ["md5"])]:
+        mds.convert(f"in.jsonl {flags}")
+        assert list(entries(mds.folder / "out")[0]["raw_data"]["hashes"]) == expected
+    assert mds.run("convert in.jsonl --out other --hashes none,md5") == 1
 
 
-def test_a_pickle_that_outlives_its_process_opens_the_data_as_it_is_then(numbers, tmp_path):
-    data = shutil.copytree(numbers, tmp_path / "data")
-    saved = pickle.dumps(StreamingDataset(local=data, batch_size=1))
-    shutil.rmtree(data)
-    shutil.copytree(numbers, data)
-    assert ids(pickle.loads(saved)) == ALL
+def test_adding_hashes_keeps_other_keys_and_blesses_no_damage(mds):
+    data = Path(write_numbers(mds.folder / "data", hashes=[]))
+    index = {"shards": [it | {"own": [1.5]} for it in entries(data)], "version": 2, "by": "é"}
+    (data / "index.json").write_text(json.dumps(index))
+    whole = (data / "shard.00003.mds").read_bytes()
+    (data / "shard.00003.mds").write_bytes(whole[:-1])
+    assert mds.run("verify data --add-hashes") == 1
+    assert json.loads((data / "index.json").read_text()) == index
+    (data / "shard.00003.mds").write_bytes(whole)
+    mds("verify data --add-hashes")
+    for entry, hashed in zip(index["shards"], entries(data), strict=True):
+        entry["raw_data"]["hashes"] = hashed["raw_data"]["hashes"]
+        assert list(entry["raw_data"]["hashes"]) == ["xxh3_64"]
+    assert json.loads((data / "index.json").read_text()) == index
 
 
-@on_backends(but=["web", "own_classes", "dbfs", "hub"])
-def test_each_store_tells_of_a_rewrite(backend, cache):
-    options = {"storage_options": backend.options}
-    write_numbers(backend.url, **options)
-    dataset = StreamingDataset(remote=backend.url, local=cache, batch_size=1, **options)
-    assert dataset[0]["id"] == 0
-    time.sleep(1.1)
-    write_look_alike(backend.url, **options)
-    with pytest.raises(ValueError, match="has changed since the data set was opened"):
-        dataset[50]
+def as_tokens(number):
+    return [number] * (1 + number % 3)
 
 
-def test_a_server_that_refuses_head_requests_is_asked_for_a_byte(served, open_served):
-    write_numbers(served.root)
-    served.fault = lambda asked: asked.method == "HEAD" and 405
+#: The options of a data set, and of its batches.
+PACKED = {"pack": Pack(4, column="id"), "transforms": {"id": as_tokens}, "columns": ["id"]}
+RUNS = {
+    "plain": ({}, {}),
+    "steps": ({}, {"steps": 70}),
+    "lanes": ({}, {**PACKED, "steps": 70, "count": False}),
+    "counted": ({}, PACKED),
+    "mixture": ({"mixture": Mixture({0: [1, 1]})}, {}),
+    "packed mixture": ({"mixture": Mixture({0: [1, 1]})}, {**PACKED, "steps": 70}),
+}
+
+
+def read(kind, folders, state=None, steps=None):
+    """Some batches' ids, and the state after them."""
+    of_dataset, of_batches = RUNS[kind]
+    streams = [Stream(local=it, name=name) for it, name in zip(folders, "ab", strict=True)]
+    dataset = StreamingDataset(streams=streams, batch_size=4, shuffle=True, **of_dataset)
+    if state:
+        dataset.load_state_dict(json.loads(json.dumps(state)))
+    batches = dataset.batches(**of_batches)
+    column = "input_ids" if "pack" in of_batches else "id"
+    return [batch[column].tolist() for batch in islice(batches, steps)], batches.state_dict()
+
+
+@pytest.mark.parametrize("kind", RUNS)
+def test_a_state_follows_its_data_and_is_refused_for_any_other(tmp_path, kind):
+    a, b, other = (write_numbers(tmp_path / str(at), first=at) for at in [0, 100, 200])
+    whole, _ = read(kind, [a, b])
+    _, state = read(kind, [a, b], steps=9)
+    moved = shutil.move(b, tmp_path / "moved")
+    assert read(kind, [a, moved], state)[0] == whole[9:]
+    for wrong in [a, other], [moved, a]:
+        with pytest.raises(ValueError, match="same shape.* but other content"):
+            read(kind, wrong, state)
+
+
+@pytest.mark.parametrize("kind", RUNS)
+def test_a_state_goes_on_after_hashes_are_added_and_then_knows_them(mds, kind):
+    a, b, other = (write_numbers(mds.folder / str(at), first=at, hashes=[]) for at in [0, 100, 200])
+    whole, _ = read(kind, [a, b])
+    _, state = read(kind, [a, b], steps=5)
+    for folder in a, b, other:
+        mds(f"verify {folder} --add-hashes")
+    later, state = read(kind, [a, b], state, steps=4)
+    assert later + read(kind, [a, b], state)[0] == whole[5:]
+    with pytest.raises(ValueError, match="other content"):
+        read(kind, [a, other], state)
+
+
+def state_after(dataset, samples):
+    seen = [it["id"] for it in islice(dataset, samples)]
+    return seen, dataset.state_dict(samples, False)
+
+
+@pytest.mark.parametrize("hashes", [None, []])
+def test_a_state_finishes_its_epoch_after_an_append_but_not_after_a_rewrite(mds, hashes):
+    data = write_numbers(mds.folder / "data", hashes=hashes)
+    opened = partial(StreamingDataset, local=data, batch_size=4, shuffle=True)
+    seen, state = state_after(opened(), 40)
+    mds.put("more.jsonl", lines(map(sample, range(100, 130))))
+    mds("convert more.jsonl --out data --append")
+    grown = opened()
+    grown.load_state_dict(state)
+    assert sorted(seen + ids(grown)) == ALL and len(ids(grown)) == 130
+    if hashes is None:
+        write_numbers(data, first=200, exist_ok=True)
+        mds("convert more.jsonl --out data --append")
+        with pytest.raises(ValueError, match="can't give the same order"):
+            opened().load_state_dict(state)
+
+
+@pytest.mark.parametrize("change", ["copied", "added last", "put in", "renamed", "resized"])
+def test_a_corpus_is_known_by_its_files_names_and_sizes(mds, change):
+    def put(name, first, space=""):
+        mds.put(f"corpus/{name}.jsonl", lines(map(sample, range(first, first + 25))) + space)
+
+    def opened(folder="corpus", **options):
+        return StreamingDataset(
+            local=mds.folder / folder, format="json", batch_size=5, shuffle=True, **options
+        )
+
+    for number, name in enumerate("bcde"):
+        put(name, 25 * number)
+    seen, state = state_after(opened(), 40)
+    if change == "renamed":
+        (mds.folder / "corpus/c.jsonl").unlink()
+    if change != "copied":
+        name = {"added last": "f", "put in": "a", "renamed": "c2", "resized": "c"}[change]
+        put(name, 500, space="\n" * (change == "resized"))
+    shutil.copytree(mds.folder / "corpus", mds.folder / "copy", copy_function=shutil.copyfile)
+    dataset = opened("copy", columns=["id"])
+    if change in ["copied", "added last"]:
+        dataset.load_state_dict(state)
+        assert sorted(seen + [it["id"] for it in dataset]) == ALL
+    else:
+        with pytest.raises(ValueError, match="can't give the same order"):
+            dataset.load_state_dict(state)
+
+
+def test_a_cache_and_an_open_data_set_stay_valid_when_hashes_are_added(mds, served, open_served):
+    write_numbers(served.root, hashes=[])
+    for path in served.root.iterdir():
+        os.utime(path, (path.stat().st_mtime - 60,) * 2)
+    running = [open_served(), StreamingDataset(local=served.root, batch_size=1)]
+    assert [it[0]["id"] for it in running] == [0, 0]
+    mds(f"verify {served.root} --add-hashes")
+    assert [ids(it) for it in running] == [ALL, ALL]
+    fetched = served.shard_bytes()
     assert ids(open_served()) == ALL
-    before = served.shard_bytes()
-    assert ids(open_served()) == ALL
-    assert 0 < served.shard_bytes() - before < 20
+    # One shard is compared, since another data set of this shape would look the same.
+    assert served.shard_bytes() - fetched <= 600
 
 
-def test_a_store_that_tells_nothing_is_logged(served, open_served, caplog):
-    caplog.set_level("INFO", "streaming.mds")
-    write_numbers(served.root)
-    served.is_primitive = True
-    assert ids(open_served()) == ALL
-    assert "a rewrite of it would go unseen" in caplog.text
+def doubled(batch):
+    return {"y": [2 * it for it in batch["id"]]}
 
 
-def test_a_subclass_that_prepares_shards_loses_no_file_to_a_check(numbers, cache):
-    class Unreachable(Stream):
-        def prepare_shard(self, shard):
-            raise FileNotFoundError("the remote has no shards")
-
-    shutil.copytree(numbers, cache)
-    dataset = StreamingDataset(streams=[Unreachable(remote=numbers, local=cache)], batch_size=1)
-    assert [dataset[at]["id"] for at in ALL] == ALL
-    assert files(cache) == files(numbers)
+def tripled(batch):
+    return {"y": [3 * it for it in batch["id"]]}
 
 
-@pytest.mark.parametrize("may_read", [True, False])
-def test_an_overwrite_that_may_not_delete_leaves_no_readable_mixture(
-    served, bucket, cache, may_read
-):
-    write_numbers(bucket / "data")
-    denied = ["DELETE", "POST"] + ([] if may_read else ["HEAD", "GET"])
-
-    def fault(asked):
-        if asked.method in denied and "list-type" not in asked.query:
-            return 403
-        if "list-type" in asked.query and not may_read:
-            return 403, b"<Error><Code>AccessDenied</Code></Error>"
-        return asked.name == "shard.00004.mds" and asked.method == "PUT" and 500
-
-    served.fault = fault
-    with pytest.raises(OSError, match="500"):
-        write_look_alike("s3://bucket/data", retry=0, max_workers=1)
-    served.fault = lambda _: None
-    with pytest.raises(ValueError, match=r"index\.json"):
-        StreamingDataset(remote="s3://bucket/data", local=cache)
-
-    served.fault = lambda asked: asked.method in ["DELETE", "POST"] and 403
-    # What the failed job left is no data set.
-    write_numbers("s3://bucket/data", first=1000, retry=0)
-    assert StreamingDataset(remote="s3://bucket/data", local=cache)[0]["id"] == 1000
+def derived(data, out, function=doubled, column="y", **options):
+    dataset = data if isinstance(data, StreamingDataset) else StreamingDataset(local=data)
+    assert derive(dataset, function, out=out, columns={column: "int"}, **options)
+    return str(out)
 
 
-def test_an_index_that_can_be_neither_deleted_nor_replaced_stops_the_writer(served, bucket):
-    write_numbers(bucket / "data")
-    before = files(bucket / "data")
-    is_denied = lambda asked: asked.method != "PUT" or asked.name == "index.json"  # noqa: E731
-    served.fault = lambda asked: asked.method not in ["GET", "HEAD"] and is_denied(asked) and 403
-    with pytest.raises(PermissionError, match="so no shard is stored"):
-        write_look_alike("s3://bucket/data", retry=0)
-    assert files(bucket / "data") == before
+def test_derive_and_export_go_on_only_from_results_of_the_same_data(mds):
+    def write(changed):
+        with MDSWriter(out=mds.folder / "data", columns={"id": "int"}, exist_ok=True) as out:
+            for number in ALL:
+                out.write({"id": number + changed * (number == 50)})
+
+    export = "export {} --out exported --format jsonl --resume"
+    write(False)
+    derived(mds.folder / "data", mds.folder / "out")
+    mds(export.format("data"))
+    derived(shutil.copytree(mds.folder / "data", mds.folder / "copy"), mds.folder / "out")
+    assert "an earlier run" in mds(export.format("copy"))
+    write(True)
+    with pytest.raises(ValueError, match="made from other data"):
+        derived(mds.folder / "data", mds.folder / "out")
+    assert mds.run(export.format("data")) == 1 and "made from other data" in mds.told
 
 
-def test_a_killed_upload_is_cleared_by_the_next(served, bucket, tmp_path):
-    (temporary := tmp_path / "temporary").mkdir()
-    upload, variables = "write_numbers(sys.argv[1])", {"TMPDIR": str(temporary)}
-    served.fault = lambda asked: "killed" in asked.path and asked.method == "PUT" and "stall"
-    killed = start_light(upload, "s3://bucket/killed", env=variables)
-    wait_until(lambda: list(temporary.glob("mds-upload-*/shard*")))
-    assert start_light(upload, "s3://bucket/beside", env=variables).wait() == 0
-    assert list(temporary.glob("mds-upload-*/shard*"))
-    killed.kill()
-    killed.wait()
-    assert start_light(upload, "s3://bucket/after", env=variables).wait() == 0
-    assert not list(temporary.glob("mds-upload-*"))
+def test_derive_goes_on_only_from_results_of_the_same_function(numbers, tmp_path):
+    out = derived(numbers, tmp_path / "out")
+    with pytest.raises(ValueError, match="by another function") as refusal:
+        derived(numbers, out, tripled)
+    version = str(refusal.value).split('version="')[1].rstrip('"')
+    derived(numbers, out, tripled, version=version)
+    with pytest.raises(ValueError, match="by another function"):
+        derived(numbers, out, version=2)
+
+    class Shifted(StreamingDataset):
+        def get_item(self, sample_id):
+            return {"id": sample_id + 1}
+
+    with pytest.raises(ValueError, match="by another function"):
+        derived(Shifted(local=numbers), out)
 
 
-def test_merging_again_keeps_what_was_appended(mds):
-    def convert(number, flags):
-        mds(f"convert - --format json {flags}", input=lines([{"id": number}]).encode())
-
-    convert(0, "--out out/a")
-    mds("merge out")
-    convert(1, "--out out --append")
-    convert(2, "--out out/b")
-    mds("merge out")
-    merge_index(mds.folder / "out")
-    assert mds.rows() == [{"id": 0}, {"id": 1}, {"id": 2}]
-
-    with pytest.raises(ValueError, match=r"lists 1 shard\(s\) beside it"):
-        merge_index([str(mds.folder / "out/b/index.json")], mds.folder / "out")
-    (mds.folder / "out/index.json").unlink()
-    mds("merge out")
-    assert "shard.00001.mds is in no index" in mds.told
+CODE = """
+import functools
+DEVICE = "cuda:0"
+def helper(x, scale=2): return x * scale if x in {"a", "b", "c"} else 0
+def noted(function):
+    @functools.wraps(function)
+    def wrapper(batch): return function(batch) or 5
+    return wrapper
+class Model:
+    def __call__(self, x): return self.forward(x)
+    def forward(self, x): return x - 7
+model = Model()
+@noted
+def function(batch): return [helper(it) + model(it) + 1 for it in batch], DEVICE
+"""
 
 
-def test_resuming_an_append_adds_its_records_once(mds):
-    with MDSWriter(out=mds.folder / "out", columns={"id": "int"}) as writer:
-        writer.write({"id": 0})
-    for number in [1, 2]:
-        mds.put(f"{number}.jsonl", lines([{"id": number}]))
-        # As a kill before the first journal leaves it.
-        mds(f"convert {number}.jsonl --out out --append --resume")
-    assert mds.run("convert 1.jsonl --out out --append --resume") == 1
-    assert "has been appended to it already" in mds.told
-    os.utime(mds.folder / "2.jsonl", (0, 0))
-    assert mds.run("convert 2.jsonl --out out --append --resume") == 1
-    assert "If this is another, leave out --resume" in mds.told
-    assert mds.rows() == [{"id": 0}, {"id": 1}, {"id": 2}]
+@pytest.mark.parametrize(
+    ("old", "new", "is_same"),
+    [
+        ("cuda:0", "cuda:1", True),
+        ("@noted", "# A comment.\n\n@noted", True),
+        ("+ 1 for", "+ 2 for", False),
+        ("x * scale", "x + scale", False),
+        ("scale=2", "scale=3", False),
+        ("or 5", "or 6", False),
+        ("x - 7", "x - 8", False),
+    ],
+)
+def test_a_functions_version_follows_its_code(old, new, is_same):
+    def version(code):
+        exec(code, names := {"__name__": "script"})
+        return code_version(partial(names["function"]))
+
+    assert (version(CODE) == version(CODE.replace(old, new))) == is_same
 
 
-def test_an_append_that_cannot_read_the_settings_does_not_guess_them(mds, served, bucket):
-    write_numbers(bucket / "data", compression="gz")
-    before = json.loads((bucket / "data/index.json").read_text())
-    served.fault = lambda asked: asked.name == "index.json" and not asked.earlier and 503
-    line = "convert - --format json --out s3://bucket/data --append --retries 0"
-    assert mds.run(line, input=b'{"id": 1, "text": ""}') == 1 and "503" in mds.told
-    assert json.loads((bucket / "data/index.json").read_text()) == before
+def test_a_functions_version_is_the_same_in_every_process():
+    code = CODE + "from mds_streaming.writer.code_version import code_version\n"
+    code += "print(json.dumps(code_version(function)))"
+    started = [start_light(code, env={"PYTHONHASHSEED": str(seed)}) for seed in range(3)]
+    assert len(set(map(result_of, started))) == 1
+
+
+def test_derived_columns_join_only_to_their_data(numbers, tmp_path):
+    def joined(base, *sides):
+        stream = Stream(local=base, join=[Stream(local=it) for it in sides])
+        return StreamingDataset(streams=[stream], batch_size=1)
+
+    other = write_numbers(tmp_path / "other", first=100)
+    y = derived(numbers, tmp_path / "y")
+    z = derived(y, tmp_path / "z", lambda batch: {"z": [it + 1 for it in batch["y"]]}, "z")
+    copy = shutil.copytree(numbers, tmp_path / "copy")
+    for members in [copy, y, z], [numbers, z], [y, numbers], [z, y]:
+        row = joined(*members)[7]
+        assert row.get("y", 14) == 14 and row.get("z", 15) == 15 and row.get("id", 7) == 7
+    for members in [other, y], [other, y, z], [y, other]:
+        with pytest.raises(ValueError, match=r"/y was derived from other data than .*other"):
+            joined(*members)
+
+
+def test_columns_of_a_corpus_join_to_a_copy_with_any_choice_of_columns(mds):
+    mds.put("corpus/a.jsonl", lines(map(sample, ALL)))
+    mds.put("other/b.jsonl", lines(map(sample, reversed(ALL))))
+    corpus = StreamingDataset(local=mds.folder / "corpus", format="json", columns=["id"])
+    side = derived(corpus, mds.folder / "y")
+    shutil.copytree(mds.folder / "corpus", mds.folder / "copy", copy_function=shutil.copyfile)
+
+    def joined(name):
+        stream = Stream(local=mds.folder / name, format="json", join=[Stream(local=side)])
+        return StreamingDataset(streams=[stream])
+
+    assert joined("copy")[7] == sample(7) | {"y": 14}
+    with pytest.raises(ValueError, match="derived from other data"):
+        joined("other")
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_streams_whose_classes_differ_are_not_read_together(mds, in_place):
+    for name, classes in ("one", ["ant", "cat"]), ("two", ["cat", "dog"]), ("same", ["ant"]):
+        for it in classes:
+            mds.put(f"raw/{name}/{it}/0.jpg", b"\xff\xd8\xff\xe0")
+        mds(f"convert raw/{name} --out mds/{name}")
+
+    def opened(names, **options):
+        root, format = ("raw", "image") if in_place else ("mds", None)
+        streams = [Stream(local=mds.folder / root / it, format=format) for it in names]
+        return StreamingDataset(streams=streams, **options)
+
+    with pytest.raises(ValueError, match=r'two.* can.t be read together.*is "cat" here, but "ant"'):
+        opened(["one", "two"])
+    assert opened(["one", "same"]).num_samples == 3
+    assert opened(["one", "two"], columns=["image"]).num_samples == 4
+
+
+def test_streams_whose_tokenizers_differ_are_not_read_together(mds, served, cache):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    mds.put("in.jsonl", lines([{"text": "a b c a"}] * 9))
+    for name, words, length in ("one", "abc", 4), ("two", "cba", 4), ("short", "abc", 2):
+        tokenizer = Tokenizer(models.WordLevel({it: at for at, it in enumerate(words)}, "a"))
+        tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+        mds.put(f"{name}.json", tokenizer.to_str())
+        flags = f"--tokenizer {name}.json --concat-tokens {length} --eos-text c"
+        mds(f"convert in.jsonl --out {served.root}/{name} {flags}")
+
+    def opened(*names):
+        streams = [Stream(remote=f"{served.url}/{it}", local=cache / it) for it in names]
+        return StreamingDataset(streams=streams)
+
+    with pytest.raises(ValueError, match=r"/two can't be read together.*another vocabulary"):
+        opened("one", "two")
+    assert len(opened("one", "short").streams) == 2

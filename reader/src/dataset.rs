@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use mds_format::{Encoding, Index, ShardEntry, ShardSettings};
+use mds_format::{Encoding, Identity, Index, ShardEntry, ShardSettings};
 use mds_store::Cancel;
 use mds_store::fork::PerProcess;
 
-use crate::cache::{Cache, IndexPin, ShardTable, Stream};
+use crate::cache::{Cache, Hashing, IndexPin, ShardTable, Stream};
 use crate::error::invalid;
 use crate::key::Key;
 use crate::node::record::{self, RankRecord};
@@ -45,23 +45,23 @@ impl Dataset {
     pub const STREAM_ID: &str = "stream_id";
 
     /// Reads the streams' indexes, fetching them first where there is a remote.
-    pub fn open(streams: Vec<Stream>, mut options: DatasetOptions) -> Result<Self> {
+    pub fn open(mut streams: Vec<Stream>, mut options: DatasetOptions) -> Result<Self> {
         if !(1..=256).contains(&options.parallel_fetches) {
             return Err(invalid!("`parallel_fetches` must be from 1 to 256"));
         }
         if options.shared_cache_limit.is_some() && options.shared_cache.is_none() {
             return Err(invalid!("`shared_cache_limit` is given, but no `shared_cache`"));
         }
+        let of_streams = streams.iter_mut().map(|stream| stream.subset.take()).collect();
         let cache = Arc::new(Cache::open(streams, &options)?);
         check_columns(&cache, &options)?;
         let sizes = Vec::from_iter(
             cache.streams().map(|(stream, index)| (index.samples().collect(), stream.weight)),
         );
         let DatasetOptions { epoch_size, seed, .. } = options;
-        let mut mix = match options.subset.take() {
-            Some(subset) => Mix::of_subset(&sizes, subset, epoch_size, seed)?,
-            None => Mix::new(&sizes, epoch_size, seed)?,
-        };
+        let mut mix =
+            Mix::of_subsets(&sizes, (of_streams, options.subset.take()), epoch_size, seed)?;
+        mix.set_identities(cache.streams().flat_map(|(_, index)| index.identities()).collect());
         mix.set_folders(folders_of_shards(&cache));
         if let Some(ids) = options.order.take() {
             if mix.has_weights() || epoch_size.is_some() {
@@ -148,6 +148,21 @@ impl Dataset {
         self.cache().streams().map(|(_, index)| index.whole())
     }
 
+    /// What each stream holds, and then each that is joined to those.
+    pub fn identities(&self) -> Vec<Identity> {
+        self.cache().identities().collect()
+    }
+
+    /// The data that it lines up with, row for row: itself, and what it was derived from.
+    pub fn lineage(&self) -> Result<Vec<Identity>> {
+        self.cache().lineage(self.cancel())
+    }
+
+    /// Whether it or any of its streams was opened with a subset.
+    pub fn has_subset(&self) -> bool {
+        self.inventory().has_subset()
+    }
+
     /// The samples that each shard has stored, whatever the subset.
     #[doc(hidden)]
     pub fn stored_shard_sizes(&self) -> impl Iterator<Item = u32> {
@@ -192,7 +207,7 @@ impl Dataset {
         let index = self.inventory().stored_index(at);
         let sample = match self.cache().read_by_range(at.shard(), index as u32, self.cancel())? {
             Some(excerpt) => Sample::in_excerpt(excerpt.into(), index, id),
-            None => self.sample_in(self.open_shard(at.shard())?, at),
+            None => self.sample_in(self.shard_for_read_by_id(at.shard())?, at),
         };
         Ok(self.counted(sample, at))
     }
@@ -207,7 +222,8 @@ impl Dataset {
     #[doc(hidden)]
     pub fn get_if_ready(&self, id: u64) -> Option<Sample> {
         let at = self.inventory().locate(id)?;
-        Some(self.counted(self.sample_in(self.open_set().get(at.shard())?.clone(), at), at))
+        let open = self.open_set().get(at.shard())?.clone();
+        open.count_read_by_id().then(|| self.counted(self.sample_in(open, at), at))
     }
 
     /// Whether [`Self::stats`] counts what this thread reads by id. A transform's source reads
@@ -262,10 +278,12 @@ impl Dataset {
         self.meter().move_to(record.file()).map_err(record::failed)
     }
 
-    /// Makes sure that a shard is on disk, whole and decompressed.
+    /// Makes sure that a shard is on disk, decompressed, and as its hash says.
     pub fn prepare_shard(&self, shard: usize) -> Result<()> {
         self.shard(shard)?;
-        self.cache().open_shard(shard, &mut || self.open_set().close_all(), self.cancel()).map(drop)
+        let close_others = &mut || self.open_set().close_all();
+        let open = self.cache().open_shard(shard, close_others, self.cancel())?;
+        self.cache().mended(shard, open, &Hashing::All, close_others, self.cancel()).map(drop)
     }
 
     /// Whether some thread or process on this node is fetching or decompressing a shard.
@@ -328,7 +346,7 @@ impl Dataset {
         self.shard_settings().any(|settings| settings.schema.position(name).is_some())
     }
 
-    /// The id that a sample would have without the subset.
+    /// The id that a sample would have without any subset.
     pub fn original_id(&self, id: u64) -> Result<u64> {
         self.locate(id).map(|_| self.mix().original_id(id).unwrap_or(id))
     }
@@ -340,14 +358,22 @@ impl Dataset {
         })
     }
 
-    fn open_shard(&self, shard: usize) -> Result<Arc<OpenShard>> {
-        if let Some(open) = self.open_set().get(shard) {
-            return Ok(open.clone());
-        }
+    /// Nothing tells ahead how much of it will be read, so it is checked once enough has been.
+    fn shard_for_read_by_id(&self, shard: usize) -> Result<Arc<OpenShard>> {
+        let (cache, cancel) = (self.cache(), self.cancel());
+        let known = self.open_set().get(shard).cloned();
         // The set isn't locked meanwhile, so other threads read on.
-        let open =
-            self.cache().open_shard(shard, &mut || self.open_set().close_all(), self.cancel())?;
-        let open = Arc::new(open);
+        let open = match known {
+            Some(open) => open,
+            None => cache.open_shard(shard, &mut || self.open_set().close_all(), cancel)?.into(),
+        };
+        if !open.count_read_by_id() {
+            let hashing = Hashing::of(self.columns());
+            cache
+                .check(shard, &open, &hashing, cancel)
+                .inspect_err(|_| drop(self.open_set().close(shard)))?;
+            open.note_checked();
+        }
         self.open_set().insert(shard, open.clone());
         Ok(open)
     }

@@ -35,7 +35,6 @@
 //! any call is safe inside a tokio application; use `spawn_blocking` to keep its workers free.
 
 mod cache;
-mod content_digest;
 mod dataset;
 mod error;
 #[cfg(feature = "in-place")]
@@ -52,6 +51,7 @@ mod pipeline;
 mod serving;
 mod setters;
 mod shard;
+mod spot_digest;
 mod state;
 mod stats;
 mod tools;

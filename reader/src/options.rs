@@ -36,7 +36,7 @@ pub struct DatasetOptions {
     pub predownload: Option<u64>,
     /// The columns to read, which every shard must have. Batches and Python leave the others alone.
     pub columns: Option<Vec<String>>,
-    /// The samples to read. Ids then count these alone, and other shards are never fetched.
+    /// The samples to read, among those that the streams' own subsets leave. Ids then count these alone, and other shards are never fetched.
     pub subset: Option<Subset>,
     /// Mixes the streams by a schedule, in place of their weights and upstream's order.
     pub mixture: Option<Mixture>,

@@ -26,9 +26,10 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use mds_format::INDEX_NAME;
+use mds_format::{ABOUT_NAME, About, INDEX_NAME, Identity};
 use mds_store::{Cancel, Store};
 
+use crate::origin::Origin;
 use crate::{Error, Part, Result, merge};
 
 /// The most work that an interruption loses. Folders are named by it, so it never changes.
@@ -67,6 +68,7 @@ pub(crate) fn is_block_folder(name: &str) -> bool {
 pub struct Derivation {
     out: Store,
     blocks: Vec<Block>,
+    about: About,
 }
 
 impl Derivation {
@@ -84,16 +86,24 @@ impl Derivation {
             );
             first += size;
         }
-        Self { out, blocks }
+        Self { out, blocks, about: About::default() }
     }
 
-    /// Refuses a folder with other files, or with blocks of another `origin`, which is any text that
-    /// tells the base and the new columns from others. Call it before [`Self::begin`].
-    pub fn claim(&self, origin: &str, cancel: &Cancel) -> Result<()> {
+    /// Makes the result join only to these: the base, and all that the base was derived from.
+    pub fn lining_up_with(mut self, lineage: Vec<Identity>) -> Self {
+        self.about.derived_from = lineage;
+        self
+    }
+
+    /// Refuses a folder with other files, or with blocks of another origin. Call it before
+    /// [`Self::begin`].
+    pub fn claim(&self, origin: &Origin, cancel: &Cancel) -> Result<()> {
         let names = self.out.list(cancel)?;
         let is_own = |name: &&String| {
             let first = name.split('/').next().unwrap_or_default();
-            first.starts_with('.') || first == INDEX_NAME || is_block_folder(first)
+            first.starts_with('.')
+                || [INDEX_NAME, ABOUT_NAME].contains(&first)
+                || is_block_folder(first)
         };
         if let Some(name) = names.iter().find(|name| !is_own(name)) {
             return Err(Error::Input(format!(
@@ -102,7 +112,7 @@ impl Derivation {
             )));
         }
         let has_blocks = names.iter().any(|name| name.ends_with(INDEX_NAME));
-        crate::origin::claim(&self.out, origin, has_blocks, cancel)
+        origin.claim(&self.out, has_blocks, cancel)
     }
 
     /// The blocks that one of several jobs has yet to write, with what an interrupted try left of
@@ -173,6 +183,7 @@ impl Derivation {
                 )));
             }
         }
+        merge::publish_about(&self.about, &self.out, cancel)?;
         merge::publish(&index, &self.out, cancel).map(|()| true)
     }
 }

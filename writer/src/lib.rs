@@ -18,6 +18,7 @@
 //! `arrow` it also reads Parquet and Arrow, and with `tokenize` it tokenises. The feature `images`
 //! is for [`WriterOptions::jpeg_tiles`].
 
+mod add_hashes;
 #[cfg(feature = "convert")]
 pub mod convert;
 pub mod derive;
@@ -34,6 +35,7 @@ mod tiles;
 mod upload_folder;
 mod writer;
 
+pub use add_hashes::add_hashes;
 pub use mds_sources::{Error, Result};
 pub use old_data::clear_output;
 pub use options::WriterOptions;

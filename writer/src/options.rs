@@ -28,8 +28,9 @@ pub struct WriterOptions {
     /// Whether zstd shards are written in frames, so that readers can fetch single samples. Upstream
     /// reads those only with a recent `zstd` package.
     pub seekable: bool,
-    /// The hashes to record in the index.
-    pub hashes: Vec<HashAlgorithm>,
+    /// The hashes to record in the index. Unless set, it gets `xxh3_64`, of which the shards say
+    /// nothing, so that they are upstream's defaults. An empty list gives upstream's very index.
+    pub hashes: Option<Vec<HashAlgorithm>>,
     /// The most bytes in an uncompressed shard: 64 MiB unless set. `None` fills the format's 4 GiB.
     pub size_limit: Option<u64>,
     /// Whether JPEGs get restart markers, so that crops of them decode faster. They keep their
@@ -61,7 +62,7 @@ impl WriterOptions {
             format: Format::Mds,
             compression: None,
             seekable: false,
-            hashes: Vec::new(),
+            hashes: None,
             size_limit: Some(1 << 26),
             jpeg_tiles: false,
             max_workers: None,
@@ -97,13 +98,14 @@ impl WriterOptions {
         settings.format = self.format.clone();
         settings.compression = self.compression;
         settings.size_limit = self.size_limit.filter(|&limit| limit > 0);
-        settings.hashes = self.hashes.iter().map(|hash| hash.name().to_owned()).collect();
+        settings.hashes = self.hashes.iter().flatten().map(|hash| hash.name().to_owned()).collect();
         settings.hashes.sort();
         Ok(settings)
     }
 
     pub(crate) fn workers(&self) -> usize {
-        let is_cpu_bound = self.compression.is_some() || !self.hashes.is_empty();
+        let has_slow_hash = self.hashes.iter().flatten().any(|hash| !hash.is_fast());
+        let is_cpu_bound = self.compression.is_some() || has_slow_hash;
         let uploads = if self.remote.is_some() { 4 } else { 2 };
         let default = if is_cpu_bound { mds_store::cores().max(uploads) } else { uploads };
         self.max_workers.unwrap_or(default).max(1)

@@ -67,7 +67,7 @@ impl Output {
             is_seekable: options.seekable,
             local,
             remote,
-            hashes: options.hashes.clone(),
+            hashes: options.hashes.clone().unwrap_or_else(|| vec![HashAlgorithm::DEFAULT]),
             stopped: Arc::default(),
             published: Mutex::default(),
             remote_index_gone: is_shared.into(),

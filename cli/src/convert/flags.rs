@@ -57,16 +57,16 @@ impl Reading {
 #[command(next_help_heading = "Shards (with --append, the defaults are the data set's)")]
 pub struct Shards {
     /// none, br[:0-11], bz2[:1-9], gz[:0-9], snappy or zstd[:1-22]. [default: none]
-    #[arg(long, value_parser = parse_compression)]
-    compression: Option<Choice>,
+    #[arg(long, value_parser = parse_choice::<Compression>)]
+    compression: Option<Choice<Compression>>,
 
     /// Write zstd in frames, so that readers can fetch single samples.
     #[arg(long)]
     seekable: bool,
 
-    /// Hashes to record for each shard, such as sha256,xxh64.
-    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
-    hashes: Option<Vec<HashAlgorithm>>,
+    /// Hashes to record for each shard, such as sha256,xxh64; or none. [default: xxh3_64]
+    #[arg(long, value_delimiter = ',', value_name = "NAMES", value_parser = parse_choice::<HashAlgorithm>)]
+    hashes: Option<Vec<Choice<HashAlgorithm>>>,
 
     /// The most bytes in a shard, before compression. [default: 64mb]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
@@ -86,26 +86,32 @@ impl Shards {
         if let Some(settings) = appended {
             output.compression = settings.compression;
             output.size_limit = settings.size_limit;
-            output.hashes =
-                settings.hashes.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
+            let hashes = settings.hashes.iter().map(|name| name.parse());
+            output.hashes = (hashes.len() > 0).then(|| hashes.collect()).transpose()?;
         }
         output.compression = self.compression.unwrap_or(output.compression);
         output.size_limit = self.size_limit.or(output.size_limit);
         output.seekable = self.seekable;
         output.jpeg_tiles = self.jpeg_tiles;
         if let Some(hashes) = &self.hashes {
-            output.hashes = hashes.clone();
+            anyhow::ensure!(
+                hashes.len() == 1 || hashes.iter().all(Option::is_some),
+                "--hashes takes names, or else none"
+            );
+            output.hashes = Some(hashes.iter().flatten().copied().collect());
         }
-        output.hashes.sort_by_key(|hash| hash.name());
-        output.hashes.dedup_by_key(|hash| hash.name());
+        if let Some(hashes) = &mut output.hashes {
+            hashes.sort_by_key(|hash| hash.name());
+            hashes.dedup_by_key(|hash| hash.name());
+        }
         Ok(())
     }
 }
 
 /// Spelled out, clap would take it for a flag whose value may be left out.
-type Choice = Option<Compression>;
+type Choice<T> = Option<T>;
 
-fn parse_compression(text: &str) -> mds_format::Result<Choice> {
+fn parse_choice<T: std::str::FromStr>(text: &str) -> Result<Choice<T>, T::Err> {
     (text != "none").then(|| text.parse()).transpose()
 }
 

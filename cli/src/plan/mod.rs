@@ -85,7 +85,12 @@ impl Args {
         let indexes = indexes.collect::<anyhow::Result<Vec<_>>>()?;
         let streams =
             Vec::from_iter(job.file.streams.iter().zip(&indexes).map(|(stream, index)| {
-                PlannedStream { name: stream.name.as_deref(), index, weight: stream.weight }
+                PlannedStream {
+                    name: stream.name.as_deref(),
+                    index,
+                    weight: stream.weight,
+                    subset: stream.subset.as_ref(),
+                }
             }));
         let scenario = self.scenario(&job);
         // Before the work, so that a wrong path is refused at once.
@@ -154,6 +159,7 @@ impl Args {
         scenario.length_spread = self.length_spread;
         scenario.epochs = self.epochs;
         scenario.epoch_size = options.epoch_size;
+        scenario.subset = options.subset.clone();
         scenario.mixture = options.mixture.clone();
         scenario.predownload = self.predownload.or(options.predownload);
         scenario.cache_limit = self.cache_limit.or(options.cache_limit);

@@ -127,6 +127,7 @@ impl Args {
             stream.on = entry.on.clone();
             stream.name = entry.name.clone();
             stream.weight = entry.weight;
+            stream.subset = entry.subset.clone();
             streams.push(stream);
         }
         let mut options = job.file.options.clone();

@@ -50,6 +50,8 @@ pub struct ShardEntry {
     pub meta: Option<Box<(FileInfo, Option<FileInfo>)>>,
     /// For a [converted](FileInfo::is_converted) shard, the stored bytes that it is made from.
     pub source_bytes: Option<u64>,
+    /// For such a shard, a hash of its files' names and sizes, and of its place in them.
+    pub source_digest: Option<u64>,
 }
 
 /// One of a shard's files, in both its forms.
@@ -81,7 +83,15 @@ impl ShardEntry {
         raw_data: FileInfo,
         zip_data: Option<FileInfo>,
     ) -> Self {
-        Self { settings, samples, raw_data, zip_data, meta: None, source_bytes: None }
+        Self {
+            settings,
+            samples,
+            raw_data,
+            zip_data,
+            meta: None,
+            source_bytes: None,
+            source_digest: None,
+        }
     }
 
     /// The file that the writer stored: the compressed one, if there is one.
@@ -110,16 +120,16 @@ impl ShardEntry {
         [self.data()].into_iter().chain(self.meta())
     }
 
-    /// The entry for an index that has this one's folder at `folder` below its own.
-    pub fn moved_into(mut self, folder: &str) -> Result<Self> {
+    /// Each of those in each of its forms.
+    pub fn files_mut(&mut self) -> impl Iterator<Item = &mut FileInfo> {
         let meta =
             self.meta.iter_mut().flat_map(|meta| [&mut meta.0].into_iter().chain(&mut meta.1));
-        for file in [&mut self.raw_data]
-            .into_iter()
-            .chain(&mut self.zip_data)
-            .chain(meta)
-            .filter(|_| !folder.is_empty())
-        {
+        [&mut self.raw_data].into_iter().chain(&mut self.zip_data).chain(meta)
+    }
+
+    /// The entry for an index that has this one's folder at `folder` below its own.
+    pub fn moved_into(mut self, folder: &str) -> Result<Self> {
+        for file in self.files_mut().filter(|_| !folder.is_empty()) {
             file.basename = format!("{folder}/{}", file.basename).into();
             read::check_name(&file.basename)?;
         }
@@ -137,7 +147,7 @@ pub struct ShardSettings {
     pub schema: Schema,
     /// How the stored file is compressed.
     pub compression: Option<Compression>,
-    /// The names of the hashes that the index records.
+    /// The names of the hashes that the writer was asked for. The index may have others.
     pub hashes: Vec<String>,
     /// The most bytes in an uncompressed shard, unless one sample alone has more.
     pub size_limit: Option<u64>,
@@ -182,6 +192,16 @@ impl FileInfo {
     /// The digest that the index records for this algorithm.
     pub fn hash(&self, algorithm: &str) -> Option<&str> {
         self.hashes.iter().find(|(name, _)| **name == *algorithm).map(|(_, digest)| &**digest)
+    }
+
+    /// Of the hashes that the index records, the one that is quickest to check.
+    pub fn cheapest_hash(&self) -> Option<HashAlgorithm> {
+        crate::hash::BY_SPEED.iter().find(|name| self.hash(name).is_some())?.parse().ok()
+    }
+
+    /// The same, if it is a [fast](HashAlgorithm::is_fast) one.
+    pub fn fast_hash(&self) -> Option<HashAlgorithm> {
+        self.cheapest_hash().filter(|hash| hash.is_fast())
     }
 
     /// Checks the hash of a file's real bytes against the recorded one.

@@ -103,6 +103,7 @@ struct RawEntry<'a> {
     raw_meta: Option<RawFile>,
     zip_meta: Option<RawFile>,
     source_bytes: Option<u64>,
+    source_digest: Option<u64>,
     #[serde(borrow)]
     format: Option<&'a RawValue>,
     column_names: Option<&'a RawValue>,
@@ -170,8 +171,9 @@ impl<'a> RawEntry<'a> {
         if samples.saturating_add(2) > most_samples {
             return Err(corrupt!("it claims {samples} samples, which {bytes} bytes can't hold"));
         }
-        let source_bytes = self.source_bytes;
-        Ok(ShardEntry { settings, samples: samples as u32, raw_data, zip_data, meta, source_bytes })
+        let Self { source_bytes, source_digest, .. } = self;
+        let samples = samples as u32;
+        Ok(ShardEntry { settings, samples, raw_data, zip_data, meta, source_bytes, source_digest })
     }
 }
 

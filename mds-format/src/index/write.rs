@@ -71,6 +71,9 @@ impl Serialize for Described<'_> {
         if let Some(bytes) = entry.and_then(|entry| entry.source_bytes) {
             map.serialize_entry("source_bytes", &bytes)?;
         }
+        if let Some(digest) = entry.and_then(|entry| entry.source_digest) {
+            map.serialize_entry("source_digest", &digest)?;
+        }
         map.serialize_entry("version", &VERSION)?;
         if let Some(entry) = entry {
             map.serialize_entry("zip_data", &entry.zip_data.as_ref().map(File))?;

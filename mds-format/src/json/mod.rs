@@ -8,7 +8,7 @@ mod unwrap;
 
 pub use render::{render_sample, render_value};
 pub use respell::{MAX_DEPTH, respell};
-pub(crate) use spell::to_vec;
+pub use spell::to_vec;
 pub use spell::{acts_on_terminal, write_float, write_float_repr, write_readable_str};
 pub use type_note::{NotedColumn, TypeNotes};
 pub use unwrap::{as_numbers, as_text};

@@ -84,8 +84,8 @@ pub fn write_float_repr(number: f64, out: &mut Vec<u8>) {
     };
 }
 
-/// Serialises data whose keys are already in order.
-pub(crate) fn to_vec(value: &impl Serialize) -> Vec<u8> {
+/// Spells JSON as Python does, for data whose keys are already in order.
+pub fn to_vec(value: &impl Serialize) -> Vec<u8> {
     let mut out = Vec::new();
     value
         .serialize(&mut serde_json::Serializer::with_formatter(&mut out, Python))

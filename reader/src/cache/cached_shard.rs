@@ -11,7 +11,7 @@ use mds_store::{Cancel, Store};
 use super::cached_stream::CachedStream;
 use super::folder::Folder;
 use super::index::Sizes;
-use super::index::identity::{CachedFile, Confirmation, Identity};
+use super::index::verifier::{CachedFile, Confirmation, Verifier};
 use super::stream::Stream;
 use crate::key::Key;
 use crate::shard::{OpenShard, Owner, open_file, read_whole};
@@ -97,8 +97,8 @@ impl<'a> CachedShard<'a> {
         &self.stream.folder
     }
 
-    pub fn identity(self) -> &'a Identity {
-        &self.stream.identity
+    pub fn verifier(self) -> &'a Verifier {
+        &self.stream.verifier
     }
 
     pub fn raw_path(self) -> PathBuf {
@@ -141,17 +141,26 @@ impl<'a> CachedShard<'a> {
         let entry = self.entry();
         let path = &self.raw_path();
         let file = open_file(path)?;
-        let meta = entry.meta().map(|part| self.open_verified(part, part.raw, cancel));
-        let meta = meta.transpose()?.map(|meta| read_whole(&meta.file, &meta.path)).transpose()?;
+        let meta = entry.meta().map(|part| self.read_meta(part, cancel));
+        let meta = meta.transpose()?;
         let owner = if self.can_be_made() { Owner::Cache } else { Owner::User };
         let open = OpenShard::map(&file, meta, path, entry, owner)?;
         let info = &entry.raw_data;
         let cached = CachedFile { entry, part: entry.data(), info, file: &file, path };
         match self.settings().validate_hash.filter(|hash| info.hash(hash.name()).is_some()) {
-            Some(hash) => self.identity().validate(cached, hash, cancel)?,
-            None => drop(self.identity().verify(cached, cancel)?),
+            Some(hash) => self.verifier().check_file(cached, hash, cancel)?,
+            None => drop(self.verifier().verify(cached, cancel)?),
         }
         Ok(open)
+    }
+
+    /// A text format's offsets, which are few, and so are hashed at once.
+    fn read_meta(self, part: ShardPart<'_>, cancel: &Cancel) -> Result<Vec<u8>> {
+        let VerifiedFile { file, path, .. } = &self.open_verified(part, part.raw, cancel)?;
+        let cached = CachedFile { entry: self.entry(), part, info: part.raw, file, path };
+        let hash = part.raw.fast_hash();
+        hash.map_or(Ok(()), |hash| self.verifier().check_file(cached, hash, cancel))?;
+        read_whole(file, path)
     }
 
     /// Opens one of its files, if that is whole and of the data set that was opened.
@@ -166,7 +175,7 @@ impl<'a> CachedShard<'a> {
         let cached = CachedFile { entry: self.entry(), part, info, file: &file, path: &path };
         let len = file.metadata().map_err(|cause| cached.failed(cause))?.len();
         info.check_len(len).map_err(|cause| Error::damaged(path.display(), cause))?;
-        let confirmation = self.identity().verify(cached, cancel)?;
+        let confirmation = self.verifier().verify(cached, cancel)?;
         Ok(VerifiedFile { file, path, confirmation })
     }
 
@@ -186,7 +195,7 @@ impl<'a> CachedShard<'a> {
             && !self.stream.is_remote_known()
             && !self.has_zip()
         {
-            self.identity().check_may_fetch(cancel)?;
+            self.verifier().check_may_fetch(cancel)?;
             remote.get(&self.entry().stored().basename, None, cancel)?;
             self.stream.note_remote_known();
         }

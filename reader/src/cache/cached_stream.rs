@@ -7,7 +7,7 @@ use mds_format::{INDEX_NAME, ShardEntry};
 use mds_store::{Cancel, StagedFile};
 
 use super::folder::Folder;
-use super::index::identity::Identity;
+use super::index::verifier::Verifier;
 use super::index::{self, IndexPin, ShardTable};
 use super::stream::Stream;
 use crate::Result;
@@ -18,7 +18,7 @@ pub(super) struct CachedStream {
     pub settings: Stream,
     pub index: Arc<ShardTable>,
     pub folder: Arc<Folder>,
-    pub identity: Identity,
+    pub verifier: Verifier,
     /// Whether no sample may come by range, from the remote or from a peer.
     pub needs_whole_shards: bool,
     /// Whether the remote has been seen to hold this data. Until then, the cache may be the only copy.
@@ -64,7 +64,7 @@ impl CachedStream {
         check_has_hash(&settings, &index, &folder)?;
         let folder = Arc::new(folder);
         let patience = settings.patience;
-        let identity = Identity::new(
+        let verifier = Verifier::new(
             folder.clone(),
             index.clone(),
             remote,
@@ -75,7 +75,7 @@ impl CachedStream {
         )?;
         let is_remote_known = loaded.is_remote_known.into();
         let stream =
-            Self { settings, index, folder, identity, needs_whole_shards, is_remote_known };
+            Self { settings, index, folder, verifier, needs_whole_shards, is_remote_known };
         stream.sweep();
         Ok(stream)
     }
@@ -83,7 +83,7 @@ impl CachedStream {
     /// Clears what killed processes left behind, once for all the processes that start together.
     fn sweep(&self) {
         if self.makes_files() && !self.folder.state.mark("swept") {
-            self.identity.sweep();
+            self.verifier.sweep();
             for subfolder in &self.index.summary.subfolders {
                 StagedFile::sweep(&self.folder.new_path(subfolder));
             }
@@ -91,7 +91,7 @@ impl CachedStream {
     }
 
     pub fn pin(&self) -> IndexPin {
-        IndexPin::new(&self.index, self.is_remote_known(), self.identity.opener())
+        IndexPin::new(&self.index, self.is_remote_known(), self.verifier.opener())
     }
 
     pub fn has_remote(&self) -> bool {

@@ -22,7 +22,7 @@ use crate::order::{Use, Weight};
 use crate::shard::{Joined, Layout, OpenShard, Stretch};
 
 /// Opening a stream is mostly waiting.
-const OPENED_AT_ONCE: usize = 48;
+pub(super) const OPENED_AT_ONCE: usize = 48;
 
 /// Opens the streams that are read, and after them all that are joined to those. Also gives, for each
 /// of the former, the numbers of its own.
@@ -41,10 +41,13 @@ pub(super) fn open_streams(
             return Err(invalid!("`on` is given, but no `join`"));
         }
         if joined.iter().any(|side| {
-            !side.join.is_empty() || side.on.is_some() || side.weight != Weight::Natural
+            !side.join.is_empty()
+                || side.on.is_some()
+                || side.weight != Weight::Natural
+                || side.subset.is_some()
         }) {
             return Err(invalid!(
-                "a stream in `join` has no weight, `join` or `on` of its own: give those to its base"
+                "a stream in `join` has no weight, `subset`, `join` or `on` of its own: give those to its base"
             ));
         }
         let needed: Option<Vec<String>> =

@@ -2,15 +2,16 @@
 //!
 //! `local` holds the index and shards, and nothing else. [`Cache`] is the only way in. One shard's way:
 //!
-//! 1. [`Cache::open`] loads each stream's [`index`], and history which version of the data it has.
+//! 1. [`Cache::open`] loads each stream's [`index`], and notes which version of the data it has.
 //! 2. [`Cache::prefetch`] is called ahead of the shard's use. It takes the shard's lock, so that one
 //!    process of a node does the work, and under a limit has [`evict`] make room.
 //! 3. [`fetch`] *makes* the shard: it gets it from the first tier that has it, which may be the
 //!    [`peers`], then decompresses and checks it, and gives the file its name last.
 //! 4. [`Cache::open_shard`] maps the file, after making it if that hasn't happened. A file that it
-//!    finds on disk is first verified to be of the data that was opened, by [`index::identity`].
+//!    finds on disk is first verified to be of the data that was opened, by [`index::verifier`].
 //!    [`joins`] adds the shards of joined streams.
-//! 5. [`evict`] removes it when room is needed, and its next use is the furthest off.
+//! 5. While it is read, [`watch`] has its [`integrity`] checked.
+//! 6. [`evict`] removes it when room is needed, and its next use is the furthest off.
 //!
 //! Samples can also come without their shard, [`by_range`]. `converting` makes a corpus that is read
 //! in place look like a remote. [`among_peers`] has what this node does for the others.
@@ -25,19 +26,22 @@ mod evict;
 mod fetch;
 mod folder;
 mod index;
+mod integrity;
 mod joins;
 #[cfg(feature = "cloud")]
 mod offers;
 mod peers;
 mod ranges;
+mod records;
 mod stream;
+mod watch;
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Instant;
 
-use mds_format::{ShardEntry, ShardSettings};
+use mds_format::{Format, Identity, ShardEntry, ShardSettings};
 use mds_store::fork::PerProcess;
 use mds_store::{Cancel, ErrorKind};
 
@@ -51,7 +55,9 @@ use self::evict::{Budget, listing};
 pub(crate) use self::evict::{Presence, Timetable, Totals, policy};
 use self::fetch::Fetcher;
 pub use self::index::IndexPin;
+use self::index::Summary;
 pub(crate) use self::index::{ShardTable, Sizes};
+pub(crate) use self::integrity::Hashing;
 use self::joins::Joins;
 #[cfg(feature = "cloud")]
 pub(crate) use self::offers::Offer;
@@ -60,6 +66,7 @@ pub(crate) use self::peers::protocol;
 pub(crate) use self::peers::{Division, Keeping};
 use self::ranges::Ranges;
 pub use self::stream::Stream;
+pub(crate) use self::watch::Watch;
 use crate::key::Key;
 use crate::node::{BRIEF, Heartbeat, Lock, record};
 use crate::options::DatasetOptions;
@@ -83,6 +90,7 @@ pub(crate) struct Cache {
     budget: Option<Budget>,
     meter: Arc<Meter>,
     history: PerProcess<Mutex<ShardHistory>>,
+    watches: PerProcess<Mutex<Vec<Weak<watch::Watched>>>>,
 }
 
 /// What has happened to shards in this process.
@@ -108,6 +116,7 @@ impl Cache {
         let (streams, joined_streams) = joins::open_streams(streams, columns, cancel)?;
         let mut shards = Shards::new(streams);
         let joins = Joins::new(&shards, &joined_streams, columns)?;
+        records::check(&shards.streams, &joined_streams, columns, cancel)?;
         let meter = record::unnamed_file().and_then(|file| Meter::over(&file));
         let meter = Arc::new(meter.map_err(record::failed)?);
         let join = |peers| Peers::new(peers, &shards, meter.clone(), cancel).map(Arc::new);
@@ -133,6 +142,7 @@ impl Cache {
             budget,
             meter,
             history: PerProcess::new(),
+            watches: PerProcess::new(),
         };
         cache.trim(cancel)?;
         Ok(cache)
@@ -174,18 +184,35 @@ impl Cache {
         self.peers.is_some()
     }
 
-    /// A name for what the streams hold on this node. It changes whenever an index is written again,
-    /// or a file that is the only copy of a shard.
-    pub fn key_of_files(&self) -> Key {
+    /// Each stream's, and then those of the joined ones.
+    pub fn identities(&self) -> impl Iterator<Item = Identity> {
+        self.shards.streams.iter().map(|stream| stream.index.summary.identity)
+    }
+
+    /// All that the streams together line up with, row for row, beginning with themselves.
+    pub fn lineage(&self, cancel: &Cancel) -> Result<Vec<Identity>> {
+        match &self.shards.streams[..self.base_streams] {
+            [only] => Ok(records::lineage_of(only, &only.about(cancel)?)),
+            all => Ok(vec![all.iter().flat_map(|stream| stream.index.identities()).collect()]),
+        }
+    }
+
+    /// A name for what the streams hold, on this node. Without hashes, it changes whenever an index is
+    /// written again, or a file that is the only copy of a shard.
+    pub fn key_of_content(&self) -> Key {
         let written = |path: PathBuf| path.metadata().ok().map(|it| (it.len(), it.modified().ok()));
-        let streams = self.shards.streams.iter().map(|stream| {
+        let keys = self.shards.by_stream().map(|(stream, first)| {
+            let Summary { identity, files, .. } = stream.index.summary;
+            if identity.is_hashed() {
+                return Key::of(identity);
+            }
             let local = &stream.folder.local;
-            (local, stream.index.summary.digest, written(local.join(mds_format::INDEX_NAME)))
+            let originals = (0..stream.index.len()).filter(|&shard| !stream.can_make(shard));
+            let originals = originals.map(|shard| written(self.raw_path(first + shard)));
+            let index = written(local.join(mds_format::INDEX_NAME));
+            Key::of((identity, files, local, index, Vec::from_iter(originals)))
         });
-        let shards = (0..self.len()).flat_map(|shard| self.and_joined(shard));
-        let originals = shards.filter(|&shard| !self.can_be_made(shard));
-        let originals = originals.map(|shard| written(self.raw_path(shard)));
-        Key::of((Vec::from_iter(streams), Vec::from_iter(originals)))
+        Key::of((self.base_streams, Vec::from_iter(keys)))
     }
 
     pub fn meter(&self) -> &Arc<Meter> {
@@ -237,9 +264,15 @@ impl Cache {
         close_others: &mut dyn FnMut(),
         cancel: &Cancel,
     ) -> Result<OpenShard> {
-        let base = self.open_alone(number, close_others, cancel)?;
-        let open = |joined| self.open_alone(joined, close_others, cancel);
-        self.joins.complete(number, base, open)
+        let mut open = |member| {
+            let open = self.open_alone(member, close_others, cancel)?;
+            // A join parses all of a text shard, and then no longer has its bytes.
+            if open.settings().format != Format::Mds && self.and_joined(number).nth(1).is_some() {
+                self.shards.get(member).check(&open, &Hashing::All, cancel)?;
+            }
+            Ok(open)
+        };
+        self.joins.complete(number, open(number)?, open)
     }
 
     /// Opens a shard without those that are joined to it, and counts the hit or miss.
@@ -386,6 +419,18 @@ impl Cache {
             }
             Prefetched::NothingToDo
         })
+    }
+
+    /// Fails if a shard that was fetched ahead arrived damaged, and is still missing.
+    pub fn check_prefetched(&self, number: usize) -> Result<()> {
+        for member in self.and_joined(number).filter(|&it| !self.shards.get(it).is_present()) {
+            if let Some((_, error @ Error::Damaged { .. })) =
+                self.history().failures.remove(&member)
+            {
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     /// A reader is done with a shard. If its file was deleted meanwhile, it is made again, as it

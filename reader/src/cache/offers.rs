@@ -10,7 +10,7 @@ use mds_store::fork::{PerProcess, Uninherited};
 
 use super::cached_shard::{CachedShard, Shards, VerifiedFile};
 use super::evict::listing;
-use super::index::identity::Stamp;
+use super::index::verifier::Stamp;
 use super::peers::protocol::{Holdings, PeerEtag, ShardRequest, checksum_of, key_of};
 use crate::node::Lock;
 

@@ -108,7 +108,7 @@ impl Ranges {
         let context = RangeContext {
             observer: &observer,
             check: &|revision| {
-                shard.identity().check_range(entry.stored(), revision, cancel).map_err(as_no_ranges)
+                shard.verifier().check_range(entry.stored(), revision, cancel).map_err(as_no_ranges)
             },
             count: &|bytes| {
                 self.meter.add(Counter::RangedBytes, bytes);

@@ -7,7 +7,7 @@ use mds_sources::in_place::InPlace;
 use mds_store::Store;
 
 use super::index::IndexPin;
-use crate::order::Weight;
+use crate::order::{Subset, Weight};
 
 /// One source of samples: an index and its shards.
 #[derive(Debug, Clone)]
@@ -21,6 +21,8 @@ pub struct Stream {
     pub remote: Option<Store>,
     /// The stream's part in each epoch.
     pub weight: Weight,
+    /// The samples to read, by their ids within the stream.
+    pub subset: Option<Subset>,
     /// A hash from the index that each shard must match before it is read.
     pub validate_hash: Option<HashAlgorithm>,
     /// Whether compressed shards stay in the cache beside their decompressed form.
@@ -54,6 +56,7 @@ impl Stream {
             name: None,
             remote: None,
             weight: Weight::Natural,
+            subset: None,
             validate_hash: None,
             keep_zip: false,
             refetches: 2,

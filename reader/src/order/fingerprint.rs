@@ -4,6 +4,7 @@
 
 use std::fmt;
 
+use mds_format::Identity;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::batching::Layout;
@@ -11,6 +12,10 @@ use super::{BatchingMethod, Epoch, Mix, REDEFINED, ShuffleAlgo};
 
 /// The number of samples, and a hash of all shards' sizes.
 pub(crate) const DATA: &str = "data";
+/// The identity of those shards.
+pub(crate) const CONTENT: &str = "content";
+/// A hash of the subsets.
+pub(crate) const SUBSET: &str = "subset";
 /// The epoch's size, and a hash of what each stream gives to it.
 pub(crate) const WEIGHTS: &str = "weights";
 /// A hash of how the cluster cuts batches. Another cluster costs only a warning.
@@ -51,6 +56,7 @@ impl Fingerprint {
         let settings = &epoch.settings;
         let mut words = Self(Vec::new());
         words.add(DATA, data_word(mix));
+        identity_of(mix).into_iter().for_each(|identity| words.add(CONTENT, identity));
         let counts = mix.shares.iter().map(|share| share.choose);
         words.add(WEIGHTS, format!("{}/{}", mix.epoch_size(), digest(counts)));
         match settings.shuffle_algo {
@@ -71,7 +77,7 @@ impl Fingerprint {
             false => words.add("batching", settings.batching_method),
         }
         if let Some(digest) = mix.inventory.subset_digest() {
-            words.add("subset", format!("{digest:016x}"));
+            words.add(SUBSET, format!("{digest:016x}"));
         }
         let is_sampled = mix.shares.iter().any(|share| !share.choose.is_multiple_of(share.samples));
         let has_turns = settings.batching_method.takes_turns() && mix.shares.len() > 1;
@@ -121,11 +127,24 @@ impl Fingerprint {
         self.get(name)?.split_once('/')?.0.parse().ok()
     }
 
+    /// Takes another's identity, which may know hashes that this one doesn't.
+    pub fn renew_content(&mut self, newer: &Self) {
+        self.0.retain(|(name, _)| name != CONTENT);
+        let content = newer.0.iter().filter(|(name, _)| name == CONTENT).cloned();
+        self.0.splice(1.min(self.0.len())..1.min(self.0.len()), content);
+    }
+
+    /// Whether it may be of the shards that take part in a mix.
+    pub fn may_have_content_of(&self, mix: &Mix) -> bool {
+        let both = self.get(CONTENT).zip(identity_of(mix));
+        both.is_none_or(|(then, now)| is_same(CONTENT, then, &now.to_string()))
+    }
+
     /// The words that both have, with other values.
     pub fn differences<'a>(&'a self, saved: &'a Self) -> impl Iterator<Item = Difference<'a>> {
         let compared = self.0.iter().filter(|(name, _)| !HINTS.contains(&name.as_str()));
         compared.filter_map(|(name, now)| {
-            let then = saved.get(name).filter(|then| then != now)?;
+            let then = saved.get(name).filter(|then| !is_same(name, then, now))?;
             Some(Difference { name, then, now })
         })
     }
@@ -136,6 +155,15 @@ impl fmt::Display for Fingerprint {
         let words = self.0.iter().map(|(name, value)| format!("{name}={value}"));
         f.write_str(&Vec::from_iter(words).join(" "))
     }
+}
+
+fn is_same(name: &str, then: &str, now: &str) -> bool {
+    let identities = || then.parse::<Identity>().ok().zip(now.parse().ok());
+    then == now || name == CONTENT && identities().is_some_and(|(then, now)| then.matches(now))
+}
+
+fn identity_of(mix: &Mix) -> Option<Identity> {
+    mix.inventory.identity_of(all_shards(mix))
 }
 
 fn all_shards(mix: &Mix) -> impl Iterator<Item = usize> {
@@ -158,7 +186,11 @@ pub(crate) fn parts_word(mix: &Mix) -> Option<String> {
 }
 
 pub(crate) fn digest(numbers: impl Iterator<Item = u64>) -> String {
+    format!("{:016x}", digest_of(numbers))
+}
+
+pub(crate) fn digest_of(numbers: impl Iterator<Item = u64>) -> u64 {
     let mut hasher = Xxh3Default::new();
     numbers.for_each(|number| hasher.update(&number.to_le_bytes()));
-    format!("{:016x}", hasher.digest())
+    hasher.digest()
 }

@@ -1,6 +1,6 @@
 //! Whether a start from a checkpoint is of the order that would be read.
 
-use super::fingerprint::{BATCHES, DATA, Fingerprint, REWEIGHED, WEIGHTS};
+use super::fingerprint::{BATCHES, CONTENT, DATA, Fingerprint, REWEIGHED, WEIGHTS};
 use super::{EpochStart, Job, OnMismatch, REDEFINED};
 use crate::Result;
 use crate::error::invalid;
@@ -54,13 +54,16 @@ impl Job {
         if others.is_empty() {
             return Ok(if of_batches.is_empty() { Fit::Same } else { Fit::OtherBatches });
         }
-        let changes = others.iter().map(|difference| {
-            let then = difference.then.escape_debug();
-            format!("{} was {then} and is {}", difference.name, difference.now)
+        let has_same_shape = saved.get(DATA) == now.get(DATA);
+        let changes = others.iter().filter_map(|difference| match difference.name {
+            CONTENT => has_same_shape.then(|| {
+                "the data has the same shape but other content or other files, or its streams have changed places".into()
+            }),
+            name => Some(format!("{name} was {} and is {}", difference.then.escape_debug(), difference.now)),
         });
         let names = others.iter().map(|difference| difference.name.into()).collect();
         let mut changes = Vec::from_iter(changes).join(", ");
-        if saved.get(DATA) != now.get(DATA) && self.mix.inventory.folders.contains(&REDEFINED) {
+        if !has_same_shape && self.mix.inventory.folders.contains(&REDEFINED) {
             changes += ". If it is from a release that read no data set card or table of media in place, name the files that it read by a pattern, such as 'DIR/**/*.jpg'";
         }
         Ok(Fit::Other { names, changes })

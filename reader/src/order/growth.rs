@@ -21,6 +21,7 @@ pub(crate) fn added_shards(mix: &Mix, saved: &Fingerprint) -> Option<Vec<Range<u
             let has_same_parts = |parts| parts_word(&before).as_deref() == Some(parts);
             saved.get(DATA) == Some(&data_word(&before))
                 && saved.get(PARTS).is_none_or(has_same_parts)
+                && saved.may_have_content_of(&before)
         })
     });
     // Shards of equal size can make two choices look alike, and a wrong one would lose samples.

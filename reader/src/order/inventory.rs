@@ -2,9 +2,14 @@
 
 use std::ops::Range;
 
+use mds_format::{Identity, ShardIdentity};
+
+use super::fingerprint::digest_of;
 use super::intervals::{interval_of, running_totals};
-use super::subset::{Chosen, Subset};
+use super::selection::Selection;
+use super::subset::Subset;
 use crate::Result;
+use crate::error::invalid;
 
 /// A sample's shard, and its place in that shard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,17 +37,16 @@ pub(crate) struct Inventory {
     pub streams: Vec<Range<usize>>,
     /// For each shard, a hash of the subfolder that it is in. Empty if none is in one.
     pub folders: Vec<u64>,
+    /// For each shard, what it holds. Empty where an order is made from sizes alone.
+    pub identities: Vec<ShardIdentity>,
     /// The id of each shard's first sample, and then the number of samples.
     first_ids: Vec<u64>,
-    subset: Option<ChosenSamples>,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-struct ChosenSamples {
-    chosen: Chosen,
-    digest: u64,
-    /// As `first_ids`, among all that are stored.
+    /// The same among all that are stored. Empty without any subset.
     first_stored: Vec<u64>,
+    /// Each stream's own subset. Empty if none has one.
+    pub(super) of_streams: Vec<Option<Selection>>,
+    /// The data set's, which chooses among what those leave.
+    pub(super) overall: Option<Selection>,
 }
 
 /// In place of a folder's hash, for a shard whose name has [`mds_format::REDEFINED_ENDING`]. No
@@ -59,17 +63,57 @@ impl Inventory {
             shard_sizes.extend(sizes);
         }
         let first_ids = running_totals(shard_sizes.iter().copied().map(u64::from));
-        Self { shard_sizes, streams, folders: Vec::new(), first_ids, subset: None }
+        Self {
+            shard_sizes,
+            streams,
+            folders: Vec::new(),
+            identities: Vec::new(),
+            first_ids,
+            first_stored: Vec::new(),
+            of_streams: Vec::new(),
+            overall: None,
+        }
     }
 
-    /// The same shards, with only some of their samples.
-    pub fn narrowed_to(self, subset: Subset) -> Result<Self> {
-        let chosen = Chosen::new(subset, self.samples())?;
-        let first_stored = self.first_ids;
-        let first_ids = Vec::from_iter(first_stored.iter().map(|&id| chosen.count_below(id)));
-        let shard_sizes = first_ids.windows(2).map(|ids| (ids[1] - ids[0]) as u32).collect();
-        let subset = Some(ChosenSamples { digest: chosen.digest(), chosen, first_stored });
-        Ok(Self { shard_sizes, first_ids, subset, ..self })
+    /// The same shards, with only the samples that each stream's subset and the data set's choose.
+    pub fn narrowed_to(
+        mut self,
+        mut of_streams: Vec<Option<Subset>>,
+        mut overall: Option<Subset>,
+    ) -> Result<Self> {
+        if overall.is_none() && of_streams.iter().all(Option::is_none) {
+            return Ok(self);
+        }
+        of_streams.resize(self.streams.len(), None);
+        let split = overall.as_ref().and_then(Subset::split);
+        match &mut of_streams[..] {
+            // So a state goes on when the subset is moved to the stream, to add another.
+            [only @ None] => *only = overall.take(),
+            [_, _, ..] if split.is_some_and(|split| !split.across_streams) => {
+                return Err(invalid!(
+                    "a `Split` over several streams holds out other samples than it does of each alone, so a validation set would be trained on. Give each stream its own, as in `Stream(subset=Split(...))`, or pass `across_streams=True`"
+                ));
+            }
+            _ => {}
+        }
+        let has_several = self.streams.len() > 1;
+        for (stream, (subset, shards)) in of_streams.into_iter().zip(&self.streams).enumerate() {
+            let sizes = &mut self.shard_sizes[shards.clone()];
+            let selection = subset.map(|subset| Selection::new(subset, shards.start, sizes));
+            self.of_streams.push(selection.transpose().map_err(|cause| {
+                if has_several { invalid!("stream {stream}: {cause}") } else { cause }
+            })?);
+        }
+        self.overall =
+            overall.map(|subset| Selection::new(subset, 0, &mut self.shard_sizes)).transpose()?;
+        let first_ids = running_totals(self.shard_sizes.iter().copied().map(u64::from));
+        self.first_stored = std::mem::replace(&mut self.first_ids, first_ids);
+        Ok(self)
+    }
+
+    /// That of some shards, if it is known what they hold.
+    pub fn identity_of(&self, shards: impl Iterator<Item = usize>) -> Option<Identity> {
+        (!self.identities.is_empty()).then(|| shards.map(|shard| self.identities[shard]).collect())
     }
 
     pub fn samples(&self) -> u64 {
@@ -98,22 +142,36 @@ impl Inventory {
     /// A sample's place in its shard's file.
     #[inline]
     pub fn stored_index(&self, sample: SampleRef) -> usize {
-        let Some(ChosenSamples { chosen, first_stored, .. }) = &self.subset else {
+        if self.first_stored.is_empty() {
             return sample.index();
-        };
-        let ids = first_stored[sample.shard()]..first_stored[sample.shard() + 1];
-        (chosen.id(self.id_of(sample), ids.clone()) - ids.start) as usize
+        }
+        let selections = self.overall.iter().chain(&self.of_streams[self.stream_of(sample)]);
+        selections.fold(sample.index(), |nth, selection| selection.index_in(sample.shard(), nth))
     }
 
-    /// The id that a sample would have without the subset.
+    /// The id that a sample would have without any subset.
     pub fn original_id(&self, id: u64) -> Option<u64> {
         let sample = self.locate(id)?;
-        let firsts = self.subset.as_ref().map_or(&self.first_ids, |subset| &subset.first_stored);
+        let firsts = if self.has_subset() { &self.first_stored } else { &self.first_ids };
         Some(firsts[sample.shard()] + self.stored_index(sample) as u64)
     }
 
+    pub fn has_subset(&self) -> bool {
+        !self.first_stored.is_empty()
+    }
+
+    /// A hash of all subsets together.
     pub fn subset_digest(&self) -> Option<u64> {
-        self.subset.as_ref().map(|subset| subset.digest)
+        match (&self.of_streams[..], &self.overall) {
+            ([Some(only)], None) => Some(only.digest),
+            (own, overall) if own.iter().all(Option::is_none) => {
+                overall.as_ref().map(|it| it.digest)
+            }
+            (own, overall) => {
+                let all = own.iter().chain([overall]);
+                Some(digest_of(all.map(|it| it.as_ref().map_or(0, |it| it.digest))))
+            }
+        }
     }
 
     pub fn locate(&self, id: u64) -> Option<SampleRef> {

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use mds_format::ShardIdentity;
+
 use super::inventory::Inventory;
 use super::listed::Listed;
 use super::mixture::{MixedPass, Mixture, Schedule, StreamLabel};
@@ -47,24 +49,24 @@ impl Mix {
     /// Weighs `streams`, each given as the sizes of its shards. `seed` decides which streams get
     /// the samples that rounding leaves over.
     pub fn new(streams: &[(Vec<u32>, Weight)], epoch_size: Option<u64>, seed: u64) -> Result<Self> {
+        Self::of_subsets(streams, (Vec::new(), None), epoch_size, seed)
+    }
+
+    /// Like [`Self::new`], for the samples that each stream's subset and then the data set's choose.
+    /// The weights apply to those.
+    pub fn of_subsets(
+        streams: &[(Vec<u32>, Weight)],
+        (of_streams, overall): (Vec<Option<Subset>>, Option<Subset>),
+        epoch_size: Option<u64>,
+        seed: u64,
+    ) -> Result<Self> {
         let is_empty = |sizes: &[u32]| sizes.iter().all(|&size| size == 0);
         if streams.is_empty() || streams.iter().any(|(sizes, _)| is_empty(sizes)) {
             return Err(invalid!(
                 "a data set needs at least one stream, and each stream at least one sample"
             ));
         }
-        let weighting = weighting_of(streams, epoch_size);
-        Self::weighed(inventory_of(streams).into(), weighting, Vec::new(), seed)
-    }
-
-    /// Like [`Self::new`], for some of the samples. The weights then apply to those.
-    pub fn of_subset(
-        streams: &[(Vec<u32>, Weight)],
-        subset: Subset,
-        epoch_size: Option<u64>,
-        seed: u64,
-    ) -> Result<Self> {
-        let inventory = inventory_of(streams).narrowed_to(subset)?;
+        let inventory = inventory_of(streams).narrowed_to(of_streams, overall)?;
         Self::weighed(inventory.into(), weighting_of(streams, epoch_size), Vec::new(), seed)
     }
 
@@ -180,6 +182,11 @@ impl Mix {
         Self::weighed(self.inventory.clone(), self.weighting.clone(), added, self.seed)
     }
 
+    /// Tells what each shard holds.
+    pub(crate) fn set_identities(&mut self, identities: Vec<ShardIdentity>) {
+        Arc::make_mut(&mut self.inventory).identities = identities;
+    }
+
     /// Tells which subfolder each shard is in, by a hash.
     pub(crate) fn set_folders(&mut self, folders: Vec<u64>) {
         Arc::make_mut(&mut self.inventory).folders = folders;
@@ -226,7 +233,7 @@ impl Mix {
         self.inventory.samples()
     }
 
-    /// The id that a sample would have without the subset.
+    /// The id that a sample would have without any subset.
     pub fn original_id(&self, id: u64) -> Option<u64> {
         self.inventory.original_id(id)
     }

@@ -23,9 +23,11 @@ mod reweigh;
 mod rng;
 mod sampling;
 mod schedule;
+mod selection;
 mod sequence;
 mod settings;
 mod shuffle;
+mod splits;
 mod start;
 mod steps;
 mod subset;
@@ -58,6 +60,7 @@ pub use settings::{
     BatchingMethod, Evaluation, OnMismatch, OrderSettings, PartitionAlgo, SamplingMethod,
     ShuffleAlgo,
 };
+pub(crate) use splits::SplitRecord;
 pub(crate) use start::RunSettings;
 pub(crate) use steps::RankWalks;
 pub use subset::{Split, Subset};

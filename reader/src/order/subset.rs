@@ -8,8 +8,8 @@ use super::intervals::{interval_of, running_totals};
 use crate::Result;
 use crate::error::invalid;
 
-/// Some samples, by their ids through all streams. A data set that is opened with a subset behaves
-/// as if it had only those, in stored order.
+/// Some samples, by their ids. A stream or a data set that is opened with a subset behaves as if it had
+/// only those, in stored order.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Subset {
@@ -27,11 +27,26 @@ pub enum Subset {
 
 /// A random choice of samples, which follows from these and the number of samples alone.
 #[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
 pub struct Split {
     /// Below 1, the fraction to hold out. Otherwise the number.
     pub held_out: f64,
     /// The seed.
     pub seed: u64,
+    /// Chooses among so many of the first samples, and leaves later ones for training. Data can then
+    /// grow, and no sample changes sides.
+    pub samples: Option<u64>,
+    /// Whether it may choose among several streams together. Its sides then change with any of them.
+    pub across_streams: bool,
+}
+
+impl Subset {
+    pub(super) fn split(&self) -> Option<Split> {
+        match *self {
+            Self::Validation(split) | Self::Train(split) => Some(split),
+            _ => None,
+        }
+    }
 }
 
 /// The chosen ids, in rising order.
@@ -46,7 +61,28 @@ pub(super) enum Chosen {
 const BLOCK: usize = 16;
 
 impl Chosen {
-    pub fn new(subset: Subset, samples: u64) -> Result<Self> {
+    /// Also gives a hash of the choice. Checkpoints keep that, so it must never change.
+    pub fn with_digest(subset: Subset, samples: u64) -> Result<(Self, u64)> {
+        let pinned = subset.split().and_then(|split| split.samples).unwrap_or(samples);
+        if pinned > samples {
+            return Err(invalid!("the split has `samples={pinned}`, but there are only {samples}"));
+        }
+        let is_train = matches!(subset, Subset::Train(_));
+        let chosen = Self::new(subset, pinned)?;
+        let digest = chosen.digest();
+        match chosen {
+            Self::Bits(mut words, _) if pinned < samples => {
+                words.resize(samples.div_ceil(64) as usize, 0);
+                for id in (pinned..samples).filter(|_| is_train) {
+                    words[id as usize / 64] |= 1 << (id % 64);
+                }
+                Ok((Self::of_bits(words), digest))
+            }
+            _ => Ok((chosen, digest)),
+        }
+    }
+
+    fn new(subset: Subset, samples: u64) -> Result<Self> {
         let beyond = |id| invalid!("the subset has the id {id}, but there are {samples} samples");
         Ok(match subset {
             Subset::Range(range) if range.end > samples => return Err(beyond(range.end - 1)),
@@ -118,8 +154,7 @@ impl Chosen {
         }
     }
 
-    /// Checkpoints keep this, so it must never change.
-    pub fn digest(&self) -> u64 {
+    fn digest(&self) -> u64 {
         match self {
             Self::Range(range) => xxh3_64(bytemuck::bytes_of(&[range.start, range.end])),
             Self::Ids(words) | Self::Bits(words, _) => xxh3_64(bytemuck::cast_slice(words)),
@@ -132,10 +167,20 @@ fn ones(words: &[u64]) -> u64 {
 }
 
 impl Split {
+    /// One over all samples of one stream.
+    pub fn new(held_out: f64, seed: u64) -> Self {
+        Self { held_out, seed, samples: None, across_streams: false }
+    }
+
+    /// How many of so many samples it holds out.
+    pub(super) fn count(self, samples: u64) -> f64 {
+        if self.held_out < 1.0 { (self.held_out * samples as f64).round() } else { self.held_out }
+    }
+
     /// One side's bits. Models are trained on them, so the draws must never change.
     fn draw(self, samples: u64, is_held_out: bool) -> Result<Vec<u64>> {
-        let Self { held_out, seed } = self;
-        let count = if held_out < 1.0 { (held_out * samples as f64).round() } else { held_out };
+        let Self { held_out, seed, .. } = self;
+        let count = self.count(samples);
         if !(count >= 1.0 && count < samples as f64 && count.fract() == 0.0) {
             return Err(invalid!(
                 "a split can't hold out {held_out} of {samples} samples: each side needs a whole number of them, and at least one"

@@ -69,6 +69,15 @@ impl Epochs {
     }
 
     pub fn next_group(&mut self) -> Result<Option<Group>> {
+        let group = self.gather()?;
+        // A run may end in mid-epoch, and a trainer that knows its length never asks for its end.
+        if group.is_none() || self.remaining() == Some(0) {
+            self.source.dataset().cache().check_all_in_use(&self.source.cancel)?;
+        }
+        Ok(group)
+    }
+
+    fn gather(&mut self) -> Result<Option<Group>> {
         let steps = self.source.options.steps;
         while steps.is_none_or(|all| self.position().step() < all) {
             if let Some(members) = self.pass.next_members()? {
@@ -176,7 +185,7 @@ struct PlainPass {
 
 impl PlainPass {
     fn new(source: &Source, mut samples: Samples, batches: Option<u64>) -> Self {
-        samples.serve_batches(source.transformer.is_narrow());
+        samples.serve_batches(source.transformer.columns.as_deref());
         Self {
             position: samples.reached().clone(),
             samples,

@@ -177,11 +177,6 @@ impl Transformer {
         self.has_no_transforms() && self.condition.is_none()
     }
 
-    /// Whether only some columns are read.
-    pub fn is_narrow(&self) -> bool {
-        self.columns.is_some()
-    }
-
     /// Whether a stored row has JSON that is to become numbers.
     #[inline]
     pub fn must_parse(&self, row: &Row<'_>) -> bool {

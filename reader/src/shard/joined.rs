@@ -67,6 +67,10 @@ impl Layout {
         Ok(Self { settings: settings.into(), members })
     }
 
+    pub fn base_schema(&self) -> &Schema {
+        &self.members[0].schema
+    }
+
     /// From each member's sample, the joined one's columns. `number` is its place in the base.
     #[inline]
     pub fn fields<'a>(

@@ -1,9 +1,11 @@
 //! A shard in memory, whose offsets have been checked.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use mds_format::{FileInfo, Format, Shard, ShardEntry, ShardSettings, shard_header};
 use mds_store::fork::Process;
@@ -11,6 +13,11 @@ use mds_store::fork::Process;
 use super::bytes::{Bytes, open_file, read_whole};
 use super::joined::{FieldList, Joined};
 use crate::{Error, Result};
+
+/// From this size of a sample on, leaving out a column leaves out whole reads.
+pub(crate) const LARGE_SAMPLE: u64 = 64 << 10;
+
+const READS_BETWEEN_CHECKS: usize = 1024;
 
 pub(crate) struct OpenShard {
     samples: Shard<Bytes>,
@@ -20,6 +27,9 @@ pub(crate) struct OpenShard {
     joined: Option<Joined<Self>>,
     /// For an excerpt, which has only some of a stored shard's samples: the number of its first.
     excerpt_from: Option<u32>,
+    /// Its file as it was at the opening, if it has that file's very bytes.
+    stat: Option<Box<Metadata>>,
+    reads_until_check: AtomicUsize,
 }
 
 /// Whose a shard's file is.
@@ -51,15 +61,53 @@ impl OpenShard {
         entry: &ShardEntry,
         owner: Owner,
     ) -> Result<Self> {
-        let len = file.metadata().map_err(|cause| mds_store::Error::at_path(path, cause))?.len();
-        entry.raw_data.check_len(len).map_err(|cause| Error::damaged(path.display(), cause))?;
+        let stat = file.metadata().map_err(|cause| mds_store::Error::at_path(path, cause))?;
+        entry
+            .raw_data
+            .check_len(stat.len())
+            .map_err(|cause| Error::damaged(path.display(), cause))?;
         // The lock belongs to the open file, which the mapping keeps alive: it lasts exactly as
         // long as the disk space is in use. An evictor that got there first is about to unlink the
         // file, which doesn't harm a mapping.
         if owner == Owner::Cache {
             let _ = file.try_lock_shared();
         }
-        Self::check(Bytes::of_file(file, path)?, meta, path, entry)
+        let open = Self::check(Bytes::of_file(file, path)?, meta, path, entry)?;
+        Ok(Self { stat: Some(stat.into()), ..open })
+    }
+
+    /// For a file that was mapped while it was written. A network file system sets its time later.
+    pub fn published(self) -> Self {
+        let stat = self.path.metadata().ok().filter(|now| self.is_same_file(now));
+        Self { stat: stat.map(Box::new), ..self }
+    }
+
+    fn is_same_file(&self, now: &Metadata) -> bool {
+        self.stat().is_some_and(|then| (then.dev(), then.ino()) == (now.dev(), now.ino()))
+    }
+
+    /// Its file as it was at the opening, if it has that file's very bytes.
+    pub fn stat(&self) -> Option<&Metadata> {
+        self.stat.as_deref()
+    }
+
+    /// Its file as it is now, if writing to that would change its bytes.
+    pub fn stat_of_mapped_file(&self) -> Option<Metadata> {
+        let is_mapped = matches!(self.samples.bytes(), Bytes::Mapped(_));
+        is_mapped.then(|| self.path.metadata().ok())?.filter(|now| self.is_same_file(now))
+    }
+
+    /// Counts a sample that is read by its id, unless the shard is due for a check. A thin reader never
+    /// gets there, and each of a node's many workers does.
+    #[inline]
+    pub fn count_read_by_id(&self) -> bool {
+        let count = |left: usize| left.checked_sub(1);
+        self.reads_until_check.fetch_update(Relaxed, Relaxed, count).is_ok()
+    }
+
+    /// From now on, checks are only for writes to the file.
+    pub fn note_checked(&self) {
+        self.reads_until_check.store(self.len().max(READS_BETWEEN_CHECKS), Relaxed);
     }
 
     pub fn from_vec(
@@ -82,6 +130,8 @@ impl OpenShard {
             opener: Process::current(),
             joined: None,
             excerpt_from: None,
+            stat: None,
+            reads_until_check: (entry.samples as usize / 16).into(),
         })
     }
 
@@ -127,6 +177,8 @@ impl OpenShard {
             opener: Process::current(),
             joined: None,
             excerpt_from: Some(run.start),
+            stat: None,
+            reads_until_check: (run.len() / 16).into(),
         })
     }
 
@@ -171,8 +223,22 @@ impl OpenShard {
         Some(joined.layout.fields(joined.first_sample + index as u64, samples))
     }
 
-    fn joined_shards(&self) -> impl Iterator<Item = &Self> {
+    pub fn joined_shards(&self) -> impl Iterator<Item = &Self> {
         self.joined.iter().flat_map(|joined| &joined.sides).flatten().map(|stretch| &*stretch.shard)
+    }
+
+    /// Whether reading these columns reads most of its own file, to judge by one sample.
+    pub fn is_mostly_read_with(&self, columns: &[String]) -> bool {
+        let schema =
+            self.joined.as_ref().map_or(&self.settings.schema, |it| it.layout.base_schema());
+        let sample = self.sample(0).filter(|_| self.settings.format == Format::Mds);
+        let Some((sample, Ok(fields))) = sample.map(|it| (it, schema.fields(it))) else {
+            return true;
+        };
+        let fields = schema.columns().iter().zip(fields);
+        let chosen = fields.filter(|(column, _)| columns.iter().any(|name| name == column.name()));
+        (sample.len() as u64) < LARGE_SAMPLE
+            || 2 * chosen.map(|(_, bytes)| bytes.len()).sum::<usize>() >= sample.len()
     }
 
     /// The bytes that it keeps in use.

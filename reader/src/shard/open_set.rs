@@ -42,15 +42,19 @@ impl OpenSet {
         self.by_shard[shard].as_ref()
     }
 
+    /// A shard that has to be closed, to make room for another.
+    pub fn next_to_go(&self, coming: &OpenShard) -> Option<usize> {
+        let is_full = self.bytes + coming.held_bytes() > self.max_bytes
+            || (self.opened.len() >= ALWAYS_OPEN && are_mappings_scarce());
+        self.opened.values().next().copied().filter(|_| is_full)
+    }
+
     pub fn insert(&mut self, shard: usize, open: Arc<OpenShard>) {
         self.close(shard);
-        self.bytes += open.held_bytes();
-        while (self.bytes > self.max_bytes
-            || (self.opened.len() >= ALWAYS_OPEN && are_mappings_scarce()))
-            && let Some((_, &oldest)) = self.opened.first_key_value()
-        {
+        while let Some(oldest) = self.next_to_go(&open) {
             self.close(oldest);
         }
+        self.bytes += open.held_bytes();
         let turn = self.opened.last_key_value().map_or(0, |(latest, _)| latest + 1);
         self.opened.insert(turn, shard);
         self.turns.insert(shard, turn);

@@ -7,7 +7,7 @@ use super::stored::Stored;
 use super::{History, Lanes, Skip, Start};
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{EpochStart, Job, MixtureHistory, UNREACHED};
+use crate::order::{EpochStart, Job, MixtureHistory, SplitRecord, UNREACHED};
 
 /// A position in a run. As JSON, it is the dictionary that Python's `state_dict` gives.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +47,8 @@ pub(super) struct Details {
     pub skip: Option<Skip>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skipped_samples: Option<i64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub splits: Vec<SplitRecord>,
 }
 
 impl Checkpoint {
@@ -141,6 +143,7 @@ impl Job {
                 mixture: self.mixture_at(start).ok().map(Box::new),
                 skip: start.skip.filter(|_| !has_moved),
                 skipped_samples: Some(start.skipped_samples).filter(|&samples| samples != 0),
+                splits: self.mix.inventory().split_records(),
             },
             has_fixed_keys: false,
         };

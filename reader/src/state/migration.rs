@@ -32,7 +32,8 @@ struct ReleasedLanes {
 }
 
 impl Released {
-    pub fn migrate_into(self, own: &mut Checkpoint) -> Result<()> {
+    pub fn migrate_into(mut self, own: &mut Checkpoint) -> Result<()> {
+        self.mixture.iter_mut().for_each(|mixture| mixture.migrate_subset());
         let is_mixture = self.mixture.is_some();
         let lanes = self.lanes.map(|lanes| lanes.migrate(own, is_mixture)).transpose()?;
         let skip = self.steps_to_skip.filter(|_| lanes.is_some());
@@ -52,6 +53,7 @@ impl Released {
             skipped_samples: self.skipped_samples,
             mixture: self.mixture,
             lanes,
+            splits: Vec::new(),
         };
         own.has_fixed_keys = is_mixture || own.details.lanes.is_some();
         own.fingerprint.take_if(|_| is_mixture);

@@ -31,6 +31,45 @@ impl Job {
         reweighing: Option<Reweighing>,
         on_mismatch: OnMismatch,
     ) -> Result<Resumed> {
+        let of_splits = self.check_splits(checkpoint, on_mismatch)?;
+        let mut resumed = self.resume_order(checkpoint, reweighing, on_mismatch)?;
+        resumed.notice = of_splits
+            .into_iter()
+            .chain(resumed.notice)
+            .reduce(|all, next| all + ". Also, " + &next);
+        Ok(resumed)
+    }
+
+    /// An epoch's end forgives other data, but not a validation set that has been trained on.
+    fn check_splits(
+        &self,
+        checkpoint: &Checkpoint,
+        on_mismatch: OnMismatch,
+    ) -> Result<Option<String>> {
+        let change = match (&checkpoint.details.splits[..], &checkpoint.fingerprint) {
+            _ if checkpoint.is_at_the_beginning() => None,
+            ([], Some(words)) => self.change_of_sides_since(&Fingerprint::parse(words)),
+            (saved, _) => self.change_of_sides(saved),
+        };
+        let told = change.map(|it| {
+            format!(
+                "the state would train on validation samples, or validate on trained ones: {it}"
+            )
+        });
+        match told {
+            Some(told) if on_mismatch != OnMismatch::Warn => {
+                Err(invalid!("{told}. To accept that, pass `on_mismatch=\"warn\"`"))
+            }
+            notice => Ok(notice),
+        }
+    }
+
+    fn resume_order(
+        &self,
+        checkpoint: &Checkpoint,
+        reweighing: Option<Reweighing>,
+        on_mismatch: OnMismatch,
+    ) -> Result<Resumed> {
         let mut start = start_of(checkpoint)?;
         start.is_lenient = on_mismatch == OnMismatch::Warn;
         start.order.reweighing = reweighing.clone();
@@ -41,6 +80,7 @@ impl Job {
         let later =
             if start.history.has_steps { self.take_weights(&mut start)? } else { reweighing };
         let notice = self.resume_epoch(&mut start, on_mismatch)?;
+        start.history.versions.last_mut().into_iter().for_each(|latest| latest.renew_content(self));
         Ok(Resumed { start, later, notice })
     }
 

@@ -56,6 +56,16 @@ impl Version {
             .then(|| Reweighing::to(self.weighting.clone()))
     }
 
+    /// The data may have gained hashes since, or the state be from before it had an identity.
+    pub fn renew_content(&mut self, job: &Job) {
+        let start = self.start_of(job, self.first_epoch).ok().flatten();
+        if let Some(now) = start.and_then(|start| job.fingerprint(&start).ok()) {
+            let mut words = Fingerprint::parse(&self.fingerprint);
+            words.renew_content(&now);
+            self.fingerprint = words.to_string();
+        }
+    }
+
     /// The beginning of one of its epochs, unless today's data or settings can't give that.
     pub fn start_of(&self, job: &Job, epoch: u64) -> Result<Option<EpochStart>> {
         let mut start = EpochStart::of_epoch(epoch);

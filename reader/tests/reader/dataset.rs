@@ -122,10 +122,10 @@ fn a_subset_is_chosen_before_the_order() {
 
     let streams = [(vec![1000, 0, 64, 2000], Weight::Natural)];
     let originals = |subset| {
-        let mix = Mix::of_subset(&streams, subset, None, 0).unwrap();
+        let mix = Mix::of_subsets(&streams, (Vec::new(), Some(subset)), None, 0).unwrap();
         Vec::from_iter((0..).map_while(|id| mix.original_id(id)))
     };
-    let split = Split { held_out: 0.25, seed: 1 };
+    let split = Split::new(0.25, 1);
     let train = originals(Subset::Train(split));
     let held_out = originals(Subset::Validation(split));
     assert_eq!((train.len(), held_out.len()), (2298, 766));

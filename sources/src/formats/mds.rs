@@ -27,7 +27,8 @@ struct Chunk {
 
 pub fn read(reader: &mut Reader<'_>, store: &Store, entry: &ShardEntry) -> Result<()> {
     // The new shards' hashes would hide any damage, so an old one is checked.
-    let RawShard { data, meta, place } = read_shard(store, entry, HashCheck::One, reader.cancel)?;
+    let RawShard { data, meta, place, .. } =
+        read_shard(store, entry, HashCheck::One, reader.cancel)?;
     reader.bytes_read.fetch_add(entry.parts().map(|part| part.stored().bytes).sum(), Relaxed);
     let samples = Shard::for_entry(data, meta, entry);
     let samples = samples.map_err(|cause| Error::Input(cause.at(&place).to_string()))?;

@@ -22,7 +22,7 @@ use crate::options::ReadOptions;
 use crate::reading::{Reading, guarded};
 use crate::{Error, RecordEncoder, Result};
 
-/// FileGroup of every converted shard's identity. It goes up whenever the same input and options would
+/// Part of every converted shard's identity. It goes up whenever the same input and options would
 /// give other bytes, unless the shards that differ can be told and renamed alone.
 pub const CONVERTER_VERSION: u32 = 1;
 
@@ -63,12 +63,15 @@ impl Converter {
             let ending = if is_redefined { REDEFINED_ENDING } else { CONVERTED_ENDING };
             let mut of_files = recipe.clone();
             hash(&mut of_files, &part.files);
+            let names_and_sizes = digest_of_names_and_sizes(part);
             for (piece_number, piece) in part.pieces.iter().enumerate() {
                 let mut of_piece = of_files.clone();
                 hash(&mut of_piece, &(&piece.slice, piece.samples));
                 let name =
                     format!("shard.{:05}.{:032x}{ending}", places.len(), of_piece.digest128());
-                index.shards.push(entry_of(name, piece, &chosen, &settings));
+                let mut entry = entry_of(name, piece, &chosen, &settings);
+                entry.source_digest = Some(names_and_sizes.wrapping_add(piece_number as u64));
+                index.shards.push(entry);
                 places.push((part_number, piece_number));
             }
         }
@@ -220,6 +223,16 @@ fn is_split_by_card(part: &FileGroup, splits: &[String]) -> bool {
 /// Whether a table has several rows for one file. An earlier release gave each file once.
 fn has_repeated_media(part: &FileGroup) -> bool {
     part.is_described() && part.samples() > part.files[0].companions.len() as u64
+}
+
+/// What stays the same when a corpus is copied, or is named by another pattern. Checkpoints keep it.
+fn digest_of_names_and_sizes(part: &FileGroup) -> u64 {
+    let mut hasher = Xxh3Default::new();
+    for file in part.all_files() {
+        let name = file.path.rsplit('/').next();
+        hash(&mut hasher, &(name, file.size, &file.class, &file.partition));
+    }
+    hasher.digest()
 }
 
 fn hash(hasher: &mut Xxh3Default, value: &impl serde::Serialize) {

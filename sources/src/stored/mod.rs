@@ -39,10 +39,9 @@ impl From<Error> for crate::Error {
 /// Which of the index's hashes to check.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum HashCheck {
-    None,
-    /// One of the raw form, if there is any.
+    /// The cheapest of the raw form, if there is any.
     One,
-    /// All of both forms. One that we don't know is an error.
+    /// All of both forms. One that we don't know is an error. This also gives [`RawShard::digests`].
     All,
 }
 
@@ -53,6 +52,8 @@ pub struct RawShard {
     pub meta: Option<Vec<u8>>,
     /// Where `data` came from, for messages.
     pub place: String,
+    /// For each file that has no fast hash in the index, its name and its default hash.
+    pub digests: Vec<(Box<str>, String)>,
 }
 
 /// Fetches and decompresses a shard.
@@ -62,10 +63,11 @@ pub fn read_shard(
     check: HashCheck,
     cancel: &Cancel,
 ) -> Result<RawShard> {
-    let read = |part| read_part(store, entry, part, check, cancel);
-    let meta = entry.meta().map(read).transpose()?.map(|(bytes, _)| bytes);
+    let mut digests = Vec::new();
+    let mut read = |part| read_part(store, entry, part, check, &mut digests, cancel);
+    let meta = entry.meta().map(&mut read).transpose()?.map(|(bytes, _)| bytes);
     let (data, place) = read(entry.data())?;
-    Ok(RawShard { data, meta, place })
+    Ok(RawShard { data, meta, place, digests })
 }
 
 /// What is recorded beside the index in a store's subfolder. Most data sets have nothing.
@@ -87,6 +89,7 @@ fn read_part(
     entry: &ShardEntry,
     part: ShardPart<'_>,
     check: HashCheck,
+    digests: &mut Vec<(Box<str>, String)>,
     cancel: &Cancel,
 ) -> Result<(Vec<u8>, String)> {
     let get =
@@ -102,13 +105,15 @@ fn read_part(
     let place = store.location().join(&part.stored().basename).to_string();
     let damaged = |cause| Error::damaged(&place, cause);
     let zip = part.zip.filter(|_| check == HashCheck::All);
+    let lacks_hash = |file: &&FileInfo| check == HashCheck::All && file.fast_hash().is_none();
+    let mut of_zip = zip.filter(lacks_hash).map(|zip| (zip, HashAlgorithm::DEFAULT.hasher()));
     let arrival = Arrival {
         body: download.body,
         place: place.clone(),
         part,
         compression: part.zip.and(entry.settings.compression),
         hashes: zip.map_or(Ok(Vec::new()), |zip| check.hashes_of(zip)).map_err(damaged)?,
-        copies: Vec::new(),
+        copies: of_zip.iter_mut().map(|(_, hasher)| hasher as _).collect(),
         after_work: &|_| (),
         cancel,
     };
@@ -119,17 +124,18 @@ fn read_part(
         hasher.update(&bytes);
         part.raw.check_hash(hash, hasher).map_err(damaged)?;
     }
+    digests.extend(of_zip.map(|(zip, hasher)| (zip.basename.clone(), hasher.finish())));
+    if lacks_hash(&part.raw) {
+        digests.push((part.raw.basename.clone(), HashAlgorithm::DEFAULT.hex_digest(&bytes)));
+    }
     Ok((bytes, place))
 }
 
 impl HashCheck {
     fn hashes_of(self, file: &FileInfo) -> mds_format::Result<Vec<HashAlgorithm>> {
-        let listed = file.hashes.iter().map(|(name, _)| name.parse());
         match self {
-            Self::None => Ok(Vec::new()),
-            // The names are sorted, so the last is of the fast `xxh` family if any is.
-            Self::One => Ok(Vec::from_iter(listed.flatten().next_back())),
-            Self::All => listed.collect(),
+            Self::One => Ok(Vec::from_iter(file.cheapest_hash())),
+            Self::All => file.hashes.iter().map(|(name, _)| name.parse()).collect(),
         }
     }
 }

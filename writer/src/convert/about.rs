@@ -22,6 +22,7 @@ pub fn by_column(about: &About, keys: &Keys, is_kept: impl Fn(&str) -> bool) -> 
     About {
         classes: classes.filter(|(name, _)| is_kept(name)).collect(),
         tokens: about.tokens.clone(),
+        derived_from: Vec::new(),
     }
 }
 
@@ -47,7 +48,7 @@ pub fn label_media(
     }
     let known = conversion.classes.as_ref().or(journal.base_about.classes.get(column));
     let names = corpus.label(known.cloned().unwrap_or_default(), conversion.classes.is_some())?;
-    let about = About { classes: [(LABEL.into(), names)].into(), tokens: None };
+    let about = About { classes: [(LABEL.into(), names)].into(), ..About::default() };
     corpus.about.join(&about).map_err(|cause| Error::Input(cause.to_string()))
 }
 
@@ -73,7 +74,7 @@ fn classes_in_shards(
             return unknown("has no record of its classes");
         };
         let RawShard { data, meta, .. } =
-            read_shard(journal.store(), entry, HashCheck::None, &conversion.output.cancel)?;
+            read_shard(journal.store(), entry, HashCheck::One, &conversion.output.cancel)?;
         let shard = Shard::for_entry(data, meta, entry)?;
         for sample in (0..shard.len()).filter_map(|at| shard.sample(at)) {
             let values = schema.decode(sample)?;

@@ -86,7 +86,7 @@ impl StoredKey {
     fn read_base(&self, journal: &Journal, seen: &mut Seen, cancel: &Cancel) -> Result<()> {
         for entry in &journal.base.shards {
             cancel.check()?;
-            let RawShard { data, meta, place } =
+            let RawShard { data, meta, place, .. } =
                 read_shard(journal.store(), entry, HashCheck::One, cancel)?;
             if entry.settings.format != Format::Mds {
                 return Err(Error::Input(format!(

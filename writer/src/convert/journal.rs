@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::identity::Identity;
 use super::options::{Conversion, Dropped};
 use super::receipts::{Appended, InputKey, RECEIPTS_NAME, Receipts};
+use super::recipe::Recipe;
 use crate::old_data::{check_empty, not_empty};
 use crate::{Error, Result, WriterOptions};
 
@@ -37,7 +37,8 @@ pub struct Mark {
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
-    identity: Identity,
+    #[serde(rename = "identity")]
+    recipe: Recipe,
     /// The number of shards that are appended to, and their hash.
     base: (usize, u64),
     mark: Mark,
@@ -165,7 +166,7 @@ impl Journal {
     }
 
     /// The shards that an earlier try stored, and where the next one starts.
-    pub fn resume(&self, identity: &Identity) -> Result<(Index, Mark)> {
+    pub fn resume(&self, recipe: &Recipe) -> Result<(Index, Mark)> {
         let Some(saved) = &self.saved else { return Ok(Default::default()) };
         let refuse = |cause| {
             let place = self.store.location();
@@ -175,8 +176,8 @@ impl Journal {
             ))
         };
         let is_same_base = saved.base == self.base_identity();
-        if let Some(change) = identity
-            .difference(&saved.identity)
+        if let Some(change) = recipe
+            .difference(&saved.recipe)
             .or((!is_same_base).then(|| "its index has changed".into()))
         {
             return Err(refuse(change));
@@ -216,14 +217,14 @@ impl Journal {
     }
 
     /// Records the shards that this conversion has stored, and where the next one starts.
-    pub fn save(&mut self, identity: &Identity, shards: &[ShardEntry], mark: Mark) -> Result<()> {
+    pub fn save(&mut self, recipe: &Recipe, shards: &[ShardEntry], mark: Mark) -> Result<()> {
         let started = Instant::now();
         let base = self.saved.as_ref().map_or_else(|| self.base_identity(), |saved| saved.base);
         let index = serde_json::from_slice(&Index { shards: shards.into() }.to_json())
             .map_err(unwritable)?;
         let widening = self.widening.clone();
         let saved =
-            self.saved.insert(Saved { identity: identity.clone(), base, mark, index, widening });
+            self.saved.insert(Saved { recipe: recipe.clone(), base, mark, index, widening });
         self.store.write(NAME, &serde_json::to_vec(saved).map_err(unwritable)?, &self.cancel)?;
         self.next_save = Instant::now() + (started.elapsed() * 20).min(Duration::from_secs(60));
         Ok(())

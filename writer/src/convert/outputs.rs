@@ -8,10 +8,10 @@ use mds_sources::{Keys, Position, Widening};
 use super::about::by_column;
 use super::duplicates::Duplicates;
 use super::encoder::{ColumnNotes, SampleEncoder, warn_of_emptied};
-use super::identity::Identity;
 use super::journal::Mark;
 use super::options::{Conversion, Report};
 use super::pipeline::Done;
+use super::recipe::Recipe;
 use super::rejects::Rejects;
 use super::shuffle::Shuffle;
 use super::sink::{Destination, Sink};
@@ -36,7 +36,7 @@ impl<'a> Outputs<'a> {
     pub fn new(
         conversion: &Conversion,
         destinations: &'a mut [Destination],
-        identity: &'a Identity,
+        recipe: &'a Recipe,
         encoder: &SampleEncoder,
         keys: &'a Keys,
         about: About,
@@ -59,7 +59,7 @@ impl<'a> Outputs<'a> {
             let (_, own) = &mut destination.resumed;
             own.rejects_bytes = own.rejects_bytes.or(mark.rejects_bytes);
             let shuffle = preparing.shuffle.map(|seed| Shuffle::new(seed, &scratch)).transpose()?;
-            sinks.push(Sink::new(destination, identity, encoder, shuffle, about.tokens.is_some())?);
+            sinks.push(Sink::new(destination, recipe, encoder, shuffle, about.tokens.is_some())?);
         }
         Ok(Self {
             sinks,

@@ -13,11 +13,11 @@ use mds_store::Cancel;
 
 use super::about;
 use super::encoder::SampleEncoder;
-use super::identity::Identity;
 use super::options::{Conversion, Observer, Progress, Report};
 use super::outputs::Outputs;
 use super::pipeline::{Done, Pipeline, Worker};
 use super::receipts::InputKey;
+use super::recipe::Recipe;
 use super::setup::check_same_columns;
 use super::sink::Destination;
 use super::tokens::TokenColumns;
@@ -33,7 +33,7 @@ struct ConversionRun<'a> {
     keys: Keys,
     choosing: Choosing,
     tokens: Option<Arc<TokenColumns>>,
-    identity: Identity,
+    recipe: Recipe,
     /// What the input records, by key.
     about: About,
     may_widen: bool,
@@ -68,14 +68,14 @@ impl Conversion {
         let tokens = tokens.transpose()?.map(Arc::new);
         let training_classes =
             if self.classes.is_none() { corpus.shifting_classes()? } else { Vec::new() };
-        let identity = Identity::new(
+        let recipe = Recipe::new(
             self,
             &corpus.units,
             &training_classes,
             tokens.as_deref().map(TokenColumns::digest),
         );
         for destination in &mut destinations {
-            destination.resumed = destination.journal.resume(&identity)?;
+            destination.resumed = destination.journal.resume(&recipe)?;
         }
         let first = &mut destinations[0].journal;
         let appended = first.base.shards.last().map(|entry| entry.settings.clone());
@@ -97,7 +97,7 @@ impl Conversion {
             keys,
             choosing,
             tokens,
-            identity,
+            recipe,
             about: corpus.about,
             may_widen,
         };
@@ -221,7 +221,7 @@ impl ConversionRun<'_> {
         let share = Share::new(self.units.len(), part as usize, parts as usize);
         let mut meter = Meter::new(&self.units, &share, observer);
         let mut outputs =
-            Outputs::new(conversion, destinations, &self.identity, &worker.encoder, &keys, about)?;
+            Outputs::new(conversion, destinations, &self.recipe, &worker.encoder, &keys, about)?;
         reading.narrow(taken, share, outputs.start());
         let pipeline = Pipeline {
             worker: &worker,

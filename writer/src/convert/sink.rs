@@ -6,10 +6,10 @@ use mds_format::{About, Index, Schema, TokenCount};
 use mds_sources::Widening;
 
 use super::encoder::SampleEncoder;
-use super::identity::Identity;
 use super::journal::{Journal, Mark};
 use super::options::Report;
 use super::packing::Packing;
+use super::recipe::Recipe;
 use super::shuffle::Shuffle;
 use super::tokens::TOKENS;
 use crate::{Error, Result, Writer, WriterOptions};
@@ -27,7 +27,7 @@ pub struct Destination {
 
 pub struct Sink<'a> {
     destination: &'a mut Destination,
-    identity: &'a Identity,
+    recipe: &'a Recipe,
     packer: Option<Packing>,
     shuffle: Option<Shuffle>,
     shards: Shards,
@@ -51,7 +51,7 @@ struct Shards {
 impl<'a> Sink<'a> {
     pub fn new(
         destination: &'a mut Destination,
-        identity: &'a Identity,
+        recipe: &'a Recipe,
         encoder: &SampleEncoder,
         shuffle: Option<Shuffle>,
         counts_tokens: bool,
@@ -71,7 +71,7 @@ impl<'a> Sink<'a> {
         let next_number =
             numbers.map(|number: u32| number as usize + 1).fold(earlier.shards.len(), usize::max);
         let writer = Writer::after(Some((earlier, next_number)), schema.clone(), output.clone())?;
-        journal.save(identity, &resumed.shards, mark.clone())?;
+        journal.save(recipe, &resumed.shards, mark.clone())?;
 
         let packer = encoder
             .tokens()
@@ -88,7 +88,7 @@ impl<'a> Sink<'a> {
                 .filter(|_| counts_tokens && journal.widening.is_some()),
             tokens: mark.tokens,
         };
-        Ok(Self { destination, identity, packer, shuffle, shards })
+        Ok(Self { destination, recipe, packer, shuffle, shards })
     }
 
     pub fn samples(&self) -> u64 {
@@ -161,7 +161,7 @@ impl<'a> Sink<'a> {
         let stored = &writer.index().shards;
         let whole = marks.partition_point(|(before, _)| *before <= stored.len());
         let Some((before, mark)) = marks.drain(..whole).next_back() else { return Ok(()) };
-        journal.save(self.identity, &stored[journal.base.shards.len()..before], mark)
+        journal.save(self.recipe, &stored[journal.base.shards.len()..before], mark)
     }
 
     /// Does all before [`Self::commit`] that may find the conversion to be of no use.
@@ -228,7 +228,7 @@ impl<'a> Sink<'a> {
         let Destination { journal, resumed, .. } = self.destination;
         journal.widening = Some(widening.clone());
         // First, so that a kill leaves no journal of shards that are gone.
-        journal.save(self.identity, &[], Mark::default())?;
+        journal.save(self.recipe, &[], Mark::default())?;
         self.shards.writer.discard();
         let (stale, _) = std::mem::take(resumed);
         journal.remove(&stale.shards);

@@ -64,7 +64,7 @@ pub fn join(parts: &[MergeInput], cancel: &Cancel) -> Result<Index> {
                 .filter(|_| !own.contains(&name))
                 .map(|&at: &usize| &joined.shards[at]);
             match earlier {
-                Some(earlier) if *earlier == entry => {}
+                Some(earlier) if earlier.agrees_with(&entry) => {}
                 Some(_) => {
                     return Err(Error::Input(format!(
                         "{} describes {name} otherwise than another index does: delete the stale one",

@@ -82,7 +82,7 @@ def _exit_after_hang_up(descriptor: int) -> None:
 
 
 @dataclass
-class Identity:
+class WorkerIdentity:
     """What `get_worker_info` tells."""
 
     worker: int

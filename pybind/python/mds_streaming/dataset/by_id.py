@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from mds_streaming import _native
@@ -49,7 +50,8 @@ def can_narrow(dataset: DatasetCore) -> bool:
 def narrowed(dataset: D, ids: Sequence[int]) -> D:
     """Another data set with the same settings, which has only these samples."""
     chosen = subset.describe([dataset.original_id(own) for own in ids])
-    opening = dataset._opening.again({"subset": chosen})
+    whole_streams = [stream | {"subset": None} for stream in dataset._opening.described]
+    opening = replace(dataset._opening, described=whole_streams).again({"subset": chosen})
     rank = Rank(dataset._rank._arguments)
     other = copy.copy(dataset)
     other._forget("_shard_table")

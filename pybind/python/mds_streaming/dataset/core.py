@@ -167,7 +167,7 @@ class DatasetCore(Array, IterableDataset):
         return self._native.get(sample_id)
 
     def original_id(self, sample_id: int) -> int:
-        """The id that a sample would have without `subset`."""
+        """The id that a sample would have without any `subset`."""
         return self._native.original_id(sample_id)
 
     def held_state(self) -> Any:

@@ -9,6 +9,7 @@ from mds_streaming._native import JobFile
 from mds_streaming.dataset.mixture import Mixture
 from mds_streaming.dataset.rank import PLACE_ARGUMENTS, Rank
 from mds_streaming.dataset.stream import Path, Stream
+from mds_streaming.dataset.subset import Split
 
 #: A YAML or JSON file, or its contents.
 Config = Path | Mapping[str, Any]
@@ -19,7 +20,7 @@ def arguments_in(config: Config, overrides: Mapping[str, Any]) -> dict[str, Any]
         job = JobFile.parse(json.dumps(config, default=_plain, ensure_ascii=False))
     else:
         job = JobFile.read(os.fspath(config))
-    arguments: dict[str, Any] = json.loads(job.arguments())
+    arguments = _with_subset(json.loads(job.arguments()))
     if "streams" in arguments:
         arguments["streams"] = [_stream(fields) for fields in arguments["streams"]]
     if "mixture" in arguments:
@@ -33,8 +34,16 @@ def arguments_in(config: Config, overrides: Mapping[str, Any]) -> dict[str, Any]
 
 def _stream(fields: dict[str, Any]) -> Stream:
     join = [_stream(joined) for joined in fields.get("join", [])]
-    arguments: dict[str, Any] = {**fields, "join": join}
+    arguments: dict[str, Any] = _with_subset({**fields, "join": join})
     return Stream(**arguments)
+
+
+def _with_subset(arguments: dict[str, Any]) -> dict[str, Any]:
+    given = arguments.get("subset")
+    if not isinstance(given, dict):
+        return arguments
+    subset = range(given.get("start", 0), given["stop"]) if "stop" in given else Split(**given)
+    return arguments | {"subset": subset}
 
 
 def _plain(value: Any) -> Any:

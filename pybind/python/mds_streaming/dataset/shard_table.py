@@ -37,7 +37,7 @@ class ShardTable:
 
     @cached_property
     def spanner(self) -> Spanner:
-        if self._opening.options["subset"] is None:
+        if not self._native.has_subset():
             return Spanner(self.samples_per_shard)
         return SubsetSpanner(self.samples_per_shard, self._native)
 

@@ -20,6 +20,7 @@ from mds_streaming import _native
 from mds_streaming._overrides import is_overridden
 from mds_streaming.dataset.in_place import InPlace, Remotes, located, one_place
 from mds_streaming.dataset.registry import TypedRegistry, create_registry
+from mds_streaming.dataset.subset import Subset, describe
 from mds_streaming.dataset.world import World
 from mds_streaming.formats.compression import decompress
 from mds_streaming.formats.hashing import get_hash
@@ -86,6 +87,8 @@ class Stream:
         keep_zip: Whether compressed shards stay in the cache once decompressed.
         storage_options: Settings for the remote's store, such as `endpoint_url` or `profile`.
         name: What a `Mixture`, its states and `stats` call it.
+        subset: The samples to read, by their ids within the stream: a `range`, a list of ids, a mask
+            or a `Split`. Its weight applies to those.
         format: Reads files in a format of `mds convert`, such as `parquet`, where they lie.
             `remote` is then a folder, a file, a pattern or a list, and `split` is one like `train`.
         format_options: Flags of `mds convert` for those, such as `{"column": {"id": "str"}}`.
@@ -99,6 +102,7 @@ class Stream:
     choose: int
     # Subclasses have their own uses for attributes such as `name` and `format`.
     _name_in_mixture: str | None = None
+    _subset: tuple[str, Any] | None = None
     _in_place: InPlace | None = None
     _joined: Sequence["Stream"] = ()
     _join_key: str | None = None
@@ -119,6 +123,7 @@ class Stream:
         keep_zip: bool | None = None,
         storage_options: Mapping[str, Any] | None = None,
         name: str | None = None,
+        subset: Subset | None = None,
         format: str | None = None,
         format_options: Mapping[str, Any] | None = None,
         index: Path | None = None,
@@ -126,6 +131,7 @@ class Stream:
         on: str | None = None,
     ) -> None:
         self._name_in_mixture = name
+        self._subset = describe(subset)
         self._in_place = InPlace.of(format, format_options, index)
         self._joined = [join] if isinstance(join, Stream) else list(join or [])
         self._join_key = on
@@ -334,6 +340,7 @@ class Stream:
         choose = self._weight.get("choose")
         return self._describe_access(shards) | {
             "name": self._name_in_mixture,
+            "subset": self._subset,
             "proportion": self._weight.get("proportion"),
             "repeat": self._weight.get("repeat"),
             "choose": None if choose is None else int(choose),

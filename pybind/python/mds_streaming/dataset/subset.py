@@ -1,7 +1,7 @@
 """Choosing some of a data set's samples, without rewriting it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -19,15 +19,24 @@ class Split:
         side: `train` or `validation`.
         validation: Below 1, the fraction of samples for validation. Otherwise their number.
         seed: The same for both sides.
+        samples: Splits only so many of the first samples, and keeps later ones for training. The data
+            can then grow, and no sample changes sides.
+        across_streams: Allows it as the `subset` of a data set with several streams. Its sides then
+            change with any of them, so rather give each `Stream` its own.
     """
 
     side: Literal["train", "validation"]
     validation: float
     seed: int = 0
+    _: KW_ONLY
+    samples: int | None = None
+    across_streams: bool = False
 
     def __post_init__(self) -> None:
         if self.side not in ("train", "validation"):
             raise ValueError(f"`side` must be 'train' or 'validation', but is {self.side!r}")
+        if self.samples is not None and self.samples < 2:
+            raise ValueError(f"`samples` must be at least 2, but is {self.samples}")
 
 
 Subset = Split | range | Sequence[int] | Sequence[bool] | NDArray[Any]
@@ -38,7 +47,7 @@ def describe(subset: Subset | None) -> tuple[str, Any] | None:
     if subset is None:
         return None
     if isinstance(subset, Split):
-        return subset.side, (subset.validation, subset.seed)
+        return subset.side, (subset.validation, subset.seed, subset.samples, subset.across_streams)
     if isinstance(subset, range) and subset.step == 1 and min(subset.start, subset.stop) >= 0:
         return "range", (subset.start, subset.stop)
     values = np.asarray(subset)

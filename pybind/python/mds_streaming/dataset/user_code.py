@@ -8,7 +8,7 @@ from typing import Any
 
 from mds_streaming import _native
 from mds_streaming.concurrency import exiting
-from mds_streaming.concurrency.process import Identity
+from mds_streaming.concurrency.process import WorkerIdentity
 from mds_streaming.dataset import hooks
 from mds_streaming.dataset.core import DatasetCore
 from mds_streaming.dataset.padding import IS_PADDING, collate_with_marks, marked
@@ -73,7 +73,9 @@ def _start_workers(
     elif mode == "thread":
         running = workers.Threads(calls, count, initialize, timeout)
     else:
-        each = [Identity(worker, count, dataset.shuffle_seed, dataset) for worker in range(count)]
+        each = [
+            WorkerIdentity(worker, count, dataset.shuffle_seed, dataset) for worker in range(count)
+        ]
         context = given["multiprocessing_context"]
         running = workers.Processes(calls, each, initialize, timeout, context)
     persistent.running = running

@@ -21,7 +21,7 @@ import numpy as np
 from mds_streaming import _native
 from mds_streaming.concurrency import timed_out
 from mds_streaming.concurrency.exiting import run_user_code
-from mds_streaming.concurrency.process import Identity, WorkerProcess, stop
+from mds_streaming.concurrency.process import WorkerIdentity, WorkerProcess, stop
 from mds_streaming.concurrency.thread import WorkerThread
 from mds_streaming.transforms.call import Call, Named
 from mds_streaming.transforms.pickling import pickle_exception, pickle_result
@@ -79,7 +79,7 @@ class Processes(NoWorkers):
     def __init__(
         self,
         calls: Sequence[Call],
-        identities: Sequence[Identity],
+        identities: Sequence[WorkerIdentity],
         initialize: Initializer,
         timeout: float | None,
         context: Any,
@@ -151,7 +151,7 @@ def _wait_until_ready(worker: WorkerProcess, timeout: float | None) -> None:
 @dataclass
 class _Assignment:
     calls: Sequence[Call]
-    identity: Identity
+    identity: WorkerIdentity
     initialize: Initializer
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -7,9 +7,11 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from mds_streaming import _native
+from mds_streaming._overrides import is_overridden
 from mds_streaming.dataset.stream import Path
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
 from mds_streaming.storage.upload import remote_for_writing
+from mds_streaming.writer.code_version import code_version
 from mds_streaming.writer.writer import MDSWriter
 
 #: From each column's values for some samples, each new column's.
@@ -24,11 +26,13 @@ def derive(
     columns: Mapping[str, str],
     batch_size: int = 256,
     part: tuple[int, int] = (0, 1),
+    version: str | int | None = None,
     **writer_options: Any,
 ) -> bool:
     """Runs a function over a data set in stored order, and writes its results for `Stream(join=)`.
 
     After an interruption, the same call goes on with the blocks of samples that are missing.
+    Blocks of other data, or of another function, are refused.
 
     Args:
         dataset: Its samples are read by id, so its shuffling and its ranks don't matter.
@@ -39,6 +43,8 @@ def derive(
             data set, such as an id for `Stream(on=)`.
         batch_size: The most samples in a batch.
         part: This job's number from 0, and the number of jobs that share the work.
+        version: Names the function, in place of a hash of its code. Change it with anything that
+            the code doesn't show, such as a model's weights.
         **writer_options: Such as `compression` or `storage_options`, as for `MDSWriter`.
 
     Returns:
@@ -46,7 +52,7 @@ def derive(
     """
     if batch_size < 1:
         raise ValueError(f"`batch_size` must be positive, but is {batch_size}")
-    if dataset._opening.options["subset"] is not None:
+    if dataset._native.has_subset():
         raise ValueError("A join is by position among all samples, so leave out `subset`")
     out = os.fspath(out)
     for stream in dataset.streams:
@@ -56,10 +62,13 @@ def derive(
                 "read as more records: write to a folder beside it"
             )
     remote = remote_for_writing(out, 2, writer_options.get("storage_options"))
-    opened = dataset._native
-    derivation = _native.Derivation(remote, opened.shard_sizes())
     encodings = ", ".join(f"{name}={columns[name]}" for name in sorted(columns))
-    derivation.claim(f"data set {opened.content_digest():016x}, giving {encodings}")
+    hooks = [
+        it for it in ("__getitem__", "get_item") if is_overridden(dataset, StreamingDataset, it)
+    ]
+    if version is None:
+        version = code_version(function, *(getattr(type(dataset), hook) for hook in hooks))
+    derivation = _native.Derivation(remote, dataset._native, f"giving {encodings}", str(version))
     blocks = derivation.begin(f"{part[0]}/{part[1]}")
     with ThreadPoolExecutor(1) as ahead:
         for number, (folder, shard, first, end) in enumerate(blocks):
@@ -67,6 +76,7 @@ def derive(
                 # If this fails, so will reading the shard, which then says why.
                 if next_shard != shard:
                     ahead.submit(dataset.prepare_shard, next_shard)
+            dataset.prepare_shard(shard)
             place = _native.join_location(out, folder)
             with MDSWriter(out=place, columns=columns, **writer_options) as writer:
                 for start in range(first, end, batch_size):

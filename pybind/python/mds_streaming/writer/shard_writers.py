@@ -47,6 +47,7 @@ class _ShardWriter(ABC):
         self.compression = compression or None
         self._extension = self.compression and get_compression_extension(self.compression)
         self.hashes = list(hashes or [])
+        self._recorded_hashes = [_native.DEFAULT_HASH] if hashes is None else self.hashes
         # An unknown name is refused now, and not at the first shard.
         self._describe("", b"")
         self.size_limit = bytes_to_int(size_limit) if size_limit else None
@@ -108,7 +109,10 @@ class _ShardWriter(ABC):
         self._has_lost_a_shard = had_lost_a_shard
 
     def _describe(self, name: str, data: bytes) -> dict[str, Any]:
-        hashes = {algorithm: get_hash(algorithm, data) for algorithm in self.hashes}
+        hashes = {
+            algorithm: get_hash(algorithm, data)
+            for algorithm in self.hashes or self._recorded_hashes
+        }
         return {"basename": name, "bytes": len(data), "hashes": hashes}
 
     def _store(self, name: str, data: bytes) -> None:

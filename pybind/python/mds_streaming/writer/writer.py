@@ -32,7 +32,8 @@ class Writer(ABC):
         out: A folder, a URL, or a pair of a folder and a remote to which its files are uploaded.
         keep_local: Whether files stay in the folder once they are at the remote.
         compression: `br`, `bz2`, `gz`, `snappy` or `zstd`, with a level as in `zstd:7`.
-        hashes: The hashes to record for each file, sorted by name.
+        hashes: The hashes to record for each file, sorted by name. Unless they are given, the index
+            gets `xxh3_64`. `[]` gives upstream's very index.
         size_limit: The most bytes in a shard before compression, such as `"64mb"`. With `None`,
             a shard ends only at the format's limit of 4 GiB.
         storage_options: Settings for the remote's store, such as `endpoint_url` or `profile`.
@@ -83,6 +84,7 @@ class Writer(ABC):
         lines = {name: getattr(self, name, None) for name in ["format", "newline", "separator"]}
         places = {"local": local, "remote": remote, "exist_ok": kwargs.get("exist_ok")}
         options = {**vars(self), **lines, **places, "max_workers": kwargs.get("max_workers")}
+        options["hashes"] = None if hashes is None else self.hashes
         layout = zip(self.column_names, self.column_encodings, self.column_sizes, strict=True)
         self._writer = _native.Writer(list(layout), options)
         self.local = local or str(self._writer.local)

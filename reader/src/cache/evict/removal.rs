@@ -9,7 +9,7 @@ use super::policy::{Forms, Loss};
 use crate::Result;
 use crate::cache::cached_shard::CachedShard;
 use crate::cache::index::Sizes;
-use crate::cache::index::identity::{CachedFile, Stamp};
+use crate::cache::index::verifier::{CachedFile, Stamp};
 use crate::shard::open_file;
 
 impl<'a> CachedShard<'a> {
@@ -65,7 +65,7 @@ impl<'a> CachedShard<'a> {
     pub(super) fn is_known_replaceable(self, loss: Loss) -> Option<bool> {
         let mut is_replaceable = true;
         for (_, file, stamp) in self.last_copies(loss) {
-            is_replaceable &= self.identity().is_known_at_remote(file, stamp)?;
+            is_replaceable &= self.verifier().is_known_at_remote(file, stamp)?;
         }
         Some(is_replaceable)
     }
@@ -79,7 +79,7 @@ impl<'a> CachedShard<'a> {
                 file => file?,
             };
             let cached = CachedFile { entry: self.entry(), part, info, file: &file, path };
-            if !self.identity().ask_if_at_remote(cached, cancel)? {
+            if !self.verifier().ask_if_at_remote(cached, cancel)? {
                 return Ok(false);
             }
         }
@@ -94,7 +94,7 @@ impl<'a> CachedShard<'a> {
     pub fn remove_file(self, file: &FileInfo) -> Result<()> {
         let path = self.folder().new_path(&file.basename);
         // First, or it could be the note of a file that has been fetched again meanwhile.
-        self.identity().note_removed(file);
+        self.verifier().note_removed(file);
         match fs::remove_file(&path) {
             Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
                 Err(mds_store::Error::at_path(&path, cause).into())

@@ -33,11 +33,14 @@ fn decompress<T>(request: Request<'_>, open: Open<'_, T>) -> Result<T> {
                 let raw = request.part.raw;
                 let get = || store.get(&raw.basename, None, request.cancel);
                 let body = request.meter.time(Counter::Decompress, get)?.body;
-                let incoming = Incoming::from_disk(body, &zip.path, Counter::Disk);
+                let mut incoming = Incoming::from_disk(body, &zip.path, Counter::Disk);
+                incoming.hash = raw.fast_hash();
                 Request { part: ShardPart { raw, zip: None }, ..request }.unpack(incoming, open)?
             }
             None => {
-                request.unpack(Incoming::from_disk(&*zip.file, &zip.path, Counter::Disk), open)?
+                let mut incoming = Incoming::from_disk(&*zip.file, &zip.path, Counter::Disk);
+                incoming.hash = request.stored().fast_hash();
+                request.unpack(incoming, open)?
             }
         };
     request.meter.add(Counter::CompressedHits, 1);

@@ -19,7 +19,7 @@ use mds_store::Cancel;
 use self::compressed::CompressedTier;
 use self::outage::Outage;
 use self::peer::PeerTier;
-use self::remote::{IdentityGuard, RemoteTier};
+use self::remote::{ChangeGuard, RemoteTier};
 use self::request::{Request, Tier};
 use self::shared::SharedTier;
 use self::shared_cache::SharedCache;
@@ -114,19 +114,16 @@ impl Fetcher {
         let below = shard.remote().map(|remote| {
             let below =
                 SharedTier { cache: self.shared_cache.as_ref(), remote, below: RemoteTier(remote) };
-            IdentityGuard(PeerTier { peers: self.peers.as_deref(), shards, number, below })
+            ChangeGuard(PeerTier { peers: self.peers.as_deref(), shards, number, below })
         });
         let tiers = CompressedTier { below };
         let request =
             |part| Request { shard, part, meter: &self.meter, heartbeat, copy_to: None, cancel };
         let meta = shard.entry().meta().map(|part| tiers.fetch(request(part), &read_whole));
         let meta = meta.transpose()?;
-        tiers.fetch(request(shard.entry().data()), &|file: &File, path: &Path| {
-            let open = OpenShard::map(file, meta.clone(), path, shard.entry(), Owner::Cache)?;
-            if shard.settings().validate_hash.is_some() {
-                shard.identity().note_validated(&shard.entry().raw_data, file);
-            }
-            Ok(open)
-        })
+        let map = |file: &File, path: &Path| {
+            OpenShard::map(file, meta.clone(), path, shard.entry(), Owner::Cache)
+        };
+        tiers.fetch(request(shard.entry().data()), &map).map(OpenShard::published)
     }
 }

@@ -10,7 +10,6 @@ use mds_store::Extent;
 
 use super::request::{Incoming, Open, Request, Tier};
 use crate::cache::cached_shard::Shards;
-use crate::cache::index::identity::any_hash;
 use crate::cache::peers::protocol::checksum_of;
 use crate::cache::peers::{Fault, Peers, Source, until};
 use crate::node::Lock;
@@ -70,12 +69,12 @@ fn download<T>(
         body: download.body,
         place: source.store.location().join(&source.name).to_string(),
         work: Counter::Peer,
-        hash: any_hash(part.raw),
+        hash: part.raw.cheapest_hash(),
         is_from_elsewhere: true,
         shared_copy: None,
     };
     let open_checked = |file: &File, path: &Path| {
-        let is_whole = any_hash(part.raw).is_some()
+        let is_whole = part.raw.cheapest_hash().is_some()
             || checksum_of(file).is_ok_and(|own| Some(own) == label.checksum);
         if is_whole {
             open(file, path)

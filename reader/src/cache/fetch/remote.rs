@@ -6,22 +6,22 @@ use std::time::Duration;
 use mds_store::{Extent, Observer, Store};
 
 use super::request::{Incoming, Open, Request, Tier, Unpacked};
-use crate::cache::index::identity::Confirmation;
+use crate::cache::index::verifier::Confirmation;
 use crate::key::Key;
 use crate::node::Heartbeat;
 use crate::stats::{Counter, Meter};
 use crate::{Error, Result};
 
 /// Wraps the tiers beyond this node, and fails if `local` or the remote now holds another data set.
-pub(super) struct IdentityGuard<Below>(pub Below);
+pub(super) struct ChangeGuard<Below>(pub Below);
 
-impl<Below: Tier> Tier for IdentityGuard<Below> {
+impl<Below: Tier> Tier for ChangeGuard<Below> {
     fn fetch<T>(&self, request: Request<'_>, open: Open<'_, T>) -> Result<T> {
-        let identity = request.shard.identity();
-        identity.check_may_fetch(request.cancel)?;
+        let verifier = request.shard.verifier();
+        verifier.check_may_fetch(request.cancel)?;
         let opened = self.0.fetch(request, open);
         if opened.as_ref().is_err_and(Error::is_curable) {
-            identity.note_faulty(request.stored());
+            verifier.note_faulty(request.stored());
         }
         opened
     }
@@ -65,9 +65,9 @@ impl RemoteTier<'_> {
         let observer =
             Arc::new(ProgressObserver { meter: meter.clone(), heartbeat: heartbeat.clone() });
         let extent = Extent::Whole(Some(stored.bytes));
-        let (download, (confirmation, needed_hash)) = meter.time(Counter::Download, || {
+        let (download, confirmation) = meter.time(Counter::Download, || {
             let download = self.0.fetch(&stored.basename, extent, observer, cancel)?;
-            let checked = shard.identity().check_arrival(stored, &download.revision, cancel)?;
+            let checked = shard.verifier().check_arrival(stored, &download.revision, cancel)?;
             Result::<_>::Ok((download, checked))
         })?;
         let incoming = Incoming {
@@ -75,8 +75,7 @@ impl RemoteTier<'_> {
             body: download.body,
             place: place.into(),
             work: Counter::Download,
-            // A shared copy that is named after a hash must have it.
-            hash: copy_to.and_then(|slot| slot.hash).or(needed_hash),
+            hash: stored.cheapest_hash(),
             is_from_elsewhere: true,
         };
         Ok((request.unpack(incoming, open)?, confirmation))

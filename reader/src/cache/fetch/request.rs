@@ -12,7 +12,7 @@ use mds_store::{Cancel, ErrorKind, StagedFile};
 
 use super::shared_cache::{Filling, Slot};
 use crate::cache::cached_shard::CachedShard;
-use crate::cache::index::identity::Confirmation;
+use crate::cache::index::verifier::Confirmation;
 use crate::node::Heartbeat;
 use crate::stats::{Counter, Laps, Meter};
 use crate::{Error, Result};
@@ -68,6 +68,8 @@ impl<'a> Incoming<'a> {
 /// Files that are yet to get their names, the raw one last.
 pub(super) struct Unpacked<'a, T> {
     opened: T,
+    /// The hash that the stored file has passed.
+    hash: Option<HashAlgorithm>,
     files: Vec<(&'a FileInfo, Uninherited<StagedFile>)>,
 }
 
@@ -106,12 +108,13 @@ impl<'a> Request<'a> {
                 heartbeat.beat();
             }
         };
+        let hash = shard.settings().validate_hash.or(hash);
         let arrival = Arrival {
             body,
             place: place.clone(),
             part,
             compression: shard.entry().settings.compression.filter(|_| part.zip.is_some()),
-            hashes: Vec::from_iter(shard.settings().validate_hash.or(hash)),
+            hashes: Vec::from_iter(hash),
             copies,
             after_work: &after_work,
             cancel,
@@ -126,7 +129,7 @@ impl<'a> Request<'a> {
             meter.time(Counter::Shared, || copy.publish());
         }
         let kept = kept.map(|zip| (part.stored(), zip));
-        Ok(Unpacked { opened, files: kept.into_iter().chain([(part.raw, staged)]).collect() })
+        Ok(Unpacked { opened, hash, files: kept.into_iter().chain([(part.raw, staged)]).collect() })
     }
 
     /// Gives the files their names. `confirmation` tells which of the remote's versions they are of.
@@ -138,7 +141,8 @@ impl<'a> Request<'a> {
         for (info, staged) in unpacked.files {
             // After a power cut, a file that has its name but not its bytes would give wrong samples.
             self.meter.time(Counter::Disk, || staged.sync())?;
-            let noted = self.shard.identity().note_made(info, staged.file(), confirmation);
+            let noted =
+                self.shard.verifier().note_made(info, staged.file(), confirmation, unpacked.hash);
             noted.map_err(|cause| mds_store::Error::from_io(&info.basename, cause))?;
             match staged.close_with(|staged| staged.publish().map(drop)) {
                 // Someone has cleared the folder. What is open can be read all the same.

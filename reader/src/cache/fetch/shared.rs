@@ -5,7 +5,7 @@ use mds_store::{ErrorKind, Revision, Store};
 use super::request::{Incoming, Open, Request, Tier};
 use super::shared_cache::{SharedCache, Slot};
 use crate::Result;
-use crate::cache::index::identity::Confirmation;
+use crate::cache::index::verifier::Confirmation;
 use crate::stats::Counter;
 
 pub(super) struct SharedTier<'a, Below> {
@@ -28,6 +28,7 @@ impl<Below: Tier> Tier for SharedTier<'_, Below> {
             let confirmation = self.confirm(request, &slot)?;
             let mut incoming = Incoming::from_disk(file, &slot.path, Counter::Shared);
             incoming.is_from_elsewhere = true;
+            incoming.hash = request.stored().fast_hash();
             match request.unpack(incoming, open) {
                 Ok(unpacked) => {
                     meter.add(Counter::SharedHits, 1);
@@ -53,8 +54,7 @@ impl<Below> SharedTier<'_, Below> {
             revision = self.remote.revision(&stored.basename, request.cancel)?;
             revision.version = slot.version.clone();
         }
-        let identity = request.shard.identity();
-        let (confirmation, _) = identity.check_arrival(stored, &revision, request.cancel)?;
-        Ok(confirmation)
+        let verifier = request.shard.verifier();
+        verifier.check_arrival(stored, &revision, request.cancel)
     }
 }

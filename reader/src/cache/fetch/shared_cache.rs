@@ -35,7 +35,7 @@ pub(super) struct Slot<'a> {
     cache: &'a SharedCache,
     pub path: PathBuf,
     bytes: u64,
-    /// The hash that names it, which a new copy must match.
+    /// The hash that names it.
     pub hash: Option<HashAlgorithm>,
     /// Or else the version that does.
     pub version: Option<String>,

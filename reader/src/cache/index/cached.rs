@@ -8,8 +8,8 @@ use std::time::Duration;
 use mds_format::{INDEX_NAME, Index};
 use mds_store::{Cancel, Revision};
 
-use super::identity::FileVersion;
 use super::table::ShardTable;
+use super::verifier::FileVersion;
 use crate::cache::folder::Folder;
 use crate::key::Key;
 use crate::node::{Lock, map_words};
@@ -26,7 +26,7 @@ fn table_name(file: &File) -> io::Result<String> {
     use std::os::unix::fs::MetadataExt;
     let stat = file.metadata()?;
     Ok(format!(
-        "index/{}",
+        "table/{}",
         Key::of((Revision::of_file(&stat).version, stat.ctime(), stat.ctime_nsec()))
     ))
 }

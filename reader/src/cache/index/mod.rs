@@ -1,9 +1,9 @@
 //! Loading a stream's index, from its cache or its remote, and proving whose it is.
 
 mod cached;
-pub(super) mod identity;
 mod pin;
 mod table;
+pub(super) mod verifier;
 
 use std::collections::HashSet;
 use std::io::Read;
@@ -14,9 +14,9 @@ use mds_format::{INDEX_NAME, Index};
 use mds_sources::suggest_format;
 use mds_store::{Cancel, Download, ErrorKind, Extent, StagedFile, Store};
 
-use self::identity::{CameFrom, FileVersion, Opening, Origin, SpotCheck, any_hash};
 pub use self::pin::IndexPin;
-pub(crate) use self::table::{ShardTable, Sizes};
+pub(crate) use self::table::{ShardTable, Sizes, Summary};
+use self::verifier::{CameFrom, FileVersion, Opening, Origin, SpotCheck};
 use super::folder::{Folder, Holds};
 use crate::error::invalid;
 use crate::node::{BRIEF, Lock};
@@ -190,9 +190,11 @@ fn adopt(
     if is_same && origin.is_checked_against(version) {
         return Ok(());
     }
-    let agrees_with_cached_index = is_same
+    let cache_has_same_hashes = is_same
         || match cached::read(folder, cancel) {
-            Ok((cached, _)) if index.shards.starts_with(&cached.whole().shards) => true,
+            Ok((cached, _)) if index.begins_with(cached.whole()) => {
+                index.shards.starts_with(&cached.whole().shards)
+            }
             Ok((cached, _)) if may_be_converted_anew(folder, origin, cached.whole(), index) => {
                 remove_outdated(folder, cached.whole(), index);
                 true
@@ -209,8 +211,8 @@ fn adopt(
             Err(error) => return Err(error),
         };
     // Without hashes, two data sets of one shape have the same index.
-    let has_hashes = index.shards.iter().all(|entry| any_hash(&entry.raw_data).is_some());
-    let spot_check = if has_hashes && agrees_with_cached_index {
+    let has_hashes = index.shards.iter().all(|entry| entry.raw_data.cheapest_hash().is_some());
+    let spot_check = if has_hashes && cache_has_same_hashes {
         SpotCheck::Passed
     } else {
         origin.check_other_users()?;

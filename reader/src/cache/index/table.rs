@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 
-use mds_format::{FileInfo, Index, ShardEntry, ShardSettings};
+use mds_format::{FileInfo, Identity, Index, ShardEntry, ShardIdentity, ShardSettings};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -22,11 +22,14 @@ enum Column {
     FetchedBytes,
     /// A hash of the shard's subfolder.
     Folder,
+    /// The two words of its identity.
+    Shape,
+    Content,
     /// Where the shard's files end in the text.
     TextEnd,
 }
 
-const COLUMNS: usize = 6;
+const COLUMNS: usize = 8;
 
 /// The numbers of shards, of names, and of the summary's bytes.
 const HEADER: usize = 3;
@@ -51,8 +54,9 @@ pub(crate) struct Summary {
     pub common_hashes: Vec<Box<str>>,
     /// Whether every raw file has some hash that we know.
     pub has_hashes: bool,
-    /// See [`digest`].
-    pub digest: u64,
+    pub identity: Identity,
+    /// See [`digest_of_files`].
+    pub files: u64,
     /// For each of the different settings, an entry that has them, as JSON.
     examples: Vec<String>,
 }
@@ -71,9 +75,11 @@ pub(crate) struct ShardTable {
     whole: OnceLock<Index>,
 }
 
-/// Tells some shards from any others, within one release.
-fn digest(shards: &[ShardEntry]) -> u64 {
-    shards.iter().fold(0, |digest, entry| Key::of((digest, entry.samples, &entry.raw_data)).short())
+/// A hash of the files' names and sizes, within one release. Unlike the identity, it tells apart all
+/// shards that may be converted from one corpus.
+fn digest_of_files(shards: &[ShardEntry]) -> u64 {
+    let files = shards.iter().map(|entry| &entry.raw_data);
+    files.fold(0, |digest, file| Key::of((digest, &file.basename, file.bytes)).short())
 }
 
 fn subfolder_of(name: &str) -> &str {
@@ -120,12 +126,15 @@ impl ShardTable {
             let total = |bytes: &dyn Fn(mds_format::ShardPart<'_>) -> u64| {
                 entry.parts().map(bytes).fold(0, u64::saturating_add)
             };
+            let ShardIdentity { shape, content } = entry.identity();
             let row = [
                 number << 32 | u64::from(entry.samples),
                 total(&|part| part.raw.bytes),
                 total(&|part| part.zip.map_or(0, |zip| zip.bytes)),
                 entry.fetched_bytes(),
                 folder_hash(&entry.raw_data.basename),
+                shape,
+                content,
                 text.len() as u64,
             ];
             columns.iter_mut().zip(row).for_each(|(column, word)| column.push(word));
@@ -139,8 +148,6 @@ impl ShardTable {
             .into_iter()
             .flat_map(|entry| &entry.stored().hashes)
             .map(|(name, _)| name.clone());
-        let is_known =
-            |(name, _): &(Box<str>, _)| name.parse::<mds_format::HashAlgorithm>().is_ok();
         let as_json = |entry: &&ShardEntry| String::from_utf8_lossy(&entry.to_json()).into_owned();
         let summary = Summary {
             samples: index.samples(),
@@ -148,8 +155,9 @@ impl ShardTable {
             common_hashes: first_hashes
                 .filter(|name| shards.iter().all(|entry| entry.stored().hash(name).is_some()))
                 .collect(),
-            has_hashes: shards.iter().all(|entry| entry.raw_data.hashes.iter().any(is_known)),
-            digest: digest(shards),
+            has_hashes: shards.iter().all(|entry| entry.raw_data.cheapest_hash().is_some()),
+            identity: index.identity(),
+            files: digest_of_files(shards),
             examples: examples.iter().filter(|_| with_text).map(as_json).collect(),
         };
         let mut bytes = serde_json::to_vec(&summary).unwrap_or_default();
@@ -208,6 +216,11 @@ impl ShardTable {
         self.column(Column::Folder)
     }
 
+    pub fn identities(&self) -> impl Iterator<Item = ShardIdentity> {
+        let words = self.column(Column::Shape).iter().zip(self.column(Column::Content));
+        words.map(|(&shape, &content)| ShardIdentity { shape, content })
+    }
+
     pub fn settings_of(&self, shard: usize) -> &Arc<ShardSettings> {
         &self.settings[(self.column(Column::SamplesAndSettings)[shard] >> 32) as usize]
     }
@@ -248,7 +261,7 @@ impl ShardTable {
         let ends = self.column(Column::TextEnd);
         let own = &text
             [shard.checked_sub(1).map_or(0, |before| ends[before] as usize)..ends[shard] as usize];
-        let (files, source_bytes): ([Option<Spelled<Box<str>>>; 4], _) =
+        let (files, source_bytes, source_digest): ([Option<Spelled<Box<str>>>; 4], _, _) =
             serde_json::from_slice(own)
                 .expect("the table was written by `spell`, in a private folder");
         let as_file = |(basename, bytes, hashes): Spelled<_>| FileInfo {
@@ -262,6 +275,7 @@ impl ShardTable {
             ShardEntry::new(self.settings_of(shard).clone(), self.sizes(shard).samples, raw, zip);
         entry.meta = raw_meta.map(|raw| Box::new((raw, zip_meta)));
         entry.source_bytes = source_bytes;
+        entry.source_digest = source_digest;
         entry
     }
 }
@@ -284,7 +298,7 @@ fn spell(entry: &ShardEntry, text: &mut Vec<u8>) {
     ];
     let files = files.map(|file| file.map(|file| (&file.basename, file.bytes, &file.hashes)));
     // Writing to memory can't fail.
-    let _ = serde_json::to_writer(text, &(files, entry.source_bytes));
+    let _ = serde_json::to_writer(text, &(files, entry.source_bytes, entry.source_digest));
 }
 
 fn folder_hash(name: &str) -> u64 {

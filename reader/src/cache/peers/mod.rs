@@ -26,7 +26,7 @@ use self::protocol::{PeerEtag, ShardRequest, key_of};
 pub(super) use self::roster::until;
 use self::roster::{BRIEFLY, FOR_GOOD, Roster};
 use super::cached_shard::{CachedShard, Shards};
-use super::index::identity::{Confirmation, PeersCopy, any_hash};
+use super::index::verifier::{Confirmation, PeersCopy};
 use crate::key::Key;
 use crate::node::{Heartbeat, StateFolder};
 use crate::order::Owners;
@@ -111,7 +111,7 @@ impl Peers {
         let can_be_checked = |part: ShardPart<'_>| {
             let is_listed = |hash: HashAlgorithm| part.raw.hash(hash.name()).is_some();
             shard.settings().validate_hash.is_none_or(is_listed)
-                && (!shard.stream.index.summary.has_hashes || any_hash(part.raw).is_some())
+                && (!shard.stream.index.summary.has_hashes || part.raw.cheapest_hash().is_some())
         };
         shard.remote().is_some() && shard.entry().parts().all(can_be_checked)
     }
@@ -287,7 +287,7 @@ impl Source {
             Fault::Unfit(Error::damaged(self.store.location().join(&self.name), cause))
         };
         let label = etag.and_then(PeerEtag::parse).ok_or_else(other_data)?;
-        match shard.identity().verify_peers_copy(part, label.version, cancel) {
+        match shard.verifier().verify_peers_copy(part, label.version, cancel) {
             Ok(PeersCopy::Verified { confirmation }) => Ok((label, confirmation)),
             Ok(PeersCopy::OtherVersion) => Err(other_data()),
             Err(error) if error.is_store(ErrorKind::Cancelled) => Err(Fault::Unreachable(error)),

@@ -24,7 +24,7 @@ pub(crate) type Holdings = HashMap<u64, Vec<usize>>;
 
 /// What nodes know a stream by. Without hashes, only its remote tells it from others of its shape.
 ///
-/// The digest covers the shards' names, and a converted shard is named after all that it was made
+/// The key covers the shards' names, and a converted shard is named after all that it was made
 /// from. So nodes that read a corpus in place share a key only if files, columns and options agree.
 pub(in crate::cache) fn key_of(stream: &CachedStream) -> Option<u64> {
     let summary = &stream.index.summary;
@@ -41,7 +41,7 @@ pub(in crate::cache) fn key_of(stream: &CachedStream) -> Option<u64> {
         )
     };
     let origin = if summary.has_hashes { String::new() } else { remote()? };
-    Some(Key::of((summary.digest, origin)).short())
+    Some(Key::of((summary.identity, summary.files, origin)).short())
 }
 
 /// A request for a shard.

@@ -2,8 +2,8 @@
 
 mod eviction;
 mod fetching;
-mod identity;
 mod prefetching;
+mod verifier;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -34,7 +34,7 @@ impl Recipe {
     fn write(self, folder: &Path, letter: u8) {
         let mut options = WriterOptions::new(folder);
         options.size_limit = Some(4500);
-        options.hashes = self.hash.iter().map(|name| name.parse().unwrap()).collect();
+        options.hashes = Some(self.hash.iter().map(|name| name.parse().unwrap()).collect());
         options.compression = self.compression.map(|name| name.parse().unwrap());
         let mut writer = Writer::create(Schema::new([("x", "bytes")]).unwrap(), options).unwrap();
         for _ in 0..SAMPLES {

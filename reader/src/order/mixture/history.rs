@@ -5,6 +5,7 @@
 use std::hash::Hash;
 use std::ops::Range;
 
+use mds_format::Identity;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -35,7 +36,7 @@ pub(crate) struct MixtureHistory {
     pub(super) iterations: Vec<Iterations>,
     /// The shuffle block size, if streams are shuffled.
     pub(super) block: Option<u64>,
-    /// A hash of the subset, if there is one.
+    /// A hash of the data set's subset, if it has one.
     pub(super) subset: Option<String>,
     /// With `per_stream` batching, where the steps begin.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -51,6 +52,9 @@ pub(super) struct Member {
     pub name: Option<String>,
     /// A hash of its remote or its folder.
     pub source: String,
+    /// A hash of its own subset, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subset: Option<String>,
     /// By first epoch. There are several once it has grown.
     pub extents: Vec<Extent>,
     /// By position. The first is from 0.
@@ -63,7 +67,18 @@ pub(super) struct Extent {
     pub first_epoch: u64,
     pub shards: u64,
     pub samples: u64,
+    /// A hash of their sizes and folders.
     pub digest: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<Identity>,
+}
+
+impl Extent {
+    /// Whether both may be of the same shards.
+    pub fn matches(&self, other: &Self) -> bool {
+        (self.shards, self.samples, &self.digest) == (other.shards, other.samples, &other.digest)
+            && self.content.zip(other.content).is_none_or(|(own, other)| own.matches(other))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -118,6 +118,7 @@ impl Job {
             stream: Some(stream),
             name: label.name.clone(),
             source: format!("{:016x}", label.source),
+            subset: self.subset_word_of(stream),
             extents: vec![self.extent_of(stream, u64::MAX)],
             caps: vec![Cap { from: 0, most: schedule.caps[stream] }],
         }
@@ -137,6 +138,7 @@ impl Job {
             shards: shards.len() as u64,
             samples: inventory.samples_in(&shards),
             digest: digest(words),
+            content: inventory.identity_of(shards),
         }
     }
 
@@ -150,7 +152,12 @@ impl Job {
     }
 
     pub(super) fn subset_word(&self) -> Option<String> {
-        self.mix.inventory().subset_digest().map(|digest| format!("{digest:016x}"))
+        self.mix.inventory().overall.as_ref().map(|subset| format!("{:016x}", subset.digest))
+    }
+
+    pub(super) fn subset_word_of(&self, stream: usize) -> Option<String> {
+        let own = self.mix.inventory().of_streams.get(stream)?.as_ref();
+        own.map(|subset| format!("{:016x}", subset.digest))
     }
 
     /// The position of `start` in its mixture.

@@ -119,11 +119,22 @@ impl MixtureHistory {
     /// Whether both give the same samples, wherever their streams are stored.
     pub(crate) fn is_same_order(&self, other: &Self) -> bool {
         let are_alike = |(own, other): (&Member, &Member)| {
-            own.extents == other.extents && own.caps == other.caps
+            let is_same = |(own, other): (&Extent, &Extent)| {
+                own.first_epoch == other.first_epoch && own.matches(other)
+            };
+            (own.extents.len(), &own.caps) == (other.extents.len(), &other.caps)
+                && own.extents.iter().zip(&other.extents).all(is_same)
         };
         (&self.phases, self.block, &self.per_stream)
             == (&other.phases, other.block, &other.per_stream)
             && self.members.iter().zip(&other.members).all(are_alike)
+    }
+
+    /// Format 2 knew only the data set's subset, which with one stream is now that stream's own.
+    pub(crate) fn migrate_subset(&mut self) {
+        if let [only] = &mut self.members[..] {
+            only.subset = self.subset.take();
+        }
     }
 
     pub(crate) fn has(&self, change: &Change) -> bool {
@@ -172,17 +183,20 @@ impl Resuming<'_> {
         for (stream, slot) in slots.into_iter().enumerate() {
             let now = self.job.new_member(self.schedule, stream);
             match slot {
-                Some(slot) if self.has_shards_of(stream, slot) => self.renew(slot, now)?,
+                Some(slot) if self.has_shards_of(stream, slot) => self.renew(stream, slot, now)?,
                 Some(slot) => {
                     let then = self.saved.members[slot].latest_extent();
-                    let change = format!(
-                        "{} had {} samples in {} shards, and its {} in {} don't begin with those",
-                        self.schedule.describe(stream),
-                        then.samples,
-                        then.shards,
-                        now.extents[0].samples,
-                        now.extents[0].shards
-                    );
+                    let (name, whole) = (self.schedule.describe(stream), &now.extents[0]);
+                    let change = if now.subset != self.saved.members[slot].subset {
+                        format!("the subset of {name} is another")
+                    } else if (then.shards, &then.digest) == (whole.shards, &whole.digest) {
+                        format!("{name} has the same shape, but other content or other files")
+                    } else {
+                        format!(
+                            "{name} had {} samples in {} shards, and its {} in {} don't begin with those",
+                            then.samples, then.shards, whole.samples, whole.shards
+                        )
+                    };
                     self.mismatches.push((change, "begins it anew"));
                     self.history.members.push(now);
                 }
@@ -236,16 +250,18 @@ impl Resuming<'_> {
 
     /// Whether a stream begins with all the shards that a saved member had.
     fn has_shards_of(&self, stream: usize, slot: usize) -> bool {
-        let is_there = |then: &Extent| {
-            Extent { first_epoch: then.first_epoch, ..self.job.extent_of(stream, then.shards) }
-                == *then
-        };
-        self.saved.members[slot].extents.iter().all(is_there)
+        let is_there = |then: &Extent| self.job.extent_of(stream, then.shards).matches(then);
+        let then = &self.saved.members[slot];
+        then.subset == self.job.subset_word_of(stream) && then.extents.iter().all(is_there)
     }
 
-    fn renew(&mut self, slot: usize, mut now: Member) -> Result<()> {
+    fn renew(&mut self, stream: usize, slot: usize, mut now: Member) -> Result<()> {
         let then = &self.saved.members[slot];
         let whole = std::mem::replace(&mut now.extents, then.extents.clone()).remove(0);
+        // The index may have gained hashes since.
+        for extent in &mut now.extents {
+            extent.content = self.job.extent_of(stream, extent.shards).content;
+        }
         // Where positions count rows, only all lanes together tell how far a stream has come.
         if whole.shards > then.latest_extent().shards && self.start.row.is_none() {
             let nodes = self.job.epoch(self.start).canonical_nodes;

@@ -61,7 +61,7 @@ pub(super) fn count(source: &Source, start: &EpochStart, order: &EpochOrder) -> 
 /// All that a count by id follows from.
 fn key_of(source: &Source, transforms: &str) -> Key {
     let (dataset, options, transformer) = (source.dataset(), &source.options, &source.transformer);
-    let data = (dataset.cache().key_of_files(), dataset.inventory().subset_digest());
+    let data = (dataset.cache().key_of_content(), dataset.inventory().subset_digest());
     let pack = options
         .pack
         .as_ref()
@@ -83,7 +83,7 @@ fn run(
 ) -> Result<Vec<u32>> {
     let Source { transformer, job, options, threads, cancel, .. } = source;
     let at = (source.dataset(), job, start);
-    let mut samples = ListSamples::start(at, list, transformer.is_narrow(), cancel.clone())?;
+    let mut samples = ListSamples::start(at, list, transformer.columns.as_deref(), cancel.clone())?;
     samples.leave_uncounted();
     // Never on this thread, which a blocked function would keep from a timeout and from Ctrl-C.
     let pool = (!transformer.is_light()).then(|| Pool::start(transformer, *threads, cancel));

@@ -149,8 +149,8 @@ impl RowsOfEpoch {
             }
         }
         let at = (source.dataset(), job, &epoch.start);
-        let is_narrow = source.transformer.is_narrow();
-        let samples = ListSamples::start(at, list.into_iter(), is_narrow, source.cancel.clone())?;
+        let columns = source.transformer.columns.as_deref();
+        let samples = ListSamples::start(at, list.into_iter(), columns, source.cancel.clone())?;
         Ok(Self {
             feed: Feed::new(source, samples, pool),
             told: samples_before(&epoch, first),

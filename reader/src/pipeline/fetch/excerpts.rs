@@ -119,6 +119,10 @@ impl Excerpts {
             .collect()
     }
 
+    pub fn is_only_by_range(&self, shard: usize) -> bool {
+        self.only_by_range.contains(&shard)
+    }
+
     pub fn has_ranged_shards(&self) -> bool {
         !self.only_by_range.is_empty()
     }

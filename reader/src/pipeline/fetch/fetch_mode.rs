@@ -15,6 +15,10 @@ pub(super) struct FetchPolicy {
     dataset: Dataset,
     /// The readers on the node.
     pub readers: u64,
+    /// Those of this rank.
+    pub workers: u64,
+    /// What the node reads of an epoch.
+    node_samples: u64,
     is_shuffled: bool,
 }
 
@@ -24,8 +28,41 @@ impl FetchPolicy {
         Self {
             dataset: dataset.clone(),
             readers: job.ranks_on_node * workers,
+            workers,
+            node_samples: job.epoch_size() / job.world().nodes(),
             is_shuffled: job.settings().shuffle,
         }
+    }
+
+    /// The columns that the data set was opened with.
+    pub fn columns(&self) -> Option<&[String]> {
+        self.dataset.columns()
+    }
+
+    /// The samples that an epoch takes from a shard.
+    fn wanted_of(&self, shard: usize) -> u64 {
+        let inventory = self.dataset.inventory();
+        let stream = inventory.stream_of(SampleRef::new(shard as u32, 0));
+        let share = &self.dataset.mix().shares()[stream];
+        // A mixture goes through all of a stream, however slowly.
+        let part = if self.dataset.options().mixture.is_some() {
+            1.0
+        } else {
+            (share.choose as f64 / share.samples as f64).min(1.0)
+        };
+        (f64::from(inventory.shard_sizes[shard]) * part).ceil() as u64
+    }
+
+    /// Whether an epoch takes most of a shard's samples.
+    pub fn takes_most_of(&self, shard: usize) -> bool {
+        2 * self.wanted_of(shard) > self.dataset.cache().sizes(shard).samples.into()
+    }
+
+    /// Whether this node gets most of those, from the shards that it uses.
+    pub fn node_reads_most_of(&self, uses: &[Use]) -> bool {
+        let mut shards = Vec::from_iter(uses.iter().map(|span| span.shard as usize));
+        shards.dedup();
+        2 * self.node_samples >= shards.into_iter().map(|shard| self.wanted_of(shard)).sum()
     }
 
     /// A timetable as evictors are to see it. They would keep room for shards that never come.
@@ -51,7 +88,7 @@ impl FetchPolicy {
     /// The mode of `member`, which is `shard` or is joined to it. It comes by range if a peer keeps it
     /// for this node, or if an epoch takes so little of it that its ranges cost under half as much.
     pub fn mode_of(&self, shard: usize, member: usize) -> FetchMode {
-        let Self { ref dataset, readers, is_shuffled } = *self;
+        let Self { ref dataset, readers, is_shuffled, .. } = *self;
         if dataset.cache().reads_from_peer(shard) {
             let is_at_peer = dataset.cache().is_kept_by_peer(member);
             return if is_at_peer {
@@ -62,19 +99,9 @@ impl FetchPolicy {
         }
         let inventory = dataset.inventory();
         let chosen = inventory.shard_sizes[shard];
-        let share = &dataset.mix().shares()[inventory.stream_of(SampleRef::new(shard as u32, 0))];
-        // A mixture goes through all of a stream, however slowly.
-        let part = if dataset.options().mixture.is_some() {
-            1.0
-        } else {
-            (share.choose as f64 / share.samples as f64).min(1.0)
-        };
-        let wanted = (f64::from(chosen) * part).ceil() as u64;
+        let wanted = self.wanted_of(shard);
         let cache = dataset.cache();
-        if wanted == 0
-            || 2 * wanted > cache.sizes(shard).samples.into()
-            || !cache.allows_ranges(member)
-        {
+        if wanted == 0 || self.takes_most_of(shard) || !cache.allows_ranges(member) {
             return FetchMode::Whole;
         }
         let [first, last] = [0, chosen - 1]

@@ -43,7 +43,8 @@ pub(crate) struct LaneSamples {
     streams: Option<usize>,
     /// No track goes on beyond this.
     last_epoch: u64,
-    is_narrow: bool,
+    /// Those that are read, unless all are.
+    columns: Option<Vec<String>>,
     /// Each track's next sample.
     next: Vec<SampleNumber>,
     readers: BTreeMap<u64, Box<Reader<dyn Order>>>,
@@ -57,7 +58,7 @@ impl LaneSamples {
     pub fn start(
         (dataset, job, start): (&Dataset, &Job, &Start),
         (lanes, share, places): (&Lanes, LaneShare, &Snapshot),
-        is_narrow: bool,
+        columns: Option<&[String]>,
         cancel: Cancel,
     ) -> Result<Self> {
         let order = lanes.counts_rows_in(job).then(|| job.mixture_order_at(start)).transpose()?;
@@ -77,7 +78,7 @@ impl LaneSamples {
             notices: Vec::new(),
             share,
             streams,
-            is_narrow,
+            columns: columns.map(Vec::from),
             next,
             cancel,
         };
@@ -229,7 +230,7 @@ impl LaneSamples {
     }
 
     fn adopt(&mut self, epoch: u64, mut reader: Box<Reader<dyn Order>>) {
-        reader.serve_batches(self.is_narrow);
+        reader.serve_batches(self.columns.as_deref());
         self.readers.insert(epoch, reader);
     }
 

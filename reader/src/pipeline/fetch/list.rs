@@ -20,13 +20,13 @@ impl ListSamples {
     pub fn start(
         (dataset, job, start): (&Dataset, &Job, &EpochStart),
         list: impl Iterator<Item = Due> + Clone + Send + 'static,
-        is_narrow: bool,
+        columns: Option<&[String]>,
         cancel: Cancel,
     ) -> Result<Self> {
         dataset.meter().begin();
         let mut reader =
             Reading { dataset, job, start, worker: Worker::ONLY }.of_list(list, cancel)?;
-        reader.serve_batches(is_narrow);
+        reader.serve_batches(columns);
         Ok(Self { reader, seed_of_run: job.seed_of_run(start), epoch: start.epoch })
     }
 

@@ -3,6 +3,7 @@
 //! [`Samples`] is one worker's pass, [`LaneSamples`] serves lanes, and [`ListSamples`] a counted epoch.
 //! All use the one [`reader`].
 
+mod checking;
 mod excerpts;
 mod fetch_mode;
 mod lanes;
@@ -175,9 +176,9 @@ impl Samples {
     }
 
     /// From now on samples are taken a batch at a time, perhaps for only some columns.
-    pub(crate) fn serve_batches(&mut self, is_narrow: bool) {
+    pub(crate) fn serve_batches(&mut self, columns: Option<&[String]>) {
         if let Some(reader) = self.reader.get_mut() {
-            reader.serve_batches(is_narrow);
+            reader.serve_batches(columns);
         }
     }
 

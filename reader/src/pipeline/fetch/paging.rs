@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::fetch_mode::FetchPolicy;
 use super::read_ahead::ReadAhead;
 use crate::cache::Cache;
 use crate::dataset::Dataset;
 use crate::order::{Use, working_set};
-use crate::shard::{OpenShard, memory_size};
+use crate::shard::{LARGE_SAMPLE, OpenShard, memory_size};
 
 /// The most samples that are touched at a time, and the bytes after which no more are.
 const TOUCHED_SAMPLES: usize = 64;
@@ -18,9 +19,6 @@ const CACHE_LINE: usize = 64;
 /// Beyond this, the processor sees for itself that a sample is being read from start to end.
 const WARMED_BYTES: usize = 16 << 10;
 
-/// From this size of a sample on, leaving out a column leaves out whole reads.
-const LARGE_SAMPLE: u64 = 64 << 10;
-
 pub(super) enum Paging {
     /// Each shard whole, in huge pages.
     Shards(Option<ReadAhead>),
@@ -31,7 +29,7 @@ pub(super) enum Paging {
 }
 
 impl Paging {
-    pub fn choose(dataset: &Dataset, uses: &[Use], step: u64) -> Self {
+    pub fn choose(dataset: &Dataset, policy: &FetchPolicy, uses: &[Use], step: u64) -> Self {
         let cache = dataset.cache();
         let size = |shard| cache.sizes(shard).raw;
         let shards = || uses.iter().map(|span| span.shard as usize);
@@ -44,7 +42,7 @@ impl Paging {
         {
             Self::Samples
         } else {
-            let mut paging = Self::Shards(ReadAhead::start(cache, uses, step));
+            let mut paging = Self::Shards(ReadAhead::start(cache, policy, uses, step));
             paging.reach(step);
             paging
         }
@@ -58,10 +56,10 @@ impl Paging {
     }
 
     /// Goes by other uses. Those that have begun were read ahead already.
-    pub fn follow(&mut self, cache: &Arc<Cache>, uses: &[Use], step: u64) {
+    pub fn follow(&mut self, cache: &Arc<Cache>, policy: &FetchPolicy, uses: &[Use], step: u64) {
         if let Self::Shards(read_ahead) = self {
             let later = Vec::from_iter(uses.iter().copied().filter(|span| span.first > step));
-            *read_ahead = ReadAhead::start(cache, &later, step);
+            *read_ahead = ReadAhead::start(cache, policy, &later, step);
         }
     }
 

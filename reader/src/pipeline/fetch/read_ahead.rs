@@ -1,4 +1,4 @@
-//! Bringing whole shards into the page cache, shortly before their use.
+//! Bringing whole shards into the page cache, shortly before their use, and hashing them.
 //!
 //! A shuffle reads a shard all over. Left to itself, the kernel would fetch it piece by piece,
 //! while the reader waits for each.
@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
 
+use super::fetch_mode::FetchPolicy;
 use crate::cache::Cache;
 use crate::order::Use;
 use crate::shard::load_pages;
@@ -27,6 +28,7 @@ struct Coming {
     first_step: u64,
     shard: usize,
     bytes: u64,
+    is_hashed: bool,
 }
 
 pub(super) struct ReadAhead {
@@ -34,16 +36,22 @@ pub(super) struct ReadAhead {
     coming: VecDeque<Coming>,
     /// Those that were, and whose use hasn't begun.
     asked: VecDeque<Coming>,
-    orders: Sender<usize>,
+    orders: Sender<Coming>,
     /// Lets a reader that ends take back what it asked for.
-    backlog: Receiver<usize>,
+    backlog: Receiver<Coming>,
 }
 
 impl ReadAhead {
-    pub fn start(cache: &Arc<Cache>, uses: &[Use], step: u64) -> Option<Self> {
+    pub fn start(
+        cache: &Arc<Cache>,
+        policy: &FetchPolicy,
+        uses: &[Use],
+        step: u64,
+    ) -> Option<Self> {
         let sized = uses.iter().filter(|span| span.last >= step).map(|span| {
             let shard = span.shard as usize;
-            Coming { first_step: span.first, shard, bytes: cache.sizes(shard).raw }
+            let is_hashed = policy.takes_most_of(shard);
+            Coming { first_step: span.first, shard, bytes: cache.sizes(shard).raw, is_hashed }
         });
         let mut coming = Vec::from_iter(sized.filter(|coming| coming.bytes >= SMALLEST));
         if coming.is_empty() {
@@ -55,7 +63,12 @@ impl ReadAhead {
             let shards = backlog.clone();
             let cache = cache.clone();
             // One that isn't there yet will be fetched, and so pass through memory.
-            let load = move |shard| load_pages(&cache.raw_path(shard));
+            let load = move |Coming { shard, is_hashed, .. }| {
+                load_pages(&cache.raw_path(shard));
+                if is_hashed {
+                    cache.check_ahead(shard);
+                }
+            };
             let builder = std::thread::Builder::new().name("mds-read-ahead".into());
             builder.spawn(move || shards.into_iter().for_each(load)).ok()?;
         }
@@ -69,7 +82,7 @@ impl ReadAhead {
         while let Some(next) =
             self.coming.pop_front_if(|next| next.first_step <= step || ahead < BYTES_AHEAD)
         {
-            let _ = self.orders.send(next.shard);
+            let _ = self.orders.send(next);
             if next.first_step > step {
                 ahead += next.bytes;
                 self.asked.push_back(next);

@@ -56,10 +56,10 @@ impl<O: Order> Reader<O> {
 
 impl<O: Order + ?Sized> Reader<O> {
     /// From now on samples are taken a batch at a time, perhaps for only some columns.
-    pub fn serve_batches(&mut self, is_narrow: bool) {
+    pub fn serve_batches(&mut self, columns: Option<&[String]>) {
         self.is_read_at_once = false;
-        if is_narrow {
-            self.supply.narrow();
+        if let Some(columns) = columns {
+            self.supply.narrow(columns);
         }
     }
 

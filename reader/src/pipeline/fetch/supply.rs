@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use mds_store::Cancel;
 
+use super::checking::Checking;
 use super::excerpts::Excerpts;
 use super::fetch_mode::FetchPolicy;
 use super::paging::Paging;
@@ -28,6 +29,7 @@ pub(super) struct Supply {
     presences: Vec<Arc<Presence>>,
     _kept_for_peers: Option<Presence>,
     paging: Paging,
+    checking: Checking,
     excerpts: Excerpts,
     fetch_policy: FetchPolicy,
     /// Kept only while some of their shards come by range, and may yet have to be fetched whole.
@@ -59,14 +61,16 @@ impl Supply {
         };
         let fetch_policy = FetchPolicy::new(dataset, job, workers);
         let excerpts = Excerpts::new(dataset, uses, &fetch_policy, job.batch_size());
+        let paging = Paging::choose(dataset, &fetch_policy, uses, steps.slowest);
         Self {
+            checking: Checking::new(cache, &fetch_policy, &paging, uses),
             presences,
             _kept_for_peers: None,
             prefetcher: Prefetcher::start(cache, &excerpts.whole(uses), steps, pace),
             uses: if excerpts.has_ranged_shards() { uses.clone() } else { Vec::new() },
             excerpts,
             fetch_policy,
-            paging: Paging::choose(dataset, uses, steps.slowest),
+            paging,
             open: OpenSet::new(cache.len(), u64::MAX),
             cache: cache.clone(),
             next_closing: 0,
@@ -88,7 +92,8 @@ impl Supply {
         let done = self.open.shards().into_iter().filter(|&shard| !is_in_use(shard));
         self.closings.extend(done.map(|shard| (0, shard)));
         self.next_closing = 0;
-        self.paging.follow(&self.cache, &uses, step);
+        self.paging.follow(&self.cache, &self.fetch_policy, &uses, step);
+        self.checking.follow(&uses);
         let timetable = Timetable { uses, samples_per_step: self.pace.samples_per_step };
         self.presences
             .iter()
@@ -119,15 +124,17 @@ impl Supply {
         if sample.is_none() && self.excerpts.give_up_on(place.shard()) {
             self.prefetch_anew(steps);
         }
-        Ok(sample)
+        let is_early = sample.is_some() && !self.excerpts.is_only_by_range(place.shard());
+        Ok(sample.filter(|_| !(is_early && self.checking.has_had_enough_by_range(place.shard()))))
     }
 
     pub fn paging(&self) -> &Paging {
         &self.paging
     }
 
-    /// From now on, only some columns are read.
-    pub fn narrow(&mut self) {
+    /// From now on, only these columns are read.
+    pub fn narrow(&mut self, columns: &[String]) {
+        self.checking.narrow(columns);
         self.paging.narrow(&self.cache);
     }
 
@@ -140,7 +147,7 @@ impl Supply {
     #[inline]
     pub fn has_work_at(&self, steps: Steps) -> bool {
         let wants_waking = self.prefetcher.as_ref().is_some_and(|ahead| ahead.reach(steps));
-        wants_waking || steps.slowest >= self.next_closing
+        wants_waking || steps.slowest >= self.next_closing.min(self.checking.next_step())
     }
 
     /// Closes the shards whose use has ended, and tells all who plan by this reader.
@@ -149,6 +156,7 @@ impl Supply {
             presence.move_to(step);
         }
         self.paging.reach(steps.fastest);
+        self.checking.reach(steps.slowest, &self.cancel)?;
         let has_room = steps.slowest >= self.next_closing;
         if has_room {
             self.close_before(steps.slowest)?;
@@ -162,8 +170,11 @@ impl Supply {
     /// Opens a shard that isn't open, and waits for it if need be.
     pub fn open(&mut self, number: usize) -> Result<Arc<OpenShard>> {
         let asked_at = Instant::now();
-        let shard = self.cache.open_shard(number, &mut || self.open.close_all(), &self.cancel)?;
-        let shard = Arc::new(shard);
+        let shard = self.checking.open(number, &mut || self.open.close_all(), &self.cancel)?;
+        while let Some(oldest) = self.open.next_to_go(&shard) {
+            self.checking.close(oldest, &self.cancel)?;
+            self.open.close(oldest);
+        }
         self.open.insert(number, shard.clone());
         self.paging.prepare(&shard);
         if let Some(prefetcher) = &self.prefetcher {
@@ -183,6 +194,7 @@ impl Supply {
         while let Some((_, shard)) = self.closings.pop_if(|(last, _)| *last < step) {
             // Before closing: an open shard isn't evicted for room, so a missing file was deleted.
             if self.open.get(shard).is_some() {
+                self.checking.close(shard, &self.cancel)?;
                 self.cache.refetch_if_deleted(shard, &self.cancel);
                 // Under a limit, the room is wanted at once.
                 match self.cache.binding_limit() {

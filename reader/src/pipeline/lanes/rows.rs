@@ -33,8 +33,12 @@ impl Rows {
         let Source { transformer, job, options, cancel, .. } = source;
         let dataset = &transformer.dataset;
         let at = (lanes, share, &places);
-        let samples =
-            LaneSamples::start((dataset, job, start), at, transformer.is_narrow(), cancel.clone())?;
+        let samples = LaneSamples::start(
+            (dataset, job, start),
+            at,
+            transformer.columns.as_deref(),
+            cancel.clone(),
+        )?;
         let input = Input::new(source, samples, &places, share.count, start.is_lenient)?;
 
         let shared = Arc::new(lanes.clone());

@@ -131,7 +131,7 @@ impl Forecast {
         progress: impl Fn(u64, u64) + Sync,
     ) -> Result<Self> {
         Self::of_streams(
-            &[PlannedStream { name: None, index, weight: Weight::Natural }],
+            &[PlannedStream { name: None, index, weight: Weight::Natural, subset: None }],
             scenario,
             progress,
         )

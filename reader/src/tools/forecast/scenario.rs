@@ -7,7 +7,7 @@ use mds_format::{Index, ShardEntry};
 
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{Job, Mix, Mixture, OrderSettings, StreamLabel, Weight, Worker, World};
+use crate::order::{Job, Mix, Mixture, OrderSettings, StreamLabel, Subset, Weight, Worker, World};
 
 const MAX_EPOCHS: u64 = 100;
 const MAX_NODES: u64 = 1 << 16;
@@ -46,6 +46,8 @@ pub struct Scenario {
     pub epoch_size: Option<u64>,
     /// As in [`DatasetOptions`](crate::DatasetOptions).
     pub mixture: Option<Mixture>,
+    /// As in [`DatasetOptions`](crate::DatasetOptions).
+    pub subset: Option<Subset>,
 }
 
 /// One of the streams that a forecast is about.
@@ -57,6 +59,8 @@ pub struct PlannedStream<'a> {
     pub index: &'a Index,
     /// Its part in each epoch.
     pub weight: Weight,
+    /// The samples that are read.
+    pub subset: Option<&'a Subset>,
 }
 
 /// An index whose shards each take their share of a joined stream's bytes, for a forecast.
@@ -99,6 +103,7 @@ impl Default for Scenario {
             length_spread: 2.0,
             epoch_size: None,
             mixture: None,
+            subset: None,
         }
     }
 }
@@ -125,7 +130,14 @@ impl Scenario {
         let sizes = streams.iter().map(|stream| {
             (stream.index.shards.iter().map(|entry| entry.samples).collect(), stream.weight)
         });
-        let mut mix = Mix::new(&Vec::from_iter(sizes), self.epoch_size, self.order.shuffle_seed)?;
+        let of_streams = streams.iter().map(|stream| stream.subset.cloned()).collect();
+        let subsets = (of_streams, self.subset.clone());
+        let mut mix = Mix::of_subsets(
+            &Vec::from_iter(sizes),
+            subsets,
+            self.epoch_size,
+            self.order.shuffle_seed,
+        )?;
         if let Some(mixture) = &self.mixture {
             let labels =
                 streams.iter().map(|stream| (stream.name.map(String::from), String::new()));

@@ -12,7 +12,7 @@ use super::section::{Section, whole};
 use super::{JobFile, StreamEntry, Tokenizing};
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{ByStream, Mixture, Weight};
+use crate::order::{ByStream, Mixture, Split, Subset, Weight};
 
 impl JobFile {
     /// Takes the keys that are arguments of `StreamingDataset`.
@@ -26,6 +26,7 @@ impl JobFile {
         options.cache_limit = section.bytes("cache_limit")?.filter(|&limit| limit > 0);
         options.compressed_cache = section.flag("compressed_cache")?.unwrap_or(false);
         options.columns = section.take("columns")?;
+        options.subset = read_subset(section)?;
         options.with_ids = section.flag("with_ids")?.unwrap_or(false);
         if let Some(mut fields) = section.section("mixture")? {
             options.mixture = Some(read_mixture(&mut fields)?);
@@ -152,13 +153,47 @@ fn read_stream(section: &mut Section, key: Option<String>) -> Result<StreamEntry
     let mut weights = weights.into_iter().flatten();
     let weight = weights.next().unwrap_or_default();
     let join = read_joined(section)?;
+    let subset = read_subset(section)?;
     let stream =
-        StreamEntry { name, weight, join, on: section.take("on")?, ..read_place(section)? };
+        StreamEntry { name, weight, subset, join, on: section.take("on")?, ..read_place(section)? };
     if weights.next().is_some() {
         return Err(section.blame("proportion", "give at most one of it, `repeat` and `choose`"));
     }
     take_fetching(section)?;
     section.check_all_taken().map(|()| stream)
+}
+
+/// A list of ids, a range's `start` and `stop`, or the arguments of a `Split`.
+fn read_subset(section: &mut Section) -> Result<Option<Subset>> {
+    let mut fields = match section.raw("subset") {
+        None => return Ok(None),
+        Some(Value::Sequence(ids)) => {
+            let ids = ids.iter().map(|id| whole(id, mds_format::parse_count));
+            let ids = ids.collect::<Result<_>>().map_err(|cause| section.blame("subset", cause))?;
+            return section.note("subset", &ids).map(|()| Some(Subset::Ids(ids)));
+        }
+        Some(fields) => section.child("subset", fields)?,
+    };
+    let subset = match fields.count("stop")? {
+        Some(stop) => Subset::Range(fields.count("start")?.unwrap_or(0)..stop),
+        None => read_split(&mut fields)?,
+    };
+    fields.check_all_taken()?;
+    section.note("subset", &fields.arguments).map(|()| Some(subset))
+}
+
+fn read_split(section: &mut Section) -> Result<Subset> {
+    let held_out = section.number("validation")?;
+    let held_out =
+        held_out.ok_or_else(|| section.blame("validation", "give it, or else `stop`"))?;
+    let mut split = Split::new(held_out, section.count("seed")?.unwrap_or(0));
+    split.samples = section.count("samples")?;
+    split.across_streams = section.flag("across_streams")?.unwrap_or(false);
+    match section.take::<String>("side")?.as_deref() {
+        Some("train") => Ok(Subset::Train(split)),
+        Some("validation") => Ok(Subset::Validation(split)),
+        _ => Err(section.blame("side", "it must be `train` or `validation`")),
+    }
 }
 
 /// Checks the keys that say how shards are fetched, which are only passed on.

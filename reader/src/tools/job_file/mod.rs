@@ -17,7 +17,7 @@ use serde_norway::Value;
 use self::references::References;
 use self::section::Section;
 use crate::error::invalid;
-use crate::order::{OrderSettings, Weight};
+use crate::order::{OrderSettings, Subset, Weight};
 use crate::{DatasetOptions, Result};
 
 const MOST_BYTES: u64 = 16 << 20;
@@ -63,6 +63,8 @@ pub struct StreamEntry {
     pub split: Option<String>,
     /// Its part in each epoch.
     pub weight: Weight,
+    /// The samples to read.
+    pub subset: Option<Subset>,
     /// Settings for the remote's store.
     pub storage_options: BTreeMap<String, String>,
     /// The format of a corpus that is read in place.

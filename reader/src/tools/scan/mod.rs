@@ -16,6 +16,9 @@ use self::picker::Picker;
 use crate::shard::{OpenShard, Sample};
 use crate::{Error, Result};
 
+/// Files' names, each with a hash of its bytes.
+type Digests = Vec<(Box<str>, String)>;
+
 /// A data set read in stored order, a shard at a time, in memory. Nothing is written anywhere, so
 /// it suits tools that look at data.
 #[derive(Debug)]
@@ -53,7 +56,7 @@ impl Scan {
         self.index.shards.iter().flat_map(move |entry| {
             let first_id = next_id;
             next_id += u64::from(entry.samples);
-            samples_of(self.read(entry, HashCheck::None), first_id)
+            samples_of(self.read(entry), first_id)
         })
     }
 
@@ -68,9 +71,8 @@ impl Scan {
         &self,
         ids: impl Iterator<Item = u64>,
     ) -> impl Iterator<Item = Result<Sample>> {
-        let mut picker = Picker::new(&self.store, &self.index, &self.cancel, |entry| {
-            self.read(entry, HashCheck::None)
-        });
+        let mut picker =
+            Picker::new(&self.store, &self.index, &self.cancel, |entry| self.read(entry));
         let mut ids = ids.peekable();
         let mut waiting = VecDeque::new();
         std::iter::from_fn(move || {
@@ -89,9 +91,14 @@ impl Scan {
         })
     }
 
-    fn read(&self, entry: &ShardEntry, check: HashCheck) -> Result<OpenShard> {
-        let RawShard { data, meta, place } = read_shard(&self.store, entry, check, &self.cancel)?;
-        OpenShard::from_vec(data, meta, Path::new(&place), entry)
+    fn read(&self, entry: &ShardEntry) -> Result<OpenShard> {
+        self.read_checking(entry, HashCheck::One).map(|(shard, _)| shard)
+    }
+
+    fn read_checking(&self, entry: &ShardEntry, check: HashCheck) -> Result<(OpenShard, Digests)> {
+        let RawShard { data, meta, place, digests } =
+            read_shard(&self.store, entry, check, &self.cancel)?;
+        Ok((OpenShard::from_vec(data, meta, Path::new(&place), entry)?, digests))
     }
 }
 

@@ -4,13 +4,14 @@ use mds_format::{ShardEntry, Value, json};
 use mds_sources::stored::HashCheck;
 use mds_transform::for_each_in_order;
 
-use super::Scan;
+use super::{Digests, Scan};
 use crate::{Result, Sample};
 
 impl Scan {
     /// Checks each shard's sizes, offsets and hashes, and that its samples decode. Image files and
-    /// pickles are not opened. `report` hears of every shard by its number, in any order.
-    pub fn verify(&self, mut report: impl FnMut(usize, Result<()>)) {
+    /// pickles are not opened. `report` hears of every shard by its number, in any order. For a good
+    /// one, it gets the name and the `xxh3_64` of each file that has no `xxh` hash in the index.
+    pub fn verify(&self, mut report: impl FnMut(usize, Result<Digests>)) {
         // Some more than one core needs, since fetching is mostly waiting.
         let threads = mds_store::cores().clamp(4, 32);
         let verify = |(number, entry)| (number, self.verify_shard(entry));
@@ -18,9 +19,10 @@ impl Scan {
         for_each_in_order(shards, threads, verify, |(number, result)| report(number, result));
     }
 
-    fn verify_shard(&self, entry: &ShardEntry) -> Result<()> {
-        super::samples_of(self.read(entry, HashCheck::All), 0)
-            .try_for_each(|sample| check_values(&sample?))
+    fn verify_shard(&self, entry: &ShardEntry) -> Result<Digests> {
+        let (shard, digests) = self.read_checking(entry, HashCheck::All)?;
+        super::samples_of(Ok(shard), 0).try_for_each(|sample| check_values(&sample?))?;
+        Ok(digests)
     }
 }
 

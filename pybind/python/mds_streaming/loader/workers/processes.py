@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from torch.utils.data._utils import signal_handling
 
 from mds_streaming.concurrency import timed_out
-from mds_streaming.concurrency.process import Identity, WorkerProcess, stop
+from mds_streaming.concurrency.process import WorkerIdentity, WorkerProcess, stop
 from mds_streaming.loader.workers import ring
 from mds_streaming.loader.workers.maker import Progress, Recipe, Resumption
 from mds_streaming.loader.workers.pool import Delivery, Pool
@@ -43,7 +43,7 @@ class Processes(Pool):
         self._workers: list[_Process] = []
         self._is_watched = False
         for worker in range(count):
-            identity = Identity(worker, count, base_seed, recipe.dataset)
+            identity = WorkerIdentity(worker, count, base_seed, recipe.dataset)
             self._workers.append(_Process(context, Assignment(recipe, identity, initialize)))
         # torch's handler then raises in the main thread as soon as one dies, with the cause.
         signal_handling._set_worker_pids(id(self), tuple(own.process.pid for own in self._workers))  # type: ignore[attr-defined]

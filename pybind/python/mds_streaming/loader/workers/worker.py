@@ -13,7 +13,7 @@ from torch._utils import ExceptionWrapper
 from torch.utils.data._utils import collate
 
 from mds_streaming.concurrency.parcel import Parcel
-from mds_streaming.concurrency.process import Identity
+from mds_streaming.concurrency.process import WorkerIdentity
 from mds_streaming.loader.workers.maker import Maker, Recipe, Resumption
 from mds_streaming.loader.workers.ring import RingWriter
 
@@ -21,7 +21,7 @@ from mds_streaming.loader.workers.ring import RingWriter
 @dataclass
 class Assignment:
     recipe: Recipe
-    identity: Identity
+    identity: WorkerIdentity
     initialize: Callable[[int], None] | None
 
 

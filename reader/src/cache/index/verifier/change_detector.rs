@@ -178,9 +178,10 @@ impl ChangeDetector {
         }
     }
 
+    /// Whether shards or hashes were added, and nothing else has changed.
     fn has_grown(&self, now: &Index) -> bool {
-        let ours = &self.index.whole().shards;
-        now.shards.len() > ours.len() && now.shards.starts_with(ours)
+        let ours = self.index.whole();
+        now.begins_with(ours) && now != ours
     }
 
     pub fn changed(&self, evidence: impl std::fmt::Display) -> Error {

@@ -4,9 +4,9 @@ use mds_format::FileInfo;
 use mds_store::{Cancel, ErrorKind, Revision};
 
 use super::baseline::{Age, FileVersion};
-use super::content::{CachedFile, Depth, any_hash};
+use super::content::{CachedFile, Depth};
 use super::ledger::{Confirmation, Note, Stamp};
-use super::{Identity, REMOTE_IS_AWAY, stamp_of_index};
+use super::{REMOTE_IS_AWAY, Verifier, stamp_of_index};
 use crate::node::Lock;
 use crate::{Error, Result};
 
@@ -21,7 +21,7 @@ enum Answer {
     Unreachable,
 }
 
-impl Identity {
+impl Verifier {
     /// Fails unless a file on disk is of the data set that was opened. The error is a curable one
     /// if making the file again would mend it. Tells when the store last confirmed it, if ever.
     pub fn verify(&self, cached: CachedFile<'_>, cancel: &Cancel) -> Result<Option<Confirmation>> {
@@ -51,8 +51,8 @@ impl Identity {
         cancel: &Cancel,
     ) -> Result<Confirmation> {
         let checked = self.detector.check(&self.baseline(), &cached.info.basename, on_disk, cancel);
-        match (checked, any_hash(cached.info)) {
-            (Err(Error::Invalid(_)), Some(hash)) => cached.check_hash(hash, cancel)?,
+        match (checked, cached.info.cheapest_hash()) {
+            (Err(Error::Invalid(_)), Some(hash)) => self.check_file(cached, hash, cancel)?,
             (checked, _) => checked?,
         }
         Ok(self.confirmation(on_disk))
@@ -67,7 +67,7 @@ impl Identity {
         cancel: &Cancel,
     ) -> Result<Option<Confirmation>> {
         let info = cached.info;
-        let hash = any_hash(info);
+        let hash = info.cheapest_hash();
         // A note is tied to the index's hash of its file, so with one it never goes stale.
         let is_enough = |note: &Note| hash.is_some() || self.is_of_this_run(note);
         let is_verified = || self.ledger.read(info, stamp).as_ref().is_some_and(is_enough);
@@ -81,7 +81,7 @@ impl Identity {
             return Ok(note.confirmation.filter(|_| note.store == self.store_id));
         }
         if let Some(hash) = hash {
-            cached.check_hash(hash, cancel)?;
+            self.check_file(cached, hash, cancel)?;
             self.ledger.write(info, stamp, Note { store: self.store_id, confirmation: None });
             return Ok(None);
         }

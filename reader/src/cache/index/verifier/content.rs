@@ -1,4 +1,4 @@
-//! Checking a file on disk by its bytes: against a hash in the index, or against the store's copy.
+//! Reading a file on disk, and comparing it with the store's copy.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use mds_format::{FileInfo, HashAlgorithm, ShardEntry, ShardPart};
+use mds_format::{FileInfo, ShardEntry, ShardPart};
 use mds_store::{Cancel, Download, Extent, Store};
 
 use super::baseline::FileVersion;
@@ -19,19 +19,6 @@ const COMPARED_BYTES: u64 = 1 << 17;
 const LARGEST_BLOCK: u64 = 1 << 20;
 
 const PIECE_BYTES: usize = 1 << 18;
-
-/// Hashes that run at several GB/s, and so cost a fetch next to nothing. The fastest is first.
-const CHEAP_HASHES: [&str; 5] = ["xxh3_64", "xxh3_128", "xxh128", "xxh64", "xxh32"];
-
-/// A hash of this file that the index has, and that is worth checking unasked.
-pub(super) fn cheap_hash(file: &FileInfo) -> Option<HashAlgorithm> {
-    CHEAP_HASHES.iter().find(|name| file.hash(name).is_some())?.parse().ok()
-}
-
-/// A hash of this file that the index has, a cheap one if there is one.
-pub(crate) fn any_hash(file: &FileInfo) -> Option<HashAlgorithm> {
-    cheap_hash(file).or_else(|| file.hashes.iter().find_map(|(name, _)| name.parse().ok()))
-}
 
 /// One of a shard's files, open on disk.
 #[derive(Clone, Copy)]
@@ -68,16 +55,12 @@ impl CachedFile<'_> {
         mds_store::Error::at_path(self.path, cause).into()
     }
 
-    pub fn check_hash(&self, hash: HashAlgorithm, cancel: &Cancel) -> Result<()> {
-        let mut hasher = hash.hasher();
+    /// Gives all its bytes to `take`, in pieces.
+    pub(super) fn read_through(&self, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let mut buffer = vec![0; PIECE_BYTES];
-        for start in (0..self.info.bytes).step_by(PIECE_BYTES) {
-            cancel.check()?;
-            hasher.update(self.read_piece(&mut buffer, start, self.info.bytes)?);
-        }
-        self.info
-            .check_hash(hash, hasher)
-            .map_err(|cause| Error::damaged(self.path.display(), cause))
+        (0..self.info.bytes)
+            .step_by(PIECE_BYTES)
+            .try_for_each(|start| take(self.read_piece(&mut buffer, start, self.info.bytes)?))
     }
 
     /// Compares the file with the store's. Gives that one's version, if they are the same.

@@ -10,7 +10,7 @@ use super::options::Conversion;
 
 /// What must not change between two tries.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Identity {
+pub struct Recipe {
     /// Each option by its flag, and a hash of its value: a URL may hold a secret.
     options: Vec<(String, u64)>,
     input: u64,
@@ -18,7 +18,7 @@ pub struct Identity {
     unversioned: Option<String>,
 }
 
-impl Identity {
+impl Recipe {
     /// `training_classes` are given where the labels depend on them.
     pub fn new(
         conversion: &Conversion,
@@ -59,7 +59,7 @@ impl Identity {
             ("--part", part),
             ("--append", append),
             ("--compression", &output.compression),
-            ("--hashes", &Vec::from_iter(output.hashes.iter().map(|hash| hash.name()))),
+            ("--hashes", &Vec::from_iter(output.hashes.iter().flatten().map(|hash| hash.name()))),
             ("--size-limit", &output.size_limit),
         ];
         let preparing = &conversion.preparing;
@@ -67,6 +67,7 @@ impl Identity {
         let later: [(_, &dyn std::fmt::Debug); _] = [
             ("--jpeg-tiles", &output.jpeg_tiles),
             ("--seekable", &output.seekable),
+            ("--hashes", &output.hashes.as_ref().is_some_and(Vec::is_empty)),
             ("--trust-quotes", &read.trusts_quotes),
             ("--records", &read.records_key),
             ("--like", &read.printed_from),

@@ -3,17 +3,17 @@
 //! A shard that arrives is checked by a hash from the index, or else by its version and time in
 //! the store ([`change_detector`]). One that is found on disk is checked once in a run, by its note in the
 //! [`ledger`] or else by its bytes ([`content`]). The folder as a whole is checked at the opening
-//! ([`origin`]).
+//! ([`origin`]). Whether a file's bytes are still whole is for [`hashed`].
 
 mod baseline;
 mod change_detector;
 mod content;
+mod hashed;
 mod ledger;
 mod on_disk;
 mod origin;
-mod validated;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -23,10 +23,11 @@ use mds_store::fork::PerProcess;
 use mds_store::{Cancel, Revision, Store};
 use serde::{Deserialize, Serialize};
 
+use self::baseline::Baseline;
 pub(crate) use self::baseline::FileVersion;
-use self::baseline::{Age, Baseline};
 use self::change_detector::ChangeDetector;
-pub(crate) use self::content::{CachedFile, any_hash};
+pub(crate) use self::content::CachedFile;
+pub(crate) use self::hashed::ExpectedHash;
 pub(crate) use self::ledger::{Confirmation, Stamp};
 use self::ledger::{Ledger, Note};
 pub(crate) use self::origin::{CameFrom, Origin, SpotCheck};
@@ -77,7 +78,7 @@ pub(crate) enum PeersCopy {
 }
 
 /// Decides whether files belong to one stream, as it was opened.
-pub(crate) struct Identity {
+pub(crate) struct Verifier {
     folder: Arc<Folder>,
     index: Arc<ShardTable>,
     detector: ChangeDetector,
@@ -99,6 +100,8 @@ pub(crate) struct Identity {
 struct Memory {
     /// The files that this process may read.
     accepted: HashMap<Box<str>, (Stamp, Option<Confirmation>)>,
+    /// The files that have passed a hash in this run, as keys of their stamps and that hash.
+    hashed: HashSet<Key>,
     /// Whether the remote has each file that it was asked about, for eviction.
     is_at_remote: HashMap<Box<str>, (Stamp, bool)>,
     /// Taken once a remote that couldn't be reached has answered.
@@ -107,7 +110,7 @@ struct Memory {
     index_stamp: Option<Stamp>,
 }
 
-impl Identity {
+impl Verifier {
     pub fn new(
         folder: Arc<Folder>,
         index: Arc<ShardTable>,
@@ -171,7 +174,7 @@ impl Identity {
     }
 
     /// Whether the remote has not answered since the opening.
-    fn is_unreached(&self) -> bool {
+    pub fn is_unreached(&self) -> bool {
         self.was_unreached && self.memory().late_baseline.is_none()
     }
 
@@ -195,7 +198,7 @@ impl Identity {
 
     fn check_returned_remote(&self, cancel: &Cancel) -> Result<()> {
         let (index, version) = change_detector::fetch_index(&self.detector.store, cancel)?;
-        if !index.shards.starts_with(&self.index.whole().shards) {
+        if !index.begins_with(self.index.whole()) {
             return Err(self.origin().mismatch("its index differs"));
         }
         if !self.detector.has_hashes()
@@ -219,7 +222,7 @@ impl Identity {
         let origin = self.origin();
         let on_disk = fs::read(self.folder.find(INDEX_NAME)).ok();
         let on_disk = on_disk.and_then(|json| Index::from_json(&json).ok());
-        if on_disk.is_some_and(|index| !index.shards.starts_with(&self.index.whole().shards)) {
+        if on_disk.is_some_and(|index| !index.begins_with(self.index.whole())) {
             return Err(origin.mismatch("another job has filled it since it was opened"));
         }
         match origin.came_from() {
@@ -233,28 +236,19 @@ impl Identity {
         }
     }
 
-    /// Checks a stored file whose bytes are about to arrive. Gives a hash that they must match,
-    /// where that is cheap or is all there is to go by.
+    /// Checks a stored file whose bytes are about to arrive, unless a hash will.
     pub fn check_arrival(
         &self,
         stored: &FileInfo,
         revision: &Revision,
         cancel: &Cancel,
-    ) -> Result<(Confirmation, Option<HashAlgorithm>)> {
+    ) -> Result<Confirmation> {
         self.folder.state.remove(REMOTE_IS_AWAY);
         let version = FileVersion::of(revision);
-        let confirmation = self.confirmation(version);
-        let baseline = self.baseline();
-        if let Some(hash) = content::cheap_hash(stored) {
-            return Ok((confirmation, Some(hash)));
+        if stored.cheapest_hash().is_none() {
+            self.detector.check(&self.baseline(), &stored.basename, version, cancel)?;
         }
-        let Some(slow_hash) = any_hash(stored) else {
-            self.detector.check(&baseline, &stored.basename, version, cancel)?;
-            return Ok((confirmation, None));
-        };
-        let is_old = baseline.age_of(version) == Age::Older
-            && self.detector.check(&baseline, &stored.basename, version, cancel).is_ok();
-        Ok((confirmation, (!is_old).then_some(slow_hash)))
+        Ok(self.confirmation(version))
     }
 
     /// Checks a range of a stored file. No hash covers that, so its version and time have to.
@@ -314,14 +308,16 @@ impl Identity {
         }
     }
 
-    /// Notes a file that was just made, before it gets its name.
+    /// Notes a file that was just made, before it gets its name. Its stored form has passed `hash`.
     pub fn note_made(
         &self,
         info: &FileInfo,
         file: &File,
         confirmation: Option<Confirmation>,
+        hash: Option<HashAlgorithm>,
     ) -> std::io::Result<()> {
         let stamp = Stamp::of(&file.metadata()?);
+        hash.into_iter().for_each(|hash| self.note_hashed(ExpectedHash { info, stamp, hash }));
         self.ledger.write(info, stamp, Note { store: self.store_id, confirmation });
         self.memory().accepted.insert(info.basename.clone(), (stamp, confirmation));
         Ok(())
