@@ -11,6 +11,8 @@ use super::subset_sum::SubsetSum;
 /// A row is filled from so many documents, whose lengths are spread over its room.
 const CANDIDATES: usize = 32;
 
+const FIRST: Piece = Piece { sample: 0, row: 0, start: 0, end: 0 };
+
 /// Some tokens of one of a sample's rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Piece {
@@ -67,16 +69,11 @@ pub fn plan_rows(
                 left.insert((document.tokens(), Reverse(document)));
             }
         }
-        while let Some((tokens, Reverse(longest))) = left.pop_last() {
-            let mut row = fill_up(length - tokens, &mut left, &mut search);
-            row.push(longest);
-            row.sort_unstable();
-            if left.is_empty() && windows.peek().is_some() {
-                carried = row;
-            } else {
-                filled.push((longest, row));
-            }
+        let mut packed = fit(left, length, &mut search);
+        if windows.peek().is_some() {
+            carried = packed.pop().map(|(_, row)| row).unwrap_or_default();
         }
+        filled.append(&mut packed);
         // Otherwise each window would go from long documents to short ones.
         filled.sort_unstable_by_key(|&(longest, _)| longest);
         rows.extend(filled.into_iter().map(|(_, row)| row));
@@ -106,9 +103,49 @@ fn concatenated(documents: &[Piece], length: usize) -> Vec<PlannedRow> {
 /// By length, and among equal ones with the earliest last.
 type ByLength = BTreeSet<(usize, Reverse<Piece>)>;
 
+/// Rows that hold these documents, each with its longest.
+///
+/// Filling each row to the brim uses up the short documents, and can leave only such as don't go
+/// together. Then it is better to let the longest ones go in pairs that leave some room.
+fn fit(documents: ByLength, length: usize, search: &mut SubsetSum) -> Vec<(Piece, PlannedRow)> {
+    let tokens: usize = documents.iter().map(|(tokens, _)| tokens).sum();
+    let mut best = fit_with_slack(documents.clone(), length, 0, search);
+    for percent in [2, 4, 6, 8, 11, 15] {
+        if best.len() * 99 <= tokens.div_ceil(length) * 100 {
+            break;
+        }
+        let rows = fit_with_slack(documents.clone(), length, length * percent / 100, search);
+        if rows.len() < best.len() {
+            best = rows;
+        }
+    }
+    best
+}
+
+/// Two documents are a row if they leave less room than `slack`.
+fn fit_with_slack(
+    mut left: ByLength,
+    length: usize,
+    slack: usize,
+    search: &mut SubsetSum,
+) -> Vec<(Piece, PlannedRow)> {
+    let mut rows = Vec::new();
+    while let Some((tokens, Reverse(longest))) = left.pop_last() {
+        let room = length - tokens;
+        let partner = left.range(..=(room, Reverse(FIRST))).next_back().copied();
+        let mut row = match partner.filter(|(tokens, _)| room - tokens < slack) {
+            Some(partner) => left.take(&partner).into_iter().map(|(_, it)| it.0).collect(),
+            None => fill_up(room, &mut left, search),
+        };
+        row.push(longest);
+        row.sort_unstable();
+        rows.push((longest, row));
+    }
+    rows
+}
+
 /// Takes the documents that fill some room best. Long ones are preferred, since short ones fit anywhere.
 fn fill_up(mut room: usize, left: &mut ByLength, search: &mut SubsetSum) -> PlannedRow {
-    const FIRST: Piece = Piece { sample: 0, row: 0, start: 0, end: 0 };
     let mut row = PlannedRow::new();
     loop {
         search.reset(room);
@@ -125,6 +162,15 @@ fn fill_up(mut room: usize, left: &mut ByLength, search: &mut SubsetSum) -> Plan
         }
         if candidates.is_empty() {
             return row;
+        }
+        // Where lengths are alike, the candidates are few, but one may have an exact complement.
+        for at in 0..candidates.len() {
+            let most = (room - candidates[at].0, Reverse(FIRST));
+            let found = left.range(..=most).next_back().filter(|it| !candidates.contains(it));
+            if let Some(&found) = found.filter(|_| !search.is_full()) {
+                search.add(found.0);
+                candidates.push(found);
+            }
         }
         for (found, _) in candidates.into_iter().zip(search.best()).filter(|&(_, chosen)| chosen) {
             left.remove(&found);
