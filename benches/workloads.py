@@ -5,8 +5,6 @@ import json
 import os
 import re
 import shutil
-import re
-import shutil
 import sysconfig
 from functools import cache
 from itertools import cycle, islice

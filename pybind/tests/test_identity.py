@@ -114,7 +114,7 @@ def test_a_state_follows_its_data_and_is_refused_for_any_other(tmp_path, kind):
     moved = shutil.move(b, tmp_path / "moved")
     assert read(kind, [a, moved], state)[0] == whole[9:]
     for wrong in [a, other], [moved, a]:
-        with pytest.raises(ValueError, match="same shape.* but other content"):
+        with pytest.raises(ValueError, match=r"same shape.* but other content"):
             read(kind, wrong, state)
 
 

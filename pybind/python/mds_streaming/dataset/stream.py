@@ -87,8 +87,8 @@ class Stream:
         keep_zip: Whether compressed shards stay in the cache once decompressed.
         storage_options: Settings for the remote's store, such as `endpoint_url` or `profile`.
         name: What a `Mixture`, its states and `stats` call it.
-        subset: The samples to read, by their ids within the stream: a `range`, a list of ids, a mask
-            or a `Split`. Its weight applies to those.
+        subset: The samples to read, by their ids within the stream: a `range`, a list of ids, a
+            mask or a `Split`. Its weight applies to those.
         format: Reads files in a format of `mds convert`, such as `parquet`, where they lie.
             `remote` is then a folder, a file, a pattern or a list, and `split` is one like `train`.
         format_options: Flags of `mds convert` for those, such as `{"column": {"id": "str"}}`.

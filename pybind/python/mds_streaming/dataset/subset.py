@@ -19,8 +19,8 @@ class Split:
         side: `train` or `validation`.
         validation: Below 1, the fraction of samples for validation. Otherwise their number.
         seed: The same for both sides.
-        samples: Splits only so many of the first samples, and keeps later ones for training. The data
-            can then grow, and no sample changes sides.
+        samples: Splits only so many of the first samples, and keeps later ones for training. The
+            data can then grow, and no sample changes sides.
         across_streams: Allows it as the `subset` of a data set with several streams. Its sides then
             change with any of them, so rather give each `Stream` its own.
     """

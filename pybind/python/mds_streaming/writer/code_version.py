@@ -13,7 +13,7 @@ _LITERALS = (bool, int, float, complex, str, bytes, type(None), type(...))
 def code_version(*functions: object) -> str:
     """It follows their code, and that of the functions they name in their own modules.
 
-    Values that they read don't count, since jobs that share the work differ in some, such as a device.
+    Values that they read don't count: jobs that share the work differ in some, such as a device.
     """
     seen: set[CodeType] = set()
     words = [word for function in functions for word in _words_of(function, seen)]
@@ -27,9 +27,9 @@ def _words_of(function: object, seen: set[CodeType]) -> Iterator[object]:
                 yield from _words_of(given, seen)
     elif inspect.ismethod(function):
         yield from _words_of_class(type(function.__self__), function.__func__, seen)
-    elif hasattr(function, "__wrapped__"):
-        yield from _words_of(function.__wrapped__, seen)
-        if inspect.isfunction(function) and _is_own(function, function.__wrapped__):
+    elif inspect.isfunction(wrapped := getattr(function, "__wrapped__", None)):
+        yield from _words_of(wrapped, seen)
+        if inspect.isfunction(function) and _is_own(function, wrapped):
             yield from _words_of_function(function, seen)
     elif inspect.isfunction(function):
         yield from _words_of_function(function, seen)
@@ -38,9 +38,9 @@ def _words_of(function: object, seen: set[CodeType]) -> Iterator[object]:
         yield from _words_of_class(type(function), None, seen)
 
 
-def _is_own(wrapper: FunctionType, wrapped: object) -> bool:
-    """Whether a decorator is from the function's module. A library's may differ between machines."""
-    return wrapper.__globals__ is getattr(wrapped, "__globals__", None)
+def _is_own(wrapper: FunctionType, wrapped: FunctionType) -> bool:
+    """Whether a decorator is of the function's module. A library's may differ by machine."""
+    return wrapper.__globals__ is wrapped.__globals__
 
 
 def _words_of_class(kind: type, method: object, seen: set[CodeType]) -> Iterator[object]:
