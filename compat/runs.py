@@ -183,7 +183,9 @@ RUNS = {
     "packed mixture": Run(two_streams(**MIXED), given(**PACKED), ranks=2, before=45),
     "packed and steered": Run(two_streams(**MIXED), given(**BEST_FIT), steer=steer),
     "split of one stream": Run(one_stream(**IDS, **SPLIT), before=60),
-    "split of two streams": Run(two_streams(**IDS, **SPLIT)),
+    "split of two streams": Run(
+        two_streams(**IDS, subset=Split("train", 0.3, seed=5, across_streams=True))
+    ),
     "bad samples": Run(options=given(**SKIPPING, pad={"input_ids": Pad()})),
     "packed bad samples": Run(options=given(**SKIPPING, **PACKED), ranks=2, before=25),
     "skipped steps": Run(one_stream(**IDS), ranks=2, before=10, skipped=30),

@@ -79,7 +79,7 @@ def test_every_encoding_is_covered(oracle):
 def test_an_encoding_gives_the_same_bytes_and_values(oracle, tmp_path, encoding):
     samples = [{"value": value, "after": "x", "a": 1} for value in VALUES[encoding]]
     columns = {"value": encoding, "after": "str", "a": "int"}
-    write(tmp_path / "ours", samples, columns=columns)
+    write(tmp_path / "ours", samples, columns=columns, hashes=[])
     oracle.write(tmp_path / "theirs", samples, columns=columns)
     assert files(tmp_path / "ours") == files(tmp_path / "theirs")
 
@@ -95,7 +95,7 @@ def test_shards_are_cut_alike(oracle, tmp_path, size_limit):
     names = ["z", "é\x7f\n", "Z", '🙂"', "\uffff"]
     samples = [{name: "x" * rng.randrange(30) for name in names} for _ in range(60)]
     options = {"columns": dict.fromkeys(names, "str"), "size_limit": size_limit}
-    write(tmp_path / "ours", samples, **options)
+    write(tmp_path / "ours", samples, hashes=[], **options)
     oracle.write(tmp_path / "theirs", samples, **options)
     assert files(tmp_path / "ours") == files(tmp_path / "theirs")
     assert list(StreamingDataset(local=tmp_path / "theirs", batch_size=1)) == samples

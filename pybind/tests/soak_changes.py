@@ -48,7 +48,9 @@ class Data:
         shutil.rmtree(self.staged, ignore_errors=True)
         for part in range(self.parts):
             columns = {"id": "int", "writing": "int"}
-            with MDSWriter(out=self.staged / str(part), columns=columns, size_limit=1000) as writer:
+            with MDSWriter(
+                hashes=[], out=self.staged / str(part), columns=columns, size_limit=1000
+            ) as writer:
                 for number in range(part * PART, (part + 1) * PART):
                     writer.write({"id": number, "writing": self.writing})
         merge_index(self.staged)

@@ -185,11 +185,12 @@ def test_a_cache_of_other_data_is_refused(numbers, cache, tmp_path, other):
     assert files(cache) == before
 
 
-def test_data_that_was_written_again_is_not_mixed_with_the_old(served, open_served):
-    write_numbers(served.root)
+@pytest.mark.parametrize(("hashes", "other"), [([], "shard.00000.mds"), (None, "its index")])
+def test_data_that_was_written_again_is_not_mixed_with_the_old(served, open_served, hashes, other):
+    write_numbers(served.root, hashes=hashes)
     open_served()[0]
-    write_numbers(served.root, first=100, exist_ok=True)
-    with pytest.raises(ValueError, match=r"shard.00000.mds differs"):
+    write_numbers(served.root, first=100, exist_ok=True, hashes=hashes)
+    with pytest.raises(ValueError, match=f"{other} differs"):
         open_served()
 
 

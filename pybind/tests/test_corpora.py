@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import tarfile
 
 import numpy as np
@@ -183,7 +184,7 @@ def shuffled(mds, place, format="image", **options):
 
 
 @pytest.mark.parametrize("kind", ["table", "captions"])
-def test_a_checkpoint_of_the_bare_media_goes_on_with_their_descriptions(mds, kind):
+def test_a_released_checkpoint_of_the_bare_media_goes_on_with_their_descriptions(mds, kind):
     names = [f"{number:02}" for number in range(20)]
     put_images(mds, names)
     if kind == "table":
@@ -193,7 +194,10 @@ def test_a_checkpoint_of_the_bare_media_goes_on_with_their_descriptions(mds, kin
     bare = shuffled(mds, "in/*.jpg")
     order = [own["image"] for own in bare]
     dataset = shuffled(mds, "in", columns=["image"])
-    dataset.load_state_dict(bare.state_dict(10, True))
+    state = bare.state_dict(10, True)
+    # The release knew no content.
+    state["fingerprint"] = re.sub(r"content=\S+ ", "", state["fingerprint"])
+    dataset.load_state_dict(state)
     assert [own["image"] for own in dataset] == order[10:]
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import random
+import shutil
 import subprocess
 import sys
 import threading
@@ -131,6 +132,9 @@ def test_a_node_keeps_a_native_count_until_the_data_or_the_transforms_change(tmp
     assert is_counted([Tokenize(gpt2()), lambda ids: ids])
     assert is_counted([Tokenize(gpt2()), lambda ids: ids])
     os.utime(f"{folder}/shard.00000.mds", (0, 0))
+    assert not is_counted(Tokenize(gpt2()))
+    shutil.rmtree(folder)
+    write_texts(folder, [text.swapcase() for text in paragraphs(60)])
     assert is_counted(Tokenize(gpt2()))
 
 

@@ -201,7 +201,8 @@ def test_a_broken_index_is_named(numbers, tmp_path):
         (lambda data: data[:-25] + b"\x01" + data[-24:], r"sample \d+: the sample has 25 bytes"),
     ],
 )
-def test_a_damaged_shard_is_named_and_left_alone(numbers, damage, cause):
+def test_a_damaged_shard_is_named_and_left_alone(tmp_path, damage, cause):
+    numbers = write_numbers(tmp_path / "numbers", hashes=[])
     path = Path(numbers, "shard.00001.mds")
     path.write_bytes(damage(path.read_bytes()))
     before = files(numbers)

@@ -80,7 +80,8 @@ def test_a_shard_that_decompresses_far_beyond_its_size(tmp_path, codec):
     assert_refused(folder, path.name, "decompressed")
 
 
-def test_offsets_that_run_backwards(numbers):
+def test_offsets_that_run_backwards(tmp_path):
+    numbers = write_numbers(tmp_path / "numbers", hashes=[])
     with open(Path(numbers, "shard.00000.mds"), "r+b") as shard:
         shard.seek(12)
         shard.write(struct.pack("<I", 7))

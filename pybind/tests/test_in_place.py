@@ -237,9 +237,9 @@ def test_order_ranks_and_elastic_resume_are_those_of_mds(mds):
             dataset.load_state_dict(state)
         return [ids(dataset) for dataset in datasets], datasets[0].state_dict(32, True)
 
-    (ours, state), (theirs, _) = (run(place, 2) for place in places)
+    (ours, state), (theirs, their_state) = (run(place, 2) for place in places)
     assert ours == theirs and sorted(joined(ours)) == list(range(100))
-    assert run(places[0], 4, state)[0] == run(places[1], 4, state)[0]
+    assert run(places[0], 4, state)[0] == run(places[1], 4, their_state)[0]
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])

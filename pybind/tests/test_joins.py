@@ -180,7 +180,7 @@ def test_derive_in_parts_and_after_a_failure(numbers, tmp_path, bucket, cache, i
         seen.extend(batch["id"])
         return embed(batch)
 
-    options = {"out": out, "columns": COLUMNS, "batch_size": 3, "size_limit": 300}
+    options = {"out": out, "columns": COLUMNS, "batch_size": 3, "size_limit": 300, "version": "1"}
     with pytest.raises(KeyboardInterrupt):
         derive(dataset, failing, part=(0, 2), **options)
     assert not derive(dataset, counting, part=(1, 2), **options)
@@ -208,7 +208,7 @@ def test_derive_refuses_what_wouldnt_line_up(numbers, tmp_path):
 
 
 def test_derive_keeps_no_blocks_of_other_data_or_columns(tmp_path):
-    first, second = (write_numbers(tmp_path / str(start), first=start) for start in [0, 100])
+    first, second = (write_numbers(tmp_path / str(at), first=at, hashes=[]) for at in [0, 100])
     assert (tmp_path / "0/index.json").read_text() == (tmp_path / "100/index.json").read_text()
     options = {"out": tmp_path / "out", "columns": COLUMNS}
     assert derive(StreamingDataset(local=first), embed, **options)

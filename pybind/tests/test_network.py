@@ -70,7 +70,8 @@ def test_a_server_that_is_not_there_is_told(cache):
 @pytest.mark.parametrize(
     ("fault", "written", "cause"),
     [
-        ("garble", {}, "can't hold the offsets"),
+        ("garble", {"hashes": []}, "can't hold the offsets"),
+        ("flip", {}, "Checksum failure"),
         ("garble", {"compression": "zstd"}, "can't be decompressed"),
         ("flip", {"compression": "zstd"}, "can't be decompressed"),
         ("flip", {"hashes": ["sha1"]}, "Checksum failure"),
@@ -78,7 +79,7 @@ def test_a_server_that_is_not_there_is_told(cache):
 )
 def test_a_damaged_shard_is_fetched_again_and_never_kept(served, cache, fault, written, cause):
     write_numbers(served.root, 30, **written)
-    options = {"validate_hash": "sha1"} if "hashes" in written else {}
+    options = {"validate_hash": "sha1"} if written.get("hashes") else {}
     served.fault = lambda it: it.name != "index.json" and fault
     with pytest.raises(ValueError, match=rf"{served.url}/shard.00000.mds.*3 attempts.*{cause}"):
         read(served.url, cache, **options)[0]

@@ -29,7 +29,7 @@ from mds_streaming import (
 )
 from servers import NOWHERE
 from servers.web import Handler, Server
-from support import MDS, STARTED, result_of, start_light, start_python, wait_until
+from support import MDS, STARTED, result_of, start_light, start_python, wait_until, write_numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore:Shuffle block size", "ignore:.*multi-threaded")
 
@@ -235,7 +235,8 @@ def test_a_cache_that_outlives_its_job_is_served(served, open_served, serve, tmp
     assert (dataset.stats()["peer_hits"], dataset.stats()["fetches"]) == (SHARDS, 0)
 
 
-def test_serving_needs_a_token_and_a_way_to_tell_whose_shards_they_are(numbers, mds):
+def test_serving_needs_a_token_and_a_way_to_tell_whose_shards_they_are(tmp_path, mds):
+    numbers = write_numbers(tmp_path / "numbers", hashes=[])
     line = f"serve {numbers} --listen {free_addresses(1)[0]}"
     assert mds.run(line) == 1 and "MDS_PEER_TOKEN" in mds.told
     assert mds.run(line, MDS_PEER_TOKEN="short") == 1 and "at least 16" in mds.told

@@ -131,7 +131,8 @@ def test_batches_that_another_cluster_cuts_otherwise_give_a_warning(numbers):
 def test_the_fingerprint_is_stable_from_release_to_release(numbers):
     dataset = open_shuffled(numbers, batching_method="per_stream", epoch_size=50)
     assert dataset.state_dict(4, False)["fingerprint"] == (
-        "data=100/f778037e64cc6984 weights=50/8c9234f7f2a46cca shuffle=py1e/4000000 "
+        "data=100/f778037e64cc6984 content=2f391b68324b941d/11959ea6515d472a/0 "
+        "weights=50/8c9234f7f2a46cca shuffle=py1e/4000000 "
         "batching=per_stream sampling=balanced/1 batches=9aff82bfbd611408"
     )
 

@@ -14,9 +14,15 @@ from backends import on_backends
 from command import lines
 from mds_streaming import MDSWriter, Stream, StreamingDataset
 from mds_streaming.writer.merge import merge_index
-from support import ALL, files, ids, start_light, wait_until, write_numbers
+from support import ALL, files, ids, start_light, wait_until
+from support import write_numbers as write_hashed
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will")
+
+
+def write_numbers(out, *arguments, hashes=(), **options):
+    """With hashes, the index would tell of each rewrite."""
+    return write_hashed(out, *arguments, hashes=list(hashes), **options)
 
 
 def write_look_alike(out, **options):

@@ -37,7 +37,7 @@ def test_a_large_index_is_parsed_once_and_again_when_it_changes(served, cache):
     """
 
     def tables():
-        paths = Path(os.environ["MDS_STATE_DIR"]).rglob("index/*")
+        paths = Path(os.environ["MDS_STATE_DIR"]).rglob("table/*")
         return {(path, path.stat().st_ino) for path in paths}
 
     before = tables()

@@ -93,13 +93,15 @@ def four_nodes(served, tmp_path, env):
     assert shared_files(tmp_path) == sorted(stored)
 
 
-@pytest.mark.parametrize("options", [{"hashes": ["xxh64"], "compression": "zstd"}, {}])
+@pytest.mark.parametrize(
+    "options", [{"hashes": ["xxh64"], "compression": "zstd"}, {}, {"hashes": []}]
+)
 def test_four_nodes_fetch_each_shard_once_in_all(served, tmp_path, options):
     write_numbers(served.root, 4000, size_limit=3100, **options)
     served.delay = 0.02
     four_nodes(served, tmp_path, {})
     # Without a hash, each node asks for one byte, to learn the version.
-    extra = 0 if options else 4
+    extra = 4 if options.get("hashes") == [] else 0
     for path in served.root.glob("shard*"):
         assert served.sent[path.name] == path.stat().st_size + extra
 
@@ -134,7 +136,7 @@ def test_a_rewritten_data_set_is_never_served_stale(served, new_node, hashes, is
 
 
 def test_a_file_that_could_go_stale_is_not_shared(served, new_node, tmp_path, caplog):
-    write_numbers(served.root)
+    write_numbers(served.root, hashes=[])
     served.is_primitive = True
     assert ids(new_node()) == ALL
     assert not files(tmp_path / "shared")

@@ -75,6 +75,7 @@ def is_refused(trainer):
 
 
 @pytest.mark.integration
+@pytest.mark.timeout(1200)
 def test_of_all_architectures_just_those_that_leak_are_refused(trainer_of):
     verdicts = {}
     for name in ARCHITECTURES:
