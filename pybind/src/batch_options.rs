@@ -74,6 +74,8 @@ fn read_pack(given: &Arguments<'_, '_>) -> Result<Pack> {
     pack.overlong = is_set("overlong")?.then(|| given.choice("overlong")).transpose()?;
     pack.layout = is_set("layout")?.then(|| given.choice("layout")).transpose()?;
     pack.per_token = given.get("per_token")?;
+    pack.multiple_of = given.get("multiple_of")?;
+    pack.max_pieces = given.get("max_pieces")?;
     pack.lanes = given.get("lanes")?;
     pack.pad = given.get("pad")?;
     Ok(pack)

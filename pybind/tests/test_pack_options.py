@@ -1,13 +1,15 @@
 """What `Pack` does with conversations, long documents and other columns."""
 
+import json
 import re
+from itertools import islice
 
 import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
 from documents import END, gpt2, open_rank, write
-from mds_streaming import Pack, Pad
+from mds_streaming import Mixture, Pack, Pad, Stream, StreamingDataset
 from mds_streaming.transforms import Chat, Tokenize
 
 BOTH_WAYS = pytest.mark.parametrize("count", [True, False])
@@ -202,3 +204,92 @@ def test_a_state_keeps_the_date_that_a_template_prints(tmp_path, options):
         r'"date":\d+', f'"date":{35 * 366 * 86400}', state["mds_state"]
     )
     assert found == 1 and first_after(state)[0] == Tokenizer.from_file(gpt2()).token_to_id("2005")
+
+
+def write_runs(folder, lengths):
+    """No token comes twice, and each document counts up by one."""
+    samples = (
+        {"input_ids": np.arange(length) + 100 * number + 1, "weights": np.ones(length)}
+        for number, length in enumerate(lengths)
+    )
+    return write(folder, {"input_ids": "ndarray:int64", "weights": "ndarray:float64"}, samples)
+
+
+LENGTHS = np.random.default_rng(0).choice([1, 2, 3, 7, 12, 16, 17, 45], 120)
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("method", ["concat", "best_fit"])
+@pytest.mark.parametrize(("multiple_of", "max_pieces"), [(1, None), (4, None), (1, 1), (2, 3)])
+def test_shifted_rows_predict_each_token_once(tmp_path, count, method, multiple_of, max_pieces):
+    shape = {"multiple_of": multiple_of, "max_pieces": max_pieces}
+    pack = Pack(16, method=method, layout="shifted", per_token=["weights"], **shape)
+    dataset = open_rank(write_runs(tmp_path / "runs", LENGTHS), shuffle=True, with_ids=True)
+    predicted = []
+    for batch in dataset.batches(pack=pack, count=count):
+        ids, labels, ends = batch["input_ids"], batch["labels"], batch["cu_seq_lens"]
+        has_label, is_token = labels != -100, ids > 0
+        assert (labels[has_label] == ids[has_label] + 1).all()
+        assert (batch["loss_mask"] == has_label).all() and batch["num_labels"] == has_label.sum()
+        assert (batch["weights"] == is_token).all()
+        assert (batch["sample_id"] == np.where(is_token, ids // 100, -1)).all()
+        assert ((batch["sequence_id"] >= 0) == is_token).all()
+        assert ends[-1] == ids.size and not (ends % multiple_of).any()
+        assert (
+            batch["position_ids"].ravel() == np.concatenate([*map(np.arange, np.diff(ends))])
+        ).all()
+        assert batch["max_seqlen"] == (16 if max_pieces else np.diff(ends).max())
+        if max_pieces:
+            assert batch["sequence_id"].max() < max_pieces
+            assert len(ends) == len(ids) * (max_pieces + 1) + 1
+        predicted += labels[has_label].tolist()
+    due = [100 * number + 1 + at for number, own in enumerate(LENGTHS) for at in range(1, own)]
+    assert sorted(predicted) == due
+
+
+def test_shifted_labels_leave_the_prompt_out(tmp_path):
+    dataset = open_rank(write_pairs(tmp_path / "pairs", [(3, 2)] * 8))
+    [plain, shifted] = (next(of_pairs(dataset, Pack(16, layout=it))) for it in [None, "shifted"])
+    assert (shifted["labels"][:, :-1] == plain["labels"][:, 1:]).all()
+    assert shifted["num_labels"] == (plain["labels"] != -100).sum() > 0
+
+
+@BOTH_WAYS
+def test_a_resume_takes_another_shape_of_rows(tmp_path, count):
+    folder, tokens, state = write_runs(tmp_path / "runs", LENGTHS), [], None
+    packs = [Pack(16), Pack(16, multiple_of=4), Pack(24, max_pieces=2), Pack(16, multiple_of=8)]
+    for pack, steps in zip(packs, [3, 3, 3, None], strict=True):
+        dataset = open_rank(folder, shuffle=True)
+        if state:
+            dataset.load_state_dict(json.loads(state))
+        batches = dataset.batches(pack=pack, count=count)
+        for batch in islice(batches, steps):
+            assert not (batch["cu_seq_lens"] % pack.multiple_of).any()
+            tokens += batch["input_ids"][batch["sequence_id"] >= 0].tolist()
+        state = json.dumps(batches.state_dict())
+    assert len(set(tokens)) == len(tokens) == LENGTHS.sum()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"multiple_of": 5}, "must divide the row's length, 16"),
+        ({"multiple_of": 0}, "must divide"),
+        ({"max_pieces": 0}, "`max_pieces` must be from 1"),
+        ({"layout": "shifted", "per_token": ["loss_mask"]}, "give `labels` that are -100"),
+    ],
+)
+def test_a_shape_that_no_row_can_have_is_refused(tmp_path, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        open_rank(write_runs(tmp_path / "runs", [5])).batches(pack=Pack(16, **options))
+
+
+def test_proportions_of_documents_are_refused_with_the_mixture_to_write(tmp_path):
+    folders = [write_runs(tmp_path / str(own), [own] * 200) for own in [4, 40]]
+    streams = [Stream(local=it, proportion=own) for it, own in zip(folders, [3, 1], strict=True)]
+    with pytest.raises(ValueError, match=re.escape("mixture=Mixture({0: [3.0, 1.0]})")):
+        StreamingDataset(streams=streams, batch_size=4).batches(pack=Pack(16), steps=10)
+    streams, mixture = [Stream(local=it) for it in folders], Mixture({0: [3.0, 1.0]})
+    dataset = StreamingDataset(streams=streams, mixture=mixture, batch_size=4, with_ids=True)
+    batches = dataset.batches(pack=Pack(16), steps=10)
+    assert np.mean([batch["stream_id"] for batch in batches]) == 0.25

@@ -29,7 +29,7 @@ def trainer_of(tmp_path_factory):
         settings |= {"use_cpu": True, "report_to": [], "disable_tqdm": True}
         args = TrainingArguments(folder / "run", **settings | (arguments or {}))
         dataset = StreamingDataset(local=data)
-        return kind(model, args, train_dataset=dataset, pack=Pack(32), **options)
+        return kind(model, args, train_dataset=dataset, **{"pack": Pack(32), **options})
 
     # For models this small, threads only wait for each other.
     threads = torch.get_num_threads()
@@ -200,3 +200,28 @@ def test_context_parallelism_is_refused_unless_rows_are_one_text(trainer_of):
         else:
             with pytest.raises(ValueError, match="context parallelism drops the mask"):
                 trainer._pack_for_model(pack)
+
+
+@pytest.mark.parametrize("layout", ["transformers", "shifted"])
+@torch.no_grad()
+def test_padded_pieces_have_the_loss_of_their_documents_alone(trainer_of, layout):
+    model = tiny_model("llama")
+    dataset = StreamingDataset(local=trainer_of(model).train_dataset.streams[0].local, batch_size=3)
+    pack = Pack(32, method="best_fit", layout=layout, multiple_of=8, max_pieces=3)
+    alone = [torch.tensor(own["input_ids"])[None] for own in dataset]
+    due = sum(model(ids, labels=ids).loss * (ids.shape[1] - 1) for ids in alone)
+    loss = 0
+    for batch in dataset.batches(pack=pack):
+        ids, positions, labels = (
+            torch.tensor(batch[name]) for name in ["input_ids", "position_ids", "labels"]
+        )
+        logits = model(ids, position_ids=positions, use_cache=False).logits
+        if layout == "transformers":
+            logits, labels = logits[:, :-1], labels[:, 1:]
+        loss += torch.nn.functional.cross_entropy(logits.transpose(1, 2), labels, reduction="sum")
+    assert loss == pytest.approx(due, rel=1e-5)
+
+
+def test_labels_are_not_shifted_twice(trainer_of):
+    with pytest.raises(ValueError, match="shift the labels themselves"):
+        first_batch(trainer_of(tiny_model("llama"), pack=Pack(32, layout="shifted")))

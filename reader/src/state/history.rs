@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Start;
+use super::StoredShape;
 use super::versions::Version;
 use crate::Result;
 use crate::error::invalid;
@@ -48,8 +49,7 @@ pub(crate) struct RowPlan {
     pub row: u64,
     /// The samples before this one in the epoch's order were read in plain batches.
     pub first_sample: u64,
-    /// That of packed rows, or 0.
-    pub length: usize,
+    pub shape: StoredShape,
     /// The pieces from the first of these rows on are spread out, up to the second.
     pub spread: [u64; 2],
     /// The row before which the epoch ends, with any that only fill up.
@@ -191,7 +191,6 @@ impl History {
         let is_sound_plan = |plan: &RowPlan| {
             [plan.epoch, plan.row, plan.first_sample, plan.end].iter().all(|&n| n < UNREACHED)
                 && (plan.row..plan.row + (1 << 32)).contains(&plan.end)
-                && plan.length <= 1 << 24
         };
         if self.periods.iter().all(is_sound)
             && self.periods.is_sorted_by(is_before)

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use mds_transform::RowShape;
 use serde::{Deserialize, Serialize};
 
-use super::Start;
+use super::{Start, StoredShape};
 use crate::Result;
 use crate::error::invalid;
 use crate::order::{Job, LaneShare, UNREACHED, check_count};
@@ -27,9 +28,9 @@ pub(crate) struct Lanes {
     pub crosses_epochs: bool,
     /// The rows of a lane that a bucket sorts at a time, or 1.
     pub window: u64,
-    /// Each length of packed rows, after the row from which it holds. The first is from 0.
+    /// Each shape of packed rows, after the row from which it holds. The first is from 0.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub lengths: Vec<(u64, usize)>,
+    pub shapes: Vec<(u64, StoredShape)>,
     /// The epoch and the row at which all lanes began.
     pub origin: (u64, u64),
     /// The latest places of one rank's lanes, or of all. After a skip, they lie before `rows`.
@@ -197,8 +198,8 @@ impl Lanes {
         }
     }
 
-    pub fn length_at(&self, row: u64) -> Option<usize> {
-        self.lengths.iter().rfind(|(first, _)| *first <= row).map(|&(_, length)| length)
+    pub fn shape_at(&self, row: u64) -> Option<RowShape> {
+        self.shapes.iter().rfind(|(first, _)| *first <= row).and_then(|&(_, shape)| shape.0)
     }
 
     /// The lanes of several ranks' states together.
@@ -231,8 +232,8 @@ impl Lanes {
         let snapshots = || [&self.own].into_iter().chain(&self.gathered);
         let is_sound = [self.rows, self.origin.0, self.origin.1].iter().all(|&n| n < UNREACHED)
             && (1..=1 << 16).contains(&self.window)
-            && self.lengths.first().is_none_or(|&(row, _)| row == 0)
-            && self.lengths.iter().all(|(_, length)| (1..=1 << 24).contains(length))
+            && self.shapes.first().is_none_or(|&(row, _)| row == 0)
+            && self.shapes.iter().all(|(_, shape)| shape.0.is_some())
             && snapshots().all(|snapshot| snapshot.is_sound(self.count));
         if is_sound { Ok(()) } else { Err(invalid!("the state's lanes are damaged")) }
     }

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::StoredShape;
 use super::checkpoint::Details;
 use super::{Checkpoint, History, Lanes, Origin, Place, Rule, Skip, Snapshot};
 use crate::Result;
@@ -68,7 +69,7 @@ impl ReleasedLanes {
         if self.places.iter().chain(&self.in_streams).flatten().any(|&n| n >= UNREACHED) {
             return Err(damaged());
         }
-        let (making, window, lengths) = match self.making.strip_prefix("bucket ") {
+        let (making, window, shapes) = match self.making.strip_prefix("bucket ") {
             Some(rest) => {
                 let window = rest.split(' ').next().and_then(|word| word.parse().ok());
                 (self.making.clone(), window.ok_or_else(damaged)?, Vec::new())
@@ -77,10 +78,11 @@ impl ReleasedLanes {
                 let (pack, transforms) = self.making.rsplit_once(' ').ok_or_else(damaged)?;
                 let (pack, length) = pack.rsplit_once(' ').ok_or_else(damaged)?;
                 let length = length.parse().map_err(|_| damaged())?;
-                (format!("{pack} {transforms}"), 1, vec![(0, length)])
+                let shape = StoredShape::try_from([length, 1, 0]).map_err(|_| damaged())?;
+                (format!("{pack} {transforms}"), 1, vec![(0, shape)])
             }
         };
-        let is_bucket = lengths.is_empty();
+        let is_bucket = shapes.is_empty();
         let crosses_epochs = own.step.is_some();
         Ok(Lanes {
             count: self.count,
@@ -91,7 +93,7 @@ impl ReleasedLanes {
             is_counted: false,
             crosses_epochs,
             window,
-            lengths,
+            shapes,
             // It wasn't stored. A replay from a wrong one is refused, by the lanes that the state has.
             origin: (if crosses_epochs { 0 } else { own.epoch.max(0) as u64 }, 0),
             own: self.snapshot(is_bucket, is_mixture).into(),

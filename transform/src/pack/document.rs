@@ -1,5 +1,8 @@
 //! One sample's tokens, and what goes with them into a packed row.
 
+use std::borrow::Cow;
+use std::ops::Range;
+
 use mds_format::DType;
 
 use super::{Overlong, Pack};
@@ -71,16 +74,19 @@ impl Document {
 
     /// The tokens that are trained on.
     pub fn trained(&self) -> Result<usize> {
-        let Some(labels) = &self.labels else { return Ok(self.len) };
-        let count_in = |labels: &Numbers<'_>| {
-            let kept = &labels.bytes.as_chunks().0[..self.len];
-            kept.iter().filter(|&&label| label != IGNORED.to_le_bytes()).count()
-        };
-        Ok(if labels.dtype == DType::I64 {
-            count_in(labels)
-        } else {
-            count_in(&labels.cast(DType::I64)?)
-        })
+        self.trained_in(0..self.len)
+    }
+
+    pub(super) fn trained_in(&self, tokens: Range<usize>) -> Result<usize> {
+        let Some(labels) = &self.labels else { return Ok(tokens.len()) };
+        let size = labels.dtype.size();
+        let mut bytes = Cow::Borrowed(&labels.bytes[tokens.start * size..tokens.end * size]);
+        if labels.dtype != DType::I64 {
+            let mut cast = vec![0; tokens.len() * DType::I64.size()];
+            labels.dtype.cast(&bytes, DType::I64, &mut cast)?;
+            bytes = cast.into();
+        }
+        Ok(bytes.as_chunks().0.iter().filter(|&&label| label != IGNORED.to_le_bytes()).count())
     }
 
     /// Truncates or drops it, if it is longer than a row and isn't to be split.

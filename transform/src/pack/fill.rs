@@ -1,8 +1,10 @@
 //! The arrays of a batch of packed rows.
 
+use std::ops::Range;
+
 use mds_format::DType;
 
-use super::{Pack, PackedRow};
+use super::{Document, Pack, PackLayout, PackedRow};
 use crate::row::Numbers;
 use crate::transform::{IGNORED, INPUT_IDS, LABELS};
 
@@ -11,13 +13,16 @@ use crate::transform::{IGNORED, INPUT_IDS, LABELS};
 pub enum PackedArray {
     /// The tokens, and then padding.
     InputIds,
-    /// The same, but for those that no token of their own piece predicts, and for padding.
+    /// The same, but for those that no token of their own piece predicts, and for padding. In the
+    /// shifted layout, what each token predicts.
     Labels,
-    /// From 0 in each piece, and in the padding.
+    /// 1 where a token has a label, and otherwise 0.
+    LossMask,
+    /// From 0 in each piece, and in the padding at a row's end.
     PositionIds,
     /// The piece's number in its row, and -1 for padding.
     SequenceId,
-    /// The same as transformers takes it, with the padding as one more piece.
+    /// The same as transformers takes it, with the padding at a row's end as one more piece.
     SeqIdx,
 }
 
@@ -27,13 +32,14 @@ impl PackedArray {
         match self {
             Self::InputIds => INPUT_IDS,
             Self::Labels => LABELS,
+            Self::LossMask => "loss_mask",
             Self::PositionIds => "position_ids",
             Self::SequenceId => "sequence_id",
             Self::SeqIdx => "seq_idx",
         }
     }
 
-    /// Writes all of one row, and reads none of it.
+    /// Writes all of one row.
     pub fn fill(
         self,
         row: &PackedRow,
@@ -41,31 +47,63 @@ impl PackedArray {
         mut target: &mut [i64],
     ) -> mds_format::Result<()> {
         for (number, (document, tokens)) in (0..).zip(&row.pieces) {
-            let (piece, rest) = target.split_at_mut(tokens.len());
+            let (room, rest) = target.split_at_mut(pack.shape().room_for(tokens.len()));
+            let (piece, padding) = room.split_at_mut(tokens.len());
             match self {
-                Self::InputIds => copy(&document.tokens, tokens.start, piece)?,
-                Self::Labels => {
-                    copy(
-                        document.labels.as_ref().unwrap_or(&document.tokens),
-                        tokens.start,
-                        piece,
-                    )?;
-                    piece[0] = IGNORED;
+                Self::InputIds => {
+                    copy(&document.tokens, tokens.start, piece)?;
+                    padding.fill(pack.pad);
                 }
-                Self::PositionIds => count_up(piece),
-                Self::SequenceId | Self::SeqIdx => piece.fill(number),
+                Self::Labels => fill_labels(document, tokens, pack, room)?,
+                Self::LossMask => {
+                    fill_labels(document, tokens, pack, room)?;
+                    room.iter_mut().for_each(|label| *label = i64::from(*label != IGNORED));
+                }
+                Self::PositionIds => count_up(room),
+                Self::SequenceId => {
+                    piece.fill(number);
+                    padding.fill(-1);
+                }
+                Self::SeqIdx => room.fill(number),
             }
             target = rest;
         }
         match self {
             Self::InputIds => target.fill(pack.pad),
             Self::Labels => target.fill(IGNORED),
+            Self::LossMask => target.fill(0),
             Self::PositionIds => count_up(target),
             Self::SequenceId => target.fill(-1),
             Self::SeqIdx => target.fill(row.pieces.len() as i64),
         }
         Ok(())
     }
+}
+
+/// The tokens that a piece predicts. Where labels are shifted, its last predicts the next piece's first.
+fn predicted(document: &Document, piece: &Range<usize>, pack: &Pack) -> Range<usize> {
+    let is_shifted = pack.layout == Some(PackLayout::Shifted);
+    piece.start + 1..document.len().min(piece.end + usize::from(is_shifted))
+}
+
+fn fill_labels(
+    document: &Document,
+    piece: &Range<usize>,
+    pack: &Pack,
+    room: &mut [i64],
+) -> mds_format::Result<()> {
+    let predicted = predicted(document, piece, pack);
+    let (before, rest) = room.split_at_mut(usize::from(pack.layout != Some(PackLayout::Shifted)));
+    let (labels, after) = rest.split_at_mut(predicted.len());
+    before.fill(IGNORED);
+    after.fill(IGNORED);
+    copy(document.labels.as_ref().unwrap_or(&document.tokens), predicted.start, labels)
+}
+
+/// The labels in some rows that count for the loss.
+pub fn count_labels(rows: &[PackedRow], pack: &Pack) -> crate::Result<usize> {
+    let pieces = rows.iter().flat_map(PackedRow::pieces);
+    pieces.map(|(document, piece)| document.trained_in(predicted(document, piece, pack))).sum()
 }
 
 fn copy(numbers: &Numbers<'_>, start: usize, target: &mut [i64]) -> mds_format::Result<()> {
@@ -80,17 +118,24 @@ fn count_up(target: &mut [i64]) {
     }
 }
 
-/// Where each piece starts among all rows' tokens, and where the last ends. A row's padding counts
-/// as a piece, so that these cover the batch, as FlashAttention needs.
+/// Where each piece starts among all rows' tokens, and where the last ends. The padding at a row's end
+/// counts as a piece, so that these cover the batch, as FlashAttention needs.
+///
+/// With [`Pack::max_pieces`], empty pieces at the end give all batches of a size one shape.
 pub fn cumulative_lengths(rows: &[PackedRow], pack: &Pack) -> Vec<u64> {
     let mut ends = vec![0];
     let mut end = 0;
     for row in rows {
-        let lengths = row.pieces.iter().map(|(_, tokens)| tokens.len());
-        for length in lengths.chain([pack.length - row.tokens]).filter(|&length| length > 0) {
-            end += length as u64;
+        let row_end = end + pack.length as u64;
+        for length in row.lengths() {
+            end += pack.shape().room_for(length) as u64;
             ends.push(end);
         }
+        ends.extend((end < row_end).then_some(row_end));
+        end = row_end;
+    }
+    if let Some(most) = pack.max_pieces {
+        ends.resize(rows.len() * (most + 1) + 1, end);
     }
     ends
 }

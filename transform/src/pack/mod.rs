@@ -9,16 +9,18 @@ mod fill;
 mod options;
 mod packer;
 mod plan;
+mod shape;
 mod subset_sum;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use self::document::Document;
-pub use self::fill::{PackedArray, cumulative_lengths};
+pub use self::fill::{PackedArray, count_labels, cumulative_lengths};
 pub use self::options::{Overlong, Pack, PackLayout, PackMethod};
 pub use self::packer::{Packer, PackerState};
 pub use self::plan::{Piece, PlannedRow, plan_rows};
+pub use self::shape::RowShape;
 
 /// One row, before its tokens are copied anywhere.
 #[derive(Debug, Default)]
@@ -53,6 +55,11 @@ impl PackedRow {
     /// The tokens in each piece.
     pub fn lengths(&self) -> impl Iterator<Item = usize> {
         self.pieces.iter().map(|(_, tokens)| tokens.len())
+    }
+
+    /// The room that its pieces take, each with its own padding.
+    pub fn room_taken(&self, shape: RowShape) -> usize {
+        self.lengths().map(|tokens| shape.room_for(tokens)).sum()
     }
 
     /// Adds some of a document's tokens.

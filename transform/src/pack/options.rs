@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use super::{PackedArray, RowShape};
 use crate::transform::INPUT_IDS;
 use crate::{Error, Result, Transforms};
 
@@ -27,12 +28,16 @@ pub struct Pack {
     pub per_token: Vec<String>,
     /// Which arrays a batch has, if not our own.
     pub layout: Option<PackLayout>,
+    /// Each piece is padded to a multiple of this, as context parallelism needs: 1 unless set.
+    pub multiple_of: usize,
+    /// No row has more pieces. `cu_seq_lens` then has one shape, so that a model is compiled once.
+    pub max_pieces: Option<usize>,
     defaults: (PackMethod, Overlong),
 }
 
 impl Pack {
     /// The longest row.
-    pub const MAX_LENGTH: usize = 1 << 24;
+    pub const MAX_LENGTH: usize = RowShape::MAX_LENGTH;
 
     /// Rows of `length` tokens.
     pub fn new(length: usize) -> Self {
@@ -45,18 +50,26 @@ impl Pack {
             overlong: None,
             per_token: Vec::new(),
             layout: None,
+            multiple_of: 1,
+            max_pieces: None,
             defaults: (PackMethod::Concat, Overlong::Split),
         }
     }
 
-    /// Refuses a length that no row can have.
+    /// What fits a row.
+    pub fn shape(&self) -> RowShape {
+        RowShape { length: self.length, multiple_of: self.multiple_of, max_pieces: self.max_pieces }
+    }
+
+    /// Refuses what no row can be.
     pub fn check(&self) -> Result<()> {
-        match self.length {
-            1..=Self::MAX_LENGTH => Ok(()),
-            length => Err(Error::Invalid(format!(
-                "a row's length must be from 1 to 2**24, but is {length}"
-            ))),
+        let mask = PackedArray::LossMask.name();
+        if self.layout == Some(PackLayout::Shifted) && self.per_token.iter().any(|it| it == mask) {
+            return Err(Error::Invalid(format!(
+                "the shifted layout makes `{mask}` from the labels. In place of one in `per_token`, give `labels` that are -100 where it is 0"
+            )));
         }
+        self.shape().check()
     }
 
     /// The method and the `overlong` that suit what these transforms make. An evaluation loses no text.
@@ -156,5 +169,7 @@ named_choices! {
     PackLayout for "layout" {
         /// Just the keyword arguments with which Hugging Face's models keep documents apart.
         Transformers "transformers",
+        /// Each label is the token that follows, as Megatron, torchtitan and JAX take it.
+        Shifted "shifted",
     }
 }

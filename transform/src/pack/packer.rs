@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::subset_sum::SubsetSum;
-use super::{Document, Pack, PackMethod, PackedRow};
+use super::{Document, Pack, PackMethod, PackedRow, RowShape};
 
 /// `best_fit` chooses among this many documents. A mask of them is exact in any JSON parser.
 const WINDOW: usize = 53;
@@ -22,7 +22,7 @@ pub struct PackerState {
 
 /// Makes rows from numbered documents.
 pub struct Packer {
-    length: usize,
+    shape: RowShape,
     method: PackMethod,
     state: PackerState,
     /// The documents from `state.document` on, as far as they have been read.
@@ -38,7 +38,7 @@ impl Packer {
     pub fn new(pack: &Pack, state: PackerState) -> Self {
         let window = VecDeque::new();
         Self {
-            length: pack.length,
+            shape: pack.shape(),
             method: pack.method(),
             state,
             window,
@@ -46,9 +46,9 @@ impl Packer {
         }
     }
 
-    /// Gives the rows from now on this length.
-    pub fn set_length(&mut self, length: usize) {
-        self.length = length;
+    /// Gives the rows from now on this shape.
+    pub fn set_shape(&mut self, shape: RowShape) {
+        self.shape = shape;
     }
 
     /// Where the next row starts.
@@ -61,20 +61,23 @@ impl Packer {
     pub fn next_row<E>(&mut self, read: Read<'_, E>) -> Result<Option<PackedRow>, E> {
         let mut row = PackedRow::default();
         let mut has_chosen = false;
-        while row.tokens < self.length
+        let mut room = self.shape.length;
+        while room > 0
+            && self.shape.pieces_after(row.pieces.len()) > 0
             && let Some(first) = self.document(0, read)?
         {
-            let room = self.length - row.tokens;
             let left = first.len().saturating_sub(self.state.offset as usize);
             // One that is longer than a row must be cut anyway, so it can fill any room.
-            let may_be_cut = self.method == PackMethod::Concat || first.len() > self.length;
+            let may_be_cut = self.method == PackMethod::Concat || first.len() > self.shape.length;
             // A row always starts with the first document, so that none waits for ever.
             if may_be_cut || row.tokens == 0 || self.has_no_choice(room, read)? {
                 self.take_from_first(&first, left.min(room), &mut row);
+                room -= self.shape.room_for(left.min(room));
             } else if has_chosen {
                 break;
             } else {
-                self.fill_up(&mut row, read)?;
+                self.fill_up(&mut row, room, read)?;
+                room = self.shape.length - row.room_taken(self.shape);
                 has_chosen = true;
             }
         }
@@ -100,7 +103,7 @@ impl Packer {
         let mut tokens = 0;
         for at in 0..WINDOW {
             let Some(document) = self.document(at, read)? else { break };
-            tokens += if self.is_taken(at) { 0 } else { document.len() };
+            tokens += if self.is_taken(at) { 0 } else { self.shape.room_for(document.len()) };
             if tokens > room {
                 return Ok(false);
             }
@@ -120,21 +123,21 @@ impl Packer {
     }
 
     /// Adds the whole documents that leave the least room, and of those the earliest.
-    fn fill_up<E>(&mut self, row: &mut PackedRow, read: Read<'_, E>) -> Result<(), E> {
-        self.search.reset(self.length - row.tokens);
+    fn fill_up<E>(&mut self, row: &mut PackedRow, room: usize, read: Read<'_, E>) -> Result<(), E> {
+        self.search.reset(room);
         let mut candidates = Vec::new();
         for at in 0..WINDOW {
             if self.search.is_full() {
                 break;
             }
             let Some(document) = self.document(at, read)? else { break };
-            if !self.is_taken(at) && document.len() <= self.length - row.tokens {
-                self.search.add(document.len());
+            if !self.is_taken(at) && document.len() <= room {
+                self.search.add(self.shape.room_for(document.len()));
                 candidates.push((at, document));
             }
         }
         for ((at, document), is_chosen) in candidates.into_iter().zip(self.search.best()) {
-            if is_chosen || document.is_empty() {
+            if is_chosen && self.shape.pieces_after(row.pieces.len()) > 0 || document.is_empty() {
                 row.push(&document, 0..document.len());
                 self.state.taken |= 1 << at;
             }
@@ -180,10 +183,6 @@ mod tests {
         rows
     }
 
-    fn tokens_in(pieces: &Pieces) -> usize {
-        pieces.iter().map(|(_, tokens)| tokens.len()).sum()
-    }
-
     proptest! {
         #![proptest_config(ProptestConfig {
             cases: 100,
@@ -197,14 +196,19 @@ mod tests {
             lengths in prop::collection::vec(prop_oneof![0usize..3, 0usize..40, 0usize..300], 0..150),
             length in 8usize..130,
             method in prop::sample::select(vec![PackMethod::Concat, PackMethod::BestFit]),
+            multiple_of in prop_oneof![Just(1usize), 2usize..9],
+            max_pieces in prop::option::of(1usize..8),
         ) {
+            let length = length.next_multiple_of(multiple_of);
             let mut pack = Pack::new(length);
+            (pack.multiple_of, pack.max_pieces) = (multiple_of, max_pieces);
             pack.method = Some(method);
             let all = rows(&pack, &lengths, PackerState::default());
             let mut done = vec![0; lengths.len()];
             for (number, (pieces, state)) in all.iter().enumerate() {
-                let is_full = tokens_in(pieces) == length;
-                prop_assert!(tokens_in(pieces) <= length);
+                let taken: usize = pieces.iter().map(|(_, it)| it.len().next_multiple_of(multiple_of)).sum();
+                let is_full = taken == length || Some(pieces.len()) == max_pieces;
+                prop_assert!(taken <= length && max_pieces.is_none_or(|most| pieces.len() <= most));
                 prop_assert!(is_full || method == PackMethod::BestFit || number + 1 == all.len());
                 for (id, tokens) in pieces {
                     let whole = lengths[*id as usize];

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::PackMethod;
 use super::subset_sum::SubsetSum;
+use super::{PackMethod, RowShape};
 
 /// A row is filled from so many documents, whose lengths are spread over its room.
 const CANDIDATES: usize = 32;
@@ -43,15 +43,15 @@ impl Piece {
 /// The pieces of one row.
 pub type PlannedRow = SmallVec<[Piece; 1]>;
 
-/// Rows of `length` that have each token once. `best_fit` chooses among `window` documents at a time.
+/// Rows that have each token once. `best_fit` chooses among `window` documents at a time.
 pub fn plan_rows(
     documents: &[Piece],
-    length: usize,
+    shape: RowShape,
     method: PackMethod,
     window: usize,
 ) -> Vec<PlannedRow> {
     if method == PackMethod::Concat {
-        return concatenated(documents, length);
+        return concatenated(documents, shape);
     }
     let mut rows = Vec::new();
     let mut windows = documents.chunks(window).peekable();
@@ -61,15 +61,15 @@ pub fn plan_rows(
         let mut left = BTreeSet::new();
         let mut filled = Vec::new();
         for mut document in carried.drain(..).chain(window.iter().copied()) {
-            while document.tokens() >= length {
-                let whole = document.split_off(length);
+            while document.tokens() >= shape.length {
+                let whole = document.split_off(shape.length);
                 filled.push((whole, smallvec![whole]));
             }
             if document.tokens() > 0 {
-                left.insert((document.tokens(), Reverse(document)));
+                left.insert((shape.room_for(document.tokens()), Reverse(document)));
             }
         }
-        let mut packed = fit(left, length, &mut search);
+        let mut packed = fit(left, shape, &mut search);
         if windows.peek().is_some() {
             carried = packed.pop().map(|(_, row)| row).unwrap_or_default();
         }
@@ -81,40 +81,39 @@ pub fn plan_rows(
     rows
 }
 
-fn concatenated(documents: &[Piece], length: usize) -> Vec<PlannedRow> {
+fn concatenated(documents: &[Piece], shape: RowShape) -> Vec<PlannedRow> {
     let mut rows = Vec::<PlannedRow>::new();
     let mut room = 0;
     for mut document in documents.iter().copied() {
         while document.tokens() > 0 {
-            let piece = document.split_off(if room == 0 { length } else { room });
-            match rows.last_mut().filter(|_| room > 0) {
-                Some(row) => row.push(piece),
-                None => {
-                    rows.push(smallvec![piece]);
-                    room = length;
-                }
+            if rows.last().is_none_or(|row| room == 0 || shape.pieces_after(row.len()) == 0) {
+                rows.push(PlannedRow::new());
+                room = shape.length;
             }
-            room -= piece.tokens();
+            let piece = document.split_off(room);
+            rows.last_mut().into_iter().for_each(|row| row.push(piece));
+            room -= shape.room_for(piece.tokens());
         }
     }
     rows
 }
 
-/// By length, and among equal ones with the earliest last.
+/// By the room that they take, and among equal ones with the earliest last.
 type ByLength = BTreeSet<(usize, Reverse<Piece>)>;
 
 /// Rows that hold these documents, each with its longest.
 ///
 /// Filling each row to the brim uses up the short documents, and can leave only such as don't go
 /// together. Then it is better to let the longest ones go in pairs that leave some room.
-fn fit(documents: ByLength, length: usize, search: &mut SubsetSum) -> Vec<(Piece, PlannedRow)> {
+fn fit(documents: ByLength, shape: RowShape, search: &mut SubsetSum) -> Vec<(Piece, PlannedRow)> {
+    let length = shape.length;
     let tokens: usize = documents.iter().map(|(tokens, _)| tokens).sum();
-    let mut best = fit_with_slack(documents.clone(), length, 0, search);
+    let mut best = fit_with_slack(documents.clone(), shape, 0, search);
     for percent in [2, 4, 6, 8, 11, 15] {
         if best.len() * 99 <= tokens.div_ceil(length) * 100 {
             break;
         }
-        let rows = fit_with_slack(documents.clone(), length, length * percent / 100, search);
+        let rows = fit_with_slack(documents.clone(), shape, length * percent / 100, search);
         if rows.len() < best.len() {
             best = rows;
         }
@@ -125,17 +124,18 @@ fn fit(documents: ByLength, length: usize, search: &mut SubsetSum) -> Vec<(Piece
 /// Two documents are a row if they leave less room than `slack`.
 fn fit_with_slack(
     mut left: ByLength,
-    length: usize,
+    shape: RowShape,
     slack: usize,
     search: &mut SubsetSum,
 ) -> Vec<(Piece, PlannedRow)> {
     let mut rows = Vec::new();
     while let Some((tokens, Reverse(longest))) = left.pop_last() {
-        let room = length - tokens;
+        let most = shape.pieces_after(1);
+        let room = shape.length - tokens;
         let partner = left.range(..=(room, Reverse(FIRST))).next_back().copied();
-        let mut row = match partner.filter(|(tokens, _)| room - tokens < slack) {
+        let mut row = match partner.filter(|(tokens, _)| most > 0 && room - tokens < slack) {
             Some(partner) => left.take(&partner).into_iter().map(|(_, it)| it.0).collect(),
-            None => fill_up(room, &mut left, search),
+            None => fill_up(room, most, &mut left, search),
         };
         row.push(longest);
         row.sort_unstable();
@@ -144,8 +144,13 @@ fn fit_with_slack(
     rows
 }
 
-/// Takes the documents that fill some room best. Long ones are preferred, since short ones fit anywhere.
-fn fill_up(mut room: usize, left: &mut ByLength, search: &mut SubsetSum) -> PlannedRow {
+/// Takes at most `most` documents that fill some room best. Long ones are preferred, since short ones fit anywhere.
+fn fill_up(
+    mut room: usize,
+    most: usize,
+    left: &mut ByLength,
+    search: &mut SubsetSum,
+) -> PlannedRow {
     let mut row = PlannedRow::new();
     loop {
         search.reset(room);
@@ -160,19 +165,20 @@ fn fill_up(mut room: usize, left: &mut ByLength, search: &mut SubsetSum) -> Plan
             search.add(found.0);
             candidates.push(found);
         }
-        if candidates.is_empty() {
+        if candidates.is_empty() || row.len() == most {
             return row;
         }
         // Where lengths are alike, the candidates are few, but one may have an exact complement.
         for at in 0..candidates.len() {
-            let most = (room - candidates[at].0, Reverse(FIRST));
-            let found = left.range(..=most).next_back().filter(|it| !candidates.contains(it));
+            let longest = (room - candidates[at].0, Reverse(FIRST));
+            let found = left.range(..=longest).next_back().filter(|it| !candidates.contains(it));
             if let Some(&found) = found.filter(|_| !search.is_full()) {
                 search.add(found.0);
                 candidates.push(found);
             }
         }
-        for (found, _) in candidates.into_iter().zip(search.best()).filter(|&(_, chosen)| chosen) {
+        let chosen = candidates.into_iter().zip(search.best()).filter(|&(_, is_chosen)| is_chosen);
+        for (found, _) in chosen.take(most - row.len()) {
             left.remove(&found);
             room -= found.0;
             row.push(found.1.0);
@@ -192,15 +198,23 @@ mod tests {
     fn each_token_comes_once_and_best_fit_cuts_only_what_is_too_long() {
         let mut dice = fastrand::Rng::with_seed(1);
         for case in 0..300 {
-            let (length, window) = (dice.usize(1..130), dice.usize(1..60));
+            let multiple_of = if dice.bool() { 1 } else { dice.usize(2..9) };
+            let max_pieces = dice.bool().then(|| dice.usize(1..8));
+            let (length, window) =
+                (dice.usize(1..130).next_multiple_of(multiple_of), dice.usize(1..60));
+            let shape = RowShape { length, multiple_of, max_pieces };
             let lengths = (0..dice.usize(..150)).map(|_| dice.u32(..[3, 40, 300][case % 3]));
             let all = documents(lengths);
             let method = PackMethod::ALL[case % 2];
-            let rows = plan_rows(&all, length, method, window);
-            let tokens_in = |row: &PlannedRow| row.iter().map(Piece::tokens).sum::<usize>();
-            assert!(rows.iter().all(|row| (1..=length).contains(&tokens_in(row))));
+            let rows = plan_rows(&all, shape, method, window);
+            let taken = |row: &PlannedRow| {
+                row.iter().map(|it| it.tokens().next_multiple_of(multiple_of)).sum::<usize>()
+            };
+            assert!(rows.iter().all(|row| (1..=length).contains(&taken(row))));
+            assert!(rows.iter().all(|row| max_pieces.is_none_or(|most| row.len() <= most)));
+            let is_full = |row: &PlannedRow| taken(row) == length || Some(row.len()) == max_pieces;
             let is_concat = method == PackMethod::Concat;
-            assert!(!is_concat || rows.iter().rev().skip(1).all(|row| tokens_in(row) == length));
+            assert!(!is_concat || rows.iter().rev().skip(1).all(is_full));
             let mut pieces = Vec::from_iter(rows.into_iter().flatten());
             pieces.sort_unstable();
             let mut done = vec![0; all.len()];
@@ -231,7 +245,7 @@ mod tests {
             [1..2048, 400..1000].map(|own| documents((0..20_000).map(|_| dice.u32(own.clone())))),
         );
         let fills = Vec::from_iter(cases.iter().map(|all| {
-            let rows = plan_rows(all, 2048, PackMethod::BestFit, 4096).len();
+            let rows = plan_rows(all, RowShape::of_length(2048), PackMethod::BestFit, 4096).len();
             all.iter().map(Piece::tokens).sum::<usize>() as f64 / (rows * 2048) as f64
         }));
         assert!(fills.iter().all(|&fill| fill > 0.98), "{fills:?}");

@@ -46,7 +46,11 @@ class Pack:
             else is split; and losing over 1% of the trained tokens is an error.
         per_token: Columns with a value for each token. They are cut and joined with the ids.
         layout: `transformers` gives just the keyword arguments with which `model(**batch)` keeps
-            documents apart.
+            documents apart. With `shifted`, each label is the token that follows, and there are
+            `loss_mask`, `max_seqlen` and `num_labels` too.
+        multiple_of: Each piece is padded to a multiple of this, as context parallelism needs.
+        max_pieces: No row has more. `cu_seq_lens` then has one shape, so that a model is compiled
+            once.
     """
 
     length: int
@@ -58,6 +62,8 @@ class Pack:
     overlong: str | None = None
     per_token: Sequence[str] = ()
     layout: str | None = None
+    multiple_of: int = 1
+    max_pieces: int | None = None
 
     def __post_init__(self) -> None:
         names = [self.per_token] if isinstance(self.per_token, str) else self.per_token

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use mds_format::DType;
 use mds_transform::{
-    Cell, Document, Pack, PackLayout, PackedArray, PackedRow, Row, cumulative_lengths,
+    Cell, Document, Pack, PackLayout, PackedArray, PackedRow, Row, count_labels, cumulative_lengths,
 };
 
 use super::array_plan::{ArrayPlan, Blame, Content, Stretch};
@@ -15,6 +15,8 @@ use crate::pipeline::batch::{Columns, Constant};
 use crate::pipeline::options::{BatchOptions, Ragged};
 use crate::pipeline::sink::Sink;
 use crate::stats::Counter;
+
+type Constants = Vec<(&'static str, Constant)>;
 
 impl<S: Sink> Collator<S> {
     /// `is_marked` adds `is_padding`.
@@ -38,10 +40,15 @@ impl<S: Sink> Collator<S> {
             return Err(blame(0, mds_format::Error::Invalid(layout::OTHER_COLUMNS.into())));
         }
 
-        let (mut plans, constants) = self.arrays_of_tokens(rows, pack);
-        plans.extend((is_marked && pack.layout.is_none()).then(|| array_of_marks(&marks)));
+        let (mut plans, constants) = self.arrays_of_tokens(rows, pack)?;
+        let is_marked = is_marked && pack.layout != Some(PackLayout::Transformers);
+        plans.extend(is_marked.then(|| array_of_marks(&marks)));
+        let shape = pack.shape();
         let pieces = rows.iter().flat_map(|row| {
-            row.ids().map(Some).zip(row.lengths()).chain([(None, pack.length - row.tokens())])
+            let padded =
+                |(id, tokens)| [(Some(id), tokens), (None, shape.room_for(tokens) - tokens)];
+            let pieces = row.ids().zip(row.lengths()).flat_map(padded);
+            pieces.chain([(None, pack.length - row.room_taken(shape))])
         });
         plans.extend(self.arrays_of_ids(vec![rows.len(), pack.length], pieces));
         let mut lists = Vec::new();
@@ -69,7 +76,7 @@ impl<S: Sink> Collator<S> {
         &self,
         rows: &'a [PackedRow],
         pack: &'a Pack,
-    ) -> (Vec<ArrayPlan<'a>>, Vec<(&'static str, Constant)>) {
+    ) -> Result<(Vec<ArrayPlan<'a>>, Constants)> {
         let plan = |name: &str, dtype, shape, content| ArrayPlan {
             name: name.into(),
             kind: self.options.type_of(name, dtype),
@@ -86,20 +93,32 @@ impl<S: Sink> Collator<S> {
             |name| plan(name, DType::I32, vec![ends.len()], Content::Offsets(ends.clone()));
         let common = [PackedArray::InputIds, PackedArray::Labels, PackedArray::PositionIds];
         let mut plans = Vec::from(common.map(|array| of_tokens(array, DType::I64)));
+        // A compiled model takes this for a constant too.
+        let longest = Constant::Int(match pack.max_pieces {
+            Some(_) => pack.length as u64,
+            None => ends.windows(2).map(|it| it[1] - it[0]).max().unwrap_or(0),
+        });
         if pack.layout != Some(PackLayout::Transformers) {
             plans.extend([of_tokens(PackedArray::SequenceId, DType::I64), of_ends("cu_seq_lens")]);
-            return (plans, Vec::new());
+            if pack.layout.is_none() {
+                return Ok((plans, Vec::new()));
+            }
+            plans.push(of_tokens(PackedArray::LossMask, DType::F32));
+            let labels = count_labels(rows, pack).map_err(|cause| invalid!("packing: {cause}"))?;
+            return Ok((
+                plans,
+                vec![("max_seqlen", longest), ("num_labels", Constant::Int(labels as u64))],
+            ));
         }
         plans.push(of_tokens(PackedArray::SeqIdx, DType::I32));
         plans.extend(["cu_seq_lens_q", "cu_seq_lens_k"].map(of_ends));
-        let longest = Constant::Int(ends.windows(2).map(|it| it[1] - it[0]).max().unwrap_or(0));
         // With a cache, models don't look at `position_ids` to tell documents apart.
         let constants = [
             ("max_length_q", longest),
             ("max_length_k", longest),
             ("use_cache", Constant::Bool(false)),
         ];
-        (plans, constants.into())
+        Ok((plans, constants.into()))
     }
 
     /// One of [`Pack::per_token`], by its number. It has the type and the further axes of the example's.
@@ -113,6 +132,10 @@ impl<S: Sink> Collator<S> {
         let (name, first) = (&pack.per_token[number], &example.per_token[number]);
         let axes = &first.shape[1..];
         let elements: usize = axes.iter().product();
+        let zeros = |tokens: usize| {
+            (tokens > 0)
+                .then(|| Stretch { dtype: DType::U8, bytes: vec![0; tokens * elements].into() })
+        };
         let mut stretches = Vec::new();
         for row in rows {
             for (document, tokens) in row.pieces() {
@@ -130,9 +153,9 @@ impl<S: Sink> Collator<S> {
                 let size = elements * own.dtype.size();
                 let bytes = Cow::Borrowed(&own.bytes[tokens.start * size..tokens.end * size]);
                 stretches.push(Stretch { dtype: own.dtype, bytes });
+                stretches.extend(zeros(pack.shape().room_for(tokens.len()) - tokens.len()));
             }
-            let zeros = vec![0; (pack.length - row.tokens()) * elements];
-            stretches.push(Stretch { dtype: DType::U8, bytes: zeros.into() });
+            stretches.extend(zeros(pack.length - row.room_taken(pack.shape())));
         }
         Ok(ArrayPlan {
             name: name.clone(),

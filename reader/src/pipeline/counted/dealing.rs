@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use mds_transform::{PackMethod, Piece, PlannedRow, plan_rows};
+use mds_transform::{PackMethod, Piece, PlannedRow, RowShape, plan_rows};
 
 use crate::order::Rng;
 
@@ -17,8 +17,7 @@ pub(super) struct RowDealer {
     pub lanes: usize,
     /// Lane `l` takes the samples whose numbers equal `l` modulo this, as far as they last.
     pub parts: usize,
-    /// A packed row's length.
-    pub packing: Option<(usize, PackMethod)>,
+    pub packing: Option<(RowShape, PackMethod)>,
 }
 
 impl RowDealer {
@@ -28,9 +27,9 @@ impl RowDealer {
         let mut parts = vec![Vec::new(); self.parts];
         documents.into_iter().for_each(|own| parts[own.sample as usize % self.parts].push(own));
         let mut parts = Vec::from_iter(parts.into_iter().map(|documents| match self.packing {
-            Some((length, method)) => {
+            Some((shape, method)) => {
                 let window = (WINDOW * lanes_of_part).max(SMALLEST_WINDOW);
-                plan_rows(&documents, length, method, window)
+                plan_rows(&documents, shape, method, window)
             }
             None => documents.into_iter().map(|own| [own].into()).collect(),
         }));
@@ -133,7 +132,11 @@ mod tests {
 
     #[test]
     fn a_long_document_stays_in_few_lanes() {
-        let dealing = RowDealer { lanes: 16, parts: 1, packing: Some((10, PackMethod::Concat)) };
+        let dealing = RowDealer {
+            lanes: 16,
+            parts: 1,
+            packing: Some((RowShape::of_length(10), PackMethod::Concat)),
+        };
         let rows = dealing.rows_of(documents([500; 400].into_iter()), 0);
         let mut visits = Vec::from_iter((0..).zip(&rows).map(|(at, row)| (row[0].sample, at % 16)));
         visits.sort_unstable();
@@ -146,7 +149,11 @@ mod tests {
     fn a_lane_keeps_to_its_part_until_the_end() {
         let mut dice = Rng::new(1);
         let all = documents((0..20_000).map(|_| 1 + dice.below(89) as u32));
-        let dealing = RowDealer { lanes: 8, parts: 4, packing: Some((100, PackMethod::BestFit)) };
+        let dealing = RowDealer {
+            lanes: 8,
+            parts: 4,
+            packing: Some((RowShape::of_length(100), PackMethod::BestFit)),
+        };
         let rows = dealing.rows_of(all.clone(), 3);
         let is_foreign =
             |(at, row): &(u32, &PlannedRow)| row.iter().any(|it| it.sample % 4 != at % 4);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, PoisonError};
 
-use mds_transform::Piece;
+use mds_transform::{Pack, Piece};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::count::{Count, EpochOrder};
@@ -14,7 +14,7 @@ use crate::Result;
 use crate::error::invalid;
 use crate::order::EpochStart;
 use crate::pipeline::source::Source;
-use crate::state::{Lanes, RowPlan, Start};
+use crate::state::{Lanes, RowPlan, Start, StoredShape};
 
 impl CountedEpoch {
     /// An epoch as the history has it. If it has none of it, the epoch begins at `row`.
@@ -31,14 +31,14 @@ impl CountedEpoch {
         Self::or_latest(source, plans, || Self::of_plans(source, start, lanes, plans))
     }
 
-    /// An epoch whose rows from `row` on suit today's length and ranks.
+    /// An epoch whose rows from `row` on suit today's shape and ranks.
     pub fn going_on(
         source: &Source,
         start: &Start,
         lanes: &Lanes,
         (epoch, row): (u64, u64),
     ) -> Result<Arc<Self>> {
-        let length = lanes.length_at(row).unwrap_or(0);
+        let shape = StoredShape(lanes.shape_at(row));
         let mut plans = Vec::from(start.history.plans_of(epoch));
         let recorded = plans.last().copied();
         // What was spread for other ranks is put together again, unless they have had some of it.
@@ -48,7 +48,7 @@ impl CountedEpoch {
         // A state of plain batches may have been in this epoch.
         let first_sample = if lanes.origin == (epoch, row) { row } else { 0 };
         let first_sample = plans.first().map_or(first_sample, |first| first.first_sample);
-        plans.push(RowPlan { epoch, row, first_sample, length, ..RowPlan::default() });
+        plans.push(RowPlan { epoch, row, first_sample, shape, ..RowPlan::default() });
         let mut own = Self::of_plans(source, start, lanes, &plans)?;
         let (filled, end) =
             if lanes.crosses_epochs { (0, own.filled()) } else { own.ending(source, row)? };
@@ -58,7 +58,7 @@ impl CountedEpoch {
 
         let is_same = |old: &RowPlan| {
             let spread = own.plans[new].spread;
-            (old.length, old.end) == (length, end)
+            (old.shape, old.end) == (shape, end)
                 && (old.spread == spread || old.spread[0] < row && spread == [0; 2])
         };
         if let Some(old) = recorded.filter(is_same) {
@@ -92,7 +92,7 @@ impl CountedEpoch {
         }
         let context = dataset.order_context(&source.cancel);
         let order = Arc::new(job.order_of_lanes(&of_epoch, lanes.count, context)?);
-        let count = count_for(source, &of_epoch, &order, plans[0].length)?;
+        let count = count_for(source, &of_epoch, &order, plans[0].shape)?;
         let (rows, unbucketed) = Default::default();
         let mut own = Self {
             dataset: dataset.clone(),
@@ -104,9 +104,9 @@ impl CountedEpoch {
             unbucketed,
         };
         for &plan in plans {
-            let is_new = own.plans.last().is_none_or(|last| last.length != plan.length);
+            let is_new = own.plans.last().is_none_or(|last| last.shape != plan.shape);
             if is_new && !own.plans.is_empty() {
-                own.count = count_for(source, &own.start, &own.order, plan.length)?;
+                own.count = count_for(source, &own.start, &own.order, plan.shape)?;
             }
             let digest = own.digest(source);
             own.plans.push(RowPlan { digest, ..plan });
@@ -148,13 +148,13 @@ impl CountedEpoch {
             goes_on
         });
         let tokens: u64 = documents.iter().map(|own| own.tokens() as u64).sum();
-        if tokens.checked_div(plan.length as u64) > Some(MOST_ROWS) {
+        if plan.shape.0.is_some_and(|shape| tokens / shape.length as u64 > MOST_ROWS) {
             return Err(too_many());
         }
 
         let is_large = self.order.len() as u64 >= LARGE * lanes.count;
         let parts = if is_large { source.job.parts_of_lanes(&self.start, lanes.count) } else { 1 };
-        let packing = source.options.pack.as_ref().map(|pack| (plan.length.max(1), pack.method()));
+        let packing = plan.shape.0.zip(source.options.pack.as_ref().map(Pack::method));
         let dealing = RowDealer { lanes: lanes.count as usize, parts: parts as usize, packing };
         let mut rows = dealing.rows_of(documents, plan.row);
         if let Some(bucket) = &source.options.bucket {
@@ -227,22 +227,24 @@ impl CountedEpoch {
     }
 }
 
-/// The count of an epoch's samples in rows of some length, which may be an earlier one than today's.
+/// The count of an epoch's samples in rows of some shape, which may be an earlier one than today's.
 fn count_for(
     source: &Source,
     start: &EpochStart,
     order: &EpochOrder,
-    length: usize,
+    shape: StoredShape,
 ) -> Result<Arc<Count>> {
     let latest = source.counted.epoch.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let serves = |own: &Arc<CountedEpoch>| {
-        own.plans.last().is_some_and(|last| last.length == length)
+        own.plans.last().is_some_and(|last| last.shape == shape)
             && (own.count.is_by_id || own.start == *start)
     };
     if let Some(latest) = latest.filter(serves) {
         return Ok(latest.count.clone());
     }
     let mut source = source.clone();
-    source.options.pack.iter_mut().for_each(|pack| pack.length = length.max(1));
+    if let Some((pack, shape)) = source.options.pack.as_mut().zip(shape.0) {
+        pack.length = shape.length;
+    }
     counting::count(&source, start, order).map(Arc::new)
 }

@@ -14,7 +14,7 @@ pub(super) struct Packing {
     /// The lane's index among the rank's.
     lane: usize,
     pack: Pack,
-    /// For the length of each row.
+    /// For the shape of each row.
     lanes: Arc<Lanes>,
     streams: BTreeMap<usize, StreamPacker>,
 }
@@ -52,7 +52,7 @@ impl Stage for Packing {
             let StreamPacker { packer, held } = self.streams.entry(stream).or_insert_with(begin);
 
             let first_document = packer.state().document;
-            packer.set_length(self.lanes.length_at(row).unwrap_or(self.pack.length));
+            packer.set_shape(self.lanes.shape_at(row).unwrap_or(self.pack.shape()));
             // After a resume, the packer passes over those that its marks say are used up.
             let mut read_to = |end: u64| -> Result<Option<Arc<Document>>> {
                 let mut last = None;

@@ -8,11 +8,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::replay;
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{BatchingMethod, EpochStart, Job, UNREACHED, check_count};
+use crate::order::{BatchingMethod, EpochStart, Job, UNREACHED, Weight, check_count};
 use crate::pipeline::counted;
 use crate::pipeline::options::BatchOptions;
 use crate::pipeline::source::Source;
-use crate::state::{Lanes, Origin, PassKind, Rule, Skip, Start};
+use crate::state::{Lanes, Origin, PassKind, Rule, Skip, Start, StoredShape};
 
 /// The start of a pass with lanes, which has begun: any skip is made, and any change is recorded.
 /// Epochs that no lane has begun go by `later`. Also gives a notice for the user.
@@ -46,15 +46,16 @@ pub(crate) fn begin(
     } else {
         !was_spent && start.note_version(job)?
     };
-    if let Some(pack) =
-        options.pack.as_ref().filter(|it| lanes.length_at(lanes.rows) != Some(it.length))
-    {
+    let then = lanes.shape_at(lanes.rows);
+    if let Some(pack) = options.pack.as_ref().filter(|it| then != Some(it.shape())) {
         // A replay would fit the earlier documents to today's rows.
-        if !lanes.is_counted && !lanes.lengths.is_empty() && pack.overlong() != Overlong::Split {
+        let has_other_length = then.is_some_and(|then| then.length != pack.length);
+        if !lanes.is_counted && has_other_length && pack.overlong() != Overlong::Split {
             start.note_mismatch();
         }
-        lanes.lengths.retain(|&(first, _)| first < lanes.rows);
-        lanes.lengths.push((if lanes.lengths.is_empty() { 0 } else { lanes.rows }, pack.length));
+        lanes.shapes.retain(|&(first, _)| first < lanes.rows);
+        let first = if lanes.shapes.is_empty() { 0 } else { lanes.rows };
+        lanes.shapes.push((first, StoredShape(Some(pack.shape()))));
     }
     if lanes.is_counted {
         counted::begin(source, &mut start, &lanes)?;
@@ -85,6 +86,9 @@ fn first_lanes(source: &Source, start: &Start) -> Result<Lanes> {
             ));
         }
     }
+    if options.pack.is_some() && !start.history.packs_as_format_2 {
+        refuse_proportions(&job.mix_at(start)?.weighting.weights)?;
+    }
     // These epochs are whole batches, or must end with one. Others run on, so that all batches are full.
     let settings = job.settings();
     let has_whole_epochs = job.has_mixture()
@@ -102,11 +106,25 @@ fn first_lanes(source: &Source, start: &Start) -> Result<Lanes> {
         is_counted: counted::is_wanted(source, options, start, count)?,
         crosses_epochs: options.steps.is_some() && !(is_one_to_one && has_whole_epochs),
         window: options.bucket.as_ref().map_or(1, |bucket| bucket.window as u64),
-        lengths: Vec::new(),
+        shapes: Vec::new(),
         origin: (start.epoch, rows),
         own: Arc::default(),
         gathered: None,
     })
+}
+
+/// They share out documents, and so give a stream of long ones far more of the tokens than they say.
+fn refuse_proportions(weights: &[Weight]) -> Result<()> {
+    let proportion = |weight: &Weight| match *weight {
+        Weight::Proportion(share) => Some(share),
+        _ => None,
+    };
+    match weights.iter().map(proportion).collect::<Option<Vec<_>>>() {
+        Some(shares) if shares.len() > 1 => Err(invalid!(
+            "`proportion` counts documents, so under `pack` the streams would get other shares of the tokens. Take it off the streams, give the data set `mixture=Mixture({{0: {shares:?}}})`, and pass `steps`"
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// A state's lanes under today's options, and a notice for the user.
@@ -320,7 +338,7 @@ pub(crate) fn defaults_in(lanes: &Lanes, pack: &Pack) -> Option<(PackMethod, Ove
     pairs.find(|&pair| lanes.making.contains(&format!("{} ", words_for(pack, pair))))
 }
 
-/// All that rows follow from, besides the order and a packed row's length.
+/// All that rows follow from, besides the order and a packed row's shape.
 fn making(options: &BatchOptions) -> String {
     let padded = options.padded().map(|(name, padding)| match padding.max_length {
         Some(most) => format!(" {name}:{most}"),
@@ -332,8 +350,11 @@ fn making(options: &BatchOptions) -> String {
     });
     let pack = options.pack.as_ref().map(|it| words_for(it, (it.method(), it.overlong())));
     let mut making = match (pack, bucket, &options.pack) {
-        // A window's rows are handed out in any order, so they must all have one length.
-        (Some(pack), Some(bucket), Some(it)) => format!("sorted-{pack} {} {bucket}", it.length),
+        // A window's rows are handed out in any order, so they must all have one shape.
+        (Some(pack), Some(bucket), Some(it)) => {
+            let shape = <[usize; 3]>::from(StoredShape(Some(it.shape())));
+            format!("sorted-{pack} {shape:?} {bucket}")
+        }
         (pack, bucket, _) => pack.or(bucket).unwrap_or_else(|| "rows".into()),
     };
     if let Some(condition) = &options.filter {

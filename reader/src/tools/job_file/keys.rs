@@ -266,6 +266,8 @@ fn read_pack(mut section: Section) -> Result<Pack> {
     pack.overlong = section.choice("overlong")?;
     pack.layout = section.choice("layout")?;
     pack.per_token = section.take("per_token")?.unwrap_or_default();
+    pack.multiple_of = section.count("multiple_of")?.unwrap_or(1) as usize;
+    pack.max_pieces = section.count("max_pieces")?.map(|most| most as usize);
     pack.lanes = section.count("lanes")?;
     pack.pad = section.take("pad")?.unwrap_or(pack.pad);
     section.check_all_taken().map(|()| pack)

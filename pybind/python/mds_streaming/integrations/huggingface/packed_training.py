@@ -15,6 +15,8 @@ class PackingMixin(OptionsMixin):
     _has_tried_model = False
 
     def _pack_for_model(self, pack: Pack) -> Pack:
+        if pack.layout == "shifted":
+            raise ValueError("transformers' models shift the labels themselves: leave out `layout`")
         parallelism = getattr(self.accelerator, "parallelism_config", None)
         if getattr(parallelism, "cp_enabled", False) and not self._attends_across_documents:
             raise ValueError(
