@@ -27,6 +27,9 @@ pub struct About {
     /// The data that it lines up with: what it was derived from, and what that was derived from.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub derived_from: Vec<Identity>,
+    /// Whether it was converted from derived data, and so may line up with nothing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_derived: bool,
 }
 
 /// How tokens were made.
@@ -76,6 +79,7 @@ impl About {
     /// Takes in what is known of more samples, or refuses them if their numbers mean something
     /// else. The count of tokens is left as it is, and `derived_from` is not taken in.
     pub fn join(&mut self, more: &Self) -> Result<()> {
+        self.is_from_derived |= more.is_from_derived;
         for (column, names) in &more.classes {
             let known = self.classes.entry(column.clone()).or_default();
             if let Some(label) = known.iter().zip(names).position(|(one, other)| one != other) {

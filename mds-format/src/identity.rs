@@ -16,7 +16,7 @@ use crate::{Error, FileInfo, HashAlgorithm, Index, Result, ShardEntry, ShardPart
 pub struct ShardIdentity {
     /// A hash of its name, its size and its number of samples.
     pub shape: u64,
-    /// A hash of its hash in the index, or 0 if it has none.
+    /// A hash of its hash in the index, or of its source's, or 0 if it has none.
     pub content: u64,
 }
 
@@ -121,7 +121,9 @@ impl ShardEntry {
         let listed = self.settings.hashes.iter().find_map(|name| self.raw_data.hash(name));
         let hash = listed.or(self.raw_data.hash(HashAlgorithm::DEFAULT.name()));
         let hash = hash.or(hashes.first().map(|(_, digest)| &**digest));
-        let content = hash.map_or(0, |hash| xxh3_64(hash.to_ascii_lowercase().as_bytes()).max(1));
+        let of_index = hash.map(|hash| xxh3_64(hash.to_ascii_lowercase().as_bytes()));
+        let of_source = self.source_hash.map(|hash| xxh3_64_with_seed(&hash.to_le_bytes(), shape));
+        let content = of_index.or(of_source).map_or(0, |hash| hash.max(1));
         ShardIdentity { shape, content }
     }
 

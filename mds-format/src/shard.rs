@@ -7,6 +7,10 @@ use crate::{Result, ShardEntry, ShardSettings};
 /// Offsets have 32 bits, so no shard is larger.
 pub const MAX_SHARD_BYTES: u64 = u32::MAX as u64;
 
+/// No index knows the hash of a [converted](crate::FileInfo::is_converted) shard. So its file ends with
+/// the [default](crate::HashAlgorithm::DEFAULT) hash of all before, in so many hexadecimal digits.
+const OWN_HASH_BYTES: usize = 16;
+
 /// A shard whose offsets have been checked, over any bytes: a vector, a slice or a mapping.
 #[derive(Debug)]
 pub struct Shard<B> {
@@ -16,15 +20,16 @@ pub struct Shard<B> {
     samples: usize,
     /// A foreign format has none, and each of its samples reads as empty.
     has_offsets: bool,
+    has_own_hash: bool,
 }
 
 impl<B: AsRef<[u8]>> Shard<B> {
     /// Checks that the offsets rise, and that they end where the bytes do.
     pub fn new(bytes: B) -> Result<Self> {
-        Self::with_meta(bytes, None)
+        Self::with_meta(bytes, None, false)
     }
 
-    fn with_meta(bytes: B, meta: Option<Vec<u8>>) -> Result<Self> {
+    fn with_meta(bytes: B, meta: Option<Vec<u8>>, may_have_hash: bool) -> Result<Self> {
         let data = bytes.as_ref();
         let table = meta.as_deref().unwrap_or(data);
         let (words, _) = table.as_chunks();
@@ -45,10 +50,11 @@ impl<B: AsRef<[u8]>> Shard<B> {
             return Err(corrupt!("offset {sample} runs backwards, from {from} to {to}"));
         }
         let end = offset(&offsets[samples]) as usize;
-        if end != data.len() {
+        let has_own_hash = may_have_hash && end + OWN_HASH_BYTES == data.len();
+        if end != data.len() && !has_own_hash {
             return Err(corrupt!("its samples end at byte {end}, but it has {}", data.len()));
         }
-        Ok(Self { bytes, meta, samples, has_offsets: true })
+        Ok(Self { bytes, meta, samples, has_offsets: true, has_own_hash })
     }
 
     /// Like [`Self::new`], and checks that the shard is the one that the index describes.
@@ -61,9 +67,15 @@ impl<B: AsRef<[u8]>> Shard<B> {
                 .map_err(|cause| cause.at(&part.raw.basename))?;
         }
         if entry.settings.format.is_foreign() {
-            return Ok(Self { bytes, meta, samples: entry.samples as usize, has_offsets: false });
+            return Ok(Self {
+                bytes,
+                meta,
+                samples: entry.samples as usize,
+                has_offsets: false,
+                has_own_hash: false,
+            });
         }
-        let shard = Self::with_meta(bytes, meta)?;
+        let shard = Self::with_meta(bytes, meta, entry.raw_data.is_converted())?;
         if shard.samples != entry.samples as usize {
             let found = shard.samples;
             let listed = entry.samples;
@@ -95,6 +107,12 @@ impl<B: AsRef<[u8]>> Shard<B> {
         let (words, _) = self.meta.as_deref().unwrap_or(data).as_chunks();
         let offset = |at: usize| words.get(at).map(|&word| u32::from_le_bytes(word) as usize);
         data.get(offset(index + 1)?..offset(index + 2)?)
+    }
+
+    /// For a converted shard, the bytes that its own hash is of, and that hash. Format 2's have none.
+    pub fn own_hash(&self) -> Option<(&[u8], &[u8])> {
+        let bytes = self.bytes.as_ref();
+        self.has_own_hash.then(|| bytes.split_at(bytes.len() - OWN_HASH_BYTES))
     }
 
     /// The bytes underneath.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from command import lines
 from mds_streaming import (
     JSONWriter,
     LocalDataset,
@@ -135,6 +136,17 @@ def test_a_damaged_cached_file_is_fetched_again(
     flip(cache / "shard.00001.mds")
     assert are_whole(open_served(cache_limit=cache_limit))
     assert are_whole(LocalDataset(str(cache))[:])
+
+
+@pytest.mark.parametrize("at", [9000, -20, -3])
+def test_a_damaged_shard_of_a_corpus_is_converted_again(mds, cache, at):
+    mds.put("corpus/a.jsonl", lines({"id": number, "x": "a" * 4000} for number in range(SAMPLES)))
+    options = {"remote": mds.folder / "corpus", "local": cache, "format": "json", "batch_size": 1}
+    assert are_whole(StreamingDataset(**options))
+    [shard] = Path(cache).glob("shard*")
+    whole = shard.read_bytes()
+    flip(shard, at)
+    assert are_whole(StreamingDataset(**options)) and shard.read_bytes() == whole
 
 
 def test_a_cached_file_that_has_served_damage_is_an_error_once(served, open_served, cache):

@@ -153,10 +153,13 @@ def test_a_state_finishes_its_epoch_after_an_append_but_not_after_a_rewrite(mds,
             opened().load_state_dict(state)
 
 
-@pytest.mark.parametrize("change", ["copied", "added last", "put in", "renamed", "resized"])
-def test_a_corpus_is_known_by_its_files_names_and_sizes(mds, change):
-    def put(name, first, space=""):
-        mds.put(f"corpus/{name}.jsonl", lines(map(sample, range(first, first + 25))) + space)
+@pytest.mark.parametrize(
+    "change", ["copied", "added last", "put in", "renamed", "resized", "sorted"]
+)
+def test_a_corpus_is_known_by_its_files(mds, change):
+    def put(name, first, space="", step=1):
+        numbers = range(first, first + 25)[::step]
+        mds.put(f"corpus/{name}.jsonl", lines(map(sample, numbers)) + space)
 
     def opened(folder="corpus", **options):
         return StreamingDataset(
@@ -168,7 +171,9 @@ def test_a_corpus_is_known_by_its_files_names_and_sizes(mds, change):
     seen, state = state_after(opened(), 40)
     if change == "renamed":
         (mds.folder / "corpus/c.jsonl").unlink()
-    if change != "copied":
+    if change == "sorted":
+        put("c", 25, step=-1)
+    elif change != "copied":
         name = {"added last": "f", "put in": "a", "renamed": "c2", "resized": "c"}[change]
         put(name, 500, space="\n" * (change == "resized"))
     shutil.copytree(mds.folder / "corpus", mds.folder / "copy", copy_function=shutil.copyfile)
@@ -288,7 +293,7 @@ def test_a_functions_version_is_the_same_in_every_process():
     assert len(set(map(result_of, started))) == 1
 
 
-def test_derived_columns_join_only_to_their_data(numbers, tmp_path):
+def test_derived_columns_join_only_to_their_data(numbers, tmp_path, mds):
     def joined(base, *sides):
         stream = Stream(local=base, join=[Stream(local=it) for it in sides])
         return StreamingDataset(streams=[stream], batch_size=1)
@@ -300,6 +305,11 @@ def test_derived_columns_join_only_to_their_data(numbers, tmp_path):
     for members in [copy, y, z], [numbers, z], [y, numbers], [z, y]:
         row = joined(*members)[7]
         assert row.get("y", 14) == 14 and row.get("z", 15) == 15 and row.get("id", 7) == 7
+    mds("convert y --out shuffled --shuffle 1")
+    with pytest.raises(ValueError, match="converted after it was derived"):
+        joined(numbers, mds.folder / "shuffled")
+    again = derived(mds.folder / "shuffled", tmp_path / "again", lambda it: {"z": it["y"]}, "z")
+    assert joined(mds.folder / "shuffled", again)[7].keys() == {"y", "z"}
     for members in [other, y], [other, y, z], [y, other]:
         with pytest.raises(ValueError, match=r"/y was derived from other data than .*other"):
             joined(*members)
@@ -307,7 +317,7 @@ def test_derived_columns_join_only_to_their_data(numbers, tmp_path):
 
 def test_columns_of_a_corpus_join_to_a_copy_with_any_choice_of_columns(mds):
     mds.put("corpus/a.jsonl", lines(map(sample, ALL)))
-    mds.put("other/b.jsonl", lines(map(sample, reversed(ALL))))
+    mds.put("other/a.jsonl", lines(map(sample, reversed(ALL))))
     corpus = StreamingDataset(local=mds.folder / "corpus", format="json", columns=["id"])
     side = derived(corpus, mds.folder / "y")
     shutil.copytree(mds.folder / "corpus", mds.folder / "copy", copy_function=shutil.copyfile)

@@ -132,3 +132,22 @@ def test_job_files(mds, folders):
     mds.put("job.json", json.dumps(job | {"subset": {"side": "test", "validation": 3}}))
     assert mds.run("plan --config job.json") == 1 and "`subset.side`" in mds.told
     assert expected[:4] == ALL[5:9]
+
+
+def test_a_mixture_takes_no_rewritten_stream_for_a_new_one(mds, folders):
+    def mixed(second, name=None, key=0):
+        streams = [
+            Stream(local=folders[0], subset=TRAIN),
+            Stream(local=second, subset=TRAIN, name=name),
+        ]
+        return StreamingDataset(streams=streams, mixture=Mixture({key: [1, 1]}), batch_size=2)
+
+    state, named = (mixed(folders[1], name).state_dict(20, False) for name in [None, "b"])
+    mds("convert b --out shuffled --shuffle 1")
+    for key in [0, 20]:
+        with pytest.raises(ValueError, match="other data with as many samples"):
+            mixed(mds.folder / "shuffled", key=key).load_state_dict(state)
+    with pytest.raises(ValueError, match="trains on validation samples") as refusal:
+        mixed(mds.folder / "shuffled", "b").load_state_dict(named)
+    assert "weight" not in str(refusal.value)
+    mixed(folders[2], "c", key=20).load_state_dict(state)

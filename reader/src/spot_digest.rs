@@ -25,7 +25,7 @@ fn digest<'a>(
 fn as_first_written(index: &Index) -> Index {
     let mut index = index.clone();
     for entry in &mut index.shards {
-        entry.source_digest = None;
+        (entry.source_digest, entry.source_hash) = (None, None);
         if entry.settings.hashes.is_empty() {
             entry.files_mut().for_each(|file| file.hashes = Box::default());
         }

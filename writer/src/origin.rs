@@ -50,10 +50,9 @@ impl Origin {
                 .then(|| format!("from other data or with other columns: {way_on}"));
         };
         let pairs = || then.data.iter().zip(&self.data);
-        let is_hashed = |origin: &Self| origin.data.iter().all(|data| data.is_hashed());
         let is_same_data = then.data.len() == self.data.len()
             && pairs().all(|(then, now)| then.matches(*now))
-            && (then.spot_digest == self.spot_digest || is_hashed(&then) && is_hashed(self));
+            && then.spot_digest == self.spot_digest;
         if !is_same_data {
             Some(format!("from other data: {way_on}"))
         } else if then.output != self.output {

@@ -52,6 +52,8 @@ pub struct ShardEntry {
     pub source_bytes: Option<u64>,
     /// For such a shard, a hash of its files' names and sizes, and of its place in them.
     pub source_digest: Option<u64>,
+    /// A hash of that file's bytes, where counting it has read them all.
+    pub source_hash: Option<u64>,
 }
 
 /// One of a shard's files, in both its forms.
@@ -91,6 +93,7 @@ impl ShardEntry {
             meta: None,
             source_bytes: None,
             source_digest: None,
+            source_hash: None,
         }
     }
 
@@ -212,7 +215,8 @@ impl FileInfo {
         if found.eq_ignore_ascii_case(listed) {
             Ok(())
         } else {
-            Err(corrupt!("Checksum failure: its {name} is {found}, but the index says {listed:?}"))
+            let source = if self.is_converted() { "its end" } else { "the index" };
+            Err(corrupt!("Checksum failure: its {name} is {found}, but {source} says {listed:?}"))
         }
     }
 

@@ -104,6 +104,7 @@ struct RawEntry<'a> {
     zip_meta: Option<RawFile>,
     source_bytes: Option<u64>,
     source_digest: Option<u64>,
+    source_hash: Option<u64>,
     #[serde(borrow)]
     format: Option<&'a RawValue>,
     column_names: Option<&'a RawValue>,
@@ -171,9 +172,18 @@ impl<'a> RawEntry<'a> {
         if samples.saturating_add(2) > most_samples {
             return Err(corrupt!("it claims {samples} samples, which {bytes} bytes can't hold"));
         }
-        let Self { source_bytes, source_digest, .. } = self;
+        let Self { source_bytes, source_digest, source_hash, .. } = self;
         let samples = samples as u32;
-        Ok(ShardEntry { settings, samples, raw_data, zip_data, meta, source_bytes, source_digest })
+        Ok(ShardEntry {
+            settings,
+            samples,
+            raw_data,
+            zip_data,
+            meta,
+            source_bytes,
+            source_digest,
+            source_hash,
+        })
     }
 }
 

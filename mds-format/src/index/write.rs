@@ -74,6 +74,9 @@ impl Serialize for Described<'_> {
         if let Some(digest) = entry.and_then(|entry| entry.source_digest) {
             map.serialize_entry("source_digest", &digest)?;
         }
+        if let Some(hash) = entry.and_then(|entry| entry.source_hash) {
+            map.serialize_entry("source_hash", &hash)?;
+        }
         map.serialize_entry("version", &VERSION)?;
         if let Some(entry) = entry {
             map.serialize_entry("zip_data", &entry.zip_data.as_ref().map(File))?;

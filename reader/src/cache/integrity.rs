@@ -1,8 +1,10 @@
 //! Whether the bytes of an open shard are whole: as the index's hash says, and unchanged since the
 //! opening. [`watch`](super::watch) decides when to ask.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
+use mds_format::{FileInfo, HashAlgorithm};
 use mds_store::Cancel;
 
 use super::Cache;
@@ -71,7 +73,8 @@ impl Cache {
         let cancel = &Cancel::never();
         for shard in self.and_joined(number).map(|member| self.shards.get(member)) {
             let stat = shard.raw_path().metadata().ok();
-            let expected = stat.and_then(|stat| shard.expected_hash(Stamp::of(&stat)));
+            let expected = stat
+                .and_then(|stat| shard.expected_hash(&shard.entry().raw_data, Stamp::of(&stat)));
             if expected.is_some_and(|expected| !shard.verifier().is_hashed(expected)) {
                 let _ =
                     shard.open(cancel).and_then(|open| shard.check(&open, &Hashing::All, cancel));
@@ -82,25 +85,33 @@ impl Cache {
 
 impl<'a> CachedShard<'a> {
     /// With `validate_hash`, opening it has checked it already.
-    fn expected_hash(self, stamp: Stamp) -> Option<ExpectedHash<'a>> {
-        let info = &self.entry().raw_data;
+    fn expected_hash(self, info: &FileInfo, stamp: Stamp) -> Option<ExpectedHash<'_>> {
         let hash = info.fast_hash().filter(|_| self.settings().validate_hash.is_none())?;
         Some(ExpectedHash { info, stamp, hash })
     }
 
+    /// What is known of an open file's hashes, and the bytes that they are of.
+    fn info_and_bytes(self, open: &OpenShard) -> (Cow<'a, FileInfo>, &[u8]) {
+        let listed = &self.entry().raw_data;
+        let Some((bytes, digest)) = open.own_hash() else {
+            return (Cow::Borrowed(listed), open.bytes());
+        };
+        let hash = (HashAlgorithm::DEFAULT.name().into(), String::from_utf8_lossy(digest).into());
+        (Cow::Owned(FileInfo { hashes: [hash].into(), ..listed.clone() }), bytes)
+    }
+
     pub(super) fn check(self, open: &OpenShard, hashing: &Hashing, cancel: &Cancel) -> Result<()> {
         let Some(then) = open.stat() else { return Ok(()) };
-        let check =
-            |expected| self.verifier().check_bytes(expected, (open.path(), open.bytes()), cancel);
+        let (info, bytes) = self.info_and_bytes(open);
+        let check = |expected| self.verifier().check_bytes(expected, (open.path(), bytes), cancel);
         let Some(now) = open.stat_of_mapped_file().filter(|now| Stamp::of(now) != Stamp::of(then))
         else {
-            let expected = self.expected_hash(Stamp::of(then));
+            let expected = self.expected_hash(&info, Stamp::of(then));
             return expected.filter(|_| hashing.covers(open)).map_or(Ok(()), check);
         };
         // Reading a mapping beyond its file's end would kill the process.
-        let info = &self.entry().raw_data;
         let hash = info.cheapest_hash().filter(|_| now.len() == then.len());
-        match hash.map(|hash| check(ExpectedHash { info, stamp: Stamp::of(&now), hash })) {
+        match hash.map(|hash| check(ExpectedHash { info: &info, stamp: Stamp::of(&now), hash })) {
             None | Some(Err(Error::Damaged { .. })) => {
                 let cause =
                     "it was written to while it was being read, so its samples may have been wrong";

@@ -203,7 +203,8 @@ impl Cache {
         let written = |path: PathBuf| path.metadata().ok().map(|it| (it.len(), it.modified().ok()));
         let keys = self.shards.by_stream().map(|(stream, first)| {
             let Summary { identity, files, .. } = stream.index.summary;
-            if identity.is_hashed() {
+            // One corpus gives other samples under other options.
+            if identity.is_hashed() && stream.settings.in_place.is_none() {
                 return Key::of(identity);
             }
             let local = &stream.folder.local;

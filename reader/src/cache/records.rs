@@ -37,7 +37,7 @@ pub(super) fn check(
         for (stream, about) in members {
             all.join(&of_read_columns(about, columns)).map_err(|cause| {
                 invalid!(
-                    "{} can't be read together with the streams before it: {cause}. Or leave those values out of `columns`",
+                    "{} can't be read together with the streams before it: {cause}. To read their other values together, leave these out of `columns`",
                     stream.settings.place()
                 )
             })?;
@@ -76,9 +76,14 @@ fn check_derived(members: &[(&CachedStream, &About)]) -> Result<()> {
             0 => sides.is_empty() || sides.any(|side| are_related(0, side)),
             _ => are_related(0, member) || sides.any(is_its_source),
         };
-        if !is_tied && !about.derived_from.is_empty() {
+        if !is_tied && (!about.derived_from.is_empty() || about.is_from_derived && member > 0) {
+            let how = if about.derived_from.is_empty() {
+                "was converted after it was derived, and so has lost its tie to"
+            } else {
+                "was derived from other data than"
+            };
             return Err(invalid!(
-                "{} was derived from other data than {}, so their rows may not line up: derive it again. If you know that they do, delete its {}",
+                "{} {how} {}, so their rows may not line up: derive it again. If you know that they do, delete its {}",
                 stream.settings.place(),
                 members[usize::from(member == 0)].0.settings.place(),
                 mds_format::ABOUT_NAME

@@ -29,6 +29,10 @@ impl Inventory {
         all.filter_map(|(stream, it)| Some((stream, it.as_ref()?, it.as_ref()?.split?.0)))
     }
 
+    pub fn has_split_of(&self, stream: usize) -> bool {
+        self.splits().any(|(own, ..)| own.is_none_or(|own| own == stream))
+    }
+
     pub fn split_records(&self) -> Vec<SplitRecord> {
         let record = |(stream, selection, split): (_, &Selection, Split)| {
             let samples = split.samples.unwrap_or(selection.samples());
@@ -82,10 +86,22 @@ impl Job {
                     now.held_out,
                     now.seed
                 )),
-                // A mixture tells for itself whether a stream was dropped, or has other data.
+                // A mixture may drop one stream and gain another. But without a name, one of the very
+                // same size is likely to have the same samples in another order.
+                None if self.has_mixture() => {
+                    let (_, now) = today.iter().find(|(selection, now)| {
+                        selection.samples() == then.samples
+                            && now.stream.is_some_and(|stream| !self.has_name_for(stream))
+                            && saved.iter().all(|own| !inventory.has_data_of(selection, own))
+                    })?;
+                    Some(format!(
+                        "{} is of other data with as many samples. If that is a new source, give its stream a `name`",
+                        name(now)
+                    ))
+                }
                 None => records
                     .iter()
-                    .find(|now| now.stream == then.stream && !self.has_mixture())
+                    .find(|now| now.stream == then.stream)
                     .map(|now| format!("{} is of other data", name(now))),
             }
         })

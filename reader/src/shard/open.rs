@@ -271,6 +271,11 @@ impl OpenShard {
         self.samples.bytes().as_ref()
     }
 
+    /// See [`Shard::own_hash`].
+    pub fn own_hash(&self) -> Option<(&[u8], &[u8])> {
+        self.samples.own_hash()
+    }
+
     /// See [`Bytes::use_huge_pages`].
     pub fn use_huge_pages(&self) {
         self.samples.bytes().use_huge_pages();

@@ -73,6 +73,9 @@ pub(super) struct ListedColumn {
 pub(super) struct FileGroup {
     pub files: Vec<ListedFile>,
     pub pieces: Vec<Piece>,
+    /// Of its one file's bytes, where counting has read them all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hash: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -71,6 +71,7 @@ impl Converter {
                     format!("shard.{:05}.{:032x}{ending}", places.len(), of_piece.digest128());
                 let mut entry = entry_of(name, piece, &chosen, &settings);
                 entry.source_digest = Some(names_and_sizes.wrapping_add(piece_number as u64));
+                entry.source_hash = part.hash;
                 index.shards.push(entry);
                 places.push((part_number, piece_number));
             }

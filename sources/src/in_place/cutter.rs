@@ -19,6 +19,8 @@ pub(super) struct Cutter {
     pub first_misfit: Option<String>,
     /// For a table of media, the path of each record's file.
     pub media: Vec<String>,
+    /// See [`FileGroup::hash`](super::catalog::FileGroup::hash).
+    pub hash: Option<u64>,
     pieces: Vec<Piece>,
     /// The piece that is being filled.
     samples: u32,
@@ -43,6 +45,7 @@ impl Cutter {
             survey,
             first_misfit: None,
             media: Vec::new(),
+            hash: None,
             pieces: Vec::new(),
             samples: 0,
             column_bytes: vec![ColumnBytes::default(); columns],

@@ -90,6 +90,7 @@ impl Listing {
             };
             for file in files {
                 parts.push(FileGroup {
+                    hash: None,
                     files: vec![listed(file, root, &below)?],
                     pieces: Vec::new(),
                 });

@@ -96,6 +96,7 @@ pub(super) fn cut_table(
         };
         let companions = std::mem::take(&mut own).into_values().cloned().collect();
         parts.push(FileGroup {
+            hash: None,
             files: vec![ListedFile { companions, ..table.clone() }],
             pieces: vec![piece],
         });

@@ -95,6 +95,7 @@ impl Root {
             partition,
             class,
             is_of_split,
+            hash: None,
         }
     }
 

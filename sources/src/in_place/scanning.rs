@@ -16,7 +16,8 @@ use super::options::FormatOptions;
 use super::root::Root;
 use crate::formats::megatron::Documents;
 use crate::formats::{Input, Reader, Slice, with_nested_keys};
-use crate::input::{InputFormat, Unit};
+use crate::input::InputFormat::{self, Csv, Json, Lines, Tsv};
+use crate::input::{RunningHash, Unit};
 use crate::keys::Keys;
 use crate::reading::{Reading, guarded};
 use crate::{Error, Inference, Inferred, RecordEncoder, Result, Survey, Widening};
@@ -83,6 +84,7 @@ impl Scan<'_> {
                 widening.warn();
                 for (mut part, mut cutter) in std::mem::take(parts).into_iter().zip(cutters) {
                     let named = std::mem::take(&mut cutter.media);
+                    part.hash = cutter.hash;
                     part.pieces = cutter.finish(part.bytes());
                     if part.is_described() {
                         parts.extend(media::cut_table(part, &named, &columns));
@@ -147,8 +149,17 @@ impl Scan<'_> {
         all_bytes: u64,
         cancel: &Cancel,
     ) -> Result<Cutter> {
-        let input =
-            self.input(self.root.units(part, self.format, Arc::new(())), is_one_file, cancel)?;
+        let mut units = self.root.units(part, self.format, Arc::new(()));
+        // Other formats may be read in part, and more or less of them from another store.
+        let is_read_through =
+            matches!(self.format, Json | Csv | Tsv | Lines) && !part.is_described();
+        let hash = match &mut units[0] {
+            Unit::File(file, _) if is_read_through => {
+                Some(file.hash.insert(RunningHash::default()).clone())
+            }
+            _ => None,
+        };
+        let input = self.input(units, is_one_file, cancel)?;
         let nested_keys: Arc<[String]> = input.keys.nested().into();
         let bytes_read = Arc::<AtomicU64>::default();
         let mut reported = 0;
@@ -174,6 +185,7 @@ impl Scan<'_> {
         );
         let cutter = read.map(|media| {
             cutter.media = media;
+            cutter.hash = hash.and_then(|hash| hash.of_so_many(part.files[0].size?));
             cutter
         });
         self.root.unless_changed(part, cutter, cancel)

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Cursor, Read, Seek, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use mds_format::{ShardSettings, shard_header};
+use mds_format::{HashAlgorithm, ShardSettings, shard_header};
 use mds_store::{Cancel, Observer};
 
 use crate::bad_record::BadRecord;
@@ -147,13 +147,22 @@ impl<'a> ShardSink<'a> {
             return Err(miscounted(place, "fewer"));
         }
         let header = shard_header(self.settings, &self.ends).map_err(|cause| cause.at(place))?;
+        let mut hasher = HashAlgorithm::DEFAULT.hasher();
+        hasher.update(&header);
+        hasher.update(&self.first_block);
         let mut bytes: ShardBytes =
             Box::new(Cursor::new(header).chain(Cursor::new(self.first_block)));
         if let Some(mut file) = self.spilled {
-            file.rewind().map_err(|cause| mds_store::Error::at_path(self.making.scratch, cause))?;
+            let mut hash = || {
+                file.rewind()?;
+                std::io::copy(&mut BufReader::with_capacity(BLOCK_BYTES, &file), &mut hasher)?;
+                file.rewind()
+            };
+            hash().map_err(|cause| mds_store::Error::at_path(self.making.scratch, cause))?;
             bytes = Box::new(bytes.chain(BufReader::with_capacity(BLOCK_BYTES, file)));
         }
-        Ok(Box::new(bytes.chain(Cursor::new(self.block))))
+        hasher.update(&self.block);
+        Ok(Box::new(bytes.chain(Cursor::new(self.block)).chain(Cursor::new(hasher.finish()))))
     }
 }
 

@@ -13,6 +13,7 @@ use encoding_rs_rw::{DecodingReader, MalformedError};
 use mds_format::Codec;
 use mds_store::{Cancel, Stat, Store};
 
+use super::running_hash::RunningHash;
 use crate::input_format::InputFormat;
 use crate::{Error, Result};
 
@@ -41,6 +42,8 @@ pub struct InputFile {
     pub class: Option<(String, i64)>,
     /// For an archive, that all of it is of a wanted split, though its name isn't that split's.
     pub is_of_split: bool,
+    /// Gets the bytes that [`Self::open`] gives.
+    pub hash: Option<RunningHash>,
 }
 
 impl InputFile {
@@ -54,6 +57,7 @@ impl InputFile {
             partition: Vec::new(),
             class: None,
             is_of_split: false,
+            hash: None,
         }
     }
 
@@ -174,7 +178,7 @@ impl InputFile {
                 )));
             }
         };
-        Ok(Box::new(Counted { file, count: Arc::default(), place: self.place() }))
+        Ok(Box::new(Counted { file, count: Arc::default(), hash: None, place: self.place() }))
     }
 
     /// Its bytes as they are stored. Their number is added to `count` as they are read.
@@ -189,8 +193,16 @@ impl InputFile {
                 return Err(Error::Input(format!("{place} can't be read alone")));
             }
         };
-        Body::new(Counted { file: rest, count: count.clone(), place: self.place() }, false)
-            .map_err(|cause| unreadable(&self.place(), cause))
+        Body::new(
+            Counted {
+                file: rest,
+                count: count.clone(),
+                hash: self.hash.clone(),
+                place: self.place(),
+            },
+            false,
+        )
+        .map_err(|cause| unreadable(&self.place(), cause))
     }
 }
 
@@ -293,6 +305,7 @@ impl Read for Body<'_> {
 struct Counted {
     file: Box<dyn Read + Send>,
     count: Arc<AtomicU64>,
+    hash: Option<RunningHash>,
     place: String,
 }
 
@@ -303,6 +316,7 @@ impl Read for Counted {
             _ => mds_store::Error::from_io(&self.place, cause).into(),
         })?;
         self.count.fetch_add(count as u64, Relaxed);
+        self.hash.iter().for_each(|hash| hash.add(&buffer[..count]));
         Ok(count)
     }
 }

@@ -10,6 +10,7 @@ mod folder;
 mod limit;
 mod media;
 pub mod own;
+mod running_hash;
 mod splits;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -27,6 +28,7 @@ pub use self::file::{
 use self::find::Found;
 pub use self::find::{REQUESTS_AT_ONCE, SAVED_INDEX_STEM, Search, is_about_data, warn_of_left_out};
 pub use self::limit::{MAX_RECORD_BYTES, read_limited, read_whole, too_large};
+pub use self::running_hash::RunningHash;
 pub use self::splits::{SplitsSeen, is_in_split, split_of};
 pub(crate) use crate::input_format::{InputFormat, extension};
 use crate::options::Opener;
@@ -35,6 +37,7 @@ use crate::{Error, Result};
 
 /// What one thread reads from start to end.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "most units are of the large kind")]
 pub enum Unit {
     /// A file of records. Without a format, its first bytes tell.
     File(InputFile, Option<InputFormat>),
@@ -110,7 +113,9 @@ impl Corpus {
         for found in found {
             let (mut files, skipped_folders) = match found {
                 Found::DataSet(store, index) => {
-                    let joined = corpus.about.join(&read_about(&store, "", search.cancel)?);
+                    let mut about = read_about(&store, "", search.cancel)?;
+                    about.is_from_derived |= !about.derived_from.is_empty();
+                    let joined = corpus.about.join(&about);
                     joined
                         .map_err(|cause| Error::Input(format!("{}: {cause}", store.location())))?;
                     let shards = index.shards.into_iter();

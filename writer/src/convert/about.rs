@@ -23,6 +23,7 @@ pub fn by_column(about: &About, keys: &Keys, is_kept: impl Fn(&str) -> bool) -> 
         classes: classes.filter(|(name, _)| is_kept(name)).collect(),
         tokens: about.tokens.clone(),
         derived_from: Vec::new(),
+        is_from_derived: about.is_from_derived,
     }
 }
 

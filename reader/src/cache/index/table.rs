@@ -261,9 +261,13 @@ impl ShardTable {
         let ends = self.column(Column::TextEnd);
         let own = &text
             [shard.checked_sub(1).map_or(0, |before| ends[before] as usize)..ends[shard] as usize];
-        let (files, source_bytes, source_digest): ([Option<Spelled<Box<str>>>; 4], _, _) =
-            serde_json::from_slice(own)
-                .expect("the table was written by `spell`, in a private folder");
+        let (files, source_bytes, source_digest, source_hash): (
+            [Option<Spelled<Box<str>>>; 4],
+            _,
+            _,
+            _,
+        ) = serde_json::from_slice(own)
+            .expect("the table was written by `spell`, in a private folder");
         let as_file = |(basename, bytes, hashes): Spelled<_>| FileInfo {
             basename,
             bytes,
@@ -276,6 +280,7 @@ impl ShardTable {
         entry.meta = raw_meta.map(|raw| Box::new((raw, zip_meta)));
         entry.source_bytes = source_bytes;
         entry.source_digest = source_digest;
+        entry.source_hash = source_hash;
         entry
     }
 }
@@ -298,7 +303,10 @@ fn spell(entry: &ShardEntry, text: &mut Vec<u8>) {
     ];
     let files = files.map(|file| file.map(|file| (&file.basename, file.bytes, &file.hashes)));
     // Writing to memory can't fail.
-    let _ = serde_json::to_writer(text, &(files, entry.source_bytes, entry.source_digest));
+    let _ = serde_json::to_writer(
+        text,
+        &(files, entry.source_bytes, entry.source_digest, entry.source_hash),
+    );
 }
 
 fn folder_hash(name: &str) -> u64 {

@@ -70,6 +70,11 @@ impl Job {
         ))
     }
 
+    /// Whether a mixture knows a stream by a name of the user's.
+    pub(in crate::order) fn has_name_for(&self, stream: usize) -> bool {
+        self.schedule().is_ok_and(|schedule| schedule.labels[stream].name.is_some())
+    }
+
     pub(super) fn schedule(&self) -> Result<&Schedule> {
         self.mix.schedule.as_deref().ok_or_else(|| invalid!("the data set has no `mixture`"))
     }

@@ -20,6 +20,8 @@ struct Resuming<'a> {
     saved: &'a MixtureHistory,
     position: u64,
     history: MixtureHistory,
+    /// Such a one had no weight before, which is no change of the schedule.
+    has_replaced_a_stream: bool,
     /// Each change that can't hold, and what going on all the same comes to.
     mismatches: Vec<(String, &'static str)>,
 }
@@ -40,6 +42,7 @@ impl Job {
             saved,
             position: position_in(saved, start),
             history: saved.clone(),
+            has_replaced_a_stream: false,
             mismatches: Vec::new(),
         };
         resuming.history.resume_batching(self, resuming.position)?;
@@ -64,7 +67,7 @@ impl Job {
         }
         let told = mismatches
             .iter()
-            .map(|(change, cost)| format!("{change}. To go on all the same {cost}"));
+            .map(|(change, cost)| format!("{change}. Going on all the same {cost}"));
         let told =
             format!("the mixture can't go on exactly: {}", Vec::from_iter(told).join(". Also, "));
         match on_mismatch {
@@ -187,7 +190,7 @@ impl Resuming<'_> {
                 Some(slot) => {
                     let then = self.saved.members[slot].latest_extent();
                     let (name, whole) = (self.schedule.describe(stream), &now.extents[0]);
-                    let change = if now.subset != self.saved.members[slot].subset {
+                    let change = if self.has_extents_of(stream, slot) {
                         format!("the subset of {name} is another")
                     } else if (then.shards, &then.digest) == (whole.shards, &whole.digest) {
                         format!("{name} has the same shape, but other content or other files")
@@ -197,7 +200,13 @@ impl Resuming<'_> {
                             then.samples, then.shards, whole.samples, whole.shards
                         )
                     };
-                    self.mismatches.push((change, "begins it anew"));
+                    let cost = if self.job.mix.inventory().has_split_of(stream) {
+                        "starts that stream over, and trains on validation samples of its `Split`"
+                    } else {
+                        "starts that stream over"
+                    };
+                    self.mismatches.push((change, cost));
+                    self.has_replaced_a_stream = true;
                     self.history.members.push(now);
                 }
                 None => self.history.members.push(now),
@@ -250,9 +259,13 @@ impl Resuming<'_> {
 
     /// Whether a stream begins with all the shards that a saved member had.
     fn has_shards_of(&self, stream: usize, slot: usize) -> bool {
+        self.saved.members[slot].subset == self.job.subset_word_of(stream)
+            && self.has_extents_of(stream, slot)
+    }
+
+    fn has_extents_of(&self, stream: usize, slot: usize) -> bool {
         let is_there = |then: &Extent| self.job.extent_of(stream, then.shards).matches(then);
-        let then = &self.saved.members[slot];
-        then.subset == self.job.subset_word_of(stream) && then.extents.iter().all(is_there)
+        self.saved.members[slot].extents.iter().all(is_there)
     }
 
     fn renew(&mut self, stream: usize, slot: usize, mut now: Member) -> Result<()> {
@@ -280,7 +293,9 @@ impl Resuming<'_> {
             ramp.iter_mut()
                 .for_each(|ramp| ramp.last_shares = by_member(members, &ramp.last_shares));
         }
-        self.compare_past(&given);
+        if !self.has_replaced_a_stream {
+            self.compare_past(&given);
+        }
         let cut = self.position.max(given[0].start);
         let phases = &mut self.history.phases;
         phases.retain(|phase| phase.start < cut);

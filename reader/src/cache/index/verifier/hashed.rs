@@ -36,6 +36,11 @@ impl ExpectedHash<'_> {
     }
 }
 
+/// The state file that tells that a converted shard has failed its own hash, which no opening checks.
+fn name_of_failure(info: &FileInfo, stamp: Stamp) -> String {
+    format!("failed/{}", Key::of((&info.basename, stamp)))
+}
+
 type TakePiece<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 impl Verifier {
@@ -91,6 +96,9 @@ impl Verifier {
         if let Err(cause) = expected.info.check_hash(expected.hash, hasher) {
             // A cached file without a note is hashed before it is opened, and then made again.
             self.note_removed(expected.info);
+            if expected.info.is_converted() {
+                self.folder.state.mark(&name_of_failure(expected.info, expected.stamp));
+            }
             return Err(Error::damaged(path.display(), cause));
         }
         self.note_hashed(expected);
@@ -108,6 +116,10 @@ impl Verifier {
             .is_some_and(|(key, at)| Key(key) == expected.key() && at >= self.at_opening.opened_at);
         self.memory().hashed.extend(has_passed.then(|| expected.key()));
         has_passed
+    }
+
+    pub(super) fn has_failed_own_hash(&self, info: &FileInfo, stamp: Stamp) -> bool {
+        info.is_converted() && self.folder.state.read(&name_of_failure(info, stamp)).is_some()
     }
 
     /// Leaves word that a file has passed its hash.

@@ -67,6 +67,12 @@ impl Verifier {
         cancel: &Cancel,
     ) -> Result<Option<Confirmation>> {
         let info = cached.info;
+        let outdated = |cause: &str| {
+            Error::damaged(cached.path.display(), mds_format::Error::Corrupt(cause.into()))
+        };
+        if self.has_failed_own_hash(info, stamp) {
+            return Err(outdated("it has changed since it was converted"));
+        }
         let hash = info.cheapest_hash();
         // A note is tied to the index's hash of its file, so with one it never goes stale.
         let is_enough = |note: &Note| hash.is_some() || self.is_of_this_run(note);
@@ -86,9 +92,6 @@ impl Verifier {
             return Ok(None);
         }
         let stored = &cached.part.stored().basename;
-        let outdated = |cause: &str| {
-            Error::damaged(cached.path.display(), mds_format::Error::Corrupt(cause.into()))
-        };
         match self.ask_store(cached, note, cancel)? {
             Answer::Same(version) => {
                 self.detector.check(&self.baseline(), stored, version, cancel)?;
