@@ -187,7 +187,7 @@ mod tests {
     #[test]
     fn the_text_that_checkpoints_keep_stays_the_same() {
         let identity = index(&[("a", "xxh3_64=0a"), ("b", "")]).identity();
-        assert_eq!(identity.to_string(), "FROZEN");
+        assert_eq!(identity.to_string(), "4b63728452331d73/68e1c85c229b04c0/1");
         assert_eq!(identity.to_string().parse::<Identity>().unwrap(), identity);
     }
 }

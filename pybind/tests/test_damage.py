@@ -143,7 +143,7 @@ def test_a_damaged_shard_of_a_corpus_is_converted_again(mds, cache, at):
     mds.put("corpus/a.jsonl", lines({"id": number, "x": "a" * 4000} for number in range(SAMPLES)))
     options = {"remote": mds.folder / "corpus", "local": cache, "format": "json", "batch_size": 1}
     assert are_whole(StreamingDataset(**options))
-    [shard] = Path(cache).glob("shard*")
+    [shard] = Path(cache).rglob("shard*")
     whole = shard.read_bytes()
     flip(shard, at)
     assert are_whole(StreamingDataset(**options)) and shard.read_bytes() == whole

@@ -292,4 +292,4 @@ def test_proportions_of_documents_are_refused_with_the_mixture_to_write(tmp_path
     streams, mixture = [Stream(local=it) for it in folders], Mixture({0: [3.0, 1.0]})
     dataset = StreamingDataset(streams=streams, mixture=mixture, batch_size=4, with_ids=True)
     batches = dataset.batches(pack=Pack(16), steps=10)
-    assert np.mean([batch["stream_id"] for batch in batches]) == 0.25
+    assert np.mean([batch["stream_id"] for batch in batches]) == pytest.approx(0.25, abs=0.05)

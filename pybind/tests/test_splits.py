@@ -142,7 +142,11 @@ def test_a_mixture_takes_no_rewritten_stream_for_a_new_one(mds, folders):
         ]
         return StreamingDataset(streams=streams, mixture=Mixture({key: [1, 1]}), batch_size=2)
 
-    state, named = (mixed(folders[1], name).state_dict(20, False) for name in [None, "b"])
+    def state_of(dataset):
+        list(islice(dataset, 20))
+        return dataset.state_dict(20, False)
+
+    state, named = (state_of(mixed(folders[1], name)) for name in [None, "b"])
     mds("convert b --out shuffled --shuffle 1")
     for key in [0, 20]:
         with pytest.raises(ValueError, match="other data with as many samples"):

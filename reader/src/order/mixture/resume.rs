@@ -190,7 +190,10 @@ impl Resuming<'_> {
                 Some(slot) => {
                     let then = self.saved.members[slot].latest_extent();
                     let (name, whole) = (self.schedule.describe(stream), &now.extents[0]);
-                    let change = if self.has_extents_of(stream, slot) {
+                    let content = self.job.extent_of(stream, then.shards).content;
+                    let has_same_data =
+                        content.zip(then.content).is_none_or(|(now, then)| now.matches(then));
+                    let change = if has_same_data && now.subset != self.saved.members[slot].subset {
                         format!("the subset of {name} is another")
                     } else if (then.shards, &then.digest) == (whole.shards, &whole.digest) {
                         format!("{name} has the same shape, but other content or other files")
@@ -259,13 +262,9 @@ impl Resuming<'_> {
 
     /// Whether a stream begins with all the shards that a saved member had.
     fn has_shards_of(&self, stream: usize, slot: usize) -> bool {
-        self.saved.members[slot].subset == self.job.subset_word_of(stream)
-            && self.has_extents_of(stream, slot)
-    }
-
-    fn has_extents_of(&self, stream: usize, slot: usize) -> bool {
         let is_there = |then: &Extent| self.job.extent_of(stream, then.shards).matches(then);
-        self.saved.members[slot].extents.iter().all(is_there)
+        let then = &self.saved.members[slot];
+        then.subset == self.job.subset_word_of(stream) && then.extents.iter().all(is_there)
     }
 
     fn renew(&mut self, stream: usize, slot: usize, mut now: Member) -> Result<()> {
