@@ -99,6 +99,7 @@ conformance: develop-quickly
 
 install-integrations:
 	$(MAKE) -j 3 install $(CLUSTERS_READY) $(TRL) $(OLD_TRANSFORMERS) $(MDS_TEST_PACKAGES)/composer \
+		$(MDS_TEST_PACKAGES)/jax $(MDS_TEST_PACKAGES)/torchtitan \
 		$(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob $(JAVA) \
 		$(CACHE)/checkers/bin/cargo-deny
 
@@ -224,6 +225,11 @@ $(OLD_TRANSFORMERS): | $(DEV_READY)
 # With `datasets` at hand, transformers would import it in every test.
 $(TRL): | $(DEV_READY)
 	$(INSTALL) --no-deps --target $@.partial datasets==5.2.0 dill==0.4.1 multiprocess==0.70.19 trl==1.21.0
+	mv $@.partial $@
+
+$(MDS_TEST_PACKAGES)/jax $(MDS_TEST_PACKAGES)/torchtitan: $(MDS_TEST_PACKAGES)/%: requirements/%.txt | $(DEV_READY)
+	rm -rf $@
+	$(INSTALL) --no-deps --target $@.partial -r $<
 	mv $@.partial $@
 
 $(MDS_TEST_PACKAGES)/peers: benches/requirements-peers.txt | $(DEV_READY)

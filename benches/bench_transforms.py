@@ -67,6 +67,20 @@ def padding(_, folder, tokenizer, bucket):
     return [tokens / (tokens + stats["tokens"]) for tokens in paddings]
 
 
+def imbalance(_, folder, bucket):
+    """Over the steps of 64 ranks with a row each, the costliest row's attention beside the mean."""
+    import numpy as np
+
+    from mds_streaming import Pack, StreamingDataset
+
+    dataset = StreamingDataset(local=folder, batch_size=64, shuffle=True)
+    costs = []
+    for batch in dataset.batches(pack=Pack(32_768), bucket=bucket, steps=128, count=False):
+        # Each token attends to those before it in its piece.
+        costs.append((batch["position_ids"] + 1).sum(1))
+    return float(np.max(costs, 1).sum() / np.mean(costs, 1).sum())
+
+
 def memory(_, folder, tokenizer, steps):
     from token_loaders import our_packing
 
@@ -157,6 +171,8 @@ def run(setup):
         for bucket in [16, 128]
     ]
     table("Padding in batches of 32 paragraphs.", ["`bucket`", "padding", "without it"], rows)
+    rows = [[str(it), f"{setup.measure('ours', imbalance, ids, it):.2f}x"] for it in [None, 8, 32]]
+    table("Attention's operations on the busiest rank.", ["`bucket`", "of the mean"], rows)
     megabytes = setup.measure("ours", memory, files, gpt2, 2000)
     table(
         "Private memory while tokenising and packing.",
