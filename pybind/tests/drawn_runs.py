@@ -264,10 +264,13 @@ def check_counted(run, rows):
     """Each epoch has each of its tokens exactly once, before the next begins."""
     epochs, left = count(), Counter()
     for row in rows:
-        left = left or tokens_in_epoch(run, next(epochs))
-        own = Counter(token % NOISE for token in row)
-        assert own and all(left[token] >= times for token, times in own.items())
-        left -= own
+        assert len(row)
+        for token in (own % NOISE for own in row):
+            left = left or tokens_in_epoch(run, next(epochs))
+            assert left[token] > 0
+            left[token] -= 1
+            if not left[token]:
+                del left[token]
 
 
 def check_lanes(run, rows, is_whole):

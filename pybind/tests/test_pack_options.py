@@ -293,3 +293,26 @@ def test_proportions_of_documents_are_refused_with_the_mixture_to_write(tmp_path
     dataset = StreamingDataset(streams=streams, mixture=mixture, batch_size=4, with_ids=True)
     batches = dataset.batches(pack=Pack(16), steps=10)
     assert np.mean([batch["stream_id"] for batch in batches]) == pytest.approx(0.25, abs=0.05)
+
+
+@pytest.mark.parametrize("lengths", [[7, 30, 2, 11], [3, 20]])
+def test_counted_rows_run_on_through_epochs_without_a_gap(tmp_path, lengths):
+    folder, state, rows = write_runs(tmp_path / "runs", lengths), None, []
+    for ranks, steps in [(1, 2), (2, 3), (4, 5), (2, 9)]:
+        datasets = [
+            StreamingDataset(
+                local=folder, batch_size=4 // ranks, rank=it, world_size=ranks, ranks_per_node=ranks
+            )
+            for it in range(ranks)
+        ]
+        for dataset in datasets if state else []:
+            dataset.load_state_dict(state)
+        each = [dataset.batches(pack=Pack(16), steps=steps) for dataset in datasets]
+        for batches in zip(*each, strict=True):
+            rows += list(np.stack([own["input_ids"] for own in batches], 1).reshape(4, 16))
+        state = [own.state_dict() for own in each]
+    epoch = [100 * number + 1 + at for number, own in enumerate(lengths) for at in range(own)]
+    assert np.concatenate(rows).tolist() == (epoch * 40)[: 36 * 16]
+    for step in range(9):
+        looked_up = datasets[0].samples_at(step, pack=Pack(16), steps=9)
+        assert {*looked_up} == {*np.concatenate(rows[4 * step :][:4]) // 100}

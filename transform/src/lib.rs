@@ -36,7 +36,7 @@ pub use ordered::{
 };
 pub use pack::{
     Document, Overlong, Pack, PackLayout, PackMethod, PackedArray, PackedRow, Packer, PackerState,
-    Piece, PlannedRow, RowShape, count_labels, cumulative_lengths, plan_rows,
+    Piece, PlannedRow, RowShape, count_labels, cumulative_lengths, plan_rows, take_front,
 };
 pub use per_stream::PerStream;
 pub use row::{Cell, Deferred, Foreign, Numbers, Row};

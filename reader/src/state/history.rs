@@ -50,6 +50,8 @@ pub(crate) struct RowPlan {
     /// The samples before this one in the epoch's order were read in plain batches.
     pub first_sample: u64,
     pub shape: StoredShape,
+    /// The room in the row before, of the epoch before, that its first tokens fill.
+    pub room_before: usize,
     /// The pieces from the first of these rows on are spread out, up to the second.
     pub spread: [u64; 2],
     /// The row before which the epoch ends, with any that only fill up.
@@ -192,7 +194,13 @@ impl History {
             [plan.epoch, plan.row, plan.first_sample, plan.end].iter().all(|&n| n < UNREACHED)
                 && (plan.row..plan.row + (1 << 32)).contains(&plan.end)
         };
+        let is_sound_version = |Version { settings, first_epoch, .. }: &Version| {
+            let nodes = [settings.canonical_nodes, settings.initial_nodes];
+            *first_epoch <= UNREACHED
+                && nodes.iter().flatten().all(|count| (1..=1 << 24).contains(count))
+        };
         if self.periods.iter().all(is_sound)
+            && self.versions.iter().all(is_sound_version)
             && self.periods.is_sorted_by(is_before)
             && self.plans.iter().all(is_sound_plan)
             && self.plans.is_sorted_by_key(|plan| (plan.epoch, plan.row))

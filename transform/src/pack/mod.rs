@@ -19,7 +19,7 @@ pub use self::document::Document;
 pub use self::fill::{PackedArray, count_labels, cumulative_lengths};
 pub use self::options::{Overlong, Pack, PackLayout, PackMethod};
 pub use self::packer::{Packer, PackerState};
-pub use self::plan::{Piece, PlannedRow, plan_rows};
+pub use self::plan::{Piece, PlannedRow, plan_rows, take_front};
 pub use self::shape::RowShape;
 
 /// One row, before its tokens are copied anywhere.

@@ -81,6 +81,20 @@ pub fn plan_rows(
     rows
 }
 
+/// Takes as many of the documents' first tokens off them as fit some room.
+pub fn take_front(documents: &mut [Piece], shape: RowShape, mut room: usize) -> PlannedRow {
+    let mut row = PlannedRow::new();
+    for document in documents.iter_mut().filter(|own| own.tokens() > 0) {
+        if room == 0 {
+            break;
+        }
+        let piece = document.split_off(room);
+        room = room.saturating_sub(shape.room_for(piece.tokens()));
+        row.push(piece);
+    }
+    row
+}
+
 fn concatenated(documents: &[Piece], shape: RowShape) -> Vec<PlannedRow> {
     let mut rows = Vec::<PlannedRow>::new();
     let mut room = 0;

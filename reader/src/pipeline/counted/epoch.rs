@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use mds_transform::PlannedRow;
+use mds_transform::{PackMethod, PlannedRow};
 
 use super::count::{Count, EpochOrder};
 use crate::dataset::Dataset;
 use crate::order::EpochStart;
-use crate::state::RowPlan;
+use crate::pipeline::options::BatchOptions;
+use crate::state::{Lanes, RowPlan};
 
 pub(crate) struct CountedEpoch {
     pub(super) dataset: Dataset,
@@ -18,6 +19,8 @@ pub(crate) struct CountedEpoch {
     pub plans: Vec<RowPlan>,
     /// From the first plan's row on. Those that only fill up are not among them.
     pub(super) rows: Vec<PlannedRow>,
+    /// The pieces that fill up the last row of the epoch before.
+    pub(super) lead: PlannedRow,
     /// The lengths of unpacked rows before a bucket sorted them.
     pub(super) unbucketed: Vec<u32>,
 }
@@ -44,6 +47,33 @@ impl CountedEpoch {
 
     pub fn end(&self) -> u64 {
         self.plans[self.plans.len() - 1].end
+    }
+
+    /// The room in its last row that the next epoch fills, where documents follow each other without an end.
+    pub(super) fn room_after(&self, options: &BatchOptions, lanes: &Lanes) -> usize {
+        let runs_on = lanes.crosses_epochs
+            && options.bucket.is_none()
+            && options.pack.as_ref().is_some_and(|pack| pack.method() == PackMethod::Concat);
+        let shape = self.plans[self.plans.len() - 1].shape.0;
+        match shape.zip(self.rows.last()).filter(|_| runs_on && self.filled() == self.end()) {
+            Some((shape, row)) if shape.max_pieces.is_none() => {
+                shape.length.saturating_sub(row.iter().map(|it| shape.room_for(it.tokens())).sum())
+            }
+            _ => 0,
+        }
+    }
+
+    pub(super) fn is_filled_by_next(
+        &self,
+        row: u64,
+        options: &BatchOptions,
+        lanes: &Lanes,
+    ) -> bool {
+        row + 1 == self.end() && self.room_after(options, lanes) > 0
+    }
+
+    pub(super) fn ids_in_lead(&self) -> impl Iterator<Item = u64> {
+        self.lead.iter().map(|piece| self.id_of(piece.sample))
     }
 
     /// A global row's pieces. `None` if it only fills up.

@@ -86,8 +86,8 @@ pub(super) fn enter_next(
     lanes: &Lanes,
     ended: &CountedEpoch,
 ) -> Result<Arc<CountedEpoch>> {
-    let epoch = CountedEpoch::recorded(source, start, lanes, (ended.number() + 1, ended.end()))?;
-    if epoch.end() == ended.first_row() {
+    let epoch = ended.next(source, start, lanes, ended.end())?;
+    if epoch.end() == ended.first_row() && epoch.lead.is_empty() {
         return Err(invalid!(
             "the samples have given no row and no token for two epochs, so no batch can be filled: check `where` and `transforms`"
         ));

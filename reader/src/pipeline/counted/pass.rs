@@ -60,7 +60,7 @@ impl CountedPass {
         let mut position = Position::new(&source.job, &start, 0);
         position.lanes = Some(Snapshot { rows: lanes.rows, ..Snapshot::default() }.into());
         Ok(Self {
-            rows: RowsOfEpoch::start(source, epoch, lanes.rows, pool.clone())?,
+            rows: RowsOfEpoch::start(source, epoch, (lanes.rows, false), pool.clone())?,
             source: source.clone(),
             done: lanes.rows,
             lanes,
@@ -70,29 +70,56 @@ impl CountedPass {
     }
 }
 
+impl CountedPass {
+    /// `takes_lead` is for the rank that has the last row of the epoch that ends.
+    fn enter_next(&mut self, row: u64, takes_lead: bool) -> Result<()> {
+        let Self { source, lanes, .. } = self;
+        self.rows.finish(source)?;
+        let mut start = self.position.start().clone();
+        let epoch = enter_next(source, &mut start, lanes, &self.rows.epoch)?;
+        self.rows = RowsOfEpoch::start(source, epoch, (row, takes_lead), self.pool.clone())?;
+        let batches = self.position.batches;
+        self.position = Position::new(&source.job, &start, 0);
+        self.position.batches = batches;
+        Ok(())
+    }
+
+    /// Comes to a global row, and makes it if it is this rank's.
+    fn pass(&mut self, row: u64) -> Result<Option<LaneRow>> {
+        while row >= self.rows.epoch.end() {
+            self.enter_next(row, false)?;
+        }
+        let world = self.source.job.world();
+        let is_own = row % world.size() == world.place();
+        if !self.rows.epoch.is_filled_by_next(row, &self.source.options, &self.lanes) {
+            return is_own.then(|| self.rows.make(&self.source, row)).transpose();
+        }
+        let mut packed = PackedRow::default();
+        let ending = self.rows.epoch.clone();
+        if is_own {
+            self.rows.add(&self.source, pieces_of(&ending, row).0, &mut packed)?;
+        }
+        // All ranks do so at this row, so that their states agree.
+        self.enter_next(row + 1, is_own)?;
+        let begun = self.rows.epoch.clone();
+        if is_own {
+            self.rows.add(&self.source, &begun.lead, &mut packed)?;
+        }
+        Ok(is_own.then(|| LaneRow::of_packed(packed, 0)))
+    }
+}
+
 impl Pass for CountedPass {
     fn next_members(&mut self) -> Result<Option<Members>> {
-        let Self { source, lanes, .. } = self;
-        let world = source.job.world();
-        let mut step_end = self.done + source.job.global_batch_size();
-        if !lanes.crosses_epochs {
+        let mut step_end = self.done + self.source.job.global_batch_size();
+        if !self.lanes.crosses_epochs {
             step_end = step_end.min(self.rows.epoch.end());
         }
-        let mut rows = Vec::with_capacity(source.job.batch_size() as usize);
+        let mut rows = Vec::with_capacity(self.source.job.batch_size() as usize);
         for row in self.done..step_end {
-            while row >= self.rows.epoch.end() {
-                self.rows.finish(source)?;
-                let mut start = self.position.start().clone();
-                let epoch = enter_next(source, &mut start, lanes, &self.rows.epoch)?;
-                self.rows = RowsOfEpoch::start(source, epoch, row, self.pool.clone())?;
-                let batches = self.position.batches;
-                self.position = Position::new(&source.job, &start, 0);
-                self.position.batches = batches;
-            }
-            if row % world.size() == world.place() {
-                rows.push((row, self.rows.make(source, row)?));
-            }
+            rows.extend(self.pass(row)?.map(|made| (row, made)));
         }
+        let source = &self.source;
         if rows.is_empty() {
             return self.rows.finish(source).map(|()| None);
         }
@@ -129,14 +156,16 @@ impl RowsOfEpoch {
     fn start(
         source: &Source,
         epoch: Arc<CountedEpoch>,
-        first: u64,
+        (first, takes_lead): (u64, bool),
         pool: Option<Arc<Pool>>,
     ) -> Result<Self> {
         let (job, world) = (&source.job, source.job.world());
         let mut numbers = HashMap::new();
         let (mut list, mut uses) = (Vec::new(), Vec::<u32>::new());
-        for row in (first..epoch.end()).filter(|row| row % world.size() == world.place()) {
-            for piece in pieces_of(&epoch, row).0 {
+        let rows = (first..epoch.end()).filter(|row| row % world.size() == world.place());
+        let lead = takes_lead.then_some(&epoch.lead[..]);
+        for pieces in lead.into_iter().chain(rows.map(|row| pieces_of(&epoch, row).0)) {
+            for piece in pieces {
                 let number = *numbers.entry(piece.sample).or_insert_with(|| {
                     let (place, sample) = epoch.order[piece.sample as usize];
                     // As the cache takes steps: each has a batch's number of samples.
@@ -180,6 +209,16 @@ impl RowsOfEpoch {
             }
         }
         Ok(LaneRow::of_packed(packed, 0))
+    }
+
+    fn add(&mut self, source: &Source, pieces: &[Piece], packed: &mut PackedRow) -> Result<()> {
+        for piece in pieces {
+            let document = self.take(source, piece)?.into_document();
+            document
+                .iter()
+                .for_each(|it| packed.push(it, piece.start as usize..piece.end as usize));
+        }
+        Ok(())
     }
 
     fn take(&mut self, source: &Source, piece: &Piece) -> Result<Item> {

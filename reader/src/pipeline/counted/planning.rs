@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, PoisonError};
 
-use mds_transform::{Pack, Piece};
+use mds_transform::{Pack, Piece, take_front};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::count::{Count, EpochOrder};
@@ -17,6 +17,27 @@ use crate::pipeline::source::Source;
 use crate::state::{Lanes, RowPlan, Start, StoredShape};
 
 impl CountedEpoch {
+    /// The epoch after this one, whose first row is `row`.
+    pub(super) fn next(
+        &self,
+        source: &Source,
+        start: &Start,
+        lanes: &Lanes,
+        row: u64,
+    ) -> Result<Arc<Self>> {
+        let at = (self.number() + 1, row);
+        if start.history.plans_of(at.0).is_empty() {
+            return Self::planned(
+                source,
+                start,
+                lanes,
+                at,
+                self.room_after(&source.options, lanes),
+            );
+        }
+        Self::recorded(source, start, lanes, at)
+    }
+
     /// An epoch as the history has it. If it has none of it, the epoch begins at `row`.
     pub fn recorded(
         source: &Source,
@@ -36,7 +57,17 @@ impl CountedEpoch {
         source: &Source,
         start: &Start,
         lanes: &Lanes,
+        at: (u64, u64),
+    ) -> Result<Arc<Self>> {
+        Self::planned(source, start, lanes, at, 0)
+    }
+
+    fn planned(
+        source: &Source,
+        start: &Start,
+        lanes: &Lanes,
         (epoch, row): (u64, u64),
+        room_before: usize,
     ) -> Result<Arc<Self>> {
         let shape = StoredShape(lanes.shape_at(row));
         let mut plans = Vec::from(start.history.plans_of(epoch));
@@ -48,7 +79,7 @@ impl CountedEpoch {
         // A state of plain batches may have been in this epoch.
         let first_sample = if lanes.origin == (epoch, row) { row } else { 0 };
         let first_sample = plans.first().map_or(first_sample, |first| first.first_sample);
-        plans.push(RowPlan { epoch, row, first_sample, shape, ..RowPlan::default() });
+        plans.push(RowPlan { epoch, row, first_sample, shape, room_before, ..RowPlan::default() });
         let mut own = Self::of_plans(source, start, lanes, &plans)?;
         let (filled, end) =
             if lanes.crosses_epochs { (0, own.filled()) } else { own.ending(source, row)? };
@@ -93,7 +124,7 @@ impl CountedEpoch {
         let context = dataset.order_context(&source.cancel);
         let order = Arc::new(job.order_of_lanes(&of_epoch, lanes.count, context)?);
         let count = count_for(source, &of_epoch, &order, plans[0].shape)?;
-        let (rows, unbucketed) = Default::default();
+        let (rows, lead, unbucketed) = Default::default();
         let mut own = Self {
             dataset: dataset.clone(),
             start: of_epoch,
@@ -101,6 +132,7 @@ impl CountedEpoch {
             count,
             plans: Vec::new(),
             rows,
+            lead,
             unbucketed,
         };
         for &plan in plans {
@@ -128,8 +160,8 @@ impl CountedEpoch {
     fn pack_from(&mut self, source: &Source, lanes: &Lanes, plan: RowPlan) -> Result<()> {
         let kept = self.rows.len().min((plan.row - self.first_row()) as usize);
         let rest = self.rows.split_off(kept);
-        let begun =
-            HashSet::<_>::from_iter(self.rows.iter().flatten().map(|it| (it.sample, it.row)));
+        let made = self.lead.iter().chain(self.rows.iter().flatten());
+        let begun = HashSet::<_>::from_iter(made.map(|it| (it.sample, it.row)));
         let mut documents = Vec::new();
         for piece in rest.into_iter().flatten().filter(|it| begun.contains(&(it.sample, it.row))) {
             let length = self.lengths(piece.sample).get(piece.row as usize).copied();
@@ -150,6 +182,10 @@ impl CountedEpoch {
         let tokens: u64 = documents.iter().map(|own| own.tokens() as u64).sum();
         if plan.shape.0.is_some_and(|shape| tokens / shape.length as u64 > MOST_ROWS) {
             return Err(too_many());
+        }
+
+        if let Some(shape) = plan.shape.0 {
+            self.lead.extend(take_front(&mut documents, shape, plan.room_before));
         }
 
         let is_large = self.order.len() as u64 >= LARGE * lanes.count;

@@ -50,8 +50,7 @@ impl CountedSteps {
     fn enter_next(&mut self) -> Result<()> {
         self.source.cancel.check()?;
         let first_row = if self.lanes.crosses_epochs { self.epoch.end() } else { 0 };
-        let at = (self.epoch.number() + 1, first_row);
-        let next = CountedEpoch::recorded(&self.source, &self.reached, &self.lanes, at)?;
+        let next = self.epoch.next(&self.source, &self.reached, &self.lanes, first_row)?;
         if next.end() == first_row && self.epoch.end() == self.epoch.first_row() {
             return Err(invalid!("the epochs have no step"));
         }
@@ -72,8 +71,12 @@ impl CountedSteps {
                 self.enter_next()?;
             }
             batch.epoch = batch.epoch.min(self.epoch.number());
-            let ids = self.epoch.ids_in(self.row, self.source.options.pack.is_some());
-            batch.ids_by_rank[world.rank_at(self.row) as usize].extend(ids);
+            let ids = &mut batch.ids_by_rank[world.rank_at(self.row) as usize];
+            ids.extend(self.epoch.ids_in(self.row, self.source.options.pack.is_some()));
+            if self.epoch.is_filled_by_next(self.row, &self.source.options, &self.lanes) {
+                self.enter_next()?;
+                ids.extend(self.epoch.ids_in_lead());
+            }
             self.row += 1;
         }
         Ok(batch)
