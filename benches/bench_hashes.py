@@ -64,7 +64,7 @@ def run(setup):
     rows = []
     for name in workloads.COMPARED:
         both = dict.fromkeys(["release", "ours"], (name, setup.data))
-        compare([f"writing {name}"], 7, writes, both)
+        compare([f"writing {name}"], 15, writes, both)
     for how, name in ("batches", "`batches()`"), ("samples", "samples"):
         folders = {library: (workloads.forget_pages(it), how) for library, it in data().items()}
         compare([f"{name}, first epoch", f"{name}, second epoch"], 15, local_epochs, folders)

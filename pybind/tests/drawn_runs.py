@@ -285,7 +285,8 @@ def check_lanes(run, rows, is_whole):
         assert not run.is_mixture or len(streams) == 1
         made[number % LANES, run.is_mixture and streams.pop()] += [it % NOISE for it in row]
     # A mixture's lanes have draws of each stream, which no plain order shows. Such a stream's
-    # tokens must at least come equally often, but for how far its lanes have drifted apart.
+    # tokens must at least come equally often, but for how far its lanes have drifted apart. That
+    # is far here: one canonical node's part can have twice the other's tokens.
     if run.is_mixture:
         for is_second, samples in enumerate(
             [range(run.sizes[0]), range(run.sizes[0], sum(run.sizes))]
@@ -296,7 +297,7 @@ def check_lanes(run, rows, is_whole):
             wanted = [token for it in samples for row in run.rows_of(it) for token in row]
             assert times.keys() <= set(wanted)
             each = [times[token] for token in wanted]
-            assert max(each) - min(each) <= 3 + max(each) // 2, (min(each), max(each))
+            assert max(each) - min(each) <= 3 + max(each) * 3 // 4, (min(each), max(each))
         return
     epochs = []
     for (lane, _), tokens in made.items():

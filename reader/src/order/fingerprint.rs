@@ -5,9 +5,9 @@
 use std::fmt;
 
 use mds_format::Identity;
-use xxhash_rust::xxh3::Xxh3Default;
 
 use super::batching::Layout;
+use super::inventory::digest_of;
 use super::{BatchingMethod, Epoch, Mix, REDEFINED, ShuffleAlgo};
 
 /// The number of samples, and a hash of all shards' sizes.
@@ -187,10 +187,4 @@ pub(crate) fn parts_word(mix: &Mix) -> Option<String> {
 
 pub(crate) fn digest(numbers: impl Iterator<Item = u64>) -> String {
     format!("{:016x}", digest_of(numbers))
-}
-
-pub(crate) fn digest_of(numbers: impl Iterator<Item = u64>) -> u64 {
-    let mut hasher = Xxh3Default::new();
-    numbers.for_each(|number| hasher.update(&number.to_le_bytes()));
-    hasher.digest()
 }

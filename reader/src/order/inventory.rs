@@ -3,13 +3,19 @@
 use std::ops::Range;
 
 use mds_format::{Identity, ShardIdentity};
+use xxhash_rust::xxh3::Xxh3Default;
 
-use super::fingerprint::digest_of;
 use super::intervals::{interval_of, running_totals};
 use super::selection::Selection;
 use super::subset::Subset;
 use crate::Result;
 use crate::error::invalid;
+
+pub(super) fn digest_of(numbers: impl Iterator<Item = u64>) -> u64 {
+    let mut hasher = Xxh3Default::new();
+    numbers.for_each(|number| hasher.update(&number.to_le_bytes()));
+    hasher.digest()
+}
 
 /// A sample's shard, and its place in that shard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
