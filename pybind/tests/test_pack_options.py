@@ -316,3 +316,20 @@ def test_counted_rows_run_on_through_epochs_without_a_gap(tmp_path, lengths):
     for step in range(9):
         looked_up = datasets[0].samples_at(step, pack=Pack(16), steps=9)
         assert {*looked_up} == {*np.concatenate(rows[4 * step :][:4]) // 100}
+
+
+@pytest.mark.parametrize("last", [5, 16, 22, 32])
+@pytest.mark.parametrize(("steps", "length"), [(None, 16), (None, 24), (2, 16), (2, 24)])
+def test_no_token_is_lost_by_a_resume_at_an_epochs_end(tmp_path, last, steps, length):
+    folder = write_runs(tmp_path / "runs", [32, last])
+    stopped = open_rank(folder, 2).batches(pack=Pack(16), steps=steps)
+    batches = list(islice(stopped, 2))
+    dataset = open_rank(folder, 2)
+    dataset.load_state_dict(stopped.state_dict())
+    resumed = dataset.batches(pack=Pack(length), steps=6)
+    batches += resumed
+    open_rank(folder, 2).load_state_dict(resumed.state_dict())
+    tokens = np.concatenate([own["input_ids"][own["sequence_id"] >= 0] for own in batches]).tolist()
+    epoch = [*range(1, 33), *range(101, 101 + last)]
+    assert len(tokens) >= 3 * len(epoch)
+    assert all(sorted(tokens[at * len(epoch) :][: len(epoch)]) == epoch for at in range(3))

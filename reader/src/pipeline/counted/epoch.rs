@@ -54,7 +54,9 @@ impl CountedEpoch {
         let runs_on = lanes.crosses_epochs
             && options.bucket.is_none()
             && options.pack.as_ref().is_some_and(|pack| pack.method() == PackMethod::Concat);
-        let shape = self.plans[self.plans.len() - 1].shape.0;
+        let plan = self.plans[self.plans.len() - 1];
+        // A plan that has no row of its own begins after that one was handed out.
+        let shape = plan.shape.0.filter(|_| plan.row < plan.end);
         match shape.zip(self.rows.last()).filter(|_| runs_on && self.filled() == self.end()) {
             Some((shape, row)) if shape.max_pieces.is_none() => {
                 shape.length.saturating_sub(row.iter().map(|it| shape.room_for(it.tokens())).sum())

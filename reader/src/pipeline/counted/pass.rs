@@ -48,7 +48,11 @@ impl CountedPass {
     pub fn open(source: &Source, mut start: Start, lanes: Lanes) -> Result<Self> {
         start.skip = None;
         let mut epoch = CountedEpoch::recorded(source, &start, &lanes, (start.epoch, lanes.rows))?;
-        while lanes.crosses_epochs && lanes.rows > epoch.end() {
+        let has_ended = |epoch: &CountedEpoch| {
+            lanes.rows > epoch.end()
+                || lanes.rows == epoch.end() && epoch.room_after(&source.options, &lanes) > 0
+        };
+        while lanes.crosses_epochs && has_ended(&epoch) {
             epoch = enter_next(source, &mut start, &lanes, &epoch)?;
         }
         let Source { transformer, threads, cancel, .. } = source;

@@ -81,15 +81,21 @@ impl CountedEpoch {
         let first_sample = plans.first().map_or(first_sample, |first| first.first_sample);
         plans.push(RowPlan { epoch, row, first_sample, shape, room_before, ..RowPlan::default() });
         let mut own = Self::of_plans(source, start, lanes, &plans)?;
-        let (filled, end) =
-            if lanes.crosses_epochs { (0, own.filled()) } else { own.ending(source, row)? };
+        let (filled, end) = if lanes.crosses_epochs {
+            // Before it had `steps`, the run may have handed out rows that only fill up.
+            (0, own.filled().max(row))
+        } else {
+            own.ending(source, row)?
+        };
         let new = own.plans.len() - 1;
         own.plans[new].spread = own.spread(row, filled);
         own.plans[new].end = end;
 
         let is_same = |old: &RowPlan| {
             let spread = own.plans[new].spread;
+            // That the last row has been handed out must stay known, or the next epoch would fill it.
             (old.shape, old.end) == (shape, end)
+                && (row < end || !lanes.crosses_epochs)
                 && (old.spread == spread || old.spread[0] < row && spread == [0; 2])
         };
         if let Some(old) = recorded.filter(is_same) {
