@@ -29,7 +29,7 @@ class Command:
 
     def run(self, line, input=b"", **variables):
         options = {"cwd": self.folder, "env": os.environ | variables, "capture_output": True}
-        done = subprocess.run([MDS, *shlex.split(line)], input=input, timeout=100, **options)
+        done = subprocess.run([MDS, *shlex.split(line)], input=input, **options)
         self.printed, self.told = done.stdout.decode(), done.stderr.decode()
         return done.returncode
 

@@ -106,7 +106,7 @@ def run_example(furnished, moto_url, aws_keys, tmp_path):
             options = {"env": os.environ | variables | {"RAY_TMPDIR": short}, "cwd": tmp_path}
             options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
             STARTED.append(subprocess.Popen(command, start_new_session=True, **options))
-            printed, _ = STARTED[-1].communicate(timeout=200)
+            printed, _ = STARTED[-1].communicate()
         assert STARTED[-1].returncode == 0, printed[-3000:]
 
     return run

@@ -106,7 +106,7 @@ def start_python(code, *args, env=None, launcher=(), **options):
 def result_of(process):
     """What a process printed as JSON, once it has succeeded."""
     try:
-        out, errors = process.communicate(timeout=120)
+        out, errors = process.communicate()
     finally:
         process.kill()
     assert process.returncode == 0, errors

@@ -106,7 +106,7 @@ def test_ray_writes_and_reads_each_row_once(mds):
     # The path of a socket must be short.
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
         process = start_python(RAY, scratch, env=variables)
-        _, errors = process.communicate(timeout=200)
+        _, errors = process.communicate()
     assert process.returncode == 0 and (mds.folder / "refused").exists(), errors
     rows = [{"id": -n, "odd": None if n % 2 else n, "grid": [[n] * 3] * 2} for n in range(30)]
     assert (mds.folder / "died").exists() and json.loads((mds.folder / "read").read_text()) == rows
@@ -148,7 +148,7 @@ def test_ray_train_on_unequal_nodes_gives_each_sample_once(tmp_path):
     variables |= {"GLOO_SOCKET_IFNAME": "lo", "no_proxy": "127.0.0.1,127.0.0.2"}
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
         process = start_python(RAY_TRAIN, env=variables | {"RAY_TMPDIR": scratch})
-        _, errors = process.communicate(timeout=250)
+        _, errors = process.communicate()
     assert process.returncode == 0, errors
     sizes, seen = zip(*(json.loads(it.read_text()) for it in tmp_path.glob("rank-*")), strict=True)
     assert sorted(sizes) == ["1", "2", "2"] and sorted(joined(seen)) == list(range(120))

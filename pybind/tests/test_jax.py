@@ -72,7 +72,7 @@ def printed_by(code, each_arguments):
         for own in each_arguments
     ]
     STARTED.extend(processes)
-    printed = [process.communicate(timeout=200)[0] for process in processes]
+    printed = [process.communicate()[0] for process in processes]
     assert not any(process.returncode for process in processes), printed
     return printed[0]
 

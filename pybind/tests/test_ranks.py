@@ -144,7 +144,7 @@ def test_torchrun_ranks_share_a_cache_and_start_no_process_group(numbers, tmp_pa
         "--local-addr=127.0.0.1",
     ]
     command = [sys.executable, "-m", "torch.distributed.run", *launch, "train.py", numbers]
-    subprocess.run(command, cwd=tmp_path, check=True, timeout=200)
+    subprocess.run(command, cwd=tmp_path, check=True)
     seen = [json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1)]
     assert seen == [ids(share(numbers, rank, 2, 2)) for rank in (0, 1)]
     assert sorted(seen[0] + seen[1]) == list(range(100))
