@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use mds_format::{DType, Scalar};
-use mds_reader::transform::{ArrayType, Pack};
+use mds_reader::transform::{ArrayType, Pack, Transforms};
 use mds_reader::{BatchOptions, Bucket, Padding, Ragged};
 use pyo3::prelude::*;
 
@@ -27,9 +27,9 @@ pub fn read(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
     options.epoch_steps = given.get("epoch_steps")?;
     let pack: Option<Bound<'_, PyAny>> = given.get("pack")?;
     options.pack = pack.map(|fields| read_pack(&Arguments(&fields))).transpose()?;
-    for (columns, chain) in given.get::<Vec<(Vec<String>, Vec<Transform>)>>("transforms")? {
-        options.transforms.add(columns, chain.into_iter().map(|transform| transform.0));
-    }
+    options.transforms = of_chains(given.get("transforms")?);
+    let of_streams: Vec<Chains> = given.get("stream_transforms")?;
+    options.stream_transforms = of_streams.into_iter().map(of_chains).collect();
     if let Some(Transform(source)) = given.get("source")? {
         options.transforms.set_source(source);
     }
@@ -58,6 +58,16 @@ pub fn read(given: &Arguments<'_, '_>) -> Result<BatchOptions> {
         options.ragged.insert(name, Ragged::Pad(padding));
     }
     Ok(options)
+}
+
+type Chains = Vec<(Vec<String>, Vec<Transform>)>;
+
+fn of_chains(chains: Chains) -> Transforms {
+    let mut transforms = Transforms::default();
+    for (columns, chain) in chains {
+        transforms.add(columns, chain.into_iter().map(|transform| transform.0));
+    }
+    transforms
 }
 
 fn read_bucket(given: &Arguments<'_, '_>) -> Result<Bucket> {

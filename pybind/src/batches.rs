@@ -99,13 +99,19 @@ impl Batches {
                 driver.batches(order, &wanted, joined, open).map(Placed::Host)
             }
         })?;
-        let (handed_out, notices) = match &placed {
-            Placed::Host(batches) => (batches.handed_out(), batches.notices()),
-            Placed::Device(batches, _) => (batches.handed_out(), batches.notices()),
-            Placed::Torch(batches) => (batches.handed_out(), batches.notices()),
+        let (handed_out, notices, needs_positions) = match &placed {
+            Placed::Host(batches) => {
+                (batches.handed_out(), batches.notices(), batches.needs_positions())
+            }
+            Placed::Device(batches, _) => {
+                (batches.handed_out(), batches.notices(), batches.needs_positions())
+            }
+            Placed::Torch(batches) => {
+                (batches.handed_out(), batches.notices(), batches.needs_positions())
+            }
         };
         let start = Py::new(py, Start(handed_out.position().start().clone()))?;
-        let handed_out = wanted.needs_positions(order).then(|| Py::new(py, HandedOut(handed_out)));
+        let handed_out = needs_positions.then(|| Py::new(py, HandedOut(handed_out)));
         Ok(Self {
             handed_out: handed_out.transpose()?,
             notices: notices.into(),
@@ -197,14 +203,14 @@ pub fn batch_of<'py>(
         .transpose()
 }
 
-/// Those of some ids for which a condition holds.
+/// Those of some ids that the streams' own options keep, and for which any condition holds.
 #[pyfunction]
 pub fn ids_where(
     py: Python<'_>,
     dataset: &Dataset,
     job: &Job,
     ids: Vec<u64>,
-    condition: String,
+    condition: Option<String>,
 ) -> Result<Vec<u64>> {
     blocking::call(py, || dataset.dataset.ids_where(&job.0, ids, condition))
 }

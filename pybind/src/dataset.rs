@@ -120,6 +120,14 @@ impl Dataset {
         Ok(self.dataset.original_id(id)?)
     }
 
+    fn id_in_stream(&self, id: u64) -> Result<(usize, u64)> {
+        Ok(self.dataset.id_in_stream(id)?)
+    }
+
+    fn drops_samples(&self, start: &crate::job::Start) -> bool {
+        self.dataset.drops_samples(&start.0)
+    }
+
     /// Each stream's shards, samples, samples in an epoch, and proportion.
     fn shares(&self) -> Vec<(usize, u64, u64, f64)> {
         let shares = self.dataset.mix().shares().iter();

@@ -55,6 +55,9 @@ fn read(given: &Arguments<'_, '_>) -> Result<Stream> {
     ];
     stream.weight = weights.into_iter().flatten().next().unwrap_or_default();
     stream.subset = crate::subset::read(given)?;
+    stream.filter = given.get("where")?;
+    let exclude: Option<numpy::PyReadonlyArray1<'_, u64>> = given.get("exclude")?;
+    stream.exclude = exclude.map(|ids| ids.as_array().to_vec());
     stream.validate_hash = given.optional_choice("validate_hash")?;
     stream.keep_zip = given.flag("keep_zip")?;
     stream.refetches = given.get("download_retry")?;

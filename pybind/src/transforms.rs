@@ -130,10 +130,8 @@ impl Transform {
     }
 
     #[staticmethod]
-    fn per_stream(transforms: Vec<Self>) -> Result<Self> {
-        Ok(Self(Arc::new(PerStream::new(
-            transforms.into_iter().map(|transform| transform.0).collect(),
-        )?)))
+    fn per_stream(transforms: Vec<Self>) -> Self {
+        Self(Arc::new(PerStream(transforms.into_iter().map(|transform| transform.0).collect())))
     }
 
     /// See [`crate::user_call::call`] for what `function` takes and gives.

@@ -309,7 +309,7 @@ def test_each_stream_gets_its_own_size(tmp_path, files):
     for batch in batches:
         expected = functional.resize(opened(files[batch["id"][0]]), batch["image"].shape[2:])
         assert_equal(batch["image"][0], pixels(expected))
-    with pytest.raises(ValueError, match=r"of stream 2.*has 2 transforms"):
+    with pytest.raises(ValueError, match="has 2 transforms, but there are 3 streams"):
         list(dataset.batches(transforms={"image": [Decode(), PerStream([Resize((4, 4))] * 2)]}))
 
 

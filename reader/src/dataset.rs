@@ -16,6 +16,7 @@ use crate::order::memo::Context;
 use crate::order::{Inventory, Mix, REDEFINED, SampleRef, StreamLabel};
 use crate::shard::{OpenSet, OpenShard, Sample};
 use crate::stats::{Counter, Marks, Meter, Stats};
+use crate::stream_options::StreamOptions;
 use crate::{Error, Result};
 
 thread_local! {
@@ -33,6 +34,7 @@ struct Inner {
     mix: Arc<Mix>,
     memo: SharedMemo,
     options: DatasetOptions,
+    of_streams: Arc<[StreamOptions]>,
     /// The shards that [`Dataset::get`] keeps open.
     open: PerProcess<Mutex<OpenSet>>,
     marks: PerProcess<Mutex<Marks>>,
@@ -52,15 +54,19 @@ impl Dataset {
         if options.shared_cache_limit.is_some() && options.shared_cache.is_none() {
             return Err(invalid!("`shared_cache_limit` is given, but no `shared_cache`"));
         }
-        let of_streams = streams.iter_mut().map(|stream| stream.subset.take()).collect();
+        let subsets = streams.iter_mut().map(|stream| stream.subset.take()).collect();
+        let of_streams: Arc<[_]> =
+            streams.iter_mut().map(StreamOptions::take_from).collect::<Result<_>>()?;
         let cache = Arc::new(Cache::open(streams, &options)?);
         check_columns(&cache, &options)?;
+        for ((stream, index), own) in cache.streams().zip(of_streams.iter()) {
+            own.check(&stream.place(), index.samples().map(u64::from).sum())?;
+        }
         let sizes = Vec::from_iter(
             cache.streams().map(|(stream, index)| (index.samples().collect(), stream.weight)),
         );
         let DatasetOptions { epoch_size, seed, .. } = options;
-        let mut mix =
-            Mix::of_subsets(&sizes, (of_streams, options.subset.take()), epoch_size, seed)?;
+        let mut mix = Mix::of_subsets(&sizes, (subsets, options.subset.take()), epoch_size, seed)?;
         mix.set_identities(cache.streams().flat_map(|(_, index)| index.identities()).collect());
         mix.set_folders(folders_of_shards(&cache));
         if let Some(ids) = options.order.take() {
@@ -88,6 +94,7 @@ impl Dataset {
             mix: mix.into(),
             memo,
             options,
+            of_streams,
             open: PerProcess::new(),
             marks: PerProcess::new(),
         })))
@@ -115,6 +122,10 @@ impl Dataset {
 
     pub(crate) fn options(&self) -> &DatasetOptions {
         &self.0.options
+    }
+
+    pub(crate) fn stream_options(&self) -> &Arc<[StreamOptions]> {
+        &self.0.of_streams
     }
 
     #[inline]
@@ -341,9 +352,18 @@ impl Dataset {
     }
 
     /// Whether some stream has a column of this name.
-    #[cfg(feature = "in-place")]
     pub(crate) fn has_column(&self, name: &str) -> bool {
         self.shard_settings().any(|settings| settings.schema.position(name).is_some())
+    }
+
+    pub(crate) fn stream_has_column(&self, stream: usize, name: &str) -> bool {
+        let mut all = self.cache().streams().nth(stream).into_iter().flat_map(|it| &it.1.settings);
+        all.any(|own| self.cache().with_joined(stream, own).schema.position(name).is_some())
+    }
+
+    /// A sample's stream, and the id that [`Stream::exclude`] knows it by.
+    pub fn id_in_stream(&self, id: u64) -> Result<(usize, u64)> {
+        self.locate(id).map(|sample| self.inventory().id_in_stream(sample))
     }
 
     /// The id that a sample would have without any subset.

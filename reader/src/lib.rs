@@ -54,6 +54,7 @@ mod shard;
 mod spot_digest;
 mod state;
 mod stats;
+mod stream_options;
 mod tools;
 
 pub use cache::Stream;

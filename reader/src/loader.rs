@@ -3,6 +3,7 @@ use crate::node::record::RankRecord;
 use crate::order::{ByStream, Job, OnMismatch, OrderSettings, WeightChange, Worker, World};
 use crate::pipeline::{Driver, GlobalBatch, NextPass};
 use crate::state::{Checkpoint, Progress};
+use crate::stream_options::StreamOptions;
 use crate::{BatchOptions, Batches, Dataset, Replay, Result, Samples};
 
 /// One rank's reader, which counts epochs and resumes from checkpoints.
@@ -71,6 +72,11 @@ impl Loader {
 
     /// The next epoch's samples, or what a checkpoint left of its own.
     pub fn next_epoch(&mut self) -> Result<Samples> {
+        if self.dataset.stream_options().iter().any(StreamOptions::is_set) {
+            return Err(invalid!(
+                "a stream has its own `filter`, `exclude` or `transforms`, which only `batches` applies"
+            ));
+        }
         self.pass_an_ended_epoch(&BatchOptions::default())?;
         let record = self.driver.record();
         let start = record.progress()?.begin(&self.job);
@@ -125,6 +131,7 @@ impl Loader {
         }
         let (job, record) = (&self.job, self.driver.record());
         let start = record.progress()?.next().clone();
+        let options = &options.with_streams_of(&self.dataset, &start);
         let has_ended = match &start.lanes {
             None => job.is_used_up(&start, options.drop_last)?,
             // These are refused when the pass is opened.

@@ -45,4 +45,4 @@ pub use tokenizer::{Pretrained, Tokenizer};
 /// The name that [`Transform`] had, which earlier docs' example imports.
 pub use transform::Transform as Step;
 pub use transform::{Context, IGNORED, INPUT_IDS, LABELS, Named, Renamed, Transform, labels_of};
-pub use transforms::{Applied, Origin, Transforms};
+pub use transforms::{Applied, Origin, StreamFacts, Transforms};

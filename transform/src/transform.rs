@@ -32,8 +32,6 @@ pub struct Context<'a, 'shard> {
     pub seed: u64,
     /// The sample's id in its data set.
     pub id: u64,
-    /// The number of the sample's stream.
-    pub stream: usize,
     /// The [date](Transform::date) with which the run began, if it isn't the transform's own.
     pub date: Option<i64>,
     pub(crate) reports: &'a RefCell<Named<'static>>,
@@ -91,6 +89,12 @@ pub trait Transform: Send + Sync {
     /// state keeps it, and gives it back as [`Context::date`].
     fn date(&self) -> Option<i64> {
         None
+    }
+
+    /// What takes its place for one of so many streams, if it only chooses among others.
+    #[doc(hidden)]
+    fn for_stream(&self, _stream: usize, _streams: usize) -> Result<Option<Arc<dyn Transform>>> {
+        Ok(None)
     }
 }
 
@@ -172,5 +176,10 @@ impl Transform for Renamed {
 
     fn date(&self) -> Option<i64> {
         self.transform.date()
+    }
+
+    fn for_stream(&self, stream: usize, streams: usize) -> Result<Option<Arc<dyn Transform>>> {
+        let chosen = self.transform.for_stream(stream, streams)?;
+        Ok(chosen.map(|own| Arc::new(Self::new(own, self.names.clone())) as _))
     }
 }

@@ -19,8 +19,6 @@ pub struct Origin {
     pub id: u64,
     /// The sample's own seed.
     pub seed: u64,
-    /// The number of its stream.
-    pub stream: usize,
     /// See [`Context::date`].
     pub date: Option<i64>,
 }
@@ -43,13 +41,29 @@ pub struct Applied<'a> {
 #[derive(Clone, Default)]
 pub struct Transforms {
     source: Option<Arc<dyn Transform>>,
+    /// A stream's own chains. The others read what these give.
+    first: Vec<Chain>,
     chains: Vec<Chain>,
+}
+
+/// One of a data set's streams, as [`Transforms::for_stream`] needs to know it.
+pub struct StreamFacts<'a> {
+    /// Its number, and that of all streams.
+    pub number: (usize, usize),
+    /// Its own transforms.
+    pub transforms: &'a Transforms,
+    /// Whether it stores a column.
+    pub stores: &'a dyn Fn(&str) -> bool,
+    /// Whether a column may be meant for other streams alone. Any other that it lacks is an error.
+    pub may_lack: &'a dyn Fn(&str) -> bool,
 }
 
 #[derive(Clone)]
 struct Chain {
     columns: Vec<String>,
     transforms: Vec<Arc<dyn Transform>>,
+    /// Whether it passes over a row that has none of its columns.
+    is_optional: bool,
 }
 
 impl Transforms {
@@ -60,8 +74,38 @@ impl Transforms {
         transforms: impl IntoIterator<Item = Arc<dyn Transform>>,
     ) -> &mut Self {
         let columns = columns.into_iter().map(Into::into).collect();
-        self.chains.push(Chain { columns, transforms: transforms.into_iter().collect() });
+        let transforms = transforms.into_iter().collect();
+        self.chains.push(Chain { columns, transforms, is_optional: false });
         self
+    }
+
+    /// All that one stream's samples go through: any source, its own transforms, and then these.
+    pub fn for_stream(&self, stream: &StreamFacts<'_>) -> Result<Self> {
+        let first = stream.transforms.chains.clone();
+        let ends_in_ids = |own: &Chain| {
+            own.transforms.last().is_some_and(|last| last.identity_of_lengths().is_some())
+        };
+        let mut chains = self.chains.clone();
+        for chain in &mut chains {
+            chain.is_optional =
+                !first.is_empty() && chain.columns.iter().all(|name| (stream.may_lack)(name));
+            for link in &mut chain.transforms {
+                if let Some(chosen) = link.for_stream(stream.number.0, stream.number.1)? {
+                    *link = chosen;
+                }
+            }
+        }
+        // Otherwise text would be packed as the conversations of other streams are.
+        chains.retain(|chain| {
+            !(chain.is_optional && chain.makes_conversations() && first.iter().all(ends_in_ids))
+                || chain.columns.iter().any(|name| (stream.stores)(name))
+        });
+        let all = Self { source: self.source.clone(), first, chains };
+        all.check().map(|()| all)
+    }
+
+    fn all_chains(&self) -> impl Iterator<Item = &Chain> {
+        self.first.iter().chain(&self.chains)
     }
 
     /// Has `source` make each sample's row, in place of the stored one. It gets no values, and goes
@@ -78,16 +122,16 @@ impl Transforms {
 
     /// Whether rows stay as they are.
     pub fn is_empty(&self) -> bool {
-        self.chains.is_empty() && !self.has_source()
+        self.all_chains().next().is_none() && !self.has_source()
     }
 
     /// Whether a sample may give no row, or several.
     pub fn changes_row_count(&self) -> bool {
-        self.chains.iter().any(Chain::changes_row_count)
+        self.all_chains().any(Chain::changes_row_count)
     }
 
     fn each(&self) -> impl Iterator<Item = &Arc<dyn Transform>> {
-        self.source.iter().chain(self.chains.iter().flat_map(|chain| &chain.transforms))
+        self.source.iter().chain(self.all_chains().flat_map(|chain| &chain.transforms))
     }
 
     /// See [`Transform::identity_of_lengths`].
@@ -95,15 +139,13 @@ impl Transforms {
         let each: Vec<_> =
             self.each().map(|own| own.identity_of_lengths()).collect::<Option<_>>()?;
         let chains =
-            Vec::from_iter(self.chains.iter().map(|own| (&own.columns, own.transforms.len())));
-        Some(format!("{chains:?} {each:?}"))
+            Vec::from_iter(self.all_chains().map(|own| (&own.columns, own.transforms.len())));
+        Some(format!("{} {chains:?} {each:?}", self.first.len()))
     }
 
     /// See [`Transform::makes_conversations`].
     pub fn makes_conversations(&self) -> bool {
-        self.chains.iter().any(|chain| {
-            chain.transforms.iter().any(|own| own.makes_conversations(chain.columns.len()))
-        })
+        self.all_chains().any(Chain::makes_conversations)
     }
 
     /// Whether any decodes images.
@@ -118,16 +160,13 @@ impl Transforms {
 
     /// The columns that the chains read.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
-        self.chains.iter().flat_map(|chain| {
-            let others = chain.transforms.iter().filter_map(|transform| transform.also_takes());
-            chain.columns.iter().map(String::as_str).chain(others)
-        })
+        self.all_chains().flat_map(Chain::reads)
     }
 
     /// See [`Transform::identity`].
     pub fn identity(&self) -> String {
         let source = self.source.iter().map(|source| format!("source: {}", source.identity()));
-        let chains = self.chains.iter().map(|chain| {
+        let chains = self.all_chains().map(|chain| {
             let each = Vec::from_iter(chain.transforms.iter().map(|one| one.identity()));
             format!("{}: {}", chain.columns.join(","), each.join(", "))
         });
@@ -140,12 +179,7 @@ impl Transforms {
         if self.source.as_ref().is_some_and(|source| source.changes_row_count()) {
             return Err(Error::Invalid("a source must give one row for each sample".into()));
         }
-        let mut changing = self.chains.iter().filter(|chain| chain.changes_row_count());
-        let (Some(first), Some(second)) = (changing.next(), changing.next()) else { return Ok(()) };
-        Err(Error::Invalid(format!(
-            "the transforms of {:?} and those of {:?} both have a generator, so it isn't clear which of their rows belong together: give one generator a tuple of all these columns",
-            first.columns, second.columns
-        )))
+        [&self.first, &self.chains].into_iter().try_for_each(|chains| check_generators(chains))
     }
 
     /// Runs the transforms.
@@ -159,27 +193,58 @@ impl Transforms {
                 row.set(name, cell);
             }
         }
-        let mut run = ChainRun { row: &row, origin, decoding: &mut decoding };
-        let mut shared = Named::new();
-        let mut varying = None;
-        for chain in &self.chains {
-            let flow = chain.begin(&row, origin)?;
-            if chain.changes_row_count() {
-                self.check()?;
-                run.any_rows(&chain.transforms, flow, varying.insert(Vec::new()))?;
-            } else {
-                shared.extend(run.one_row(&chain.transforms, flow)?);
-            }
+        if self.first.is_empty() {
+            let rows = run_chains(&self.chains, row, origin, &mut decoding)?;
+            return Ok(Applied { rows, decoding });
         }
-        for name in self.columns() {
-            row.remove(name);
+        let mut rows = SmallVec::new();
+        for (number, row) in (0u64..).zip(run_chains(&self.first, row, origin, &mut decoding)?) {
+            // Chains on a column of the same name must not draw alike.
+            let origin = Origin { seed: mix(origin.seed, &number.to_le_bytes()), ..origin };
+            rows.extend(run_chains(&self.chains, row, origin, &mut decoding)?);
         }
-        add_results(&mut row, shared)?;
-        let Some(varying) = varying else { return Ok(Applied { rows: smallvec![row], decoding }) };
-        let mut rows = smallvec![row; varying.len()];
-        rows.iter_mut().zip(varying).try_for_each(|(row, own)| add_results(row, own))?;
         Ok(Applied { rows, decoding })
     }
+}
+
+fn check_generators(chains: &[Chain]) -> Result<()> {
+    let mut changing = chains.iter().filter(|chain| chain.changes_row_count());
+    let (Some(first), Some(second)) = (changing.next(), changing.next()) else { return Ok(()) };
+    Err(Error::Invalid(format!(
+        "the transforms of {:?} and those of {:?} both have a generator, so it isn't clear which of their rows belong together: give one generator a tuple of all these columns",
+        first.columns, second.columns
+    )))
+}
+
+fn run_chains<'a>(
+    chains: &[Chain],
+    mut row: Row<'a>,
+    origin: Origin,
+    decoding: &mut Duration,
+) -> Result<SmallVec<[Row<'a>; 1]>> {
+    let has_any = |chain: &Chain| chain.columns.iter().any(|name| row.get(name).is_some());
+    let applying: SmallVec<[&Chain; 4]> =
+        chains.iter().filter(|chain| !chain.is_optional || has_any(chain)).collect();
+    let mut run = ChainRun { row: &row, origin, decoding };
+    let mut shared = Named::new();
+    let mut varying = None;
+    for chain in &applying {
+        let flow = chain.begin(&row, origin)?;
+        if chain.changes_row_count() {
+            check_generators(chains)?;
+            run.any_rows(&chain.transforms, flow, varying.insert(Vec::new()))?;
+        } else {
+            shared.extend(run.one_row(&chain.transforms, flow)?);
+        }
+    }
+    for name in applying.into_iter().flat_map(Chain::reads) {
+        row.remove(name);
+    }
+    add_results(&mut row, shared)?;
+    let Some(varying) = varying else { return Ok(smallvec![row]) };
+    let mut rows = smallvec![row; varying.len()];
+    rows.iter_mut().zip(varying).try_for_each(|(row, own)| add_results(row, own))?;
+    Ok(rows)
 }
 
 fn add_results<'a>(row: &mut Row<'a>, results: Named<'a>) -> Result<()> {
@@ -195,6 +260,15 @@ fn add_results<'a>(row: &mut Row<'a>, results: Named<'a>) -> Result<()> {
 }
 
 impl Chain {
+    fn reads(&self) -> impl Iterator<Item = &str> {
+        let others = self.transforms.iter().filter_map(|transform| transform.also_takes());
+        self.columns.iter().map(String::as_str).chain(others)
+    }
+
+    fn makes_conversations(&self) -> bool {
+        self.transforms.iter().any(|own| own.makes_conversations(self.columns.len()))
+    }
+
     fn changes_row_count(&self) -> bool {
         self.transforms.iter().any(|transform| transform.changes_row_count())
     }
@@ -279,9 +353,8 @@ impl ChainRun<'_, '_> {
     ) -> Result<T> {
         // Released runs drew from these bytes, so they stay.
         flow.seed = mix(flow.seed, b"next step");
-        let Origin { id, stream, date, .. } = self.origin;
-        let context =
-            Context { row: self.row, seed: flow.seed, id, stream, date, reports: &flow.reports };
+        let Origin { id, date, .. } = self.origin;
+        let context = Context { row: self.row, seed: flow.seed, id, date, reports: &flow.reports };
         let mut values = std::mem::take(&mut flow.values);
         if transform.defers() {
             return timed(self.decoding, || method(transform, values, &context));

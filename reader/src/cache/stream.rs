@@ -5,6 +5,7 @@ use mds_format::{HashAlgorithm, Index};
 #[cfg(feature = "in-place")]
 use mds_sources::in_place::InPlace;
 use mds_store::Store;
+use mds_transform::Transforms;
 
 use super::index::IndexPin;
 use crate::order::{Subset, Weight};
@@ -23,6 +24,12 @@ pub struct Stream {
     pub weight: Weight,
     /// The samples to read, by their ids within the stream.
     pub subset: Option<Subset>,
+    /// Python's `where`: its own [`BatchOptions::filter`](crate::BatchOptions::filter).
+    pub filter: Option<String>,
+    /// Samples that batches leave out, by their ids as stored. This may change at a resume.
+    pub exclude: Option<Vec<u64>>,
+    /// Its own transforms, which run before those of the batches.
+    pub transforms: Transforms,
     /// A hash from the index that each shard must match before it is read.
     pub validate_hash: Option<HashAlgorithm>,
     /// Whether compressed shards stay in the cache beside their decompressed form.
@@ -57,6 +64,9 @@ impl Stream {
             remote: None,
             weight: Weight::Natural,
             subset: None,
+            filter: None,
+            exclude: None,
+            transforms: Transforms::default(),
             validate_hash: None,
             keep_zip: false,
             refetches: 2,

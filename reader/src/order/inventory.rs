@@ -162,6 +162,19 @@ impl Inventory {
         Some(firsts[sample.shard()] + self.stored_index(sample) as u64)
     }
 
+    /// A sample's stream, and its id among all that this stores.
+    pub fn id_in_stream(&self, sample: SampleRef) -> (usize, u64) {
+        let stream = self.stream_of(sample);
+        let firsts = if self.has_subset() { &self.first_stored } else { &self.first_ids };
+        let before = firsts[sample.shard()] - firsts[self.streams[stream].start];
+        (stream, before + self.stored_index(sample) as u64)
+    }
+
+    /// The ids of a stream's samples.
+    pub fn ids_of(&self, stream: usize) -> Range<u64> {
+        self.first_ids[self.streams[stream].start]..self.first_ids[self.streams[stream].end]
+    }
+
     pub fn has_subset(&self) -> bool {
         !self.first_stored.is_empty()
     }

@@ -29,6 +29,7 @@ pub struct Batches<A = HostArray> {
     stopper: Stopper,
     /// Whether `is_ready` has just promised that `next` won't wait.
     is_promised: bool,
+    pub(super) needs_positions: bool,
     meter: Arc<Meter>,
 }
 
@@ -98,6 +99,7 @@ impl<A> Batches<A> {
             cancel: stopper.or(dataset.options().cancel.clone()),
             stopper,
             is_promised: false,
+            needs_positions: false,
             meter: dataset.meter().clone(),
         }
     }
@@ -125,6 +127,12 @@ impl<A> Batches<A> {
     #[doc(hidden)]
     pub fn handed_out(&self) -> HandedOut {
         self.handed_out.clone()
+    }
+
+    /// Whether only a batch's own position tells how far the run has come, and no count of samples.
+    #[doc(hidden)]
+    pub fn needs_positions(&self) -> bool {
+        self.needs_positions
     }
 
     pub(super) fn tell(&mut self, notice: String) {

@@ -1,7 +1,6 @@
 //! `where`: a condition on a sample's stored columns.
 
 use crate::Result;
-use crate::dataset::Dataset;
 use crate::error::invalid;
 use crate::shard::Sample;
 
@@ -10,11 +9,11 @@ pub(super) struct Condition(mds_sources::Filter);
 
 #[cfg(feature = "in-place")]
 impl Condition {
-    pub fn new(dataset: &Dataset, expression: &str) -> Result<Self> {
+    pub fn new(expression: &str, has_column: &dyn Fn(&str) -> bool) -> Result<Self> {
         let filter = mds_sources::Filter::new(expression)
             .map_err(|cause| invalid!("{}", reworded(cause)))?;
         // A typo would otherwise be none in each sample, and keep all or none of them.
-        if let Some(name) = filter.variables.iter().find(|name| !dataset.has_column(name)) {
+        if let Some(name) = filter.variables.iter().find(|name| !has_column(name)) {
             return Err(invalid!("`where` names {name:?}, but the data set has no such column"));
         }
         Ok(Self(filter))
@@ -39,7 +38,7 @@ pub(super) enum Condition {}
 
 #[cfg(not(feature = "in-place"))]
 impl Condition {
-    pub fn new(_: &Dataset, _: &str) -> Result<Self> {
+    pub fn new(_: &str, _: &dyn Fn(&str) -> bool) -> Result<Self> {
         Err(invalid!("`where` needs mds-reader's feature `in-place`, which has its language"))
     }
 

@@ -104,7 +104,7 @@ impl Driver {
                 .tell(format!("the run has had all its {steps} steps. `set_epoch` begins another"));
         }
         let mut followed = self.followed();
-        followed.latest = options.needs_positions(job).then(|| batches.handed_out());
+        followed.latest = batches.needs_positions().then(|| batches.handed_out());
         if is_run {
             followed.run = followed.latest.clone();
         }

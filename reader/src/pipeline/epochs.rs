@@ -7,7 +7,7 @@ use super::lanes::{self, LanePass};
 use super::source::Source;
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{EpochStart, Worker};
+use crate::order::{EpochStart, UNREACHED, Worker};
 use crate::state::{History, Origin, Position, Start};
 
 pub(super) struct Epochs {
@@ -31,7 +31,8 @@ impl Epochs {
         let pass = open_pass(source, start)?;
         notices.extend_from_slice(pass.notices());
         notices.dedup();
-        Ok(Self { source: source.clone(), later: later.clone(), pass, notices })
+        let source = Source { has_noted_exclusions: true, ..source.clone() };
+        Ok(Self { source, later: later.clone(), pass, notices })
     }
 
     /// Steps of lanes that a run has had, or will have. `start` is of its history, and has a skip to them.
@@ -42,7 +43,8 @@ impl Epochs {
             start.lanes = Some(lanes);
         }
         let pass = open_pass(source, start)?;
-        Ok(Self { source: source.clone(), later: later.clone(), pass, notices: Vec::new() })
+        let source = Source { has_noted_exclusions: true, ..source.clone() };
+        Ok(Self { source, later: later.clone(), pass, notices: Vec::new() })
     }
 
     /// What is left of one worker's epoch.
@@ -122,6 +124,8 @@ pub(super) fn begin(
         lanes::begin(source, &start, later)?
     } else {
         start.check_plain()?;
+        let at = (start.epoch, start.sample_in_epoch.min(UNREACHED));
+        source.note_exclusions(&mut start, at);
         (start.begun_plainly(job, options.drop_last)?, None)
     };
     // So that a state from this epoch has the weights that were set for the next.

@@ -17,7 +17,6 @@ use super::sink::Sink;
 use super::sink::host::HostSink;
 use super::source::Source;
 use super::threads;
-use super::transformer::Transformer;
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::error::invalid;
@@ -42,12 +41,12 @@ impl Dataset {
         gather(Beginning::Rank(self, job, next), options, HostSink::of(options))
     }
 
-    /// Those of some ids for which a condition holds. See [`BatchOptions::filter`].
+    /// Those of some ids that the streams' own options keep, and for which any condition holds.
     #[doc(hidden)]
-    pub fn ids_where(&self, job: &Job, ids: Vec<u64>, filter: String) -> Result<Vec<u64>> {
+    pub fn ids_where(&self, job: &Job, ids: Vec<u64>, filter: Option<String>) -> Result<Vec<u64>> {
         let source = Source::new(
             (self, job, &Start::default()),
-            &BatchOptions::default().filter(filter),
+            &BatchOptions { filter, ..Default::default() },
             Stopper::default(),
         )?;
         let kept = |id| Ok(source.transformer.is_kept(&self.get(id)?)?.then_some(id));
@@ -68,9 +67,9 @@ impl Dataset {
         if options.pack.is_some() || options.bucket.is_some() {
             return Err(invalid!("a batch by ids can't be packed or bucketed"));
         }
-        options.check()?;
-        let transformer =
-            Transformer::new(self, 1, options, start.history.date)?.without_stand_ins();
+        let Source { transformer, options, .. } =
+            Source::new((self, job, start), options, Stopper::default())?;
+        let (transformer, options) = (transformer.without_stand_ins(), &options);
         let mut rows = Vec::new();
         for &id in ids {
             let outcome =
@@ -116,6 +115,8 @@ pub(super) fn gather<S: Sink>(
     };
     let (dataset, job) = beginning.dataset_and_job();
     let source = Source::new((dataset, job, start), options, stopper.clone())?;
+    let options = &source.options;
+    let leaves_some_out = source.transformer.skips() && job.settings().leaves_out_bad();
     let mut epochs = match beginning {
         Beginning::Samples(_) if options.has_lanes() || options.steps.is_some() => {
             return Err(invalid!(
@@ -132,7 +133,8 @@ pub(super) fn gather<S: Sink>(
     let groups = std::iter::from_fn(move || epochs.next_group().transpose());
     let (workers, queue) = ordered_map(groups, options.prefetch);
     let pipeline = Pipeline { queue, upkeep: sink.upkeep(), timeout: options.timeout };
-    let batches = Batches::new(source.dataset(), pipeline, position, count, notices, stopper);
+    let mut batches = Batches::new(source.dataset(), pipeline, position, count, notices, stopper);
+    batches.needs_positions = options.needs_positions(leaves_some_out);
 
     // Lanes have threads of their own for transforms. Otherwise each gathering thread does those of
     // its batch, with helpers if there are more threads than `prefetch` allows batches.

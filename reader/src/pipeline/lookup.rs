@@ -77,7 +77,7 @@ impl Dataset {
         options: &BatchOptions,
     ) -> Result<Replay> {
         let mut start = run.start.clone();
-        let mut options = options.clone();
+        let mut options = options.with_streams_of(self, &start);
         let is_new = start.origin_before_skip() != Origin::Resumed && start.lanes.is_none();
         if options.has_lanes() && is_new && start.skip.is_none() {
             start = Start { history: Default::default(), ..start.moved_to(epoch) };
@@ -306,7 +306,13 @@ impl Replay {
             None => self.open()?,
         };
         let batch = match &mut reading {
-            Reading::Plain(walks, first) => plain_step(&self.source, walks, self.step - *first)?,
+            Reading::Plain(walks, first) => {
+                let step = self.step - *first;
+                let position = walks.start.sample_in_epoch + step * walks.job.global_batch_size();
+                let version =
+                    self.reached.history.exclusions.version_at(walks.start.epoch, position);
+                plain_step(&self.source.as_of(&self.reached, version, None), walks, step)?
+            }
             Reading::Lanes(ranks, world) => step_of_lanes(ranks, *world, self.step)?,
             Reading::Counted(steps) => steps.next()?,
         };
@@ -327,7 +333,7 @@ fn plain_step(source: &Source, walks: &mut RankWalks, step: u64) -> Result<Globa
         }
         let seeded = Seeded::new(dataset.get(id)?, job.seed_of_run(start), start.epoch, due.place);
         let row = transformer.row_or_stand_in(&seeded)?;
-        Ok((row.fault.is_none() || !job.settings().leaves_out_bad()).then_some(row.id))
+        Ok((row.loss.is_none() || !job.settings().leaves_out_bad()).then_some(row.id))
     };
     let threads = if transformer.skips() { source.threads } else { 1 };
     let of_rank = |dues| {

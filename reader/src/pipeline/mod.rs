@@ -32,6 +32,7 @@ mod options;
 mod overlong;
 mod pool;
 mod progress;
+mod recipe;
 mod sink;
 mod source;
 mod threads;

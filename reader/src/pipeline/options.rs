@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use mds_format::{DType, Scalar};
@@ -7,7 +8,9 @@ use mds_transform::{ArrayType, Pack, Transforms};
 
 use crate::error::invalid;
 use crate::setters::setters;
-use crate::{Error, Result};
+use crate::state::{Origin, Start};
+use crate::stream_options::StreamOptions;
+use crate::{Dataset, Error, Result};
 
 /// What to gather into each batch, and how. Its size is the order's `batch_size`.
 #[derive(Debug, Clone)]
@@ -52,6 +55,12 @@ pub struct BatchOptions {
     pub collate: bool,
     /// The longest wait for a batch, after which the batches end with [`Error::Timeout`].
     pub timeout: Option<Duration>,
+    /// Each stream's own transforms, from a caller whose functions run only as long as the batches.
+    #[doc(hidden)]
+    pub stream_transforms: Vec<Transforms>,
+    /// Each stream's own options, and whether they drop samples. See [`Self::with_streams_of`].
+    pub(crate) streams: Arc<[StreamOptions]>,
+    pub(crate) streams_drop: bool,
 }
 
 /// Which rows go into a batch together. Packed rows are sorted by the cost of attention in them.
@@ -192,31 +201,53 @@ impl Default for BatchOptions {
             epoch_steps: None,
             collate: true,
             timeout: None,
+            stream_transforms: Vec::new(),
+            streams: Arc::default(),
+            streams_drop: false,
         }
     }
 }
 
 impl BatchOptions {
+    /// The same with the streams' own options, in the run of `start`.
+    ///
+    /// A run that began with a row for each sample can't begin to drop any. So when it gets an
+    /// `exclude`, other samples stand in for those.
+    pub(crate) fn with_streams_of(&self, dataset: &Dataset, start: &Start) -> Self {
+        let mut streams = dataset.stream_options().to_vec();
+        for (own, given) in streams.iter_mut().zip(&self.stream_transforms) {
+            own.transforms.clone_from(given);
+        }
+        let was_one_to_one = match &start.lanes {
+            Some(lanes) => lanes.is_one_to_one,
+            None => {
+                let before = start.before_skip();
+                start.origin_before_skip() == Origin::Resumed
+                    && (before.epoch, before.sample_in_epoch) != (0, 0)
+            }
+        };
+        let excludes = streams.iter().any(|own| own.exclude.is_some());
+        let streams_drop = start.history.streams_drop.unwrap_or(excludes && !was_one_to_one)
+            || streams.iter().any(|own| own.filter.is_some() || own.transforms.changes_row_count());
+        Self { streams: streams.into(), streams_drop, ..self.clone() }
+    }
+
     /// Whether rows come from lanes.
     pub(crate) fn has_lanes(&self) -> bool {
         self.bucket.is_some() || !self.is_one_to_one()
     }
 
     /// Whether only a batch's own position tells how far a job has come, and no count of samples.
-    #[doc(hidden)]
-    pub fn needs_positions(&self, job: &crate::order::Job) -> bool {
-        let leaves_some_out = self.may_skip() && job.settings().leaves_out_bad();
+    pub(super) fn needs_positions(&self, leaves_some_out: bool) -> bool {
         self.has_lanes() || self.steps.is_some() || leaves_some_out
-    }
-
-    /// Whether bad samples are skipped, or those with nothing to learn.
-    pub(super) fn may_skip(&self) -> bool {
-        self.on_error == OnError::Skip || self.transforms.makes_conversations()
     }
 
     /// Whether each sample gives exactly one row.
     pub(crate) fn is_one_to_one(&self) -> bool {
-        self.pack.is_none() && self.filter.is_none() && !self.transforms.changes_row_count()
+        self.pack.is_none()
+            && self.filter.is_none()
+            && !self.transforms.changes_row_count()
+            && !self.streams_drop
     }
 
     /// The type that the array of this name is cast to, if any.
@@ -293,7 +324,6 @@ impl BatchOptions {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        self.transforms.check().map_err(|cause| invalid!("{cause}"))?;
         if self.transforms.has_source() && self.columns.is_some() {
             return Err(invalid!(
                 "a source makes the rows, so `columns` has nothing to choose from"
@@ -324,5 +354,13 @@ impl BatchOptions {
             }
         }
         Ok(())
+    }
+}
+
+impl Dataset {
+    /// Whether the streams' own `where` or `exclude` drop samples, in the run of `start`.
+    #[doc(hidden)]
+    pub fn drops_samples(&self, start: &Start) -> bool {
+        BatchOptions::default().with_streams_of(self, start).streams_drop
     }
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use mds_store::Cancel;
-use mds_transform::{Overlong, PackMethod};
+use mds_transform::RowShape;
 
 use super::counted::epoch::Latest;
 use super::fetch::Stopper;
-use super::lanes;
 use super::options::BatchOptions;
+use super::recipe::Recipe;
 use super::transformer::Transformer;
 use crate::Result;
 use crate::dataset::Dataset;
@@ -24,6 +24,8 @@ pub(crate) struct Source {
     pub threads: usize,
     /// The ranks among which an epoch's last rows are evened out. A lookup does the work of all.
     pub ranks: u64,
+    /// Whether the history has the data set's exclusions, so that no later pass adds them.
+    pub has_noted_exclusions: bool,
     pub counted: Arc<Latest>,
     pub stopper: Stopper,
     pub cancel: Cancel,
@@ -36,19 +38,15 @@ impl Source {
         options: &BatchOptions,
         stopper: Stopper,
     ) -> Result<Self> {
+        let mut options = options.with_streams_of(dataset, start);
         options.check()?;
-        let mut options = options.clone();
-        if let Some(pack) = &mut options.pack {
-            let recorded = start.lanes.as_ref().and_then(|lanes| lanes::defaults_in(lanes, pack));
-            let suited = pack.defaults_for(&options.transforms, job.settings().is_evaluation());
-            let released =
-                start.history.packs_as_format_2.then_some((PackMethod::Concat, Overlong::Split));
-            pack.set_defaults(recorded.or(released).unwrap_or(suited));
-        }
+        let recipes = Recipe::of_streams((dataset, job, start), &mut options)?;
         let ranks = job.world().size();
         Ok(Self {
-            transformer: Transformer::new(dataset, ranks, &options, start.history.date)?.into(),
+            transformer: Transformer::new(dataset, ranks, &options, recipes, start.history.date)
+                .into(),
             job: job.clone(),
+            has_noted_exclusions: false,
             counted: Arc::default(),
             threads: options
                 .threads
@@ -62,6 +60,45 @@ impl Source {
 
     pub fn dataset(&self) -> &Dataset {
         &self.transformer.dataset
+    }
+
+    /// Adds the streams' exclusions to the history, from an epoch and a position on.
+    pub fn note_exclusions(&self, start: &mut Start, at: (u64, u64)) {
+        let BatchOptions { streams, streams_drop, .. } = &self.options;
+        if *streams_drop || streams.iter().any(|own| own.exclude.is_some()) {
+            start.history.streams_drop = Some(*streams_drop);
+        }
+        if !self.has_noted_exclusions {
+            let members = start.members(streams.len()).into_iter().enumerate();
+            let given = members.filter_map(|(at, own)| Some((at, streams[own?].excluded())));
+            start.history.exclusions.note(at, given);
+        }
+    }
+
+    /// The same as it was earlier in the run: with a version of its exclusions, and rows of a shape.
+    pub fn as_of(&self, start: &Start, version: usize, shape: Option<RowShape>) -> Self {
+        let mut own = self.clone();
+        let exclusions = &start.history.exclusions;
+        let pack = self.options.pack.as_ref().zip(shape).filter(|(it, shape)| it.shape() != *shape);
+        if version == exclusions.latest() && pack.is_none() {
+            return own;
+        }
+        let mut recipes = self.transformer.recipes.clone();
+        for (member, stream) in start.members(recipes.len()).into_iter().enumerate() {
+            let Some(recipe) = stream.map(|stream| &mut recipes[stream]) else { continue };
+            recipe.excluded = exclusions.ids(version, member).into();
+            recipe.pack = recipe.pack.as_ref().map(|it| it.with_shape(shape.unwrap_or(it.shape())));
+        }
+        own.options.pack = pack.map(|(it, shape)| it.with_shape(shape)).or(own.options.pack);
+        own.follow(recipes, self.ranks);
+        own
+    }
+
+    /// Transforms in another way, for one of so many readers.
+    pub fn follow(&mut self, recipes: Vec<Recipe>, readers: u64) {
+        let date = self.transformer.date;
+        self.transformer =
+            Transformer::new(self.dataset(), readers, &self.options, recipes, date).into();
     }
 
     /// The same with a mixture's weights as they are now, for reading that is no part of the run.

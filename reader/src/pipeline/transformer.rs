@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use mds_transform::{Cell, Document, Origin, Pack, Row, Transforms};
+use mds_transform::{Cell, Document, Origin, Pack, PackMethod, Row, Transforms};
 use smallvec::{SmallVec, smallvec};
 
 use super::bad_samples::{BadSamples, stand_ins};
-use super::condition::Condition;
 use super::fetch::Seeded;
 use super::options::{BatchOptions, OnError};
 use super::overlong::{Fitting, LostTokens};
+use super::recipe::Recipe;
 use crate::dataset::Dataset;
 use crate::error::invalid;
 use crate::shard::Sample;
@@ -19,16 +19,16 @@ use crate::{Error, Result};
 
 pub(crate) struct Transformer {
     pub dataset: Dataset,
-    /// Those that are read. `None` for all.
+    /// Those that are read of any stream. `None` for all.
     pub columns: Option<Vec<String>>,
-    condition: Option<Condition>,
-    transforms: Transforms,
+    /// One for each stream.
+    pub recipes: Vec<Recipe>,
+    is_plain: bool,
     /// Those that are padded, flattened, cast or sorted by, and so must be numbers even if stored as JSON.
     numeric: Vec<String>,
     /// The columns that give a row its length, each with the length that it is cut to.
     measured: Vec<(String, usize)>,
     must_measure: bool,
-    pack: Option<Pack>,
     /// Whether each sample must give one row, so that another stands in for a bad one.
     is_one_to_one: bool,
     on_error: OnError,
@@ -48,7 +48,7 @@ pub(super) struct RowOfBatch<'a> {
     pub id: u64,
     pub row: Row<'a>,
     /// Why it is another's.
-    pub fault: Option<Error>,
+    pub loss: Option<Loss>,
 }
 
 /// What a lane gets of one sample.
@@ -61,6 +61,7 @@ pub(crate) struct Outcome {
 /// Why a sample gave no row of its own.
 pub(crate) enum Loss {
     Where,
+    Excluded,
     Transform,
     Bad(Error),
 }
@@ -99,39 +100,9 @@ impl Transformer {
         dataset: &Dataset,
         readers: u64,
         options: &BatchOptions,
+        recipes: Vec<Recipe>,
         date: Option<i64>,
-    ) -> Result<Self> {
-        let mut columns = options.columns.clone().or_else(|| dataset.columns().map(Vec::from));
-        let are_columns_chosen = columns.is_some();
-        if options.transforms.has_source() {
-            columns = Some(Vec::new());
-        } else if let Some(columns) = &mut columns {
-            let per_token =
-                options.pack.iter().flat_map(|pack| &pack.per_token).map(String::as_str);
-            for name in options
-                .transforms
-                .columns()
-                .chain(per_token.filter(|name| dataset.has_column(name)))
-            {
-                if !columns.iter().any(|chosen| chosen == name) {
-                    columns.push(name.into());
-                }
-            }
-        }
-        if let Some((pack, chosen)) = options.pack.as_ref().zip(columns.as_ref())
-            && options.transforms.is_empty()
-            && !chosen.contains(&pack.column)
-        {
-            return Err(invalid!(
-                "`pack` needs {:?}, and any labels of it, among the `columns`",
-                pack.column
-            ));
-        }
-        if let Some(opened) = dataset.columns()
-            && let Some(name) = columns.iter().flatten().find(|name| !opened.contains(name))
-        {
-            return Err(invalid!("the data set was opened without the column {name:?}"));
-        }
+    ) -> Self {
         let by = options.bucket.as_ref().and_then(|bucket| bucket.by.clone());
         let padded = options
             .padded()
@@ -142,39 +113,66 @@ impl Transformer {
             measured.extend(by.clone().map(|by| (by, usize::MAX)));
         }
         let samples = dataset.num_samples().div_ceil(readers);
-        Ok(Self {
+        let may_skip = options.on_error == OnError::Skip
+            || recipes.iter().any(|own| own.transforms.makes_conversations());
+        let columns = recipes.iter().map(|own| own.columns.clone()).reduce(|all, own| {
+            let mut all = all?;
+            all.extend(Vec::from_iter(own?.into_iter().filter(|name| !all.contains(name))));
+            Some(all)
+        });
+        let own_date = recipes.iter().find_map(|own| own.transforms.date());
+        Self {
             dataset: dataset.clone(),
-            condition: options.filter.as_ref().map(|it| Condition::new(dataset, it)).transpose()?,
-            transforms: options.transforms.clone(),
+            columns: columns.flatten(),
+            is_plain: recipes
+                .iter()
+                .all(|own| own.transforms.is_empty() && own.excluded.is_empty()),
             numeric: options.ragged.keys().chain(options.casts.0.keys()).cloned().collect(),
             must_measure: by.is_some(),
-            pack: options.pack.clone(),
             is_one_to_one: options.is_one_to_one(),
             on_error: options.on_error,
-            bad_samples: options.may_skip().then(|| BadSamples::among(samples)),
+            bad_samples: may_skip.then(|| BadSamples::among(samples)),
             lost_tokens: LostTokens::default(),
             // The day alone, so that ranks agree on it.
-            date: options.transforms.date().map(|own| date.unwrap_or(own - own.rem_euclid(86_400))),
-            are_columns_chosen,
+            date: own_date.map(|own| date.unwrap_or(own - own.rem_euclid(86_400))),
+            are_columns_chosen: options.columns.is_some() || dataset.columns().is_some(),
             samples,
-            columns,
+            recipes,
             measured,
-        })
+        }
     }
 
     /// The same, but a sample that is skipped gives no row.
-    pub fn without_stand_ins(self) -> Self {
-        Self { is_one_to_one: false, ..self }
+    pub fn without_stand_ins(self: Arc<Self>) -> Self {
+        Self { is_one_to_one: false, ..Arc::into_inner(self).expect("nothing has it yet") }
     }
 
     /// Whether a sample's row is just what is stored.
     pub fn has_no_transforms(&self) -> bool {
-        self.transforms.is_empty()
+        self.is_plain
     }
 
     /// Whether a sample is so little work that handing it to another thread would cost more.
     pub fn is_light(&self) -> bool {
-        self.has_no_transforms() && self.condition.is_none()
+        self.recipes.iter().all(|own| own.transforms.is_empty() && own.conditions.is_empty())
+    }
+
+    fn recipe_of(&self, id: u64) -> &Recipe {
+        match &self.recipes[..] {
+            [only] => only,
+            all => &all[self.dataset.stream_of(id)],
+        }
+    }
+
+    /// How a stream is packed.
+    pub fn pack_of(&self, stream: usize) -> Option<&Pack> {
+        self.recipes[stream].pack.as_ref()
+    }
+
+    pub fn is_excluded(&self, id: u64) -> bool {
+        let excluded = &self.recipe_of(id).excluded;
+        !excluded.is_empty()
+            && self.dataset.id_in_stream(id).is_ok_and(|own| excluded.binary_search(&own.1).is_ok())
     }
 
     /// Whether a stored row has JSON that is to become numbers.
@@ -184,55 +182,88 @@ impl Transformer {
     }
 
     /// Whether a bad sample is skipped.
-    pub fn skips(&self) -> bool {
+    pub fn skips_bad(&self) -> bool {
         self.bad_samples.is_some()
+    }
+
+    /// Whether any sample may be skipped, as a bad one or by `exclude`.
+    pub fn skips(&self) -> bool {
+        self.skips_bad() || self.recipes.iter().any(|own| !own.excluded.is_empty())
     }
 
     /// One sample's rows, whatever `on_error` says.
     fn rows<'a>(&self, sample: &'a Sample, seed: u64) -> Result<Rows<'a>> {
+        let (id, recipe) = (sample.id(), self.recipe_of(sample.id()));
         let mut stored = Row::default();
-        sample.read_row(self.columns.as_deref(), &mut stored)?;
-        let mut rows = if self.has_no_transforms() {
+        sample.read_row(recipe.columns.as_deref(), &mut stored)?;
+        let mut rows = if recipe.transforms.is_empty() {
             smallvec![stored]
         } else {
-            self.transformed(stored, sample.id(), seed)?
+            self.transformed(&recipe.transforms, stored, Origin { id, seed, date: self.date })?
         };
         for (row, name) in rows.iter_mut().map(|row| (row, &self.numeric)) {
             let parsed = name.iter().try_for_each(|name| row.parse_numbers(name));
-            parsed.map_err(|cause| self.blame(sample.id(), cause))?;
+            parsed.map_err(|cause| self.blame(id, cause))?;
         }
         Ok(rows)
     }
 
-    fn transformed<'a>(&self, stored: Row<'a>, id: u64, seed: u64) -> Result<Rows<'a>> {
+    fn transformed<'a>(&self, by: &Transforms, stored: Row<'a>, at: Origin) -> Result<Rows<'a>> {
         let meter = self.dataset.meter();
-        let origin = Origin { id, seed, stream: self.dataset.stream_of(id), date: self.date };
-        let applied = meter.time(Counter::Transform, || self.transforms.apply(stored, origin));
-        let applied = applied.map_err(|cause| self.blame(id, cause))?;
+        let applied = meter.time(Counter::Transform, || by.apply(stored, at));
+        let applied = applied.map_err(|cause| self.blame(at.id, cause))?;
         if !applied.decoding.is_zero() {
             meter.add_time(Counter::Decode, applied.decoding);
         }
         Ok(applied.rows)
     }
 
-    /// The row of a sample that gives exactly one. The caller [counts](Self::count) its fault.
+    /// The row of a sample that gives exactly one. The caller [counts](Self::count) its loss.
     pub(super) fn row_or_stand_in<'a>(&self, seeded: &'a Seeded) -> Result<RowOfBatch<'a>> {
         let id = seeded.sample.id();
-        let fault = match self.rows(&seeded.sample, seeded.seed) {
-            Ok(mut rows) => return Ok(RowOfBatch { id, row: rows.swap_remove(0), fault: None }),
-            Err(fault) => self.skippable(fault)?,
+        let loss = if self.is_excluded(id) {
+            Loss::Excluded
+        } else {
+            match self.rows(&seeded.sample, seeded.seed) {
+                Ok(mut rows) => return Ok(RowOfBatch { id, row: rows.swap_remove(0), loss: None }),
+                Err(fault) => Loss::Bad(self.skippable(fault)?),
+            }
         };
+        match (self.stand_in(seeded)?, loss) {
+            (Some((id, row)), loss) => Ok(RowOfBatch { id, row, loss: Some(loss) }),
+            (None, Loss::Bad(fault)) => Err(invalid!(
+                "{fault}. It can't be skipped, since the data is mostly bad: no sample could stand in"
+            )),
+            (None, _) => Err(self.mostly_excluded(id)),
+        }
+    }
+
+    fn stand_in<'a>(&self, seeded: &Seeded) -> Result<Option<(u64, Row<'a>)>> {
         for other in stand_ins(&self.dataset, seeded) {
             let other = other?;
-            match self.rows(&other, seeded.seed).map(|mut rows| rows.swap_remove(0).into_owned()) {
-                Ok(row) => return Ok(RowOfBatch { id: other.id(), row, fault: Some(fault) }),
+            let kept = self.is_kept(&other);
+            match kept
+                .and_then(|it| if it { self.rows(&other, seeded.seed) } else { Ok(Rows::new()) })
+            {
+                Ok(rows) if rows.is_empty() => {}
+                Ok(mut rows) => return Ok(Some((other.id(), rows.swap_remove(0).into_owned()))),
                 // It is counted in its own turn.
-                Err(other_fault) => drop(self.skippable(other_fault)?),
+                Err(fault) => drop(self.skippable(fault)?),
             }
         }
-        Err(invalid!(
-            "{fault}. It can't be skipped, since the data is mostly bad: no sample could stand in"
-        ))
+        Ok(None)
+    }
+
+    /// A row in the place of one that was made before its sample was excluded.
+    pub fn row_in_place_of(&self, id: u64, seed: u64) -> Result<Item> {
+        let seeded = Seeded { sample: self.dataset.get(id)?, seed, is_padding: false };
+        let (other, row) = self.stand_in(&seeded)?.ok_or_else(|| self.mostly_excluded(id))?;
+        self.item(other, row, true, &mut Fitting::default())
+    }
+
+    fn mostly_excluded(&self, id: u64) -> Error {
+        let sample = self.dataset.describe_sample(id);
+        invalid!("no sample could stand in for {sample}, since most of its stream is excluded")
     }
 
     /// What a lane gets of a sample. The lane [counts](Self::count) its loss, once it comes to it.
@@ -240,38 +271,62 @@ impl Transformer {
         let id = seeded.sample.id();
         let mut fitting = Fitting::default();
         if self.is_one_to_one {
-            let RowOfBatch { id, row, fault } = self.row_or_stand_in(seeded)?;
-            let item = self.item(id, row, seeded.is_padding || fault.is_some(), &mut fitting)?;
-            return Ok(Outcome { rows: smallvec![item], loss: fault.map(Loss::Bad), fitting });
+            let RowOfBatch { id, row, loss } = self.row_or_stand_in(seeded)?;
+            let item = self.item(id, row, seeded.is_padding || loss.is_some(), &mut fitting)?;
+            return Ok(Outcome { rows: smallvec![item], loss, fitting });
         }
-        let made = self.is_kept(&seeded.sample).and_then(|is_kept| {
+        if self.is_excluded(id) {
+            return Ok(self.lost(id, self.places_of_excluded(seeded), Loss::Excluded));
+        }
+        let made = self.holds(&seeded.sample).and_then(|is_kept| {
             if !is_kept {
-                return Ok(Outcome { rows: SmallVec::new(), loss: Some(Loss::Where), fitting });
+                return Ok(self.lost(id, 0, Loss::Where));
             }
             let rows = self.rows(&seeded.sample, seeded.seed)?;
             let loss = rows.is_empty().then_some(Loss::Transform);
             let items = rows.into_iter().map(|row| self.item(id, row, false, &mut fitting));
             Ok(Outcome { rows: items.collect::<Result<_>>()?, loss, fitting })
         });
-        made.or_else(|fault| {
-            // A bad sample keeps its place in a packer's window, which states have marks for.
-            let rows =
-                self.pack.iter().map(|_| Item::Document(Document::empty(id).into())).collect();
-            let loss = Some(Loss::Bad(self.skippable(fault)?));
-            Ok(Outcome { rows, loss, fitting: Fitting::default() })
-        })
+        made.or_else(|fault| Ok(self.lost(id, 1, Loss::Bad(self.skippable(fault)?))))
     }
 
-    /// Whether `where` holds for a sample.
+    /// A lost sample keeps its places in a packer's window, which states have marks for.
+    fn lost(&self, id: u64, places: usize, loss: Loss) -> Outcome {
+        let places = if self.recipe_of(id).pack.is_some() { places } else { 0 };
+        let rows = (0..places).map(|_| Item::Document(Document::empty(id).into())).collect();
+        Outcome { rows, loss: Some(loss), fitting: Fitting::default() }
+    }
+
+    /// As many as it had before it was excluded. It may have been excluded because it fails.
+    fn places_of_excluded(&self, seeded: &Seeded) -> usize {
+        let Recipe { transforms, pack, .. } = self.recipe_of(seeded.sample.id());
+        let has_marks = pack.as_ref().is_some_and(|pack| pack.method() == PackMethod::BestFit);
+        match self.holds(&seeded.sample) {
+            Ok(false) => 0,
+            Ok(true) if has_marks && transforms.changes_row_count() => {
+                self.rows(&seeded.sample, seeded.seed).map_or(1, |rows| rows.len())
+            }
+            _ => 1,
+        }
+    }
+
+    /// Whether a sample isn't excluded, and `where` holds for it.
     pub fn is_kept(&self, sample: &Sample) -> Result<bool> {
-        let Some(condition) = &self.condition else { return Ok(true) };
-        condition
-            .keeps(sample)?
-            .map_err(|cause| self.blame(sample.id(), mds_transform::Error::BadRow(cause)))
+        Ok(!self.is_excluded(sample.id()) && self.holds(sample)?)
+    }
+
+    fn holds(&self, sample: &Sample) -> Result<bool> {
+        let blame = |cause| self.blame(sample.id(), mds_transform::Error::BadRow(cause));
+        for condition in &self.recipe_of(sample.id()).conditions {
+            if !condition.keeps(sample)?.map_err(blame)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn item(&self, id: u64, row: Row<'_>, is_padding: bool, fitting: &mut Fitting) -> Result<Item> {
-        if let Some(pack) = &self.pack {
+        if let Some(pack) = &self.recipe_of(id).pack {
             let keeps =
                 |name: &str, cell: &Cell<'_>| self.are_columns_chosen || !is_as_stored(name, cell);
             let fitted = Document::of(id, row, pack, keeps).and_then(|mut document| {
@@ -310,7 +365,9 @@ impl Transformer {
     /// Gives a fault back if its sample may be skipped. Any other is an error.
     fn skippable(&self, fault: Error) -> Result<Error> {
         let is_skipped = match &fault {
-            Error::BadSample { cause: mds_transform::Error::NothingToLearn(_), .. } => self.skips(),
+            Error::BadSample { cause: mds_transform::Error::NothingToLearn(_), .. } => {
+                self.skips_bad()
+            }
             Error::BadSample { cause, .. } => {
                 self.on_error == OnError::Skip && cause.is_of_one_row()
             }
@@ -327,7 +384,7 @@ impl Transformer {
 
     /// Counts a document that was longer than a row. Losing too much with those is an error.
     pub fn count_fitting(&self, id: u64, fitting: Fitting) -> Result<()> {
-        let Some(pack) = &self.pack else { return Ok(()) };
+        let Some(pack) = &self.recipe_of(id).pack else { return Ok(()) };
         self.lost_tokens.add(fitting);
         if !fitting.is_overlong {
             return Ok(());
@@ -349,6 +406,7 @@ impl Transformer {
                 Some(Dropped::Bad)
             }
             (Some(Loss::Where), _) => Some(Dropped::Where),
+            (Some(Loss::Excluded), _) => Some(Dropped::Excluded),
             (_, bad_samples) => {
                 bad_samples.iter().for_each(BadSamples::count_good);
                 loss.map(|_| Dropped::Transform)

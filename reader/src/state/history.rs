@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Start;
 use super::StoredShape;
+use super::exclusions::Exclusions;
 use super::versions::Version;
 use crate::Result;
 use crate::error::invalid;
@@ -37,6 +38,11 @@ pub(crate) struct History {
     /// By epoch and row, where lengths are counted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub plans: Vec<RowPlan>,
+    #[serde(skip_serializing_if = "Exclusions::is_empty")]
+    pub exclusions: Exclusions,
+    /// Whether streams' own options drop samples, once one has any. If not, others stand in for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub streams_drop: Option<bool>,
     /// What templates print as today: seconds since 1970, in the time zone of the run's start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub date: Option<i64>,
@@ -50,6 +56,9 @@ pub(crate) struct RowPlan {
     /// The samples before this one in the epoch's order were read in plain batches.
     pub first_sample: u64,
     pub shape: StoredShape,
+    /// The version of the exclusions.
+    #[serde(default)]
+    pub exclusions: usize,
     /// The room in the row before, of the epoch before, that its first tokens fill.
     pub room_before: usize,
     /// The pieces from the first of these rows on are spread out, up to the second.
@@ -204,6 +213,7 @@ impl History {
             && self.periods.is_sorted_by(is_before)
             && self.plans.iter().all(is_sound_plan)
             && self.plans.is_sorted_by_key(|plan| (plan.epoch, plan.row))
+            && self.exclusions.are_sound()
             && self.date.is_none_or(|date| (0..1 << 36).contains(&date))
         {
             return Ok(());

@@ -18,6 +18,9 @@ pub(crate) struct Lanes {
     pub rows: u64,
     /// How rows are made: the kind of lane, and then its settings.
     pub making: String,
+    /// In a mixture, the same for each of its streams, in the order of their joining.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub streams: Vec<StreamLanes>,
     pub rule: Rule,
     /// Whether each sample gives one row.
     pub is_one_to_one: bool,
@@ -38,6 +41,14 @@ pub(crate) struct Lanes {
     /// The latest that were gathered from all ranks, unless `own` has all lanes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gathered: Option<Arc<Snapshot>>,
+}
+
+/// How the rows of one of a mixture's streams are made. That is decided when it joins the run.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StreamLanes {
+    pub making: String,
+    /// Whether its rows are planned from counted lengths.
+    pub is_counted: bool,
 }
 
 /// How lanes deal and sort. A run keeps its rule, since a change would lose or repeat samples.
@@ -196,6 +207,25 @@ impl Lanes {
             1 => self.rows,
             window => self.rows.next_multiple_of(window * self.count),
         }
+    }
+
+    /// The first row of the window that a row is in.
+    pub fn window_start(&self, row: u64) -> u64 {
+        if self.window == 1 { row } else { row - row % (self.window * self.count) }
+    }
+
+    /// The epoch by which the history counts its rows.
+    pub fn epoch_in(&self, start: &Start) -> u64 {
+        if self.crosses_epochs { self.origin.0 } else { start.epoch }
+    }
+
+    /// The first row after this one from which rows have another shape, or other samples are excluded.
+    pub fn next_change(&self, start: &Start, row: u64) -> u64 {
+        let unit = if self.window == 1 { 1 } else { self.window * self.count };
+        let exclusions = start.history.exclusions.positions_in(self.epoch_in(start));
+        let rows = exclusions.map(|it| it.next_multiple_of(unit));
+        let rows = rows.chain(self.shapes.iter().map(|&(first, _)| first));
+        rows.filter(|&first| first > row).min().unwrap_or(u64::MAX)
     }
 
     pub fn shape_at(&self, row: u64) -> Option<RowShape> {

@@ -88,6 +88,7 @@ impl ReleasedLanes {
             count: self.count,
             rows: self.rows,
             making,
+            streams: Vec::new(),
             rule: Rule::Fixed,
             is_one_to_one: is_bucket,
             is_counted: false,

@@ -12,6 +12,7 @@
 //!    which gives the next checkpoint.
 
 mod checkpoint;
+mod exclusions;
 mod history;
 mod lanes;
 mod migration;
@@ -27,7 +28,7 @@ mod worker_state;
 
 pub use self::checkpoint::Checkpoint;
 pub(crate) use self::history::{History, PassKind, Period, RowPlan};
-pub(crate) use self::lanes::{Lanes, Place, Rule, Snapshot};
+pub(crate) use self::lanes::{Lanes, Place, Rule, Snapshot, StreamLanes};
 pub use self::position::Position;
 pub use self::progress::Progress;
 pub(crate) use self::shape::StoredShape;

@@ -54,6 +54,7 @@ counters! {
     Skipped "skipped_samples" Count "Bad samples that were left out",
     DroppedByWhere "dropped_by_where" Count "Samples for which `where` didn't hold",
     DroppedByTransform "dropped_by_transforms" Count "Samples for which a generator gave no row",
+    Excluded "excluded_samples" Count "Samples that a stream's `exclude` names",
     Overlong "overlong_samples" Count "Samples that were longer than a packed row, and so split, truncated or dropped",
     Tokens "tokens" Count "Tokens in packed or bucketed batches",
     Padding "padding_tokens" Count "Padding in those batches",

@@ -92,7 +92,7 @@ impl Stats {
 /// A figure's name, its meaning, whether it only grows, and its value.
 type OfStream = (&'static str, &'static str, bool, fn(&StreamStats) -> f64);
 
-const OF_STREAMS: [OfStream; 7] = [
+const OF_STREAMS: [OfStream; 8] = [
     ("stream_samples", "Samples read of one stream", true, |stream| stream.samples as f64),
     ("stream_tokens", "Their tokens, in packed or bucketed batches", true, |stream| {
         stream.tokens as f64
@@ -109,6 +109,9 @@ const OF_STREAMS: [OfStream; 7] = [
         true,
         |stream| stream.dropped_by_transforms as f64,
     ),
+    ("stream_excluded_samples", "Its samples that `exclude` names", true, |stream| {
+        stream.excluded_samples as f64
+    }),
     ("stream_overlong_samples", "Its samples that were longer than a packed row", true, |stream| {
         stream.overlong_samples as f64
     }),

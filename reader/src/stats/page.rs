@@ -38,7 +38,7 @@ pub(super) struct StreamCounts {
     pub samples: AtomicU64,
     pub tokens: AtomicU64,
     /// By [`Dropped`](super::Dropped).
-    pub dropped: [AtomicU64; 4],
+    pub dropped: [AtomicU64; 5],
     /// In a mixture, the bits of an `f32`: how far the stream has come since the run's start.
     pub epochs: AtomicU64,
 }

@@ -22,6 +22,8 @@ pub struct StreamStats {
     pub dropped_by_where: u64,
     /// Those for which a transform gave no row.
     pub dropped_by_transforms: u64,
+    /// Those that `exclude` names.
+    pub excluded_samples: u64,
     /// Those that were longer than a packed row.
     pub overlong_samples: u64,
     /// In a mixture, how often all ranks have been through it since the run's start. Otherwise
@@ -36,6 +38,7 @@ pub(crate) enum Dropped {
     Where,
     Transform,
     Overlong,
+    Excluded,
 }
 
 impl Counts {
@@ -62,6 +65,7 @@ impl Meter {
                 Counter::DroppedByWhere,
                 Counter::DroppedByTransform,
                 Counter::Overlong,
+                Counter::Excluded,
             ][cause as usize],
             1,
         );
@@ -101,8 +105,13 @@ impl Meter {
             } else {
                 (samples * ranks) as f64 / size.max(1) as f64
             };
-            let [skipped_samples, dropped_by_where, dropped_by_transforms, overlong_samples] =
-                own.dropped.each_ref().map(|count| count.load(Relaxed));
+            let [
+                skipped_samples,
+                dropped_by_where,
+                dropped_by_transforms,
+                overlong_samples,
+                excluded_samples,
+            ] = own.dropped.each_ref().map(|count| count.load(Relaxed));
             let tokens = own.tokens.load(Relaxed);
             StreamStats {
                 name,
@@ -111,6 +120,7 @@ impl Meter {
                 skipped_samples,
                 dropped_by_where,
                 dropped_by_transforms,
+                excluded_samples,
                 overlong_samples,
                 epochs,
             }

@@ -62,6 +62,13 @@ impl PackedRow {
         self.lengths().map(|tokens| shape.room_for(tokens)).sum()
     }
 
+    /// Leaves out the pieces of some samples, by their ids.
+    pub fn leave_out(&mut self, is_left_out: impl Fn(u64) -> bool) {
+        for (document, tokens) in std::mem::take(self).pieces {
+            self.push(&document, if is_left_out(document.id) { 0..0 } else { tokens });
+        }
+    }
+
     /// Adds some of a document's tokens.
     pub fn push(&mut self, document: &Arc<Document>, tokens: Range<usize>) {
         if tokens.is_empty() {

@@ -89,6 +89,11 @@ impl Pack {
         (PackMethod::BestFit, overlong)
     }
 
+    /// The same with rows of another shape.
+    pub fn with_shape(&self, RowShape { length, multiple_of, max_pieces }: RowShape) -> Self {
+        Self { length, multiple_of, max_pieces, ..self.clone() }
+    }
+
     /// Has these hold where nothing is set.
     #[doc(hidden)]
     pub fn set_defaults(&mut self, defaults: (PackMethod, Overlong)) {

@@ -46,11 +46,6 @@ impl Packer {
         }
     }
 
-    /// Gives the rows from now on this shape.
-    pub fn set_shape(&mut self, shape: RowShape) {
-        self.shape = shape;
-    }
-
     /// Where the next row starts.
     pub fn state(&self) -> PackerState {
         self.state

@@ -171,16 +171,23 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         vars(self).update(reopened)
 
 
-def has_lanes(given: Mapping[str, Any]) -> bool:
+def has_lanes(dataset: Any, given: Mapping[str, Any]) -> bool:
     """Whether batches with these arguments have rows that depend on earlier samples."""
-    return given.get("bucket") is not None or not is_one_to_one(given)
+    return given.get("bucket") is not None or not is_one_to_one(dataset, given)
 
 
-def is_one_to_one(given: Mapping[str, Any]) -> bool:
+def is_one_to_one(dataset: Any, given: Mapping[str, Any]) -> bool:
     """Whether each sample gives exactly one row, so that an epoch's size tells its steps."""
-    links = [link for chain in chains_of(given.get("transforms"), as_it_is) for link in chain.links]
-    multiplies = any(isinstance(link, FunctionCall) and link.is_generator for link in links)
-    return given.get("pack") is None and given.get("where") is None and not multiplies
+    if given.get("pack") is not None or given.get("where") is not None:
+        return False
+    transforms = [given.get("transforms")]
+    if hooks.has_stream_options(dataset):
+        if dataset._native.drops_samples(dataset._rank.shared().next()):
+            return False
+        transforms += [stream._transforms for stream in dataset.streams]
+    chains = [chain for own in transforms for chain in chains_of(own, as_it_is)]
+    links = [link for chain in chains for link in chain.links]
+    return not any(isinstance(link, FunctionCall) and link.is_generator for link in links)
 
 
 def describe_batches(dataset: DatasetCore, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -25,11 +25,11 @@ class ById:
     def ids_of_epoch(self) -> Any:
         return self._job.sequence(self._start)
 
-    def ids_where(self, ids: Sequence[int], where: str) -> list[int]:
+    def ids_where(self, ids: Sequence[int], where: str | None) -> list[int]:
         return _native.ids_where(self._opened, self._job, ids, where)
 
     def stored_columns(self) -> list[str]:
-        return [name for name, _ in self._opened.layouts()[0][1]]
+        return [name for _, columns in self._opened.layouts() for name, _ in columns]
 
     def batch(self, ids: Sequence[int], options: Mapping[str, Any]) -> Any:
         """All rows of these samples, or `None`. `options` are what `describe_batches` gave."""
@@ -44,7 +44,7 @@ def can_narrow(dataset: DatasetCore) -> bool:
         stream.repeat != 1 for stream in dataset.streams
     )
     is_plain = hooks.reads_plainly(dataset) and hooks.can_give_batches(dataset)
-    return is_plain and not (by_ids or is_weighted)
+    return is_plain and not (by_ids or is_weighted or hooks.has_stream_options(dataset))
 
 
 def narrowed(dataset: D, ids: Sequence[int]) -> D:

@@ -105,6 +105,7 @@ class DatasetCore(Array, IterableDataset):
         on_mismatch = on_mismatch and choose_on_mismatch(on_mismatch, "raise")
         if bool(streams) == bool(remote or local):
             raise ValueError("You must provide either `streams` or `remote`/`local`, but not both")
+        self._arguments = {name: own for name, own in given.items() if name != "self"}
         self.predownload = predownload
         self.cache_limit = bytes_to_int(cache_limit) if cache_limit else None
         self.sampling_method = sampling_method
@@ -169,6 +170,10 @@ class DatasetCore(Array, IterableDataset):
     def original_id(self, sample_id: int) -> int:
         """The id that a sample would have without any `subset`."""
         return self._native.original_id(sample_id)
+
+    def id_in_stream(self, sample_id: int) -> tuple[int, int]:
+        """The number of a sample's stream, and the id by which that one's `exclude` knows it."""
+        return self._native.id_in_stream(sample_id)
 
     def held_state(self) -> Any:
         """What a subclass's `__iter__` has read but not yet yielded, such as a packer's tokens.

@@ -23,6 +23,25 @@ def reads_plainly(dataset: DatasetCore) -> bool:
     return not (is_overridden or dataset._has_own_readers)
 
 
+def has_stream_options(dataset: object) -> bool:
+    """Whether it is our data set, with a stream's own `where`, `exclude` or `transforms`."""
+    streams = dataset._opening.streams if isinstance(dataset, DatasetCore) else []
+    return any(stream._has_batch_options() for stream in streams)
+
+
+def has_stream_transforms(dataset: object) -> bool:
+    streams = dataset._opening.streams if isinstance(dataset, DatasetCore) else []
+    return any(stream._transforms for stream in streams)
+
+
+def check_for_iteration(dataset: DatasetCore) -> None:
+    if has_stream_options(dataset):
+        raise TypeError(
+            "a stream has its own `where`, `exclude` or `transforms`, which iterating over single "
+            "samples would pass by: use `batches`, or a StreamingDataLoader"
+        )
+
+
 def may_hold_samples(dataset: DatasetCore) -> bool:
     """Whether a subclass has an `__iter__` of its own."""
     return overrides(dataset, "__iter__")

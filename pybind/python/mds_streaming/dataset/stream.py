@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from mds_streaming import _native
 from mds_streaming._overrides import is_overridden
 from mds_streaming.dataset.in_place import InPlace, Remotes, located, one_place
 from mds_streaming.dataset.registry import TypedRegistry, create_registry
-from mds_streaming.dataset.subset import Subset, describe
+from mds_streaming.dataset.subset import Subset, as_ids, describe
 from mds_streaming.dataset.world import World
 from mds_streaming.formats.compression import decompress
 from mds_streaming.formats.hashing import get_hash
@@ -34,6 +34,7 @@ from mds_streaming.formats.shards import (
 )
 from mds_streaming.storage.download import ReadOnlyClient, remote_for_reading
 from mds_streaming.storage.remote import DEFAULT_TIMEOUT, Remote
+from mds_streaming.transforms.chains import Transforms
 
 Path = str | os.PathLike[str]
 
@@ -89,6 +90,10 @@ class Stream:
         name: What a `Mixture`, its states and `stats` call it.
         subset: The samples to read, by their ids within the stream: a `range`, a list of ids, a
             mask or a `Split`. Its weight applies to those.
+        where: Batches have only those of its samples for which this holds, as in `batches`.
+        exclude: Samples that batches leave out, by their ids within the stream as it is stored.
+            Unlike `subset`, this may change at a resume.
+        transforms: Its own, as in `batches`. They run before the batches' transforms.
         format: Reads files in a format of `mds convert`, such as `parquet`, where they lie.
             `remote` is then a folder, a file, a pattern or a list, and `split` is one like `train`.
         format_options: Flags of `mds convert` for those, such as `{"column": {"id": "str"}}`.
@@ -103,6 +108,9 @@ class Stream:
     # Subclasses have their own uses for attributes such as `name` and `format`.
     _name_in_mixture: str | None = None
     _subset: tuple[str, Any] | None = None
+    _where: str | None = None
+    _exclude: NDArray[np.uint64] | None = None
+    _transforms: Transforms | None = None
     _in_place: InPlace | None = None
     _joined: Sequence["Stream"] = ()
     _join_key: str | None = None
@@ -124,6 +132,9 @@ class Stream:
         storage_options: Mapping[str, Any] | None = None,
         name: str | None = None,
         subset: Subset | None = None,
+        where: str | None = None,
+        exclude: Iterable[int] | None = None,
+        transforms: Transforms | None = None,
         format: str | None = None,
         format_options: Mapping[str, Any] | None = None,
         index: Path | None = None,
@@ -132,11 +143,18 @@ class Stream:
     ) -> None:
         self._name_in_mixture = name
         self._subset = describe(subset)
+        self._where = where
+        self._exclude = None if exclude is None else as_ids(list(exclude), "exclude")
+        self._transforms = transforms
         self._in_place = InPlace.of(format, format_options, index)
         self._joined = [join] if isinstance(join, Stream) else list(join or [])
         self._join_key = on
         if not all(isinstance(stream, Stream) for stream in self._joined):
             raise TypeError("`join` takes a list of streams, such as `[Stream(local=...)]`")
+        if any(stream._has_batch_options() for stream in self._joined):
+            raise ValueError(
+                "give `where`, `exclude` and `transforms` to the stream with the `join`"
+            )
         weights = {"proportion": proportion, "repeat": repeat, "choose": choose}
         self._weight = {kind: weight for kind, weight in weights.items() if weight is not None}
         if len(self._weight) > 1:
@@ -168,6 +186,9 @@ class Stream:
         super().__setattr__(name, value)
         for dataset in readers if is_news else []:
             dataset._stream_changed(self, name, value)
+
+    def _has_batch_options(self) -> bool:
+        return self._where is not None or self._exclude is not None or bool(self._transforms)
 
     def _watch(self, dataset: "_Watcher") -> None:
         """Tells the data set whenever one of this stream's settings is changed."""
@@ -341,6 +362,8 @@ class Stream:
         return self._describe_access(shards) | {
             "name": self._name_in_mixture,
             "subset": self._subset,
+            "where": self._where,
+            "exclude": self._exclude,
             "proportion": self._weight.get("proportion"),
             "repeat": self._weight.get("repeat"),
             "choose": None if choose is None else int(choose),

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from mds_streaming._native import (
     printable,
 )
-from mds_streaming.dataset import own_order
+from mds_streaming.dataset import held_out, hooks, own_order
 from mds_streaming.dataset.batches import Batches, is_one_to_one
 from mds_streaming.dataset.batching import Bucket, Pack, Pad
 from mds_streaming.dataset.core import DatasetCore
@@ -80,9 +80,18 @@ class StreamingDataset(DatasetCore):
         """The data set of a job file, with any arguments in place of the file's."""
         return cls(**arguments_in(config, overrides))
 
+    def held_out(self: D, **overrides: Any) -> D:
+        """The validation side of each stream's `Split`, as one data set for evaluation.
+
+        Its samples have ids, so one loader gives a loss for each stream. Any arguments take the
+        place of this data set's.
+        """
+        return held_out.of(self, overrides)
+
     def __iter__(self) -> Iterator[Any]:
         """This worker's samples for the next epoch, each through `__getitem__` and `get_item`."""
         self._refuse_loss()
+        hooks.check_for_iteration(self)
         return reading.read(self, self._passes.open_pass(self._job))
 
     def _get_work(self, epoch: int, sample_in_epoch: int) -> Ids:
@@ -167,7 +176,7 @@ class StreamingDataset(DatasetCore):
 
         With `pack`, `where` or a generator, the data is counted for that.
         """
-        if not is_one_to_one(batching) and batching.get("count") is None:
+        if not is_one_to_one(self, batching) and batching.get("count") is None:
             batching["count"] = True
         steps = lookup.steps_in_epochs(self, list(epochs), self._with_defaults(batching))
         if None in steps:

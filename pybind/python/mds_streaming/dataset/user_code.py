@@ -14,7 +14,7 @@ from mds_streaming.dataset.core import DatasetCore
 from mds_streaming.dataset.padding import IS_PADDING, collate_with_marks, marked
 from mds_streaming.transforms import workers
 from mds_streaming.transforms.call import Call, Form, FunctionCall, Named, for_batch, never_skipped
-from mds_streaming.transforms.chains import chains_of, forms_of_inputs
+from mds_streaming.transforms.chains import Chain, chains_of, forms_of_inputs
 
 #: The one column of a sample that goes to a `collate_fn` as it is.
 _WHOLE = "<sample>"
@@ -32,11 +32,17 @@ def describe_user_code(
     collate = given["collate_fn"]
     last_form = partial(for_batch, set(arrays), collate is None)
     chains = chains_of(given["transforms"], last_form)
-    links = [link for chain in chains for link in chain.links]
+    # What the batches' transforms read of a stream's own results must have the form for them.
+    forms = forms_of_inputs(chains)
+    own_last_form = partial(_form_by_name, forms, last_form)
+    of_streams = [chains_of(own._transforms, own_last_form) for own in dataset._opening.streams]
+    own_chains = [chain for own in of_streams for chain in own]
+    links = [link for chain in [*own_chains, *chains] for link in chain.links]
     calls: list[Call] = [link for link in links if isinstance(link, FunctionCall)]
     is_subclassed = not hooks.reads_plainly(dataset)
     if is_subclassed:
-        calls.append(_Samples(dataset, given, forms_of_inputs(chains), last_form, bool(arrays)))
+        forms = forms | forms_of_inputs(own_chains)
+        calls.append(_Samples(dataset, given, forms, last_form, bool(arrays)))
     options: dict[str, Any] = {"source": None}
     if collate is not None:
         options |= {"collate_fn": _Collator(dataset, given, gpu), "gpu": None}
@@ -46,7 +52,11 @@ def describe_user_code(
     def native(link: Any) -> _native.Transform:
         return running.transform(calls.index(link)) if link in calls else link._native
 
-    options["transforms"] = [(chain.columns, list(map(native, chain.links))) for chain in chains]
+    def described(chains: Sequence[Chain]) -> list[tuple[list[str], list[_native.Transform]]]:
+        return [(chain.columns, list(map(native, chain.links))) for chain in chains]
+
+    options["transforms"] = described(chains)
+    options["stream_transforms"] = list(map(described, of_streams))
     if is_subclassed:
         options |= {"source": native(calls[-1]), "columns": None}
     if count:
@@ -54,6 +64,10 @@ def describe_user_code(
         # A thread waits while a worker has its sample.
         options["threads"] = threads + count if calls else max(threads, count)
     return options | {"running_workers": running}
+
+
+def _form_by_name(forms: Mapping[str, Form], otherwise: Form, name: str, value: Any) -> Any:
+    return forms.get(name, otherwise)(name, value)
 
 
 def _start_workers(
@@ -107,6 +121,8 @@ class _Samples:
         self._last_form = last_form
         self._packed = given["pack"] and given["pack"].column
         self._columns = None if given["columns"] is None else [*given["columns"], *forms]
+        # Streams with their own transforms have other columns, and a chain misses what it needs.
+        self._may_lack = hooks.has_stream_transforms(dataset)
         has_collator = given["collate_fn"] is not None
         self._stays_whole = has_collator and not (forms or has_arrays) and self._columns is None
         # Rust adds these to the batch that it collates.
@@ -124,10 +140,11 @@ class _Samples:
                 "columns to transform or to join: give a dictionary, or pass only a `collate_fn`"
             )
             raise never_skipped(TypeError(message))
-        if missing := [name for name in self._columns or [] if name not in sample]:
+        missing = [name for name in self._columns or [] if name not in sample]
+        if missing and not self._may_lack:
             raise never_skipped(ValueError(f"there is no column {missing[0]!r}: {list(sample)}"))
         chosen = sample if self._columns is None else self._columns
-        names = [name for name in chosen if name not in self._left_out]
+        names = [name for name in chosen if name not in self._left_out and name not in missing]
         forms = self._forms
         return [[(name, forms.get(name, self._last_form)(name, sample[name])) for name in names]]
 

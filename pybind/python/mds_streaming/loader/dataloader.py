@@ -81,8 +81,10 @@ class StreamingDataLoader(DataLoader[Any]):
         self._has_prefetch_factor = kwargs.get("prefetch_factor") is not None
         self._device = device
         self.worker_mode = worker_mode
+        dataset = args[0] if args else kwargs.get("dataset")
+        if hooks.has_stream_options(dataset):
+            self._batch_options = {"transforms": {}, **self._batch_options}
         if (self._batch_options or device) and len(args) < 2:
-            dataset = args[0] if args else kwargs.get("dataset")
             kwargs.setdefault("batch_size", getattr(dataset, "batch_size", None))
         super().__init__(*args, **kwargs)
         if self._batch_options:
@@ -144,7 +146,7 @@ class StreamingDataLoader(DataLoader[Any]):
         )
 
     def _has_lanes(self) -> bool:
-        return has_lanes(self._batch_options)
+        return has_lanes(self.dataset, self._batch_options)
 
     @property
     def num_samples_yielded(self) -> int:
@@ -167,7 +169,7 @@ class StreamingDataLoader(DataLoader[Any]):
             return int(self._batch_options["steps"])
         if "epoch_steps" in self._batch_options:
             return int(self._batch_options["epoch_steps"])
-        if not is_one_to_one(self._batch_options):
+        if not is_one_to_one(self.dataset, self._batch_options):
             return self._counted_steps()
         dataset = self._source_of_samples()
         if dataset is None or (

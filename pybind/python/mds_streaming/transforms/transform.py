@@ -35,7 +35,7 @@ class Transform:
 
 
 class PerStream(Transform):
-    """A transform for each stream, in their order, such as a crop for each bucket of images."""
+    """Shorthand for streams whose own transforms differ in one link. They are in their order."""
 
     def __init__(self, transforms: Iterable[Transform], *, output: Output = None) -> None:
         self._transforms = list(transforms)

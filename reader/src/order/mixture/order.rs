@@ -265,3 +265,20 @@ fn first_shares(history: &MixtureHistory) -> Vec<u64> {
     }
     firsts.into_iter().map(|first| first.map_or(0, |(_, share)| share)).collect()
 }
+
+impl crate::order::EpochStart {
+    /// For each stream that the run has had, in the order of their joining, its number among today's.
+    pub(crate) fn members(&self, streams: usize) -> Vec<Option<usize>> {
+        match &self.mixture {
+            Some(history) => history.members.iter().map(|member| member.stream).collect(),
+            None => (0..streams).map(Some).collect(),
+        }
+    }
+}
+
+impl crate::order::Job {
+    /// Whether one of a mixture's streams has `max_epochs`.
+    pub(crate) fn has_cap(&self, stream: usize) -> bool {
+        self.schedule().is_ok_and(|schedule| schedule.caps[stream].is_some())
+    }
+}

@@ -20,7 +20,7 @@ use crate::pipeline::group::{Group, Members};
 use crate::pipeline::lanes::{self, LaneRow};
 use crate::pipeline::options::BatchOptions;
 use crate::pipeline::sink::Sink;
-use crate::pipeline::transformer::{Loss, RowOfBatch, Transformer, is_as_stored};
+use crate::pipeline::transformer::{RowOfBatch, Transformer, is_as_stored};
 use crate::stats::Counter;
 
 /// Which of a batch's rows only fill it up, in a padded evaluation or at a counted epoch's end.
@@ -76,7 +76,7 @@ impl<S: Sink> Collator<S> {
         }
         let mut ids = Vec::with_capacity(samples.len());
         let mut rows = Vec::with_capacity(samples.len());
-        // The samples that were bad, by their place.
+        // The samples that were bad or excluded, by their place.
         let mut bad = Vec::new();
         for (at, seeded) in samples.iter().enumerate() {
             // A row is large, and each call that hands it on copies it.
@@ -89,14 +89,14 @@ impl<S: Sink> Collator<S> {
                 }
                 rows.pop();
             }
-            let RowOfBatch { id, row, fault } =
+            let RowOfBatch { id, row, loss } =
                 ahead.next().unwrap_or_else(|| transformer.row_or_stand_in(seeded))?;
-            bad.extend(fault.as_ref().map(|_| at));
-            if fault.is_none() || !settings.leaves_out_bad() {
+            bad.extend(loss.as_ref().map(|_| at));
+            if loss.is_none() || !settings.leaves_out_bad() {
                 ids.push(id);
                 rows.push(row);
             }
-            transformer.count(seeded.sample.id(), fault.map(Loss::Bad))?;
+            transformer.count(seeded.sample.id(), loss)?;
         }
         drop(ahead);
         let blame = |row: usize, cause| {

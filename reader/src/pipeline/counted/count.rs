@@ -10,7 +10,8 @@ use crate::stats::Dropped;
 pub(super) type EpochOrder = Arc<Vec<(u64, SampleRef)>>;
 
 /// A sample's first word has a bit for each of these, and above them the number of its rows.
-const CAUSES: [Dropped; 4] = [Dropped::Bad, Dropped::Where, Dropped::Transform, Dropped::Overlong];
+const CAUSES: [Dropped; 5] =
+    [Dropped::Bad, Dropped::Where, Dropped::Transform, Dropped::Overlong, Dropped::Excluded];
 
 pub(super) struct Count {
     /// For each sample a word, and then each of its rows' lengths.

@@ -15,6 +15,7 @@ mod pass;
 mod planning;
 mod steps;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use self::epoch::CountedEpoch;
@@ -48,33 +49,46 @@ pub(super) fn is_wanted(
     start: &Start,
     lanes: u64,
 ) -> Result<bool> {
-    let (job, cache) = (&source.job, source.dataset().cache());
+    let job = &source.job;
     let asked = options.count.or(options.epoch_steps.map(|_| true));
-    if job.has_mixture() && asked == Some(true) {
+    if job.has_mixture() && options.epoch_steps.is_some() {
         return Err(invalid!(
-            "the rows of a `mixture` have no epochs, so it takes no `count` or `epoch_steps`"
+            "the rows of a `mixture` have no epochs, so it takes no `epoch_steps`"
         ));
     }
     if options.is_one_to_one() || job.has_mixture() {
         return Ok(false);
     }
     let samples = job.mix_at(start)?.epoch_size();
-    let is_small = || {
-        let shards = (0..cache.len()).map(|shard| cache.sizes(shard));
-        let (stored, bytes) =
-            shards.fold((0, 0), |sums, own| (sums.0 + u64::from(own.samples), sums.1 + own.raw));
-        samples <= MOST_ROWS
-            && bytes as f64 * (samples as f64 / stored as f64).min(1.0) < MOST_BYTES as f64
-    };
+    let is_small = || is_small(source, 0..source.dataset().cache().len(), samples);
     Ok(asked.unwrap_or_else(|| match options.steps {
         Some(_) => samples < LARGE * lanes && is_small(),
         None => job.world().size() > 1 || !start.history.packs_as_format_2 && is_small(),
     }))
 }
 
+/// Whether one of a mixture's streams is counted, if it joins the run now.
+pub(crate) fn counts_stream(source: &Source, stream: usize, lanes: u64) -> bool {
+    let inventory = source.dataset().inventory();
+    let shards = inventory.streams[stream].clone();
+    let samples = inventory.samples_in(&shards);
+    let needs_exact_epochs = samples < LARGE * lanes || source.job.has_cap(stream);
+    let by_default = || needs_exact_epochs && is_small(source, shards, samples);
+    !source.options.is_one_to_one() && source.options.count.unwrap_or_else(by_default)
+}
+
+/// Whether so many of some shards' samples may be counted unasked.
+fn is_small(source: &Source, shards: Range<usize>, samples: u64) -> bool {
+    let sizes = shards.map(|shard| source.dataset().cache().sizes(shard));
+    let (stored, bytes) =
+        sizes.fold((0, 0), |sums, own| (sums.0 + u64::from(own.samples), sums.1 + own.raw));
+    samples <= MOST_ROWS
+        && bytes as f64 * (samples as f64 / stored as f64).min(1.0) < MOST_BYTES as f64
+}
+
 /// Plans the rest of the epoch that a pass begins in, and puts that into the history.
 pub(super) fn begin(source: &Source, start: &mut Start, lanes: &Lanes) -> Result<()> {
-    let epoch = CountedEpoch::going_on(source, start, lanes, (start.epoch, lanes.rows))?;
+    let epoch = CountedEpoch::planned(source, start, lanes, (start.epoch, lanes.rows), 0)?;
     start.history.set_plans(&epoch.plans);
     Ok(())
 }

@@ -7,6 +7,7 @@ use mds_transform::{Pack, Piece, take_front};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::count::{Count, EpochOrder};
+use super::counting::Subject;
 use super::dealing::{RowDealer, spread};
 use super::epoch::CountedEpoch;
 use super::{LARGE, MOST_ROWS, counting, too_many};
@@ -47,22 +48,13 @@ impl CountedEpoch {
     ) -> Result<Arc<Self>> {
         let plans = start.history.plans_of(at.0);
         if plans.is_empty() {
-            return Self::going_on(source, start, lanes, at);
+            return Self::planned(source, start, lanes, at, 0);
         }
         Self::or_latest(source, plans, || Self::of_plans(source, start, lanes, plans))
     }
 
-    /// An epoch whose rows from `row` on suit today's shape and ranks.
-    pub fn going_on(
-        source: &Source,
-        start: &Start,
-        lanes: &Lanes,
-        at: (u64, u64),
-    ) -> Result<Arc<Self>> {
-        Self::planned(source, start, lanes, at, 0)
-    }
-
-    fn planned(
+    /// An epoch whose rows from `row` on suit today's shape, exclusions and ranks.
+    pub(super) fn planned(
         source: &Source,
         start: &Start,
         lanes: &Lanes,
@@ -79,7 +71,10 @@ impl CountedEpoch {
         // A state of plain batches may have been in this epoch.
         let first_sample = if lanes.origin == (epoch, row) { row } else { 0 };
         let first_sample = plans.first().map_or(first_sample, |first| first.first_sample);
-        plans.push(RowPlan { epoch, row, first_sample, shape, room_before, ..RowPlan::default() });
+        let counted_in = if lanes.crosses_epochs { lanes.origin.0 } else { epoch };
+        let exclusions = start.history.exclusions.version_at(counted_in, row);
+        let plan = RowPlan { epoch, row, first_sample, shape, exclusions, ..RowPlan::default() };
+        plans.push(RowPlan { room_before, ..plan });
         let mut own = Self::of_plans(source, start, lanes, &plans)?;
         let (filled, end) = if lanes.crosses_epochs {
             // Before it had `steps`, the run may have handed out rows that only fill up.
@@ -94,7 +89,7 @@ impl CountedEpoch {
         let is_same = |old: &RowPlan| {
             let spread = own.plans[new].spread;
             // That the last row has been handed out must stay known, or the next epoch would fill it.
-            (old.shape, old.end) == (shape, end)
+            (old.shape, old.exclusions, old.end) == (shape, exclusions, end)
                 && (row < end || !lanes.crosses_epochs)
                 && (old.spread == spread || old.spread[0] < row && spread == [0; 2])
         };
@@ -129,7 +124,7 @@ impl CountedEpoch {
         }
         let context = dataset.order_context(&source.cancel);
         let order = Arc::new(job.order_of_lanes(&of_epoch, lanes.count, context)?);
-        let count = count_for(source, &of_epoch, &order, plans[0].shape)?;
+        let count = count_for(source, (start, &of_epoch), &order, plans[0])?;
         let (rows, lead, unbucketed) = Default::default();
         let mut own = Self {
             dataset: dataset.clone(),
@@ -142,9 +137,12 @@ impl CountedEpoch {
             unbucketed,
         };
         for &plan in plans {
-            let is_new = own.plans.last().is_none_or(|last| last.shape != plan.shape);
+            let is_new = own
+                .plans
+                .last()
+                .is_none_or(|last| (last.shape, last.exclusions) != (plan.shape, plan.exclusions));
             if is_new && !own.plans.is_empty() {
-                own.count = count_for(source, &own.start, &own.order, plan.shape)?;
+                own.count = count_for(source, (start, &own.start), &own.order, plan)?;
             }
             let digest = own.digest(source);
             own.plans.push(RowPlan { digest, ..plan });
@@ -170,9 +168,10 @@ impl CountedEpoch {
         let begun = HashSet::<_>::from_iter(made.map(|it| (it.sample, it.row)));
         let mut documents = Vec::new();
         for piece in rest.into_iter().flatten().filter(|it| begun.contains(&(it.sample, it.row))) {
-            let length = self.lengths(piece.sample).get(piece.row as usize).copied();
-            documents
-                .push(Piece { end: piece.end.min(length.unwrap_or(0)).max(piece.start), ..piece });
+            let length = self.lengths(piece.sample).get(piece.row as usize);
+            documents.extend(
+                length.map(|&it| Piece { end: piece.end.min(it).max(piece.start), ..piece }),
+            );
         }
         for sample in plan.first_sample.min(MOST_ROWS) as u32..self.order.len() as u32 {
             let rows = (0..).zip(self.lengths(sample));
@@ -269,24 +268,23 @@ impl CountedEpoch {
     }
 }
 
-/// The count of an epoch's samples in rows of some shape, which may be an earlier one than today's.
+/// The count of an epoch's samples under a plan, which may be an earlier one than today's.
 fn count_for(
     source: &Source,
-    start: &EpochStart,
+    (run, start): (&Start, &EpochStart),
     order: &EpochOrder,
-    shape: StoredShape,
+    plan: RowPlan,
 ) -> Result<Arc<Count>> {
     let latest = source.counted.epoch.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let basis = |plan: &RowPlan| (plan.shape.0.map(|shape| shape.length), plan.exclusions);
     let serves = |own: &Arc<CountedEpoch>| {
-        own.plans.last().is_some_and(|last| last.shape == shape)
+        own.plans.last().is_some_and(|last| basis(last) == basis(&plan))
             && (own.count.is_by_id || own.start == *start)
     };
     if let Some(latest) = latest.filter(serves) {
         return Ok(latest.count.clone());
     }
-    let mut source = source.clone();
-    if let Some((pack, shape)) = source.options.pack.as_mut().zip(shape.0) {
-        pack.length = shape.length;
-    }
-    counting::count(&source, start, order).map(Arc::new)
+    let streams = 0..source.options.streams.len();
+    let subject = Subject { start, round: start.epoch, order, streams };
+    counting::count(&source.as_of(run, plan.exclusions, plan.shape.0), &subject).map(Arc::new)
 }

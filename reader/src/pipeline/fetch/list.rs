@@ -12,7 +12,8 @@ use crate::order::{Due, EpochStart, Job, ListTrack, Worker};
 pub(crate) struct ListSamples {
     reader: Box<Reader<ListTrack>>,
     seed_of_run: u64,
-    epoch: u64,
+    /// What seeds follow from, besides places. Unless set, the epoch.
+    pub round: u64,
 }
 
 impl ListSamples {
@@ -27,7 +28,7 @@ impl ListSamples {
         let mut reader =
             Reading { dataset, job, start, worker: Worker::ONLY }.of_list(list, cancel)?;
         reader.serve_batches(columns);
-        Ok(Self { reader, seed_of_run: job.seed_of_run(start), epoch: start.epoch })
+        Ok(Self { reader, seed_of_run: job.seed_of_run(start), round: start.epoch })
     }
 
     /// Keeps these samples out of `stats`, since no trainer gets them.
@@ -40,6 +41,6 @@ impl ListSamples {
         let Some(sample) = self.reader.next(0)? else {
             return self.reader.finish().map(|()| None);
         };
-        Ok(Some(Seeded::new(sample, self.seed_of_run, self.epoch, self.reader.latest_place)))
+        Ok(Some(Seeded::new(sample, self.seed_of_run, self.round, self.reader.latest_place)))
     }
 }

@@ -13,7 +13,7 @@ use crate::error::invalid;
 use crate::pipeline::fetch::{Fetched, LaneSamples, SampleNumber};
 use crate::pipeline::pool::{Pending, Pool, Transformed, transform};
 use crate::pipeline::source::Source;
-use crate::pipeline::transformer::{Item, Transformer};
+use crate::pipeline::transformer::{Item, Loss, Transformer};
 use crate::state::Snapshot;
 
 /// However small the data, a lane reads at least this many samples that give nothing before it gives up.
@@ -152,6 +152,7 @@ impl Input {
         let Transformed { outcome, id, next, reach } = transformed;
         let stream = track % self.samples.streams();
         self.reach[stream] = self.reach[stream].max(reach);
+        let may_differ = self.is_lenient || matches!(outcome.loss, Some(Loss::Excluded));
         self.transformer.count(id, outcome.loss)?;
         self.transformer.count_fitting(id, outcome.fitting)?;
         let own = &mut self.tracks[track];
@@ -163,7 +164,7 @@ impl Input {
                 self.transformer.dataset.describe_sample(id)
             ));
         }
-        if own.at.row > 0 && own.at.row >= outcome.rows.len() as u64 && !self.is_lenient {
+        if own.at.row > 0 && own.at.row >= outcome.rows.len() as u64 && !may_differ {
             return Err(invalid!(
                 "sample id {id} gives {} rows now, but the state had used {} of them and had more to come: a transform has changed. To go on all the same, give the data set `on_mismatch=\"warn\"`",
                 outcome.rows.len(),

@@ -10,6 +10,7 @@
 
 mod bucket;
 mod input;
+mod making;
 mod packing;
 mod pass;
 mod replay;
@@ -18,5 +19,5 @@ mod setup;
 mod stage;
 
 pub(super) use self::pass::LanePass;
-pub(super) use self::setup::{begin, defaults_in, skip};
+pub(super) use self::setup::{begin, skip};
 pub(super) use self::stage::{Content, LaneRow};

@@ -8,14 +8,13 @@ use mds_transform::{Document, Pack, Packer, PackerState};
 use super::input::{Input, RowNumber};
 use super::stage::{Content, LaneRow, Moves, Stage};
 use crate::Result;
-use crate::state::{Lanes, Place};
+use crate::state::Place;
 
 pub(super) struct Packing {
     /// The lane's index among the rank's.
     lane: usize,
-    pack: Pack,
-    /// For the shape of each row.
-    lanes: Arc<Lanes>,
+    /// For each of the lane's tracks.
+    packs: Arc<[Pack]>,
     streams: BTreeMap<usize, StreamPacker>,
 }
 
@@ -33,9 +32,11 @@ impl StreamPacker {
 }
 
 impl Packing {
-    pub fn new(lane: usize, pack: &Pack, lanes: Arc<Lanes>, places: &[Place]) -> Self {
-        let streams = places.iter().map(|own| (own.stream as usize, StreamPacker::new(pack, own)));
-        Self { lane, streams: streams.collect(), pack: pack.clone(), lanes }
+    pub fn new(lane: usize, packs: Arc<[Pack]>, places: &[Place]) -> Self {
+        let streams = places.iter().filter_map(|own| {
+            Some((own.stream as usize, StreamPacker::new(packs.get(own.stream as usize)?, own)))
+        });
+        Self { lane, streams: streams.collect(), packs }
     }
 }
 
@@ -48,11 +49,10 @@ impl Stage for Packing {
                 return Ok(Some(LaneRow::new(Content::Dropped, 0, stream)));
             }
             let track = input.track_of(self.lane, stream);
-            let begin = || StreamPacker::new(&self.pack, &Place::default());
+            let begin = || StreamPacker::new(&self.packs[stream], &Place::default());
             let StreamPacker { packer, held } = self.streams.entry(stream).or_insert_with(begin);
 
             let first_document = packer.state().document;
-            packer.set_shape(self.lanes.shape_at(row).unwrap_or(self.pack.shape()));
             // After a resume, the packer passes over those that its marks say are used up.
             let mut read_to = |end: u64| -> Result<Option<Arc<Document>>> {
                 let mut last = None;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::bucket::Bucket;
 use super::input::Input;
 use super::packing::Packing;
-use super::stage::{LaneRow, Moves, PassOn, Stage};
+use super::stage::{Content, LaneRow, Moves, PassOn, Stage};
 use crate::Result;
 use crate::order::{BatchingMethod, LaneShare};
 use crate::pipeline::fetch::LaneSamples;
 use crate::pipeline::source::Source;
+use crate::pipeline::transformer::Transformer;
 use crate::state::{Lanes, Place, Snapshot, Start};
 
 pub(super) struct Rows {
@@ -19,6 +20,12 @@ pub(super) struct Rows {
     /// Where the lanes are after the rows so far, but for its `rows` and `reach`.
     places: Snapshot,
     moves: Moves,
+    /// What they began with.
+    run: Arc<(Source, Start, Lanes)>,
+    /// At this row they begin anew, as the run did when it resumed with other options.
+    next_change: u64,
+    /// The first row of a bucket's window from which further samples are excluded, and what knows them.
+    late_exclusions: Option<(u64, Arc<Transformer>)>,
 }
 
 impl Rows {
@@ -30,6 +37,17 @@ impl Rows {
         share: LaneShare,
         places: Snapshot,
     ) -> Result<Self> {
+        let run = Arc::new((source.clone(), start.clone(), lanes.clone()));
+        let (exclusions, epoch) = (&start.history.exclusions, lanes.epoch_in(start));
+        let (first, next_change) =
+            (lanes.window_start(places.rows), lanes.next_change(start, places.rows));
+        let as_of = |row| {
+            source.as_of(start, exclusions.version_at(epoch, row), lanes.shape_at(places.rows))
+        };
+        let late =
+            exclusions.positions_in(epoch).find(|row| (first + 1..next_change).contains(row));
+        let late_exclusions = late.map(|row| (row, as_of(next_change - 1).transformer));
+        let source = &as_of(first);
         let Source { transformer, job, options, cancel, .. } = source;
         let dataset = &transformer.dataset;
         let at = (lanes, share, &places);
@@ -41,12 +59,12 @@ impl Rows {
         )?;
         let input = Input::new(source, samples, &places, share.count, start.is_lenient)?;
 
-        let shared = Arc::new(lanes.clone());
+        let streams = start.members(transformer.recipes.len());
+        let of_track = |stream: &Option<usize>| transformer.pack_of(stream.unwrap_or(0)).cloned();
+        let packs: Option<Arc<[_]>> = streams.iter().map(of_track).collect();
         let stage_of = |(index, &(lane, given)): (usize, &(u64, u64))| -> Box<dyn Stage> {
-            let inner: Box<dyn Stage> = match &options.pack {
-                Some(pack) => {
-                    Box::new(Packing::new(index, pack, shared.clone(), places.places_of(lane)))
-                }
+            let inner: Box<dyn Stage> = match &packs {
+                Some(packs) => Box::new(Packing::new(index, packs.clone(), places.places_of(lane))),
                 None => Box::new(PassOn { lane: index }),
             };
             if options.bucket.is_none() {
@@ -63,7 +81,8 @@ impl Rows {
             ))
         };
         let stages = places.lanes.iter().enumerate().map(stage_of).collect();
-        Ok(Self { share, input, stages, places, moves: Moves::default() })
+        let moves = Moves::default();
+        Ok(Self { share, input, stages, places, moves, run, next_change, late_exclusions })
     }
 
     pub fn notices(&self) -> &[String] {
@@ -72,6 +91,10 @@ impl Rows {
 
     /// Makes a global row, which must be its lane's next. `None` once that has ended.
     pub fn make(&mut self, row: u64) -> Result<Option<LaneRow>> {
+        while row >= self.next_change {
+            let (run, places) = (self.run.clone(), self.snapshot(self.next_change));
+            *self = Self::start(&run.0, &run.1, &run.2, self.share, places)?;
+        }
         let index = self.share.index_of(row);
         let moves = &mut self.moves;
         moves.given = 0;
@@ -80,7 +103,12 @@ impl Rows {
         moves.places.drain(..).for_each(|place| self.places.move_to(Place { lane, ..place }));
         self.places.lanes[index].1 = moves.given;
         self.input.look_ahead(index, moves.streams_read.drain(..), row + self.share.count);
-        Ok(made)
+        match &self.late_exclusions {
+            Some((first, transformer)) if row >= *first => {
+                made.map(|made| without_excluded(transformer, made, row)).transpose()
+            }
+            _ => Ok(made),
+        }
     }
 
     /// A repeat in the place of a row whose lane has ended.
@@ -96,4 +124,16 @@ impl Rows {
     pub fn is_dropped(&self, stream: u64) -> bool {
         self.input.samples.is_dropped(stream as usize)
     }
+}
+
+/// A bucket's window must be made as it was when it began, or its other rows would change places.
+fn without_excluded(transformer: &Transformer, mut made: LaneRow, row: u64) -> Result<LaneRow> {
+    match &mut made.content {
+        Content::Packed(packed) => packed.leave_out(|id| transformer.is_excluded(id)),
+        Content::Sample { id, .. } if transformer.is_excluded(*id) => {
+            return Ok(LaneRow::of_item(transformer.row_in_place_of(*id, row)?).unwrap_or(made));
+        }
+        _ => {}
+    }
+    Ok(made)
 }

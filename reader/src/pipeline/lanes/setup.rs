@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use mds_transform::{Overlong, Pack, PackMethod};
-use xxhash_rust::xxh3::xxh3_64;
-
-use super::replay;
+use super::{making, replay};
 use crate::Result;
 use crate::error::invalid;
 use crate::order::{BatchingMethod, EpochStart, Job, UNREACHED, Weight, check_count};
@@ -26,7 +23,7 @@ pub(crate) fn begin(
     let Source { job, options, .. } = source;
     let mut start = Start { order: start.before_skip(), ..start.clone() };
     let (mut lanes, notice) = match start.lanes.take() {
-        Some(saved) => carry_on(job, options, saved, start.is_lenient)?,
+        Some(saved) => carry_on(source, &start, saved)?,
         None => {
             let epoch = start.epoch;
             start.history.plans.retain(|plan| plan.epoch < epoch);
@@ -40,6 +37,8 @@ pub(crate) fn begin(
     }
     start.history.lanes = Some(lanes.count);
     check(job, options, &lanes)?;
+    let at = (lanes.epoch_in(&start), lanes.rows);
+    source.note_exclusions(&mut start, at);
 
     let is_other_order = if lanes.crosses_epochs {
         take_in_changes(source, &mut start, &mut lanes, later).map(|()| false)?
@@ -48,11 +47,6 @@ pub(crate) fn begin(
     };
     let then = lanes.shape_at(lanes.rows);
     if let Some(pack) = options.pack.as_ref().filter(|it| then != Some(it.shape())) {
-        // A replay would fit the earlier documents to today's rows.
-        let has_other_length = then.is_some_and(|then| then.length != pack.length);
-        if !lanes.is_counted && has_other_length && pack.overlong() != Overlong::Split {
-            start.note_mismatch();
-        }
         lanes.shapes.retain(|&(first, _)| first < lanes.rows);
         let first = if lanes.shapes.is_empty() { 0 } else { lanes.rows };
         lanes.shapes.push((first, StoredShape(Some(pack.shape()))));
@@ -100,7 +94,8 @@ fn first_lanes(source: &Source, start: &Start) -> Result<Lanes> {
     Ok(Lanes {
         count,
         rows,
-        making: making(options),
+        making: making::of_all(source),
+        streams: making::of_members(source, start, count, None),
         rule: Rule::Rotating,
         is_one_to_one,
         is_counted: counted::is_wanted(source, options, start, count)?,
@@ -128,12 +123,8 @@ fn refuse_proportions(weights: &[Weight]) -> Result<()> {
 }
 
 /// A state's lanes under today's options, and a notice for the user.
-fn carry_on(
-    job: &Job,
-    options: &BatchOptions,
-    saved: Lanes,
-    is_lenient: bool,
-) -> Result<(Lanes, Option<String>)> {
+fn carry_on(source: &Source, start: &Start, saved: Lanes) -> Result<(Lanes, Option<String>)> {
+    let Source { job, options, .. } = source;
     if let Some(count) =
         options.pack.as_ref().and_then(|pack| pack.lanes).filter(|&it| it != saved.count)
     {
@@ -145,28 +136,16 @@ fn carry_on(
         ));
     }
     let asked = options.count.or(options.epoch_steps.map(|_| true));
-    if asked.is_some_and(|asked| asked != saved.is_counted) {
+    if !job.has_mixture() && asked.is_some_and(|asked| asked != saved.is_counted) {
         let how = if saved.is_counted { "was counted" } else { "wasn't counted" };
         return Err(invalid!(
             "the state's run {how}, and must go on so: leave out `count` and `epoch_steps`"
         ));
     }
-    let (then, now) = (&saved.making, making(options));
-    let change = format!("the state's rows were made by {then:?}, and these would be by {now:?}");
-    let cost = "With other `transforms`, `where`, `pad` or `bucket`, the samples under way are in part repeated or missed";
-    let notice = (*then != now).then(|| format!("{change}. {cost}"));
-    if then.split(' ').next() != now.split(' ').next()
-        || saved.is_one_to_one != options.is_one_to_one()
-    {
-        return Err(invalid!("{change}"));
-    }
-    if let Some(notice) = notice.as_ref().filter(|_| !is_lenient) {
-        return Err(invalid!(
-            "{notice}. To go on all the same, give the data set `on_mismatch=\"warn\"`"
-        ));
-    }
+    let notice = making::compare(source, start, &saved)?;
     let lanes = Lanes {
-        making: now,
+        making: making::of_all(source),
+        streams: making::of_members(source, start, saved.count, Some(&saved)),
         crosses_epochs: saved.crosses_epochs || options.steps.is_some() && !saved.is_one_to_one,
         window: options.bucket.as_ref().map_or(1, |bucket| bucket.window as u64),
         ..saved
@@ -281,7 +260,7 @@ fn note_pass(
     let is_known = lanes.has_plain_epochs() || lanes.is_counted && !lanes.crosses_epochs;
     let epoch_steps = if is_known { Some([steps_from(lanes.rows)?, steps_from(0)?]) } else { None };
     let kind = PassKind { drop_last: source.options.drop_last, has_lanes: true, epoch_steps };
-    let epoch = if lanes.crosses_epochs { lanes.origin.0 } else { start.epoch };
+    let epoch = lanes.epoch_in(start);
     start.begin(&source.job, (epoch, lanes.rows), kind, is_other_order);
     Ok(())
 }
@@ -323,42 +302,4 @@ pub(super) fn too_far(steps: u64, left: u64) -> crate::Error {
     invalid!(
         "{steps} steps can't be passed over, since the epoch ends after {left}. With `steps`, batches go on into the next"
     )
-}
-
-fn words_for(pack: &Pack, (method, overlong): (PackMethod, Overlong)) -> String {
-    let words = format!("pack {} {}", pack.column, method.name());
-    if overlong == Overlong::Split { words } else { format!("{words}/{}", overlong.name()) }
-}
-
-/// The method and the `overlong` with which a state's lanes pack.
-pub(crate) fn defaults_in(lanes: &Lanes, pack: &Pack) -> Option<(PackMethod, Overlong)> {
-    let mut pairs = PackMethod::ALL
-        .iter()
-        .flat_map(|&one| Overlong::ALL.iter().map(move |&other| (one, other)));
-    pairs.find(|&pair| lanes.making.contains(&format!("{} ", words_for(pack, pair))))
-}
-
-/// All that rows follow from, besides the order and a packed row's shape.
-fn making(options: &BatchOptions) -> String {
-    let padded = options.padded().map(|(name, padding)| match padding.max_length {
-        Some(most) => format!(" {name}:{most}"),
-        None => format!(" {name}"),
-    });
-    let bucket = options.bucket.as_ref().map(|bucket| match &bucket.by {
-        Some(by) => format!("bucket {} by={by}", bucket.window),
-        None => format!("bucket {}{}", bucket.window, String::from_iter(padded)),
-    });
-    let pack = options.pack.as_ref().map(|it| words_for(it, (it.method(), it.overlong())));
-    let mut making = match (pack, bucket, &options.pack) {
-        // A window's rows are handed out in any order, so they must all have one shape.
-        (Some(pack), Some(bucket), Some(it)) => {
-            let shape = <[usize; 3]>::from(StoredShape(Some(it.shape())));
-            format!("sorted-{pack} {shape:?} {bucket}")
-        }
-        (pack, bucket, _) => pack.or(bucket).unwrap_or_else(|| "rows".into()),
-    };
-    if let Some(condition) = &options.filter {
-        making += &format!(" where={:016x}", xxh3_64(condition.as_bytes()));
-    }
-    format!("{making} transforms={:016x}", xxh3_64(options.transforms.identity().as_bytes()))
 }

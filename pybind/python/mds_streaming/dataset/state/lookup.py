@@ -14,7 +14,8 @@ def samples_at(dataset: DatasetCore, step: int, epoch: int, given: Mapping[str, 
     if hooks.has_own_order(dataset):
         raise TypeError(f"{type(dataset).__name__} makes its own order, so ask its `_get_work`")
     # Otherwise no transform has a say in which samples a step holds.
-    runs_transforms = has_lanes(given) or given["on_error"] != "raise" or given["transforms"]
+    runs_transforms = has_lanes(dataset, given) or given["on_error"] != "raise"
+    runs_transforms |= bool(given["transforms"]) or hooks.has_stream_options(dataset)
     options = describe_batches(dataset, given) if runs_transforms else None
     run = dataset._native, dataset._job(), dataset._rank.shared()
     return _native.ids_of_step(*run, (epoch, step), bool(given["drop_last"]), options)

@@ -73,8 +73,8 @@ class EvaluationMixin(TrlMixin):
         ids: Any = range(dataset.num_samples)
         if any(stream.repeat != 1 for stream in dataset.streams):
             ids = ById(dataset).ids_of_epoch()
-        if "where" in reader.options:
-            ids = ById(dataset).ids_where(list(ids), reader.options["where"])
+        if "where" in reader.options or hooks.has_stream_options(dataset):
+            ids = ById(dataset).ids_where(list(ids), reader.options.get("where"))
         return Places(ids, None if reader.gives_one_row else self._count_rows(reader, ids))
 
     def evaluation_loop(

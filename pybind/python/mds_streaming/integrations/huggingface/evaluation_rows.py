@@ -110,6 +110,7 @@ class Pieces(RowReader):
         if not hooks.reads_plainly(self.dataset):
             return set()
         named = {*self.options.get("columns", ()), *self.options.get("transforms", ())}
+        named |= {name for stream in self.dataset.streams for name in stream._transforms or ()}
         return set(self._by_id.stored_columns()) - named
 
     def collate(self, places: Sequence[Place]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from transformers import Trainer
 
+from mds_streaming.dataset import hooks
 from mds_streaming.loader import batch_options
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ class OptionsMixin(_Base):
     def _take_options(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Takes ours out of the arguments of `__init__`."""
         self._batch_options = batch_options.take(kwargs, batch_options.OF_THE_PIPELINE)
+        if hooks.has_stream_transforms(self._given("train_dataset", args, kwargs)):
+            self._batch_options = {"transforms": {}, **self._batch_options}
         of_loader = self._loader_options = batch_options.take(kwargs, batch_options.OF_ANY_LOADER)
         if "steps" in self._batch_options:
             raise ValueError("a trainer counts its own steps: set `max_steps`, and not `steps`")

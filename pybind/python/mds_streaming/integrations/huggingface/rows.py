@@ -11,6 +11,7 @@ from accelerate.utils import gather_object
 from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
+from mds_streaming.dataset import hooks
 from mds_streaming.dataset.batches import describe_batches
 from mds_streaming.dataset.by_id import ById
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
@@ -43,10 +44,11 @@ class RowReader:
     def gives_one_row(self) -> bool:
         """Whether that is known of every sample."""
         drops = self._preparation and self._preparation.drops
+        drops = drops or hooks.has_stream_transforms(self.dataset)
         return not (drops or self.options.keys() & {"on_error", "pack", "transforms"})
 
     def rows(self, sample_id: int) -> list[Any]:
-        if not self.options:
+        if not (self.options or hooks.has_stream_options(self.dataset)):
             rows = [self.dataset[sample_id]]
         else:
             # A function that draws must give the rows that were counted.

@@ -155,7 +155,7 @@ class StreamingTrainerMixin(EvaluationMixin, PackingMixin):
 
     def _counts_epochs(self, saved: Decisions | None) -> bool:
         """Whether rows that can't be counted ahead come in real epochs, and not as one stretch."""
-        if is_one_to_one(self._batch_options):
+        if is_one_to_one(self.train_dataset, self._batch_options):
             return False
         is_by_epochs = self.args.max_steps <= 0 or "epoch_steps" in self._batch_options
         if saved and not saved.epoch_steps and is_by_epochs:
@@ -169,7 +169,7 @@ class StreamingTrainerMixin(EvaluationMixin, PackingMixin):
             options["collate_fn"] = self._collator(dataset, counts_epochs and not self._groups)
         if "pack" in options:
             options["pack"] = self._pack_for_model(options["pack"])
-        if counts_epochs or not has_lanes(options):
+        if counts_epochs or not has_lanes(dataset, options):
             return options
         accumulation = args.gradient_accumulation_steps
         repeats = self._groups.repeats if self._groups else 1
