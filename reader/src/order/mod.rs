@@ -47,8 +47,8 @@ use job::Epoch;
 pub(crate) use lanes::{LaneShare, UNREACHED};
 pub use mixture::{ByStream, Mixture};
 pub(crate) use mixture::{
-    Changes, Expected, MixtureHistory, MixtureOrder, MixtureWalk, ShardForecast, StreamCursor,
-    StreamLabel, UpdateWatcher, WeightUpdates,
+    Changes, Expected, MixtureHistory, MixtureOrder, MixtureWalk, RowPicker, ShardForecast,
+    StreamCursor, StreamLabel, UpdateWatcher, WeightUpdates,
 };
 pub(crate) use owners::Owners;
 pub(crate) use reweigh::Reweighing;

@@ -13,7 +13,7 @@ use super::transformer::Transformer;
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::order::Job;
-use crate::state::Start;
+use crate::state::{Lanes, Start};
 
 #[derive(Clone)]
 pub(crate) struct Source {
@@ -92,6 +92,12 @@ impl Source {
         own.options.pack = pack.map(|(it, shape)| it.with_shape(shape)).or(own.options.pack);
         own.follow(recipes, self.ranks);
         own
+    }
+
+    /// The same as it was for one row of lanes. A bucket's rows go by their window's start.
+    pub fn at_row(&self, start: &Start, lanes: &Lanes, row: u64) -> Self {
+        let (epoch, first) = (lanes.epoch_in(start), lanes.window_start(row));
+        self.as_of(start, start.history.exclusions.version_at(epoch, first), lanes.shape_at(row))
     }
 
     /// Transforms in another way, for one of so many readers.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mds_transform::RowShape;
 use serde::{Deserialize, Serialize};
 
-use super::{Start, StoredShape};
+use super::{CountedPlace, Start, StoredShape};
 use crate::Result;
 use crate::error::invalid;
 use crate::order::{Job, LaneShare, UNREACHED, check_count};
@@ -71,6 +71,9 @@ pub(crate) struct Snapshot {
     pub places: Vec<Place>,
     /// How far these lanes have read: the epochs begun, or each of a mixture's streams' draws.
     pub reach: Vec<u64>,
+    /// Under a bucket, they too are of its window's start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counted: Vec<CountedPlace>,
 }
 
 /// Where one lane is in its samples, or in those of one of a mixture's streams.
@@ -134,6 +137,7 @@ impl Snapshot {
             lanes: self.lanes.iter().copied().filter(|&(lane, _)| has(lane)).collect(),
             places: self.places.iter().copied().filter(|place| has(place.lane)).collect(),
             reach: self.reach.clone(),
+            counted: self.counted.clone(),
         }
     }
 
@@ -162,6 +166,7 @@ impl Snapshot {
             && self.lanes.iter().all(|&(lane, given)| lane < count && given < UNREACHED)
             && self.places.is_sorted_by(|one, next| one.track() < next.track())
             && self.places.iter().all(is_sound_place)
+            && self.counted.iter().all(CountedPlace::is_sound)
             && self.reach.iter().all(|&reach| reach < UNREACHED)
     }
 }
@@ -234,10 +239,16 @@ impl Lanes {
 
     /// The lanes of several ranks' states together.
     pub(super) fn merge<'a>(first: &Self, all: impl Iterator<Item = &'a Self>) -> Result<Self> {
-        let mut own = Snapshot { rows: first.own.rows, ..Snapshot::default() };
+        let mut own = Snapshot {
+            rows: first.own.rows,
+            counted: first.own.counted.clone(),
+            ..Snapshot::default()
+        };
         let alone = |lanes: &Self| Self { own: Arc::default(), gathered: None, ..lanes.clone() };
         for other in all {
-            if alone(other) != alone(first) || other.own.rows != own.rows {
+            if alone(other) != alone(first)
+                || (other.own.rows, &other.own.counted) != (own.rows, &own.counted)
+            {
                 return Err(not_of_one_step());
             }
             own.lanes.extend(&other.own.lanes);

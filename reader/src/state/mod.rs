@@ -12,6 +12,7 @@
 //!    which gives the next checkpoint.
 
 mod checkpoint;
+mod counted_streams;
 mod exclusions;
 mod history;
 mod lanes;
@@ -27,6 +28,7 @@ mod versions;
 mod worker_state;
 
 pub use self::checkpoint::Checkpoint;
+pub(crate) use self::counted_streams::{CarriedPiece, CountedPlace, EpochBeginning};
 pub(crate) use self::history::{History, PassKind, Period, RowPlan};
 pub(crate) use self::lanes::{Lanes, Place, Rule, Snapshot, StreamLanes};
 pub use self::position::Position;

@@ -149,6 +149,12 @@ class DatasetCore(Array, IterableDataset):
         return self.num_samples
 
     @property
+    def stream_names(self) -> list[str]:
+        """Each stream's `name`, or else its number, as `stats` has them."""
+        names = [stream._name_in_mixture for stream in self.streams]
+        return [name or str(number) for number, name in enumerate(names)]
+
+    @property
     def length(self) -> int:
         """The same as `len`, unless a subclass changes that."""
         return DatasetCore.__len__(self)

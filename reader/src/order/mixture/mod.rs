@@ -20,6 +20,7 @@ mod pass;
 mod per_stream;
 mod permutation;
 mod resume;
+mod rows;
 mod sampler;
 mod stream;
 #[cfg(test)]
@@ -35,6 +36,7 @@ pub(crate) use self::given::{Schedule, StreamLabel};
 pub(crate) use self::history::MixtureHistory;
 pub(crate) use self::order::MixtureOrder;
 pub(crate) use self::pass::MixedPass;
+pub(crate) use self::rows::RowPicker;
 pub(crate) use self::stream::StreamCursor;
 pub(crate) use self::updates::{UpdateWatcher, WeightUpdates};
 pub(crate) use self::walk::MixtureWalk;

@@ -9,7 +9,7 @@ use super::history::MixtureHistory;
 use super::node_partition::first_where;
 use super::per_stream::congruent;
 use super::permutation::derive;
-use super::sampler::{POINTS, StreamSampler, stream_at};
+use super::sampler::{POINTS, StreamSampler};
 use super::stream::{Drawn, StreamCursor, StreamOrder};
 use crate::Result;
 use crate::error::invalid;
@@ -25,7 +25,7 @@ pub(crate) struct MixtureOrder {
     pub nodes: u64,
     pub(super) sampler: StreamSampler,
     /// The one that picks streams for packed rows, once it is needed.
-    lane_sampler: OnceLock<StreamSampler>,
+    pub(super) lane_sampler: OnceLock<StreamSampler>,
     seed: u64,
     /// One for each member that hasn't been dropped.
     pub(super) streams: Vec<Option<Arc<StreamOrder>>>,
@@ -99,52 +99,6 @@ impl MixtureOrder {
 
     pub fn members(&self) -> usize {
         self.streams.len()
-    }
-
-    /// The member whose documents fill a packed row, which is numbered over all of `lanes` lanes.
-    ///
-    /// `is_used_up` tells whether the row's lane has had its share of a member's
-    /// [quota](Self::quota_at). With `per_stream` batching, all rows of a step get one member.
-    pub fn stream_of_row(
-        &self,
-        row: u64,
-        lanes: u64,
-        is_used_up: impl Fn(usize) -> bool,
-    ) -> Result<usize> {
-        let (position, point) = match &self.history.per_stream {
-            Some(sizes) => {
-                self.check_no_caps(row)?;
-                let step = sizes.step_at(row);
-                (sizes.positions_of(step).start, self.sampler.point_at(step))
-            }
-            None => (row, self.lane_sampler(lanes).point_at(row)),
-        };
-        let mut shares = self.history.segment_at(position).shares;
-        for (member, share) in shares.iter_mut().enumerate() {
-            if *share > 0 && is_used_up(member) {
-                *share = 0;
-            }
-        }
-        stream_at(&shares, point).ok_or_else(|| {
-            invalid!(
-                "the mixture ends at row {row}, where every stream that has a weight has reached its `max_epochs` or was dropped"
-            )
-        })
-    }
-
-    fn lane_sampler(&self, lanes: u64) -> StreamSampler {
-        let known = *self.lane_sampler.get_or_init(|| StreamSampler::interleaved(lanes));
-        if known.ways() == lanes { known } else { StreamSampler::interleaved(lanes) }
-    }
-
-    /// A quota of 0 is no obstacle, since all lanes are at it from the start.
-    fn check_no_caps(&self, row: u64) -> Result<()> {
-        if (0..self.members()).all(|member| self.quota_at(member, row).unwrap_or(0) == 0) {
-            return Ok(());
-        }
-        Err(invalid!(
-            "with `pack`, each lane reaches a stream's `max_epochs` at another step, so `per_stream` batching couldn't keep a step to one stream: end the stream with a phase or `set_weights` instead, or use `random` batching"
-        ))
     }
 
     /// Refuses to read these positions as one global batch, if they aren't one in this run.
@@ -264,21 +218,4 @@ fn first_shares(history: &MixtureHistory) -> Vec<u64> {
         }
     }
     firsts.into_iter().map(|first| first.map_or(0, |(_, share)| share)).collect()
-}
-
-impl crate::order::EpochStart {
-    /// For each stream that the run has had, in the order of their joining, its number among today's.
-    pub(crate) fn members(&self, streams: usize) -> Vec<Option<usize>> {
-        match &self.mixture {
-            Some(history) => history.members.iter().map(|member| member.stream).collect(),
-            None => (0..streams).map(Some).collect(),
-        }
-    }
-}
-
-impl crate::order::Job {
-    /// Whether one of a mixture's streams has `max_epochs`.
-    pub(crate) fn has_cap(&self, stream: usize) -> bool {
-        self.schedule().is_ok_and(|schedule| schedule.caps[stream].is_some())
-    }
 }

@@ -8,11 +8,13 @@ mod of_plan;
 mod of_streams;
 mod replanning;
 
+use std::sync::Arc;
+
 pub(crate) use self::of_list::ListTrack;
 pub(crate) use self::of_plan::PlanTracks;
 pub(crate) use self::of_streams::StreamTracks;
 use super::memo::Context;
-use super::{Due, SampleRef, Use};
+use super::{Due, MixtureOrder, SampleRef, Use};
 use crate::Result;
 
 /// The stretch of steps that a reader is in, in the time by which its order's [`Use`]s count.
@@ -57,12 +59,18 @@ pub(crate) trait Order: Send {
     /// All the samples that a track has.
     fn len_of(&self, track: usize) -> u64;
 
-    /// Which of its lane's tracks a global row comes from. Weights can't be set before it any more.
-    fn claim_row(&mut self, _row: u64, _is_used_up: &dyn Fn(usize, u64) -> bool) -> Result<usize> {
-        Ok(0)
+    /// The mixture that picks a global row's stream, if one does. Weights can't be set up to that row any more.
+    fn claim(&mut self, _row: u64) -> Result<Option<Arc<MixtureOrder>>> {
+        Ok(None)
     }
 
-    /// What [`Self::claim_row`] will probably give, if that track may be read ahead.
+    /// Notes that a row has been of this stream, which tells how fast that is read.
+    fn note_row(&mut self, _stream: usize) {}
+
+    /// Makes the next sample that is read from a track this draw of its stream, and not its own next.
+    fn seek(&mut self, _track: usize, _draw: u64) {}
+
+    /// The stream that a row will probably be of, if that track may be read ahead.
     fn likely_track(&self, _row: u64) -> Option<usize> {
         Some(0)
     }

@@ -40,6 +40,8 @@ pub(crate) struct StreamTracks {
     cursors: HashMap<(usize, u64), StreamCursor>,
     /// A track, and its next sample.
     prepared: Option<(usize, Due)>,
+    /// The draw that is read next, out of turn.
+    sought: Option<u64>,
     replanning: Replanning,
     /// Shards are closed only by planning, so this stands for the slowest lane's step.
     planned_at: u64,
@@ -50,6 +52,8 @@ pub(crate) struct StreamTracks {
 struct StreamProgress {
     /// The number of each lane's next sample.
     next: Vec<u64>,
+    /// The same for the draw that each sought last. Only a counted stream has any, of any canonical node.
+    sought: Vec<u64>,
     samples: u64,
     rows: u64,
     /// The draws at which the slowest lane next leaves a shard, and the fastest next enters one.
@@ -58,9 +62,13 @@ struct StreamProgress {
 }
 
 impl StreamProgress {
+    fn places(&self) -> &[u64] {
+        if self.sought.is_empty() { &self.next } else { &self.sought }
+    }
+
     /// From the slowest lane's next draw to beyond the fastest's.
     fn draws(&self, lanes: u64) -> Range<u64> {
-        let next = self.next.iter().copied();
+        let next = self.places().iter().copied();
         next.clone().min().unwrap_or(0) * lanes..(next.max().unwrap_or(0) + 1) * lanes
     }
 }
@@ -90,6 +98,7 @@ impl StreamTracks {
             planned_at: row / global_batch,
             cursors: HashMap::new(),
             prepared: None,
+            sought: None,
             replanning: Replanning::default(),
             order,
             share,
@@ -131,11 +140,12 @@ impl StreamTracks {
     }
 
     fn due(&mut self, track: usize, sample: u64) -> Result<Due> {
-        let place = self.draw_of(track, sample);
+        let place = self.sought.unwrap_or_else(|| self.draw_of(track, sample));
         let (node, turn) = (place % self.order.nodes, place / self.order.nodes);
         let stream = self.split(track).1;
+        let owner = if self.sought.is_some() { stream } else { track };
         let drawn =
-            self.order.draw(stream, node, turn, self.cursors.entry((track, node)).or_default())?;
+            self.order.draw(stream, node, turn, self.cursors.entry((owner, node)).or_default())?;
         Ok(Due { sample: drawn.sample, step: self.step(), place, epochs: drawn.epochs })
     }
 
@@ -148,17 +158,20 @@ impl StreamTracks {
         let rows = self.order.positions_in(SHARDS_PLANNED, self.nodes.len()) as f64 / mean_pace;
         let steps = (rows as u64 / self.global_batch).max(16);
         let draws = Vec::from_iter(self.streams.iter().map(|own| own.draws(self.share.count)));
-        let forecast = ShardForecast {
-            order: &self.order,
-            positions: self.row..self.row + steps * self.global_batch,
-            nodes: &self.nodes,
-            draws: &draws,
-            pace: &|stream| match &self.streams[stream] {
+        let expected_of = |nodes: &[u64], is_counted: bool| {
+            let pace = |stream: usize| match &self.streams[stream] {
+                own if own.sought.is_empty() == is_counted => 0.0,
                 StreamProgress { rows: 0, .. } => mean_pace,
                 own => per_row(own.samples, own.rows),
-            },
+            };
+            let positions = self.row..self.row + steps * self.global_batch;
+            ShardForecast { order: &self.order, positions, nodes, draws: &draws, pace: &pace }
+                .expected()
         };
-        let expected = forecast.expected();
+        let mut expected = expected_of(&self.nodes, false);
+        if self.streams.iter().any(|own| !own.sought.is_empty()) {
+            expected.extend(expected_of(&Vec::from_iter(0..self.order.nodes), true));
+        }
         for own in &mut self.streams {
             own.next_exit = u64::MAX;
             own.next_entry = u64::MAX;
@@ -196,11 +209,11 @@ impl Order for StreamTracks {
         let (index, stream) = self.split(track);
         let (own, lanes) = (&mut self.streams[stream], self.share.count);
         self.prepared = None;
-        own.next[index] += 1;
+        own.next[index] += u64::from(self.sought.take().is_none());
         own.samples += 1;
         // So finding the slowest costs one look at a lane for each sample.
         let is_surveyed = own.samples.is_multiple_of(own.next.len() as u64);
-        self.replanning.is_stale |= own.next[index] * lanes >= own.next_entry
+        self.replanning.is_stale |= own.places()[index] * lanes >= own.next_entry
             || is_surveyed && own.draws(lanes).start >= own.next_exit;
     }
 
@@ -211,8 +224,10 @@ impl Order for StreamTracks {
     /// Each lane's next few, of the streams that have been drawn from.
     fn coming_soon(&mut self, _: usize, count: usize, _: Context<'_>) -> Vec<SampleRef> {
         let all = 0..self.share.len() * self.streams.len();
-        let in_use =
-            Vec::from_iter(all.filter(|&track| self.streams[self.split(track).1].samples > 0));
+        let in_use = Vec::from_iter(all.filter(|&track| {
+            let own = &self.streams[self.split(track).1];
+            own.samples > 0 && own.sought.is_empty()
+        }));
         let mut cursors = HashMap::<_, StreamCursor>::new();
         let mut samples = Vec::new();
         for ahead in 0..(count / in_use.len().max(1)).max(1) as u64 {
@@ -236,7 +251,7 @@ impl Order for StreamTracks {
         })
     }
 
-    fn claim_row(&mut self, row: u64, is_used_up: &dyn Fn(usize, u64) -> bool) -> Result<usize> {
+    fn claim(&mut self, row: u64) -> Result<Option<Arc<MixtureOrder>>> {
         (self.latest_row, self.row) = (row, self.row.max(row));
         if let Some(changed) = self.watcher.follow(&self.order, row + 1)? {
             let streams = self.streams.len();
@@ -245,11 +260,20 @@ impl Order for StreamTracks {
             self.order = changed;
             self.replanning.is_stale = true;
         }
-        let first_track = self.share.index_of(row) * self.streams.len();
-        let is_used_up = |stream| is_used_up(stream, self.len_of(first_track + stream));
-        let stream = self.order.stream_of_row(row, self.share.count, is_used_up)?;
+        Ok(Some(self.order.clone()))
+    }
+
+    fn note_row(&mut self, stream: usize) {
         self.streams[stream].rows += 1;
-        Ok(stream)
+    }
+
+    fn seek(&mut self, track: usize, draw: u64) {
+        let (index, stream) = self.split(track);
+        let (own, round) = (&mut self.streams[stream], draw / self.share.count);
+        self.replanning.is_stale |= own.sought.is_empty();
+        own.sought.resize(own.next.len(), round);
+        own.sought[index] = round;
+        (self.sought, self.prepared) = (Some(draw), None);
     }
 
     /// A stream's order may still change until it has given a row.

@@ -2,8 +2,14 @@
 
 use std::sync::Arc;
 
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::kept;
+use crate::Result;
 use crate::key::Key;
 use crate::order::SampleRef;
+use crate::pipeline::pool::Transformed;
+use crate::pipeline::transformer::{Item, Transformer};
 use crate::stats::Dropped;
 
 /// An epoch's samples, each after its place.
@@ -42,11 +48,45 @@ impl Count {
         &self.words[start + 1..][..self.words[start] as usize >> CAUSES.len()]
     }
 
+    /// Refuses a sample whose rows aren't those that were counted.
+    pub fn check(&self, sample: usize, made: &Transformed, by: &Transformer) -> Result<()> {
+        let (rows, counted) = (&made.outcome.rows, self.lengths(sample));
+        let lengths = || rows.iter().map(length_of);
+        if rows.len() == counted.len()
+            && (self.lacks_lengths || lengths().eq(counted.iter().copied()))
+        {
+            return Ok(());
+        }
+        self.key.into_iter().for_each(kept::forget);
+        let cause = format!(
+            "its rows have the lengths {:?}, but had {counted:?} when they were counted. The data has changed, or a function draws without its `rng` parameter or keeps state. In `workers`, global generators are seeded too",
+            Vec::from_iter(lengths())
+        );
+        Err(by.blame(made.id, mds_transform::Error::Invalid(cause)))
+    }
+
+    /// Of some samples in turn, and if wanted of their rows' lengths. It is above 0, and exact in JSON.
+    pub fn digest(&self, samples: impl Iterator<Item = usize>, has_lengths: bool) -> u64 {
+        let mut hasher = Xxh3Default::new();
+        for lengths in samples.map(|sample| self.lengths(sample)) {
+            hasher.update(&(lengths.len() as u32).to_le_bytes());
+            lengths
+                .iter()
+                .filter(|_| has_lengths)
+                .for_each(|own| hasher.update(&own.to_le_bytes()));
+        }
+        hasher.digest() >> 16 | 1
+    }
+
     /// What `stats` counts of a sample.
     pub fn causes(&self, sample: usize) -> impl Iterator<Item = Dropped> {
         let word = self.words[self.starts[sample] as usize];
         CAUSES.into_iter().filter(move |&cause| word >> cause as u32 & 1 == 1)
     }
+}
+
+pub(super) fn length_of(item: &Item) -> u32 {
+    item.length().try_into().unwrap_or(u32::MAX)
 }
 
 pub(super) fn starts_in(words: &[u32]) -> Vec<u32> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mds_transform::Overlong;
 
-use super::count::{Count, EpochOrder, starts_in};
+use super::count::{Count, EpochOrder, length_of, starts_in};
 use super::feed::Feed;
 use super::{MOST_ROWS, kept, too_many};
 use crate::Result;
@@ -18,7 +18,6 @@ use crate::pipeline::pool::Pool;
 use crate::pipeline::progress::ProgressReport;
 use crate::pipeline::recipe::Recipe;
 use crate::pipeline::source::Source;
-use crate::pipeline::transformer::Item;
 use crate::stats::Dropped;
 
 /// What a count is of.
@@ -95,10 +94,6 @@ fn key_of(source: &Source, streams: Range<usize>) -> Option<Key> {
         transformer.date,
         others,
     )))
-}
-
-pub(super) fn length_of(item: &Item) -> u32 {
-    item.length().try_into().unwrap_or(u32::MAX)
 }
 
 fn run(

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use mds_transform::{PackMethod, Piece, PlannedRow, RowShape, plan_rows};
 
+use super::{MOST_ROWS, too_many};
+use crate::Result;
 use crate::order::Rng;
 
 /// `best_fit` chooses among so many documents for each lane, and at least [`SMALLEST_WINDOW`].
@@ -21,18 +23,38 @@ pub(super) struct RowDealer {
 }
 
 impl RowDealer {
+    /// Pieces in their order, with those joined that follow each other. Too many rows are refused.
+    pub fn joined(&self, mut pieces: Vec<Piece>) -> Result<Vec<Piece>> {
+        pieces.sort_unstable();
+        pieces.dedup_by(|next, last| {
+            let goes_on = (next.sample, next.row, next.start) == (last.sample, last.row, last.end);
+            last.end = if goes_on { next.end } else { last.end };
+            goes_on
+        });
+        let tokens: u64 = pieces.iter().map(|own| own.tokens() as u64).sum();
+        if self.packing.is_some_and(|(shape, _)| tokens / shape.length as u64 > MOST_ROWS) {
+            return Err(too_many());
+        }
+        Ok(pieces)
+    }
+
+    /// The rows of one part's documents.
+    pub fn planned(&self, documents: Vec<Piece>) -> Vec<PlannedRow> {
+        match self.packing {
+            Some((shape, method)) => {
+                let window = (WINDOW * (self.lanes / self.parts)).max(SMALLEST_WINDOW);
+                plan_rows(&documents, shape, method, window)
+            }
+            None => documents.into_iter().map(|own| [own].into()).collect(),
+        }
+    }
+
     /// The global rows from `first_row` on. Row `r` is of the lane `r % lanes`.
     pub fn rows_of(&self, documents: Vec<Piece>, first_row: u64) -> Vec<PlannedRow> {
         let lanes_of_part = self.lanes / self.parts;
         let mut parts = vec![Vec::new(); self.parts];
         documents.into_iter().for_each(|own| parts[own.sample as usize % self.parts].push(own));
-        let mut parts = Vec::from_iter(parts.into_iter().map(|documents| match self.packing {
-            Some((shape, method)) => {
-                let window = (WINDOW * lanes_of_part).max(SMALLEST_WINDOW);
-                plan_rows(&documents, shape, method, window)
-            }
-            None => documents.into_iter().map(|own| [own].into()).collect(),
-        }));
+        let mut parts = Vec::from_iter(parts.into_iter().map(|documents| self.planned(documents)));
         let run = self.run_for(&parts[0]);
         let turns = parts.iter().map(|rows| rows.len() / lanes_of_part).min().unwrap_or(0);
         let mut rest =
@@ -48,7 +70,7 @@ impl RowDealer {
 
     /// Each rank that has a piece of a sample must transform all of it. So a lane gets runs of rows, long
     /// enough that this repeats about an eighth of the work.
-    fn run_for(&self, rows: &[PlannedRow]) -> usize {
+    pub fn run_for(&self, rows: &[PlannedRow]) -> usize {
         let mut samples = HashMap::<u32, (f64, f64, usize)>::new();
         for (number, row) in rows.iter().enumerate().take(1 << 16) {
             for piece in row {

@@ -4,6 +4,8 @@
 //! each, an epoch's steps then miss some and repeat others, and ranks can't tell when it ends. So
 //! here every rank first has all lengths, from [`counting`]. From those, [`planning`] gives all of an
 //! [`epoch`]'s rows, and a [`pass`] makes the rank's own. A state then needs no lane's place.
+//!
+//! A mixture has no common epoch, so its [`streams`] are counted one by one.
 
 mod count;
 mod counting;
@@ -14,6 +16,7 @@ mod kept;
 mod pass;
 mod planning;
 mod steps;
+mod streams;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,6 +24,7 @@ use std::sync::Arc;
 use self::epoch::CountedEpoch;
 pub(super) use self::pass::CountedPass;
 pub(super) use self::steps::CountedSteps;
+pub(super) use self::streams::CountedRows;
 use super::options::BatchOptions;
 use super::source::Source;
 use crate::error::invalid;

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use mds_transform::{PackedRow, Piece};
 use smallvec::SmallVec;
 
-use super::counting::length_of;
 use super::feed::Feed;
-use super::{CountedEpoch, enter_next, kept};
+use super::{CountedEpoch, enter_next};
 use crate::Result;
 use crate::error::invalid;
 use crate::order::Due;
@@ -229,8 +228,11 @@ impl RowsOfEpoch {
         let mut held = match self.held.entry(piece.sample) {
             Entry::Occupied(held) => held,
             Entry::Vacant(unread) => {
-                let items = next_checked(source, &self.epoch, &mut self.feed, piece.sample)?;
-                unread.insert_entry((items, self.uses.next().unwrap_or(1)))
+                let made =
+                    self.feed.next()?.ok_or_else(|| invalid!("a planned sample is missing"))?;
+                let epoch = &self.epoch;
+                epoch.count.check(epoch.in_count(piece.sample), &made, &source.transformer)?;
+                unread.insert_entry((made.outcome.rows, self.uses.next().unwrap_or(1)))
             }
         };
         held.get_mut().1 -= 1;
@@ -264,27 +266,4 @@ fn samples_before(epoch: &CountedEpoch, row: u64) -> u64 {
     let (all, first) = (epoch.order.len() as u64, epoch.plans[0].first_sample);
     let rows = (epoch.rows.len() as u64).max(1);
     first + all.saturating_sub(first) * row.saturating_sub(epoch.first_row()).min(rows) / rows
-}
-
-/// The feed's next sample, which must have the rows that were counted.
-fn next_checked(
-    source: &Source,
-    epoch: &CountedEpoch,
-    feed: &mut Feed,
-    sample: u32,
-) -> Result<SmallVec<[Item; 1]>> {
-    let transformed = feed.next()?.ok_or_else(|| invalid!("a planned sample is missing"))?;
-    let (outcome, counted) = (transformed.outcome, epoch.lengths(sample));
-    let lengths = || outcome.rows.iter().map(length_of);
-    if outcome.rows.len() == counted.len()
-        && (epoch.count.lacks_lengths || lengths().eq(counted.iter().copied()))
-    {
-        return Ok(outcome.rows);
-    }
-    epoch.count.key.into_iter().for_each(kept::forget);
-    let cause = format!(
-        "its rows have the lengths {:?}, but had {counted:?} when they were counted. The data has changed, or a function draws without its `rng` parameter or keeps state. In `workers`, global generators are seeded too",
-        Vec::from_iter(lengths())
-    );
-    Err(source.transformer.blame(transformed.id, mds_transform::Error::Invalid(cause)))
 }

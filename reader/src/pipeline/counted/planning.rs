@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::{Arc, PoisonError};
 
 use mds_transform::{Pack, Piece, take_front};
-use xxhash_rust::xxh3::Xxh3Default;
 
 use super::count::{Count, EpochOrder};
 use super::counting::Subject;
@@ -178,25 +177,14 @@ impl CountedEpoch {
             let rows = rows.filter(|&(row, _)| begun.is_empty() || !begun.contains(&(sample, row)));
             documents.extend(rows.map(|(row, &end)| Piece { sample, row, start: 0, end }));
         }
-        documents.sort_unstable();
-        documents.dedup_by(|next, last| {
-            let goes_on = (next.sample, next.row, next.start) == (last.sample, last.row, last.end);
-            last.end = if goes_on { next.end } else { last.end };
-            goes_on
-        });
-        let tokens: u64 = documents.iter().map(|own| own.tokens() as u64).sum();
-        if plan.shape.0.is_some_and(|shape| tokens / shape.length as u64 > MOST_ROWS) {
-            return Err(too_many());
-        }
-
-        if let Some(shape) = plan.shape.0 {
-            self.lead.extend(take_front(&mut documents, shape, plan.room_before));
-        }
-
         let is_large = self.order.len() as u64 >= LARGE * lanes.count;
         let parts = if is_large { source.job.parts_of_lanes(&self.start, lanes.count) } else { 1 };
         let packing = plan.shape.0.zip(source.options.pack.as_ref().map(Pack::method));
         let dealing = RowDealer { lanes: lanes.count as usize, parts: parts as usize, packing };
+        let mut documents = dealing.joined(documents)?;
+        if let Some(shape) = plan.shape.0 {
+            self.lead.extend(take_front(&mut documents, shape, plan.room_before));
+        }
         let mut rows = dealing.rows_of(documents, plan.row);
         if let Some(bucket) = &source.options.bucket {
             self.unbucketed.extend(rows.iter().filter(|_| packing.is_none()).map(|row| row[0].end));
@@ -251,20 +239,10 @@ impl CountedEpoch {
         })
     }
 
-    /// Of all lengths in the order's turn. It is above 0, and exact in JSON.
     fn digest(&self, source: &Source) -> u64 {
-        let mut hasher = Xxh3Default::new();
         // Where nothing goes by lengths, they may not have been counted.
         let has_lengths = source.options.pack.is_some() || source.options.bucket.is_some();
-        for sample in 0..self.order.len() as u32 {
-            let lengths = self.lengths(sample);
-            hasher.update(&(lengths.len() as u32).to_le_bytes());
-            lengths
-                .iter()
-                .filter(|_| has_lengths)
-                .for_each(|own| hasher.update(&own.to_le_bytes()));
-        }
-        hasher.digest() >> 16 | 1
+        self.count.digest((0..self.order.len() as u32).map(|it| self.in_count(it)), has_lengths)
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::sync::Arc;
 
 use mds_store::Cancel;
 
@@ -14,7 +15,9 @@ use super::seeded::Seeded;
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::error::invalid;
-use crate::order::{EpochStart, Job, LaneShare, Order, PlanTracks, StreamTracks, Walk, Worker};
+use crate::order::{
+    EpochStart, Job, LaneShare, MixtureOrder, Order, PlanTracks, StreamTracks, Walk, Worker,
+};
 use crate::state::{Lanes, Snapshot, Start};
 
 /// One of a track's samples.
@@ -124,12 +127,28 @@ impl LaneSamples {
         self.streams.and_then(|_| self.readers.get(&0)).map(|reader| &reader.order)
     }
 
-    /// See [`Order::claim_row`]. `first_unused` is the lane's first sample in a stream that is left.
-    pub fn claim_row(&mut self, row: u64, first_unused: &dyn Fn(usize) -> u64) -> Result<usize> {
-        match self.streams.and_then(|_| self.readers.get_mut(&0)) {
-            Some(reader) => reader.order.claim_row(row, &|stream, len| first_unused(stream) >= len),
-            None => Ok(0),
-        }
+    fn mixture_mut(&mut self) -> Option<&mut Reader<dyn Order>> {
+        self.streams.and_then(|_| self.readers.get_mut(&0)).map(|reader| &mut **reader)
+    }
+
+    /// See [`Order::claim`].
+    pub fn claim(&mut self, row: u64) -> Result<Option<Arc<MixtureOrder>>> {
+        self.mixture_mut().map_or(Ok(None), |reader| reader.order.claim(row))
+    }
+
+    /// See [`Order::note_row`].
+    pub fn note_row(&mut self, stream: usize) {
+        self.mixture_mut().into_iter().for_each(|reader| reader.order.note_row(stream));
+    }
+
+    /// Any draw of a track's stream, for a row that was planned.
+    pub fn read_draw(&mut self, track: usize, draw: u64) -> Result<Fetched> {
+        let (seed_of_run, member) = (self.job.seed_of_run(&self.start), track % self.streams());
+        let reader = self.reader_of(0)?;
+        reader.order.seek(track, draw);
+        let sample = reader.next(track)?.ok_or_else(|| invalid!("a stream has no draw {draw}"))?;
+        let seeded = Seeded::new(sample, seed_of_run, member as u64, draw);
+        Ok(Fetched { seeded, next: SampleNumber::default(), reach: 0 })
     }
 
     /// See [`Order::likely_track`].

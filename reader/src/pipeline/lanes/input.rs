@@ -8,13 +8,16 @@ use std::sync::Arc;
 
 use mds_store::Cancel;
 
+use super::stage::{Content, LaneRow};
 use crate::Result;
 use crate::error::invalid;
+use crate::order::LaneShare;
+use crate::pipeline::counted::CountedRows;
 use crate::pipeline::fetch::{Fetched, LaneSamples, SampleNumber};
 use crate::pipeline::pool::{Pending, Pool, Transformed, transform};
 use crate::pipeline::source::Source;
 use crate::pipeline::transformer::{Item, Loss, Transformer};
-use crate::state::Snapshot;
+use crate::state::{Lanes, Snapshot, Start};
 
 /// However small the data, a lane reads at least this many samples that give nothing before it gives up.
 const FEWEST_BARREN: u64 = 2000;
@@ -27,11 +30,21 @@ pub(super) struct RowNumber {
     pub row: u64,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a box would cost an allocation for each row")]
+pub(super) enum Claimed {
+    /// The lane makes the row from its own samples of this stream.
+    Stream(usize),
+    /// It is a counted stream's, or a dropped one's.
+    Made(LaneRow),
+}
+
 pub(super) struct Input {
     pub samples: LaneSamples,
     transformer: Arc<Transformer>,
     /// Without it, a sample is transformed when it is taken.
-    pool: Option<Pool>,
+    pool: Option<Arc<Pool>>,
+    counted: Option<CountedRows>,
+    lanes_in_all: u64,
     tracks: Vec<Track>,
     /// For each of a lane's tracks, the samples that a row has taken lately, at the most.
     appetites: Vec<usize>,
@@ -64,11 +77,10 @@ struct Track {
 impl Input {
     /// `places` has just the lanes that `samples` reads for.
     pub fn new(
+        run: &Arc<(Source, Start, Lanes)>,
         source: &Source,
         samples: LaneSamples,
-        places: &Snapshot,
-        lanes_in_all: u64,
-        is_lenient: bool,
+        (share, places): (LaneShare, &Snapshot),
     ) -> Result<Self> {
         let Source { transformer, threads, cancel, .. } = source;
         let lanes = places.lanes.len();
@@ -85,16 +97,22 @@ impl Input {
         let mut reach = places.reach.clone();
         reach.resize(streams, 0);
         let is_parallel = *threads > 1 && !transformer.is_light();
+        let pool = is_parallel
+            .then(|| Pool::start(transformer, *threads, cancel))
+            .transpose()?
+            .map(Arc::new);
         Ok(Self {
-            pool: is_parallel.then(|| Pool::start(transformer, *threads, cancel)).transpose()?,
+            counted: CountedRows::new(run, source, (share, places.rows), pool.clone()),
+            pool,
+            lanes_in_all: share.count,
             transformer: transformer.clone(),
             appetites: vec![0; streams],
             samples,
             tracks,
             reach,
-            most_barren: (2 * source.dataset().num_samples().div_ceil(lanes_in_all))
+            most_barren: (2 * source.dataset().num_samples().div_ceil(share.count))
                 .max(FEWEST_BARREN),
-            is_lenient,
+            is_lenient: run.1.is_lenient,
             cancel: cancel.clone(),
         })
     }
@@ -109,17 +127,33 @@ impl Input {
         self.tracks[track].at
     }
 
-    /// The stream of a lane's row. `first_unused` tells where the lane is in those that it holds rows of.
+    /// Where a lane's row comes from. `first_unused` tells where the lane is in the streams that it
+    /// holds rows of.
     pub fn claim_row(
         &mut self,
         lane: usize,
         row: u64,
         first_unused: impl Fn(usize) -> Option<RowNumber>,
-    ) -> Result<usize> {
-        let tracks = &self.tracks[lane * self.samples.streams()..];
-        let sample_in =
-            |stream: usize| first_unused(stream).unwrap_or(tracks[stream].at).number.sample;
-        self.samples.claim_row(row, &sample_in)
+    ) -> Result<Claimed> {
+        let Some(order) = self.samples.claim(row)? else { return Ok(Claimed::Stream(0)) };
+        let used_up = Vec::from_iter((0..self.samples.streams()).map(|stream| {
+            let track = self.track_of(lane, stream);
+            !self.samples.has(track, first_unused(stream).unwrap_or(self.tracks[track].at).number)
+        }));
+        let (stream, made) = match &mut self.counted {
+            Some(counted) => counted.pick(&mut self.samples, (&order, row), &used_up)?,
+            None => (order.stream_of_row(row, self.lanes_in_all, |stream| used_up[stream])?, None),
+        };
+        self.samples.note_row(stream);
+        let passed = order.is_dropped(stream).then(|| LaneRow::new(Content::Dropped, 0, stream));
+        Ok(made.or(passed).map_or(Claimed::Stream(stream), Claimed::Made))
+    }
+
+    /// See [`CountedRows::add_places`].
+    pub fn add_counted(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        let Some(counted) = &mut self.counted else { return Ok(()) };
+        let Some(order) = self.samples.claim(snapshot.rows - 1)? else { return Ok(()) };
+        counted.add_places(&mut self.samples, &order, snapshot)
     }
 
     /// Takes a track's next row. `None` at its end.
@@ -213,7 +247,8 @@ impl Input {
                 self.appetites[stream] = taken.max(self.appetites[stream] * 15 / 16);
             }
         }
-        if let Some(stream) = self.samples.likely_stream(row) {
+        let is_counted = |stream| self.counted.as_ref().is_some_and(|it| it.is_counted(stream));
+        if let Some(stream) = self.samples.likely_stream(row).filter(|&it| !is_counted(it)) {
             self.read_ahead(self.track_of(lane, stream), self.appetites[stream]);
         }
     }

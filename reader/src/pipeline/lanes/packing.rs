@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use mds_transform::{Document, Pack, Packer, PackerState};
 
-use super::input::{Input, RowNumber};
-use super::stage::{Content, LaneRow, Moves, Stage};
+use super::input::{Claimed, Input, RowNumber};
+use super::stage::{LaneRow, Moves, Stage};
 use crate::Result;
 use crate::state::Place;
 
@@ -44,10 +44,10 @@ impl Stage for Packing {
     fn make(&mut self, row: u64, input: &mut Input, moves: &mut Moves) -> Result<Option<LaneRow>> {
         loop {
             let first_held = |stream| self.streams.get(&stream)?.held.front().copied();
-            let stream = input.claim_row(self.lane, row, first_held)?;
-            if input.samples.is_dropped(stream) {
-                return Ok(Some(LaneRow::new(Content::Dropped, 0, stream)));
-            }
+            let stream = match input.claim_row(self.lane, row, first_held)? {
+                Claimed::Stream(stream) => stream,
+                Claimed::Made(made) => return Ok(Some(made)),
+            };
             let track = input.track_of(self.lane, stream);
             let begin = || StreamPacker::new(&self.packs[stream], &Place::default());
             let StreamPacker { packer, held } = self.streams.entry(stream).or_insert_with(begin);

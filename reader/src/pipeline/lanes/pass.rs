@@ -45,7 +45,7 @@ impl LanePass {
             start.begin(&source.job, (start.epoch, pass.done), kind, false);
             pass.position = Position::new(&source.job, &start, 0);
         }
-        pass.position.lanes = Some(pass.rows.snapshot(pass.done).into());
+        pass.position.lanes = Some(pass.rows.state(pass.done)?.into());
         Ok(pass)
     }
 }
@@ -80,7 +80,7 @@ impl Pass for LanePass {
         }
         self.done = step_end;
         self.position.batches += 1;
-        self.position.lanes = Some(self.rows.snapshot(self.done).into());
+        self.position.lanes = Some(self.rows.state(self.done)?.into());
         Ok(Some(Members::Rows(rows)))
     }
 

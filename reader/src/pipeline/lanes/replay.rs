@@ -63,6 +63,7 @@ fn base_of(source: &Source, start: &Start, lanes: &Lanes, share: LaneShare, row:
         lanes: share.lanes().map(|lane| (lane, 0)).collect(),
         places: share.lanes().filter(|_| has_places).map(place).collect(),
         reach: vec![if has_places { epoch + u64::from(rows > 0) } else { 0 }],
+        counted: Vec::new(),
     }
 }
 

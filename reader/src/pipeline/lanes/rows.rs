@@ -38,16 +38,13 @@ impl Rows {
         places: Snapshot,
     ) -> Result<Self> {
         let run = Arc::new((source.clone(), start.clone(), lanes.clone()));
-        let (exclusions, epoch) = (&start.history.exclusions, lanes.epoch_in(start));
-        let (first, next_change) =
-            (lanes.window_start(places.rows), lanes.next_change(start, places.rows));
-        let as_of = |row| {
-            source.as_of(start, exclusions.version_at(epoch, row), lanes.shape_at(places.rows))
-        };
+        let next_change = lanes.next_change(start, places.rows);
+        let mut changes = start.history.exclusions.positions_in(lanes.epoch_in(start));
         let late =
-            exclusions.positions_in(epoch).find(|row| (first + 1..next_change).contains(row));
-        let late_exclusions = late.map(|row| (row, as_of(next_change - 1).transformer));
-        let source = &as_of(first);
+            changes.find(|row| (lanes.window_start(places.rows) + 1..next_change).contains(row));
+        let late_exclusions =
+            late.map(|row| (row, source.at_row(start, lanes, next_change).transformer));
+        let source = &source.at_row(start, lanes, places.rows);
         let Source { transformer, job, options, cancel, .. } = source;
         let dataset = &transformer.dataset;
         let at = (lanes, share, &places);
@@ -57,7 +54,7 @@ impl Rows {
             transformer.columns.as_deref(),
             cancel.clone(),
         )?;
-        let input = Input::new(source, samples, &places, share.count, start.is_lenient)?;
+        let input = Input::new(&run, source, samples, (share, &places))?;
 
         let streams = start.members(transformer.recipes.len());
         let of_track = |stream: &Option<usize>| transformer.pack_of(stream.unwrap_or(0)).cloned();
@@ -119,6 +116,20 @@ impl Rows {
     /// Where the lanes are, once all their rows before this one have been made.
     pub fn snapshot(&self, rows: u64) -> Snapshot {
         Snapshot { rows, reach: self.input.reach.clone(), ..self.places.clone() }
+    }
+
+    /// The same with the counted streams' places, as a state needs it.
+    pub fn state(&mut self, rows: u64) -> Result<Snapshot> {
+        let (mut snapshot, saved) = (self.snapshot(rows), &self.run.2.own);
+        if rows > saved.rows {
+            self.input.add_counted(&mut snapshot)?;
+        } else {
+            snapshot.counted.clone_from(&saved.counted);
+        }
+        for own in &saved.counted {
+            snapshot.reach_at_least(own.member, saved.reach.get(own.member).copied().unwrap_or(0));
+        }
+        Ok(snapshot)
     }
 
     pub fn is_dropped(&self, stream: u64) -> bool {

@@ -228,7 +228,7 @@ fn take_in_changes(
     } else if lanes.own.rows != lanes.rows || !lanes.own.has(lanes.all()) {
         let (aside, start) = source.aside(start)?;
         *lanes = lanes
-            .at(replay::rows_of(&aside, &start, lanes, lanes.all())?.snapshot(lanes.rows).into());
+            .at(replay::rows_of(&aside, &start, lanes, lanes.all())?.state(lanes.rows)?.into());
     }
     match version {
         Some(mut version) => {

@@ -2,7 +2,7 @@
 
 use mds_transform::{PackedRow, Row};
 
-use super::input::{Input, RowNumber};
+use super::input::{Claimed, Input, RowNumber};
 use crate::Result;
 use crate::pipeline::transformer::Item;
 use crate::state::Place;
@@ -25,12 +25,12 @@ pub(crate) enum Content {
         is_padding: bool,
     },
     Packed(PackedRow),
-    /// A replay passed over it, since its stream has been dropped.
+    /// A replay passed over it, since its stream has been dropped, or is counted.
     Dropped,
 }
 
 impl LaneRow {
-    pub(super) fn new(content: Content, size: u64, stream: usize) -> Self {
+    pub fn new(content: Content, size: u64, stream: usize) -> Self {
         Self { content, size, unbucketed_size: size, stream }
     }
 
@@ -88,10 +88,10 @@ pub(super) struct PassOn {
 impl Stage for PassOn {
     fn make(&mut self, row: u64, input: &mut Input, moves: &mut Moves) -> Result<Option<LaneRow>> {
         loop {
-            let stream = input.claim_row(self.lane, row, |_| None)?;
-            if input.samples.is_dropped(stream) {
-                return Ok(Some(LaneRow::new(Content::Dropped, 0, stream)));
-            }
+            let stream = match input.claim_row(self.lane, row, |_| None)? {
+                Claimed::Stream(stream) => stream,
+                Claimed::Made(made) => return Ok(Some(made)),
+            };
             let track = input.track_of(self.lane, stream);
             let taken = input.take(track)?;
             moves.note(stream, input.next_of(track), (0, 0));
