@@ -99,7 +99,7 @@ conformance: develop-quickly
 
 install-integrations:
 	$(MAKE) -j 3 install $(CLUSTERS_READY) $(TRL) $(OLD_TRANSFORMERS) $(MDS_TEST_PACKAGES)/composer \
-		$(MDS_TEST_PACKAGES)/jax $(MDS_TEST_PACKAGES)/torchtitan \
+		$(MDS_TEST_PACKAGES)/jax $(MDS_TEST_PACKAGES)/megatron $(MDS_TEST_PACKAGES)/torchtitan \
 		$(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob $(JAVA) \
 		$(CACHE)/checkers/bin/cargo-deny
 
@@ -230,6 +230,12 @@ $(TRL): | $(DEV_READY)
 $(MDS_TEST_PACKAGES)/jax $(MDS_TEST_PACKAGES)/torchtitan: $(MDS_TEST_PACKAGES)/%: requirements/%.txt | $(DEV_READY)
 	rm -rf $@
 	$(INSTALL) --no-deps --target $@.partial -r $<
+	mv $@.partial $@
+
+# Its wheels ask for Python 3.12, but what the tests use of them runs on 3.11 too.
+$(MDS_TEST_PACKAGES)/megatron: requirements/megatron.txt | $(DEV_READY)
+	rm -rf $@
+	$(INSTALL) --no-deps --python-version 3.12 --target $@.partial -r $<
 	mv $@.partial $@
 
 $(MDS_TEST_PACKAGES)/peers: benches/requirements-peers.txt | $(DEV_READY)
