@@ -11,6 +11,7 @@ SUITES = [
     "race",
     "batches",
     "transforms",
+    "pretraining",
     "chats",
     "images",
     "workers",

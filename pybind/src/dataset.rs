@@ -208,6 +208,7 @@ impl Dataset {
             figures.set_item(key("skipped_samples"), stream.skipped_samples)?;
             figures.set_item(key("dropped_by_where"), stream.dropped_by_where)?;
             figures.set_item(key("dropped_by_transforms"), stream.dropped_by_transforms)?;
+            figures.set_item(key("excluded_samples"), stream.excluded_samples)?;
             figures.set_item(key("overlong_samples"), stream.overlong_samples)?;
             figures.set_item(key("epochs"), stream.epochs)?;
         }

@@ -132,7 +132,7 @@ class Run:
             not self.bucket or self.is_mixture or self.batching != "random"
         )
         self.seed = dice.randrange(1000)
-        self.is_counted = not (self.is_one_to_one or self.is_mixture) and dice.random() < 0.5
+        self.is_counted = not self.is_one_to_one and dice.random() < 0.5
 
     def __repr__(self):
         return repr({name: own for name, own in vars(self).items() if name != "listed"})
@@ -275,7 +275,7 @@ def check_counted(run, rows):
 
 def check_lanes(run, rows, is_whole):
     """No token is lost or doubled within a lane's share of an epoch."""
-    if run.is_counted:
+    if run.is_counted and not run.is_mixture:
         return check_counted(run, rows)
     if run.is_one_to_one and run.skips:
         return check_stand_ins(run, rows)
@@ -285,7 +285,7 @@ def check_lanes(run, rows, is_whole):
         assert not run.is_mixture or len(streams) == 1
         made[number % LANES, run.is_mixture and streams.pop()] += [it % NOISE for it in row]
     # A mixture's lanes have draws of each stream, which no plain order shows. Such a stream's
-    # tokens must at least come equally often, but for how far its lanes have drifted apart. That
+    # tokens must at least come equally often, but for how far uncounted lanes have drifted. That
     # is far here: one canonical node's part can have twice the other's tokens.
     if run.is_mixture:
         for is_second, samples in enumerate(
@@ -297,7 +297,10 @@ def check_lanes(run, rows, is_whole):
             wanted = [token for it in samples for row in run.rows_of(it) for token in row]
             assert times.keys() <= set(wanted)
             each = [times[token] for token in wanted]
-            assert max(each) - min(each) <= 3 + max(each) * 3 // 4, (min(each), max(each))
+            drift = 3 + max(each) * 3 // 4
+            # A bucket's window may hold rows of several epochs.
+            allowed = 1 if run.is_counted and not run.bucket else drift
+            assert max(each) - min(each) <= allowed, (min(each), max(each))
         return
     epochs = []
     for (lane, _), tokens in made.items():
@@ -356,7 +359,7 @@ def check_run(seed, root, url):
         warnings.simplefilter("ignore")
         run = Run(dice, root, url, Path(cache))
         try:
-            is_by_epochs = run.is_counted and dice.random() < 0.5
+            is_by_epochs = run.is_counted and not run.is_mixture and dice.random() < 0.5
             (check_whole_epochs if is_by_epochs else check_stops)(run, dice)
         except Exception as error:
             raise AssertionError(f"seed {seed}: {run}") from error

@@ -127,7 +127,7 @@ fn resolve(
     };
     let ranks_per_node = ranks_per_node.unwrap_or_else(|| {
         notices.extend((size > 1).then(|| {
-            format!("nothing says how many of the {size} ranks share a node, so each counts as a node: set LOCAL_WORLD_SIZE, or pass `ranks_per_node`")
+            format!("nothing says how many of the {size} ranks share a node, so each counts as a node: pass `ranks_per_node`. Unless you pass `world_size`, you may set LOCAL_WORLD_SIZE instead")
         }));
         1
     });
