@@ -99,7 +99,7 @@ conformance: develop-quickly
 
 install-integrations:
 	$(MAKE) -j 3 install $(CLUSTERS_READY) $(TRL) $(OLD_TRANSFORMERS) $(MDS_TEST_PACKAGES)/composer \
-		$(MDS_TEST_PACKAGES)/jax $(MDS_TEST_PACKAGES)/torchtitan \
+		$(MDS_TEST_PACKAGES)/llm-foundry $(MDS_TEST_PACKAGES)/jax $(MDS_TEST_PACKAGES)/torchtitan \
 		$(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob $(JAVA) \
 		$(CACHE)/checkers/bin/cargo-deny
 
@@ -215,6 +215,11 @@ $(MDS_TEST_PACKAGES)/composer: | $(DEV_READY)
 		psutil py-cpuinfo tabulate==0.9.0
 	$(INSTALL) --no-deps --target $@.partial lightning-utilities mosaicml==0.32.1 pytorch-ranger \
 		torch-optimizer==0.3.0 torchmetrics==1.7.4
+	mv $@.partial $@
+
+# The tests import only its callbacks and its registry, which need no more than Composer does.
+$(MDS_TEST_PACKAGES)/llm-foundry: | $(DEV_READY)
+	$(INSTALL) --no-deps --target $@.partial llm-foundry==0.22.0
 	mv $@.partial $@
 
 # The oldest that `StreamingTrainer` supports.

@@ -10,6 +10,7 @@ from typing import Any
 
 import mds_streaming
 from mds_streaming.dataset.state.passes import Passes
+from mds_streaming.integrations.llm_foundry import CurriculumFinder, mend_curriculum
 
 #: Programs compare this with upstream's releases, so it is the one that we stand in for.
 __version__ = "0.13.0"
@@ -38,3 +39,7 @@ sys.meta_path.insert(0, _Aliases())
 
 # Upstream never refuses a state, so its programs load one into data sets that they then replace.
 Passes.default_on_mismatch = "defer"
+
+sys.meta_path.insert(0, CurriculumFinder())
+# The finder comes too late if the callback's own module is importing this one.
+Passes.opening_hooks.append(mend_curriculum)

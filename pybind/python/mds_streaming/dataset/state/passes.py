@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from multiprocessing.context import get_spawning_popen
-from typing import Any
+from typing import Any, ClassVar
 
 from mds_streaming._native import Job, RankRecord, Start, choose_on_mismatch
 from mds_streaming.dataset.rank import Rank, worker_place
@@ -18,6 +18,8 @@ class Passes:
 
     #: Where neither the program nor the environment chooses. `mds run` changes it.
     default_on_mismatch = "raise"
+    #: Called whenever a data set is opened. `mds run` adds to it.
+    opening_hooks: ClassVar[list[Callable[[], None]]] = []
 
     def __init__(self, rank: Rank, on_mismatch: str | None) -> None:
         self._rank = rank
@@ -28,6 +30,8 @@ class Passes:
         self._to_skip = 0
         #: The arguments of the latest `batches`.
         self.batching: Mapping[str, Any] = {}
+        for hook in self.opening_hooks:
+            hook()
 
     def open_pass(self, job: Callable[[], Job]) -> Cursor:
         """Announces a pass of plain iteration."""
