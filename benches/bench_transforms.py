@@ -67,18 +67,29 @@ def padding(_, folder, tokenizer, bucket):
     return [tokens / (tokens + stats["tokens"]) for tokens in paddings]
 
 
-def imbalance(_, folder, bucket):
+def imbalance(_, folder, tokenizer, bucket):
     """Over the steps of 64 ranks with a row each, the costliest row's attention beside the mean."""
     import numpy as np
 
     from mds_streaming import Pack, StreamingDataset
+    from mds_streaming.transforms import Tokenize
 
     dataset = StreamingDataset(local=folder, batch_size=64, shuffle=True)
+    options = {"transforms": {"text": Tokenize(tokenizer)}, "pack": Pack(32_768), "count": False}
     costs = []
-    for batch in dataset.batches(pack=Pack(32_768), bucket=bucket, steps=128, count=False):
+    for batch in dataset.batches(bucket=bucket, steps=64, **options):
         # Each token attends to those before it in its piece.
         costs.append((batch["position_ids"] + 1).sum(1))
     return float(np.max(costs, 1).sum() / np.mean(costs, 1).sum())
+
+
+def attention(setup, folders, tokenizer):
+    def row(folder):
+        ratios = (setup.measure("ours", imbalance, folder, tokenizer, it) for it in [None, 8, 32])
+        return [folder.name, *(f"{ratio:.2f}x" for ratio in ratios)]
+
+    header = ["documents", "no bucket", "`bucket=8`", "`bucket=32`"]
+    table("Attention's operations on the busiest rank, of the mean.", header, [*map(row, folders)])
 
 
 def memory(_, folder, tokenizer, steps):
@@ -171,8 +182,7 @@ def run(setup):
         for bucket in [16, 128]
     ]
     table("Padding in batches of 32 paragraphs.", ["`bucket`", "padding", "without it"], rows)
-    rows = [[str(it), f"{setup.measure('ours', imbalance, ids, it):.2f}x"] for it in [None, 8, 32]]
-    table("Attention's operations on the busiest rank.", ["`bucket`", "of the mean"], rows)
+    attention(setup, [files, workloads.dataset(setup.data, "packages")], gpt2)
     megabytes = setup.measure("ours", memory, files, gpt2, 2000)
     table(
         "Private memory while tokenising and packing.",

@@ -203,7 +203,7 @@ def test_what_cannot_be_counted_is_refused(tokens):
             "no row",
         ),
         (open_rank(tokens), {"pack": Pack(8), "columns": []}, "among the `columns`"),
-        (mixed, {"pack": Pack(8), "steps": 5, "count": True}, "have no epochs"),
+        (mixed, {"pack": Pack(8), "epoch_steps": 5}, "have no epochs"),
     ]:
         with pytest.raises(ValueError, match=cause):
             dataset.batches(**options)

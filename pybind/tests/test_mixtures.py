@@ -342,7 +342,7 @@ def test_per_stream_keeps_a_packed_step_to_one_stream(packed):
     streams = [np.unique(batch["stream_id"]).item() for batch in batches]
     assert sum(streams) == pytest.approx(30, abs=2)
     capped = packed(Mixture({0: [1, 1]}, max_epochs=3), batching_method="per_stream")
-    with pytest.raises(ValueError, match="reaches a stream's `max_epochs` at another step"):
+    with pytest.raises(ValueError, match="reaches its `max_epochs` inside a step"):
         next(capped.batches(**options))
 
 

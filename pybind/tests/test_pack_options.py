@@ -289,6 +289,12 @@ def test_proportions_of_documents_are_refused_with_the_mixture_to_write(tmp_path
     streams = [Stream(local=it, proportion=own) for it, own in zip(folders, [3, 1], strict=True)]
     with pytest.raises(ValueError, match=re.escape("mixture=Mixture({0: [3.0, 1.0]})")):
         StreamingDataset(streams=streams, batch_size=4).batches(pack=Pack(16), steps=10)
+    dataset = StreamingDataset(streams=[Stream(local=it) for it in folders], batch_size=4)
+    batches = dataset.batches(pack=Pack(16), steps=10)
+    next(batches)
+    dataset.streams[0].proportion, dataset.streams[1].proportion = 3, 1
+    with pytest.raises(ValueError, match="`proportion` counts documents"):
+        next(batches)
     streams, mixture = [Stream(local=it) for it in folders], Mixture({0: [3.0, 1.0]})
     dataset = StreamingDataset(streams=streams, mixture=mixture, batch_size=4, with_ids=True)
     batches = dataset.batches(pack=Pack(16), steps=10)

@@ -57,7 +57,7 @@ pub(crate) struct RowPlan {
     pub first_sample: u64,
     pub shape: StoredShape,
     /// The version of the exclusions.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub exclusions: usize,
     /// The room in the row before, of the epoch before, that its first tokens fill.
     pub room_before: usize,
@@ -222,8 +222,8 @@ impl History {
     }
 }
 
-fn is_zero(number: &u64) -> bool {
-    *number == 0
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 /// A run without a history is taken to have had today's batches, unless its step shows otherwise.

@@ -22,6 +22,11 @@ pub(crate) fn begin(
 ) -> Result<(Start, Option<String>)> {
     let Source { job, options, .. } = source;
     let mut start = Start { order: start.before_skip(), ..start.clone() };
+    if options.pack.is_some() && !start.history.packs_as_format_2 {
+        for epochs in [&start.order, later] {
+            refuse_proportions(&job.mix_at(epochs)?.weighting.weights)?;
+        }
+    }
     let (mut lanes, notice) = match start.lanes.take() {
         Some(saved) => carry_on(source, &start, saved)?,
         None => {
@@ -79,9 +84,6 @@ fn first_lanes(source: &Source, start: &Start) -> Result<Lanes> {
                 start.epoch
             ));
         }
-    }
-    if options.pack.is_some() && !start.history.packs_as_format_2 {
-        refuse_proportions(&job.mix_at(start)?.weighting.weights)?;
     }
     // These epochs are whole batches, or must end with one. Others run on, so that all batches are full.
     let settings = job.settings();
