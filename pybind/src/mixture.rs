@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use mds_reader::order::{ByStream, Mixture};
+use mds_reader::order::{ByStream, Milestone, Mixture};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::arguments::Arguments;
@@ -27,8 +28,12 @@ impl From<Numbers> for ByStream {
 
 pub fn read(given: &Arguments<'_, '_>) -> Result<Mixture> {
     let mut mixture = Mixture::default();
-    for (position, weights) in given.get::<Vec<(u64, Numbers)>>("phases")? {
-        mixture = mixture.then(position, weights);
+    for (key, weights) in given.get::<Vec<(String, Numbers)>>("phases")? {
+        let key: Milestone = key.parse()?;
+        if mixture.phases.insert(key, weights.into()).is_some() {
+            let message = format!("two of the mixture's phases are at one position: {key}");
+            return Err(PyValueError::new_err(message).into());
+        }
     }
     mixture.ramp = given.flag("ramp")?;
     mixture.max_epochs = given.get::<Option<Numbers>>("max_epochs")?.map(Into::into);

@@ -45,10 +45,10 @@ pub(crate) use internal::*;
 pub(crate) use inventory::{Inventory, REDEFINED, SampleRef};
 use job::Epoch;
 pub(crate) use lanes::{LaneShare, UNREACHED};
-pub use mixture::{ByStream, Mixture};
+pub use mixture::{ByStream, Milestone, Mixture};
 pub(crate) use mixture::{
-    Changes, Expected, MixtureHistory, MixtureOrder, MixtureWalk, ShardForecast, StreamCursor,
-    StreamLabel, UpdateWatcher, WeightUpdates,
+    Changes, Clock, Expected, MixtureHistory, MixtureOrder, MixtureWalk, ShardForecast,
+    StreamCursor, StreamLabel, UpdateWatcher, WeightUpdates,
 };
 pub(crate) use owners::Owners;
 pub(crate) use reweigh::Reweighing;

@@ -28,10 +28,11 @@ impl Epochs {
         if source.options.steps.is_some() {
             check_level(source, &start)?;
         }
+        let later = start.handed_on_to(later);
         let pass = open_pass(source, start)?;
         notices.extend_from_slice(pass.notices());
         notices.dedup();
-        Ok(Self { source: source.clone(), later: later.clone(), pass, notices })
+        Ok(Self { source: source.clone(), later, pass, notices })
     }
 
     /// Steps of lanes that a run has had, or will have. `start` is of its history, and has a skip to them.
@@ -108,6 +109,9 @@ pub(super) fn begin(
     later: &EpochStart,
 ) -> Result<(Start, Option<String>)> {
     let Source { job, options, .. } = source;
+    if options.pack.is_none() {
+        job.check_unpacked()?;
+    }
     let mut start = start.clone();
     start.history.has_steps = options.steps.is_some();
     // `steps` count from a run's start, and only a state goes on with a run.

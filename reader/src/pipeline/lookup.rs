@@ -98,6 +98,7 @@ impl Dataset {
         self.check_pass(job, &start)?;
         let later = EpochStart { mixture: start.mixture.clone(), ..run.later.clone() };
         let (reached, _) = epochs::begin(&source, &start, &later)?;
+        let later = reached.handed_on_to(&later);
 
         let first = reached.history.periods.first().filter(|first| first.step == 0);
         let base = if epoch == 0 || first.is_some_and(|it| (it.epoch, it.position) == (epoch, 0)) {

@@ -264,6 +264,7 @@ impl Start {
         let position = self.sample_in_epoch().unwrap_or(UNREACHED);
         let kind = PassKind { drop_last, has_lanes: false, epoch_steps };
         start.begin(job, (self.epoch, position), kind, is_other_order);
+        start.place_keys(job, self)?;
         Ok(start)
     }
 }

@@ -12,6 +12,7 @@
 //!    which gives the next checkpoint.
 
 mod checkpoint;
+mod clock;
 mod history;
 mod lanes;
 mod migration;

@@ -61,6 +61,7 @@ impl Progress {
     /// Opens the next pass, which has this start once its history has it.
     pub(crate) fn begin_as(&mut self, start: Start) -> Start {
         let mut following = self.newest().moved_to(start.epoch.saturating_add(1));
+        following.order = start.handed_on_to(&following);
         following.origin = Origin::Incremented;
         following.history = start.history.clone();
         if let Some(reweighing) = &mut following.order.reweighing {

@@ -195,9 +195,11 @@ impl Job {
                     reached.sample_in_epoch =
                         reached.sample_in_epoch.min(saved.length_of(start.epoch)?);
                 }
-                let (history, notice) = self.carry_on(saved, &reached, on_mismatch)?;
+                let clock = start.saved_clock(self, saved)?;
+                let (history, notice) = self.carry_on(saved, &reached, &clock, on_mismatch)?;
                 start.order.mixture = Some(history.into());
                 start.order.row = reached.row;
+                start.place_keys(self, &start.clone())?;
                 Ok(notice)
             }
             (Some(_), false) => {

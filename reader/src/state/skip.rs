@@ -35,13 +35,15 @@ impl Job {
         let moved = order.sample_in_epoch.wrapping_sub(start.sample_in_epoch) as i64;
         let before =
             if start.step.is_none() { start.begun_plainly(self, false)? } else { start.clone() };
-        Ok(Start {
+        let mut skipped = Start {
             order,
             origin: Origin::Resumed,
             has_begun: false,
             skip,
             skipped_samples: start.skipped_samples.saturating_add(moved),
             ..before
-        })
+        };
+        skipped.place_keys(self, start)?;
+        Ok(skipped)
     }
 }

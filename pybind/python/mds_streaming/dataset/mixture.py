@@ -6,8 +6,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from mds_streaming.formats.sizes import number_abbrev_to_int
-
 #: A number for each stream: all in their order, some by name or number, or one for all.
 ByStream = Sequence[float | None] | NDArray[Any] | Mapping[Any, float] | float
 
@@ -17,10 +15,12 @@ class Mixture:
     """Mixes a data set's streams, in place of their own weights and upstream's order.
 
     Args:
-        phases: The weights from each position on, such as `{0: [4, 1], "50m": [1, 1]}`. A position
-            counts the samples of all ranks since the run's start, or with `Pack` the rows. Only the
-            weights' ratios count, and a stream that is left out has none.
-        ramp: Whether the weights move in a line from each phase's to the next's.
+        phases: The weights from each key on, such as `{0: [4, 1], "50m": [1, 1]}`. A plain key
+            counts the samples of all ranks since the run's start, or with `Pack` the rows. One such
+            as `"1000 steps"` counts global batches, and `"900b tokens"` counts packed rows times
+            their length. Only the weights' ratios count, and a stream that is left out has none.
+        ramp: Whether the weights move in a line from each phase's to the next's, in the unit of the
+            later key.
         max_epochs: The epochs after which a stream's weight goes to the others.
     """
 
@@ -30,15 +30,9 @@ class Mixture:
     max_epochs: ByStream | None = None
 
 
-def _position(key: float | str) -> int:
-    cure = "A mixture's keys count samples, as in `Mixture({0: {'web': 4}, '50m': {'web': 1}})`"
-    try:
-        position = number_abbrev_to_int(key)
-    except ValueError as error:
-        raise ValueError(f"{cure}, but one is {key!r}") from error
-    if not isinstance(key, str) and position != key:
-        raise ValueError(f"{cure}, but one is the fraction {key!r}")
-    return position
+def _as_text(key: float | str) -> str:
+    """Rust parses the keys. A whole float, such as `5e7`, is a count too."""
+    return str(key if isinstance(key, str) or key % 1 else int(key))
 
 
 def describe_mixture(mixture: Mixture | None) -> dict[str, Any] | None:
@@ -47,14 +41,9 @@ def describe_mixture(mixture: Mixture | None) -> dict[str, Any] | None:
         return None
     if not (isinstance(mixture, Mixture) and isinstance(mixture.phases, Mapping)):
         raise TypeError(f"`mixture` must be like `Mixture({{0: [4, 1]}})`, but is {mixture!r}")
-    phases = {
-        _position(position): describe_numbers(weights)
-        for position, weights in mixture.phases.items()
-    }
-    if len(phases) < len(mixture.phases):
-        raise ValueError("two of the mixture's phases are at one position")
+    phases = [(_as_text(key), describe_numbers(it)) for key, it in mixture.phases.items()]
     caps = None if mixture.max_epochs is None else describe_numbers(mixture.max_epochs)
-    return {"phases": list(phases.items()), "ramp": mixture.ramp, "max_epochs": caps}
+    return {"phases": phases, "ramp": mixture.ramp, "max_epochs": caps}
 
 
 def describe_numbers(numbers: ByStream) -> Any:

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::counter::SavedCounts;
-use super::history::{CAP_UNIT, Phase, Ramp};
+use super::history::CAP_UNIT;
+use super::milestone::Milestone;
 use super::sampler::POINTS;
 use crate::Result;
 use crate::error::invalid;
@@ -47,18 +48,18 @@ impl<const N: usize> From<[(&str, f64); N]> for ByStream {
 /// Weights that follow a schedule, over streams that each have a cursor and epochs of their own.
 ///
 /// ```
-/// use mds_reader::order::Mixture;
+/// use mds_reader::order::{Milestone, Mixture};
 ///
-/// let mut mixture = Mixture::new([0.8, 0.2]).then(50_000_000, [0.5, 0.5]);
+/// let mut mixture = Mixture::new([0.8, 0.2]).then(Milestone::Step(50_000), [0.5, 0.5]);
 /// mixture.max_epochs = Some([("code", 4.0)].into());
 /// ```
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Mixture {
-    /// The weights from each position on, in samples or packed rows from the run's start. If the
-    /// first isn't 0, a checkpoint must give the weights before it.
-    pub phases: BTreeMap<u64, ByStream>,
-    /// Whether the weights move in a line from each phase's to the next's.
+    /// The weights from each key on, counted from the run's start. If the first isn't 0, a
+    /// checkpoint must give the weights before it. Of keys that fall on one position, the last holds.
+    pub phases: BTreeMap<Milestone, ByStream>,
+    /// Whether the weights move in a line from each phase's to the next's, in the unit of the later key.
     pub ramp: bool,
     /// The epochs after which a stream's weight goes to the others.
     pub max_epochs: Option<ByStream>,
@@ -70,9 +71,9 @@ impl Mixture {
         Self::default().then(0, weights)
     }
 
-    /// Adds a phase.
-    pub fn then(mut self, position: u64, weights: impl Into<ByStream>) -> Self {
-        self.phases.insert(position, weights.into());
+    /// Adds a phase. A plain number is a position.
+    pub fn then(mut self, key: impl Into<Milestone>, weights: impl Into<ByStream>) -> Self {
+        self.phases.insert(key.into(), weights.into());
         self
     }
 }
@@ -103,10 +104,17 @@ impl StreamLabel {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Schedule {
     pub(super) labels: Vec<StreamLabel>,
-    pub(super) phases: Vec<Phase>,
+    pub(super) keys: Vec<Key>,
+    pub(super) ramp: bool,
     pub(super) caps: Vec<Option<u64>>,
     /// Kept here, since this outlives each epoch's history.
     pub(super) saved_counts: SavedCounts,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Key {
+    pub milestone: Milestone,
+    pub shares: Vec<u64>,
 }
 
 impl Schedule {
@@ -114,26 +122,25 @@ impl Schedule {
         let mut schedule = Self {
             caps: vec![None; labels.len()],
             labels,
-            phases: Vec::new(),
+            keys: Vec::new(),
+            ramp: mixture.ramp,
             saved_counts: SavedCounts::default(),
         };
         for (&key, weights) in &mixture.phases {
             let shares = schedule.shares_of(weights, inventory);
             let shares =
                 shares.map_err(|cause| invalid!("the mixture's phase at {key}: {cause}"))?;
-            if key >= UNREACHED {
-                return Err(invalid!(
-                    "a mixture's positions must be below 2**53, but one is {key}"
-                ));
-            }
-            if let Some(before) =
-                schedule.phases.last_mut().filter(|before| mixture.ramp && before.shares != shares)
-            {
-                before.ramp = Some(Ramp { from: before.key, to: key, last_shares: shares.clone() });
-            }
-            schedule.phases.push(Phase { start: key, key, shares, ramp: None });
+            let milestone = match key.count() {
+                // The run's start needs no clock.
+                0 => Milestone::Position(0),
+                1..UNREACHED => key,
+                _ => {
+                    return Err(invalid!("a mixture's keys must be below 2**53, but one is {key}"));
+                }
+            };
+            schedule.keys.push(Key { milestone, shares });
         }
-        if schedule.phases.is_empty() {
+        if schedule.keys.is_empty() {
             return Err(invalid!("a mixture needs at least one phase"));
         }
         if let Some(given) = &mixture.max_epochs {

@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::changes::{Change, Changes};
 use super::counter::SavedCounts;
+use super::milestone::Milestone;
 use super::per_stream::StepSizes;
 use super::sampler::POINTS;
 use crate::Result;
@@ -41,6 +42,10 @@ pub(crate) struct MixtureHistory {
     /// With `per_stream` batching, where the steps begin.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) per_stream: Option<StepSizes>,
+    /// With keys in steps or tokens, the global rows that the run's bucket reads at a time. The clock
+    /// needs them also between epochs, where a state has no lanes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window_rows: Option<u64>,
     #[serde(skip)]
     pub(super) saved_counts: SavedCounts,
 }
@@ -94,6 +99,9 @@ pub(super) struct Phase {
     pub start: u64,
     /// The schedule's latest key. It is before `start` if a resume cut a phase in two.
     pub key: u64,
+    /// That key as it was given, if it counts steps or tokens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub milestone: Option<Milestone>,
     pub shares: Vec<u64>,
     pub ramp: Option<Ramp>,
 }
@@ -179,12 +187,7 @@ impl Phase {
     /// The shares on the ramp's straight line, at `halves / 2` positions after its start.
     pub fn on_line(&self, halves: u64) -> Vec<u64> {
         let Some(Ramp { from, to, last_shares }) = &self.ramp else { return self.shares.clone() };
-        let length = u128::from(2 * (to - from));
-        let done = u128::from(halves).min(length);
-        let between = |(&first, &last)| {
-            ((u128::from(first) * (length - done) + u128::from(last) * done) / length) as u64
-        };
-        self.shares.iter().zip(last_shares).map(between).collect()
+        between(&self.shares, last_shares, halves.into(), (2 * (to - from)).into())
     }
 
     fn segment_at(&self, position: u64) -> Segment {
@@ -196,6 +199,15 @@ impl Phase {
         let [start, end] = [stair, stair + 1].map(|stair| (stair * length).div_ceil(RAMP_STAIRS));
         Segment { shares: self.on_line(start + end), end: ramp.from + end }
     }
+}
+
+/// The shares after `done / length` of the straight line from some to others.
+pub(super) fn between(first: &[u64], last: &[u64], done: u128, length: u128) -> Vec<u64> {
+    let done = done.min(length);
+    let share = |(&first, &last)| {
+        ((u128::from(first) * (length - done) + u128::from(last) * done) / length) as u64
+    };
+    first.iter().zip(last).map(share).collect()
 }
 
 /// The last of some phases that starts at or before a position.
@@ -261,7 +273,7 @@ impl MixtureHistory {
     }
 
     /// The positions of one of the data set's epochs, unless caps end the run before.
-    pub(super) fn positions_of(&self, epoch: u64) -> Range<u64> {
+    pub fn positions_of(&self, epoch: u64) -> Range<u64> {
         let later = self.iterations.partition_point(|own| own.first_epoch <= epoch);
         let own = self.iterations[later - 1];
         let start = own.start.saturating_add((epoch - own.first_epoch).saturating_mul(own.length));
@@ -274,7 +286,7 @@ impl MixtureHistory {
     }
 
     /// Refuses a history from a state, on which arithmetic could fail.
-    pub(super) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let are_sound = |shares: &[u64]| {
             shares.len() == self.members.len()
                 && shares.iter().all(|&share| share <= POINTS)

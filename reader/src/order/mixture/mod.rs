@@ -8,12 +8,16 @@
 //!    [partition](node_partition) of one of the stream's epochs.
 //!
 //! [`order`] holds the three together, and a reader's [`walk`] goes through them.
+//!
+//! A history goes by position alone. [`timing`] puts keys in steps or tokens there, by the run's [`clock`].
 
 mod changes;
+mod clock;
 mod counter;
 mod forecast;
 mod given;
 mod history;
+mod milestone;
 mod node_partition;
 mod order;
 mod pass;
@@ -24,15 +28,18 @@ mod sampler;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod timing;
 mod updates;
 mod walk;
 
 pub(crate) use self::changes::Changes;
+pub(crate) use self::clock::Clock;
 pub(crate) use self::counter::Exhausted;
 pub(crate) use self::forecast::{Expected, ShardForecast};
 pub use self::given::{ByStream, Mixture};
 pub(crate) use self::given::{Schedule, StreamLabel};
 pub(crate) use self::history::MixtureHistory;
+pub use self::milestone::Milestone;
 pub(crate) use self::order::MixtureOrder;
 pub(crate) use self::pass::MixedPass;
 pub(crate) use self::stream::StreamCursor;

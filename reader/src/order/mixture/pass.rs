@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::changes::{Change, Changes, Weighted};
+use super::clock::Clock;
 use super::counter::Exhausted;
 use super::given::{ByStream, Schedule};
 use super::history::{Cap, Extent, Iterations, Member, MixtureHistory};
@@ -92,9 +93,11 @@ impl Job {
         Ok(history)
     }
 
-    fn first_history(&self, start: &EpochStart) -> Result<MixtureHistory> {
+    pub(super) fn first_history(&self, start: &EpochStart) -> Result<MixtureHistory> {
         let schedule = self.schedule()?;
-        if let first @ 1.. = schedule.phases[0].start {
+        let phases = schedule.phases(&Clock::new(self.global_batch_size()));
+        if phases.first().is_none_or(|first| first.start > 0) {
+            let first = schedule.keys[0].milestone;
             return Err(invalid!(
                 "the mixture's first phase is at {first}, so a state must give the weights before it: load one, or add a phase at 0"
             ));
@@ -103,7 +106,7 @@ impl Job {
             members: (0..schedule.labels.len())
                 .map(|stream| self.new_member(schedule, stream))
                 .collect(),
-            phases: schedule.phases.clone(),
+            phases,
             changes: Changes::default(),
             iterations: vec![Iterations {
                 first_epoch: 0,
@@ -113,6 +116,7 @@ impl Job {
             block: self.mixture_block(start),
             subset: self.subset_word(),
             per_stream: self.first_step_sizes(),
+            window_rows: None,
             saved_counts: schedule.saved_counts.clone(),
         })
     }

@@ -3,9 +3,10 @@
 //! What lies before the state's position stays as it was saved. From there on, the new ones hold.
 
 use super::changes::Change;
+use super::clock::Clock;
 use super::given::Schedule;
 use super::history::{Cap, Extent, Iterations, Member, MixtureHistory, Phase, phase_at};
-use super::pass::{by_member, position_in};
+use super::pass::position_in;
 use crate::Result;
 use crate::error::invalid;
 use crate::order::{EpochStart, Job, OnMismatch};
@@ -27,11 +28,12 @@ struct Resuming<'a> {
 }
 
 impl Job {
-    /// The history from `start` on, and a notice for the user.
+    /// The history from `start` on, and a notice for the user. `clock` is that of the saved run.
     pub(crate) fn carry_on(
         &self,
         saved: &MixtureHistory,
         start: &EpochStart,
+        clock: &Clock,
         on_mismatch: OnMismatch,
     ) -> Result<(MixtureHistory, Option<String>)> {
         saved.check()?;
@@ -49,7 +51,7 @@ impl Job {
         resuming.compare_settings();
         resuming.match_streams()?;
         let phases_before = resuming.history.phases.clone();
-        resuming.splice_schedule();
+        resuming.splice_schedule(clock);
         resuming.fit_iterations()?;
         let Resuming { history, mismatches, position, .. } = resuming;
         if mismatches.is_empty() || position == 0 {
@@ -284,41 +286,23 @@ impl Resuming<'_> {
         Ok(())
     }
 
-    fn splice_schedule(&mut self) {
-        let members = &self.history.members;
-        let mut given = self.schedule.phases.clone();
-        for Phase { shares, ramp, .. } in &mut given {
-            *shares = by_member(members, shares);
-            ramp.iter_mut()
-                .for_each(|ramp| ramp.last_shares = by_member(members, &ramp.last_shares));
-        }
+    fn splice_schedule(&mut self, clock: &Clock) {
+        let given = self.schedule.phases_among(&self.history.members, clock);
         if !self.has_replaced_a_stream {
-            self.compare_past(&given);
+            self.compare_past(&given, clock.known_from());
         }
-        let cut = self.position.max(given[0].start);
-        let phases = &mut self.history.phases;
-        phases.retain(|phase| phase.start < cut);
-        let mut later = given
-            .into_iter()
-            .rev()
-            .scan(false, |is_done, phase| {
-                (!std::mem::replace(is_done, phase.start <= cut)).then_some(phase)
-            })
-            .collect::<Vec<_>>();
-        if let Some(before) = phases.last()
-            && let Some(across) = later.pop_if(|phase| phase.start < cut)
-            && (&across.shares, &across.ramp) != (&before.shares, &before.ramp)
-        {
-            later.push(Phase { start: cut, key: before.key, ..across });
-        }
-        phases.extend(later.into_iter().rev());
+        self.history.splice(self.schedule, given, self.position);
     }
 
     /// Both schedules are straight between their keys, so those are the places to compare.
-    fn compare_past(&mut self, given: &[Phase]) {
-        let past = given[0].start..self.position;
-        let starts =
-            given.iter().chain(&self.history.phases).map(|phase| phase.start).chain([past.end]);
+    fn compare_past(&mut self, given: &[Phase], from: u64) {
+        let Some(first) = given.first() else { return };
+        let past = first.start.max(from)..self.position;
+        let starts = given
+            .iter()
+            .chain(&self.history.phases)
+            .map(|phase| phase.start)
+            .chain([past.start, past.end]);
         let mut places = Vec::from_iter(starts.flat_map(|start| [start.saturating_sub(1), start]));
         places.retain(|place| past.contains(place));
         places.sort_unstable();

@@ -87,6 +87,7 @@ impl Dataset {
     ) -> Result<Samples> {
         let mut notices = self.check_pass(job, start)?;
         start.check_plain()?;
+        job.check_unpacked()?;
         let cancel = stopper.or(self.options().cancel.clone());
         self.meter().begin();
         let reading = Reading { dataset: self, job, start, worker };

@@ -24,6 +24,7 @@ pub(crate) fn begin(
     later: &EpochStart,
 ) -> Result<(Start, Option<String>)> {
     let Source { job, options, .. } = source;
+    let before = start;
     let mut start = Start { order: start.before_skip(), ..start.clone() };
     let (mut lanes, notice) = match start.lanes.take() {
         Some(saved) => carry_on(job, options, saved, start.is_lenient)?,
@@ -64,7 +65,9 @@ pub(crate) fn begin(
     if skip(source, &mut start, &mut lanes, later)? {
         note_pass(source, &mut start, &lanes, false)?;
     }
-    Ok((Start { lanes: Some(lanes), ..start }, notice))
+    start.lanes = Some(lanes);
+    start.place_keys(job, before)?;
+    Ok((start, notice))
 }
 
 fn first_lanes(source: &Source, start: &Start) -> Result<Lanes> {

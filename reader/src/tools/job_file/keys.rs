@@ -12,7 +12,7 @@ use super::section::{Section, whole};
 use super::{JobFile, StreamEntry, Tokenizing};
 use crate::Result;
 use crate::error::invalid;
-use crate::order::{ByStream, Mixture, Split, Subset, Weight};
+use crate::order::{ByStream, Milestone, Mixture, Split, Subset, Weight};
 
 impl JobFile {
     /// Takes the keys that are arguments of `StreamingDataset`.
@@ -230,7 +230,10 @@ fn read_mixture(section: &mut Section) -> Result<Mixture> {
         };
         let mut phases = BTreeMap::new();
         for (position, weights) in given {
-            let position = whole(&position, mds_format::parse_count)?;
+            let position: Milestone = match &position {
+                Value::String(text) => text.parse()?,
+                number => whole(number, mds_format::parse_count)?.into(),
+            };
             if phases.insert(position, read_numbers(weights)?).is_some() {
                 return Err(invalid!("two phases are at {position}"));
             }

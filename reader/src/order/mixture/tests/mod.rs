@@ -2,6 +2,7 @@ mod per_stream;
 mod resume;
 mod sequence;
 mod steering;
+mod timing;
 
 use super::given::StreamLabel;
 use super::{Mixture, MixtureWalk};
