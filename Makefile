@@ -117,6 +117,7 @@ check-crates: $(CACHE)/checkers/bin/cargo-deny
 	RUSTDOCFLAGS=-Dwarnings cargo doc $(TESTED) --workspace --all-features --no-deps --lib
 	cargo check $(TESTED) -p mds-cli -p mds-reader --no-default-features \
 		--features mds-reader/in-place
+	cargo check $(TESTED) -p mds-reader --no-default-features
 	$(CACHE)/checkers/bin/cargo-deny --locked check licenses sources
 	$(CACHE)/checkers/bin/cargo-machete
 

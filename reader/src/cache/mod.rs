@@ -204,7 +204,7 @@ impl Cache {
         let keys = self.shards.by_stream().map(|(stream, first)| {
             let Summary { identity, files, .. } = stream.index.summary;
             // One corpus gives other samples under other options.
-            if identity.is_hashed() && stream.settings.in_place.is_none() {
+            if identity.is_hashed() && !stream.settings.is_in_place() {
                 return Key::of(identity);
             }
             let local = &stream.folder.local;

@@ -93,6 +93,13 @@ impl Stream {
         Self { in_place: Some(source), ..Self::local("") }
     }
 
+    pub(crate) fn is_in_place(&self) -> bool {
+        #[cfg(feature = "in-place")]
+        return self.in_place.is_some();
+        #[cfg(not(feature = "in-place"))]
+        false
+    }
+
     /// Its remote without any secret, or else its folder.
     pub(crate) fn place(&self) -> String {
         match &self.remote {

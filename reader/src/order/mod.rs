@@ -45,9 +45,9 @@ pub(crate) use internal::*;
 pub(crate) use inventory::{Inventory, REDEFINED, SampleRef};
 use job::Epoch;
 pub(crate) use lanes::{LaneShare, UNREACHED};
-pub use mixture::{ByStream, Mixture};
+pub use mixture::{ByStream, Milestone, Mixture};
 pub(crate) use mixture::{
-    Changes, Expected, MixtureHistory, MixtureOrder, MixtureWalk, RowPicker, ShardForecast,
+    Changes, Clock, Expected, MixtureHistory, MixtureOrder, MixtureWalk, RowPicker, ShardForecast,
     StreamCursor, StreamLabel, UpdateWatcher, WeightUpdates,
 };
 pub(crate) use owners::Owners;

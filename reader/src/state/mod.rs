@@ -12,6 +12,7 @@
 //!    which gives the next checkpoint.
 
 mod checkpoint;
+mod clock;
 mod counted_streams;
 mod exclusions;
 mod history;
