@@ -9,8 +9,9 @@ import torch
 from transformers import Trainer, TrainingArguments
 
 from documents import numbered_tokens, write_ids
-from mds_streaming import Pack, Pad, StreamingDataset
+from mds_streaming import Pack, Pad, Stream, StreamingDataset
 from mds_streaming.huggingface import StreamingTrainer, StreamingTrainerMixin
+from support import joined
 
 DOCUMENTS = [numbered_tokens(number).tolist() for number in range(31)]
 PADDED = {"pad": {"input_ids": Pad()}, "dtypes": {"input_ids": "int64"}}
@@ -117,3 +118,30 @@ def test_a_subclass_may_wrap_our_loader_but_not_group_by_length(args, dataset):
     args.train_sampling_strategy = "group_by_length"
     with pytest.raises(ValueError, match="pass `bucket`"):
         trainer.get_train_dataloader()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        PADDED,
+        {"pack": Pack(128), "attend_across_documents": True},
+        {"data_collator": lambda rows: {"input_ids": [row["input_ids"] for row in rows]}},
+    ],
+)
+def test_streams_own_options_hold_in_training_and_in_evaluation(args, dataset, options):
+    def opened():
+        doubled = {"input_ids": lambda ids: 2 * ids}
+        own = [{"exclude": range(3, 31)}, {"subset": range(5, 9), "transforms": doubled}]
+        return StreamingDataset(
+            streams=[Stream(local=dataset.streams[0].local, **it) for it in own]
+        )
+
+    def tokens(loader):
+        rows = (row for batch in loader for row in batch["input_ids"])
+        return sorted(token for row in rows for token in row.tolist() if token)
+
+    data = {"train_dataset": opened(), "eval_dataset": opened()}
+    trainer = StreamingTrainer(torch.nn.Linear(1, 1), args, **data, **options)
+    expected = joined(DOCUMENTS[:3]) + [2 * token for token in joined(DOCUMENTS[5:9])]
+    assert tokens(trainer.get_eval_dataloader()) == sorted(expected)
+    assert tokens(trainer.get_train_dataloader()) == sorted(expected)

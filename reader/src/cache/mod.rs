@@ -62,6 +62,7 @@ use self::joins::Joins;
 #[cfg(feature = "cloud")]
 pub(crate) use self::offers::Offer;
 use self::peers::Peers;
+#[cfg(feature = "cloud")]
 pub(crate) use self::peers::protocol;
 pub(crate) use self::peers::{Division, Keeping};
 use self::ranges::Ranges;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use mds_format::{Array, Schema, Value};
-use mds_reader::order::{Checkpoint, OrderSettings, World};
+use mds_reader::order::{Checkpoint, Mixture, OrderSettings, World};
 use mds_reader::transform::{Pack, PackMethod};
 use mds_reader::{BatchOptions, Dataset, DatasetOptions, Loader, Padding, Ragged, Stream};
 use mds_writer::{Writer, WriterOptions};
@@ -350,4 +350,32 @@ fn a_checkpoint_from_an_epochs_end_resumes_into_the_next_epoch() {
             assert!(pass(&mut resumed).0 == second_epoch);
         }
     }
+}
+
+#[test]
+fn a_stream_with_few_documents_gives_all_that_isnt_excluded_before_it_repeats() {
+    let folder = tempfile::tempdir().unwrap();
+    open(folder.path());
+    let excluding = |ids: &[u64]| {
+        let mut stream = Stream::local(folder.path());
+        stream.exclude = Some(ids.into());
+        Dataset::open(vec![stream], DatasetOptions::default().mixture(Mixture::new([1.0]))).unwrap()
+    };
+    let options = |steps| BatchOptions::default().pack(Pack::new(LENGTH)).steps(steps);
+    let before = Cluster::new(2, 2, 4).run(&excluding(&[3]), &options(2), None);
+    let tokens = |steps: &[Step]| Vec::from_iter(steps.iter().flat_map(|it| it.rows.concat()));
+    let seen = tokens(&before);
+    let banned = (4..DOCUMENTS).find(|&it| seen.iter().all(|token| token / 100 != i64::from(it))).unwrap();
+
+    let dataset = excluding(&[3, banned as u64]);
+    let after = Cluster::new(1, 1, 1).run(&dataset, &options(200), before[1].checkpoints.last());
+    let kept = (0..DOCUMENTS).filter(|number| ![3, banned].contains(number));
+    let expected = Vec::from_iter(kept.flat_map(document).map(i64::from));
+    let mut epoch = [seen, tokens(&after)].concat();
+    epoch.truncate(expected.len());
+    epoch.sort_unstable();
+    assert_eq!(epoch, expected);
+
+    let refusal = Cluster::new(1, 1, 1).loader(&dataset, 0).next_epoch().err().unwrap();
+    assert!(refusal.to_string().contains("only `batches` applies"), "{refusal}");
 }
