@@ -47,8 +47,11 @@ impl Args {
             &self.corpus.stream_at(&self.dataset)?,
             self.columns.as_deref(),
         )?;
-        let tokenizer =
-            self.tokenizer.as_deref().map(|name| load_tokenizer(name, opener)).transpose()?;
+        let tokenizer = self
+            .tokenizer
+            .as_deref()
+            .map(|name| load_tokenizer(name, opener).map(|it| it.1))
+            .transpose()?;
         let recorded =
             tokenizer.as_ref().map(|_| scan.about()).transpose()?.and_then(|about| about.tokens);
         if let Some((tokenizer, recorded)) = tokenizer.as_ref().zip(recorded)

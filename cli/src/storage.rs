@@ -139,8 +139,9 @@ impl Storage {
 }
 
 /// A tokenizer.json, its folder or URL, or a model on the Hub.
-pub fn load_tokenizer(name: &str, opener: Opener) -> anyhow::Result<Tokenizer> {
+pub fn load_tokenizer(name: &str, opener: Opener) -> anyhow::Result<(ModelFiles, Tokenizer)> {
     let files = ModelFiles::find(name, &|url| opener(url, &Options::default(), false))?;
     let definition = Pretrained::definition_of(&files, &Cancel::never())?;
-    Ok(Tokenizer::from_json(&definition, &files.place())?)
+    let tokenizer = Tokenizer::from_json(&definition, &files.place())?;
+    Ok((files, tokenizer))
 }

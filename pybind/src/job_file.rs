@@ -26,6 +26,11 @@ impl JobFile {
         self.0.arguments()
     }
 
+    /// Those of its `batches`.
+    fn batch_arguments(&self) -> String {
+        self.0.batch_arguments()
+    }
+
     fn batch_size(&self, ranks: u64, replication: u64) -> Result<Option<u64>> {
         Ok(self.0.batch_size_on(ranks / replication.max(1))?)
     }

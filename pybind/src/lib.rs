@@ -41,6 +41,7 @@ mod shard;
 mod storage;
 mod stream;
 mod subset;
+mod token_plan;
 mod torch_memory;
 mod transforms;
 mod uploader;
@@ -92,6 +93,7 @@ mod native {
         shard::{SampleDecoder, Shard},
         storage::{Store, write_whole},
         stream::pattern_of,
+        token_plan::token_plan,
         transforms::{Model, Tokenizer, Transform},
         uploader::{Upload, Uploader},
         writer::{Writer, clear_output},

@@ -69,13 +69,16 @@ pub use peer_cache::PeerCache;
 pub use pipeline::fetch::{Samples, Stopper};
 #[cfg(feature = "cuda")]
 pub use pipeline::gpu;
+pub use pipeline::token_plan::{Losses, Measure, StreamPlan, Stretch, TokenPlan};
 pub use pipeline::{
     Batch, BatchOptions, Batches, Bucket, Casts, Constant, HostArray, OnError, Padding, Ragged,
     Replay,
 };
 pub use shard::Sample;
 pub use stats::{Figure, Stats, StreamStats};
-pub use tools::job_file::{JobFile, StreamEntry, Tokenizing};
+pub use tools::job_file::{
+    ChainEntry, JobFile, StreamEntry, Tokenizing, TransformEntry, TransformKind,
+};
 pub use tools::scan::Scan;
 pub use tools::{checkup, forecast};
 

@@ -4,7 +4,7 @@ use crate::order::{ByStream, Job, OnMismatch, OrderSettings, WeightChange, Worke
 use crate::pipeline::{Driver, GlobalBatch, NextPass};
 use crate::state::{Checkpoint, Progress};
 use crate::stream_options::StreamOptions;
-use crate::{BatchOptions, Batches, Dataset, Replay, Result, Samples};
+use crate::{BatchOptions, Batches, Dataset, Measure, Replay, Result, Samples, TokenPlan};
 
 /// One rank's reader, which counts epochs and resumes from checkpoints.
 #[derive(Debug)]
@@ -57,6 +57,12 @@ impl Loader {
         options: &BatchOptions,
     ) -> Result<Vec<Option<u64>>> {
         self.dataset.steps_in_epochs(&self.job, &self.driver.next_pass()?, epochs, options)
+    }
+
+    /// What a packed run with these options takes from each stream, and what it loses. It covers the
+    /// whole run, with any part that came before a checkpoint.
+    pub fn plan(&self, options: &BatchOptions, measure: Measure) -> Result<TokenPlan> {
+        self.dataset.token_plan(&self.job, &self.driver, options, measure)
     }
 
     /// The data set, for reading samples by id.

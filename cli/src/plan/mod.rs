@@ -1,7 +1,9 @@
 mod chart;
 mod page;
 mod report;
+mod tokens;
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,16 +11,17 @@ use std::time::Duration;
 use anyhow::ensure;
 use mds_format::{Column, Index};
 use mds_reader::StreamEntry;
-use mds_reader::forecast::{Forecast, PlannedStream, Scenario, with_joined};
+use mds_reader::forecast::{Forecast, InDocuments, PlannedStream, Scenario, with_joined};
 
 use self::report::Report;
-use crate::job::{Job, JobFlags};
+use crate::job::{Job, JobFlags, Opening, parse_count};
 use crate::storage::{Opener, Storage};
 use crate::terminal::{self, plain, print_json};
 
-/// Forecast what a job will fetch and wait for, and the cache that it needs.
+/// Forecast a job: its streams' tokens, what it will fetch and wait for, and the cache that it needs.
 ///
-/// Only indexes are read. The real sample order and eviction policy are run on them.
+/// The real sample order and eviction policy are run on the indexes. If the job file has `pack`, its
+/// transforms also run on a sample of each stream.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("limited").args(["cache_limit", "config"]).multiple(true))]
 pub struct Args {
@@ -26,7 +29,8 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     workers: Option<u64>,
 
-    /// The job packs, in this many lanes. Give --batch-size as the documents in a batch, on average.
+    /// The job packs in this many lanes, and nothing is to be measured. Give --batch-size as the
+    /// documents in a batch, on average.
     #[arg(long, value_name = "N")]
     lanes: Option<u64>,
 
@@ -34,9 +38,21 @@ pub struct Args {
     #[arg(long, default_value_t = Scenario::default().length_spread, value_name = "RATIO", requires = "lanes")]
     length_spread: f64,
 
-    /// Epochs, starting with an empty cache.
-    #[arg(long, default_value_t = Scenario::default().epochs, value_name = "N")]
-    epochs: u64,
+    /// Epochs, starting with an empty cache, for a job without `steps`. [default: 2]
+    #[arg(long, value_name = "N", conflicts_with = "steps")]
+    epochs: Option<u64>,
+
+    /// The job's steps, such as 250k.
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    steps: Option<u64>,
+
+    /// Measure every sample of a packed job, however long that takes.
+    #[arg(long, conflicts_with = "lanes")]
+    exact: bool,
+
+    /// A folder that keeps the shards that are fetched to be measured. [default: a temporary one]
+    #[arg(long, value_name = "DIR", conflicts_with = "lanes")]
+    cache: Option<PathBuf>,
 
     /// The most bytes in a node's cache, such as 100gb. [default: none]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
@@ -79,9 +95,21 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
-        let job = self.job.read()?;
+        let mut job = self.job.read()?;
         self.storage.check_job(&job.file.streams)?;
-        let indexes = job.file.streams.iter().map(|stream| self.index_of(stream, &job, opener));
+        job.file.steps = self.steps.or(job.file.steps);
+        let is_measured = job.file.pack.is_some() && self.lanes.is_none();
+        self.check(&job, is_measured)?;
+        // Before the work, so that a wrong path is refused at once.
+        let page = self.html.as_deref().map(page::create).transpose()?;
+        let opening = Opening { storage: &self.storage, opener, cache: self.cache.as_deref() };
+        let opened = is_measured.then(|| opening.open(&job)).transpose()?;
+        let tokens = opened.as_ref().map(|it| tokens::plan(&job, it, self.exact)).transpose()?;
+        let mut known = opened.iter().flat_map(|it| it.dataset.indexes());
+        let indexes = job.file.streams.iter().map(|stream| match known.next() {
+            Some(index) if stream.join.is_empty() => Ok(Cow::Borrowed(index)),
+            _ => self.index_of(stream, &job, opener).map(Cow::Owned),
+        });
         let indexes = indexes.collect::<anyhow::Result<Vec<_>>>()?;
         let streams =
             Vec::from_iter(job.file.streams.iter().zip(&indexes).map(|(stream, index)| {
@@ -92,25 +120,31 @@ impl Args {
                     subset: stream.subset.as_ref(),
                 }
             }));
-        let scenario = self.scenario(&job);
-        // Before the work, so that a wrong path is refused at once.
-        let page = self.html.as_deref().map(page::create).transpose()?;
+        let mut scenario = self.scenario(&job);
+        let has_steps = job.file.steps.is_some();
+        let in_documents =
+            tokens.as_ref().map(|it| InDocuments::new(&scenario, &streams, it, has_steps));
+        let in_documents = in_documents.transpose()?;
+        if let Some(steps) = job.file.steps.filter(|_| !is_measured) {
+            scenario.cover(&streams, steps)?;
+        }
+        let simulated = in_documents.as_ref().map_or(&scenario, |it| &it.scenario);
         let bar = terminal::steps_bar(1);
-        let forecast = Forecast::of_streams(&streams, &scenario, |done, all| {
+        let forecast = Forecast::of_streams(&streams, simulated, |done, all| {
             bar.set_length(all);
             bar.set_position(done);
         });
         bar.finish_and_clear();
-        let forecast = forecast?;
-        if job.file.pack.is_some() {
-            terminal::report(
-                "warning",
-                "an index has no lengths, so a packed row counts as one document here. To forecast the cache, give --lanes, and --batch-size in documents",
-            );
+        let mut forecast = forecast?;
+        scenario.lanes = simulated.lanes;
+        if let Some((in_documents, tokens)) = in_documents.as_ref().zip(tokens.as_ref()) {
+            in_documents.restate(&mut forecast, tokens);
+        } else {
+            forecast.notices.extend(tokens::notice_of_unmeasured(&job));
         }
         forecast.notices.iter().for_each(|notice| terminal::report("warning", notice));
 
-        let report = Report { job: &job, streams, scenario, forecast };
+        let report = Report { job: &job, streams, scenario, forecast, tokens };
         if let Some(mut page) = page {
             page.write_all(page::render(&report).as_bytes())?;
             page.publish()?;
@@ -119,10 +153,25 @@ impl Args {
             return Ok(print_json(&report.to_json())?);
         }
         let mut out = io::stdout().lock();
+        report.tokens.iter().try_for_each(|tokens| writeln!(out, "{tokens}\n"))?;
         for (label, text) in report.rows() {
             writeln!(out, "{label:<22}{}", plain(text))?;
         }
         Ok(report.advice().iter().try_for_each(|line| writeln!(out, "\n{line}"))?)
+    }
+
+    fn check(&self, job: &Job, is_measured: bool) -> anyhow::Result<()> {
+        ensure!(
+            is_measured || !self.exact && self.cache.is_none(),
+            "--exact and --cache are for a job file that has `pack`"
+        );
+        let needs_steps = is_measured && job.file.options.mixture.is_some();
+        ensure!(
+            self.epochs.is_none() || job.file.steps.is_none() && !needs_steps,
+            "this job's length is its `steps`: give --steps in place of --epochs"
+        );
+        ensure!(job.file.steps != Some(0), "`steps` must be above 0");
+        Ok(())
     }
 
     /// A stream's shards, with the bytes of what is joined to them.
@@ -157,7 +206,7 @@ impl Args {
         scenario.workers = self.workers.or(job.file.workers).unwrap_or(0);
         scenario.lanes = self.lanes;
         scenario.length_spread = self.length_spread;
-        scenario.epochs = self.epochs;
+        scenario.epochs = self.epochs.unwrap_or(scenario.epochs);
         scenario.epoch_size = options.epoch_size;
         scenario.subset = options.subset.clone();
         scenario.mixture = options.mixture.clone();

@@ -5,6 +5,7 @@ use std::path::Path;
 use mds_store::{Cancel, Location, StagedFile, Store};
 
 use indicatif::{HumanBytes, HumanCount};
+use mds_reader::TokenPlan;
 use mds_reader::forecast::Moment;
 
 use super::chart::{Axis, Chart, escape};
@@ -22,6 +23,7 @@ pub fn render(report: &Report<'_>) -> String {
     let advice = report.advice().into_iter().map(|sentence| format!("<p>{}</p>", escape(sentence)));
     let mut charts = if report.is_mixed() { shares(report) } else { String::new() };
     charts.extend([fetches, limits, cache, stalls, spans].map(|chart| chart(report)));
+    let tokens = report.tokens.as_ref().map(tokens).unwrap_or_default();
     let name = escape(&report.job.name);
     let style = include_str!("page.css");
     let rows = String::from_iter(rows);
@@ -31,8 +33,22 @@ pub fn render(report: &Report<'_>) -> String {
          <meta name=viewport content='width=device-width'>\n\
          <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
          <title>Plan for {name}</title><style>{style}</style>\n\
-         <h1>Plan for {name}</h1><table>{rows}</table>{advice}<main>{charts}</main></html>\n"
+         <h1>Plan for {name}</h1>{tokens}<table>{rows}</table>{advice}<main>{charts}</main></html>\n"
     )
+}
+
+fn tokens(plan: &TokenPlan) -> String {
+    let table = |rows: Vec<Vec<String>>| {
+        let rows = rows.iter().enumerate().map(|(number, row)| {
+            let tag = if number == 0 { "th" } else { "td" };
+            let cells = row.iter().map(|cell| format!("<{tag}>{}", escape(cell)));
+            format!("<tr>{}\n", String::from_iter(cells))
+        });
+        format!("<table class=figures>{}</table>", String::from_iter(rows))
+    };
+    let notices = plan.notices.iter().map(|notice| format!("<p>Note: {}.</p>", escape(notice)));
+    let (tables, notices) = (plan.tables().map(table).concat(), String::from_iter(notices));
+    format!("<section><h2>{}</h2>{tables}{notices}</section>", escape(plan.summary()))
 }
 
 fn bytes_axis(name: &'static str, end: u64) -> Axis {
@@ -53,7 +69,9 @@ fn all_steps(report: &Report<'_>) -> Axis {
 
 fn shares(report: &Report<'_>) -> String {
     let label = |share: f64| format!("{:.0}%", 100.0 * share);
-    let mut chart = Chart::new(all_steps(report), Axis { name: "", end: 1.0, label, unit: 1.0 });
+    let steps = report.tokens.as_ref().map_or(report.forecast.all_steps, |tokens| tokens.steps);
+    let mut chart =
+        Chart::new(count_axis("step", steps), Axis { name: "", end: 1.0, label, unit: 1.0 });
     let streams = &report.forecast.streams;
     let mut floors = vec![0.0; streams[0].shares.len()];
     for ((number, stream), colour) in streams.iter().enumerate().zip(COLOURS.iter().cycle()) {
@@ -72,7 +90,8 @@ fn shares(report: &Report<'_>) -> String {
             chart.key(colour, &name);
         }
     }
-    chart.render("Each stream's share")
+    let of_what = if report.tokens.is_some() { " of the tokens" } else { "" };
+    chart.render(&format!("Each stream's share{of_what}"))
 }
 
 fn fetches(report: &Report<'_>) -> String {

@@ -2,8 +2,9 @@
 
 use indicatif::{HumanBytes, HumanCount};
 use mds_format::ShardEntry;
+use mds_reader::TokenPlan;
 use mds_reader::forecast::{Forecast, NodeForecast, PlannedStream, Scenario};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::job::Job;
 use crate::terminal::{count, seconds};
@@ -13,6 +14,8 @@ pub struct Report<'a> {
     pub streams: Vec<PlannedStream<'a>>,
     pub scenario: Scenario,
     pub forecast: Forecast,
+    /// For a job that packs.
+    pub tokens: Option<TokenPlan>,
 }
 
 pub fn fetched(node: &NodeForecast) -> u64 {
@@ -43,7 +46,8 @@ impl Report<'_> {
 
     fn stream_rows(&self) -> impl Iterator<Item = (&'static str, String)> {
         let all: u64 = self.forecast.streams.iter().map(|stream| stream.given).sum();
-        let streams = self.forecast.streams.iter().enumerate().filter(|_| self.is_mixed());
+        let streams = self.forecast.streams.iter().enumerate();
+        let streams = streams.filter(|_| self.is_mixed() && self.tokens.is_none());
         streams.map(move |(number, stream)| {
             let text = format!(
                 "{}: {:.2} epochs of its {}, {:.1}% of the run",
@@ -73,7 +77,7 @@ impl Report<'_> {
 
     /// Each figure, after its label.
     pub fn rows(&self) -> Vec<(&'static str, String)> {
-        let Self { job, streams, scenario, forecast } = self;
+        let Self { job, streams, scenario, forecast, .. } = self;
         let range = |bytes: &dyn Fn(&NodeForecast) -> u64| {
             let all = || forecast.nodes.iter().map(bytes);
             match [all().min(), all().max()].map(|bytes| HumanBytes(bytes.unwrap_or(0)).to_string())
@@ -87,16 +91,20 @@ impl Report<'_> {
         let stall = self.slowest().1.stall_seconds;
         let samples = count(streams.iter().map(|stream| stream.index.samples()).sum(), "sample");
         let shards = count(self.shards().count() as u64, "shard");
+        let epochs = count(forecast.nodes[0].fetched.len() as u64, "epoch");
+        // A packed mixture's epochs are only parts of the simulation.
+        let length = match self.tokens.as_ref().filter(|_| scenario.mixture.is_some()) {
+            Some(tokens) => count(tokens.steps, "step"),
+            None => format!("{epochs} of {}", count(forecast.steps, "step")),
+        };
         let mut rows = vec![
             ("data set", format!("{}: {samples} in {shards}", job.name)),
             (
                 "job",
                 format!(
-                    "{} of {}, {} of {}",
+                    "{} of {}, {length}",
                     count(scenario.nodes, "node"),
                     count(scenario.ranks_per_node, "rank"),
-                    count(forecast.nodes[0].fetched.len() as u64, "epoch"),
-                    count(forecast.steps, "step"),
                 ),
             ),
         ];
@@ -171,7 +179,7 @@ impl Report<'_> {
         advice
     }
 
-    pub fn to_json(&self) -> serde_json::Value {
+    pub fn to_json(&self) -> Value {
         let Forecast { steps, nodes, least_limit, first_batch_seconds, mixing, .. } =
             &self.forecast;
         let nodes = nodes.iter().map(|node| {
@@ -191,7 +199,7 @@ impl Report<'_> {
                 "share_until_step": stream.shares,
             })
         });
-        json!({
+        let mut report = json!({
             "steps_per_epoch": steps,
             "steps": self.forecast.all_steps,
             "streams": Vec::from_iter(streams),
@@ -215,7 +223,25 @@ impl Report<'_> {
                 "shards_in_perfect_batch": mixing.shards_in_perfect_batch,
                 "shards_in_use": mixing.shards_in_use,
             },
-        })
+        });
+        if let Some(tokens) = &self.tokens {
+            merge(&mut report, json!(tokens));
+        }
+        report
+    }
+}
+
+/// Adds keys to objects, also to those in lists.
+fn merge(report: &mut Value, more: Value) {
+    match (report, more) {
+        (Value::Object(own), Value::Object(more)) => {
+            more.into_iter()
+                .for_each(|(key, more)| merge(own.entry(key).or_insert(Value::Null), more));
+        }
+        (Value::Array(own), Value::Array(more)) => {
+            own.iter_mut().zip(more).for_each(|(own, more)| merge(own, more));
+        }
+        (own, more) => *own = more,
     }
 }
 

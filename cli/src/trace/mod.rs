@@ -4,15 +4,14 @@ use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use mds_format::json;
+use mds_reader::Dataset;
 use mds_reader::internal::{self, Start};
-use mds_reader::order::{Checkpoint, GlobalBatch, World};
-use mds_reader::{Dataset, Scan, Stream, StreamEntry};
-use mds_store::Cancel;
+use mds_reader::order::{Checkpoint, GlobalBatch};
 
 use self::packing::Packing;
-use crate::job::{Job, JobFlags, parse_count};
+use crate::job::{Job, JobFlags, Opened, Opening, functions_in, parse_count};
 use crate::storage::{Opener, Storage};
 
 /// Print the samples of a job's step, or the steps in which a sample came, as JSON Lines.
@@ -68,31 +67,33 @@ struct Found {
 
 impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
-        let described = self.job.read()?;
+        let mut described = self.job.read()?;
         self.storage.check_job(&described.file.streams)?;
-        let packing = self.packing.options(&described.file, self.state.is_some(), opener)?;
-        let scratch = tempfile::tempdir()?;
-        let dataset =
-            self.open(&described, self.cache.as_deref().unwrap_or(scratch.path()), opener)?;
-        let ranks = described.nodes.saturating_mul(described.ranks_per_node);
-        let world = World::new(0, ranks, described.ranks_per_node)?;
-        let job = internal::Job::new(dataset.mix().clone(), described.order.clone(), world)?;
+        self.packing.apply(&mut described.file, self.state.is_some())?;
+        if let Some(name) = functions_in(&described.file).first() {
+            bail!(
+                "the job names the Python function {name:?}, which may change what a step holds: use `samples_at` in Python"
+            );
+        }
+        let opening = Opening { storage: &self.storage, opener, cache: self.cache.as_deref() };
+        let opened = opening.open(&described)?;
+        let Opened { dataset, options, world, .. } = &opened;
+        let job = internal::Job::new(dataset.mix().clone(), described.order.clone(), *world)?;
         let run = match &self.state {
             Some(path) => read_state(path, &job).with_context(|| path.display().to_string())?,
             None => Start::default(),
         };
         let mut out = BufWriter::new(io::stdout().lock());
         let look_up = |step| {
-            let options = packing.clone().unwrap_or_default();
-            let steps = dataset.look_up(&job, &run.clone().into(), self.epoch, step, &options);
+            let steps = dataset.look_up(&job, &run.clone().into(), self.epoch, step, options);
             steps.map_err(|cause| match run.check_plain() {
                 Ok(()) => anyhow::Error::from(cause),
                 Err(_) => anyhow::Error::from(cause).context(
-                    "--pack, --tokenizer and --where must say all that the job does. For other transforms, generators and buckets, use `samples_at` in Python",
+                    "the job file and the flags must say all that the job does. For Python functions, use `samples_at` in Python",
                 ),
             })
         };
-        let mut print = |found: Found| self.print(&found, &described, &dataset, &mut out);
+        let mut print = |found: Found| self.print(&found, &described, dataset, &mut out);
         if let (None, Some(id)) = (&self.step, self.sample) {
             for came in look_up(0)?.appearances_of(id, self.epoch.saturating_add(self.epochs))? {
                 print(Found { step: came.step, epoch: came.epoch, rank: came.rank, id })?;
@@ -110,49 +111,6 @@ impl Args {
             }
         }
         Ok(out.flush()?)
-    }
-
-    /// The job may be running, so its own caches are left alone.
-    fn open(&self, job: &Job, cache: &Path, opener: Opener) -> anyhow::Result<Dataset> {
-        let mut streams = Vec::new();
-        for (number, entry) in job.file.streams.iter().enumerate() {
-            let mut stream = self.stream(entry, &cache.join(number.to_string()), opener)?;
-            for (side, joined) in entry.join.iter().enumerate() {
-                stream.join.push(self.stream(
-                    joined,
-                    &cache.join(format!("{number}-joined-{side}")),
-                    opener,
-                )?);
-            }
-            stream.on = entry.on.clone();
-            stream.name = entry.name.clone();
-            stream.weight = entry.weight;
-            stream.subset = entry.subset.clone();
-            streams.push(stream);
-        }
-        let mut options = job.file.options.clone();
-        // Pickles are printed as Base64, and never run.
-        options.allow_unsafe_types = true;
-        options.cache_limit = options.cache_limit.filter(|_| {
-            streams.iter().all(|stream| stream.remote.is_some() || stream.in_place.is_some())
-        });
-        Ok(Dataset::open(streams, options)?)
-    }
-
-    fn stream(&self, entry: &StreamEntry, cache: &Path, opener: Opener) -> anyhow::Result<Stream> {
-        if let Some(source) = self.storage.in_place(opener, entry)? {
-            let mut stream = Stream::in_place(source);
-            stream.local = cache.into();
-            return Ok(stream);
-        }
-        let store = self.storage.open_stream(opener, entry, None)?;
-        if let Some(folder) = store.location().as_path() {
-            let scan = Scan::open(store.clone(), Cancel::never())?;
-            if scan.index().shards.iter().all(|shard| shard.zip_data.is_none()) {
-                return Ok(Stream::local(std::path::absolute(folder)?));
-            }
-        }
-        Ok(Stream::remote(store, cache))
     }
 
     fn print(

@@ -1,12 +1,8 @@
 //! The flags that say how a traced job makes packed rows.
 
-use std::sync::Arc;
-
 use anyhow::ensure;
-use mds_reader::transform::{Overlong, Pack, PackMethod, Tokenize, Transform};
-use mds_reader::{BatchOptions, JobFile, Tokenizing};
-
-use crate::storage::{Opener, load_tokenizer};
+use mds_reader::transform::{Overlong, Pack, PackMethod};
+use mds_reader::{JobFile, StreamEntry, Tokenizing};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Packing")]
@@ -61,34 +57,31 @@ pub struct Packing {
 }
 
 impl Packing {
-    /// `None` for a job that neither packs nor filters.
-    pub fn options(
-        &self,
-        file: &JobFile,
-        has_state: bool,
-        opener: Opener,
-    ) -> anyhow::Result<Option<BatchOptions>> {
-        let mut options = BatchOptions::default();
-        options.filter = self.filter.clone();
-        options.pack = self.pack(file.pack.clone());
-        options.count = self.count.or(self.whole_epochs.then_some(true));
+    /// A flag takes the place of its own key in the job file.
+    pub fn apply(&self, file: &mut JobFile, has_state: bool) -> anyhow::Result<()> {
+        file.filter = self.filter.clone().or(file.filter.take());
+        file.pack = self.pack(file.pack.take());
+        let count = self.count.or(self.whole_epochs.then_some(true));
+        let drops = |stream: &StreamEntry| stream.filter.is_some() || stream.exclude.is_some();
+        let rows_vary =
+            file.pack.is_some() || file.filter.is_some() || file.streams.iter().any(drops);
+        ensure!(rows_vary || count.is_none(), "--whole-epochs and --count need --pack or --where");
+        file.count = count.or(file.count);
         // A run's steps are the same, however many it has.
-        options.steps = (!self.whole_epochs && !has_state).then_some(u64::MAX);
-        if options.pack.is_none() {
-            ensure!(
-                options.filter.is_some() || options.count.is_none(),
-                "--whole-epochs and --count need --pack or --where"
-            );
-            ensure!(self.tokenizer.is_none(), "--tokenizer counts only with --pack");
-            return Ok(options.filter.is_some().then_some(options));
+        let assumed = (rows_vary && !has_state).then_some(u64::MAX);
+        file.steps = file.steps.or(assumed).filter(|_| !self.whole_epochs);
+        if let Some(tokenizing) = self.tokenizing() {
+            ensure!(file.pack.is_some(), "--tokenizer counts only with --pack");
+            let replaced = [Some(&tokenizing), file.tokenize.as_ref()];
+            let replaced =
+                Vec::from_iter(replaced.into_iter().flatten().map(|it| [it.column.clone()]));
+            file.transforms
+                .retain(|chain| !replaced.iter().any(|columns| chain.columns == columns));
+            file.transforms.insert(0, tokenizing.to_chain());
         }
-        if let Some(tokenizing) = self.tokenizing().as_ref().or(file.tokenize.as_ref()) {
-            add_tokenize(&mut options, tokenizing, opener)?;
-        }
-        Ok(Some(options))
+        Ok(())
     }
 
-    /// A flag takes the place of its own key in the job file.
     fn pack(&self, of_file: Option<Pack>) -> Option<Pack> {
         let mut pack = of_file.or(self.pack.map(Pack::new))?;
         pack.length = self.pack.unwrap_or(pack.length);
@@ -106,19 +99,4 @@ impl Packing {
         tokenizing.eos_text = self.eos_text.clone().unwrap_or_default();
         Some(tokenizing)
     }
-}
-
-fn add_tokenize(
-    options: &mut BatchOptions,
-    given: &Tokenizing,
-    opener: Opener,
-) -> anyhow::Result<()> {
-    let mut tokenize =
-        Tokenize::new(load_tokenizer(&given.tokenizer, opener)?, &given.bos_text, &given.eos_text)?;
-    if let Some(max_length) = given.max_length {
-        tokenize = tokenize.with_max_length(max_length)?;
-    }
-    let tokenize: Arc<dyn Transform> = Arc::new(tokenize);
-    options.transforms.add([given.column.clone()], [tokenize]);
-    Ok(())
 }

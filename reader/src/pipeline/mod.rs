@@ -36,6 +36,7 @@ mod recipe;
 mod sink;
 mod source;
 mod threads;
+pub(crate) mod token_plan;
 mod transformer;
 
 pub use self::batch::{Batch, Constant};

@@ -16,7 +16,7 @@ const JOB_TIME: Duration = Duration::from_micros(400);
 const MOST_SAMPLES_IN_A_JOB: u64 = 128;
 
 /// What has become of one sample.
-pub(super) struct Transformed {
+pub(crate) struct Transformed {
     pub outcome: Outcome,
     pub id: u64,
     pub next: SampleNumber,
@@ -29,7 +29,7 @@ pub(super) type Pending = Receiver<Vec<Result<Transformed>>>;
 type Job = (Vec<Result<Fetched>>, Sender<Vec<Result<Transformed>>>);
 
 /// Its threads end with it.
-pub(super) struct Pool {
+pub(crate) struct Pool {
     jobs: Sender<Job>,
     pub threads: usize,
     /// What a sample has taken lately.

@@ -27,6 +27,8 @@ pub(crate) struct Source {
     /// Whether the history has the data set's exclusions, so that no later pass adds them.
     pub has_noted_exclusions: bool,
     pub counted: Arc<Latest>,
+    /// Whether the run is only foreseen, so that beginning it mustn't count the data.
+    pub is_foreseen: bool,
     pub stopper: Stopper,
     pub cancel: Cancel,
 }
@@ -48,6 +50,7 @@ impl Source {
             job: job.clone(),
             has_noted_exclusions: false,
             counted: Arc::default(),
+            is_foreseen: false,
             threads: options
                 .threads
                 .unwrap_or_else(|| crate::launcher::share_of_cores(job.ranks_on_node)),

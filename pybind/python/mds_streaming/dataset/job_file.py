@@ -2,40 +2,104 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from mds_streaming._native import JobFile
+from mds_streaming.dataset.batching import Bucket, Pack
 from mds_streaming.dataset.mixture import Mixture
 from mds_streaming.dataset.rank import PLACE_ARGUMENTS, Rank
 from mds_streaming.dataset.stream import Path, Stream
 from mds_streaming.dataset.subset import Split
+from mds_streaming.transforms.chains import AnyTransform
+from mds_streaming.transforms.text import Chat, FromBytes, Tokenize
 
 #: A YAML or JSON file, or its contents.
 Config = Path | Mapping[str, Any]
+#: The transforms that a job file names, by those names.
+Functions = Mapping[str, AnyTransform]
+
+_CLASSES = {"Tokenize": Tokenize, "Chat": Chat, "FromBytes": FromBytes}
 
 
-def arguments_in(config: Config, overrides: Mapping[str, Any]) -> dict[str, Any]:
+class Job(NamedTuple):
+    #: Those of `StreamingDataset`.
+    arguments: dict[str, Any]
+    #: Gives those of `batches`. It loads tokenizers, so it is called only if they are wanted.
+    batch_options: Callable[[], dict[str, Any]]
+
+
+def read_job(config: Config, functions: Functions, overrides: Mapping[str, Any]) -> Job:
     if isinstance(config, Mapping):
         job = JobFile.parse(json.dumps(config, default=_plain, ensure_ascii=False))
     else:
         job = JobFile.read(os.fspath(config))
     arguments = _with_subset(json.loads(job.arguments()))
+    batching = json.loads(job.batch_arguments())
+    streams = arguments.get("streams", [])
+    _check_functions(functions, _names_in([batching, *streams]))
     if "streams" in arguments:
-        arguments["streams"] = [_stream(fields) for fields in arguments["streams"]]
+        arguments["streams"] = [_stream(fields, functions) for fields in streams]
     if "mixture" in arguments:
         arguments["mixture"] = Mixture(**arguments["mixture"])
     arguments |= overrides
     if "batch_size" not in overrides:
         _, ranks, _ = Rank({name: overrides.get(name) for name in PLACE_ARGUMENTS}).world()[0]
         arguments["batch_size"] = job.batch_size(ranks, arguments.get("replication") or 1)
+    for_batches = {name: functions[name] for name in _names_in([batching])}
+    return Job(arguments, partial(_batch_options, batching, for_batches))
+
+
+def _names_in(sections: Sequence[Mapping[str, Any]]) -> set[str]:
+    chains = [chain for section in sections for _, chain in section.get("transforms", [])]
+    return {one for chain in chains for one in chain if isinstance(one, str)}
+
+
+def _check_functions(functions: Functions, names: set[str]) -> None:
+    if not isinstance(functions, Mapping):
+        raise TypeError(f"`functions` must map names to functions, but is {functions!r}")
+    if missing := sorted(names - set(functions)):
+        raise ValueError(
+            f"the job file names the function {missing[0]!r}, and never imports code: "
+            f"pass it, as in `from_config(..., functions={{{missing[0]!r}: ...}})`"
+        )
+    if unused := [name for name in functions if name not in names]:
+        warnings.warn(f"the job file doesn't name {unused}, so they won't run", stacklevel=4)
+
+
+def _batch_options(given: Mapping[str, Any], functions: Functions) -> dict[str, Any]:
+    options = _with_transforms(given, functions)
+    for name, kind in [("pack", Pack), ("bucket", Bucket)]:
+        if name in options:
+            options[name] = kind(**options[name])
+    return options
+
+
+def _stream(fields: dict[str, Any], functions: Functions) -> Stream:
+    join = [_stream(joined, functions) for joined in fields.get("join", [])]
+    return Stream(**_with_subset(_with_transforms(fields, functions) | {"join": join}))
+
+
+def _with_transforms(given: Mapping[str, Any], functions: Functions) -> dict[str, Any]:
+    arguments = dict(given)
+    if "transforms" in given:
+        arguments["transforms"] = {
+            (columns[0] if len(columns) == 1 else tuple(columns)): [
+                functions[one] if isinstance(one, str) else _transform(*one) for one in chain
+            ]
+            for columns, chain in given["transforms"]
+        }
     return arguments
 
 
-def _stream(fields: dict[str, Any]) -> Stream:
-    join = [_stream(joined) for joined in fields.get("join", [])]
-    arguments: dict[str, Any] = _with_subset({**fields, "join": join})
-    return Stream(**arguments)
+def _transform(kind: str, arguments: Mapping[str, Any]) -> Any:
+    # These come as JSON text, which keeps the order of their keys.
+    ordered = {
+        key: json.loads(arguments[key]) for key in ["tools", "variables"] if key in arguments
+    }
+    return _CLASSES[kind](**{**arguments, **ordered})
 
 
 def _with_subset(arguments: dict[str, Any]) -> dict[str, Any]:

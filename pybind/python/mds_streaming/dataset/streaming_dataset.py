@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from inspect import signature
 from typing import Any, TypeVar, cast
 
@@ -12,9 +13,10 @@ from mds_streaming.dataset import held_out, hooks, own_order
 from mds_streaming.dataset.batches import Batches, is_one_to_one
 from mds_streaming.dataset.batching import Bucket, Pack, Pad
 from mds_streaming.dataset.core import DatasetCore
-from mds_streaming.dataset.job_file import Config, arguments_in
+from mds_streaming.dataset.job_file import Config, Functions, read_job
 from mds_streaming.dataset.mixture import ByStream, describe_numbers
 from mds_streaming.dataset.order_settings import Ids
+from mds_streaming.dataset.plan import Plan, plan_of
 from mds_streaming.dataset.state import lookup, reading, states
 from mds_streaming.dataset.state.all_ranks import States
 from mds_streaming.transforms.chains import Transforms
@@ -76,9 +78,22 @@ class StreamingDataset(DatasetCore):
     """
 
     @classmethod
-    def from_config(cls: type[D], config: Config, **overrides: Any) -> D:
-        """The data set of a job file, with any arguments in place of the file's."""
-        return cls(**arguments_in(config, overrides))
+    def from_config(
+        cls: type[D], config: Config, functions: Functions | None = None, **overrides: Any
+    ) -> D:
+        """The data set of a job file, with any arguments in place of the file's.
+
+        `functions` has the Python functions that the file's `transforms` name.
+        """
+        job = read_job(config, functions or {}, overrides)
+        dataset = cls(**job.arguments)
+        vars(dataset)["_make_batch_options"] = job.batch_options
+        return dataset
+
+    @cached_property
+    def batch_options(self) -> dict[str, Any]:
+        """The job file's arguments of `batches`, for `dataset.batches(**dataset.batch_options)`."""
+        return cast(dict[str, Any], vars(self).get("_make_batch_options", dict)())
 
     def held_out(self: D, **overrides: Any) -> D:
         """The validation side of each stream's `Split`, as one data set for evaluation.
@@ -182,6 +197,14 @@ class StreamingDataset(DatasetCore):
         if None in steps:
             raise ValueError("without a count, an epoch's steps aren't known beforehand")
         return cast(list[int], steps)
+
+    def plan(self, *, exact: bool = False, **batching: Any) -> Plan:
+        """What a packed run with these arguments of `batches` takes from each stream, and loses.
+
+        Large streams are measured on a sample, unless `exact` or `count` is true. The result is a
+        dictionary, which prints as tables.
+        """
+        return plan_of(self, self._with_defaults(batching), exact)
 
     def _with_defaults(self, batching: Mapping[str, Any]) -> Mapping[str, Any]:
         arguments = signature(self.batches).bind(**batching)

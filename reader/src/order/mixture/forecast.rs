@@ -41,6 +41,18 @@ struct Projection {
 }
 
 impl MixtureOrder {
+    /// The members' shares at a position, whatever their caps, and the position to which those hold.
+    pub fn shares_at(&self, position: u64) -> (Vec<u64>, u64) {
+        let segment = self.history.segment_at(position);
+        (segment.shares, segment.end)
+    }
+
+    /// A member's number in the data set, and the draws in its first epoch. `None` if it was dropped.
+    pub fn stream_of_member(&self, member: usize) -> Option<(usize, u64)> {
+        let member = &self.history.members[member];
+        Some((member.stream?, member.extents[0].samples))
+    }
+
     /// About how many positions it takes a reader of so many canonical nodes to go through so many
     /// shards, or twice through all its own.
     pub fn positions_in(&self, shards: u64, nodes: usize) -> u64 {

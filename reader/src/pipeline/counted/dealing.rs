@@ -15,7 +15,7 @@ const SMALLEST_WINDOW: usize = 1024;
 /// The most rows that follow each other in the order and go to one lane.
 const LONGEST_RUN: f64 = 1024.0;
 
-pub(super) struct RowDealer {
+pub(crate) struct RowDealer {
     pub lanes: usize,
     /// Lane `l` takes the samples whose numbers equal `l` modulo this, as far as they last.
     pub parts: usize,

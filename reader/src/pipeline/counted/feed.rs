@@ -13,7 +13,7 @@ use crate::pipeline::pool::{Pending, Pool, Transformed, transform};
 use crate::pipeline::source::Source;
 use crate::{Error, Result};
 
-pub(super) struct Feed {
+pub(crate) struct Feed {
     source: Source,
     samples: ListSamples,
     /// Without it, a sample is transformed when it is taken.

@@ -9,9 +9,9 @@
 
 mod count;
 mod counting;
-mod dealing;
+pub(super) mod dealing;
 pub(super) mod epoch;
-mod feed;
+pub(super) mod feed;
 mod kept;
 mod pass;
 mod planning;

@@ -57,7 +57,7 @@ pub(crate) fn begin(
         let first = if lanes.shapes.is_empty() { 0 } else { lanes.rows };
         lanes.shapes.push((first, StoredShape(Some(pack.shape()))));
     }
-    if lanes.is_counted {
+    if lanes.is_counted && !source.is_foreseen {
         counted::begin(source, &mut start, &lanes)?;
     }
     note_pass(source, &mut start, &lanes, is_other_order)?;

@@ -6,6 +6,7 @@
 mod disk;
 mod drift;
 mod node;
+mod packed;
 mod peers;
 mod scenario;
 mod setup;
@@ -20,6 +21,7 @@ use mds_transform::map_in_order;
 
 use self::drift::{Expected, InStep};
 use self::node::Simulation;
+pub use self::packed::InDocuments;
 pub use self::peers::PeerForecast;
 pub use self::scenario::{PlannedStream, Scenario, with_joined};
 use self::setup::Setup;
@@ -144,6 +146,7 @@ impl Forecast {
         progress: impl Fn(u64, u64) + Sync,
     ) -> Result<Self> {
         let job = scenario.job(streams)?;
+        job.check_unpacked()?;
         let (epochs, end_notice) = streams::epochs_before_the_end(&job, scenario)?;
         let scenario = &Scenario { epochs, ..scenario.clone() };
         let sizes =

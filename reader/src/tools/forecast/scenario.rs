@@ -109,6 +109,17 @@ impl Default for Scenario {
 }
 
 impl Scenario {
+    /// Makes it a run of so many steps: just those of a mixture, or else the whole epochs that have them.
+    pub fn cover(&mut self, streams: &[PlannedStream<'_>], steps: u64) -> Result<()> {
+        let job = self.job(streams)?;
+        let samples = steps.saturating_mul(job.global_batch_size());
+        self.epochs = samples.div_ceil(job.epoch_size().max(1)).clamp(1, MAX_EPOCHS);
+        if self.mixture.is_some() {
+            self.epoch_size = Some(samples.div_ceil(self.epochs));
+        }
+        Ok(())
+    }
+
     pub(super) fn job(&self, streams: &[PlannedStream<'_>]) -> Result<Job> {
         if !(1..=MAX_EPOCHS).contains(&self.epochs) {
             return Err(invalid!("a forecast covers 1 to {MAX_EPOCHS} epochs"));

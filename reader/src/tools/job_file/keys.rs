@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use mds_format::HashAlgorithm;
 use mds_sources::InputFormat;
-use mds_transform::Pack;
 use serde_norway::Value;
 
 use super::references::as_text;
 use super::section::{Section, whole};
-use super::{JobFile, StreamEntry, Tokenizing};
+use super::transforms::read_transforms;
+use super::{JobFile, StreamEntry};
 use crate::Result;
 use crate::error::invalid;
 use crate::order::{ByStream, Milestone, Mixture, Split, Subset, Weight};
@@ -98,9 +98,7 @@ impl JobFile {
         self.nodes = section.count("nodes")?;
         self.ranks_per_node = section.count("ranks")?;
         self.workers = section.count("workers")?;
-        self.pack = section.section("pack")?.map(read_pack).transpose()?;
-        self.tokenize = section.section("tokenize")?.map(read_tokenize).transpose()?;
-        Ok(())
+        self.take_batching(section)
     }
 }
 
@@ -154,8 +152,17 @@ fn read_stream(section: &mut Section, key: Option<String>) -> Result<StreamEntry
     let weight = weights.next().unwrap_or_default();
     let join = read_joined(section)?;
     let subset = read_subset(section)?;
-    let stream =
-        StreamEntry { name, weight, subset, join, on: section.take("on")?, ..read_place(section)? };
+    let stream = StreamEntry {
+        name,
+        weight,
+        subset,
+        join,
+        on: section.take("on")?,
+        filter: section.take("where")?,
+        exclude: section.take_with("exclude", read_ids)?,
+        transforms: read_transforms(section, None)?,
+        ..read_place(section)?
+    };
     if weights.next().is_some() {
         return Err(section.blame("proportion", "give at most one of it, `repeat` and `choose`"));
     }
@@ -163,13 +170,17 @@ fn read_stream(section: &mut Section, key: Option<String>) -> Result<StreamEntry
     section.check_all_taken().map(|()| stream)
 }
 
+fn read_ids(value: Value) -> Result<Vec<u64>> {
+    let ids = value.as_sequence().ok_or_else(|| invalid!("it must list ids"))?;
+    ids.iter().map(|id| whole(id, mds_format::parse_count)).collect()
+}
+
 /// A list of ids, a range's `start` and `stop`, or the arguments of a `Split`.
 fn read_subset(section: &mut Section) -> Result<Option<Subset>> {
     let mut fields = match section.raw("subset") {
         None => return Ok(None),
-        Some(Value::Sequence(ids)) => {
-            let ids = ids.iter().map(|id| whole(id, mds_format::parse_count));
-            let ids = ids.collect::<Result<_>>().map_err(|cause| section.blame("subset", cause))?;
+        Some(ids @ Value::Sequence(_)) => {
+            let ids = read_ids(ids).map_err(|cause| section.blame("subset", cause))?;
             return section.note("subset", &ids).map(|()| Some(Subset::Ids(ids)));
         }
         Some(fields) => section.child("subset", fields)?,
@@ -217,6 +228,11 @@ fn read_joined(section: &mut Section) -> Result<Vec<StreamEntry>> {
         let mut fields = section.child(&key, fields)?;
         let stream = read_stream(&mut fields, None)?;
         stream.check().map_err(|cause| section.blame(&key, cause))?;
+        if stream.filter.is_some() || stream.exclude.is_some() || !stream.transforms.is_empty() {
+            let cure =
+                "give `where`, `exclude` and `transforms` to the stream that it is joined to";
+            return Err(section.blame(&key, cure));
+        }
         streams.push(stream);
         described.push(fields.arguments);
     }
@@ -258,31 +274,4 @@ fn read_numbers(mut value: Value) -> Result<ByStream> {
             .collect();
     }
     serde_norway::from_value(value).map_err(|cause| invalid!("it must be {cause}"))
-}
-
-fn read_pack(mut section: Section) -> Result<Pack> {
-    let length =
-        section.count("length")?.ok_or_else(|| section.blame("length", "it is missing"))?;
-    let mut pack = Pack::new(length as usize);
-    pack.column = section.take("column")?.unwrap_or(pack.column);
-    pack.method = section.choice("method")?;
-    pack.overlong = section.choice("overlong")?;
-    pack.layout = section.choice("layout")?;
-    pack.per_token = section.take("per_token")?.unwrap_or_default();
-    pack.multiple_of = section.count("multiple_of")?.unwrap_or(1) as usize;
-    pack.max_pieces = section.count("max_pieces")?.map(|most| most as usize);
-    pack.lanes = section.count("lanes")?;
-    pack.pad = section.take("pad")?.unwrap_or(pack.pad);
-    section.check_all_taken().map(|()| pack)
-}
-
-fn read_tokenize(mut section: Section) -> Result<Tokenizing> {
-    let tokenizer: Option<String> = section.take("tokenizer")?;
-    let mut step =
-        Tokenizing::new(tokenizer.ok_or_else(|| section.blame("tokenizer", "it is missing"))?);
-    step.column = section.take("column")?.unwrap_or(step.column);
-    step.bos_text = section.take("bos_text")?.unwrap_or_default();
-    step.eos_text = section.take("eos_text")?.unwrap_or_default();
-    step.max_length = section.take("max_length")?;
-    section.check_all_taken().map(|()| step)
 }

@@ -1,10 +1,12 @@
 //! A job, described in YAML or JSON: for `mds plan`, `mds trace` and `StreamingDataset.from_config`.
 
+mod batching;
 mod keys;
 mod references;
 mod section;
 #[cfg(test)]
 mod tests;
+mod transforms;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,13 +18,14 @@ use serde_norway::Value;
 
 use self::references::References;
 use self::section::Section;
+pub use self::transforms::{ChainEntry, Tokenizing, TransformEntry, TransformKind};
 use crate::error::invalid;
 use crate::order::{OrderSettings, Subset, Weight};
-use crate::{DatasetOptions, Result};
+use crate::{Bucket, DatasetOptions, OnError, Result};
 
 const MOST_BYTES: u64 = 16 << 20;
 
-/// What a job file says. `docs/mixing.md` lists its keys.
+/// What a job file says. `docs/job-files.md` lists its keys.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct JobFile {
@@ -44,9 +47,22 @@ pub struct JobFile {
     pub workers: Option<u64>,
     /// How the job packs.
     pub pack: Option<Pack>,
-    /// How it makes the ids that it packs.
+    /// The key `tokenize`, which is also among the `transforms`.
     pub tokenize: Option<Tokenizing>,
+    /// What runs on the samples of all streams, after each one's own.
+    pub transforms: Vec<ChainEntry>,
+    /// The key `where`.
+    pub filter: Option<String>,
+    /// As in [`BatchOptions`](crate::BatchOptions).
+    pub bucket: Option<Bucket>,
+    /// As in [`BatchOptions`](crate::BatchOptions).
+    pub on_error: OnError,
+    /// As in [`BatchOptions`](crate::BatchOptions).
+    pub count: Option<bool>,
+    /// As in [`BatchOptions`](crate::BatchOptions).
+    pub steps: Option<u64>,
     arguments: String,
+    batch_arguments: serde_json::Map<String, serde_json::Value>,
 }
 
 /// One of a job file's streams.
@@ -77,35 +93,12 @@ pub struct StreamEntry {
     pub join: Vec<StreamEntry>,
     /// The column that must agree among them.
     pub on: Option<String>,
-}
-
-/// The arguments of a job's `Tokenize`.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Tokenizing {
-    /// A `tokenizer.json`, or a model on the Hugging Face Hub.
-    pub tokenizer: String,
-    /// The column with the text: `text` unless set.
-    pub column: String,
-    /// Text whose tokens go before each document.
-    pub bos_text: String,
-    /// Text whose tokens go after it.
-    pub eos_text: String,
-    /// The most tokens of a document.
-    pub max_length: Option<usize>,
-}
-
-impl Tokenizing {
-    /// With nothing added or cut.
-    pub fn new(tokenizer: String) -> Self {
-        Self {
-            tokenizer,
-            column: "text".into(),
-            bos_text: String::new(),
-            eos_text: String::new(),
-            max_length: None,
-        }
-    }
+    /// Its own `where`.
+    pub filter: Option<String>,
+    /// The ids within it that are left out.
+    pub exclude: Option<Vec<u64>>,
+    /// Its own transforms.
+    pub transforms: Vec<ChainEntry>,
 }
 
 impl StreamEntry {
@@ -206,6 +199,11 @@ impl JobFile {
     /// The arguments of Python's `StreamingDataset`, as a JSON object.
     pub fn arguments(&self) -> &str {
         &self.arguments
+    }
+
+    /// Those of its `batches`, likewise.
+    pub fn batch_arguments(&self) -> String {
+        serde_json::Value::from(self.batch_arguments.clone()).to_string()
     }
 
     /// One rank's batch on so many ranks, with replicas counted once. `None` if the file doesn't say.

@@ -47,6 +47,7 @@ fn streams_keep_their_order_and_take_the_defaults() {
         json!({"name": "code", "remote": "s3://data/code", "split": "all"})
     );
     assert!(arguments.get("pack").is_none());
+    assert_eq!(job.batch_arguments(), r#"{"pack":{"length":8192,"method":"best_fit"}}"#);
 }
 
 #[test]

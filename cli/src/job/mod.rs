@@ -1,5 +1,8 @@
 //! The flags that describe a job, in place of a job file or over it.
 
+mod opening;
+mod transforms;
+
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
@@ -7,6 +10,8 @@ use mds_reader::JobFile;
 use mds_reader::order::{BatchingMethod, OrderSettings, ShuffleAlgo};
 use mds_store::Location;
 
+pub use self::opening::{Opened, Opening};
+pub use self::transforms::functions_in;
 use crate::corpus::CorpusFlags;
 
 #[derive(clap::Args)]

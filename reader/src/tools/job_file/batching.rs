@@ -1,0 +1,71 @@
+//! The keys that are arguments of `batches`.
+
+use mds_transform::Pack;
+use serde_norway::Value;
+
+use super::section::{Section, whole};
+use super::transforms::{one_or_several, read_tokenizing, read_transforms};
+use super::{JobFile, Tokenizing};
+use crate::{Bucket, Result};
+
+impl JobFile {
+    pub(super) fn take_batching(&mut self, section: &mut Section) -> Result<()> {
+        // Those that were taken so far describe the cluster.
+        section.arguments.clear();
+        if let Some(mut fields) = section.section("pack")? {
+            self.pack = Some(read_pack(&mut fields)?);
+            section.note("pack", &fields.arguments)?;
+        }
+        self.tokenize = section.section("tokenize")?.map(read_tokenize).transpose()?;
+        self.transforms = read_transforms(section, self.tokenize.as_ref())?;
+        self.bucket = read_bucket(section)?;
+        self.filter = section.take("where")?;
+        self.on_error = section.choice("on_error")?.unwrap_or_default();
+        self.count = section.flag("count")?;
+        self.steps = section.count("steps")?;
+        self.batch_arguments = std::mem::take(&mut section.arguments);
+        Ok(())
+    }
+}
+
+fn read_pack(section: &mut Section) -> Result<Pack> {
+    let length =
+        section.count("length")?.ok_or_else(|| section.blame("length", "it is missing"))?;
+    let mut pack = Pack::new(length as usize);
+    pack.column = section.take("column")?.unwrap_or(pack.column);
+    pack.method = section.choice("method")?;
+    pack.overlong = section.choice("overlong")?;
+    pack.layout = section.choice("layout")?;
+    pack.per_token = section.take_with("per_token", one_or_several)?.unwrap_or_default();
+    pack.multiple_of = section.count("multiple_of")?.unwrap_or(1) as usize;
+    pack.max_pieces = section.count("max_pieces")?.map(|most| most as usize);
+    pack.lanes = section.count("lanes")?;
+    pack.pad = section.take("pad")?.unwrap_or(pack.pad);
+    section.check_all_taken().map(|()| pack)
+}
+
+fn read_tokenize(mut section: Section) -> Result<Tokenizing> {
+    let mut tokenizing = read_tokenizing(&mut section)?;
+    tokenizing.column = section.take("column")?.unwrap_or(tokenizing.column);
+    section.check_all_taken().map(|()| tokenizing)
+}
+
+/// A window, or the arguments of a `Bucket`.
+fn read_bucket(section: &mut Section) -> Result<Option<Bucket>> {
+    let (window, by) = match section.raw("bucket") {
+        None => return Ok(None),
+        Some(fields @ Value::Mapping(_)) => {
+            let mut fields = section.child("bucket", fields)?;
+            let window = fields.count("window")?;
+            let by = fields.take("by")?;
+            fields.check_all_taken()?;
+            (window.ok_or_else(|| fields.blame("window", "it is missing"))?, by)
+        }
+        Some(window) => {
+            let window = whole(&window, mds_format::parse_count);
+            (window.map_err(|cause| section.blame("bucket", cause))?, None)
+        }
+    };
+    section.note("bucket", &serde_json::json!({"window": window, "by": by}))?;
+    Ok(Some(Bucket { window: window as usize, by }))
+}
