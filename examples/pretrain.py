@@ -42,12 +42,11 @@ def token_losses(model: torch.nn.Module, batch: dict[str, Any]) -> torch.Tensor:
 
 
 @torch.no_grad()
-def validate(
-    model: torch.nn.Module, dataset: StreamingDataset, options: dict[str, Any]
-) -> dict[str, float]:
+def validate(model: torch.nn.Module, dataset: StreamingDataset, device: str) -> dict[str, float]:
     """One pass over what all sources hold out gives a loss for each."""
-    sums = torch.zeros(2, dataset.num_streams, device=options["device"])
-    for batch in dataset.held_out().batches(**options | {"steps": None}):
+    sums = torch.zeros(2, dataset.num_streams, device=device)
+    held_out = dataset.held_out()
+    for batch in held_out.batches(**held_out.batch_options, tensors="torch", device=device):
         del batch["sample_id"]
         streams = batch.pop("stream_id")[:, 1:][batch["labels"][:, 1:] != -100]
         losses = token_losses(model, batch)
@@ -66,13 +65,12 @@ def main(job: str, checkpoints: Path) -> None:
     dataset = StreamingDataset.from_config(
         job, functions={"fill_in_the_middle": fill_in_the_middle}
     )
-    options = dataset.batch_options | {"tensors": "torch", "device": device}
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
     llama = LlamaForCausalLM(LlamaConfig(vocab_size=50257, num_hidden_layers=1, **sizes))
     model = DistributedDataParallel(llama.to(device))
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
-    batches = dataset.batches(**options)
+    batches = dataset.batches(**dataset.batch_options, tensors="torch", device=device)
 
     def state() -> dict[str, Any]:
         weights, moments = get_state_dict(model, optimizer)
@@ -98,7 +96,7 @@ def main(job: str, checkpoints: Path) -> None:
         if step % SAVE_EVERY == 0:
             dcp.save(state(), checkpoint_id=checkpoints / f"{step:09}")
 
-    for name, loss in validate(llama, dataset, options).items():
+    for name, loss in validate(llama, dataset, device).items():
         say(f"held out of {name}: loss {loss:.4f}")
     dist.destroy_process_group()
 

@@ -365,7 +365,8 @@ fn a_stream_with_few_documents_gives_all_that_isnt_excluded_before_it_repeats() 
     let before = Cluster::new(2, 2, 4).run(&excluding(&[3]), &options(2), None);
     let tokens = |steps: &[Step]| Vec::from_iter(steps.iter().flat_map(|it| it.rows.concat()));
     let seen = tokens(&before);
-    let banned = (4..DOCUMENTS).find(|&it| seen.iter().all(|token| token / 100 != i64::from(it))).unwrap();
+    let banned =
+        (4..DOCUMENTS).find(|&it| seen.iter().all(|token| token / 100 != i64::from(it))).unwrap();
 
     let dataset = excluding(&[3, banned as u64]);
     let after = Cluster::new(1, 1, 1).run(&dataset, &options(200), before[1].checkpoints.last());

@@ -99,9 +99,11 @@ class StreamingDataset(DatasetCore):
         """The validation side of each stream's `Split`, as one data set for evaluation.
 
         Its samples have ids, so one loader gives a loss for each stream. Any arguments take the
-        place of this data set's.
+        place of this data set's. Its `batch_options` give one epoch.
         """
-        return held_out.of(self, overrides)
+        other = held_out.of(self, overrides)
+        other.batch_options = {**self.batch_options, "steps": None, "count": None}
+        return other
 
     def __iter__(self) -> Iterator[Any]:
         """This worker's samples for the next epoch, each through `__getitem__` and `get_item`."""
