@@ -124,10 +124,6 @@ impl Dataset {
         Ok(self.dataset.id_in_stream(id)?)
     }
 
-    fn drops_samples(&self, start: &crate::job::Start) -> bool {
-        self.dataset.drops_samples(&start.0)
-    }
-
     /// Each stream's shards, samples, samples in an epoch, and proportion.
     fn shares(&self) -> Vec<(usize, u64, u64, f64)> {
         let shares = self.dataset.mix().shares().iter();

@@ -118,6 +118,10 @@ impl Start {
         self.0.leaves_out_shards()
     }
 
+    fn drops_samples_of(&self, dataset: &Dataset) -> bool {
+        dataset.dataset.drops_samples(&self.0)
+    }
+
     fn is_skip_from(&self, other: &Self) -> bool {
         self.0.is_skip_from(&other.0)
     }

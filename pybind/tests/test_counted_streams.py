@@ -159,3 +159,24 @@ def test_a_function_that_has_changed_is_noticed(folders):
 def test_a_stream_that_gives_nothing_is_an_error(folders):
     with pytest.raises(ValueError, match="stream 1 has given no row"):
         run(mixed(folders, 1, own=[{}, {"where": "score > 9"}, {}]), {"pack": Pack(32)}, 2)
+
+
+@pytest.mark.parametrize(("has_mixture", "count"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_a_bucket_goes_on_with_longer_rows(folders, has_mixture, count):
+    def steps(length, number, state, **shape):
+        arguments = mixed(folders[:1], [1]) if has_mixture else lambda: {"local": folders[0]}
+        options = {"pack": Pack(length), "bucket": 4, "count": bool(count)}
+        return run(arguments, options, number, state, **shape)
+
+    first, state = steps(16, 5, None, ranks=2)
+    second, later = steps(64, 10, state, ranks=4, global_batch=4)
+    third, _ = steps(64, 6, later[2])
+    assert third == steps(64, 6, later)[0] and {len(row) for row in third} == {64}
+    tokens = of_stream(0, first + second + third)
+    assert len(set(tokens)) == len(tokens)
+    # Each lane is inside one document, and all before that are whole.
+    whole = all_tokens(0, WEB, documents_in(tokens).__contains__)
+    assert count or len(documents_in(set(whole) - set(tokens))) <= 8
+    if has_mixture or not count:
+        with pytest.raises(ValueError, match="still holds the rows 40 to 64"):
+            steps(8, 1, state)

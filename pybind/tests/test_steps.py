@@ -225,6 +225,7 @@ def test_one_job_file_serves_the_data_set_and_trace(mds, opened, monkeypatch):
         "epoch": 1,
         "rank": 3,
         "stream": stream,
+        "id_in_stream": last["id"] % 130,
         "sample": sample(last["id"]),
     }
     came = [line for line in lines if line["id"] == 150]

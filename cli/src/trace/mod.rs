@@ -124,6 +124,7 @@ impl Args {
         let mut line = Vec::new();
         write!(line, r#"{{"step":{step},"epoch":{epoch},"rank":{rank},"id":{id},"stream":"#)?;
         json::write_readable_str(&job.stream_name(dataset.stream_of(id)), &mut line);
+        write!(line, r#","id_in_stream":{}"#, dataset.id_in_stream(id)?.1)?;
         if !self.ids {
             let sample = dataset.get(id)?;
             line.extend(br#","sample":"#);

@@ -182,7 +182,7 @@ def is_one_to_one(dataset: Any, given: Mapping[str, Any]) -> bool:
         return False
     transforms = [given.get("transforms")]
     if hooks.has_stream_options(dataset):
-        if dataset._native.drops_samples(dataset._rank.shared().next()):
+        if dataset._rank.shared().next().drops_samples_of(dataset._native):
             return False
         transforms += [stream._transforms for stream in dataset.streams]
     chains = [chain for own in transforms for chain in chains_of(own, as_it_is)]

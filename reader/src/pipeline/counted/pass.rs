@@ -14,7 +14,7 @@ use crate::error::invalid;
 use crate::order::Due;
 use crate::pipeline::fetch::ListSamples;
 use crate::pipeline::group::{Members, Pass};
-use crate::pipeline::lanes::LaneRow;
+use crate::pipeline::lanes::{Content, LaneRow};
 use crate::pipeline::pool::Pool;
 use crate::pipeline::source::Source;
 use crate::pipeline::transformer::Item;
@@ -196,20 +196,20 @@ impl RowsOfEpoch {
         let epoch = self.epoch.clone();
         let (pieces, fills_up) = pieces_of(&epoch, row);
         let mut packed = PackedRow::default();
-        for piece in pieces {
-            match self.take(source, piece)? {
-                Item::Document(document) if fills_up => packed.push(&document, 0..0),
-                Item::Document(document) => {
-                    packed.push(&document, piece.start as usize..piece.end as usize)
-                }
-                Item::Row { id, row: values, length, stream, .. } => {
-                    let item = Item::Row { id, row: values, length, stream, is_padding: fills_up };
-                    let mut made = LaneRow::of_item(item).expect("it is a row");
-                    let unbucketed = epoch.unbucketed.get((row - epoch.first_row()) as usize);
-                    made.unbucketed_size = unbucketed.map_or(length, |&own| own.into());
-                    return Ok(made);
+        match pieces.first() {
+            Some(piece) if fills_up || source.options.pack.is_none() => {
+                match self.take(source, piece)? {
+                    Item::Document(document) => packed.push(&document, 0..0),
+                    Item::Row { id, row: values, length, stream, .. } => {
+                        let content = Content::Sample { id, row: values, is_padding: fills_up };
+                        let mut made = LaneRow::new(content, length, stream);
+                        let unbucketed = epoch.unbucketed.get((row - epoch.first_row()) as usize);
+                        made.unbucketed_size = unbucketed.map_or(length, |&own| own.into());
+                        return Ok(made);
+                    }
                 }
             }
+            _ => self.add(source, pieces, &mut packed)?,
         }
         Ok(LaneRow::of_packed(packed, 0))
     }

@@ -5,7 +5,8 @@
 //! lane needs another's sizes, and all GPUs get about equal work in each step.
 
 use super::input::Input;
-use super::stage::{LaneRow, Moves, Stage};
+use super::row::LaneRow;
+use super::stage::{Moves, Stage};
 use crate::Result;
 use crate::order::Rng;
 use crate::state::{Lanes, Place, Rule};

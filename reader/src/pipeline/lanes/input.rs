@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use mds_store::Cancel;
 
-use super::stage::{Content, LaneRow};
+use super::row::{Content, LaneRow};
 use crate::Result;
 use crate::error::invalid;
 use crate::order::LaneShare;

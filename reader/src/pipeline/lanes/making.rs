@@ -10,7 +10,7 @@ use crate::pipeline::counted::counts_stream;
 use crate::pipeline::options::BatchOptions;
 use crate::pipeline::recipe::words_for;
 use crate::pipeline::source::Source;
-use crate::state::{Lanes, Start, StoredShape, StreamLanes};
+use crate::state::{Lanes, Start, StreamLanes};
 
 /// A mixture's streams come and go, so their own options are kept [apart](of_members).
 pub(super) fn of_all(source: &Source) -> String {
@@ -114,11 +114,7 @@ fn words(options: &BatchOptions, pack: Option<&Pack>, transforms: &Transforms) -
     });
     let packing = |pack: &Pack| words_for(pack, (pack.method(), pack.overlong()));
     let mut making = match (pack, bucket) {
-        // A window's rows are handed out in any order, so they must all have one shape.
-        (Some(pack), Some(bucket)) => {
-            let shape = <[usize; 3]>::from(StoredShape(Some(pack.shape())));
-            format!("sorted-{} {shape:?} {bucket}", packing(pack))
-        }
+        (Some(pack), Some(bucket)) => format!("sorted-{} {bucket}", packing(pack)),
         (pack, bucket) => pack.map(packing).or(bucket).unwrap_or_else(|| "rows".into()),
     };
     if let Some(condition) = &options.filter {

@@ -14,10 +14,11 @@ mod making;
 mod packing;
 mod pass;
 mod replay;
+mod row;
 mod rows;
 mod setup;
 mod stage;
 
 pub(super) use self::pass::LanePass;
+pub(super) use self::row::{Content, LaneRow};
 pub(super) use self::setup::{begin, skip};
-pub(super) use self::stage::{Content, LaneRow};

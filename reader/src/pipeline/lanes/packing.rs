@@ -6,7 +6,8 @@ use std::sync::Arc;
 use mds_transform::{Document, Pack, Packer, PackerState};
 
 use super::input::{Claimed, Input, RowNumber};
-use super::stage::{LaneRow, Moves, Stage};
+use super::row::LaneRow;
+use super::stage::{Moves, Stage};
 use crate::Result;
 use crate::state::Place;
 

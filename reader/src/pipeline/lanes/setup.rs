@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use mds_transform::RowShape;
+
 use super::{making, replay};
 use crate::Result;
 use crate::error::invalid;
@@ -51,12 +53,7 @@ pub(crate) fn begin(
     } else {
         !was_spent && start.note_version(job)?
     };
-    let then = lanes.shape_at(lanes.rows);
-    if let Some(pack) = options.pack.as_ref().filter(|it| then != Some(it.shape())) {
-        lanes.shapes.retain(|&(first, _)| first < lanes.rows);
-        let first = if lanes.shapes.is_empty() { 0 } else { lanes.rows };
-        lanes.shapes.push((first, StoredShape(Some(pack.shape()))));
-    }
+    options.pack.iter().try_for_each(|pack| note_shape(&mut lanes, pack.shape()))?;
     if lanes.is_counted && !source.is_foreseen {
         counted::begin(source, &mut start, &lanes)?;
     }
@@ -67,6 +64,27 @@ pub(crate) fn begin(
     start.lanes = Some(lanes);
     start.place_keys(job, before)?;
     Ok((start, notice))
+}
+
+/// The rest of a bucket's window has its old shape, so a new one holds from the next.
+fn note_shape(lanes: &mut Lanes, shape: RowShape) -> Result<()> {
+    let first = if lanes.is_counted { lanes.rows } else { lanes.rows_read() };
+    let fits = |then: &RowShape| {
+        then.length <= shape.length && RowShape { length: shape.length, ..*then } == shape
+    };
+    if lanes.shape_at(lanes.rows).is_some_and(|then| first > lanes.rows && !fits(&then)) {
+        return Err(invalid!(
+            "the `bucket` still holds the rows {} to {first}, which don't fit this `pack`. Inside its window, rows can only get longer. For any other shape, resume from a state at a multiple of {} rows",
+            lanes.rows,
+            lanes.window * lanes.count
+        ));
+    }
+    if lanes.shape_at(first) != Some(shape) {
+        lanes.shapes.retain(|&(own, _)| own < first);
+        let first = if lanes.shapes.is_empty() { 0 } else { first };
+        lanes.shapes.push((first, StoredShape(Some(shape))));
+    }
+    Ok(())
 }
 
 fn first_lanes(source: &Source, start: &Start) -> Result<Lanes> {

@@ -1,9 +1,8 @@
 //! Following the streams through a run's rows, from one change of weights, caps or shape to the next.
 
 use super::Stretch;
-use super::fill::Supply;
 use super::overlap::shortfall;
-use super::run::Run;
+use super::run::{Run, Supply};
 use crate::order::UNREACHED;
 
 /// Stretches that are shorter than this part of the run are joined.

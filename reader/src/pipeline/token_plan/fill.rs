@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mds_transform::{Cell, Document, Numbers, Pack, PackMethod, Packer, Piece, Row};
 
 use super::measuring::Measured;
-use super::run::Run;
+use super::run::{Run, Supply};
 use super::tally::Figure;
 use crate::Result;
 use crate::error::invalid;
@@ -15,13 +15,6 @@ use crate::pipeline::counted::dealing::RowDealer;
 /// So many documents are packed, or more if they are short, to make about so many rows.
 const DOCUMENTS: [f64; 2] = [4096.0, 131_072.0];
 const ROWS: f64 = 1024.0;
-
-/// What one of a stream's samples gives, on average.
-#[derive(Clone, Copy)]
-pub(super) struct Supply {
-    pub tokens: f64,
-    pub rows: f64,
-}
 
 /// For each of the run's shapes, each stream's.
 pub(super) fn supplies(run: &Run, measured: &[Measured]) -> Result<Vec<Vec<Supply>>> {

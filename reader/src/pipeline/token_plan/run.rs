@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use mds_transform::{Pack, RowShape};
 
-use super::fill::Supply;
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::error::invalid;
@@ -34,6 +33,13 @@ pub(super) struct Run {
     steps: Option<u64>,
     /// There is at least one.
     periods: Vec<StepSize>,
+}
+
+/// What one of a stream's samples gives, on average.
+#[derive(Clone, Copy)]
+pub(super) struct Supply {
+    pub tokens: f64,
+    pub rows: f64,
 }
 
 /// From one step and row on, steps have so many rows.

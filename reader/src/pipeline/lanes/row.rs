@@ -1,0 +1,43 @@
+//! What a lane makes.
+
+use mds_transform::{PackedRow, Row};
+
+use crate::pipeline::transformer::Item;
+
+/// One row of a batch.
+pub(crate) struct LaneRow {
+    pub content: Content,
+    /// What a bucket sorts by: a sample's length, or the cost of attention in a packed row.
+    pub size: u64,
+    /// The size of the row that would have had its place, without a bucket.
+    pub unbucketed_size: u64,
+    /// The stream that it is of, where that is known.
+    pub stream: usize,
+}
+
+pub(crate) enum Content {
+    Sample {
+        id: u64,
+        row: Row<'static>,
+        is_padding: bool,
+    },
+    Packed(PackedRow),
+    /// A replay passed over it, since its stream has been dropped, or is counted.
+    Dropped,
+}
+
+impl LaneRow {
+    pub fn new(content: Content, size: u64, stream: usize) -> Self {
+        Self { content, size, unbucketed_size: size, stream }
+    }
+
+    pub fn of_packed(packed: PackedRow, stream: usize) -> Self {
+        let cost = packed.lengths().map(|length| (length as u64).pow(2)).sum();
+        Self::new(Content::Packed(packed), cost, stream)
+    }
+
+    pub fn of_item(item: Item) -> Option<Self> {
+        let Item::Row { id, row, length, stream, is_padding } = item else { return None };
+        Some(Self::new(Content::Sample { id, row, is_padding }, length, stream))
+    }
+}
