@@ -1,4 +1,4 @@
-"""Writes small stand-ins for the sources of pretrain.yaml, from the text of Python's own modules."""
+"""Writes small stand-ins for the sources of pretrain.yaml, from the text that comes with Python."""
 
 import csv
 import inspect

@@ -31,6 +31,10 @@ impl JobFile {
         self.0.batch_arguments()
     }
 
+    fn needed_batch_arguments(&self) -> Vec<&'static str> {
+        self.0.needed_batch_arguments()
+    }
+
     fn batch_size(&self, ranks: u64, replication: u64) -> Result<Option<u64>> {
         Ok(self.0.batch_size_on(ranks / replication.max(1))?)
     }

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mds_streaming import Mixture, Pack, Stream, StreamingDataset
-from streams import STREAM, all_tokens, documents_in, of_stream, run, write_stream
+from streams import STREAM, all_tokens, documents_in, of_stream, rows_of, run, write_stream
 
 WEB = [at * 7 % 23 + 1 for at in range(1200)]
 BOOKS = [200 + at * 131 % 300 for at in range(9)]
@@ -180,3 +180,32 @@ def test_a_bucket_goes_on_with_longer_rows(folders, has_mixture, count):
     if has_mixture or not count:
         with pytest.raises(ValueError, match="still holds the rows 40 to 64"):
             steps(8, 1, state)
+
+
+@pytest.mark.parametrize("count", [False, True])
+def test_a_window_with_rows_of_a_dropped_stream_is_never_made_otherwise(folders, count):
+    def arguments(*numbers):
+        streams = [Stream(local=folders[at], name=str(at)) for at in numbers]
+        phases = {0: [8, 1], 160: [1, 0]} if len(numbers) == 2 else {160: [1]}
+        return lambda: {"streams": streams, "mixture": Mixture(phases), "shuffle": True}
+
+    options = {"pack": Pack(32), "bucket": 4, "count": count}
+    rows, _ = run(arguments(0, 1), options, 24)
+    with pytest.raises(ValueError, match="a bucket still holds rows"):
+        run(arguments(0), options, 1, run(arguments(0, 1), options, 19)[1])
+    _, state = run(arguments(0, 1), options, 21)
+    assert run(arguments(0), options, 3, state)[0] == rows[-24:]
+    dataset = StreamingDataset(batch_size=8, **arguments(0)())
+    dataset.load_state_dict(state)
+    for step in range(20):
+        with pytest.raises(ValueError, match="dropped since"):
+            dataset.samples_at(step, **options)
+    assert "dropped since" in dataset.plan(**options, steps=24)["notices"][0]
+
+
+def test_stats_tell_how_far_each_stream_has_come(folders):
+    dataset = StreamingDataset(batch_size=8, **mixed(folders, [1, 1, 0])())
+    rows = [row for batch in dataset.batches(pack=Pack(32), steps=35) for row in rows_of(batch)]
+    for number, lengths in enumerate([WEB, BOOKS]):
+        epochs = len(of_stream(number, rows)) / sum(lengths)
+        assert dataset.stats()[f"streams/{number}/epochs"] == pytest.approx(epochs, abs=0.02)

@@ -7,8 +7,9 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from documents import END, gpt2, paragraphs, write, write_texts
-from mds_streaming import Bucket, Mixture, Pack, Stream, StreamingDataset
+from documents import END, gpt2, paragraphs, write, write_ids, write_texts
+from mds_streaming import Bucket, Mixture, Pack, Stream, StreamingDataLoader, StreamingDataset
+from mds_streaming.integrations.shifted import options_for
 from mds_streaming.transforms import Chat, FromBytes, Tokenize
 
 TEMPLATE = (
@@ -143,3 +144,22 @@ def test_tokenize_is_one_of_the_transforms_and_is_loaded_only_for_batches(job):
 def test_a_wrong_key_is_named(keys, cause):
     with pytest.raises(ValueError, match=cause):
         StreamingDataset.from_config({"local": "a", **keys})
+
+
+def test_no_pass_goes_without_the_files_options(tmp_path):
+    job = {"local": write_ids(tmp_path / "ids"), "batch_size": 2, "where": "input_ids | length > 9"}
+    job |= {"pack": {"length": 32, "method": "best_fit", "multiple_of": 4}, "steps": 3}
+    dataset = StreamingDataset.from_config(job)
+    for read in [dataset.batches, dataset.plan, dataset.__iter__]:
+        with pytest.raises(ValueError, match="the job file has `where`"):
+            read()
+    with pytest.raises(ValueError, match="the job file has `where`"):
+        next(iter(StreamingDataLoader(dataset, batch_size=2)))
+
+    pack, options = options_for(dataset, 32, {"lanes": 2}, {"bucket": 2})
+    assert pack == Pack(32, method="best_fit", lanes=2, layout="shifted", multiple_of=4)
+    assert options == {"where": job["where"], "bucket": 2, "tensors": "torch"}
+    with pytest.raises(ValueError, match="rows of 64 tokens"):
+        options_for(dataset, 64, {}, {})
+    del dataset.batch_options["where"]
+    assert sum(1 for _ in dataset) == 203

@@ -366,7 +366,7 @@ fn step_of_lanes(ranks: &mut [Epochs], world: World, step: u64) -> Result<Global
                 Content::Packed(row) => ids.extend(row.ids()),
                 Content::Dropped => {
                     return Err(invalid!(
-                        "step {step} has rows of a stream that has been dropped since: open the data set with it"
+                        "step {step}, or its bucket's window, has rows of a stream that has been dropped since: open the data set with it"
                     ));
                 }
             }

@@ -29,6 +29,8 @@ class Job(NamedTuple):
     arguments: dict[str, Any]
     #: Gives those of `batches`. It loads tokenizers, so it is called only if they are wanted.
     batch_options: Callable[[], dict[str, Any]]
+    #: Those of them that no pass may go without.
+    needed: list[str]
 
 
 def read_job(config: Config, functions: Functions, overrides: Mapping[str, Any]) -> Job:
@@ -49,7 +51,8 @@ def read_job(config: Config, functions: Functions, overrides: Mapping[str, Any])
         _, ranks, _ = Rank({name: overrides.get(name) for name in PLACE_ARGUMENTS}).world()[0]
         arguments["batch_size"] = job.batch_size(ranks, arguments.get("replication") or 1)
     for_batches = {name: functions[name] for name in _names_in([batching])}
-    return Job(arguments, partial(_batch_options, batching, for_batches))
+    options = partial(_batch_options, batching, for_batches)
+    return Job(arguments, options, job.needed_batch_arguments())
 
 
 def _names_in(sections: Sequence[Mapping[str, Any]]) -> set[str]:

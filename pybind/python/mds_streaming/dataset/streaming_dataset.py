@@ -87,7 +87,7 @@ class StreamingDataset(DatasetCore):
         """
         job = read_job(config, functions or {}, overrides)
         dataset = cls(**job.arguments)
-        vars(dataset)["_make_batch_options"] = job.batch_options
+        vars(dataset).update(_make_batch_options=job.batch_options, _needed_options=job.needed)
         return dataset
 
     @cached_property
@@ -109,6 +109,7 @@ class StreamingDataset(DatasetCore):
         """This worker's samples for the next epoch, each through `__getitem__` and `get_item`."""
         self._refuse_loss()
         hooks.check_for_iteration(self)
+        self._check_job_options({})
         return reading.read(self, self._passes.open_pass(self._job))
 
     def _get_work(self, epoch: int, sample_in_epoch: int) -> Ids:
@@ -149,7 +150,17 @@ class StreamingDataset(DatasetCore):
         `Batches` describes the arguments.
         """
         given = {name: value for name, value in locals().items() if name != "self"}
+        self._check_job_options(given)
         return reading.open_batches(self, given)
+
+    def _check_job_options(self, given: Mapping[str, Any]) -> None:
+        for name in vars(self).get("_needed_options", ()):
+            if not given.get(name) and name in self.batch_options:
+                raise ValueError(
+                    f"the job file has `{name}`, which this would pass by: give `batches`, the "
+                    "loader or the trainer `**dataset.batch_options`. To do without it, delete it "
+                    "from that dictionary"
+                )
 
     @property
     def next_epoch(self) -> int:
@@ -206,6 +217,7 @@ class StreamingDataset(DatasetCore):
         Large streams are measured on a sample, unless `exact` or `count` is true. The result is a
         dictionary, which prints as tables.
         """
+        self._check_job_options(batching)
         return plan_of(self, self._with_defaults(batching), exact)
 
     def _with_defaults(self, batching: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from megatron.core.rerun_state_machine import RerunMode, RerunState, get_rerun_state_machine
 
-from mds_streaming.dataset.batching import Pack
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
-
-#: The trainer ends the run, and may be given more steps at a resume.
-_ENDLESS = 2**32
+from mds_streaming.integrations.shifted import ENDLESS, options_for
 
 
 class MegatronLoader:
@@ -51,16 +49,14 @@ class MegatronLoader:
     ) -> None:
         if gather_every is not None and gather_every < 1:
             raise ValueError(f"`gather_every` must be at least 1, but is {gather_every}")
-        pack, batches = dict(pack or {}), batches or {}
-        if owned := {"length", "layout"} & set(pack) | {"pack", "steps", "tensors"} & set(batches):
-            raise ValueError(f"the loader sets {sorted(owned)} itself, so leave that out")
-        if context_parallel_size > 1:
-            pack["multiple_of"] = math.lcm(pack.get("multiple_of", 1), 2 * context_parallel_size)
         self._dataset = dataset(batch_size=1, rank=group.rank(), world_size=group.size())
-        self._pack = partial(Pack, seq_length, layout="shifted", **pack)
-        self._open = partial(self._dataset.batches, steps=_ENDLESS, tensors="torch", **batches)
+        rows, options = options_for(self._dataset, seq_length, pack or {}, batches or {})
+        if context_parallel_size > 1:
+            rows = replace(rows, multiple_of=math.lcm(rows.multiple_of, 2 * context_parallel_size))
+        self._pack = rows
+        self._open = partial(self._dataset.batches, steps=ENDLESS, **options)
         # Any number of data-parallel ranks that Megatron accepts divides the global batch.
-        self._batches = self._open(pack=self._pack(lanes=pack.get("lanes", global_batch_size)))
+        self._batches = self._open(pack=replace(rows, lanes=rows.lanes or global_batch_size))
         self._group = group
         self._gather_every = gather_every
         self._first_step = first_step
@@ -110,7 +106,7 @@ class MegatronLoader:
         self._batches.close()
         self._dataset.load_state_dict(state)
         # The run keeps its lanes, whatever the global batch has become.
-        self._batches = self._open(pack=self._pack())
+        self._batches = self._open(pack=self._pack)
         self._first_step = self._step = self._state_before_step = None
         self._num_read = 0
 

@@ -1,7 +1,7 @@
 """Packed rows as torchtitan's microbatches."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -9,12 +9,9 @@ from torchtitan.components.data.loader import BaseDataLoader
 from torchtitan.components.data.types import TokenizedTrainingMicrobatch
 from torchtitan.models.deepseek_v3.mtp import get_mtp_token_counts
 
-from mds_streaming.dataset.batching import Pack
 from mds_streaming.dataset.state.all_ranks import AllRanks
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
-
-#: The trainer ends the run, and may be given more steps at a resume.
-_ENDLESS = 2**32
+from mds_streaming.integrations.shifted import ENDLESS, options_for
 
 
 class TitanDataLoader(BaseDataLoader):  # type: ignore[misc]
@@ -25,7 +22,7 @@ class TitanDataLoader(BaseDataLoader):  # type: ignore[misc]
         dataset: Callable[..., StreamingDataset]
         """Makes the data set, given `batch_size`, `rank` and `world_size`."""
         pack: Mapping[str, Any] = field(default_factory=dict)
-        """Arguments of `Pack`. The trainer decides its `length`, `layout` and `max_pieces`."""
+        """Arguments of `Pack`. The trainer decides its `length` and `layout`."""
         batches: Mapping[str, Any] = field(default_factory=dict)
         """Arguments of `batches`, such as `transforms` or `bucket`."""
         repeat: bool = True
@@ -50,11 +47,13 @@ class TitanDataLoader(BaseDataLoader):  # type: ignore[misc]
         most = self.max_num_documents = config.max_num_documents
         if most is not None and most < rows:
             raise ValueError(f"`max_num_documents` is {most}, but a microbatch has {rows} rows")
-        pieces = None if most is None else min(most // rows, max_context_length)
-        pack = Pack(max_context_length, layout="shifted", max_pieces=pieces, **config.pack)
         dataset = config.dataset(batch_size=rows, rank=dp_rank, world_size=dp_world_size)
-        steps = _ENDLESS if config.repeat else None
-        self._batches = dataset.batches(pack=pack, steps=steps, tensors="torch", **config.batches)
+        pack, options = options_for(dataset, max_context_length, config.pack, config.batches)
+        if most is not None:
+            pieces = min(most // rows, pack.max_pieces or max_context_length)
+            pack = replace(pack, max_pieces=pieces)
+        steps = ENDLESS if config.repeat else None
+        self._batches = dataset.batches(pack=pack, steps=steps, **options)
         # Ranks that share their data have the same lanes, so gathering from all does no harm.
         self._state = AllRanks(self._batches)
         self._mtp_layers = config.num_mtp_layers

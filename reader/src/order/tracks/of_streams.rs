@@ -146,7 +146,9 @@ impl StreamTracks {
         let owner = if self.sought.is_some() { stream } else { track };
         let drawn =
             self.order.draw(stream, node, turn, self.cursors.entry((owner, node)).or_default())?;
-        Ok(Due { sample: drawn.sample, step: self.step(), place, epochs: drawn.epochs })
+        // A draw out of turn tells nothing of how far its stream has come.
+        let epochs = if self.sought.is_some() { 0.0 } else { drawn.epochs };
+        Ok(Due { sample: drawn.sample, step: self.step(), place, epochs })
     }
 
     /// The uses of shards from the latest row on.

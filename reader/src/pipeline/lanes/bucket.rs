@@ -5,7 +5,7 @@
 //! lane needs another's sizes, and all GPUs get about equal work in each step.
 
 use super::input::Input;
-use super::row::LaneRow;
+use super::row::{Content, LaneRow};
 use super::stage::{Moves, Stage};
 use crate::Result;
 use crate::order::Rng;
@@ -71,6 +71,10 @@ impl Bucket {
         }
         moves.streams_read.append(&mut inner.streams_read);
         self.places_after = inner.places;
+        // Without that row's size, it isn't known in which turns the others came.
+        if rows.iter().any(|row| matches!(row.content, Content::Dropped)) {
+            rows.iter_mut().for_each(|row| row.content = Content::Dropped);
+        }
         let size = rows.len() as u64;
         self.rest = self.sorted(rows, first_turn);
         self.rest.reverse();

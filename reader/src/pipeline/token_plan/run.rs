@@ -104,11 +104,19 @@ impl Run {
         for (stream, how) in start.members(streams.len()).into_iter().zip(&lanes.streams) {
             stream.into_iter().for_each(|stream| counted[stream] = how.is_counted);
         }
+        let mut notices = Vec::from_iter(notice);
+        let exclusions = &start.history.exclusions;
+        if exclusions.version_at(lanes.origin.0, lanes.origin.1) < exclusions.latest() {
+            notices.push("`exclude` has changed during the run, but its past is told with today's. So those streams' epochs and ends are off by what the difference gave".into());
+        }
+        if start.members(streams.len()).contains(&None) {
+            notices.push("the run has had streams that it has dropped since. What they gave isn't among these figures".into());
+        }
         Ok(Self {
             counted,
             packs: streams.map(pack_of).collect(),
             chosen: mix.shares().iter().map(|share| share.choose as f64).collect(),
-            notices: Vec::from_iter(notice),
+            notices,
             source,
             start,
             lanes,

@@ -26,6 +26,19 @@ impl JobFile {
         self.batch_arguments = std::mem::take(&mut section.arguments);
         Ok(())
     }
+
+    /// The arguments of `batches` that it has, and whose loss nothing would show. `tokenize` isn't among
+    /// them, since it may only describe what the program does in its own way.
+    #[doc(hidden)]
+    pub fn needed_batch_arguments(&self) -> Vec<&'static str> {
+        let has_transforms = self.transforms.len() > usize::from(self.tokenize.is_some());
+        let all = [
+            ("where", self.filter.is_some()),
+            ("transforms", has_transforms),
+            ("bucket", self.bucket.is_some()),
+        ];
+        all.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect()
+    }
 }
 
 fn read_pack(section: &mut Section) -> Result<Pack> {

@@ -62,6 +62,9 @@ pub(super) struct StreamEpoch {
     unfinished: PlannedRow,
     /// The rows of samples of which an earlier plan has handed out some or all.
     begun: HashSet<(u32, u32)>,
+    /// The stream's epochs before these rows and after them, and how many of them have been taken.
+    epochs: Range<f64>,
+    taken: usize,
 }
 
 /// A planned row, as a rank needs it.
@@ -70,6 +73,8 @@ pub(super) struct DealtRow {
     pub pieces: Vec<DealtPiece>,
     /// Its share of the samples that `stats` counts as dropped, which are never read.
     pub dropped: Vec<(u64, Dropped)>,
+    /// How far the stream has come with it.
+    pub epochs: f64,
 }
 
 pub(super) struct DealtPiece {
@@ -93,7 +98,10 @@ impl StreamEpoch {
             Some(before) => before.count.clone(),
             None => count(basis, &order)?,
         };
+        let before = basis.order.epoch_of_draw(basis.member, draw) as f64;
         let mut own = Self {
+            epochs: before..before,
+            taken: 0,
             ids: order.iter().map(|&(_, sample)| inventory.id_of(sample)).collect(),
             first_id: inventory.ids_of(basis.stream).start,
             runs: Runs::new(0, false, 1, 1),
@@ -154,6 +162,10 @@ impl StreamEpoch {
                 .extend(end.map(|end| Piece { end: piece.end.min(end).max(piece.start), ..piece }));
         }
         let allowed = basis.quota.clamp(self.draws.start, self.draws.end) - self.draws.start;
+        let number = basis.order.epoch_of_draw(basis.member, self.draws.start) as f64;
+        self.epochs =
+            self.epochs_so_far()..number + allowed as f64 / self.order.len().max(1) as f64;
+        self.taken = 0;
         for (own, sample) in (0..allowed as usize).zip(self.carried.len() as u32..) {
             let rows = (0..).zip(self.lengths(own));
             let rows = rows.filter(|&(row, _)| !self.begun.contains(&(sample, row)));
@@ -212,7 +224,12 @@ impl StreamEpoch {
 
     /// The number of a lane's next row. `None` at the epoch's end.
     pub fn take(&mut self, lane: usize) -> Option<usize> {
-        self.runs.take(lane)
+        self.runs.take(lane).inspect(|_| self.taken += 1)
+    }
+
+    fn epochs_so_far(&self) -> f64 {
+        let Range { start, end } = self.epochs;
+        start + (end - start) * self.taken as f64 / self.rows.len().max(1) as f64
     }
 
     pub fn peek(&self, lane: usize) -> Option<usize> {
@@ -231,6 +248,7 @@ impl StreamEpoch {
         let causes = |own| self.count.causes(self.in_count(own)).map(move |it| (self.ids[own], it));
         DealtRow {
             pieces: self.rows[number].iter().map(piece).collect(),
+            epochs: self.epochs_so_far(),
             dropped: share.flat_map(causes).collect(),
         }
     }

@@ -24,6 +24,8 @@ pub(crate) struct CountedRows {
     dealer: Dealer,
     source: Source,
     share: LaneShare,
+    /// Each one's stream.
+    members: Vec<Option<usize>>,
     /// Without it, a sample is transformed when it is needed.
     pool: Option<Arc<Pool>>,
     /// The rank's rows that are still to be made.
@@ -45,7 +47,18 @@ impl CountedRows {
     ) -> Option<Self> {
         let dealer = Dealer::new(run, share, first_row)?;
         let (dealt, foreseen, held, jobs) = Default::default();
-        Some(Self { dealer, source: source.clone(), share, pool, dealt, foreseen, held, jobs })
+        let members = run.1.members(source.options.streams.len());
+        Some(Self {
+            dealer,
+            source: source.clone(),
+            share,
+            members,
+            pool,
+            dealt,
+            foreseen,
+            held,
+            jobs,
+        })
     }
 
     pub fn is_counted(&self, member: usize) -> bool {
@@ -161,6 +174,10 @@ impl CountedRows {
                 }
                 item => unpacked = item.and_then(LaneRow::of_item),
             }
+        }
+        let dataset = self.source.dataset();
+        if let Some(stream) = self.members[member] {
+            dataset.meter().set_epochs(stream, dealt.epochs);
         }
         for &(id, cause) in &dealt.dropped {
             self.source.transformer.count_dropped(id, cause);
