@@ -228,8 +228,13 @@ fn run_chains<'a>(
     let mut run = ChainRun { row: &row, origin, decoding };
     let mut shared = Named::new();
     let mut varying = None;
-    for chain in &applying {
-        let flow = chain.begin(&row, origin)?;
+    for (at, chain) in applying.iter().enumerate() {
+        let mut flow = chain.begin(&row, origin)?;
+        // Chains on the same columns would draw alike. The first draws as it does alone.
+        let earlier = applying[..at].iter().filter(|other| other.columns == chain.columns).count();
+        if earlier > 0 {
+            flow.seed = mix(mix(flow.seed, b"same columns"), &(earlier as u64).to_le_bytes());
+        }
         if chain.changes_row_count() {
             check_generators(chains)?;
             run.any_rows(&chain.transforms, flow, varying.insert(Vec::new()))?;
