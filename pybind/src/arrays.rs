@@ -121,6 +121,14 @@ pub fn dtype_of(array: &Bound<'_, PyUntypedArray>) -> Option<DType> {
         .filter(|_| descriptor.is_native_byteorder() != Some(false))
 }
 
+/// numpy has no `bfloat16`. Its bits pass to and from our Python code as records of this one field.
+pub const BFLOAT16_FIELD: (&str, &str) = ("bfloat16", "u2");
+
+pub fn is_bfloat16(array: &Bound<'_, PyUntypedArray>) -> bool {
+    let descriptor = array.dtype();
+    descriptor.itemsize() == 2 && descriptor.names().is_some_and(|own| own == [BFLOAT16_FIELD.0])
+}
+
 /// Shows `visit` a numpy array. It must not call Python.
 pub fn with_array<T>(
     array: &Bound<'_, PyUntypedArray>,

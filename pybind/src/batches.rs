@@ -316,7 +316,6 @@ fn to_dictionary<'py, A>(
 #[pyclass(frozen, module = "mds_streaming._native")]
 struct Memory(#[allow(dead_code)] HostArray);
 
-/// numpy has no `bfloat16`, so that stays the `uint16` that holds it.
 fn to_numpy(py: Python<'_>, mut array: HostArray) -> PyResult<Bound<'_, PyAny>> {
     let kind = array.kind();
     let shape = array.shape().to_vec();
@@ -326,5 +325,9 @@ fn to_numpy(py: Python<'_>, mut array: HostArray) -> PyResult<Bound<'_, PyAny>> 
     // as long as its owner lives, which never touches it.
     #[allow(unsafe_code)]
     let array = unsafe { arrays::over_memory(kind.storage(), &shape, data, owner) }?;
-    if kind == ArrayType::Bool { array.call_method1("view", (kind.name(),)) } else { Ok(array) }
+    match kind {
+        ArrayType::Stored(_) => Ok(array),
+        ArrayType::Bool => array.call_method1("view", (kind.name(),)),
+        ArrayType::BFloat16 => array.call_method1("view", (vec![arrays::BFLOAT16_FIELD],)),
+    }
 }

@@ -1,6 +1,7 @@
 //! A row's values, as Python's objects and back.
 
-use mds_reader::transform::{Cell, Foreign, Numbers};
+use mds_format::DType;
+use mds_reader::transform::{BFloat16Array, Cell, Foreign, Numbers};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -46,6 +47,13 @@ pub fn to_python<'py>(py: Python<'py>, cell: &Cell<'_>) -> Result<Bound<'py, PyA
     if let Some(Pickled(pickled)) = Pickled::of(cell) {
         return Ok(unpickle(py, pickled)?);
     }
+    if let Some(array) = BFloat16Array::of(cell) {
+        // It came as a tensor, so torch is there.
+        let torch = py.import("torch")?;
+        let bits = arrays::copy_of(py, DType::I16, &array.shape, &array.bytes)?;
+        let tensor = torch.call_method1("from_numpy", (bits,))?;
+        return Ok(tensor.call_method1("view", (torch.getattr("bfloat16")?,))?);
+    }
     let unknown = || PyTypeError::new_err(format!("Python can't take {}", cell.kind()));
     if let Some(numbers) = cell.numbers()? {
         return Ok(arrays::copy_of(py, numbers.dtype, &numbers.shape, &numbers.bytes)?);
@@ -71,6 +79,12 @@ pub fn from_python(value: Bound<'_, PyAny>) -> PyResult<Cell<'static>> {
     {
         let bytes = arrays::with_bytes(array, <[u8]>::to_vec)?.into();
         return Ok(Cell::Numbers(Numbers { dtype, shape: array.shape().into(), bytes }));
+    }
+    if let Ok(array) = value.cast_exact::<PyUntypedArray>()
+        && arrays::is_bfloat16(array)
+    {
+        let bytes = arrays::with_bytes(array, |bytes| bytes.into())?;
+        return Ok(BFloat16Array { shape: array.shape().into(), bytes }.into());
     }
     Ok(Cell::Foreign(Foreign::new(Object(value.unbind()))))
 }

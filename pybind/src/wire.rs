@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use mds_format::Column;
-use mds_reader::transform::{Cell, Foreign, Named, Numbers};
+use mds_reader::transform::{BFloat16Array, Cell, Foreign, Named, Numbers};
 
 use crate::cells::Pickled;
 
@@ -18,6 +18,7 @@ const NUMBERS: u64 = 2;
 const TEXT: u64 = 3;
 const BYTES: u64 = 4;
 const PICKLED: u64 = 5;
+const BFLOAT16: u64 = 6;
 
 /// One end of a socket pair.
 pub struct Wire {
@@ -64,7 +65,16 @@ impl Wire {
         String::from_utf8(self.bytes()?).map_err(io::Error::other)
     }
 
-    /// No value may be deferred, or a Python object that isn't pickled.
+    fn put_shape(&mut self, shape: &[usize]) -> io::Result<()> {
+        self.put_numbers(&[shape.len() as u64])?;
+        shape.iter().try_for_each(|&length| self.put_numbers(&[length as u64]))
+    }
+
+    fn shape(&mut self) -> io::Result<Vec<usize>> {
+        (0..self.number()?).map(|_| Ok(self.number()? as usize)).collect()
+    }
+
+    /// No value may be a deferred image, or a Python object that isn't pickled.
     pub fn put_values(&mut self, values: &Named<'_>) -> io::Result<()> {
         self.put_numbers(&[values.len() as u64])?;
         values.iter().try_for_each(|(name, cell)| {
@@ -86,10 +96,15 @@ impl Wire {
             let parts = [name.as_bytes(), encoding.as_bytes(), bytes];
             return parts.into_iter().try_for_each(|part| self.put_bytes(part));
         }
+        if let Some(array) = BFloat16Array::of(cell) {
+            self.put_numbers(&[BFLOAT16])?;
+            self.put_shape(&array.shape)?;
+            return self.put_bytes(&array.bytes);
+        }
         let (kind, bytes) = match (cell, Pickled::of(cell)) {
             (Cell::Numbers(Numbers { dtype, shape, bytes }), _) => {
-                self.put_numbers(&[NUMBERS, shape.len() as u64])?;
-                shape.iter().try_for_each(|&length| self.put_numbers(&[length as u64]))?;
+                self.put_numbers(&[NUMBERS])?;
+                self.put_shape(shape)?;
                 self.put_bytes(dtype.name().as_bytes())?;
                 return self.put_bytes(bytes);
             }
@@ -113,10 +128,12 @@ impl Wire {
                 Cell::Copied(Arc::new((column, self.bytes()?)))
             }
             NUMBERS => {
-                let axes = 0..self.number()?;
-                let shape = axes.map(|_| Ok(self.number()? as usize)).collect::<io::Result<_>>()?;
+                let shape = self.shape()?.into();
                 let dtype = self.text()?.parse().map_err(io::Error::other)?;
                 Cell::Numbers(Numbers { dtype, shape, bytes: self.bytes()?.into() })
+            }
+            BFLOAT16 => {
+                BFloat16Array { shape: self.shape()?.into(), bytes: self.bytes()?.into() }.into()
             }
             TEXT => Cell::Text(self.text()?),
             BYTES => Cell::Bytes(self.bytes()?),

@@ -60,7 +60,11 @@ fn cast_to_bfloat16(from: DType, source: &[u8], target: &mut [u8]) -> Result<()>
     let mut floats = vec![0f32; target.len() / 2];
     from.cast(source, DType::F32, bytemuck::cast_slice_mut(&mut floats))?;
     for (float, place) in floats.into_iter().zip(target.as_chunks_mut().0) {
-        let rounded = bf16::from_f32(float);
+        // Rounding would change the bits of a NaN that was a `bfloat16` before.
+        let rounded = match float.to_bits() {
+            bits if bits & 0xffff == 0 => bf16::from_bits((bits >> 16) as u16),
+            _ => bf16::from_f32(float),
+        };
         if rounded.is_infinite() && float.is_finite() {
             return Err(Error::Invalid(format!("bfloat16 can't hold the number {float:e}")));
         }

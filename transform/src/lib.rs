@@ -11,6 +11,7 @@
 //! ```
 
 mod array_type;
+mod bfloat16;
 mod bytes;
 mod chat;
 mod concatenator;
@@ -27,6 +28,7 @@ mod transform;
 mod transforms;
 
 pub use array_type::ArrayType;
+pub use bfloat16::BFloat16Array;
 pub use bytes::FromBytes;
 pub use chat::{Chat, ChatOptions, Conversation, Tools, TrainOn};
 pub use concatenator::Concatenator;

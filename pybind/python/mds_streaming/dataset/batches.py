@@ -17,11 +17,13 @@ from mds_streaming.dataset.torch_base import IterableDataset
 from mds_streaming.dataset.user_code import describe_user_code
 from mds_streaming.formats.dtypes import dtype_name
 from mds_streaming.formats.encodings import replaced_encodings
+from mds_streaming.transforms import bfloat16
 from mds_streaming.transforms.call import FunctionCall, as_it_is
 from mds_streaming.transforms.chains import chains_of
 
 #: Turns one of Rust's arrays, with its name, into the kind that was asked for.
 TensorMaker = Callable[[str, Any], Any]
+_NO_BFLOAT16 = "numpy has no bfloat16: pass `tensors='torch'`"
 
 
 class Batches(IterableDataset, Iterator[dict[str, Any]]):
@@ -262,16 +264,23 @@ def tensor_maker(options: Mapping[str, Any]) -> TensorMaker | None:
     kinds = ["torch", "dlpack"] if is_on_gpu else ["numpy", "torch"]
     if tensors not in (None, *kinds):
         raise ValueError(f"on this device, `tensors` must be one of {kinds}, but is {tensors!r}")
-    bfloat16 = {name for name, dtype in options["dtypes"].items() if dtype == "bfloat16"}
-    if is_on_gpu or tensors != "torch":
-        if bfloat16 and not is_on_gpu:
-            raise ValueError("numpy has no bfloat16: pass `tensors='torch'`")
+    if is_on_gpu:
         return None
+    if tensors != "torch":
+        if "bfloat16" in options["dtypes"].values():
+            raise ValueError(_NO_BFLOAT16)
+        return _refuse_bfloat16 if options["has_functions"] else None
     torch = import_module("torch")
 
     def make(name: str, array: Any) -> Any:
-        if name in bfloat16:
+        if array.dtype == bfloat16.BITS:
             return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
         return torch.from_numpy(array)
 
     return make
+
+
+def _refuse_bfloat16(name: str, array: Any) -> Any:
+    if array.dtype == bfloat16.BITS:
+        raise ValueError(f"{_NO_BFLOAT16}, or cast {name!r} with `dtypes`")
+    return array

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from mds_streaming.transforms.bfloat16 import as_bits, is_bfloat16
 from mds_streaming.transforms.function import Apply
 
 Named = list[tuple[str, Any]]
@@ -89,6 +90,8 @@ def for_batch(arrays: Collection[str], is_collated_here: bool, name: str, value:
     if type(value) is list and (name in arrays or name.endswith("labels")):
         array = np.asarray(value, dtype=None if value else np.int64)
         return array if array.dtype.kind in "iuf" else value
+    if is_bfloat16(value):
+        return as_bits(value)
     is_number = type(value) in (int, float) or isinstance(value, np.number)
     return np.asarray(value) if is_number or _is_tensor(value) else value
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use mds_format::{DType, Scalar};
-use mds_transform::{Cell, Deferred, IGNORED, LABELS, Row, labels_of};
+use mds_transform::{ArrayType, BFloat16Array, Cell, Deferred, IGNORED, LABELS, Row, labels_of};
 
 use crate::Result;
 use crate::error::invalid;
@@ -97,6 +97,15 @@ impl<'a> Layout<'a, '_, '_> {
         cell.is_numeric() && !listed.any(|encoding| Some(&**encoding) == family)
     }
 
+    /// As numbers, a column of `bfloat16` shows as `float32`.
+    fn type_of(&self, name: &str, dtype: DType) -> ArrayType {
+        let is_bfloat16 = |row: &Row<'_>| row.get(name).and_then(BFloat16Array::of).is_some();
+        if self.options.cast_of(name).is_none() && self.rows.iter().all(is_bfloat16) {
+            return ArrayType::BFloat16;
+        }
+        self.options.type_of(name, dtype)
+    }
+
     /// Labels that a transform made go as their ids do, unless the options say otherwise.
     fn ragged(&self, name: &str) -> Option<Cow<'_, Ragged>> {
         if let Some(ragged) = self.options.ragged.get(name) {
@@ -151,7 +160,9 @@ impl<'a> Layout<'a, '_, '_> {
                 }
                 Some(_) if common_axes != axes => {
                     let remedy = match self.cell(row, name)? {
-                        Cell::Deferred(_) => "resize or crop the images to one size",
+                        cell @ Cell::Deferred(_) if BFloat16Array::of(cell).is_none() => {
+                            "resize or crop the images to one size"
+                        }
                         _ => "lengths can vary only if it is padded or flattened",
                     };
                     return Err(refuse(&format!(
@@ -179,7 +190,7 @@ impl<'a> Layout<'a, '_, '_> {
         arrays.iter().all(|array| array.dtype() == dtype && array.shape() == shape).then(|| {
             ArrayPlan {
                 name: name.into(),
-                kind: self.options.type_of(name, dtype),
+                kind: self.type_of(name, dtype),
                 shape: [&[self.rows.len()], &shape[..]].concat(),
                 content: Content::Deferred(arrays),
             }
@@ -195,7 +206,7 @@ impl<'a> Layout<'a, '_, '_> {
             return Ok(());
         }
         let mut values = self.values_of(name, ragged.is_some())?;
-        let kind = self.options.type_of(name, values.dtype);
+        let kind = self.type_of(name, values.dtype);
         let rows = self.rows.len();
         let (leading_axes, padding, companion) = match ragged.as_deref() {
             None => (vec![rows], None, None),
