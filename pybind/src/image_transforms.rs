@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use mds_reader::transform::image::{
-    CenterCrop, Decode, Margins, Normalize, RandomCrop, RandomHorizontalFlip, RandomResizedCrop,
-    Resize, ResizeTo, Size,
+    AfterFunction, CenterCrop, Decode, Margins, Normalize, RandomCrop, RandomHorizontalFlip,
+    RandomResizedCrop, Resize, ResizeTo, Size,
 };
 use mds_reader::transform::{Error, Transform};
 
@@ -14,6 +14,11 @@ use crate::error::Result;
 pub fn build(kind: &str, given: &Arguments<'_, '_>) -> Result<Arc<dyn Transform>> {
     Ok(match kind {
         "Decode" => Arc::new(decode(given)?),
+        "AfterFunction" => Arc::new(AfterFunction {
+            transform: given.get::<crate::transforms::Transform>("transform")?.0,
+            channels_last: given.flag("channels_last")?,
+            masks: given.get("masks")?,
+        }),
         "Resize" => Arc::new(resize(given)?),
         "CenterCrop" => Arc::new(CenterCrop::new(size(given)?)?),
         "RandomCrop" => Arc::new(random_crop(given)?),
@@ -33,6 +38,7 @@ fn decode(given: &Arguments<'_, '_>) -> Result<Decode> {
     let mut transform = Decode::default();
     transform.channels_last = given.flag("channels_last")?;
     transform.apply_exif_orientation = given.flag("apply_exif_orientation")?;
+    transform.masks = given.get("masks")?;
     transform.max_pixels = given.get::<Option<u64>>("max_pixels")?.unwrap_or(transform.max_pixels);
     Ok(transform)
 }

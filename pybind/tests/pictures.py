@@ -129,8 +129,15 @@ KINDS = JPEGS | {
 }
 
 
+def as_rgb(image):
+    """Pillow takes the upper byte of 16-bit colour, but would clip 16-bit grey."""
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image.convert("RGB")
+
+
 def opened(file):
-    return Image.open(io.BytesIO(file)).convert("RGB")
+    return as_rgb(Image.open(io.BytesIO(file)))
 
 
 def pixels(image):

@@ -26,6 +26,7 @@ from mds_streaming.transforms import (
 )
 from pictures import (
     KINDS,
+    as_rgb,
     opened,
     pixels,
     png_of,
@@ -201,10 +202,10 @@ def test_columns_of_pillows_images_are_decoded_as_they_would_be_read(encoding, t
     modes = {"jpeg": "RGB L CMYK", "png": "RGB RGBA P 1", "pil": "RGB L LA RGBA RGBX CMYK 1"}
     images = [with_alpha(scene(21, 35)).convert(mode) for mode in modes[encoding].split()]
     if encoding == "pil":
-        images.append(Image.fromarray(np.arange(600, dtype=np.uint16).reshape(20, 30)))
+        images.append(Image.fromarray(np.arange(0, 60000, 100, np.uint16).reshape(20, 30)))
     folder = write_images(tmp_path / "images", images, encoding)
     for stored, sample in zip(open_rank(folder), transformed(folder, Decode()), strict=True):
-        assert_equal(sample["image"], pixels(stored["image"].convert("RGB")))
+        assert_equal(sample["image"], pixels(as_rgb(stored["image"])))
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
@@ -235,7 +236,7 @@ DAMAGED = {
     "out of order": saved(scene(40, 40), restart_marker_blocks=1).replace(b"\xff\xd1", b"\xff\xd4"),
     "PNG can't be decoded": saved(scene(40, 40), "PNG")[:-200],
     "WebP can't be decoded": saved(scene(40, 40), "WEBP")[:-200],
-    'begin with "GIF87a': saved(scene(8, 8), "GIF"),
+    'begin with "P6': saved(scene(8, 8), "PPM"),
     "its 0 bytes": b"",
     "height 65000 and width 65000 is over the limit": claiming(65000, 65000),
     "width 2000000000 is over the limit": png_of(2 * 10**9, 2 * 10**9, 8, 2, []),
@@ -265,7 +266,7 @@ def test_a_damaged_image_is_named_or_skipped(cause, tmp_path, files):
         (lambda: [Decode(), RandomCrop(70)], "too small for a crop"),
         (lambda: Resize(0), "is empty"),
         (lambda: Resize(-1), "size"),
-        (lambda: Resize(8, Image.NEAREST), 'bilinear or bicubic, but is "nearest"'),
+        (lambda: Resize(8, Image.BOX), 'bicubic or lanczos, but is "box"'),
         (lambda: Resize(8, max_size=8), "`max_size` must be above"),
         (lambda: CenterCrop((1, 2, 3)), "`size` must have 1 or 2 numbers"),
         (lambda: RandomResizedCrop(8, scale=(1, 0.5)), "the smaller first"),

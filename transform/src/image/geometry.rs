@@ -1,4 +1,4 @@
-//! Sizes and rectangles, in pixels.
+//! Sizes and rectangles, in pixels, and turns.
 
 use std::fmt;
 use std::ops::Range;
@@ -75,5 +75,23 @@ impl Rect {
     /// Where a rectangle lies that is given from this one's corner.
     pub fn part(self, inner: Self) -> Self {
         Self { top: self.top + inner.top, left: self.left + inner.left, size: inner.size }
+    }
+}
+
+/// What makes an image upright, in this order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Turn {
+    pub transposes: bool,
+    pub flips_horizontally: bool,
+    pub flips_vertically: bool,
+}
+
+impl Turn {
+    pub fn of_exif(orientation: u32) -> Self {
+        Self {
+            transposes: matches!(orientation, 5..=8),
+            flips_horizontally: matches!(orientation, 2 | 3 | 6 | 7),
+            flips_vertically: matches!(orientation, 3 | 4 | 7 | 8),
+        }
     }
 }

@@ -18,10 +18,12 @@
 //! # Ok::<(), mds_transform::Error>(())
 //! ```
 
+mod editable;
 mod edits;
 mod formats;
 mod geometry;
 mod jpeg;
+mod mask;
 mod output;
 mod packed;
 mod padding;
@@ -32,8 +34,8 @@ mod resample;
 mod tests;
 
 pub use edits::{
-    CenterCrop, Decode, Normalize, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, Resize,
-    ResizeTo,
+    AfterFunction, CenterCrop, Decode, Normalize, RandomCrop, RandomHorizontalFlip,
+    RandomResizedCrop, Resize, ResizeTo,
 };
 pub use formats::is_decodable;
 pub use geometry::Size;

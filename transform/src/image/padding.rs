@@ -58,7 +58,7 @@ impl FromStr for PaddingMode {
 
 impl PaddingMode {
     /// The pixel that is shown at a place of a padded axis, if any is.
-    fn source(self, place: usize, margin: usize, length: usize) -> Option<usize> {
+    pub(super) fn source(self, place: usize, margin: usize, length: usize) -> Option<usize> {
         let at = place as isize - margin as isize;
         let last = length as isize - 1;
         let source = match self {

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use mds_format::DType;
 use smallvec::SmallVec;
 
+use super::editable::Editable;
 use super::formats::Source;
-use super::geometry::{Rect, Size};
+use super::geometry::{Rect, Size, Turn};
 use super::output::{Levels, Output};
 use super::packed::{Layout, Packed};
 use super::padding::{Margins, PaddingMode};
@@ -30,6 +31,7 @@ pub(super) struct Picture {
     window: Rect,
     is_flipped: bool,
     output: Output,
+    stored_size: Option<Size>,
     max_pixels: u64,
 }
 
@@ -44,6 +46,7 @@ impl Picture {
             window: whole,
             is_flipped: false,
             output: Output { is_channels_last, levels: None },
+            stored_size: None,
             max_pixels,
         }
     }
@@ -53,10 +56,16 @@ impl Picture {
         if let Cell::Deferred(array) = cell {
             return Ok((&**array as &dyn Any).downcast_ref().cloned());
         }
+        Self::of_array(cell, false)
+    }
+
+    /// The shape tells where the channels are, unless it is 3 x N x 3.
+    pub fn of_array(cell: &Cell<'_>, prefers_channels_last: bool) -> Result<Option<Self>> {
         let Some(numbers) = cell.numbers()?.filter(|numbers| numbers.dtype == DType::U8) else {
             return Ok(None);
         };
         let (is_channels_last, size) = match numbers.shape[..] {
+            [height, width, 3] if prefers_channels_last => (true, Size { height, width }),
             [3, height, width] => (false, Size { height, width }),
             [height, width, 3] => (true, Size { height, width }),
             _ => return Ok(None),
@@ -76,73 +85,30 @@ impl Picture {
         Ok(Some(Self::new(source, is_channels_last, DEFAULT_MAX_PIXELS)))
     }
 
-    pub fn size(&self) -> Size {
-        self.window.size
-    }
-
     pub fn is_normalized(&self) -> bool {
         self.output.levels.is_some()
     }
 
-    /// `rect` must lie within the picture.
-    pub fn cropped(mut self, mut rect: Rect) -> Self {
-        if self.is_flipped {
-            rect.left = self.size().width - rect.columns().end;
-        }
-        self.window = self.window.part(rect);
-        self
+    /// As `Decode` gives it.
+    pub fn upright(self, turn: Turn) -> Result<Self> {
+        let upright = if turn == Turn::default() { self } else { self.turned(turn)? };
+        Ok(Self { stored_size: Some(upright.size()), ..upright })
     }
 
-    pub fn resized(mut self, size: Size, filter: Filter) -> Result<Self> {
-        if size == self.size() {
-            return Ok(self);
-        }
-        // Rounded weights aren't quite symmetric, so even a flip can't be put off past this.
-        if self.is_flipped || self.resized != self.crop.size {
-            self = self.rendered()?;
-        }
-        self.crop = self.crop.part(self.window);
-        Ok(Self { resized: size, filter, window: Rect::whole(size), ..self })
-    }
-
-    pub fn flipped(self) -> Self {
-        Self { is_flipped: !self.is_flipped, ..self }
-    }
-
-    pub fn padded(self, margins: Margins, mode: PaddingMode, fill: [u8; 3]) -> Result<Self> {
-        if margins == Margins::default() {
-            return Ok(self);
-        }
-        margins.around(self.size()).check(self.max_pixels)?;
-        let planes = self.planes()?;
-        let padded =
-            std::array::from_fn(|channel| mode.pad(&planes[channel], margins, fill[channel]));
-        Ok(self.showing(padded))
-    }
-
-    /// Turns it as EXIF's orientation says.
-    pub fn upright(self, orientation: u8) -> Result<Self> {
-        if !(2..=8).contains(&orientation) {
-            return Ok(self);
-        }
+    fn turned(&self, turn: Turn) -> Result<Self> {
         let turned = self.planes()?.into_owned().map(|mut plane| {
-            if orientation >= 5 {
+            if turn.transposes {
                 plane = plane.transposed();
             }
-            if matches!(orientation, 2 | 3 | 6 | 7) {
+            if turn.flips_horizontally {
                 plane.flip_horizontally();
             }
-            if matches!(orientation, 3 | 4 | 7 | 8) {
+            if turn.flips_vertically {
                 plane.flip_vertically();
             }
             plane
         });
         Ok(self.showing(turned))
-    }
-
-    pub fn normalized(mut self, levels: Arc<Levels>) -> Self {
-        self.output.levels = Some(levels);
-        self
     }
 
     fn rendered(&self) -> Result<Self> {
@@ -154,7 +120,7 @@ impl Picture {
 
     fn showing(&self, planes: Planes) -> Self {
         let plain = Self::new(Source::Planes(planes), false, self.max_pixels);
-        Self { output: self.output.clone(), ..plain }
+        Self { output: self.output.clone(), stored_size: self.stored_size, ..plain }
     }
 
     fn planes(&self) -> Result<Cow<'_, Planes>> {
@@ -174,6 +140,56 @@ impl Picture {
             }
             plane
         })))
+    }
+}
+
+impl Editable for Picture {
+    fn size(&self) -> Size {
+        self.window.size
+    }
+
+    fn stored_size(&self) -> Option<Size> {
+        self.stored_size
+    }
+
+    fn cropped(mut self, mut rect: Rect) -> Self {
+        if self.is_flipped {
+            rect.left = self.size().width - rect.columns().end;
+        }
+        self.window = self.window.part(rect);
+        self
+    }
+
+    fn resized(mut self, size: Size, filter: Filter) -> Result<Self> {
+        if size == self.size() {
+            return Ok(self);
+        }
+        // Rounded weights aren't quite symmetric, so even a flip can't be put off past this.
+        if self.is_flipped || self.resized != self.crop.size {
+            self = self.rendered()?;
+        }
+        self.crop = self.crop.part(self.window);
+        Ok(Self { resized: size, filter, window: Rect::whole(size), ..self })
+    }
+
+    fn flipped(self) -> Self {
+        Self { is_flipped: !self.is_flipped, ..self }
+    }
+
+    fn padded(self, margins: Margins, mode: PaddingMode, fill: [u8; 3]) -> Result<Self> {
+        if margins == Margins::default() {
+            return Ok(self);
+        }
+        margins.around(self.size()).check(self.max_pixels)?;
+        let planes = self.planes()?;
+        let padded =
+            std::array::from_fn(|channel| mode.pad(&planes[channel], margins, fill[channel]));
+        Ok(self.showing(padded))
+    }
+
+    fn normalized(mut self, levels: Arc<Levels>) -> Self {
+        self.output.levels = Some(levels);
+        self
     }
 }
 

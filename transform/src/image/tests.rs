@@ -5,7 +5,8 @@ use std::sync::Arc;
 use fastrand::Rng;
 use libjpeg_turbo_rs::{Encoder, PixelFormat, Subsampling, decompress_to};
 
-use super::formats::{Opened, Source};
+use super::editable::Editable;
+use super::formats::Source;
 use super::geometry::Rect;
 use super::packed::{Layout, Packed};
 use super::picture::{DEFAULT_MAX_PIXELS, Picture};
@@ -50,7 +51,7 @@ fn any_jpeg(rng: &mut Rng) -> Vec<u8> {
 }
 
 fn source_of(file: &[u8]) -> crate::Result<Source> {
-    Opened::file(file, DEFAULT_MAX_PIXELS).map(|opened| opened.source)
+    Source::open(file, DEFAULT_MAX_PIXELS)
 }
 
 fn bytes_of(picture: Picture) -> Vec<u8> {
@@ -97,9 +98,8 @@ fn a_garbled_jpeg_gives_pixels_or_is_a_bad_row() {
             let mut file = clean.clone();
             let within = if rng.bool() { file.len().min(400) } else { file.len() };
             file[rng.usize(..within)] = rng.u8(..);
-            let opened = Opened::file(&file, 100_000);
-            let pixels =
-                opened.and_then(|Opened { source, .. }| source.region(Rect::whole(source.size())));
+            let opened = Source::open(&file, 100_000);
+            let pixels = opened.and_then(|source| source.region(Rect::whole(source.size())));
             if let Err(refusal) = pixels {
                 assert!(refusal.is_of_one_row(), "{refusal}");
                 refused += 1;
@@ -122,7 +122,9 @@ fn transforms_that_are_put_off_give_what_they_would_one_by_one() {
             let kind = rng.u8(..3);
             let rect = any_rect(&mut rng, put_off.size());
             let size = any_size(&mut rng);
-            let filter = if rng.bool() { Filter::Bilinear } else { Filter::Bicubic };
+            let filter = rng
+                .choice([Filter::Nearest, Filter::Bilinear, Filter::Bicubic, Filter::Lanczos])
+                .unwrap();
             let transform = |picture: Picture| match kind {
                 0 => picture.cropped(rect),
                 1 => picture.resized(size, filter).unwrap(),
@@ -154,4 +156,13 @@ fn draws_never_change() {
         bytemuck::pod_read_unaligned::<[i64; 4]>(&numbers.bytes)
     });
     assert_eq!(boxes, [[9, 38, 342, 419], [120, 56, 247, 202]]);
+}
+
+/// Saved states have a hash of it.
+#[test]
+fn the_identity_of_decode_without_masks_never_changes() {
+    let released =
+        "Decode { channels_last: false, apply_exif_orientation: false, max_pixels: 178956970 }";
+    assert_eq!(Decode::default().identity(), released);
+    assert_ne!(Decode { masks: vec!["classes".into()], ..Decode::default() }.identity(), released);
 }

@@ -43,8 +43,7 @@ class FunctionCall:
         self.is_generator = _is_generator(transform.function)
 
     def __call__(self, values: Named, seed: int, sample_id: int) -> list[Named]:
-        extra = {"rng": np.random.default_rng(seed)} if self._takes_rng else {}
-        result: Any = self._function(*(value for _, value in values), **extra)
+        result = self._result(values, seed)
         inputs = [name for name, _ in values]
         if self.is_generator:
             return [self._row(_snapshot(each), inputs) for each in result]
@@ -55,6 +54,10 @@ class FunctionCall:
             )
             raise never_skipped(TypeError(message))
         return [self._row(result, inputs)]
+
+    def _result(self, values: Named, seed: int) -> Any:
+        extra = {"rng": np.random.default_rng(seed)} if self._takes_rng else {}
+        return self._function(*(value for _, value in values), **extra)
 
     def _row(self, result: Any, inputs: list[str]) -> Named:
         if isinstance(result, Mapping) and not self._keeps_dictionaries:
@@ -74,13 +77,6 @@ def as_it_is(name: str, value: Any) -> Any:
 
 def as_json(name: str, value: Any) -> Any:
     return value if isinstance(value, str) else json.dumps(value)
-
-
-def as_pixels(name: str, image: Any) -> Any:
-    """A tensor or a Pillow image as an array."""
-    if hasattr(image, "convert"):
-        return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
-    return np.asarray(image)
 
 
 def for_batch(arrays: Collection[str], is_collated_here: bool, name: str, value: Any) -> Any:

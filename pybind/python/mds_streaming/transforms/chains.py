@@ -1,11 +1,15 @@
 """`transforms` as chains: native transforms, and between them the calls of a user's functions."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from mds_streaming.transforms.call import Form, FunctionCall, as_it_is, as_json, as_pixels
+from mds_streaming.transforms.call import Form, FunctionCall, as_it_is, as_json
 from mds_streaming.transforms.function import Apply
+from mds_streaming.transforms.images import AfterFunction
+from mds_streaming.transforms.layout import ImageLayout, as_pixels, is_pillow
 from mds_streaming.transforms.text import Chat
+from mds_streaming.transforms.torchvision_call import TorchvisionCall, is_torchvisions
 from mds_streaming.transforms.transform import Transform
 
 AnyTransform = Transform | Apply | Callable[..., Any]
@@ -34,13 +38,34 @@ def _chain(key: Any, given: Any, last_form: Form) -> Chain:
     listed = given if isinstance(given, list | tuple) else [given]
     each = [one if isinstance(one, Transform | Apply) else Apply(one) for one in listed]
     links: list[Transform | FunctionCall] = []
+    names, layout = columns, ImageLayout()
     for one, following in zip(each, [*each[1:], None], strict=False):
+        if isinstance(one, Transform):
+            is_after_function = bool(links) and isinstance(links[-1], FunctionCall)
+            needs_layout = is_after_function and one._takes_images and layout != ImageLayout()
+            links.append(AfterFunction(one, layout) if needs_layout else one)
+            layout = one._layout or layout
+        given_layout = layout
+        if output := one.output if isinstance(one, Apply) else one._output:
+            names, layout = output, layout.renamed(names, output)
         if isinstance(one, Apply):
-            form = last_form if following is None else _form_for(following)
-            links.append(FunctionCall(one, form, isinstance(following, Chat | Apply)))
-        else:
-            links.append(one)
+            at_the_end = partial(_at_the_end, last_form, layout)
+            form = at_the_end if following is None else _form_for(following, layout)
+            links.append(_call(one, form, following, given_layout))
     return Chain(columns, links)
+
+
+def _at_the_end(form: Form, layout: ImageLayout, name: str, value: Any) -> Any:
+    """The batches' transforms may want pixels from a stream's chain, but don't know its layout."""
+    formed = form(name, value)
+    return as_pixels(layout, name, value) if is_pillow(value) and not is_pillow(formed) else formed
+
+
+def _call(one: Apply, form: Form, following: object, layout: ImageLayout) -> FunctionCall:
+    keeps_dictionaries = isinstance(following, Chat | Apply)
+    if is_torchvisions(one.function):
+        return TorchvisionCall(one, form, keeps_dictionaries, layout, _takes_images(following))
+    return FunctionCall(one, form, keeps_dictionaries)
 
 
 def forms_of_inputs(chains: Sequence[Chain]) -> dict[str, Form]:
@@ -49,14 +74,18 @@ def forms_of_inputs(chains: Sequence[Chain]) -> dict[str, Form]:
     for columns, links in chains:
         for name in columns:
             if forms.get(name, as_it_is) is as_it_is:
-                forms[name] = _form_for(links[0] if links else None)
+                forms[name] = _form_for(links[0] if links else None, ImageLayout())
         for link in links:
             if isinstance(link, Chat) and link.tools_column:
                 forms[link.tools_column] = as_json
     return forms
 
 
-def _form_for(reader: object) -> Form:
+def _form_for(reader: object, layout: ImageLayout) -> Form:
     if isinstance(reader, Chat):
         return as_json
-    return as_pixels if isinstance(reader, Transform) and reader._takes_images else as_it_is
+    return partial(as_pixels, layout) if _takes_images(reader) else as_it_is
+
+
+def _takes_images(reader: object) -> bool:
+    return isinstance(reader, Transform) and reader._takes_images

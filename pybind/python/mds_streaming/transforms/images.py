@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from mds_streaming import _native
-from mds_streaming.transforms.transform import Output, Transform
+from mds_streaming.transforms.layout import ImageLayout
+from mds_streaming.transforms.transform import Output, Transform, as_names
 
 #: A length, or a height and a width.
 Size = int | Sequence[int]
@@ -26,15 +27,33 @@ class _ImageTransform(Transform):
         return _native.Transform.image(self._kind, self._options)
 
 
-class Decode(_ImageTransform):
-    """Turns JPEG, PNG or WebP into RGB, as Pillow's `Image.open(...).convert("RGB")` does.
+class AfterFunction(Transform):
+    """An image transform that gets a function's bare arrays, and is told how they are arranged."""
 
-    It takes `bytes`, `jpeg`, `png` and `pil` columns, and decodes only what later transforms need.
+    _takes_images = True
+
+    def __init__(self, transform: Transform, layout: ImageLayout) -> None:
+        self._transform = transform
+        self._given = layout
+        super().__init__(None)
+
+    def _build(self) -> _native.Transform:
+        options = {"transform": self._transform._native, **self._given._asdict()}
+        return _native.Transform.image("AfterFunction", options)
+
+
+class Decode(_ImageTransform):
+    """Turns an image file into RGB, as Pillow's `Image.open(...).convert("RGB")` does.
+
+    It reads JPEG, PNG, WebP, GIF, BMP and TIFF, and scales 16 bits to 8. It takes `bytes`, `jpeg`,
+    `png` and `pil` columns, and decodes only what later transforms need.
 
     Args:
         channels_last: Whether an image is height x width x 3, and not 3 x height x width.
-        apply_exif_orientation: Whether to turn images as their EXIF data says.
+        apply_exif_orientation: Whether to turn images as their EXIF data says, or else their XMP.
         max_pixels: A larger image is a bad sample. Without it, Pillow's limit of 178,956,970.
+        masks: The columns that are masks. Each keeps its stored values, as height x width. It is
+            cropped, flipped and resized with its image, by nearest neighbour, and not normalised.
     """
 
     _takes_images = False
@@ -45,14 +64,17 @@ class Decode(_ImageTransform):
         channels_last: bool = False,
         apply_exif_orientation: bool = False,
         max_pixels: int | None = None,
+        masks: str | Sequence[str] = (),
         output: Output = None,
     ) -> None:
+        self._layout = ImageLayout(channels_last, tuple(as_names(masks)))
         super().__init__(
             "Decode",
             output,
             channels_last=channels_last,
             apply_exif_orientation=apply_exif_orientation,
             max_pixels=max_pixels,
+            masks=self._layout.masks,
         )
 
 
@@ -63,10 +85,12 @@ class RandomResizedCrop(_ImageTransform):
         size: The result's side, or its height and width.
         scale: The least and the most of the image's area that a box has.
         ratio: The bounds of a box's width over its height.
-        interpolation: `bilinear` or `bicubic`, also as torchvision or Pillow name them.
+        interpolation: `nearest`, `bilinear`, `bicubic` or `lanczos`, also as torchvision or Pillow
+            name them.
         antialias: Ignored, as torchvision does for Pillow's images: they are always antialiased.
         report: Adds `NAME_box` (top, left, height, width) and `NAME_size` (the image's height and
-            width) to the batch.
+            width) to the batch. Unless a function came between, also `NAME_stored_size`, the
+            height and width that `Decode` gave.
     """
 
     def __init__(
@@ -133,7 +157,7 @@ class RandomCrop(_ImageTransform):
         size: The box's side, or its height and width.
         padding: Margins to add first: all alike; across and down; or left, top, right and bottom.
         pad_if_needed: Whether to pad an image that is too small. Otherwise it is a bad sample.
-        fill: The margins' grey, or their red, green and blue.
+        fill: The margins' grey, or their red, green and blue. A mask's are 0.
         padding_mode: `constant`, `edge`, `reflect` or `symmetric`.
         report: As for `RandomResizedCrop`, with the margins counted in.
     """
@@ -205,4 +229,5 @@ def _repeated(name: str, numbers: Any, count: int) -> list[Any]:
 
 def _filter_name(interpolation: Any) -> str:
     value = getattr(interpolation, "value", interpolation)
-    return _PILLOW_FILTERS.get(value, str(value))
+    # On Pillow's images, torchvision does the same for both.
+    return "nearest" if value == "nearest-exact" else _PILLOW_FILTERS.get(value, str(value))

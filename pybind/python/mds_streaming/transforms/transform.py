@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mds_streaming import _native
+from mds_streaming.transforms.layout import ImageLayout
 
 Output = str | Sequence[str] | None
 
@@ -17,6 +18,8 @@ class Transform:
 
     #: Whether it works on pixels, which a function before it may give as a Pillow image.
     _takes_images = False
+    #: That of the images that it decodes, if it does.
+    _layout: ImageLayout | None = None
 
     def __init__(self, output: Output) -> None:
         self._output = as_names(output)
@@ -44,6 +47,7 @@ class PerStream(Transform):
                 "`PerStream` takes a list of transforms such as `Resize(...)`, and no functions"
             )
         self._takes_images = any(transform._takes_images for transform in self._transforms)
+        self._layout = next((own._layout for own in self._transforms if own._layout), None)
         super().__init__(output)
 
     def _build(self) -> _native.Transform:

@@ -1,7 +1,7 @@
 use super::draws::Draws;
 use super::{Edit, check_size, report_box, round};
+use crate::image::editable::Editable;
 use crate::image::geometry::Rect;
-use crate::image::picture::Picture;
 use crate::image::{Margins, PaddingMode, Size};
 use crate::{Context, Error, Result};
 
@@ -19,7 +19,7 @@ impl CenterCrop {
 }
 
 impl Edit for CenterCrop {
-    fn edit(&self, picture: Picture, _: &str, _: &Context<'_, '_>) -> Result<Picture> {
+    fn edit<P: Editable>(&self, picture: P, _: &str, _: &Context<'_, '_>) -> Result<P> {
         let Size { height, width } = lacking(picture.size(), self.size);
         let margins = Margins {
             left: width / 2,
@@ -47,7 +47,8 @@ pub struct RandomCrop {
     pub padding_mode: PaddingMode,
     /// The colour of constant margins: black unless set.
     pub fill: [u8; 3],
-    /// Whether to add `NAME_box` and `NAME_size` to the row. They count the margins in.
+    /// Whether to add `NAME_box`, `NAME_size` and `NAME_stored_size` to the row. The first two
+    /// count the margins in.
     pub report: bool,
 }
 
@@ -66,7 +67,7 @@ impl RandomCrop {
 }
 
 impl Edit for RandomCrop {
-    fn edit(&self, picture: Picture, name: &str, context: &Context<'_, '_>) -> Result<Picture> {
+    fn edit<P: Editable>(&self, picture: P, name: &str, context: &Context<'_, '_>) -> Result<P> {
         let mut picture = picture.padded(self.padding, self.padding_mode, self.fill)?;
         let Size { height, width } = lacking(picture.size(), self.size);
         if height + width > 0 && !self.pad_if_needed {
@@ -81,7 +82,7 @@ impl Edit for RandomCrop {
 
         let rect = place_at_random(self.size, picture.size(), &mut Draws::new(context.seed));
         if self.report {
-            report_box(context, name, rect, picture.size());
+            report_box(context, name, rect, &picture);
         }
         Ok(picture.cropped(rect))
     }

@@ -1,6 +1,6 @@
 use super::Edit;
 use super::draws::Draws;
-use crate::image::picture::Picture;
+use crate::image::editable::Editable;
 use crate::{Cell, Context, Error, Numbers, Result};
 
 /// Mirrors some of the images, from left to right.
@@ -22,7 +22,7 @@ impl RandomHorizontalFlip {
 }
 
 impl Edit for RandomHorizontalFlip {
-    fn edit(&self, picture: Picture, name: &str, context: &Context<'_, '_>) -> Result<Picture> {
+    fn edit<P: Editable>(&self, picture: P, name: &str, context: &Context<'_, '_>) -> Result<P> {
         let is_flipped = Draws::new(context.seed).fraction() < self.probability;
         if self.report {
             let mut number = Numbers::of_ids([i64::from(is_flipped)].into_iter());

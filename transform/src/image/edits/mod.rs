@@ -1,5 +1,6 @@
 //! The transforms. Their arguments, and the boxes that they choose, are torchvision's.
 
+mod after_function;
 mod crop;
 mod decode;
 mod draws;
@@ -10,20 +11,23 @@ mod resize;
 
 use std::sync::Arc;
 
+pub use self::after_function::AfterFunction;
 pub use self::crop::{CenterCrop, RandomCrop};
 pub use self::decode::Decode;
 pub use self::flip::RandomHorizontalFlip;
 pub use self::normalize::Normalize;
 pub use self::random_resized_crop::RandomResizedCrop;
 pub use self::resize::{Resize, ResizeTo};
+use super::editable::Editable;
 use super::geometry::{Rect, Size};
+use super::mask::Mask;
 use super::picture::{DEFAULT_MAX_PIXELS, Picture};
 use crate::{Cell, Context, Error, Named, Numbers, Result, Transform};
 
-/// A transform from a picture to a picture.
+/// A transform from a picture to a picture, or from a mask to a mask.
 trait Edit: std::fmt::Debug {
     /// `name` is the value's, for any report.
-    fn edit(&self, picture: Picture, name: &str, context: &Context<'_, '_>) -> Result<Picture>;
+    fn edit<P: Editable>(&self, picture: P, name: &str, context: &Context<'_, '_>) -> Result<P>;
 }
 
 /// Each value gets the same draws, so that an image and its target stay aligned.
@@ -33,6 +37,10 @@ fn edit_each<'a>(
     context: &Context<'_, '_>,
 ) -> Result<Named<'a>> {
     for (name, cell) in &mut values {
+        if let Some(mask) = Mask::of_cell(cell) {
+            *cell = Cell::Deferred(Arc::new(transform.edit(mask.clone(), name, context)?));
+            continue;
+        }
         let picture = Picture::of_cell(cell)?.ok_or_else(|| {
             Error::Invalid(format!(
                 "{name:?} holds {}, but the transform needs an image from `Decode`, or a `uint8` array with three channels",
@@ -80,8 +88,8 @@ fn check_size(size: Size) -> Result<Size> {
     size.check(DEFAULT_MAX_PIXELS).map_err(|cause| Error::Invalid(format!("`size`: {cause}")))
 }
 
-/// Adds `NAME_box` and `NAME_size` to the row.
-fn report_box(context: &Context<'_, '_>, name: &str, rect: Rect, of: Size) {
+/// Adds `NAME_box` and `NAME_size` to the row, and `NAME_stored_size` if that is known.
+fn report_box(context: &Context<'_, '_>, name: &str, rect: Rect, of: &impl Editable) {
     let cell = |numbers: &[usize]| {
         Cell::Numbers(Numbers::of_ids(numbers.iter().map(|&number| number as i64)))
     };
@@ -89,7 +97,10 @@ fn report_box(context: &Context<'_, '_>, name: &str, rect: Rect, of: Size) {
         format!("{name}_box"),
         cell(&[rect.top, rect.left, rect.size.height, rect.size.width]),
     );
-    context.report(format!("{name}_size"), cell(&[of.height, of.width]));
+    context.report(format!("{name}_size"), cell(&[of.size().height, of.size().width]));
+    if let Some(Size { height, width }) = of.stored_size() {
+        context.report(format!("{name}_stored_size"), cell(&[height, width]));
+    }
 }
 
 /// As Python's `round`.

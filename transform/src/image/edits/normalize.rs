@@ -2,8 +2,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Edit;
+use crate::image::editable::Editable;
 use crate::image::output::Levels;
-use crate::image::picture::Picture;
 use crate::{Context, Error, Result};
 
 /// Makes each byte the `float32` (byte / 255 - mean) / std, as torchvision's `ToTensor` and
@@ -37,7 +37,7 @@ impl fmt::Debug for Normalize {
 }
 
 impl Edit for Normalize {
-    fn edit(&self, picture: Picture, _: &str, _: &Context<'_, '_>) -> Result<Picture> {
+    fn edit<P: Editable>(&self, picture: P, _: &str, _: &Context<'_, '_>) -> Result<P> {
         Ok(picture.normalized(self.levels.clone()))
     }
 }

@@ -1,8 +1,8 @@
 use super::crop::place_at_random;
 use super::draws::Draws;
 use super::{Edit, check_size, report_box, round};
+use crate::image::editable::Editable;
 use crate::image::geometry::Rect;
-use crate::image::picture::Picture;
 use crate::image::{Filter, Size};
 use crate::{Context, Error, Result};
 
@@ -17,8 +17,8 @@ pub struct RandomResizedCrop {
     ratio: [f64; 2],
     /// Bilinear unless set.
     pub filter: Filter,
-    /// Whether to add `NAME_box` (top, left, height, width) to the row, and `NAME_size` (height,
-    /// width), which is the image's before the crop.
+    /// Whether to add `NAME_box` (top, left, height, width) to the row, `NAME_size` (height,
+    /// width), which is the image's before the crop, and `NAME_stored_size`, which is its decoded one.
     pub report: bool,
 }
 
@@ -66,10 +66,10 @@ impl RandomResizedCrop {
 }
 
 impl Edit for RandomResizedCrop {
-    fn edit(&self, picture: Picture, name: &str, context: &Context<'_, '_>) -> Result<Picture> {
+    fn edit<P: Editable>(&self, picture: P, name: &str, context: &Context<'_, '_>) -> Result<P> {
         let rect = self.choose_box(picture.size(), &mut Draws::new(context.seed));
         if self.report {
-            report_box(context, name, rect, picture.size());
+            report_box(context, name, rect, &picture);
         }
         picture.cropped(rect).resized(self.size, self.filter)
     }

@@ -1,5 +1,5 @@
 use super::{Edit, check_size};
-use crate::image::picture::Picture;
+use crate::image::editable::Editable;
 use crate::image::{Filter, Size};
 use crate::{Context, Error, Result};
 
@@ -63,7 +63,7 @@ impl Resize {
 }
 
 impl Edit for Resize {
-    fn edit(&self, picture: Picture, _: &str, _: &Context<'_, '_>) -> Result<Picture> {
+    fn edit<P: Editable>(&self, picture: P, _: &str, _: &Context<'_, '_>) -> Result<P> {
         let size = self.size_for(picture.size());
         if size.height == 0 || size.width == 0 {
             let from = picture.size();

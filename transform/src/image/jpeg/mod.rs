@@ -43,8 +43,12 @@ impl Header {
         Ok(Self { size: size.check(max_pixels)?, metadata })
     }
 
-    pub fn take_exif(&mut self) -> Option<Vec<u8>> {
-        self.metadata.exif_data.take()
+    pub fn exif(&self) -> Option<&[u8]> {
+        self.metadata.exif_data.as_deref()
+    }
+
+    pub fn xmp(&self) -> Option<&[u8]> {
+        self.metadata.xmp_data.as_deref()
     }
 
     /// The pixels of a minimum coded unit, which has at least one block of each component.

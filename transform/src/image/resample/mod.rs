@@ -9,6 +9,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 
 pub use self::weights::Filter;
+pub(super) use self::weights::nearest_sources;
 use self::weights::{PRECISION, Weights};
 use super::geometry::{Rect, Size};
 use super::planes::Plane;
