@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from mds_streaming.transforms.bfloat16 import as_bits, is_bfloat16
 from mds_streaming.transforms.function import Apply
 
 Named = list[tuple[str, Any]]
@@ -42,8 +43,7 @@ class FunctionCall:
         self.is_generator = _is_generator(transform.function)
 
     def __call__(self, values: Named, seed: int, sample_id: int) -> list[Named]:
-        extra = {"rng": np.random.default_rng(seed)} if self._takes_rng else {}
-        result: Any = self._function(*(value for _, value in values), **extra)
+        result = self._result(values, seed)
         inputs = [name for name, _ in values]
         if self.is_generator:
             return [self._row(_snapshot(each), inputs) for each in result]
@@ -54,6 +54,10 @@ class FunctionCall:
             )
             raise never_skipped(TypeError(message))
         return [self._row(result, inputs)]
+
+    def _result(self, values: Named, seed: int) -> Any:
+        extra = {"rng": np.random.default_rng(seed)} if self._takes_rng else {}
+        return self._function(*(value for _, value in values), **extra)
 
     def _row(self, result: Any, inputs: list[str]) -> Named:
         if isinstance(result, Mapping) and not self._keeps_dictionaries:
@@ -75,13 +79,6 @@ def as_json(name: str, value: Any) -> Any:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def as_pixels(name: str, image: Any) -> Any:
-    """A tensor or a Pillow image as an array."""
-    if hasattr(image, "convert"):
-        return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
-    return np.asarray(image)
-
-
 def for_batch(arrays: Collection[str], is_collated_here: bool, name: str, value: Any) -> Any:
     """`arrays` are what is padded, packed or cast. A `collate_fn` gets all else as it is."""
     if not (is_collated_here or name in arrays):
@@ -89,6 +86,8 @@ def for_batch(arrays: Collection[str], is_collated_here: bool, name: str, value:
     if type(value) is list and (name in arrays or name.endswith("labels")):
         array = np.asarray(value, dtype=None if value else np.int64)
         return array if array.dtype.kind in "iuf" else value
+    if is_bfloat16(value):
+        return as_bits(value)
     is_number = type(value) in (int, float) or isinstance(value, np.number)
     return np.asarray(value) if is_number or _is_tensor(value) else value
 
