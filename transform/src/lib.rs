@@ -13,6 +13,7 @@
 mod array_type;
 mod bfloat16;
 mod bytes;
+mod chain;
 mod chat;
 mod concatenator;
 mod error;
@@ -30,6 +31,7 @@ mod transforms;
 pub use array_type::ArrayType;
 pub use bfloat16::BFloat16Array;
 pub use bytes::FromBytes;
+pub use chain::Origin;
 pub use chat::{Chat, ChatOptions, Conversation, Tools, TrainOn};
 pub use concatenator::Concatenator;
 pub use error::{Error, Result};
@@ -47,4 +49,4 @@ pub use tokenizer::{Pretrained, Tokenizer};
 /// The name that [`Transform`] had, which earlier docs' example imports.
 pub use transform::Transform as Step;
 pub use transform::{Context, IGNORED, INPUT_IDS, LABELS, Named, Renamed, Transform, labels_of};
-pub use transforms::{Applied, Origin, StreamFacts, Transforms};
+pub use transforms::{Applied, StreamFacts, Transforms};

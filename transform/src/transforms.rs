@@ -1,27 +1,15 @@
-//! Running transforms on a row's columns.
+//! All that is done to a sample: a source, a stream's own chains, and those of the batches.
 
-use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use smallvec::{SmallVec, smallvec};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use smallvec::SmallVec;
 
-use crate::row::{Cell, Row};
-use crate::transform::{Context, Named, Transform};
+use crate::chain::{Chain, Origin, check_generators, mix, run_chains, run_source};
+use crate::row::Row;
+use crate::transform::Transform;
 use crate::{Error, Result};
-
-/// Where a row stands in a run.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Origin {
-    /// The sample's id in its data set.
-    pub id: u64,
-    /// The sample's own seed.
-    pub seed: u64,
-    /// See [`Context::date`].
-    pub date: Option<i64>,
-}
 
 /// What a sample has become.
 #[derive(Debug)]
@@ -56,14 +44,6 @@ pub struct StreamFacts<'a> {
     pub stores: &'a dyn Fn(&str) -> bool,
     /// Whether a column may be meant for other streams alone. Any other that it lacks is an error.
     pub may_lack: &'a dyn Fn(&str) -> bool,
-}
-
-#[derive(Clone)]
-struct Chain {
-    columns: Vec<String>,
-    transforms: Vec<Arc<dyn Transform>>,
-    /// Whether it passes over a row that has none of its columns.
-    is_optional: bool,
 }
 
 impl Transforms {
@@ -186,12 +166,7 @@ impl Transforms {
     pub fn apply<'a>(&self, mut row: Row<'a>, origin: Origin) -> Result<Applied<'a>> {
         let mut decoding = Duration::ZERO;
         if let Some(source) = &self.source {
-            let mut run = ChainRun { row: &Row::default(), origin, decoding: &mut decoding };
-            let seed = mix(origin.seed, b"source");
-            row = Row::default();
-            for (name, cell) in run.one_row(std::slice::from_ref(source), Flow::new(seed))? {
-                row.set(name, cell);
-            }
+            row = run_source(source, origin, &mut decoding)?;
         }
         if self.first.is_empty() {
             let rows = run_chains(&self.chains, row, origin, &mut decoding)?;
@@ -207,188 +182,6 @@ impl Transforms {
     }
 }
 
-fn check_generators(chains: &[Chain]) -> Result<()> {
-    let mut changing = chains.iter().filter(|chain| chain.changes_row_count());
-    let (Some(first), Some(second)) = (changing.next(), changing.next()) else { return Ok(()) };
-    Err(Error::Invalid(format!(
-        "the transforms of {:?} and those of {:?} both have a generator, so it isn't clear which of their rows belong together: give one generator a tuple of all these columns",
-        first.columns, second.columns
-    )))
-}
-
-fn run_chains<'a>(
-    chains: &[Chain],
-    mut row: Row<'a>,
-    origin: Origin,
-    decoding: &mut Duration,
-) -> Result<SmallVec<[Row<'a>; 1]>> {
-    let has_any = |chain: &Chain| chain.columns.iter().any(|name| row.get(name).is_some());
-    let applying: SmallVec<[&Chain; 4]> =
-        chains.iter().filter(|chain| !chain.is_optional || has_any(chain)).collect();
-    let mut run = ChainRun { row: &row, origin, decoding };
-    let mut shared = Named::new();
-    let mut varying = None;
-    for (at, chain) in applying.iter().enumerate() {
-        let mut flow = chain.begin(&row, origin)?;
-        // Chains on the same columns would draw alike. The first draws as it does alone.
-        let earlier = applying[..at].iter().filter(|other| other.columns == chain.columns).count();
-        if earlier > 0 {
-            flow.seed = mix(mix(flow.seed, b"same columns"), &(earlier as u64).to_le_bytes());
-        }
-        if chain.changes_row_count() {
-            check_generators(chains)?;
-            run.any_rows(&chain.transforms, flow, varying.insert(Vec::new()))?;
-        } else {
-            shared.extend(run.one_row(&chain.transforms, flow)?);
-        }
-    }
-    for name in applying.into_iter().flat_map(Chain::reads) {
-        row.remove(name);
-    }
-    add_results(&mut row, shared)?;
-    let Some(varying) = varying else { return Ok(smallvec![row]) };
-    let mut rows = smallvec![row; varying.len()];
-    rows.iter_mut().zip(varying).try_for_each(|(row, own)| add_results(row, own))?;
-    Ok(rows)
-}
-
-fn add_results<'a>(row: &mut Row<'a>, results: Named<'a>) -> Result<()> {
-    for (name, cell) in results {
-        if row.get(&name).is_some() {
-            return Err(Error::Invalid(format!(
-                "a sample would have two values named {name:?}: give a transform another `output`, or leave the stored one out with `columns`"
-            )));
-        }
-        row.set(name, cell);
-    }
-    Ok(())
-}
-
-impl Chain {
-    fn reads(&self) -> impl Iterator<Item = &str> {
-        let others = self.transforms.iter().filter_map(|transform| transform.also_takes());
-        self.columns.iter().map(String::as_str).chain(others)
-    }
-
-    fn makes_conversations(&self) -> bool {
-        self.transforms.iter().any(|own| own.makes_conversations(self.columns.len()))
-    }
-
-    fn changes_row_count(&self) -> bool {
-        self.transforms.iter().any(|transform| transform.changes_row_count())
-    }
-
-    fn begin<'a>(&self, row: &Row<'a>, origin: Origin) -> Result<Flow<'a>> {
-        let named = |name: &String| Ok((name.clone(), row.require(name)?.clone()));
-        let values = self.columns.iter().map(named).collect::<Result<_>>()?;
-        // By name, so that adding a chain changes no other's draws.
-        let seed = self.columns.iter().fold(origin.seed, |seed, name| mix(seed, name.as_bytes()));
-        Ok(Flow { values, ..Flow::new(seed) })
-    }
-}
-
-/// One row's values, part of the way through a chain.
-struct Flow<'a> {
-    values: Named<'a>,
-    /// That of the latest transform.
-    seed: u64,
-    reports: RefCell<Named<'static>>,
-}
-
-impl Flow<'_> {
-    fn new(seed: u64) -> Self {
-        Self { values: Named::new(), seed, reports: RefCell::default() }
-    }
-}
-
-/// What the chains of one sample share.
-struct ChainRun<'run, 'shard> {
-    row: &'run Row<'shard>,
-    origin: Origin,
-    decoding: &'run mut Duration,
-}
-
-impl ChainRun<'_, '_> {
-    /// For transforms that each give one row.
-    fn one_row<'a>(
-        &mut self,
-        chain: &[Arc<dyn Transform>],
-        mut flow: Flow<'a>,
-    ) -> Result<Named<'a>> {
-        self.advance(chain, &mut flow)?;
-        prepare(&mut flow.values, self.decoding)?;
-        flow.values.extend(flow.reports.into_inner());
-        Ok(flow.values)
-    }
-
-    /// For any transforms. It adds each row's results to `rows`.
-    fn any_rows<'a>(
-        &mut self,
-        chain: &[Arc<dyn Transform>],
-        mut flow: Flow<'a>,
-        rows: &mut Vec<Named<'a>>,
-    ) -> Result<()> {
-        let Some(at) = chain.iter().position(|transform| transform.changes_row_count()) else {
-            rows.push(self.one_row(chain, flow)?);
-            return Ok(());
-        };
-        self.advance(&chain[..at], &mut flow)?;
-        let given = self.call(&*chain[at], &mut flow, Transform::flat_map)?;
-        for (number, values) in (0u64..).zip(given) {
-            // The first row draws as it would after a plain function.
-            let seed = if number == 0 { flow.seed } else { mix(flow.seed, &number.to_le_bytes()) };
-            let own = Flow { values, seed, reports: flow.reports.clone() };
-            self.any_rows(&chain[at + 1..], own, rows)?;
-        }
-        Ok(())
-    }
-
-    fn advance(&mut self, chain: &[Arc<dyn Transform>], flow: &mut Flow<'_>) -> Result<()> {
-        for transform in chain {
-            flow.values = self.call(&**transform, flow, Transform::apply)?;
-        }
-        Ok(())
-    }
-
-    fn call<'a, T>(
-        &mut self,
-        transform: &(dyn Transform + 'static),
-        flow: &mut Flow<'a>,
-        method: impl FnOnce(&(dyn Transform + 'static), Named<'a>, &Context<'_, '_>) -> Result<T>,
-    ) -> Result<T> {
-        // Released runs drew from these bytes, so they stay.
-        flow.seed = mix(flow.seed, b"next step");
-        let Origin { id, date, .. } = self.origin;
-        let context = Context { row: self.row, seed: flow.seed, id, date, reports: &flow.reports };
-        let mut values = std::mem::take(&mut flow.values);
-        if transform.defers() {
-            return timed(self.decoding, || method(transform, values, &context));
-        }
-        prepare(&mut values, self.decoding)?;
-        method(transform, values, &context)
-    }
-}
-
-fn prepare(values: &mut Named<'_>, decoding: &mut Duration) -> Result<()> {
-    for (_, cell) in values {
-        if let Cell::Deferred(array) = cell {
-            *array = timed(decoding, || array.prepared())?;
-        }
-    }
-    Ok(())
-}
-
-fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
-    let began = Instant::now();
-    let result = work();
-    *total += began.elapsed();
-    result
-}
-
-fn mix(seed: u64, bytes: &[u8]) -> u64 {
-    xxh3_64_with_seed(bytes, seed)
-}
-
 impl fmt::Debug for Transforms {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Transforms({})", self.identity())
@@ -398,6 +191,7 @@ impl fmt::Debug for Transforms {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Cell, Context, Named};
     use crate::{INPUT_IDS, LABELS, Renamed};
 
     /// Gives its values joined as `input_ids`, and its seed as `labels`.
