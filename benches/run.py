@@ -14,6 +14,7 @@ SUITES = [
     "pretraining",
     "chats",
     "images",
+    "augment",
     "workers",
     "disk",
     "hashes",

@@ -3,13 +3,24 @@
 use std::sync::Arc;
 
 use mds_reader::transform::image::{
-    AfterFunction, CenterCrop, Decode, Margins, Normalize, RandomCrop, RandomHorizontalFlip,
-    RandomResizedCrop, Resize, ResizeTo, Size,
+    AfterFunction, CenterCrop, ColorJitter, Decode, ErasedValue, GaussianBlur, Margins, Normalize,
+    RandAugment, RandomApply, RandomCrop, RandomErasing, RandomGrayscale, RandomHorizontalFlip,
+    RandomResizedCrop, RandomSolarize, RandomVerticalFlip, Resize, ResizeTo, Size,
+    TrivialAugmentWide, ViewGroup, Views,
 };
 use mds_reader::transform::{Error, Transform};
 
 use crate::arguments::Arguments;
 use crate::error::Result;
+
+/// The transform, with its field `report` as given.
+macro_rules! reporting {
+    ($given:expr, $transform:expr) => {{
+        let mut transform = $transform;
+        transform.report = $given.flag("report")?;
+        Arc::new(transform)
+    }};
+}
 
 pub fn build(kind: &str, given: &Arguments<'_, '_>) -> Result<Arc<dyn Transform>> {
     Ok(match kind {
@@ -23,7 +34,22 @@ pub fn build(kind: &str, given: &Arguments<'_, '_>) -> Result<Arc<dyn Transform>
         "CenterCrop" => Arc::new(CenterCrop::new(size(given)?)?),
         "RandomCrop" => Arc::new(random_crop(given)?),
         "RandomResizedCrop" => Arc::new(random_resized_crop(given)?),
-        "RandomHorizontalFlip" => Arc::new(flip(given)?),
+        "RandomHorizontalFlip" => reporting!(given, RandomHorizontalFlip::new(given.get("p")?)?),
+        "RandomVerticalFlip" => reporting!(given, RandomVerticalFlip::new(given.get("p")?)?),
+        "RandomGrayscale" => reporting!(given, RandomGrayscale::new(given.get("p")?)?),
+        "RandomSolarize" => {
+            reporting!(given, RandomSolarize::new(given.get("threshold")?, given.get("p")?)?)
+        }
+        "ColorJitter" => reporting!(given, color_jitter(given)?),
+        "GaussianBlur" => reporting!(given, gaussian_blur(given)?),
+        "RandAugment" => reporting!(given, rand_augment(given)?),
+        "TrivialAugmentWide" => reporting!(given, trivial_augment(given)?),
+        "RandomErasing" => reporting!(given, random_erasing(given)?),
+        "RandomApply" => reporting!(
+            given,
+            RandomApply::new(unwrapped(given.get("transforms")?), given.get("p")?)?
+        ),
+        "Views" => Arc::new(views(given)?),
         "Normalize" => Arc::new(Normalize::new(given.get("mean")?, given.get("std")?)?),
         _ => return Err(Error::Invalid(format!("there is no transform {kind:?}")).into()),
     })
@@ -77,8 +103,48 @@ fn random_resized_crop(given: &Arguments<'_, '_>) -> Result<RandomResizedCrop> {
     Ok(transform)
 }
 
-fn flip(given: &Arguments<'_, '_>) -> Result<RandomHorizontalFlip> {
-    let mut transform = RandomHorizontalFlip::new(given.get("p")?)?;
-    transform.report = given.flag("report")?;
+fn color_jitter(given: &Arguments<'_, '_>) -> Result<ColorJitter> {
+    let (brightness, contrast) = (given.get("brightness")?, given.get("contrast")?);
+    Ok(ColorJitter::new(brightness, contrast, given.get("saturation")?, given.get("hue")?)?)
+}
+
+fn gaussian_blur(given: &Arguments<'_, '_>) -> Result<GaussianBlur> {
+    // Unlike `size`, torchvision has this one's width first.
+    let [width, height] = given.get("kernel_size")?;
+    Ok(GaussianBlur::new(Size { height, width }, given.get("sigma")?)?)
+}
+
+fn rand_augment(given: &Arguments<'_, '_>) -> Result<RandAugment> {
+    let mut transform = RandAugment::new(
+        given.get("num_ops")?,
+        given.get("magnitude")?,
+        given.get("num_magnitude_bins")?,
+        given.choice("interpolation")?,
+    )?;
+    transform.fill = given.get("fill")?;
     Ok(transform)
+}
+
+fn trivial_augment(given: &Arguments<'_, '_>) -> Result<TrivialAugmentWide> {
+    let mut transform =
+        TrivialAugmentWide::new(given.get("num_magnitude_bins")?, given.choice("interpolation")?)?;
+    transform.fill = given.get("fill")?;
+    Ok(transform)
+}
+
+fn random_erasing(given: &Arguments<'_, '_>) -> Result<RandomErasing> {
+    let value = given.get::<Option<_>>("value")?.map_or(ErasedValue::Random, ErasedValue::Constant);
+    Ok(RandomErasing::new(given.get("p")?, given.get("scale")?, given.get("ratio")?, value)?)
+}
+
+fn views(given: &Arguments<'_, '_>) -> Result<Views> {
+    let groups = given.get::<Vec<(String, usize)>>("counts")?.into_iter();
+    let groups = groups
+        .zip(given.get::<Vec<_>>("transforms")?)
+        .map(|((name, count), own)| ViewGroup { name, count, transforms: unwrapped(own) });
+    Ok(Views::new(groups.collect())?)
+}
+
+fn unwrapped(transforms: Vec<crate::transforms::Transform>) -> Vec<Arc<dyn Transform>> {
+    transforms.into_iter().map(|transform| transform.0).collect()
 }

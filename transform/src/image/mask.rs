@@ -9,12 +9,14 @@ use smallvec::{SmallVec, smallvec};
 use super::editable::Editable;
 use super::formats::Source;
 use super::geometry::{Rect, Size, Turn};
-use super::output::Levels;
+use super::output::{Levels, Patch};
 use super::padding::{Margins, PaddingMode};
+use super::pixels::affine::Affine;
+use super::planes::Planes;
 use super::resample::{Filter, nearest_sources};
 use crate::{ArrayType, Cell, Deferred, Error, Result};
 
-/// Each transform only picks rows and columns, so the values are gathered once, at the end.
+/// Most transforms only pick rows and columns, so the values are gathered as late as possible.
 #[derive(Clone)]
 pub(super) struct Mask {
     dtype: DType,
@@ -107,6 +109,16 @@ impl Mask {
         }
         gathered.into_flattened()
     }
+
+    fn warped_values<const N: usize>(&self, affine: Affine) -> Vec<u8> {
+        let gathered = self.gathered::<N>();
+        let values = gathered.as_chunks::<N>().0;
+        let mut warped = Vec::with_capacity(values.len());
+        affine.nearest_rows(self.size(), self.columns.len(), |_, sources| {
+            warped.extend(sources.iter().map(|&at| values.get(at).copied().unwrap_or([0; N])));
+        });
+        warped.into_flattened()
+    }
 }
 
 impl Editable for Mask {
@@ -140,6 +152,35 @@ impl Editable for Mask {
     fn flipped(mut self) -> Self {
         self.columns.reverse();
         self
+    }
+
+    fn flipped_vertically(mut self) -> Result<Self> {
+        self.rows.reverse();
+        Ok(self)
+    }
+
+    /// What is uncovered is 0, as margins are.
+    fn warped(self, affine: Affine, _: Filter, _: [u8; 3]) -> Result<Self> {
+        let values = match self.dtype.size() {
+            1 => self.warped_values::<1>(affine),
+            2 => self.warped_values::<2>(affine),
+            4 => self.warped_values::<4>(affine),
+            _ => self.warped_values::<8>(affine),
+        };
+        let warped = Self::new(self.size(), self.dtype, values, self.max_pixels);
+        Ok(Self { stored_size: self.stored_size, ..warped })
+    }
+
+    fn recolored(self, _: impl FnOnce(&mut Planes)) -> Result<Self> {
+        Ok(self)
+    }
+
+    fn has_color_bytes(&self) -> bool {
+        false
+    }
+
+    fn patched(self, _: impl FnOnce() -> Patch) -> Result<Self> {
+        Ok(self)
     }
 
     /// The image's colour would be a class that nobody drew, so constant margins are 0.

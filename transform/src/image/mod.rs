@@ -1,7 +1,8 @@
 //! Decoding and augmenting images, with the pixels that torchvision gives on Pillow.
 //!
-//! The transforms only note what is to be done. At the chain's end, the part of the file that the result
-//! needs is decoded and resampled, and [`Normalize`] is applied as the batch is written.
+//! Crops and resizes only note what is to be done. At the chain's end, or once a transform needs the
+//! pixels, the part of the file that the result needs is decoded and resampled. [`Normalize`] is applied
+//! as the batch is written.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -28,14 +29,18 @@ mod output;
 mod packed;
 mod padding;
 mod picture;
+mod pixels;
 mod planes;
 mod resample;
+mod stack;
 #[cfg(test)]
 mod tests;
 
 pub use edits::{
-    AfterFunction, CenterCrop, Decode, Normalize, RandomCrop, RandomHorizontalFlip,
-    RandomResizedCrop, Resize, ResizeTo,
+    AfterFunction, CenterCrop, ColorJitter, Decode, ErasedValue, GaussianBlur, Normalize,
+    RandAugment, RandomApply, RandomCrop, RandomErasing, RandomGrayscale, RandomHorizontalFlip,
+    RandomResizedCrop, RandomSolarize, RandomVerticalFlip, Resize, ResizeTo, TrivialAugmentWide,
+    ViewGroup, Views,
 };
 pub use formats::is_decodable;
 pub use geometry::Size;

@@ -6,17 +6,45 @@ use fearless_simd::{Level, dispatch};
 use mds_format::DType;
 use smallvec::{SmallVec, smallvec};
 
-use super::geometry::Size;
+use super::geometry::{Rect, Size};
 use super::planes::Planes;
 use crate::ArrayType;
 
 /// For each channel, the number that each byte becomes.
 pub(super) type Levels = [[f32; 256]; 3];
 
+/// Numbers that take the place of a box's pixels.
+pub(super) struct Patch {
+    /// It isn't empty.
+    pub rect: Rect,
+    /// 3 x height x width.
+    pub numbers: Vec<f32>,
+}
+
+impl Patch {
+    /// The channel and the image's row of each row of `numbers`.
+    fn rows(&self) -> impl Iterator<Item = (usize, usize)> {
+        (0..3).flat_map(|channel| self.rect.rows().map(move |y| (channel, y)))
+    }
+
+    /// For numbers that are bytes.
+    pub fn paint(&self, planes: &mut Planes) {
+        for ((channel, y), row) in self.rows().zip(self.numbers.chunks(self.rect.size.width)) {
+            for (byte, &number) in
+                planes[channel].row_mut(y)[self.rect.columns()].iter_mut().zip(row)
+            {
+                *byte = number as u8;
+            }
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Output {
     pub is_channels_last: bool,
     pub levels: Option<Arc<Levels>>,
+    /// They follow `levels`, since no byte may stand for their numbers.
+    pub patches: Vec<Arc<Patch>>,
 }
 
 impl Output {
@@ -63,6 +91,30 @@ impl Output {
         self.map(planes, target.as_chunks_mut().0, |channel, byte| {
             table[channel][usize::from(byte)]
         });
+        let (size, target) = (planes[0].size(), target.as_chunks_mut::<N>().0);
+        self.patches.iter().try_for_each(|patch| self.overwrite(patch, size, kind, target))
+    }
+
+    fn overwrite<const N: usize>(
+        &self,
+        patch: &Patch,
+        Size { height, width }: Size,
+        kind: ArrayType,
+        target: &mut [[u8; N]],
+    ) -> mds_format::Result<()> {
+        let mut numbers = vec![[0; N]; patch.numbers.len()];
+        kind.cast_from(
+            DType::F32,
+            bytemuck::cast_slice(&patch.numbers),
+            numbers.as_flattened_mut(),
+        )?;
+        let (channel_step, step) = if self.is_channels_last { (1, 3) } else { (height * width, 1) };
+        for ((channel, y), row) in patch.rows().zip(numbers.chunks(patch.rect.size.width)) {
+            let first = channel * channel_step + (y * width + patch.rect.left) * step;
+            for (place, &number) in target[first..].iter_mut().step_by(step).zip(row) {
+                *place = number;
+            }
+        }
         Ok(())
     }
 

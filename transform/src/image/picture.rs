@@ -10,9 +10,10 @@ use smallvec::SmallVec;
 use super::editable::Editable;
 use super::formats::Source;
 use super::geometry::{Rect, Size, Turn};
-use super::output::{Levels, Output};
+use super::output::{Levels, Output, Patch};
 use super::packed::{Layout, Packed};
 use super::padding::{Margins, PaddingMode};
+use super::pixels::affine::Affine;
 use super::planes::{Plane, Planes};
 use super::resample::{Filter, Resampling};
 use crate::{ArrayType, Cell, Deferred, Error, Result};
@@ -45,7 +46,7 @@ impl Picture {
             filter: Filter::default(),
             window: whole,
             is_flipped: false,
-            output: Output { is_channels_last, levels: None },
+            output: Output { is_channels_last, ..Output::default() },
             stored_size: None,
             max_pixels,
         }
@@ -174,6 +175,33 @@ impl Editable for Picture {
 
     fn flipped(self) -> Self {
         Self { is_flipped: !self.is_flipped, ..self }
+    }
+
+    fn flipped_vertically(self) -> Result<Self> {
+        self.turned(Turn { flips_vertically: true, ..Turn::default() })
+    }
+
+    fn warped(self, affine: Affine, filter: Filter, fill: [u8; 3]) -> Result<Self> {
+        Ok(self.showing(affine.warp(&*self.planes()?, filter, fill)))
+    }
+
+    fn recolored(self, change: impl FnOnce(&mut Planes)) -> Result<Self> {
+        let mut planes = self.planes()?.into_owned();
+        change(&mut planes);
+        Ok(self.showing(planes))
+    }
+
+    fn has_color_bytes(&self) -> bool {
+        !self.is_normalized()
+    }
+
+    fn patched(mut self, patch: impl FnOnce() -> Patch) -> Result<Self> {
+        self.size().check(self.max_pixels)?;
+        if !self.is_normalized() {
+            return self.recolored(|planes| patch().paint(planes));
+        }
+        self.output.patches.push(Arc::new(patch()));
+        Ok(self)
     }
 
     fn padded(self, margins: Margins, mode: PaddingMode, fill: [u8; 3]) -> Result<Self> {

@@ -5,6 +5,16 @@ list of them. Each takes `output`: a name for its result, or one for each. Label
 named after the ids, such as `chosen_labels` for `chosen` or `chosen_input_ids`.
 """
 
+from mds_streaming.transforms.augment import (
+    ColorJitter,
+    GaussianBlur,
+    RandAugment,
+    RandomErasing,
+    RandomGrayscale,
+    RandomSolarize,
+    RandomVerticalFlip,
+    TrivialAugmentWide,
+)
 from mds_streaming.transforms.function import Apply
 from mds_streaming.transforms.images import (
     CenterCrop,
@@ -15,6 +25,7 @@ from mds_streaming.transforms.images import (
     RandomResizedCrop,
     Resize,
 )
+from mds_streaming.transforms.nested import RandomApply, Views
 from mds_streaming.transforms.text import Chat, FromBytes, Tokenize
 from mds_streaming.transforms.transform import PerStream, Transform
 
@@ -22,16 +33,26 @@ __all__ = [
     "Apply",
     "CenterCrop",
     "Chat",
+    "ColorJitter",
     "Decode",
     "FromBytes",
+    "GaussianBlur",
     "Normalize",
     "PerStream",
+    "RandAugment",
+    "RandomApply",
     "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
+    "RandomSolarize",
+    "RandomVerticalFlip",
     "Resize",
     "Tokenize",
     "Transform",
+    "TrivialAugmentWide",
+    "Views",
 ]
 
 #: The name that `Transform` had, which earlier docs show.

@@ -8,6 +8,7 @@ from mds_streaming.transforms.call import Form, FunctionCall, as_it_is, as_json
 from mds_streaming.transforms.function import Apply
 from mds_streaming.transforms.images import AfterFunction
 from mds_streaming.transforms.layout import ImageLayout, as_pixels, is_pillow
+from mds_streaming.transforms.nested import Views
 from mds_streaming.transforms.text import Chat
 from mds_streaming.transforms.torchvision_call import TorchvisionCall, is_torchvisions
 from mds_streaming.transforms.transform import Transform
@@ -40,6 +41,8 @@ def _chain(key: Any, given: Any, last_form: Form) -> Chain:
     links: list[Transform | FunctionCall] = []
     names, layout = columns, ImageLayout()
     for one, following in zip(each, [*each[1:], None], strict=False):
+        if isinstance(one, Views):
+            _check_follows_views(following)
         if isinstance(one, Transform):
             is_after_function = bool(links) and isinstance(links[-1], FunctionCall)
             needs_layout = is_after_function and one._takes_images and layout != ImageLayout()
@@ -53,6 +56,15 @@ def _chain(key: Any, given: Any, last_form: Form) -> Chain:
             form = at_the_end if following is None else _form_for(following, layout)
             links.append(_call(one, form, following, given_layout))
     return Chain(columns, links)
+
+
+def _check_follows_views(following: object) -> None:
+    is_vision = isinstance(following, Apply) and is_torchvisions(following.function)
+    if is_vision or _takes_images(following):
+        raise ValueError(
+            "an image transform can't follow `Views`, which gives stacks of images: put one of "
+            "`mds_streaming.transforms` within `Views`"
+        )
 
 
 def _at_the_end(form: Form, layout: ImageLayout, name: str, value: Any) -> Any:

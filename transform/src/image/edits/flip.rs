@@ -1,7 +1,7 @@
-use super::Edit;
-use super::draws::Draws;
+use super::draws::{Draws, check_probability};
+use super::{Edit, report_flag};
 use crate::image::editable::Editable;
-use crate::{Cell, Context, Error, Numbers, Result};
+use crate::{Context, Result};
 
 /// Mirrors some of the images, from left to right.
 #[derive(Debug, Clone)]
@@ -14,21 +14,41 @@ pub struct RandomHorizontalFlip {
 impl RandomHorizontalFlip {
     /// Each image is flipped with this probability.
     pub fn new(probability: f64) -> Result<Self> {
-        if !(0.0..=1.0).contains(&probability) {
-            return Err(Error::Invalid(format!("`p` must be from 0 to 1, but is {probability}")));
-        }
-        Ok(Self { probability, report: false })
+        Ok(Self { probability: check_probability(probability)?, report: false })
     }
 }
 
 impl Edit for RandomHorizontalFlip {
     fn edit<P: Editable>(&self, picture: P, name: &str, context: &Context<'_, '_>) -> Result<P> {
-        let is_flipped = Draws::new(context.seed).fraction() < self.probability;
+        let is_flipped = Draws::new(context.seed).happens(self.probability);
         if self.report {
-            let mut number = Numbers::of_ids([i64::from(is_flipped)].into_iter());
-            number.shape.clear();
-            context.report(format!("{name}_flipped"), Cell::Numbers(number));
+            report_flag(context, format!("{name}_flipped"), is_flipped);
         }
         Ok(if is_flipped { picture.flipped() } else { picture })
+    }
+}
+
+/// Mirrors some of the images, from top to bottom.
+#[derive(Debug, Clone)]
+pub struct RandomVerticalFlip {
+    probability: f64,
+    /// Whether to add `NAME_flipped_vertically` to the row, which is 1 or 0.
+    pub report: bool,
+}
+
+impl RandomVerticalFlip {
+    /// Each image is flipped with this probability.
+    pub fn new(probability: f64) -> Result<Self> {
+        Ok(Self { probability: check_probability(probability)?, report: false })
+    }
+}
+
+impl Edit for RandomVerticalFlip {
+    fn edit<P: Editable>(&self, picture: P, name: &str, context: &Context<'_, '_>) -> Result<P> {
+        let is_flipped = Draws::new(context.seed).happens(self.probability);
+        if self.report {
+            report_flag(context, format!("{name}_flipped_vertically"), is_flipped);
+        }
+        if is_flipped { picture.flipped_vertically() } else { Ok(picture) }
     }
 }

@@ -1,38 +1,55 @@
 //! The transforms. Their arguments, and the boxes that they choose, are torchvision's.
 
 mod after_function;
+mod auto_augment;
+mod color;
 mod crop;
 mod decode;
 mod draws;
 mod flip;
+mod gaussian_blur;
 mod normalize;
+mod random_apply;
+mod random_erasing;
 mod random_resized_crop;
 mod resize;
+mod views;
 
 use std::sync::Arc;
 
+use mds_format::DType;
+
 pub use self::after_function::AfterFunction;
+pub use self::auto_augment::{RandAugment, TrivialAugmentWide};
+pub use self::color::{ColorJitter, RandomGrayscale, RandomSolarize};
 pub use self::crop::{CenterCrop, RandomCrop};
 pub use self::decode::Decode;
-pub use self::flip::RandomHorizontalFlip;
+pub use self::flip::{RandomHorizontalFlip, RandomVerticalFlip};
+pub use self::gaussian_blur::GaussianBlur;
 pub use self::normalize::Normalize;
+pub use self::random_apply::RandomApply;
+pub use self::random_erasing::{ErasedValue, RandomErasing};
 pub use self::random_resized_crop::RandomResizedCrop;
 pub use self::resize::{Resize, ResizeTo};
+pub use self::views::{ViewGroup, Views};
 use super::editable::Editable;
 use super::geometry::{Rect, Size};
 use super::mask::Mask;
 use super::picture::{DEFAULT_MAX_PIXELS, Picture};
+use crate::chain::mix;
 use crate::{Cell, Context, Error, Named, Numbers, Result, Transform};
 
 /// A transform from a picture to a picture, or from a mask to a mask.
 trait Edit: std::fmt::Debug {
+    const MAY_FOLLOW_NORMALIZE: bool = false;
+
     /// `name` is the value's, for any report.
     fn edit<P: Editable>(&self, picture: P, name: &str, context: &Context<'_, '_>) -> Result<P>;
 }
 
 /// Each value gets the same draws, so that an image and its target stay aligned.
-fn edit_each<'a>(
-    transform: &impl Edit,
+fn edit_each<'a, E: Edit>(
+    transform: &E,
     mut values: Named<'a>,
     context: &Context<'_, '_>,
 ) -> Result<Named<'a>> {
@@ -41,20 +58,43 @@ fn edit_each<'a>(
             *cell = Cell::Deferred(Arc::new(transform.edit(mask.clone(), name, context)?));
             continue;
         }
-        let picture = Picture::of_cell(cell)?.ok_or_else(|| {
-            Error::Invalid(format!(
-                "{name:?} holds {}, but the transform needs an image from `Decode`, or a `uint8` array with three channels",
-                cell.kind()
-            ))
-        })?;
-        if picture.is_normalized() {
+        let picture = picture_of(name, cell)?;
+        if picture.is_normalized() && !E::MAY_FOLLOW_NORMALIZE {
             return Err(Error::Invalid(format!(
-                "`Normalize` must be the last image transform of {name:?}"
+                "`Normalize` must be the last image transform of {name:?}, except for `RandomErasing`"
             )));
         }
         *cell = Cell::Deferred(Arc::new(transform.edit(picture, name, context)?));
     }
     Ok(values)
+}
+
+fn picture_of(name: &str, cell: &Cell<'_>) -> Result<Picture> {
+    Picture::of_cell(cell)?.ok_or_else(|| {
+            Error::Invalid(format!(
+                "{name:?} holds {}, but the transform needs an image from `Decode`, or a `uint8` array with three channels",
+                cell.kind()
+            ))
+        })
+}
+
+/// For the transforms within another. Each gets its own seed.
+fn apply_in_turn<'a>(
+    transforms: &[Arc<dyn Transform>],
+    mut values: Named<'a>,
+    context: &Context<'_, '_>,
+) -> Result<Named<'a>> {
+    let mut seed = context.seed;
+    for transform in transforms {
+        // Not the bytes that a chain mixes in, or these would draw as the transforms after them do.
+        seed = mix(seed, b"inner step");
+        values = transform.apply(values, &Context { seed, ..*context })?;
+    }
+    Ok(values)
+}
+
+fn identities(transforms: &[Arc<dyn Transform>]) -> Vec<String> {
+    transforms.iter().map(|transform| transform.identity()).collect()
 }
 
 macro_rules! edits_are_transforms {
@@ -77,11 +117,19 @@ macro_rules! edits_are_transforms {
 
 edits_are_transforms!(
     CenterCrop,
+    ColorJitter,
+    GaussianBlur,
     Normalize,
+    RandAugment,
     RandomCrop,
+    RandomErasing,
+    RandomGrayscale,
     RandomHorizontalFlip,
     RandomResizedCrop,
-    Resize
+    RandomSolarize,
+    RandomVerticalFlip,
+    Resize,
+    TrivialAugmentWide
 );
 
 fn check_size(size: Size) -> Result<Size> {
@@ -90,17 +138,28 @@ fn check_size(size: Size) -> Result<Size> {
 
 /// Adds `NAME_box` and `NAME_size` to the row, and `NAME_stored_size` if that is known.
 fn report_box(context: &Context<'_, '_>, name: &str, rect: Rect, of: &impl Editable) {
-    let cell = |numbers: &[usize]| {
-        Cell::Numbers(Numbers::of_ids(numbers.iter().map(|&number| number as i64)))
-    };
-    context.report(
-        format!("{name}_box"),
-        cell(&[rect.top, rect.left, rect.size.height, rect.size.width]),
-    );
-    context.report(format!("{name}_size"), cell(&[of.size().height, of.size().width]));
+    let Rect { top, left, size } = rect;
+    report_integers(context, format!("{name}_box"), &[top, left, size.height, size.width]);
+    report_integers(context, format!("{name}_size"), &[of.size().height, of.size().width]);
     if let Some(Size { height, width }) = of.stored_size() {
-        context.report(format!("{name}_stored_size"), cell(&[height, width]));
+        report_integers(context, format!("{name}_stored_size"), &[height, width]);
     }
+}
+
+fn report_integers(context: &Context<'_, '_>, name: String, numbers: &[usize]) {
+    let numbers = Numbers::of_ids(numbers.iter().map(|&number| number as i64));
+    context.report(name, Cell::Numbers(numbers));
+}
+
+fn report_flag(context: &Context<'_, '_>, name: String, is_set: bool) {
+    let mut number = Numbers::of_ids([i64::from(is_set)].into_iter());
+    number.shape.clear();
+    context.report(name, Cell::Numbers(number));
+}
+
+fn report_floats(context: &Context<'_, '_>, name: String, shape: &[usize], numbers: &[f64]) {
+    let bytes = numbers.iter().flat_map(|number| number.to_le_bytes()).collect();
+    context.report(name, Cell::Numbers(Numbers { dtype: DType::F64, shape: shape.into(), bytes }));
 }
 
 /// As Python's `round`.
