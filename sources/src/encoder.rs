@@ -1,12 +1,19 @@
 //! One record becomes a value for each column, or a message that says how to make it fit.
 
-use mds_format::{Column, Encoding};
+use mds_format::{Column, Encoding, join_list};
 
 use crate::bad_record::{BadRecord, Misfit};
 use crate::cell::{Decimals, as_number, with_point};
 use crate::field::{Field, is_binary, json_text, parser_of};
 use crate::formats::{Records, Scratch};
+use crate::image_list::{self, IMAGE_LIST, is_image_list};
 use crate::keys::Keys;
+use crate::load::{self, Names, Root};
+
+/// The encodings that hold an absent value, each with what it stores.
+const AS_NULL: (&str, &str) = ("json", "null");
+const AS_NO_BYTES: (&str, &str) = ("bytes", "no bytes");
+const AS_EMPTY_LIST: (&str, &str) = (IMAGE_LIST, "an empty list");
 
 /// One column's value in the latest record.
 #[derive(Clone)]
@@ -14,6 +21,8 @@ struct Slot {
     column: Column,
     /// Whether the user chose its encoding.
     is_given: bool,
+    /// Its keys whose values name files.
+    loaded_keys: Vec<String>,
     /// For a table's column of numbers, how the first records write them.
     decimals: Option<Decimals>,
     is_filled: bool,
@@ -43,9 +52,12 @@ impl RecordEncoder {
                 .get(column.name())
                 .filter(|_| column.encoding_name() != "str")
                 .cloned();
+            let of_column = keys.loaded.iter().filter(|key| keys.column_of(key) == column.name());
+            let loaded_keys = of_column.cloned().collect();
             Slot {
                 column,
                 is_given,
+                loaded_keys,
                 decimals,
                 is_filled: false,
                 is_emptied: false,
@@ -70,7 +82,12 @@ impl RecordEncoder {
 
     /// Encodes one of some records, for [`Self::value`].
     pub fn read(&mut self, records: &dyn Records, at: usize) -> Result<(), BadRecord> {
-        self.read_with(records, at, |_, field, slot| slot.fill(field), Err)
+        let root = records.root();
+        let fill = |key: &str, field: Field<'_, '_>, slot: &mut Slot| match root {
+            Some(root) if slot.loads(key) => slot.load(&Names::of(key, field)?, root, false),
+            _ => slot.fill(field),
+        };
+        self.read_with(records, at, fill, Err)
     }
 
     /// Like [`Self::read`], but goes on through the whole record, and gives all of its misfits.
@@ -84,6 +101,9 @@ impl RecordEncoder {
         let mut misfits = Vec::new();
         let fill = |key: &str, field: Field<'_, '_>, slot: &mut Slot| {
             see(key);
+            if let Some(root) = records.root().filter(|_| slot.loads(key)) {
+                return slot.load(&Names::of(key, field)?, root, true);
+            }
             // A misfit would leave the parser in the middle of its value.
             let Field::Json(parser, record) = field else { return slot.fill(field) };
             let text = json_text(parser, record)?;
@@ -118,7 +138,15 @@ impl RecordEncoder {
                 Err(_) => {
                     let is_bytes = matches!(field, Field::Typed(column, _) if is_binary(column));
                     field.skip()?;
-                    return refuse(unknown_key(key, is_bytes));
+                    let lists = records.hints().map_or(&[][..], |hints| &hints.image_lists);
+                    let absent = if lists.iter().any(|list| list == key) {
+                        AS_EMPTY_LIST
+                    } else if is_bytes {
+                        AS_NO_BYTES
+                    } else {
+                        AS_NULL
+                    };
+                    return refuse(unknown_key(key, absent));
                 }
             };
             if std::mem::replace(&mut slot.is_filled, true) {
@@ -157,6 +185,16 @@ impl Slot {
         self.column.encoding() == Some(&Encoding::Bytes)
     }
 
+    fn loads(&self, key: &str) -> bool {
+        self.loaded_keys.iter().any(|loaded| loaded == key)
+    }
+
+    fn load(&mut self, names: &Names, root: &Root, only_checks: bool) -> Result<(), BadRecord> {
+        self.bytes.clear();
+        self.is_emptied = self.holds_bytes() && names.all.is_empty();
+        load::encode(names, root, &self.column, only_checks, &mut self.bytes)
+    }
+
     #[inline]
     fn fill(&mut self, mut field: Field<'_, '_>) -> Result<(), BadRecord> {
         self.bytes.clear();
@@ -171,10 +209,18 @@ impl Slot {
             }
         }
         self.is_emptied = self.holds_bytes() && field.is_null();
-        if self.is_emptied {
-            field.skip()
-        } else {
-            field.encode(&self.column, self.is_given, &mut self.bytes)
+        let Self { column, bytes: out, .. } = self;
+        match field {
+            _ if self.is_emptied => field.skip(),
+            Field::Json(parser, record) if is_image_list(column) => {
+                image_list::encode_from_json(json_text(parser, record)?, column, out)
+            }
+            Field::Typed(natural, json)
+                if is_image_list(column) && natural.encoding() == Some(&Encoding::Json) =>
+            {
+                image_list::encode_from_json(json, column, out)
+            }
+            _ => field.encode(column, self.is_given, out),
         }
     }
 
@@ -183,10 +229,17 @@ impl Slot {
         self.is_emptied = self.holds_bytes() && (self.is_given || !is_strict);
         if self.is_given && self.column.encoding() == Some(&Encoding::Json) {
             self.bytes.extend(b"null");
+        } else if is_image_list(&self.column) && (self.is_given || !is_strict) {
+            join_list(&[] as &[&[u8]], true, &mut self.bytes)?;
         } else if !self.is_emptied {
             let name = self.column.name();
-            let (encoding, stored) =
-                if is_binary(&self.column) { ("bytes", "no bytes") } else { ("json", "null") };
+            let (encoding, stored) = if is_image_list(&self.column) {
+                AS_EMPTY_LIST
+            } else if is_binary(&self.column) || !self.loaded_keys.is_empty() {
+                AS_NO_BYTES
+            } else {
+                AS_NULL
+            };
             let cause =
                 format!("column {name:?} has no key in this record. To store {stored} there, pass");
             return Err(BadRecord::cured_by(name, encoding, Misfit::Absent, cause));
@@ -195,8 +248,7 @@ impl Slot {
     }
 }
 
-fn unknown_key(key: &str, is_bytes: bool) -> BadRecord {
-    let (encoding, stored) = if is_bytes { ("bytes", "no bytes") } else { ("json", "null") };
+fn unknown_key(key: &str, (encoding, stored): (&str, &str)) -> BadRecord {
     let cause = format!(
         "the key {key:?} is not in the first record. To keep it, with {stored} where it is absent, pass"
     );

@@ -10,6 +10,7 @@ use mds_format::{Column, Encoding, Value, json};
 
 use crate::bad_record::{BadRecord, Misfit, excerpt, utf8};
 use crate::cell::{as_number, with_point, without_padding};
+use crate::image_list::{IMAGE_LIST, is_image_list};
 use crate::kind::Kind;
 use crate::value::{self, Refusal};
 
@@ -53,7 +54,13 @@ pub fn is_binary(column: &Column) -> bool {
 
 /// The encoding that holds a column's values, and also none.
 pub fn holding_none(column: &Column) -> &'static str {
-    if is_binary(column) { "bytes" } else { "json" }
+    if is_binary(column) {
+        "bytes"
+    } else if is_image_list(column) {
+        IMAGE_LIST
+    } else {
+        "json"
+    }
 }
 
 pub fn parser_of(json: &[u8]) -> Jiter<'_> {

@@ -8,8 +8,10 @@ use crate::bad_record::{BadRecord, excerpt, flag};
 use crate::cell::{Decimals, as_number, with_point};
 use crate::field::{BYTES, Field, is_binary, json_text};
 use crate::formats::{Hints, Records, Scratch};
+use crate::image_list::IMAGE_LIST;
 use crate::keys::{Keys, path_below};
 use crate::kind::Kind;
+use crate::load::Names;
 use crate::{Error, Result};
 
 /// Inference stops at whichever of these comes first.
@@ -49,6 +51,10 @@ enum Seen {
     Typed(Column),
     Json(Kind),
     Cells(Cells),
+    /// Files, or none.
+    Files {
+        is_list: bool,
+    },
 }
 
 #[derive(Clone, Default)]
@@ -97,7 +103,15 @@ impl<'a> Inference<'a> {
         for at in 0..records.len().min(MOST_RECORDS - self.records) {
             let mut values = Vec::new();
             let read = records.fields(at, &mut scratch, &mut |key, field| {
-                Seen::of(field).map(|seen| values.push((key.to_owned(), seen)))
+                let seen = if self.keys.is_loaded(key) {
+                    Seen::Files { is_list: Names::of(key, field)?.is_image_list() }
+                } else if hints.image_lists.iter().any(|list| list == key) {
+                    field.skip().map(|()| Seen::Files { is_list: true })?
+                } else {
+                    Seen::of(field)?
+                };
+                values.push((key.to_owned(), seen));
+                Ok(())
             });
             match read.map_err(|bad| Error::Input(format!("{}: {bad}", records.place(at)))) {
                 Ok(()) => self.add(values),
@@ -149,7 +163,7 @@ impl<'a> Inference<'a> {
         let is_found = |key: &str| {
             let column = keys.column_of(key);
             let is_optional = |own: &Column| {
-                own.name() == column && ["json", "bytes"].contains(&own.encoding_name())
+                own.name() == column && ["json", "bytes", IMAGE_LIST].contains(&own.encoding_name())
             };
             self.flattened.contains(key)
                 || seen.contains_key(key)
@@ -240,6 +254,11 @@ impl Seen {
             (Self::Typed(known), Self::Typed(new))
                 if known.encoding_name() == new.encoding_name() => {}
             (Self::Null, Self::Null) => {}
+            (Self::Files { is_list }, Self::Files { is_list: is_new_list }) => {
+                *is_list |= is_new_list
+            }
+            (Self::Files { .. }, _) => {}
+            (_, files @ Self::Files { .. }) => *self = files,
             // In JSON, these would become Base64.
             (Self::Typed(known), Self::Typed(new)) if is_binary(known) && is_binary(&new) => {
                 *known = BYTES.clone()
@@ -262,7 +281,7 @@ impl Seen {
     fn kind(&self) -> Kind {
         match self {
             Self::Typed(column) => column.encoding().map_or(Kind::Other, Kind::held_by),
-            Self::Null => Kind::Other,
+            Self::Null | Self::Files { .. } => Kind::Other,
             Self::Json(kind) => *kind,
             Self::Cells(Cells {
                 numbers: Some(numbers),
@@ -298,6 +317,8 @@ impl Seen {
             return Ok(Column::new(name, "str")?);
         }
         match self {
+            Self::Files { is_list: true } => Ok(Column::new(name, IMAGE_LIST)?),
+            Self::Files { is_list: false } => Ok(Column::new(name, "bytes")?),
             Self::Typed(column) => {
                 Ok(Column::with_size(name, column.encoding_name(), column.size()))
             }

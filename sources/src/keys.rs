@@ -14,6 +14,8 @@ pub struct Keys {
     pub given: Vec<String>,
     /// The columns that may not be widened, each with its encoding.
     pub fixed: BTreeMap<String, String>,
+    /// Keys whose values name files, which are stored in their place.
+    pub loaded: Vec<String>,
     /// Keys that records are chosen by, whether they are kept or not.
     pub consulted: Vec<String>,
     /// Whether all keys are.
@@ -27,6 +29,10 @@ pub struct Keys {
 impl Keys {
     pub fn is_kept(&self, key: &str) -> bool {
         self.selected.as_ref().is_none_or(|all| all.iter().any(|selected| selected == key))
+    }
+
+    pub fn is_loaded(&self, key: &str) -> bool {
+        self.loaded.iter().any(|loaded| loaded == key)
     }
 
     /// Whether a key's value is needed, whole or in part.
@@ -61,6 +67,7 @@ impl Keys {
     /// The keys that the user has named in any way.
     pub fn named(&self) -> impl Iterator<Item = &str> {
         let chosen = self.selected.iter().flatten().chain(self.renamed.iter().map(|(key, _)| key));
+        let chosen = chosen.chain(&self.loaded);
         chosen.map(String::as_str).chain(self.given.iter().map(|column| self.key_of(column)))
     }
 

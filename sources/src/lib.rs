@@ -29,6 +29,8 @@ mod filter;
 #[cfg(feature = "corpora")]
 mod formats;
 #[cfg(feature = "corpora")]
+mod image_list;
+#[cfg(feature = "corpora")]
 pub mod in_place;
 #[cfg(feature = "corpora")]
 mod infer;
@@ -40,6 +42,8 @@ mod input_format;
 mod keys;
 #[cfg(feature = "corpora")]
 mod kind;
+#[cfg(feature = "corpora")]
+mod load;
 #[cfg(feature = "corpora")]
 mod number;
 #[cfg(feature = "corpora")]
@@ -72,6 +76,7 @@ pub use self::{
     infer::{Inference, Inferred},
     input::{Corpus, InputFile, MAX_RECORD_BYTES, Search, Unit},
     keys::Keys,
+    load::{Root, check_loading, warn_of_unloaded},
     options::{Opener, ReadOptions},
     reading::{Chunk, Position, Reading, Share, guarded},
     rejects::{describe_reject, is_reject},

@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use mds_format::{DType, Schema};
@@ -36,4 +37,6 @@ pub struct ReadOptions {
     pub splits: Vec<String>,
     /// The config to read, of a folder whose data set card has several.
     pub config: Option<String>,
+    /// The folder that has the files to load. Unless set, each manifest's own.
+    pub root: Option<PathBuf>,
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::formats::{Input, Reader, Records, with_nested_keys};
 use crate::input::{Unit, Whereabouts};
+use crate::load::{in_small_chunks, root_of};
 use crate::{Error, Result};
 
 /// A unit's number, and a chunk's within it.
@@ -73,6 +74,10 @@ impl Reading {
         Self { input, share, start, kept: VecDeque::new(), open: VecDeque::new(), next_unit: 0 }
     }
 
+    pub fn input(&self) -> &Input {
+        &self.input
+    }
+
     /// Puts back the chunks that were taken, and from now on gives only a share's from `start` on.
     pub fn narrow(&mut self, taken: Vec<Chunk>, share: Share, start: Position) {
         self.start = start.max(Position(share.units.start, 0));
@@ -97,16 +102,29 @@ impl Reading {
                 let mut chunks = 0..;
                 let unit = &input.units[number];
                 let nested_keys: Arc<[String]> = input.keys.nested().into();
-                let mut emit = |records| {
-                    let records = with_nested_keys(records, &nested_keys);
+                let mut send = |records| {
                     let position = Position(number, chunks.next().unwrap_or_default());
                     let chunk = Chunk { position, bytes_read: bytes_read.load(Relaxed), records };
                     sender
                         .send(Ok(chunk))
                         .map_err(|_| Error::Closed("the conversion has ended".into()))
                 };
-                let mut reader = Reader::new(&input, &bytes_read, &mut emit);
-                if let Err(error) = guarded(|| unit.place(), || reader.read(unit)) {
+                let read = || {
+                    let loads = !input.keys.loaded.is_empty();
+                    let root = loads.then(|| root_of(unit, input.options.root.as_deref()));
+                    let root = root.transpose()?.map(Arc::new);
+                    let mut emit = |records| {
+                        let records = with_nested_keys(records, &nested_keys);
+                        match &root {
+                            Some(root) => {
+                                in_small_chunks(records, root.clone()).try_for_each(&mut send)
+                            }
+                            None => send(records),
+                        }
+                    };
+                    Reader::new(&input, &bytes_read, &mut emit).read(unit)
+                };
+                if let Err(error) = guarded(|| unit.place(), read) {
                     let _ = sender.send(Err(error));
                 }
             };

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::bad_record::{flag, quoted_flag};
 use crate::field::holding_none;
+use crate::image_list::IMAGE_LIST;
 use crate::keys::Keys;
 use crate::kind::Kind;
 
@@ -86,6 +87,7 @@ pub(crate) fn widest<'a>(one: &'a str, other: &'a str) -> &'a str {
     };
     match (one, other) {
         _ if one == other => one,
+        (IMAGE_LIST, "bytes") | ("bytes", IMAGE_LIST) => IMAGE_LIST,
         ("bytes", _) | (_, "bytes") => "bytes",
         _ => kind_of(one).and(kind_of(other)).encoding(),
     }

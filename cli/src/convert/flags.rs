@@ -1,5 +1,7 @@
 //! The groups of flags that say how to read and to write.
 
+use std::path::PathBuf;
+
 use anyhow::anyhow;
 use clap::builder::PossibleValuesParser;
 use mds_format::{Compression, DType, HashAlgorithm, ShardSettings};
@@ -32,6 +34,14 @@ pub struct Reading {
     #[arg(long, value_name = "TYPE")]
     bin_type: Option<DType>,
 
+    /// Store the files that this key names, one or a list, in place of their names. Repeat for more.
+    #[arg(long, value_name = "COLUMN")]
+    load: Vec<String>,
+
+    /// The folder that those names count from, and may not leave. [default: the manifest's]
+    #[arg(long, value_name = "DIR", requires = "load")]
+    root: Option<PathBuf>,
+
     #[command(flatten)]
     schema: SchemaFlags,
 }
@@ -48,6 +58,8 @@ impl Reading {
         }
         read.format = self.format.as_deref().map(str::parse).transpose()?;
         read.bin_type = self.bin_type;
+        read.root = self.root;
+        conversion.load = self.load;
         conversion.strict = self.strict;
         Ok(())
     }

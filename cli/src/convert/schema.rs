@@ -11,7 +11,7 @@ const COLUMN_HELP: &str = "Set a column's encoding instead of inferring it. Repe
     Where a record lacks its key, a column set to json stores null, and one set to bytes none.";
 
 const ENCODINGS: &str = "The encodings are str, int, json, bytes, uint8 to uint64, int8 to int64, \
-    float16 to float64, ndarray[:DTYPE[:SHAPE]], str_int, str_float, str_decimal, and for image files jpeg and png.";
+    float16 to float64, ndarray[:DTYPE[:SHAPE]], str_int, str_float, str_decimal, and for image files jpeg, png and list[jpeg].";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading")]

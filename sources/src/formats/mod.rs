@@ -37,6 +37,7 @@ use crate::input::{
 };
 use crate::input_format::is_named_compressed;
 use crate::keys::Keys;
+use crate::load::Root;
 use crate::options::ReadOptions;
 use crate::{Error, Result};
 
@@ -82,6 +83,11 @@ pub trait Records: Send + Sync {
     fn hints(&self) -> Option<&Hints> {
         None
     }
+
+    /// Where the files that they name are, if any are loaded.
+    fn root(&self) -> Option<&Root> {
+        None
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -90,6 +96,8 @@ pub struct Hints {
     pub with_nulls: Vec<String>,
     /// Keys whose values came apart, as `image` does into `image.bytes` and `image.path`.
     pub flattened: Vec<String>,
+    /// Keys whose values are lists of images, though they come as JSON.
+    pub image_lists: Vec<String>,
     /// The paths of floats below 64 bits, which look like any others once they are in JSON.
     pub narrow_floats: Vec<(String, DType)>,
     /// By key.

@@ -40,6 +40,7 @@ pub fn data_in(place: &str, mut files: Vec<InputFile>, search: &Search<'_>) -> R
     pair_token_files(&mut files, search)?;
     let mut files = of_one_format(place, files, search.format)?;
     copies::leave_out(&mut files, search.cancel)?;
+    media::refuse_image_pairs(place, &files)?;
     let mut training_folders =
         if is_download { Vec::new() } else { media::note_classes(&mut files, 0, search.splits) };
     training_folders.retain(|_| first_classes.is_empty());

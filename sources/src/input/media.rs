@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::classes::TrainingFolder;
 use super::find::warn_of_left_out;
 use super::{InputFile, InputFormat, classes, splits};
+use crate::{Error, Result};
 
 const TABLES: [&str; 3] = ["metadata.csv", "metadata.jsonl", "metadata.parquet"];
 const CAPTIONS: [&str; 4] = ["txt", "json", "cls", "caption"];
@@ -39,6 +40,27 @@ pub fn note_classes(
         file.class = class.map(|&name| (name.into(), 0));
     }
     training_folders
+}
+
+/// Asks about images such as `0.jpg` and `0.png`, which may be a photograph and its mask. A few such
+/// names are chance, as in scraped folders.
+pub fn refuse_image_pairs(place: &str, files: &[InputFile]) -> Result<()> {
+    let images = files.iter().filter(|file| file.format() == Some(InputFormat::Image));
+    let mut by_stem = HashMap::new();
+    let mut pairs = Vec::new();
+    for name in images.map(|file| &file.name) {
+        let stem = name.rsplit_once('.').map_or(&**name, |(stem, _)| stem);
+        pairs.extend(by_stem.insert(stem, name).map(|earlier| (earlier, name)));
+    }
+    let Some((one, other)) = pairs.first() else { return Ok(()) };
+    let found = format!("{place} has images that share a name, such as {one} and {other}");
+    if pairs.len() * 2 < by_stem.len() {
+        log::warn!("{found}. Each is a sample of its own");
+        return Ok(());
+    }
+    Err(Error::Input(format!(
+        "{found}. If those are one sample, read them as a tar: `tar -C DIR --sort=name -cf pairs.tar .`. If each is a sample, give a pattern like 'DIR/**/*.*'"
+    )))
 }
 
 /// A folder's tables of media. They are kept aside while splits are chosen, since one may serve all.

@@ -25,6 +25,8 @@ pub struct Conversion {
     pub rename: Vec<(String, String)>,
     /// Names and encodings of columns that are not to be inferred.
     pub columns: Vec<(String, String)>,
+    /// Keys whose values name files, one or a list, below [`ReadOptions::root`]. The files are stored.
+    pub load: Vec<String>,
     /// Turns one column's text into tokens. This needs the feature `tokenize`.
     pub tokenizing: Option<Tokenizing>,
     /// What that column holds: text unless set.
@@ -60,6 +62,7 @@ impl Conversion {
             select: None,
             rename: Vec::new(),
             columns: Vec::new(),
+            load: Vec::new(),
             tokenizing: None,
             documents: Documents::Text,
             classes: None,

@@ -64,6 +64,8 @@ impl Recipe {
         ];
         let preparing = &conversion.preparing;
         let shares = Vec::from_iter(preparing.splits.iter().map(|split| split.share));
+        // A relative one means another folder, from another working directory.
+        let root = read.root.as_ref().map(|root| root.canonicalize().unwrap_or(root.clone()));
         let later: [(_, &dyn std::fmt::Debug); _] = [
             ("--jpeg-tiles", &output.jpeg_tiles),
             ("--seekable", &output.seekable),
@@ -75,6 +77,8 @@ impl Recipe {
             ("--bin-type", &read.bin_type),
             ("--input-split", &read.splits),
             ("--config", &read.config),
+            ("--load", &conversion.load),
+            ("--root", &root),
             ("--classes", &conversion.classes),
             ("the training split's list of classes", &training_classes),
             ("--strict", &conversion.strict),

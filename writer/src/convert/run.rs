@@ -4,10 +4,10 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use mds_format::{About, Column, Format};
+use mds_format::{About, Column, Encoding, Format, Schema};
 use mds_sources::{
     Choosing, Chunk, Inference, Inferred, Input, Keys, Reading, Share, Survey, Unit, Widening,
-    guarded,
+    check_loading, guarded, warn_of_unloaded,
 };
 use mds_store::Cancel;
 
@@ -89,6 +89,7 @@ impl Conversion {
         // A run that an earlier release began ends as it began.
         keys.is_strict = self.strict || first.widening.is_none();
         choosing.add_to(&mut keys);
+        check_loading(&keys, &given, self.read.root.as_deref(), &corpus.units)?;
         about::label_media(self, &mut corpus, &keys, first)?;
         let may_widen = !keys.is_strict && !self.append;
         let run = ConversionRun {
@@ -113,7 +114,11 @@ impl ConversionRun<'_> {
         observer: &mut dyn Observer,
     ) -> Result<Report> {
         let mut pass = self.begin_pass();
-        let inferred = self.infer(&mut pass, given)?;
+        let mut inferred = self.infer(&mut pass, given)?;
+        warn_of_unloaded(pass.reading.input(), &pass.taken);
+        for entry in destinations.iter().filter_map(|own| own.resumed.0.shards.last()) {
+            keep_lists_as_json(&mut inferred.columns, &entry.settings.schema);
+        }
         self.about.join(&inferred.about).map_err(|cause| Error::Input(cause.to_string()))?;
         let of_text = inferred.columns.iter().filter(|column| column.encoding_name() == "str");
         let text_keys =
@@ -307,6 +312,17 @@ impl ConversionRun<'_> {
         }
         log::warn!("a later record needs wider columns, so the conversion starts over");
         Ok(())
+    }
+}
+
+/// An earlier release stored Parquet's lists of images as JSON, and its run must end as it began.
+fn keep_lists_as_json(columns: &mut [Column], resumed: &Schema) {
+    for begun in resumed.columns().iter().filter(|begun| begun.encoding_name() == "json") {
+        let is_now_list = |column: &&mut Column| {
+            column.name() == begun.name()
+                && matches!(column.encoding(), Some(Encoding::ImageList(_)))
+        };
+        columns.iter_mut().filter(is_now_list).for_each(|column| column.clone_from(begun));
     }
 }
 

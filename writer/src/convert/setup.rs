@@ -131,6 +131,7 @@ impl Conversion {
         let mut keys = Keys {
             selected: self.select.clone(),
             renamed: self.rename.clone(),
+            loaded: self.load.clone(),
             given: given.iter().map(|known| known.name().into()).collect(),
             fixed: given
                 .iter()

@@ -1,5 +1,6 @@
 //! Arrow's batches, from its own files, from Parquet or from memory.
 
+mod images;
 mod nested;
 mod notes;
 mod time;
@@ -19,8 +20,9 @@ pub use self::notes::{ABOUT_KEY, ENCODING_KEY, Notes};
 pub use self::value::JSON_TYPE;
 use super::extended::FILE_NAME;
 use super::{CHUNK_BYTES, Hints, MAX_RECORD_BYTES, Place, Reader, Records, Scratch, Visit};
-use crate::bad_record::BadRecord;
+use crate::bad_record::{BadRecord, flag};
 use crate::field::{Field, JSON};
+use crate::image_list::IMAGE_LIST;
 use crate::input::{Body, InputFile, seekable, unreadable};
 use crate::keys::Keys;
 use crate::{Error, Result};
@@ -108,9 +110,13 @@ impl Table {
             && wanted.is_none()
             && keys.is_kept(&key)
             && has_bytes_in_list(array.data_type())
+            && !self.hints.image_lists.contains(&key)
         {
+            let advice =
+                format!(". If they are images, pass {}", flag(keys.column_of(&key), IMAGE_LIST));
+            let advice = if images::is_list_of_files(array.data_type()) { &advice } else { "" };
             log::warn!(
-                "{}: the bytes in the lists of {key:?} become Base64 text, within JSON",
+                "{}: the bytes in the lists of {key:?} become Base64 text, within JSON{advice}",
                 self.file
             );
         }
@@ -142,7 +148,11 @@ impl Table {
             1,
             notes,
         )?;
-        Ok(table.columns.into_iter().map(|(column, _)| column).collect())
+        let stored = |(column, _): (Column, _)| {
+            let is_list = notes.hints.image_lists.iter().any(|key| key == column.name());
+            Ok(if is_list { Column::new(column.name(), IMAGE_LIST)? } else { column })
+        };
+        table.columns.into_iter().map(stored).collect()
     }
 
     /// Hands the rows on in chunks.

@@ -6,6 +6,7 @@ use arrow_schema::{DataType, Field, Schema};
 use mds_format::{About, Column, DType};
 use serde::Deserialize;
 
+use super::images::image_lists;
 use super::value::{children, dtype_of, encoding_for};
 use crate::formats::Hints;
 use crate::{Error, Result};
@@ -53,13 +54,15 @@ impl Notes {
         let mut about = own
             .map_err(|cause| Error::Input(format!("{place}, {ABOUT_KEY}: {cause}")))?
             .unwrap_or_default();
-        about.classes.extend(class_labels(schema));
+        let features = features_of(schema);
+        about.classes.extend(class_labels(&features));
         let about = (!about.is_empty()).then(|| Arc::new(about));
         let mut narrow_floats = Vec::new();
         for field in schema.fields() {
             note_narrow_floats(field.name().clone(), field.data_type(), &mut narrow_floats);
         }
-        Ok(Self { columns, hints: Hints { about, narrow_floats, ..Hints::default() } })
+        let image_lists = image_lists(schema, &features);
+        Ok(Self { columns, hints: Hints { about, image_lists, narrow_floats, ..Hints::default() } })
     }
 }
 
@@ -108,14 +111,18 @@ fn tensor_encoding(field: &Field) -> Result<Option<String>, String> {
     Ok((flat != "json").then(|| format!("{flat}:{axes}")))
 }
 
-/// The names of each of Hugging Face's `ClassLabel` columns, and of its lists of those.
-fn class_labels(schema: &Schema) -> Vec<(String, Vec<String>)> {
+/// What Hugging Face says of each column, or null.
+fn features_of(schema: &Schema) -> serde_json::Value {
     let noted = schema
         .metadata()
         .get("huggingface")
         .and_then(|json| serde_json::from_str::<serde_json::Value>(json).ok());
-    let features = noted.as_ref().and_then(|noted| noted["info"]["features"].as_object());
-    let labels = features.into_iter().flatten().filter_map(|(key, feature)| {
+    noted.map(|noted| noted["info"]["features"].clone()).unwrap_or_default()
+}
+
+/// The names of each of Hugging Face's `ClassLabel` columns, and of its lists of those.
+fn class_labels(features: &serde_json::Value) -> Vec<(String, Vec<String>)> {
+    let labels = features.as_object().into_iter().flatten().filter_map(|(key, feature)| {
         let label = [feature, &feature["feature"], &feature[0]]
             .into_iter()
             .find(|own| own["_type"] == "ClassLabel")?;
