@@ -163,6 +163,10 @@ class Soak:
 
     def clear_cache(self):
         self.stop_ranks()
+        # Closing doesn't wait for a fetch under way, which could bring an old shard back.
+        for rank in self.ranks:
+            rank.orders.send(["settle"])
+            rank.answer()
         shutil.rmtree(self.cache, ignore_errors=True)
         self.may_hold_old_shards = False
 

@@ -9,6 +9,8 @@ import time
 from contextlib import suppress
 from itertools import count, islice
 
+from support import our_threads, wait_until
+
 FORK = multiprocessing.get_context("fork")
 
 
@@ -32,6 +34,10 @@ def serve_rank(rank, orders, resume):
             batches = resume(rank, *given)
         elif order == "close":
             batches = iter([])
+            orders.send(None)
+        elif order == "settle":
+            gc.collect()
+            wait_until(lambda: not (our_threads() or multiprocessing.active_children()))
             orders.send(None)
         elif order == "step":
             orders.send(next(batches))

@@ -82,6 +82,16 @@ def size_on_disk(folder):
     return sum(size for file, size in look().items() if file in before)
 
 
+def our_threads():
+    names = []
+    for path in Path("/proc/self/task").glob("*/comm"):
+        try:
+            names.append(path.read_text().strip())
+        except OSError:
+            continue
+    return [name for name in names if name in ("mds-gather", "mds-prefetch")]
+
+
 def wait_until(is_true):
     deadline = time.monotonic() + 30
     while not is_true():

@@ -4,12 +4,11 @@ import json
 import os
 import signal
 import threading
-from pathlib import Path
 
 import pytest
 
 from mds_streaming import StreamingDataset
-from support import ALL, ids, result_of, start_light, wait_until, write_numbers
+from support import ALL, ids, our_threads, result_of, start_light, wait_until, write_numbers
 
 
 def test_a_stopped_worker_holds_up_neither_a_state_nor_the_next_epoch(numbers):
@@ -94,16 +93,6 @@ def test_a_slow_fetch_that_makes_progress_is_made_once(served, tmp_path, way):
         readers.append(start_light(code, json.dumps(options)))
     assert [result_of(reader) for reader in readers] == [0, 0, 0]
     assert served.shard_gets() == {"shard.00000.mds": 1}
-
-
-def our_threads():
-    names = []
-    for path in Path("/proc/self/task").glob("*/comm"):
-        try:
-            names.append(path.read_text().strip())
-        except OSError:
-            continue
-    return [name for name in names if name in ("mds-gather", "mds-prefetch")]
 
 
 @pytest.mark.parametrize("is_being_awaited", [False, True])

@@ -89,7 +89,7 @@ impl Transforms {
     }
 
     /// Has `source` make each sample's row, in place of the stored one. It gets no values, and goes
-    /// by [`Context::id`]. The chains then read what it gave.
+    /// by [`Context::id`](crate::Context::id). The chains then read what it gave.
     pub fn set_source(&mut self, source: Arc<dyn Transform>) -> &mut Self {
         self.source = Some(source);
         self
