@@ -1,12 +1,12 @@
 //! A row's values, as Python's objects and back.
 
 use mds_format::DType;
-use mds_reader::transform::{BFloat16Array, Cell, Foreign, Numbers};
+use mds_reader::transform::{BFloat16Array, Cell, Foreign, List, Numbers};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{PyBytes, PyList, PyString};
 
 use crate::error::{Result, name_place};
 use crate::{arrays, decode};
@@ -20,6 +20,18 @@ pub struct Pickled(pub Vec<u8>);
 impl Pickled {
     pub fn of<'a>(cell: &'a Cell<'_>) -> Option<&'a Self> {
         if let Cell::Foreign(foreign) = cell { foreign.get() } else { None }
+    }
+}
+
+/// A list whose items Rust's transforms can read. Any other list is an object.
+#[pyclass(frozen, module = "mds_streaming._native")]
+pub struct ImageList(List);
+
+#[pymethods]
+impl ImageList {
+    #[new]
+    fn new(items: Vec<Bound<'_, PyAny>>) -> PyResult<Self> {
+        Ok(Self(List::new(items.into_iter().map(from_python).collect::<PyResult<_>>()?)))
     }
 }
 
@@ -46,6 +58,10 @@ pub fn to_python<'py>(py: Python<'py>, cell: &Cell<'_>) -> Result<Bound<'py, PyA
     }
     if let Some(Pickled(pickled)) = Pickled::of(cell) {
         return Ok(unpickle(py, pickled)?);
+    }
+    if let Some(list) = List::of(cell) {
+        let items: Result<Vec<_>> = list.items.iter().map(|item| to_python(py, item)).collect();
+        return Ok(PyList::new(py, items?)?.into_any());
     }
     if let Some(array) = BFloat16Array::of(cell) {
         // It came as a tensor, so torch is there.
@@ -85,6 +101,9 @@ pub fn from_python(value: Bound<'_, PyAny>) -> PyResult<Cell<'static>> {
     {
         let bytes = arrays::with_bytes(array, |bytes| bytes.into())?;
         return Ok(BFloat16Array { shape: array.shape().into(), bytes }.into());
+    }
+    if let Ok(list) = value.cast_exact::<ImageList>() {
+        return Ok(list.get().0.clone().into());
     }
     Ok(Cell::Foreign(Foreign::new(Object(value.unbind()))))
 }

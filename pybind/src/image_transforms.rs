@@ -65,6 +65,7 @@ fn decode(given: &Arguments<'_, '_>) -> Result<Decode> {
     transform.channels_last = given.flag("channels_last")?;
     transform.apply_exif_orientation = given.flag("apply_exif_orientation")?;
     transform.masks = given.get("masks")?;
+    transform.clip = given.flag("clip")?;
     transform.max_pixels = given.get::<Option<u64>>("max_pixels")?.unwrap_or(transform.max_pixels);
     Ok(transform)
 }

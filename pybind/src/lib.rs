@@ -61,6 +61,7 @@ mod native {
         arrow::infer_columns,
         batch_options::share_of_cores,
         batches::{Batches, Stopper, batch_of, ids_of_step, ids_where, steps_in_epochs},
+        cells::ImageList,
         codecs::{
             compress, compression_extension, compression_levels, decompress, hash_names, hex_digest,
         },

@@ -6,7 +6,7 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
-use mds_reader::transform::{Cell, Context, Error, Named, Numbers, Result};
+use mds_reader::transform::{BFloat16Array, Cell, Context, Error, List, Named, Numbers, Result};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -48,11 +48,7 @@ impl Processes {
         mut values: Named<'_>,
         context: &Context<'_, '_>,
     ) -> Result<Vec<Named<'static>>> {
-        for (_, cell) in values.iter_mut().filter(|(_, cell)| matches!(cell, Cell::Deferred(_))) {
-            if let Some(written) = cell.numbers()?.map(Numbers::into_owned) {
-                *cell = Cell::Numbers(written);
-            }
-        }
+        values.iter_mut().try_for_each(|(_, cell)| write_out(cell))?;
         let (put_back, idle) = &*self.0;
         let mut worker = idle.recv().map_err(|cause| Error::Invalid(cause.to_string()))?;
         let answer = ask(&mut worker.wire, [function as u64, context.seed, context.id], &values);
@@ -61,6 +57,20 @@ impl Processes {
         let _ = put_back.send(worker);
         answer.map_err(|cause| died(pid, cause))?.map_err(|pickled| raised_again(&pickled))
     }
+}
+
+/// Makes plain arrays of deferred ones, before a worker is taken.
+fn write_out(cell: &mut Cell<'_>) -> Result<()> {
+    if let Some(mut list) = List::of(cell).cloned() {
+        list.items.iter_mut().try_for_each(write_out)?;
+        *cell = list.into();
+    } else if matches!(cell, Cell::Deferred(_))
+        && BFloat16Array::of(cell).is_none()
+        && let Some(written) = cell.numbers()?.map(Numbers::into_owned)
+    {
+        *cell = Cell::Numbers(written);
+    }
+    Ok(())
 }
 
 /// Rows, or a pickled exception.

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use mds_format::Column;
-use mds_reader::transform::{BFloat16Array, Cell, Foreign, Named, Numbers};
+use mds_reader::transform::{BFloat16Array, Cell, Foreign, List, Named, Numbers};
 
 use crate::cells::Pickled;
 
@@ -19,6 +19,7 @@ const TEXT: u64 = 3;
 const BYTES: u64 = 4;
 const PICKLED: u64 = 5;
 const BFLOAT16: u64 = 6;
+const LIST: u64 = 7;
 
 /// One end of a socket pair.
 pub struct Wire {
@@ -96,6 +97,10 @@ impl Wire {
             let parts = [name.as_bytes(), encoding.as_bytes(), bytes];
             return parts.into_iter().try_for_each(|part| self.put_bytes(part));
         }
+        if let Some(List { items, .. }) = List::of(cell) {
+            self.put_numbers(&[LIST, items.len() as u64])?;
+            return items.iter().try_for_each(|item| self.put_cell(item));
+        }
         if let Some(array) = BFloat16Array::of(cell) {
             self.put_numbers(&[BFLOAT16])?;
             self.put_shape(&array.shape)?;
@@ -135,6 +140,8 @@ impl Wire {
             BFLOAT16 => {
                 BFloat16Array { shape: self.shape()?.into(), bytes: self.bytes()?.into() }.into()
             }
+            LIST => List::new((0..self.number()?).map(|_| self.cell()).collect::<io::Result<_>>()?)
+                .into(),
             TEXT => Cell::Text(self.text()?),
             BYTES => Cell::Bytes(self.bytes()?),
             PICKLED => Cell::Foreign(Foreign::new(Pickled(self.bytes()?))),

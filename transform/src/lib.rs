@@ -19,6 +19,7 @@ mod concatenator;
 mod error;
 #[cfg(feature = "images")]
 pub mod image;
+mod list;
 mod ordered;
 mod pack;
 mod per_stream;
@@ -35,6 +36,7 @@ pub use chain::Origin;
 pub use chat::{Chat, ChatOptions, Conversation, Tools, TrainOn};
 pub use concatenator::Concatenator;
 pub use error::{Error, Result};
+pub use list::List;
 pub use ordered::{
     OrderedQueue, Workers, for_each_in_order, map_in_order, ordered_map, side_by_side,
 };

@@ -240,6 +240,9 @@ class Tokenizer:
     def __new__(cls, json: str, place: str) -> Self: ...
 
 @final
+class ImageList:
+    def __init__(self, items: Sequence[Any]) -> None: ...
+
 class Transform:
     @staticmethod
     def tokenize(tokenizer: Tokenizer, options: Mapping[str, Any]) -> Transform: ...

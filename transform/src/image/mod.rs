@@ -19,11 +19,13 @@
 //! # Ok::<(), mds_transform::Error>(())
 //! ```
 
+mod absent;
 mod editable;
 mod edits;
 mod formats;
 mod geometry;
 mod jpeg;
+pub(crate) mod list;
 mod mask;
 mod output;
 mod packed;

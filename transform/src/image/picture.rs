@@ -52,16 +52,12 @@ impl Picture {
         }
     }
 
-    /// What an earlier transform gave: a picture, or an array of bytes with three channels.
-    pub fn of_cell(cell: &Cell<'_>) -> Result<Option<Self>> {
+    /// What an earlier transform gave: a picture, or an array of bytes with three channels. Its
+    /// shape tells where they are, unless it is 3 x N x 3.
+    pub fn of_cell(cell: &Cell<'_>, prefers_channels_last: bool) -> Result<Option<Self>> {
         if let Cell::Deferred(array) = cell {
             return Ok((&**array as &dyn Any).downcast_ref().cloned());
         }
-        Self::of_array(cell, false)
-    }
-
-    /// The shape tells where the channels are, unless it is 3 x N x 3.
-    pub fn of_array(cell: &Cell<'_>, prefers_channels_last: bool) -> Result<Option<Self>> {
         let Some(numbers) = cell.numbers()?.filter(|numbers| numbers.dtype == DType::U8) else {
             return Ok(None);
         };
@@ -84,6 +80,13 @@ impl Picture {
             })),
         };
         Ok(Some(Self::new(source, is_channels_last, DEFAULT_MAX_PIXELS)))
+    }
+
+    /// For an array that `Decode` gets, which comes out as a file would.
+    pub fn arranged(mut self, is_channels_last: bool, max_pixels: u64) -> Result<Self> {
+        self.size().check(max_pixels)?;
+        self.output.is_channels_last = is_channels_last;
+        Ok(Self { max_pixels, ..self })
     }
 
     pub fn is_normalized(&self) -> bool {

@@ -1,14 +1,50 @@
-//! Several views of an image, as one array.
+//! Several views of an image, or a clip's frames, as one array.
 
+use std::any::Any;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use mds_format::DType;
 use smallvec::SmallVec;
 
-use crate::{ArrayType, Cell, Deferred, Error, Result};
+use crate::{ArrayType, Cell, Deferred, Error, Numbers, Result};
 
 /// At least one array, all of one shape and type. Each is written straight into the batch.
 struct Stack(Vec<Arc<dyn Deferred>>);
+
+/// The parts of a stack, or of a plain array that has `axes` axes, along the first of them.
+pub(super) fn frames_of<'a>(cell: &'a Cell<'_>, axes: usize) -> Result<Option<Vec<Cell<'a>>>> {
+    if let Cell::Deferred(array) = cell {
+        let stack = (&**array as &dyn Any).downcast_ref::<Stack>();
+        return Ok(stack.map(|own| own.0.iter().cloned().map(Cell::Deferred).collect()));
+    }
+    let Some(Numbers { dtype, shape, bytes: Cow::Borrowed(bytes) }) = cell.numbers()? else {
+        return Ok(None);
+    };
+    if shape.len() != axes {
+        return Ok(None);
+    }
+    if bytes.is_empty() {
+        return Err(Error::BadRow(format!("a clip of the shape {shape:?} has no pixels")));
+    }
+    let frame = |own: &'a [u8]| Numbers { dtype, shape: shape[1..].into(), bytes: own.into() };
+    Ok(Some(bytes.chunks_exact(bytes.len() / shape[0]).map(frame).map(Cell::Numbers).collect()))
+}
+
+/// A clip of these frames.
+pub(super) fn clip_of(name: &str, frames: Vec<Arc<dyn Deferred>>) -> Result<Arc<dyn Deferred>> {
+    let kind = |frame: &Arc<dyn Deferred>| (frame.dtype(), frame.shape());
+    let Some(first) = frames.first().map(kind) else {
+        return Err(Error::BadRow(format!("the clip {name:?} has no frames")));
+    };
+    if let Some(odd) = frames.iter().map(kind).find(|own| *own != first) {
+        return Err(Error::BadRow(format!(
+            "the frames of the clip {name:?} differ: one has {} of the shape {:?}, and another {} of {:?}",
+            first.0, first.1, odd.0, odd.1
+        )));
+    }
+    Ok(Arc::new(Stack(frames)))
+}
 
 /// Joins arrays along a new first axis. `name` is the result's, for errors.
 pub(super) fn stacked(name: &str, cells: Vec<Cell<'_>>) -> Result<Cell<'static>> {
@@ -37,7 +73,7 @@ pub(super) fn stacked(name: &str, cells: Vec<Cell<'_>>) -> Result<Cell<'static>>
         bytes.extend_from_slice(&array.bytes);
     }
     shape.insert(0, cells.len());
-    Ok(Cell::Numbers(crate::Numbers { dtype, shape, bytes: bytes.into() }))
+    Ok(Cell::Numbers(Numbers { dtype, shape, bytes: bytes.into() }))
 }
 
 impl Deferred for Stack {
@@ -50,7 +86,7 @@ impl Deferred for Stack {
     }
 
     fn prepared(&self) -> Result<Arc<dyn Deferred>> {
-        Ok(Arc::new(Self(self.0.clone())))
+        Ok(Arc::new(Self(self.0.iter().map(|own| own.prepared()).collect::<Result<_>>()?)))
     }
 
     fn write(&self, kind: ArrayType, target: &mut [u8]) -> mds_format::Result<()> {

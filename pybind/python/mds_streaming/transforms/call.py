@@ -9,8 +9,10 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from mds_streaming import _native
 from mds_streaming.transforms.bfloat16 import as_bits, is_bfloat16
 from mds_streaming.transforms.function import Apply
+from mds_streaming.transforms.layout import Images, is_pillow
 
 Named = list[tuple[str, Any]]
 #: Turns a value, with its name, into what its next reader takes.
@@ -83,6 +85,8 @@ def for_batch(arrays: Collection[str], is_collated_here: bool, name: str, value:
     """`arrays` are what is padded, packed or cast. A `collate_fn` gets all else as it is."""
     if not (is_collated_here or name in arrays):
         return value
+    if type(value) is Images and not any(map(is_pillow, value)):
+        return _native.ImageList([for_batch([name], True, name, own) for own in value])
     if type(value) is list and (name in arrays or name.endswith("labels")):
         array = np.asarray(value, dtype=None if value else np.int64)
         return array if array.dtype.kind in "iuf" else value

@@ -46,7 +46,8 @@ class Decode(_ImageTransform):
     """Turns an image file into RGB, as Pillow's `Image.open(...).convert("RGB")` does.
 
     It reads JPEG, PNG, WebP, GIF, BMP and TIFF, and scales 16 bits to 8. It takes `bytes`, `jpeg`,
-    `png` and `pil` columns, and decodes only what later transforms need.
+    `png` and `pil` columns, arrays of pixels, and lists of those. It decodes only what later
+    transforms need.
 
     Args:
         channels_last: Whether an image is height x width x 3, and not 3 x height x width.
@@ -54,6 +55,8 @@ class Decode(_ImageTransform):
         max_pixels: A larger image is a bad sample. Without it, Pillow's limit of 178,956,970.
         masks: The columns that are masks. Each keeps its stored values, as height x width. It is
             cropped, flipped and resized with its image, by nearest neighbour, and not normalised.
+        clip: Whether a list of images is the frames of one clip, which share each draw. Otherwise
+            each image of a list has its own.
     """
 
     _takes_images = False
@@ -65,6 +68,7 @@ class Decode(_ImageTransform):
         apply_exif_orientation: bool = False,
         max_pixels: int | None = None,
         masks: str | Sequence[str] = (),
+        clip: bool = False,
         output: Output = None,
     ) -> None:
         self._layout = ImageLayout(channels_last, tuple(as_names(masks)))
@@ -75,6 +79,7 @@ class Decode(_ImageTransform):
             apply_exif_orientation=apply_exif_orientation,
             max_pixels=max_pixels,
             masks=self._layout.masks,
+            clip=clip,
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mds_streaming.transforms.call import Form, FunctionCall, Named, never_skipped
 from mds_streaming.transforms.function import Apply
-from mds_streaming.transforms.layout import ImageLayout, is_pillow
+from mds_streaming.transforms.layout import ImageLayout, Images, is_pillow
 
 #: These act on arrays, which must be height x width x channels.
 _OF_ARRAYS = {"ToTensor", "ToImage", "ToPILImage"}
@@ -77,6 +77,17 @@ class TorchvisionCall(FunctionCall):
         self._keeps_pillow = keeps_pillow
 
     def _result(self, values: Named, seed: int) -> Any:
+        if not all(isinstance(value, list) for _, value in values):
+            return self._of_one(values)
+        # v1 takes no list, and v2 would give all its images one draw.
+        names, lists = zip(*values, strict=True)
+        places = zip(*lists, strict=True)
+        results = [self._of_one(list(zip(names, place, strict=True))) for place in places]
+        if len(values) == 1:
+            return Images(results)
+        return tuple(Images(own[at] for own in results) for at in range(len(values)))
+
+    def _of_one(self, values: Named) -> Any:
         names = [name for name, _ in values]
         loans = _Loans(self._layout, _masks(self._layout, values), self._keeps_pillow)
         result = tuple(value for _, value in values) if len(values) > 1 else values[0][1]

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 
 use mds_format::{DType, Scalar};
-use mds_transform::{ArrayType, BFloat16Array, Cell, Deferred, IGNORED, LABELS, Row, labels_of};
+use mds_transform::{
+    ArrayType, BFloat16Array, Cell, Deferred, IGNORED, LABELS, List, Row, labels_of,
+};
 
 use crate::Result;
 use crate::error::invalid;
@@ -128,6 +130,7 @@ impl<'a> Layout<'a, '_, '_> {
         let mut stretches: Vec<Stretch<'_>> = Vec::with_capacity(self.rows.len());
         let mut lengths = Vec::new();
         let mut common_axes = Vec::new();
+        let mut axes_of_empty = None;
         let mut dtype = None;
         for row in 0..self.rows.len() {
             let refuse = |cause: &str| {
@@ -147,7 +150,9 @@ impl<'a> Layout<'a, '_, '_> {
             };
             match dtype {
                 // An empty list has no type and no further axes to disagree in.
-                _ if numbers.shape[..] == [0] && is_ragged => {}
+                _ if is_ragged && numbers.shape[0] == 0 => {
+                    axes_of_empty.get_or_insert_with(|| axes.to_vec());
+                }
                 None => {
                     common_axes.extend(axes);
                     dtype = Some(numbers.dtype);
@@ -160,6 +165,9 @@ impl<'a> Layout<'a, '_, '_> {
                 }
                 Some(_) if common_axes != axes => {
                     let remedy = match self.cell(row, name)? {
+                        cell if List::of(cell).is_some() && !is_ragged => {
+                            "name a list of images in `pad` or `flatten`, and give its images one size"
+                        }
                         cell @ Cell::Deferred(_) if BFloat16Array::of(cell).is_none() => {
                             "resize or crop the images to one size"
                         }
@@ -174,6 +182,7 @@ impl<'a> Layout<'a, '_, '_> {
             }
             stretches.push(Stretch { dtype: numbers.dtype, bytes: numbers.bytes });
         }
+        let common_axes = axes_of_empty.filter(|_| dtype.is_none()).unwrap_or(common_axes);
         let dtype = dtype.unwrap_or(stretches[0].dtype);
         Ok(ColumnValues { stretches, lengths, common_axes, dtype })
     }

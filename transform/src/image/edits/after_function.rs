@@ -1,8 +1,9 @@
 use std::sync::Arc;
 
-use crate::image::mask::Mask;
-use crate::image::picture::{DEFAULT_MAX_PIXELS, Picture};
-use crate::{Cell, Context, Named, Result, Transform};
+use super::arrays::{masks_of, pixels_of};
+use crate::image::absent::Absent;
+use crate::image::picture::DEFAULT_MAX_PIXELS;
+use crate::{Cell, Context, List, Named, Result, Transform};
 
 /// An image transform that follows a user's function. That gives bare arrays, so this puts back what
 /// [`Decode`](super::Decode) was told about them.
@@ -16,14 +17,26 @@ pub struct AfterFunction {
     pub masks: Vec<String>,
 }
 
+impl AfterFunction {
+    fn restored(&self, name: &str, cell: &Cell<'_>) -> Result<Cell<'static>> {
+        let is_mask = self.masks.iter().any(|mask| mask == name);
+        if let Some(list) = List::of(cell) {
+            let items = list.items.iter().map(|item| self.restored(name, item));
+            let example = Cell::Deferred(Arc::new(Absent::new(is_mask, self.channels_last)));
+            return Ok(List { items: items.collect::<Result<_>>()?, example: Some(example) }.into());
+        }
+        Ok(Cell::Deferred(if is_mask {
+            masks_of(name, cell, DEFAULT_MAX_PIXELS)?
+        } else {
+            pixels_of(name, cell, self.channels_last)?
+        }))
+    }
+}
+
 impl Transform for AfterFunction {
     fn apply<'a>(&self, mut values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
         for (name, cell) in &mut values {
-            if self.masks.contains(name) {
-                *cell = Cell::Deferred(Arc::new(Mask::of_array(name, cell, DEFAULT_MAX_PIXELS)?));
-            } else if let Some(picture) = Picture::of_array(cell, self.channels_last)? {
-                *cell = Cell::Deferred(Arc::new(picture));
-            }
+            *cell = self.restored(name, cell)?;
         }
         self.transform.apply(values, context)
     }

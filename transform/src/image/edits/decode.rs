@@ -1,17 +1,20 @@
 use std::fmt;
 use std::sync::Arc;
 
-use mds_format::Value;
+use mds_format::{Column, Value};
 
-use crate::image::editable::Editable;
+use super::arrays::{CLIP_AXES, one_or_clip, picture_of};
+use crate::image::absent::Absent;
 use crate::image::formats::{self, Source, pil};
 use crate::image::geometry::{Size, Turn};
+use crate::image::list::{for_each_image, listed_images};
 use crate::image::mask::Mask;
 use crate::image::picture::{DEFAULT_MAX_PIXELS, Picture};
-use crate::{Cell, Context, Error, Named, Result, Transform};
+use crate::image::stack::clip_of;
+use crate::{Cell, Context, Deferred, Error, List, Named, Result, Transform};
 
 /// Turns a JPEG, PNG, WebP, GIF, BMP or TIFF file, or a `pil` value, into RGB pixels, as Pillow's
-/// `convert` does. Of 16 bits it takes the upper 8.
+/// `convert` does. Of 16 bits it takes the upper 8. A list of images becomes a [`List`].
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Decode {
@@ -24,6 +27,8 @@ pub struct Decode {
     /// The values that are masks. Each keeps its stored numbers, as an array of height x width, and
     /// later transforms only move them.
     pub masks: Vec<String>,
+    /// Whether a list is the frames of one clip, which share their draws.
+    pub clip: bool,
 }
 
 impl Default for Decode {
@@ -33,11 +38,12 @@ impl Default for Decode {
             apply_exif_orientation: false,
             max_pixels: DEFAULT_MAX_PIXELS,
             masks: Vec::new(),
+            clip: false,
         }
     }
 }
 
-/// Saved states have a hash of this text, so it names `masks` only if there are any.
+/// Saved states have a hash of this text, so it names `masks` and `clip` only if they are set.
 impl fmt::Debug for Decode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = f.debug_struct("Decode");
@@ -47,61 +53,24 @@ impl fmt::Debug for Decode {
         if !self.masks.is_empty() {
             text.field("masks", &self.masks);
         }
+        if self.clip {
+            text.field("clip", &self.clip);
+        }
         text.finish()
     }
 }
 
 impl Decode {
-    fn open(&self, name: &str, cell: &Cell<'_>, is_mask: bool) -> Result<(Source, Turn)> {
-        match cell.value()? {
-            Some(Value::Bytes(file)) => {
-                let source = Source::open(file, self.max_pixels)?;
-                let orientation = formats::orientation(file, self.apply_exif_orientation);
-                Ok((source, orientation.map(Turn::of_exif).unwrap_or_default()))
-            }
-            Some(Value::Image(raw)) => {
-                Ok((Source::Packed(pil::decode(&raw, is_mask, self.max_pixels)?), Turn::default()))
-            }
-            _ => Err(Error::Invalid(format!(
-                "`Decode` takes bytes, jpeg, png or pil, but {name:?} holds {}",
-                cell.kind()
-            ))),
-        }
-    }
-
-    fn picture(&self, name: &str, cell: &Cell<'_>) -> Result<Picture> {
-        let (source, turn) = self.open(name, cell, false)?;
-        Picture::new(source, self.channels_last, self.max_pixels).upright(turn)
-    }
-
-    fn mask(&self, name: &str, cell: &Cell<'_>) -> Result<Mask> {
-        if cell.is_numeric() {
-            return Ok(Mask::of_array(name, cell, self.max_pixels)?.upright(Turn::default()));
-        }
-        let (source, turn) = self.open(name, cell, true)?;
-        Ok(Mask::of_source(name, source, self.max_pixels)?.upright(turn))
-    }
-}
-
-impl Transform for Decode {
-    fn apply<'a>(&self, mut values: Named<'a>, _: &Context<'_, '_>) -> Result<Named<'a>> {
-        let names = || values.iter().map(|(name, _)| name);
-        if let Some(mask) = self.masks.iter().find(|&mask| names().all(|name| name != mask)) {
-            let names = Vec::from_iter(names());
-            return Err(Error::Invalid(format!(
-                "`masks` has {mask:?}, but `Decode` gets {names:?}"
-            )));
-        }
+    /// Each place in a list is decoded with those of the other lists, such as its mask.
+    fn of_one<'a>(&self, mut values: Named<'a>) -> Result<Named<'a>> {
         let mut first: Option<(&str, Size)> = None;
         for (name, cell) in &mut values {
-            let size;
-            (size, *cell) = if self.masks.contains(name) {
-                let mask = self.mask(name, cell)?;
-                (mask.size(), Cell::Deferred(Arc::new(mask)))
-            } else {
-                let picture = self.picture(name, cell)?;
-                (picture.size(), Cell::Deferred(Arc::new(picture)))
-            };
+            let is_mask = self.masks.contains(name);
+            let decoded = self.decoded(name, cell, is_mask)?;
+            let shape = decoded.shape();
+            let end = shape.len() - usize::from(self.channels_last && !is_mask);
+            let size = Size { height: shape[end - 2], width: shape[end - 1] };
+            *cell = Cell::Deferred(decoded);
             // The same draws would give them different boxes, and so wrong labels.
             let (other, expected) = *first.get_or_insert((name, size));
             if size != expected && !self.masks.is_empty() {
@@ -111,6 +80,120 @@ impl Transform for Decode {
             }
         }
         Ok(values)
+    }
+
+    fn decoded(&self, name: &str, cell: &Cell<'_>, is_mask: bool) -> Result<Arc<dyn Deferred>> {
+        if let Some(absent) = Absent::of_cell(cell) {
+            return Ok(Arc::new(absent.clone()));
+        }
+        if let Some(frames) = List::of(cell) {
+            let frames = frames.items.iter().map(|frame| self.decoded(name, frame, is_mask));
+            return clip_of(name, frames.collect::<Result<_>>()?);
+        }
+        if cell.is_numeric() {
+            let axes = CLIP_AXES - usize::from(is_mask);
+            return one_or_clip(name, cell, axes, |own| self.of_array(name, own, is_mask));
+        }
+        if let Some(frames) = listed_images(name, cell)? {
+            let frames = frames.iter().map(|frame| self.of_file(name, frame, is_mask));
+            return clip_of(name, frames.collect::<Result<_>>()?);
+        }
+        match cell.value()? {
+            Some(file @ (Value::Bytes(_) | Value::Image(_))) => self.of_file(name, &file, is_mask),
+            _ => Err(no_image(name, cell.kind())),
+        }
+    }
+
+    fn of_array(&self, name: &str, cell: &Cell<'_>, is_mask: bool) -> Result<Arc<dyn Deferred>> {
+        if is_mask {
+            return Ok(Arc::new(
+                Mask::of_array(name, cell, self.max_pixels)?.upright(Turn::default()),
+            ));
+        }
+        let picture = picture_of(name, cell, self.channels_last)?;
+        Ok(Arc::new(
+            picture.arranged(self.channels_last, self.max_pixels)?.upright(Turn::default())?,
+        ))
+    }
+
+    fn of_file(&self, name: &str, file: &Value<'_>, is_mask: bool) -> Result<Arc<dyn Deferred>> {
+        let (source, turn) = self.open(name, file, is_mask)?;
+        Ok(if is_mask {
+            Arc::new(Mask::of_source(name, source, self.max_pixels)?.upright(turn))
+        } else {
+            Arc::new(Picture::new(source, self.channels_last, self.max_pixels).upright(turn)?)
+        })
+    }
+
+    fn open(&self, name: &str, file: &Value<'_>, is_mask: bool) -> Result<(Source, Turn)> {
+        match file {
+            Value::Bytes(file) => {
+                let source = Source::open(file, self.max_pixels)?;
+                let orientation = formats::orientation(file, self.apply_exif_orientation);
+                Ok((source, orientation.map(Turn::of_exif).unwrap_or_default()))
+            }
+            Value::Image(raw) => {
+                Ok((Source::Packed(pil::decode(raw, is_mask, self.max_pixels)?), Turn::default()))
+            }
+            _ => Err(no_image(name, "a list of other values")),
+        }
+    }
+
+    /// A stored list as a list of cells. Any other value stays as it is.
+    fn split(&self, name: &str, cell: &mut Cell<'_>) -> Result<()> {
+        let is_mask = self.masks.iter().any(|mask| mask == name);
+        let items = match List::of(cell) {
+            Some(list) => list.items.clone(),
+            None if cell.is_numeric() => return Ok(()),
+            None => match listed_images(name, cell)? {
+                Some(files) => files.iter().map(cell_of_file).collect::<Result<_>>()?,
+                None => return Ok(()),
+            },
+        };
+        let example = Arc::new(Absent::new(is_mask, self.channels_last).decoded());
+        *cell = List { items, example: Some(Cell::Deferred(example)) }.into();
+        Ok(())
+    }
+}
+
+fn cell_of_file(file: &Value<'_>) -> Result<Cell<'static>> {
+    let Value::Image(raw) = file else {
+        return Ok(Cell::Bytes(file.as_bytes().unwrap_or_default().into()));
+    };
+    let mut bytes = Vec::new();
+    raw.encode(&mut bytes)?;
+    Ok(Cell::Copied(Arc::new((Column::with_size("image", "pil", None), bytes))))
+}
+
+fn is_one_file(cell: &Cell<'_>) -> bool {
+    matches!(cell.value(), Ok(Some(Value::Bytes(_) | Value::Image(_))))
+}
+
+fn no_image(name: &str, kind: &str) -> Error {
+    Error::Invalid(format!(
+        "`Decode` takes bytes, jpeg, png, pil, arrays of pixels or a list of those, but {name:?} holds {kind}"
+    ))
+}
+
+impl Transform for Decode {
+    fn apply<'a>(&self, mut values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
+        let names = || values.iter().map(|(name, _)| name);
+        if let Some(mask) = self.masks.iter().find(|&mask| names().all(|name| name != mask)) {
+            let names = Vec::from_iter(names());
+            return Err(Error::Invalid(format!(
+                "`masks` has {mask:?}, but `Decode` gets {names:?}"
+            )));
+        }
+        if self.clip {
+            if let Some((name, _)) = values.iter().find(|(_, cell)| is_one_file(cell)) {
+                return Err(Error::Invalid(format!(
+                    "`clip` is for a list of frames, but {name:?} is one file: decode a video in a function"
+                )));
+            }
+            return self.of_one(values);
+        }
+        values.iter_mut().try_for_each(|(name, cell)| self.split(name, cell))?;
+        for_each_image(values, context, |values, _| self.of_one(values))
     }
 
     fn identity(&self) -> String {

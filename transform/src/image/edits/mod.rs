@@ -1,6 +1,7 @@
 //! The transforms. Their arguments, and the boxes that they choose, are torchvision's.
 
 mod after_function;
+mod arrays;
 mod auto_augment;
 mod color;
 mod crop;
@@ -15,11 +16,13 @@ mod random_resized_crop;
 mod resize;
 mod views;
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use mds_format::DType;
 
 pub use self::after_function::AfterFunction;
+use self::arrays::{CLIP_AXES, picture_of};
 pub use self::auto_augment::{RandAugment, TrivialAugmentWide};
 pub use self::color::{ColorJitter, RandomGrayscale, RandomSolarize};
 pub use self::crop::{CenterCrop, RandomCrop};
@@ -32,12 +35,15 @@ pub use self::random_erasing::{ErasedValue, RandomErasing};
 pub use self::random_resized_crop::RandomResizedCrop;
 pub use self::resize::{Resize, ResizeTo};
 pub use self::views::{ViewGroup, Views};
+use super::absent::Absent;
 use super::editable::Editable;
 use super::geometry::{Rect, Size};
+use super::list::for_each_image;
 use super::mask::Mask;
-use super::picture::{DEFAULT_MAX_PIXELS, Picture};
+use super::picture::DEFAULT_MAX_PIXELS;
+use super::stack::{clip_of, frames_of};
 use crate::chain::mix;
-use crate::{Cell, Context, Error, Named, Numbers, Result, Transform};
+use crate::{Cell, Context, Deferred, Error, Named, Numbers, Result, Transform};
 
 /// A transform from a picture to a picture, or from a mask to a mask.
 trait Edit: std::fmt::Debug {
@@ -50,32 +56,45 @@ trait Edit: std::fmt::Debug {
 /// Each value gets the same draws, so that an image and its target stay aligned.
 fn edit_each<'a, E: Edit>(
     transform: &E,
-    mut values: Named<'a>,
+    values: Named<'a>,
     context: &Context<'_, '_>,
 ) -> Result<Named<'a>> {
-    for (name, cell) in &mut values {
-        if let Some(mask) = Mask::of_cell(cell) {
-            *cell = Cell::Deferred(Arc::new(transform.edit(mask.clone(), name, context)?));
-            continue;
+    for_each_image(values, context, |mut values, context| {
+        for (name, cell) in &mut values {
+            *cell = Cell::Deferred(edit_one(transform, name, cell, context)?);
         }
-        let picture = picture_of(name, cell)?;
-        if picture.is_normalized() && !E::MAY_FOLLOW_NORMALIZE {
-            return Err(Error::Invalid(format!(
-                "`Normalize` must be the last image transform of {name:?}, except for `RandomErasing`"
-            )));
-        }
-        *cell = Cell::Deferred(Arc::new(transform.edit(picture, name, context)?));
-    }
-    Ok(values)
+        Ok(values)
+    })
 }
 
-fn picture_of(name: &str, cell: &Cell<'_>) -> Result<Picture> {
-    Picture::of_cell(cell)?.ok_or_else(|| {
-            Error::Invalid(format!(
-                "{name:?} holds {}, but the transform needs an image from `Decode`, or a `uint8` array with three channels",
-                cell.kind()
-            ))
-        })
+fn edit_one<E: Edit>(
+    transform: &E,
+    name: &str,
+    cell: &Cell<'_>,
+    context: &Context<'_, '_>,
+) -> Result<Arc<dyn Deferred>> {
+    if let Some(frames) = frames_of(cell, CLIP_AXES)? {
+        // All frames draw from one seed, so the first one's reports hold for the clip.
+        let repeated = RefCell::default();
+        let later = Context { reports: &repeated, ..*context };
+        let contexts = std::iter::once(context).chain(std::iter::repeat(&later));
+        let edited =
+            frames.iter().zip(contexts).map(|(frame, own)| edit_one(transform, name, frame, own));
+        return clip_of(name, edited.collect::<Result<_>>()?);
+    }
+    if let Some(mask) = Mask::of_cell(cell) {
+        return Ok(Arc::new(transform.edit(mask.clone(), name, context)?));
+    }
+    if let Some(absent) = Absent::of_cell(cell) {
+        return Ok(Arc::new(transform.edit(absent.clone(), name, context)?));
+    }
+    let picture = picture_of(name, cell, false)?;
+    if picture.is_normalized() && !E::MAY_FOLLOW_NORMALIZE {
+        return Err(Error::Invalid(format!(
+            "`Normalize` must be the last image transform of {name:?}, except for `RandomErasing`"
+        )));
+    }
+    Ok(Arc::new(transform.edit(picture, name, context)?))
 }
 
 /// For the transforms within another. Each gets its own seed.

@@ -1,8 +1,10 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use super::{apply_in_turn, identities, picture_of};
+use super::arrays::pixels_of;
+use super::{apply_in_turn, identities};
 use crate::chain::mix;
+use crate::image::list::for_each_image;
 use crate::image::stack::stacked;
 use crate::{Cell, Context, Error, Named, Result, Transform};
 
@@ -84,12 +86,12 @@ impl ViewGroup {
     }
 }
 
-impl Transform for Views {
-    fn apply<'a>(&self, mut values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
+impl Views {
+    fn of_one<'a>(&self, mut values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
         for (name, cell) in &mut values {
             *cell = Cell::Deferred(match &*cell {
                 Cell::Deferred(array) => array.prepared()?,
-                other => Arc::new(picture_of(name, other)?),
+                other => pixels_of(name, other, false)?,
             });
         }
         let mut results = Named::new();
@@ -97,6 +99,12 @@ impl Transform for Views {
             results.extend(group.apply(&values, context)?);
         }
         Ok(results)
+    }
+}
+
+impl Transform for Views {
+    fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
+        for_each_image(values, context, |values, context| self.of_one(values, context))
     }
 
     fn identity(&self) -> String {
