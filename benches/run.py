@@ -15,6 +15,7 @@ SUITES = [
     "chats",
     "images",
     "augment",
+    "vision_language",
     "workers",
     "disk",
     "hashes",

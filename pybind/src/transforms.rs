@@ -3,7 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use mds_reader::transform::{
-    self, Chat, ChatOptions, FromBytes, PerStream, Pretrained, Renamed, Tokenize, Tools,
+    self, Chat, ChatOptions, ExternalProcessor, FromBytes, Media, PerStream, Positions, Pretrained,
+    QwenProcessor, Renamed, Tokenize, Tools,
 };
 use mds_store::ModelFiles;
 use pyo3::prelude::*;
@@ -56,6 +57,21 @@ impl Model {
             )
         })
     }
+
+    /// The same for its processor, as a list in which later ones win; and its image processor's settings.
+    fn qwen_processor(
+        &self,
+        py: Python<'_>,
+        template: Option<String>,
+    ) -> Result<(Vec<String>, String)> {
+        let settings = blocking::call(py, || {
+            QwenProcessor::settings_of_model(&self.files, &blocking::on_signal())
+        })?;
+        let options = blocking::call(py, || {
+            ChatOptions::of_processor(&self.files, template, &blocking::on_signal())
+        })?;
+        Ok((options.configurations, settings))
+    }
 }
 
 impl Model {
@@ -100,11 +116,15 @@ impl Transform {
     }
 
     #[staticmethod]
-    fn chat(tokenizer: &Tokenizer, options: &Bound<'_, PyAny>) -> Result<Self> {
+    fn chat(
+        tokenizer: &Tokenizer,
+        options: &Bound<'_, PyAny>,
+        processor_call: Option<Self>,
+    ) -> Result<Self> {
         let given = Arguments(options);
         let mut wanted = ChatOptions::default();
         wanted.template = given.get("template")?;
-        wanted.configurations = vec![given.get("configuration")?];
+        wanted.configurations = given.get("configurations")?;
         wanted.add_generation_prompt = given.get("add_generation_prompt")?;
         wanted.variables = given.get("variables")?;
         wanted.train_on = given.choice("train_on")?;
@@ -114,8 +134,14 @@ impl Transform {
             (None, Some(json)) => Tools::Same(json),
             (None, None) => Tools::None,
         };
-        let transform = blocking::call(options.py(), || Chat::new(tokenizer.0.clone(), wanted))?;
-        Ok(Self(Arc::new(transform)))
+        let mut chat = blocking::call(options.py(), || Chat::new(tokenizer.0.clone(), wanted))?;
+        if let Some(Self(call)) = processor_call {
+            let (placeholder, media) = (given.get("placeholder")?, media_of(&given)?);
+            chat = chat.with_external(ExternalProcessor { call, placeholder, media })?;
+        } else if let Some(settings) = given.get::<Option<String>>("qwen")? {
+            chat = chat.with_qwen(QwenProcessor::from_json(&settings)?)?;
+        }
+        Ok(Self(Arc::new(chat)))
     }
 
     #[staticmethod]
@@ -149,4 +175,21 @@ impl Transform {
     fn renamed(&self, names: Vec<String>) -> Self {
         Self(Arc::new(Renamed::new(self.0.clone(), names)))
     }
+
+    /// Its columns for each token, its images' arrays, and its images' ids.
+    fn media(&self) -> Option<(Vec<String>, Vec<String>, Vec<u32>)> {
+        self.0.media().cloned().map(|own| (own.per_token, own.arrays, own.image_tokens))
+    }
+}
+
+fn media_of(given: &Arguments<'_, '_>) -> Result<Media> {
+    let arrays: Vec<String> = given.get("arrays")?;
+    let positions = match given.get("merge_size")? {
+        Some(merge_size) => Positions::MRope { merge_size },
+        // Models that take these number an image's tokens by them, and not all as Qwen's do.
+        None if arrays.iter().any(|name| name == Media::GRIDS) => Positions::Unknown,
+        None => Positions::Sequential,
+    };
+    let (per_token, image_tokens) = (given.get("per_token")?, given.get("image_tokens")?);
+    Ok(Media { per_token, arrays, image_tokens, positions })
 }

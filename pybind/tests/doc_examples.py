@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,9 @@ def run_example(furnished, moto_url, aws_keys, tmp_path):
         shutil.copytree(furnished, tmp_path, dirs_exist_ok=True)
         if "s3://bucket" in code:
             code = code.replace("s3://bucket", f"s3://{fill_bucket(s3_client(moto_url), tmp_path)}")
+        if "llava" in code:
+            # Only now, since it needs transformers' models.
+            import_module("vision_chats").furnish(tmp_path, is_converted="--out llava" not in code)
         if "--out texts" in code:
             shutil.rmtree(tmp_path / "texts")
         # As a job array would.

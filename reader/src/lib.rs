@@ -77,7 +77,7 @@ pub use pipeline::{
 pub use shard::Sample;
 pub use stats::{Figure, Stats, StreamStats};
 pub use tools::job_file::{
-    ChainEntry, JobFile, StreamEntry, Tokenizing, TransformEntry, TransformKind,
+    ChainEntry, JobFile, Processing, StreamEntry, Tokenizing, TransformEntry, TransformKind,
 };
 pub use tools::scan::Scan;
 pub use tools::{checkup, forecast};

@@ -20,6 +20,7 @@ mod error;
 #[cfg(feature = "images")]
 pub mod image;
 mod list;
+mod media;
 mod ordered;
 mod pack;
 mod per_stream;
@@ -33,16 +34,20 @@ pub use array_type::ArrayType;
 pub use bfloat16::BFloat16Array;
 pub use bytes::FromBytes;
 pub use chain::Origin;
-pub use chat::{Chat, ChatOptions, Conversation, Tools, TrainOn};
+#[cfg(feature = "images")]
+pub use chat::QwenProcessor;
+pub use chat::{Chat, ChatOptions, Conversation, ExternalProcessor, Tools, TrainOn};
 pub use concatenator::Concatenator;
 pub use error::{Error, Result};
 pub use list::List;
+pub use media::{Media, Positions};
 pub use ordered::{
     OrderedQueue, Workers, for_each_in_order, map_in_order, ordered_map, side_by_side,
 };
 pub use pack::{
     Document, Overlong, Pack, PackLayout, PackMethod, PackedArray, PackedRow, Packer, PackerState,
-    Piece, PlannedRow, RowShape, count_labels, cumulative_lengths, plan_rows, take_front,
+    Piece, PlannedRow, RowShape, count_labels, cumulative_lengths, media_per_token, plan_rows,
+    rope_positions, take_front,
 };
 pub use per_stream::PerStream;
 pub use row::{Cell, Deferred, Foreign, Numbers, Row};

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use crate::row::{Cell, Row};
-use crate::{Error, Result};
+use crate::{Error, Media, Result};
 
 /// The name that transforms give to token ids.
 pub const INPUT_IDS: &str = "input_ids";
@@ -85,6 +85,11 @@ pub trait Transform: Send + Sync {
         false
     }
 
+    /// The columns that it gives beside a conversation's ids and labels, if it takes images.
+    fn media(&self) -> Option<&Media> {
+        None
+    }
+
     /// The local time that it prints, if it prints any, as seconds since 1970 in that time zone. A
     /// state keeps it, and gives it back as [`Context::date`].
     fn date(&self) -> Option<i64> {
@@ -111,6 +116,11 @@ impl Renamed {
     }
 
     fn rename<'a>(&self, mut results: Named<'a>) -> Result<Named<'a>> {
+        if self.transform.media().is_some() {
+            let cause =
+                "a processor's results have the names that its model takes: leave out `output`";
+            return Err(Error::Invalid(cause.into()));
+        }
         match (&self.names[..], &mut results[..]) {
             ([name], [(ids, _), (labels, _)]) if labels == LABELS => {
                 *labels = labels_of(name);

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::chain::{Chain, Origin, check_generators, mix, run_chains, run_source};
 use crate::row::Row;
 use crate::transform::Transform;
-use crate::{Error, Result};
+use crate::{Error, Media, Result};
 
 /// What a sample has become.
 #[derive(Debug)]
@@ -130,7 +130,20 @@ impl Transforms {
 
     /// Whether any decodes images.
     pub fn makes_media(&self) -> bool {
-        self.each().any(|transform| transform.defers())
+        self.each().any(|own| own.defers() && own.media().is_none()) || self.takes_images_in_chats()
+    }
+
+    /// See [`Transform::media`].
+    pub fn media(&self) -> impl Iterator<Item = &Media> {
+        self.each().filter_map(|transform| transform.media())
+    }
+
+    /// Whether a processor may get images, and not just one column of messages.
+    pub fn takes_images_in_chats(&self) -> bool {
+        self.all_chains().any(|chain| {
+            let mut each = chain.transforms.iter().skip(usize::from(chain.columns.len() == 1));
+            each.any(|own| own.media().is_some())
+        })
     }
 
     /// See [`Transform::date`].

@@ -69,6 +69,23 @@ impl TransformBuilder {
                 options.configurations = of_model.configurations;
                 Arc::new(Chat::new(tokenizer.clone(), options)?)
             }
+            #[cfg(feature = "images")]
+            TransformKind::VisionChat(processing, given) => {
+                let (files, tokenizer) = self.model(&processing.model)?;
+                let never = Cancel::never();
+                let mut options = given.clone();
+                options.configurations =
+                    ChatOptions::of_processor(files, given.template.clone(), &never)?
+                        .configurations;
+                let mut processor = mds_reader::transform::QwenProcessor::of_model(files, &never)?;
+                processor.min_pixels = processing.min_pixels.unwrap_or(processor.min_pixels);
+                processor.max_pixels = processing.max_pixels.unwrap_or(processor.max_pixels);
+                Arc::new(Chat::new(tokenizer.clone(), options)?.with_qwen(processor)?)
+            }
+            #[cfg(not(feature = "images"))]
+            TransformKind::VisionChat(..) => {
+                anyhow::bail!("this build can't read images: turn on the feature `images`")
+            }
         };
         if entry.output.is_empty() {
             return Ok(Some(transform));

@@ -28,6 +28,7 @@ mod gather;
 mod group;
 mod lanes;
 mod lookup;
+mod media;
 mod options;
 mod overlong;
 mod pool;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mds_format::{DType, Scalar};
-use mds_transform::{ArrayType, Pack, Transforms};
+use mds_transform::{ArrayType, Media, Pack, Transforms};
 
 use crate::error::invalid;
 use crate::setters::setters;
@@ -61,6 +61,8 @@ pub struct BatchOptions {
     /// Each stream's own options, and whether they drop samples. See [`Self::with_streams_of`].
     pub(crate) streams: Arc<[StreamOptions]>,
     pub(crate) streams_drop: bool,
+    /// That of any stream's transforms.
+    pub(crate) media: Option<Arc<Media>>,
 }
 
 /// Which rows go into a batch together. Packed rows are sorted by the cost of attention in them.
@@ -204,6 +206,7 @@ impl Default for BatchOptions {
             stream_transforms: Vec::new(),
             streams: Arc::default(),
             streams_drop: false,
+            media: None,
         }
     }
 }

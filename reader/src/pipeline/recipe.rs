@@ -61,6 +61,7 @@ impl Recipe {
             });
         }
         settle_defaults((job, start), options, &mut recipes);
+        super::media::settle(options, &mut recipes)?;
         Ok(recipes)
     }
 }

@@ -12,6 +12,10 @@ impl Renderer {
         Err(Error::Invalid("this build can't tokenise: turn on the feature `tokenize`".into()))
     }
 
+    pub fn spell_contents_as_parts(&mut self) {
+        match *self {}
+    }
+
     pub fn digest(&self) -> u64 {
         match *self {}
     }

@@ -3,25 +3,32 @@
 mod options;
 #[cfg_attr(not(feature = "tokenize"), path = "absent.rs")]
 mod renderer;
+mod vision;
 
 use mds_format::Value;
 
 pub use self::options::{ChatOptions, Tools, TrainOn};
 use self::renderer::Renderer;
+pub use self::vision::ExternalProcessor;
+use self::vision::Processor;
+#[cfg(feature = "images")]
+pub use self::vision::QwenProcessor;
 use crate::row::Cell;
 use crate::tokenize::{cut_for_training, ids_as_cell, labels, with_labels};
 use crate::tokenizer::Tokenizer;
 use crate::transform::{Context, INPUT_IDS, Named, Transform};
-use crate::{Error, Result};
+use crate::{Error, Media, Result};
 
 /// Turns a JSON list of messages into `input_ids` and `labels`. Given several columns, such as a
 /// prompt and an answer, it joins their messages, and trains on the last column's alone.
-/// With [`ChatOptions::add_generation_prompt`] it makes `input_ids` alone.
+/// With [`ChatOptions::add_generation_prompt`] it makes `input_ids` alone. It takes images too, once it
+/// has a processor: `with_qwen`, or [`Self::with_external`].
 pub struct Chat {
     tokenizer: Tokenizer,
     /// Rendering changes nothing in it.
     renderer: Renderer,
     options: ChatOptions,
+    processor: Option<Box<dyn Processor>>,
 }
 
 /// One conversation's tokens.
@@ -52,46 +59,52 @@ impl Chat {
             return Err(Error::Invalid(cause.into()));
         }
         let renderer = Renderer::new(&options, tokenizer.added_tokens())?;
-        Ok(Self { tokenizer, renderer, options })
+        Ok(Self { tokenizer, renderer, options, processor: None })
     }
 
     /// Each of `parts` is a JSON list of messages, or one message. `tools` is the JSON in the
     /// sample's column of those. A conversation without a trained token gives [`Error::NothingToLearn`].
     pub fn tokenize(&self, parts: &[&str], tools: Option<&str>) -> Result<Conversation> {
-        self.tokenize_on(None, parts, tools)
+        self.cut(self.uncut(None, parts, tools)?.1)
     }
 
-    fn tokenize_on(
+    /// The text too.
+    fn uncut(
         &self,
         date: Option<i64>,
         parts: &[&str],
         tools: Option<&str>,
-    ) -> Result<Conversation> {
+    ) -> Result<(String, Conversation)> {
         let (text, spans) = self.renderer.render(parts, tools, date)?;
-        if self.options.add_generation_prompt {
-            return self.prompt(&text);
-        }
-        let (mut ids, mut is_trained) = if spans.first() == Some(&(0..text.len())) {
+        let is_prompt = self.options.add_generation_prompt;
+        let (ids, is_trained) = if is_prompt || spans.first() == Some(&(0..text.len())) {
             let ids = self.tokenizer.encode(&text)?;
-            let all = vec![true; ids.len()];
+            let all = vec![!is_prompt; ids.len()];
             (ids, all)
         } else {
             self.tokenizer.encode_marking(&text, &spans)?
         };
-        let if_none = "no answer has the role `assistant` and a `weight` above 0";
-        cut_for_training(&mut ids, &mut is_trained, self.options.max_length, if_none)?;
-        Ok(Conversation { ids, is_trained })
+        Ok((text, Conversation { ids, is_trained }))
     }
 
-    fn prompt(&self, text: &str) -> Result<Conversation> {
-        let ids = self.tokenizer.encode(text)?;
-        if let Some(most) = self.options.max_length.filter(|&most| ids.len() > most) {
+    fn cut(&self, Conversation { mut ids, mut is_trained }: Conversation) -> Result<Conversation> {
+        if !self.options.add_generation_prompt {
+            let if_none = "no answer has the role `assistant` and a `weight` above 0";
+            cut_for_training(&mut ids, &mut is_trained, self.options.max_length, if_none)?;
+        } else if let Some(most) = self.options.max_length.filter(|&most| ids.len() > most) {
             return Err(Error::BadRow(format!(
                 "the prompt has {} tokens, and cutting it to a `max_length` of {most} would take its generation prompt away",
                 ids.len()
             )));
         }
-        Ok(Conversation { is_trained: vec![false; ids.len()], ids })
+        Ok(Conversation { ids, is_trained })
+    }
+
+    fn results(&self, Conversation { ids, is_trained }: &Conversation) -> Named<'static> {
+        if self.options.add_generation_prompt {
+            return vec![(INPUT_IDS.into(), ids_as_cell(ids))];
+        }
+        with_labels(ids, is_trained.iter().copied())
     }
 
     fn identity_with(&self, tokenizer: u64) -> String {
@@ -100,8 +113,11 @@ impl Chat {
             Tools::None => "",
             Tools::Column(text) | Tools::Same(text) => text,
         };
+        let processor = self.processor.as_ref().map_or_else(String::new, |own| {
+            format!(" with {}", own.identity().as_deref().unwrap_or("a processor"))
+        });
         format!(
-            "chat {tokenizer:x} {:x} {} {} {} {tools}",
+            "chat {tokenizer:x} {:x} {} {} {} {tools}{processor}",
             self.renderer.digest(),
             max_length.unwrap_or(0),
             if self.options.add_generation_prompt { "prompt" } else { train_on.name() },
@@ -112,15 +128,14 @@ impl Chat {
 
 impl Transform for Chat {
     fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
-        let parts = values.iter().map(|(name, cell)| json_of(name, cell));
         let tools = self.also_takes().map(|name| json_of(name, context.row.require(name)?));
-        let parts = parts.collect::<Result<Vec<_>>>()?;
-        let Conversation { ids, is_trained } =
-            self.tokenize_on(context.date, &parts, tools.transpose()?)?;
-        if self.options.add_generation_prompt {
-            return Ok(vec![(INPUT_IDS.into(), ids_as_cell(&ids))]);
+        let tools = tools.transpose()?;
+        if let Some(processor) = &self.processor {
+            return self.apply_with_images(&**processor, values, tools, context);
         }
-        Ok(with_labels(&ids, is_trained.into_iter()))
+        let parts = values.iter().map(|(name, cell)| json_of(name, cell));
+        let (_, whole) = self.uncut(context.date, &parts.collect::<Result<Vec<_>>>()?, tools)?;
+        Ok(self.results(&self.cut(whole)?))
     }
 
     fn identity(&self) -> String {
@@ -128,7 +143,16 @@ impl Transform for Chat {
     }
 
     fn identity_of_lengths(&self) -> Option<String> {
-        Some(self.identity_with(self.tokenizer.portable_digest()))
+        let is_known = self.processor.as_ref().is_none_or(|own| own.identity().is_some());
+        is_known.then(|| self.identity_with(self.tokenizer.portable_digest()))
+    }
+
+    fn defers(&self) -> bool {
+        self.processor.as_ref().is_some_and(|own| own.defers())
+    }
+
+    fn media(&self) -> Option<&Media> {
+        self.processor.as_ref().map(|own| own.media())
     }
 
     fn makes_conversations(&self, _: usize) -> bool {
@@ -150,6 +174,9 @@ impl Transform for Chat {
 fn json_of<'a>(name: &str, cell: &'a Cell<'_>) -> Result<&'a str> {
     match cell.value()? {
         Some(Value::Json(json) | Value::Str(json)) => Ok(json),
-        _ => Err(Error::Invalid(format!("Chat needs JSON, but {name:?} holds {}", cell.kind()))),
+        _ => Err(Error::Invalid(format!(
+            "Chat needs JSON, but {name:?} holds {}. Images go after the messages, and need a processor",
+            cell.kind()
+        ))),
     }
 }

@@ -49,6 +49,17 @@ impl ChatOptions {
         Ok(Self { template, configurations: vec![configuration], ..Self::default() })
     }
 
+    /// The same for a model's processor, whose template may differ from its tokenizer's.
+    pub fn of_processor(
+        files: &ModelFiles,
+        template: Option<String>,
+        cancel: &Cancel,
+    ) -> mds_store::Result<Self> {
+        let mut options = Self::of_model(files, template, cancel)?;
+        options.configurations.extend(files.text_if_there("chat_template.json", cancel)?);
+        Ok(options)
+    }
+
     /// What [`Self::of_model`] has in [`Self::configurations`], for a tokenizer that has been read.
     pub fn configuration(
         tokenizer: &Pretrained,

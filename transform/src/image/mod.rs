@@ -30,6 +30,7 @@ mod mask;
 mod output;
 mod packed;
 mod padding;
+mod patches;
 mod picture;
 mod pixels;
 mod planes;
@@ -37,6 +38,8 @@ mod resample;
 mod stack;
 #[cfg(test)]
 mod tests;
+mod transparency;
+mod undecoded;
 
 pub use edits::{
     AfterFunction, CenterCrop, ColorJitter, Decode, ErasedValue, GaussianBlur, Normalize,
@@ -48,4 +51,6 @@ pub use formats::is_decodable;
 pub use geometry::Size;
 pub use jpeg::{is_untiled_jpeg, tile_jpeg};
 pub use padding::{Margins, PaddingMode};
+pub(crate) use patches::{PatchShape, Patches};
 pub use resample::Filter;
+pub(crate) use undecoded::Undecoded;

@@ -105,6 +105,11 @@ impl Packed {
         }
     }
 
+    /// Its pixels, and any palette.
+    pub fn parts_mut(&mut self) -> (Layout, &mut [u8], &mut [[u8; 3]]) {
+        (self.layout, &mut self.bytes, &mut self.palette)
+    }
+
     pub fn size(&self) -> Size {
         self.size
     }

@@ -115,7 +115,7 @@ impl Picture {
         Ok(self.showing(turned))
     }
 
-    fn rendered(&self) -> Result<Self> {
+    pub fn rendered(&self) -> Result<Self> {
         Ok(match self.planes()? {
             Cow::Borrowed(_) => self.clone(),
             Cow::Owned(planes) => self.showing(planes),
@@ -127,7 +127,7 @@ impl Picture {
         Self { output: self.output.clone(), stored_size: self.stored_size, ..plain }
     }
 
-    fn planes(&self) -> Result<Cow<'_, Planes>> {
+    pub fn planes(&self) -> Result<Cow<'_, Planes>> {
         if let Source::Planes(planes) = &*self.source
             && [self.crop.size, self.resized, self.size()] == [self.source.size(); 3]
             && !self.is_flipped

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use mds_format::DType;
 
-use super::{Overlong, Pack};
+use super::{Overlong, Pack, as_integers};
 use crate::row::{Cell, Numbers, Row};
 use crate::transform::{IGNORED, LABELS, labels_of};
 use crate::{Error, Result};
@@ -98,12 +98,17 @@ impl Document {
             Overlong::Truncate => {
                 self.len = pack.length;
                 // The prompt alone fills the row.
-                if self.trained()? == 0 {
+                if self.trained()? == 0 || self.has_lost_an_image(pack)? {
                     self.len = 0;
                 }
             }
         }
         Ok(())
+    }
+
+    fn has_lost_an_image(&self, pack: &Pack) -> Result<bool> {
+        let Some(media) = &pack.media else { return Ok(false) };
+        Ok(media.has_image(as_integers(&self.tokens)?.into_iter().skip(self.len)))
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod document;
 mod fill;
+mod media;
 mod options;
 mod packer;
 mod plan;
@@ -17,6 +18,8 @@ use std::sync::Arc;
 
 pub use self::document::Document;
 pub use self::fill::{PackedArray, count_labels, cumulative_lengths};
+pub(crate) use self::media::as_integers;
+pub use self::media::{media_per_token, rope_positions};
 pub use self::options::{Overlong, Pack, PackLayout, PackMethod};
 pub use self::packer::{Packer, PackerState};
 pub use self::plan::{Piece, PlannedRow, plan_rows, take_front};

@@ -1,10 +1,11 @@
 //! How to pack.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::{PackedArray, RowShape};
 use crate::transform::INPUT_IDS;
-use crate::{Error, Result, Transforms};
+use crate::{Error, Media, Result, Transforms};
 
 /// How to pack.
 #[derive(Debug, Clone)]
@@ -32,6 +33,9 @@ pub struct Pack {
     pub multiple_of: usize,
     /// No row has more pieces. `cu_seq_lens` then has one shape, so that a model is compiled once.
     pub max_pieces: Option<usize>,
+    /// That of the run's transforms. The reader sets it.
+    #[doc(hidden)]
+    pub media: Option<Arc<Media>>,
     defaults: (PackMethod, Overlong),
 }
 
@@ -52,6 +56,7 @@ impl Pack {
             layout: None,
             multiple_of: 1,
             max_pieces: None,
+            media: None,
             defaults: (PackMethod::Concat, Overlong::Split),
         }
     }

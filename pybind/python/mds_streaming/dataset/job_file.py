@@ -14,6 +14,7 @@ from mds_streaming.dataset.rank import PLACE_ARGUMENTS, Rank
 from mds_streaming.dataset.stream import Path, Stream
 from mds_streaming.dataset.subset import Split
 from mds_streaming.transforms.chains import AnyTransform
+from mds_streaming.transforms.processors import QwenProcessor
 from mds_streaming.transforms.text import Chat, FromBytes, Tokenize
 
 #: A YAML or JSON file, or its contents.
@@ -102,7 +103,11 @@ def _transform(kind: str, arguments: Mapping[str, Any]) -> Any:
     ordered = {
         key: json.loads(arguments[key]) for key in ["tools", "variables"] if key in arguments
     }
-    return _CLASSES[kind](**{**arguments, **ordered})
+    given = {**arguments, **ordered}
+    if "processor" in given:
+        limits = {key: given.pop(key, None) for key in ["min_pixels", "max_pixels"]}
+        given["tokenizer"] = QwenProcessor(given.pop("processor"), **limits)
+    return _CLASSES[kind](**given)
 
 
 def _with_subset(arguments: dict[str, Any]) -> dict[str, Any]:

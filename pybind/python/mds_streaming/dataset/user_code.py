@@ -15,6 +15,7 @@ from mds_streaming.dataset.padding import IS_PADDING, collate_with_marks, marked
 from mds_streaming.transforms import workers
 from mds_streaming.transforms.call import Call, Form, FunctionCall, Named, for_batch, never_skipped
 from mds_streaming.transforms.chains import Chain, chains_of, forms_of_inputs
+from mds_streaming.transforms.text import Chat
 
 #: The one column of a sample that goes to a `collate_fn` as it is.
 _WHOLE = "<sample>"
@@ -39,6 +40,8 @@ def describe_user_code(
     own_chains = [chain for own in of_streams for chain in own]
     links = [link for chain in [*own_chains, *chains] for link in chain.links]
     calls: list[Call] = [link for link in links if isinstance(link, FunctionCall)]
+    chats = [link for link in links if isinstance(link, Chat)]
+    calls += [chat._processor_call for chat in chats if chat._processor_call]
     is_subclassed = not hooks.reads_plainly(dataset)
     if is_subclassed:
         forms = forms | forms_of_inputs(own_chains)
@@ -50,6 +53,8 @@ def describe_user_code(
     count, running = _start_workers(dataset, given, calls)
 
     def native(link: Any) -> _native.Transform:
+        if isinstance(link, Chat) and link._processor_call:
+            return link._calling(native(link._processor_call))
         return running.transform(calls.index(link)) if link in calls else link._native
 
     def described(chains: Sequence[Chain]) -> list[tuple[list[str], list[_native.Transform]]]:

@@ -26,6 +26,7 @@ from mds_streaming.transforms.images import (
     Resize,
 )
 from mds_streaming.transforms.nested import RandomApply, Views
+from mds_streaming.transforms.processors import QwenProcessor
 from mds_streaming.transforms.text import Chat, FromBytes, Tokenize
 from mds_streaming.transforms.transform import PerStream, Transform
 
@@ -39,6 +40,7 @@ __all__ = [
     "GaussianBlur",
     "Normalize",
     "PerStream",
+    "QwenProcessor",
     "RandAugment",
     "RandomApply",
     "RandomCrop",

@@ -9,6 +9,7 @@ from mds_streaming.transforms.function import Apply
 from mds_streaming.transforms.images import AfterFunction, Decode
 from mds_streaming.transforms.layout import ImageLayout, as_files, as_pixels, is_pillow
 from mds_streaming.transforms.nested import Views
+from mds_streaming.transforms.processors import as_json_or_images
 from mds_streaming.transforms.text import Chat
 from mds_streaming.transforms.torchvision_call import TorchvisionCall, is_torchvisions
 from mds_streaming.transforms.transform import Transform
@@ -95,7 +96,7 @@ def forms_of_inputs(chains: Sequence[Chain]) -> dict[str, Form]:
 
 def _form_for(reader: object, layout: ImageLayout) -> Form:
     if isinstance(reader, Chat):
-        return as_json
+        return as_json_or_images if reader._takes_files else as_json
     if isinstance(reader, Decode):
         return as_files
     return partial(as_pixels, layout) if _takes_images(reader) else as_it_is

@@ -8,6 +8,7 @@ from typing import Any
 
 from mds_streaming import _native
 from mds_streaming.formats.dtypes import dtype_name
+from mds_streaming.transforms.processors import source_of
 from mds_streaming.transforms.tokenizers import TokenizerSource
 from mds_streaming.transforms.transform import Output, Transform
 
@@ -51,8 +52,12 @@ class Chat(Transform):
     trains on those of the last alone. A message with `weight: 0` is not trained on. A template in
     whose text the assistant's turns can't be told is refused.
 
+    With a processor, columns of images may follow those of the messages. It then also gives what
+    the model takes of them, such as `pixel_values`. The Qwen-VL family's work is done in Rust, and
+    any other processor is called in Python.
+
     Args:
-        tokenizer: As for `Tokenize`.
+        tokenizer: As for `Tokenize`; or a processor of `transformers`, or a `QwenProcessor`.
         template: A Jinja template, a `Path` to one, or the name of one of the tokenizer's. Without
             it, the tokenizer's own.
         tools: The column that has each conversation's tools, or the JSON schemas that all have.
@@ -76,12 +81,18 @@ class Chat(Transform):
     ) -> None:
         if isinstance(template, os.PathLike):
             template = Path(template).read_text(encoding="utf-8-sig")
-        source = TokenizerSource(tokenizer)
-        self._definition = source.definition(max_length)
+        source = source_of(tokenizer, template)
+        if source.takes_images and output:
+            raise ValueError(
+                "a processor's results have the names that its model takes: leave out `output`"
+            )
+        self._definition = source.tokenizer.definition(max_length)
+        self._takes_files = source.takes_images
+        self._processor_call = source.call
         self.tools_column = tools if isinstance(tools, str) else None
         self._options = {
             "template": template,
-            "configuration": source.chat_configuration(template),
+            **source.options,
             "add_generation_prompt": add_generation_prompt,
             "variables": json.dumps(dict(variables)) if variables else None,
             "tools_column": self.tools_column,
@@ -92,7 +103,12 @@ class Chat(Transform):
         super().__init__(output)
 
     def _build(self) -> _native.Transform:
-        return _native.Transform.chat(self._definition.load(), self._options)
+        call = self._processor_call
+        return self._calling(_native.Transform.of_function(call, False) if call else None)
+
+    def _calling(self, processor_call: _native.Transform | None) -> _native.Transform:
+        """With the processor's call wherever that runs, such as on workers."""
+        return _native.Transform.chat(self._definition.load(), self._options, processor_call)
 
 
 class FromBytes(Transform):

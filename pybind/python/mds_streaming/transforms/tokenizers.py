@@ -58,6 +58,11 @@ class TokenizerSource:
             raise ValueError("a tokenizer with `split_special_tokens` can't be used")
         return Definition(backend.to_str(), f"the {kind}")
 
+    def qwen_processor(self, template: str | None) -> tuple[list[str], str]:
+        """For a model's files: its processor's configurations, and its settings for images."""
+        assert self._model
+        return self._model.qwen_processor(template)
+
     def chat_configuration(self, template: str | None) -> str:
         """Its templates and special tokens, as JSON. `template` may name one of the former."""
         if self._model:

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use mds_format::{DType, Scalar};
-use mds_transform::{ArrayType, Deferred, Pack, PackedArray, PackedRow};
+use mds_transform::{ArrayType, Cell, Deferred, Pack, PackedArray, PackedRow};
 
 use crate::error::invalid;
 use crate::{Error, Result};
@@ -28,6 +28,11 @@ pub(crate) enum Content<'a> {
     },
     /// Each sample's array, which writes itself.
     Deferred(Vec<&'a dyn Deferred>),
+    /// Arrays along their first axis, each with its row's number.
+    Joined {
+        parts: Vec<(usize, &'a Cell<'a>)>,
+        blame: Blame<'a>,
+    },
     /// The elements themselves.
     Bytes(&'a [u8]),
     /// Rows of so many ones, padded with zeros.
@@ -85,6 +90,12 @@ impl ArrayPlan<'_> {
                         .map_err(|cause| blame(number, named(cause)))?;
                     repeat(&pad, filling);
                     target = rest;
+                }
+            }
+            Content::Joined { parts, blame } => {
+                for &(number, cell) in parts {
+                    target = super::media::write_part(cell, self.kind, &self.shape[1..], target)
+                        .map_err(|cause| blame(number, named(cause)))?;
                 }
             }
             Content::Bytes(bytes) => target.copy_from_slice(bytes),

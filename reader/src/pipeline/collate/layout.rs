@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use mds_format::{DType, Scalar};
 use mds_transform::{
-    ArrayType, BFloat16Array, Cell, Deferred, IGNORED, LABELS, List, Row, labels_of,
+    ArrayType, BFloat16Array, Cell, Deferred, IGNORED, INPUT_IDS, LABELS, List, Row, labels_of,
 };
 
 use crate::Result;
@@ -50,7 +50,9 @@ pub(crate) fn check_names(
 ) -> Result<()> {
     let mut names = Vec::from_iter(arrays.iter().map(|array| &array.name));
     let mut named_in_options = options.ragged.keys().chain(options.casts.0.keys());
-    if let Some(name) = named_in_options.find(|name| !names.contains(name)) {
+    // A batch of text alone has none of these.
+    let is_of_images = |name| options.media.as_ref().is_some_and(|own| own.arrays.contains(name));
+    if let Some(name) = named_in_options.find(|name| !names.contains(name) && !is_of_images(name)) {
         return Err(invalid!(
             "{name:?} can't be padded, flattened or cast: the batch's arrays are {names:?}"
         ));
@@ -108,18 +110,23 @@ impl<'a> Layout<'a, '_, '_> {
         self.options.type_of(name, dtype)
     }
 
-    /// Labels that a transform made go as their ids do, unless the options say otherwise.
+    /// Labels that a transform made, and a processor's values for each token, go as their ids do, unless the options say otherwise.
     fn ragged(&self, name: &str) -> Option<Cow<'_, Ragged>> {
         if let Some(ragged) = self.options.ragged.get(name) {
             return Some(Cow::Borrowed(ragged));
         }
-        if !name.ends_with(LABELS) || !matches!(self.rows[0].get(name), Some(Cell::Numbers(_))) {
+        let mut of_processor = self.options.media.iter().flat_map(|media| &media.per_token);
+        let (of_ids, value) = if of_processor.any(|own| own == name) {
+            (self.options.ragged.get(INPUT_IDS)?, 0)
+        } else if name.ends_with(LABELS) && matches!(self.rows[0].get(name), Some(Cell::Numbers(_)))
+        {
+            (self.options.ragged.iter().find(|(ids, _)| labels_of(ids) == name)?.1, IGNORED)
+        } else {
             return None;
-        }
-        let (_, of_ids) = self.options.ragged.iter().find(|(ids, _)| labels_of(ids) == name)?;
+        };
         let mut ragged = of_ids.clone();
         match &mut ragged {
-            Ragged::Pad(padding) => padding.value = Scalar::I64(IGNORED),
+            Ragged::Pad(padding) => padding.value = Scalar::I64(value),
             Ragged::Flat { offsets } => *offsets = format!("{name}_offsets"),
         }
         Some(Cow::Owned(ragged))

@@ -2,6 +2,7 @@
 
 pub(super) mod array_plan;
 mod layout;
+mod media;
 mod packed;
 
 use std::iter::repeat_n;
@@ -157,8 +158,14 @@ impl<S: Sink> Collator<S> {
         blame: Blame<'_>,
     ) -> Result<Columns<S::Array>> {
         let collates = self.options.collate && !rows.is_empty();
+        let mut of_images = Vec::new();
+        if let Some(own) = self.options.media.as_ref().filter(|_| collates) {
+            media::add_per_token(&mut rows, own);
+            of_images = media::take(&mut rows, own.arrays.iter().map(String::as_str));
+        }
         let (mut plans, lists) =
             if collates { layout::plan(&rows, &self.options, blame)? } else { Default::default() };
+        plans.extend(media::plan_arrays(&of_images, &self.options, false, blame)?);
         plans.extend(self.arrays_of_ids(vec![ids.len()], ids.iter().map(|&id| (Some(id), 1))));
         plans.extend(padding_marks.map(array_of_marks));
         if collates {

@@ -8,7 +8,7 @@ use mds_transform::{
 };
 
 use super::array_plan::{ArrayPlan, Blame, Content, Stretch};
-use super::{Collator, array_of_marks, layout};
+use super::{Collator, array_of_marks, layout, media};
 use crate::Result;
 use crate::error::invalid;
 use crate::pipeline::batch::{Columns, Constant};
@@ -30,18 +30,25 @@ impl<S: Sink> Collator<S> {
         let blame = |piece: usize, cause| self.transformer.blame(ids[piece], cause);
         let marks = Vec::from_iter(rows.iter().map(|row| u8::from(row.tokens() == 0)));
         let example = rows.iter().find_map(PackedRow::example);
+        let documents = || rows.iter().flat_map(PackedRow::pieces).map(|(document, _)| document);
         let mut others = Vec::new();
-        for (document, _) in rows.iter().flat_map(PackedRow::pieces) {
-            if !others.is_empty() || document.others.names().len() > 0 {
-                others.push(document.others.clone());
-            }
+        if documents().any(|own| own.others.names().len() > 0) {
+            others.extend(documents().map(|own| own.others.clone()));
         }
-        if !others.is_empty() && others.len() < ids.len() {
+        let mut of_example = [example.map(|own| own.others.clone()).unwrap_or_default()];
+        let of_media = || self.options.media.iter().flat_map(|own| own.names());
+        let of_images = media::take(&mut others, of_media());
+        media::take(&mut of_example, of_media());
+        let with_others = others.iter().filter(|own| own.names().len() > 0).count();
+        if with_others > 0 && with_others < ids.len() {
             return Err(blame(0, mds_format::Error::Invalid(layout::OTHER_COLUMNS.into())));
         }
 
         let (mut plans, constants) = self.arrays_of_tokens(rows, pack)?;
-        let is_marked = is_marked && pack.layout != Some(PackLayout::Transformers);
+        let is_just_for_model = pack.layout == Some(PackLayout::Transformers);
+        self.plan_media_of_tokens(rows, pack, &mut plans)?;
+        plans.extend(media::plan_arrays(&of_images, &self.options, !is_just_for_model, &blame)?);
+        let is_marked = is_marked && !is_just_for_model;
         plans.extend(is_marked.then(|| array_of_marks(&marks)));
         let shape = pack.shape();
         let pieces = rows.iter().flat_map(|row| {
@@ -57,7 +64,7 @@ impl<S: Sink> Collator<S> {
             for number in 0..pack.per_token.len() {
                 plans.push(self.per_token(rows, pack, (number, example), &of_value)?);
             }
-            lists = self.plan_others(&others, example, &blame, &mut plans)?;
+            lists = self.plan_others(&others, &of_example[0], &blame, &mut plans)?;
         }
         layout::check_names(&plans, &lists, &self.options)?;
 
@@ -169,20 +176,19 @@ impl<S: Sink> Collator<S> {
     fn plan_others<'a>(
         &self,
         of_pieces: &'a [Row<'static>],
-        example: &'a Document,
+        example: &'a Row<'static>,
         blame: Blame<'a>,
         plans: &mut Vec<ArrayPlan<'a>>,
     ) -> Result<Vec<String>> {
-        if example.others.names().len() == 0 {
+        if example.names().len() == 0 {
             return Ok(Vec::new());
         }
         let is_array = |cell: &Cell<'_>| cell.is_numeric() && cell.length().is_some();
-        let flat = example.others.iter().filter(|(_, cell)| is_array(cell));
+        let flat = example.iter().filter(|(_, cell)| is_array(cell));
         let flat = flat
             .map(|(name, _)| (name.into(), Ragged::Flat { offsets: format!("{name}_offsets") }));
         let options = BatchOptions { ragged: flat.collect(), ..self.options.clone() };
-        let rows =
-            if of_pieces.is_empty() { std::slice::from_ref(&example.others) } else { of_pieces };
+        let rows = if of_pieces.is_empty() { std::slice::from_ref(example) } else { of_pieces };
         let (mut own, lists) = layout::plan(rows, &options, blame)?;
         // A batch of nothing but padding has the same arrays, for no piece.
         for plan in own.iter_mut().filter(|_| of_pieces.is_empty()) {

@@ -18,7 +18,7 @@ use serde_norway::Value;
 
 use self::references::References;
 use self::section::Section;
-pub use self::transforms::{ChainEntry, Tokenizing, TransformEntry, TransformKind};
+pub use self::transforms::{ChainEntry, Processing, Tokenizing, TransformEntry, TransformKind};
 use crate::error::invalid;
 use crate::order::{OrderSettings, Subset, Weight};
 use crate::{Bucket, DatasetOptions, OnError, Result};

@@ -39,10 +39,24 @@ pub enum TransformKind {
     Tokenize(Tokenizing),
     /// The tokenizer, and options that still lack its configuration.
     Chat(String, ChatOptions),
+    /// The same with a processor of the Qwen-VL family, so that it takes images.
+    VisionChat(Processing, ChatOptions),
     /// The elements' type, and the shape.
     FromBytes(DType, Vec<Option<usize>>),
     /// The name of a Python function that the program passes.
     Function(String),
+}
+
+/// The processor of a job's `Chat`.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Processing {
+    /// A model's folder, or its name on the Hugging Face Hub.
+    pub model: String,
+    /// In place of the model's own.
+    pub min_pixels: Option<usize>,
+    /// In place of the model's own.
+    pub max_pixels: Option<usize>,
 }
 
 /// The arguments of a job's `Tokenize`.
@@ -187,7 +201,21 @@ pub(super) fn read_tokenizing(fields: &mut Section) -> Result<Tokenizing> {
 }
 
 fn read_chat(fields: &mut Section) -> Result<TransformKind> {
-    let tokenizer = read_tokenizer(fields)?;
+    let Some(model) = fields.take("processor")? else {
+        return Ok(TransformKind::Chat(read_tokenizer(fields)?, read_chat_options(fields)?));
+    };
+    if fields.raw("tokenizer").is_some() {
+        return Err(
+            fields.blame("tokenizer", "a `processor` has its own: give only one of the two")
+        );
+    }
+    let mut pixels = |key| Result::<_>::Ok(fields.count(key)?.map(|count| count as usize));
+    let processing =
+        Processing { model, min_pixels: pixels("min_pixels")?, max_pixels: pixels("max_pixels")? };
+    Ok(TransformKind::VisionChat(processing, read_chat_options(fields)?))
+}
+
+fn read_chat_options(fields: &mut Section) -> Result<ChatOptions> {
     let mut options = ChatOptions::default();
     options.template = fields.take_with("template", read_template)?;
     options.train_on = fields.choice("train_on")?.unwrap_or_default();
@@ -211,7 +239,7 @@ fn read_chat(fields: &mut Section) -> Result<TransformKind> {
     if let Some(tools) = &tools {
         fields.note("tools", &as_python_spells(tools)?)?;
     }
-    Ok(TransformKind::Chat(tokenizer, options))
+    Ok(options)
 }
 
 /// A template's text or name, or a file that has its text.

@@ -9,6 +9,7 @@ mod jinja;
 mod markers;
 mod messages;
 mod padding;
+mod parts;
 mod proof;
 mod python_strings;
 mod python_text;
@@ -41,6 +42,7 @@ pub struct Renderer {
     tools: Option<Value>,
     train_on: TrainOn,
     add_generation_prompt: bool,
+    spells_parts: bool,
     /// When it was made, so that a conversation has the same tokens whenever it is read.
     now: i64,
     prints_the_date: bool,
@@ -106,10 +108,16 @@ impl Renderer {
             tools,
             train_on: options.train_on,
             add_generation_prompt: options.add_generation_prompt,
+            spells_parts: false,
             now: chrono::Local::now().naive_local().and_utc().timestamp(),
             prints_the_date,
             digest: xxhash_rust::xxh3::xxh3_64(printable.as_bytes()),
         })
+    }
+
+    /// For a processor's template. See [`parts`].
+    pub fn spell_contents_as_parts(&mut self) {
+        self.spells_parts = true;
     }
 
     pub fn digest(&self) -> u64 {
@@ -128,7 +136,10 @@ impl Renderer {
         tools: Option<&str>,
         date: Option<i64>,
     ) -> Result<(String, Vec<Range<usize>>)> {
-        let messages = Messages::parse(parts, tools)?;
+        let mut messages = Messages::parse(parts, tools)?;
+        if self.spells_parts {
+            messages.list = messages.list.iter().map(parts::with_parts).collect();
+        }
         let input = Input {
             messages: &messages.list,
             tools: self.tools.as_ref().unwrap_or(&messages.tools),

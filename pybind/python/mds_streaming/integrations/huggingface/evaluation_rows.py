@@ -74,7 +74,7 @@ class Arrays(RowReader):
 
     @cached_property
     def _for_arrays(self) -> dict[str, Any]:
-        return self.describe({**self.options, "tensors": "torch"})
+        return self.describe(self.media.with_offsets(self.options) | {"tensors": "torch"})
 
 
 class Pieces(RowReader):
@@ -92,12 +92,18 @@ class Pieces(RowReader):
         prefix = column.removesuffix("input_ids") if column.endswith("input_ids") else f"{column}_"
         labels = next((name for name in [f"{prefix}labels", "labels"] if name in row), column)
         tokens = {name: np.asarray(row[name]) for name in pack.per_token}
+        zeros = np.zeros(len(row[column]), np.int64)
+        tokens |= {name: np.asarray(row.get(name, zeros)) for name in self.media.per_token}
         tokens["input_ids"] = np.asarray(row[column], np.int64)
         tokens["labels"] = np.asarray(row[labels], np.int64)
         unused = {column, labels, *tokens, *self._left_out}
         others = {name: value for name, value in row.items() if name not in unused}
         length = len(tokens["input_ids"])
-        if length > pack.length:
+        images = np.isin(tokens["input_ids"], self.media.image_tokens)
+        if length > pack.length and images.any():
+            is_truncated = pack.overlong == "truncate" and not images[pack.length :].any()
+            length = pack.length if is_truncated else 0
+        elif length > pack.length:
             length = {"truncate": pack.length, "drop": 0}.get(pack.overlong or "split", length)
         return [
             others | {name: own[at : at + pack.length] for name, own in tokens.items()}
@@ -116,9 +122,12 @@ class Pieces(RowReader):
     def collate(self, places: Sequence[Place]) -> dict[str, Any]:
         pack: Pack = self.options["pack"]
         rows = _rows_at(self, places)
-        fill = dict.fromkeys(pack.per_token, 0) | {"input_ids": pack.pad, "labels": IGNORED}
+        fill = dict.fromkeys([*pack.per_token, *self.media.per_token], 0)
+        fill |= {"input_ids": pack.pad, "labels": IGNORED}
         batch: dict[str, Any] = {}
         for name in rows[0]:
+            if name in self.media.arrays:
+                continue
             values = [row[name] for row in rows]
             if name in fill:
                 batch[name] = pad_sequence(list(map(torch.tensor, values)), True, fill[name])
@@ -129,6 +138,9 @@ class Pieces(RowReader):
         lengths = torch.tensor([len(row["input_ids"]) for row in rows])
         positions = torch.arange(int(lengths.max())).repeat(len(rows), 1)
         mask = (positions < lengths[:, None]).long()
+        if self.media.arrays:
+            # The model works out its positions, which may go by the images.
+            return batch | {"attention_mask": mask} | self.media.joined(rows)
         return batch | {"attention_mask": mask, "position_ids": positions}
 
 
@@ -144,7 +156,7 @@ def _joined(name: str, values: list[Any]) -> dict[str, Any]:
 def collate_for_model(
     reader: Arrays | Pieces, accepted: Collection[str] | None, places: Sequence[Place]
 ) -> dict[str, Any]:
-    batch = reader.collate(places)
+    batch = reader.media.for_model(reader.collate(places))
     return {name: own for name, own in batch.items() if accepted is None or name in accepted}
 
 

@@ -115,6 +115,9 @@ class Trial:
         ends = torch.cat([torch.zeros(1), pieces.cumsum(0)]).int()
         made: dict[str, Any] = {"input_ids": ids, "labels": labels, "use_cache": False}
         made["position_ids"] = torch.cat([torch.arange(size) for size in sizes]).repeat(rows, 1)
+        # M-RoPE has further axes, on all of which text counts alike.
+        if (given := self.batch.get("position_ids")) is not None and given.ndim == 3:
+            made["position_ids"] = made["position_ids"].repeat(len(given), 1, 1)
         made |= {"seq_idx": numbers, "sequence_id": numbers % len(sizes)}
         made |= dict.fromkeys(["cu_seq_lens", "cu_seq_lens_q", "cu_seq_lens_k"], ends)
         made |= dict.fromkeys(["max_length_q", "max_length_k"], max(sizes))

@@ -32,7 +32,8 @@ def as_one_document(batch: dict[str, Any]) -> dict[str, Any]:
     rows, length = batch["input_ids"].shape
     positions = torch.arange(length, device=batch["input_ids"].device).repeat(rows, 1)
     kept = {name: value for name, value in batch.items() if name not in BOUNDARIES}
-    return kept | {"position_ids": positions}
+    # A model with M-RoPE works its positions out from the images.
+    return kept if batch["position_ids"].ndim == 3 else kept | {"position_ids": positions}
 
 
 def for_data_parallel(batch: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from mds_streaming.dataset.batches import describe_batches
 from mds_streaming.dataset.by_id import ById
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
 from mds_streaming.integrations.huggingface.generators import seeded_aside
+from mds_streaming.integrations.huggingface.media import Media
 from mds_streaming.integrations.huggingface.options import FOR_ARRAYS
 from mds_streaming.integrations.huggingface.preparation import Preparation
 from mds_streaming.loader import batch_options
@@ -69,6 +70,10 @@ class RowReader:
         """These options of `batches`, as `ById.batch` takes them."""
         own = {name: value for name, value in options.items() if name not in _OF_A_PASS}
         return describe_batches(self.dataset, batch_options.DEFAULTS | own) | {"pack": None}
+
+    @cached_property
+    def media(self) -> Media:
+        return Media.of(self.dataset, self.options)
 
     @cached_property
     def _by_id(self) -> ById:

@@ -16,6 +16,7 @@ from mds_streaming.integrations.huggingface import checkpoint, filler, overrides
 from mds_streaming.integrations.huggingface.checkpoint import Decisions
 from mds_streaming.integrations.huggingface.evaluation import EvaluationMixin
 from mds_streaming.integrations.huggingface.groups import Groups
+from mds_streaming.integrations.huggingface.media import Media
 from mds_streaming.integrations.huggingface.packed_training import PackingMixin
 from mds_streaming.integrations.huggingface.rows import RowReader
 from mds_streaming.integrations.huggingface.trainer_loader import (
@@ -45,6 +46,7 @@ class StreamingTrainerMixin(EvaluationMixin, PackingMixin):
     _groups: Groups | None = None
     _checkpoint: str | None = None
     _decisions: Decisions
+    _media: Media
 
     def __init__(self, *args: Any, attend_across_documents: bool = False, **kwargs: Any) -> None:
         self._take_options(args, kwargs)
@@ -167,8 +169,13 @@ class StreamingTrainerMixin(EvaluationMixin, PackingMixin):
         counts_epochs = self._counts_epochs(saved)
         if not self._collates_in_rust:
             options["collate_fn"] = self._collator(dataset, counts_epochs and not self._groups)
+        self._media = Media.of(dataset, options)
+        if self._media.arrays and self._collates_in_rust and args.n_gpu > 1:
+            raise ValueError("`nn.DataParallel` can't share a batch's images out: use torchrun")
         if "pack" in options:
             options["pack"] = self._pack_for_model(options["pack"])
+        elif self._collates_in_rust:
+            options = self._media.with_offsets(options)
         if counts_epochs or not has_lanes(dataset, options):
             return options
         accumulation = args.gradient_accumulation_steps
@@ -226,6 +233,8 @@ class StreamingTrainerMixin(EvaluationMixin, PackingMixin):
             batch = filler.without_padding(batch)
         elif self._decisions.epoch_steps and isinstance(batch, MutableMapping):
             batch.pop(IS_PADDING, None)
+        if self._collates_in_rust:
+            batch = self._media.for_model(batch)
         if self._collates_in_rust and self.args.remove_unused_columns:
             accepted = {*self._model_inputs, filler.FILLER}
             batch = {name: value for name, value in batch.items() if name in accepted}
