@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use smallvec::{SmallVec, smallvec};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::postponed::{Postponed, Tail};
 use crate::row::{Cell, Row};
 use crate::transform::{Context, Named, Transform};
 use crate::{Error, Result};
@@ -31,19 +32,39 @@ pub(crate) struct Chain {
     pub is_optional: bool,
 }
 
+/// When a chain's images are decoded.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Pixels {
+    #[default]
+    Now,
+    /// When their row is [prepared](Row::prepare).
+    Later,
+    /// The transforms run in outline.
+    Never,
+}
+
 /// The row that a transform makes from a sample's id alone.
 pub(crate) fn run_source<'a>(
     source: &Arc<dyn Transform>,
     origin: Origin,
     decoding: &mut Duration,
 ) -> Result<Row<'a>> {
-    let mut run = ChainRun { row: &Row::default(), origin, decoding };
+    let mut run = ChainRun { row: &Row::default(), origin, decoding, pixels: Pixels::Now };
     let flow = Flow::new(mix(origin.seed, b"source"));
     let mut row = Row::default();
     for (name, cell) in run.one_row(std::slice::from_ref(source), flow)? {
         row.set(name, cell);
     }
     Ok(row)
+}
+
+/// The results of a chain's last transforms, which aren't prepared.
+pub(crate) fn run_tail(tail: &Tail, is_outline: bool) -> Result<Named<'static>> {
+    let mut flow = Flow { values: tail.values.clone(), ..Flow::new(tail.origin.seed) };
+    let pixels = if is_outline { Pixels::Never } else { Pixels::Now };
+    let (row, decoding) = (&Row::default(), &mut Duration::default());
+    ChainRun { row, origin: tail.origin, decoding, pixels }.advance(&tail.transforms, &mut flow)?;
+    Ok(flow.values)
 }
 
 pub(crate) fn check_generators(chains: &[Chain]) -> Result<()> {
@@ -58,13 +79,13 @@ pub(crate) fn check_generators(chains: &[Chain]) -> Result<()> {
 pub(crate) fn run_chains<'a>(
     chains: &[Chain],
     mut row: Row<'a>,
-    origin: Origin,
+    (origin, pixels): (Origin, Pixels),
     decoding: &mut Duration,
 ) -> Result<SmallVec<[Row<'a>; 1]>> {
     let has_any = |chain: &Chain| chain.columns.iter().any(|name| row.get(name).is_some());
     let applying: SmallVec<[&Chain; 4]> =
         chains.iter().filter(|chain| !chain.is_optional || has_any(chain)).collect();
-    let mut run = ChainRun { row: &row, origin, decoding };
+    let mut run = ChainRun { row: &row, origin, decoding, pixels };
     let mut shared = Named::new();
     let mut varying = None;
     for (at, chain) in applying.iter().enumerate() {
@@ -145,6 +166,7 @@ struct ChainRun<'run, 'shard> {
     row: &'run Row<'shard>,
     origin: Origin,
     decoding: &'run mut Duration,
+    pixels: Pixels,
 }
 
 impl ChainRun<'_, '_> {
@@ -154,10 +176,37 @@ impl ChainRun<'_, '_> {
         chain: &[Arc<dyn Transform>],
         mut flow: Flow<'a>,
     ) -> Result<Named<'a>> {
-        self.advance(chain, &mut flow)?;
-        prepare(&mut flow.values, self.decoding)?;
+        let may_wait = |own: &&Arc<dyn Transform>| own.defers() && own.also_takes().is_none();
+        let (head, tail) =
+            chain.split_at(chain.len() - chain.iter().rev().take_while(may_wait).count());
+        self.advance(head, &mut flow)?;
+        if self.pixels == Pixels::Now || !(tail.is_empty() || self.postpone(tail, &mut flow)) {
+            self.advance(tail, &mut flow)?;
+            prepare(&mut flow.values, self.decoding)?;
+        }
         flow.values.extend(flow.reports.into_inner());
         Ok(flow.values)
+    }
+
+    /// Runs transforms in outline, and tells whether it did. If they fail so, they may need pixels.
+    fn postpone(&mut self, transforms: &[Arc<dyn Transform>], flow: &mut Flow<'_>) -> bool {
+        if !Tail::is_worth_keeping(&flow.values) {
+            return false;
+        }
+        let mut outline =
+            Flow { values: flow.values.clone(), seed: flow.seed, reports: flow.reports.clone() };
+        let Self { row, origin, .. } = *self;
+        let mut run = ChainRun { row, origin, decoding: self.decoding, pixels: Pixels::Never };
+        if run.advance(transforms, &mut outline).is_err() {
+            return false;
+        }
+        let files = std::mem::replace(flow, Flow::new(0));
+        let values = files.values.into_iter().map(|(name, cell)| (name, cell.into_owned()));
+        let origin = Origin { seed: files.seed, ..origin };
+        Tail { transforms: transforms.into(), values: values.collect(), origin }
+            .postpone(&mut outline.values);
+        *flow = outline;
+        true
     }
 
     /// For any transforms. It adds each row's results to `rows`.
@@ -198,9 +247,16 @@ impl ChainRun<'_, '_> {
         // Released runs drew from these bytes, so they stay.
         flow.seed = mix(flow.seed, b"next step");
         let Origin { id, date, .. } = self.origin;
-        let context = Context { row: self.row, seed: flow.seed, id, date, reports: &flow.reports };
+        let (seed, is_outline) = (flow.seed, self.pixels == Pixels::Never);
+        let context = Context { row: self.row, seed, id, date, reports: &flow.reports, is_outline };
         let mut values = std::mem::take(&mut flow.values);
         if transform.defers() {
+            // A stream's own chain may have postponed them.
+            for (_, cell) in &mut values {
+                if let Some(postponed) = Postponed::of(cell) {
+                    *cell = Cell::Deferred(postponed.resumed(is_outline)?);
+                }
+            }
             return timed(self.decoding, || method(transform, values, &context));
         }
         prepare(&mut values, self.decoding)?;

@@ -22,6 +22,7 @@ pub mod image;
 mod ordered;
 mod pack;
 mod per_stream;
+mod postponed;
 mod row;
 mod tokenize;
 mod tokenizer;

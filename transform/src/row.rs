@@ -145,6 +145,10 @@ impl<'a> Row<'a> {
         self.0.iter().map(|(name, cell)| (&**name, cell))
     }
 
+    pub(crate) fn cells_mut(&mut self) -> impl Iterator<Item = &mut Cell<'a>> {
+        self.0.iter_mut().map(|(_, cell)| cell)
+    }
+
     /// The values' names.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.0.iter().map(|(name, _)| &**name)

@@ -35,6 +35,9 @@ pub struct Context<'a, 'shard> {
     /// The [date](Transform::date) with which the run began, if it isn't the transform's own.
     pub date: Option<i64>,
     pub(crate) reports: &'a RefCell<Named<'static>>,
+    /// Whether only shapes and reports are wanted of an image transform, and no pixels.
+    #[cfg_attr(not(feature = "images"), allow(dead_code))]
+    pub(crate) is_outline: bool,
 }
 
 impl Context<'_, '_> {
@@ -69,7 +72,7 @@ pub trait Transform: Send + Sync {
     }
 
     /// Whether it only notes its work in [deferred](crate::Deferred) arrays. Any other transform gets
-    /// them prepared.
+    /// them prepared. Where rows wait for their batch, it runs twice: for shapes, and then for values.
     fn defers(&self) -> bool {
         false
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::chain::{Chain, Origin, check_generators, mix, run_chains, run_source};
+use crate::chain::{Chain, Origin, Pixels, check_generators, mix, run_chains, run_source};
 use crate::row::Row;
 use crate::transform::Transform;
 use crate::{Error, Result};
@@ -32,6 +32,7 @@ pub struct Transforms {
     /// A stream's own chains. The others read what these give.
     first: Vec<Chain>,
     chains: Vec<Chain>,
+    pixels: Pixels,
 }
 
 /// One of a data set's streams, as [`Transforms::for_stream`] needs to know it.
@@ -80,8 +81,14 @@ impl Transforms {
             !(chain.is_optional && chain.makes_conversations() && first.iter().all(ends_in_ids))
                 || chain.columns.iter().any(|name| (stream.stores)(name))
         });
-        let all = Self { source: self.source.clone(), first, chains };
+        let all = Self { source: self.source.clone(), first, chains, pixels: self.pixels };
         all.check().map(|()| all)
+    }
+
+    /// The same for rows that wait for their batch. Their images stay encoded, and damage may go
+    /// unnoticed, until [`Row::prepare`].
+    pub fn postponing(self) -> Self {
+        Self { pixels: Pixels::Later, ..self }
     }
 
     fn all_chains(&self) -> impl Iterator<Item = &Chain> {
@@ -169,14 +176,15 @@ impl Transforms {
             row = run_source(source, origin, &mut decoding)?;
         }
         if self.first.is_empty() {
-            let rows = run_chains(&self.chains, row, origin, &mut decoding)?;
+            let rows = run_chains(&self.chains, row, (origin, self.pixels), &mut decoding)?;
             return Ok(Applied { rows, decoding });
         }
         let mut rows = SmallVec::new();
-        for (number, row) in (0u64..).zip(run_chains(&self.first, row, origin, &mut decoding)?) {
+        let own = run_chains(&self.first, row, (origin, self.pixels), &mut decoding)?;
+        for (number, row) in (0u64..).zip(own) {
             // Chains on a column of the same name must not draw alike.
             let origin = Origin { seed: mix(origin.seed, &number.to_le_bytes()), ..origin };
-            rows.extend(run_chains(&self.chains, row, origin, &mut decoding)?);
+            rows.extend(run_chains(&self.chains, row, (origin, self.pixels), &mut decoding)?);
         }
         Ok(Applied { rows, decoding })
     }

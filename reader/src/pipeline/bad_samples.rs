@@ -41,6 +41,10 @@ impl BadSamples {
         let _ = self.excess.fetch_update(Relaxed, Relaxed, |excess| excess.checked_sub(1));
     }
 
+    pub fn take_back_good(&self) {
+        let _ = self.good.fetch_update(Relaxed, Relaxed, |good| good.checked_sub(1));
+    }
+
     pub fn count_bad(&self, fault: &crate::Error) -> Result<()> {
         let (bad, good) = (self.bad.fetch_add(1, Relaxed) + 1, self.good.load(Relaxed));
         if self.excess.fetch_add(1, Relaxed) >= MOST_EXCESS || bad > good.max(self.half_an_epoch) {

@@ -136,9 +136,14 @@ pub(super) fn gather<S: Sink>(
     let mut batches = Batches::new(source.dataset(), pipeline, position, count, notices, stopper);
     batches.needs_positions = options.needs_positions(leaves_some_out);
 
-    // Lanes have threads of their own for transforms. Otherwise each gathering thread does those of
-    // its batch, with helpers if there are more threads than `prefetch` allows batches.
-    let transforms = !options.has_lanes() && !source.transformer.has_no_transforms();
+    // Lanes have threads of their own for transforms, but leave images to be decoded. Each gathering
+    // thread does that work for its batch, with helpers if there are more threads than `prefetch` allows batches.
+    let recipes = &source.transformer.recipes;
+    let transforms = if options.has_lanes() {
+        options.postpones() && recipes.iter().any(|own| own.transforms.makes_media())
+    } else {
+        !source.transformer.has_no_transforms()
+    };
     let (gathering, threads) = if transforms {
         (source.threads.min(options.prefetch), source.threads.div_ceil(options.prefetch))
     } else if options.has_lanes() {

@@ -237,6 +237,14 @@ impl BatchOptions {
         self.bucket.is_some() || !self.is_one_to_one()
     }
 
+    /// Whether images are decoded only for the batch that has them. A lane that just passes rows on
+    /// holds few, so it decodes at once if that lets it skip a damaged one without a stand-in.
+    pub(super) fn postpones(&self) -> bool {
+        self.bucket.is_some()
+            || self.pack.is_some()
+            || self.has_lanes() && self.on_error == OnError::Raise
+    }
+
     /// Whether only a batch's own position tells how far a job has come, and no count of samples.
     pub(super) fn needs_positions(&self, leaves_some_out: bool) -> bool {
         self.has_lanes() || self.steps.is_some() || leaves_some_out

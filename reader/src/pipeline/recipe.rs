@@ -51,6 +51,7 @@ impl Recipe {
             };
             let transforms = options.transforms.for_stream(&facts);
             let transforms = transforms.map_err(|cause| invalid!("{cause}"))?;
+            let transforms = if options.postpones() { transforms.postponing() } else { transforms };
             let is_stored = |name: &str| own.transforms.is_empty() || stores(name);
             recipes.push(Self {
                 columns: columns_to_read(dataset, options, &transforms, &is_stored)?,

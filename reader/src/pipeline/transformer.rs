@@ -2,12 +2,14 @@
 //! is named or skipped.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use mds_transform::{Cell, Document, Origin, Pack, PackMethod, Row, Transforms};
 use smallvec::{SmallVec, smallvec};
 
 use super::bad_samples::{BadSamples, stand_ins};
 use super::fetch::Seeded;
+use super::lanes::{Content, LaneRow};
 use super::options::{BatchOptions, OnError};
 use super::overlong::{Fitting, LostTokens};
 use super::recipe::Recipe;
@@ -29,6 +31,7 @@ pub(crate) struct Transformer {
     /// The columns that give a row its length, each with the length that it is cut to.
     measured: Vec<(String, usize)>,
     must_measure: bool,
+    has_budget: bool,
     /// Whether each sample must give one row, so that another stands in for a bad one.
     is_one_to_one: bool,
     on_error: OnError,
@@ -71,7 +74,15 @@ pub(crate) enum Loss {
 #[allow(clippy::large_enum_variant, reason = "a box would cost an allocation for each row")]
 pub(crate) enum Item {
     Document(Arc<Document>),
-    Row { id: u64, row: Row<'static>, length: u64, stream: usize, is_padding: bool },
+    Row {
+        id: u64,
+        row: Row<'static>,
+        length: u64,
+        /// A hash of the axes in which a batch's rows must agree, or 0 if no bucket goes by those.
+        shape: u32,
+        stream: usize,
+        is_padding: bool,
+    },
 }
 
 impl Item {
@@ -129,6 +140,7 @@ impl Transformer {
                 .all(|own| own.transforms.is_empty() && own.excluded.is_empty()),
             numeric: options.ragged.keys().chain(options.casts.0.keys()).cloned().collect(),
             must_measure: by.is_some(),
+            has_budget: false,
             is_one_to_one: options.is_one_to_one(),
             on_error: options.on_error,
             bad_samples: may_skip.then(|| BadSamples::among(samples)),
@@ -239,14 +251,24 @@ impl Transformer {
     }
 
     fn stand_in<'a>(&self, seeded: &Seeded) -> Result<Option<(u64, Row<'a>)>> {
+        self.first_stand_in(seeded, |id, row| Ok(Some((id, row.into_owned()))))
+    }
+
+    /// What `accept` makes of the first stand-in of which it makes anything.
+    fn first_stand_in<T>(
+        &self,
+        seeded: &Seeded,
+        accept: impl Fn(u64, Row<'_>) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
         for other in stand_ins(&self.dataset, seeded) {
             let other = other?;
             let kept = self.is_kept(&other);
-            match kept
-                .and_then(|it| if it { self.rows(&other, seeded.seed) } else { Ok(Rows::new()) })
-            {
-                Ok(rows) if rows.is_empty() => {}
-                Ok(mut rows) => return Ok(Some((other.id(), rows.swap_remove(0).into_owned()))),
+            let rows = kept
+                .and_then(|it| if it { self.rows(&other, seeded.seed) } else { Ok(Rows::new()) });
+            let first = rows.map(|rows| rows.into_iter().next());
+            match first.and_then(|row| row.map_or(Ok(None), |row| accept(other.id(), row))) {
+                Ok(None) => {}
+                Ok(found) => return Ok(found),
                 // It is counted in its own turn.
                 Err(fault) => drop(self.skippable(fault)?),
             }
@@ -259,6 +281,36 @@ impl Transformer {
         let seeded = Seeded { sample: self.dataset.get(id)?, seed, is_padding: false };
         let (other, row) = self.stand_in(&seeded)?.ok_or_else(|| self.mostly_excluded(id))?;
         self.item(other, row, true, &mut Fitting::default())
+    }
+
+    /// Decodes what a sample's row has postponed.
+    pub fn prepare(&self, id: u64, row: &mut Row<'_>) -> Result<()> {
+        let (meter, began) = (self.dataset.meter(), Instant::now());
+        let prepared = row.prepare();
+        for counter in [Counter::Transform, Counter::Decode] {
+            meter.add_time(counter, began.elapsed());
+        }
+        prepared.map_err(|cause| self.blame(id, cause))
+    }
+
+    /// A prepared row in the place of one that has turned out to be damaged. If it `must_fit`, it has
+    /// the same shape, and keeps its batch within any budget.
+    pub fn row_like(&self, bad: &LaneRow, seed: u64, must_fit: bool) -> Result<Option<Item>> {
+        let Content::Sample { id, .. } = bad.content else { return Ok(None) };
+        let seeded = Seeded { sample: self.dataset.get(id)?, seed, is_padding: false };
+        self.first_stand_in(&seeded, |other, row| {
+            let mut item = self.item(other, row, true, &mut Fitting::default())?;
+            let Item::Row { row, length, shape, .. } = &mut item else { return Ok(None) };
+            if must_fit && (*shape != bad.shape || self.has_budget && *length > bad.size) {
+                return Ok(None);
+            }
+            self.prepare(other, row).map(|()| Some(item))
+        })
+    }
+
+    pub fn mostly_bad(&self, id: u64) -> Error {
+        let sample = self.dataset.describe_sample(id);
+        invalid!("no sample could stand in for {sample}, which is damaged: the data is mostly bad")
     }
 
     fn mostly_excluded(&self, id: u64) -> Error {
@@ -339,6 +391,7 @@ impl Transformer {
             id,
             row: row.into_owned(),
             length,
+            shape: 0,
             stream: self.dataset.stream_of(id),
             is_padding,
         })
@@ -363,7 +416,7 @@ impl Transformer {
     }
 
     /// Gives a fault back if its sample may be skipped. Any other is an error.
-    fn skippable(&self, fault: Error) -> Result<Error> {
+    pub fn skippable(&self, fault: Error) -> Result<Error> {
         let is_skipped = match &fault {
             Error::BadSample { cause: mds_transform::Error::NothingToLearn(_), .. } => {
                 self.skips_bad()
@@ -380,6 +433,12 @@ impl Transformer {
     pub fn count(&self, id: u64, loss: Option<Loss>) -> Result<()> {
         self.judge(loss)?.into_iter().for_each(|cause| self.count_dropped(id, cause));
         Ok(())
+    }
+
+    /// The same for a sample that has been counted as good.
+    pub fn count_late(&self, id: u64, loss: Loss) -> Result<()> {
+        self.bad_samples.iter().for_each(BadSamples::take_back_good);
+        self.count(id, Some(loss))
     }
 
     /// Counts a document that was longer than a row. Losing too much with those is an error.

@@ -97,6 +97,10 @@ impl Picture {
     }
 
     fn turned(&self, turn: Turn) -> Result<Self> {
+        let size = if turn.transposes { self.size().transposed() } else { self.size() };
+        if let Some(outline) = self.outline(size)? {
+            return Ok(outline);
+        }
         let turned = self.planes()?.into_owned().map(|mut plane| {
             if turn.transposes {
                 plane = plane.transposed();
@@ -113,6 +117,9 @@ impl Picture {
     }
 
     fn rendered(&self) -> Result<Self> {
+        if let Some(outline) = self.outline(self.size())? {
+            return Ok(outline);
+        }
         Ok(match self.planes()? {
             Cow::Borrowed(_) => self.clone(),
             Cow::Owned(planes) => self.showing(planes),
@@ -120,7 +127,17 @@ impl Picture {
     }
 
     fn showing(&self, planes: Planes) -> Self {
-        let plain = Self::new(Source::Planes(planes), false, self.max_pixels);
+        self.with_source(Source::Planes(planes))
+    }
+
+    /// If it has no pixels: what any work on them leaves of it, which has this size.
+    fn outline(&self, size: Size) -> Result<Option<Self>> {
+        let Source::Outline(_) = *self.source else { return Ok(None) };
+        Ok(Some(self.with_source(Source::Outline(size.check(self.max_pixels)?))))
+    }
+
+    fn with_source(&self, source: Source) -> Self {
+        let plain = Self::new(source, false, self.max_pixels);
         Self { output: self.output.clone(), stored_size: self.stored_size, ..plain }
     }
 
@@ -182,10 +199,16 @@ impl Editable for Picture {
     }
 
     fn warped(self, affine: Affine, filter: Filter, fill: [u8; 3]) -> Result<Self> {
+        if let Some(outline) = self.outline(self.size())? {
+            return Ok(outline);
+        }
         Ok(self.showing(affine.warp(&*self.planes()?, filter, fill)))
     }
 
     fn recolored(self, change: impl FnOnce(&mut Planes)) -> Result<Self> {
+        if let Some(outline) = self.outline(self.size())? {
+            return Ok(outline);
+        }
         let mut planes = self.planes()?.into_owned();
         change(&mut planes);
         Ok(self.showing(planes))
@@ -197,7 +220,7 @@ impl Editable for Picture {
 
     fn patched(mut self, patch: impl FnOnce() -> Patch) -> Result<Self> {
         self.size().check(self.max_pixels)?;
-        if !self.is_normalized() {
+        if !self.is_normalized() || matches!(*self.source, Source::Outline(_)) {
             return self.recolored(|planes| patch().paint(planes));
         }
         self.output.patches.push(Arc::new(patch()));
@@ -208,7 +231,10 @@ impl Editable for Picture {
         if margins == Margins::default() {
             return Ok(self);
         }
-        margins.around(self.size()).check(self.max_pixels)?;
+        let size = margins.around(self.size()).check(self.max_pixels)?;
+        if let Some(outline) = self.outline(size)? {
+            return Ok(outline);
+        }
         let planes = self.planes()?;
         let padded =
             std::array::from_fn(|channel| mode.pad(&planes[channel], margins, fill[channel]));

@@ -11,7 +11,7 @@ use crate::transform::{IGNORED, LABELS, labels_of};
 use crate::{Error, Result};
 
 /// One sample's tokens.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Document {
     /// The sample's id.
     pub id: u64,
@@ -60,6 +60,19 @@ impl Document {
     pub fn empty(id: u64) -> Self {
         let tokens = Numbers::from_slice::<i64>(&[]);
         Self { id, tokens, labels: None, per_token: Vec::new(), others: Row::default(), len: 0 }
+    }
+
+    /// The same with zeros for its deferred arrays, to show which columns a damaged sample has.
+    pub fn without_pixels(&self) -> Self {
+        let mut own = self.clone();
+        for cell in own.others.cells_mut() {
+            if let Cell::Deferred(array) = cell {
+                let (dtype, shape) = (array.dtype(), array.shape());
+                let bytes = vec![0; shape.iter().product::<usize>() * dtype.size()].into();
+                *cell = Cell::Numbers(Numbers { dtype, shape, bytes });
+            }
+        }
+        own
     }
 
     /// The number of tokens.

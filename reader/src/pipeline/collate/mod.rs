@@ -3,6 +3,7 @@
 pub(super) mod array_plan;
 mod layout;
 mod packed;
+mod preparing;
 
 use std::iter::repeat_n;
 use std::sync::Arc;
@@ -44,7 +45,8 @@ impl<S: Sink> Collator<S> {
                 let (ids, columns) = self.of_samples(samples, settings)?;
                 (ids.len(), ids, columns)
             }
-            (Members::Rows(rows), None) => {
+            (Members::Rows(mut rows), None) => {
+                self.prepare_rows(&mut rows, position.job().seed_of_run(position.start()))?;
                 let is_marked =
                     settings.marks_padding() || has_whole_epochs && !settings.is_evaluation();
                 let (ids, columns) = self.of_lane_rows(rows, settings, is_marked)?;
@@ -55,7 +57,8 @@ impl<S: Sink> Collator<S> {
                     lanes::Content::Packed(row) => Ok(row),
                     _ => Err(of_dropped_stream()),
                 });
-                let rows: Vec<_> = packed.collect::<Result<_>>()?;
+                let mut rows: Vec<_> = packed.collect::<Result<_>>()?;
+                self.prepare_packed(&mut rows)?;
                 let ids = rows.iter().flat_map(PackedRow::ids).collect();
                 (rows.len(), ids, self.of_packed(&rows, pack, has_whole_epochs)?)
             }

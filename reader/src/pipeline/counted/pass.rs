@@ -200,9 +200,9 @@ impl RowsOfEpoch {
             Some(piece) if fills_up || source.options.pack.is_none() => {
                 match self.take(source, piece)? {
                     Item::Document(document) => packed.push(&document, 0..0),
-                    Item::Row { id, row: values, length, stream, .. } => {
+                    Item::Row { id, row: values, length, shape, stream, .. } => {
                         let content = Content::Sample { id, row: values, is_padding: fills_up };
-                        let mut made = LaneRow::new(content, length, stream);
+                        let mut made = LaneRow { shape, ..LaneRow::new(content, length, stream) };
                         let unbucketed = epoch.unbucketed.get((row - epoch.first_row()) as usize);
                         made.unbucketed_size = unbucketed.map_or(length, |&own| own.into());
                         return Ok(made);

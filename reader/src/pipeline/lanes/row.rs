@@ -11,6 +11,8 @@ pub(crate) struct LaneRow {
     pub size: u64,
     /// The size of the row that would have had its place, without a bucket.
     pub unbucketed_size: u64,
+    /// Rows that differ in this can't share a batch. See [`Item::Row`].
+    pub shape: u32,
     /// The stream that it is of, where that is known.
     pub stream: usize,
 }
@@ -28,7 +30,7 @@ pub(crate) enum Content {
 
 impl LaneRow {
     pub fn new(content: Content, size: u64, stream: usize) -> Self {
-        Self { content, size, unbucketed_size: size, stream }
+        Self { content, size, unbucketed_size: size, shape: 0, stream }
     }
 
     pub fn of_packed(packed: PackedRow, stream: usize) -> Self {
@@ -37,7 +39,7 @@ impl LaneRow {
     }
 
     pub fn of_item(item: Item) -> Option<Self> {
-        let Item::Row { id, row, length, stream, is_padding } = item else { return None };
-        Some(Self::new(Content::Sample { id, row, is_padding }, length, stream))
+        let Item::Row { id, row, length, shape, stream, is_padding } = item else { return None };
+        Some(Self { shape, ..Self::new(Content::Sample { id, row, is_padding }, length, stream) })
     }
 }

@@ -52,12 +52,15 @@ impl fmt::Debug for Decode {
 }
 
 impl Decode {
+    fn turn_of(&self, file: &[u8]) -> Turn {
+        let orientation = formats::orientation(file, self.apply_exif_orientation);
+        orientation.map(Turn::of_exif).unwrap_or_default()
+    }
+
     fn open(&self, name: &str, cell: &Cell<'_>, is_mask: bool) -> Result<(Source, Turn)> {
         match cell.value()? {
             Some(Value::Bytes(file)) => {
-                let source = Source::open(file, self.max_pixels)?;
-                let orientation = formats::orientation(file, self.apply_exif_orientation);
-                Ok((source, orientation.map(Turn::of_exif).unwrap_or_default()))
+                Ok((Source::open(file, self.max_pixels)?, self.turn_of(file)))
             }
             Some(Value::Image(raw)) => {
                 Ok((Source::Packed(pil::decode(&raw, is_mask, self.max_pixels)?), Turn::default()))
@@ -69,8 +72,14 @@ impl Decode {
         }
     }
 
-    fn picture(&self, name: &str, cell: &Cell<'_>) -> Result<Picture> {
-        let (source, turn) = self.open(name, cell, false)?;
+    fn picture(&self, name: &str, cell: &Cell<'_>, is_outline: bool) -> Result<Picture> {
+        let (source, turn) = match cell.value()? {
+            Some(Value::Bytes(file)) if is_outline => {
+                (Source::outline(file, self.max_pixels)?, self.turn_of(file))
+            }
+            _ => self.open(name, cell, false)?,
+        };
+        let source = if is_outline { Source::Outline(source.size()) } else { source };
         Picture::new(source, self.channels_last, self.max_pixels).upright(turn)
     }
 
@@ -84,7 +93,7 @@ impl Decode {
 }
 
 impl Transform for Decode {
-    fn apply<'a>(&self, mut values: Named<'a>, _: &Context<'_, '_>) -> Result<Named<'a>> {
+    fn apply<'a>(&self, mut values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
         let names = || values.iter().map(|(name, _)| name);
         if let Some(mask) = self.masks.iter().find(|&mask| names().all(|name| name != mask)) {
             let names = Vec::from_iter(names());
@@ -99,7 +108,7 @@ impl Transform for Decode {
                 let mask = self.mask(name, cell)?;
                 (mask.size(), Cell::Deferred(Arc::new(mask)))
             } else {
-                let picture = self.picture(name, cell)?;
+                let picture = self.picture(name, cell, context.is_outline)?;
                 (picture.size(), Cell::Deferred(Arc::new(picture)))
             };
             // The same draws would give them different boxes, and so wrong labels.

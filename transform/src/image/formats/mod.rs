@@ -22,6 +22,8 @@ pub(super) enum Source {
     Scan(Box<Scan>),
     Packed(Packed),
     Planes(Planes),
+    /// It has no pixels, since only the shapes of what is made of it are wanted.
+    Outline(Size),
 }
 
 /// Decodes a whole file, unless it has more than so many pixels.
@@ -79,8 +81,20 @@ impl Source {
             .map(Self::Packed)
     }
 
+    /// Only a file's size. Of JPEG, PNG and WebP, no more than the header is read.
+    pub fn outline(file: &[u8], max_pixels: u64) -> Result<Self> {
+        let size = match Format::of(file) {
+            Some(Format::Jpeg) => Header::read(file, max_pixels)?.size,
+            Some(Format::Png) => png::size(file)?,
+            Some(Format::WebP) => webp::size(file)?,
+            _ => Self::open(file, max_pixels)?.size(),
+        };
+        size.check(max_pixels).map(Self::Outline)
+    }
+
     pub fn size(&self) -> Size {
         match self {
+            Self::Outline(size) => *size,
             Self::Scan(scan) => scan.size(),
             Self::Packed(packed) => packed.size(),
             Self::Planes([red, ..]) => red.size(),
@@ -89,6 +103,7 @@ impl Source {
 
     pub fn region(&self, rect: Rect) -> Result<Planes> {
         match self {
+            Self::Outline(_) => Err(Error::Invalid("an image's outline has no pixels".into())),
             Self::Scan(scan) => scan.region(rect),
             Self::Packed(packed) => Ok(packed.region(rect)),
             Self::Planes(planes) => Ok(planes.each_ref().map(|plane| plane.crop(rect))),

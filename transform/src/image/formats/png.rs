@@ -6,12 +6,19 @@ use std::io::Cursor;
 use png::{ColorType, Decoder, Info};
 
 use super::{exif, size_of_image};
+use crate::image::geometry::Size;
 use crate::image::packed::{Layout, Packed};
 use crate::{Error, Result};
 
 /// The last chunk: its length, its name and its checksum.
 const END: &[u8] = b"\0\0\0\0IEND\xae\x42\x60\x82";
 const SIGNATURE_BYTES: usize = 8;
+
+pub(super) fn size(file: &[u8]) -> Result<Size> {
+    let mut decoder = Decoder::new(Cursor::new(file));
+    let header = decoder.read_header_info().map_err(|cause| Error::undecodable("PNG", cause))?;
+    Ok(size_of_image(header.width, header.height))
+}
 
 pub(super) fn decode(file: &[u8], max_pixels: u64) -> Result<Packed> {
     let damaged = |cause| Error::undecodable("PNG", cause);

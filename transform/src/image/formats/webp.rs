@@ -5,8 +5,15 @@ use std::io::Cursor;
 use image_webp::{DecodingError, WebPDecoder};
 
 use super::{exif, size_of_image};
+use crate::image::geometry::Size;
 use crate::image::packed::{Layout, Packed};
 use crate::{Error, Result};
+
+pub(super) fn size(file: &[u8]) -> Result<Size> {
+    let decoder = open(file).map_err(|cause| Error::undecodable("WebP", cause))?;
+    let (width, height) = decoder.dimensions();
+    Ok(size_of_image(width, height))
+}
 
 pub(super) fn decode(file: &[u8], max_pixels: u64) -> Result<Packed> {
     let damaged = |cause| Error::undecodable("WebP", cause);

@@ -26,7 +26,7 @@ pub(super) fn is_jpeg(file: &[u8]) -> bool {
 }
 
 pub(super) struct Header {
-    size: Size,
+    pub size: Size,
     metadata: libjpeg_turbo_rs::decode::marker::JpegMetadata,
 }
 
