@@ -11,7 +11,7 @@ use mds_format::DType;
 use smallvec::SmallVec;
 
 use crate::chain::{Origin, run_tail};
-use crate::{ArrayType, Cell, Deferred, Error, Named, Result, Row, Transform};
+use crate::{ArrayType, Cell, Deferred, Error, List, Named, Result, Row, Transform};
 
 /// Transforms that [defer](Transform::defers), with all that their results follow from.
 pub(crate) struct Tail {
@@ -24,11 +24,7 @@ pub(crate) struct Tail {
 impl Tail {
     /// Whether these values are files. Arrays are no smaller than what is cut from them.
     pub fn is_worth_keeping(values: &Named<'_>) -> bool {
-        values.iter().any(|(_, cell)| match cell {
-            Cell::Deferred(_) => Postponed::of(cell).is_some(),
-            Cell::Foreign(_) => false,
-            _ => !cell.is_numeric(),
-        })
+        values.iter().any(|(_, cell)| has_file(cell))
     }
 
     /// Its results, without their pixels.
@@ -40,6 +36,15 @@ impl Tail {
                 *array = Arc::new(Postponed { tail: tail.clone(), at, dtype, shape });
             }
         }
+    }
+}
+
+fn has_file(cell: &Cell<'_>) -> bool {
+    match (cell, List::of(cell)) {
+        (_, Some(list)) => list.items.iter().any(has_file),
+        (Cell::Deferred(_), _) => Postponed::of(cell).is_some(),
+        (Cell::Foreign(_), _) => false,
+        _ => !cell.is_numeric(),
     }
 }
 
