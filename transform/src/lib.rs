@@ -24,6 +24,7 @@ mod media;
 mod ordered;
 mod pack;
 mod per_stream;
+mod postponed;
 mod row;
 mod tokenize;
 mod tokenizer;

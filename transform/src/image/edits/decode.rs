@@ -60,13 +60,33 @@ impl fmt::Debug for Decode {
     }
 }
 
+/// What is made of a file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wanted {
+    Picture,
+    /// A picture's size alone.
+    Outline,
+    /// Even in outline it is decoded, since its type depends on its values.
+    Mask,
+}
+
+impl Wanted {
+    fn of(is_mask: bool, is_outline: bool) -> Self {
+        match (is_mask, is_outline) {
+            (true, _) => Self::Mask,
+            (false, true) => Self::Outline,
+            (false, false) => Self::Picture,
+        }
+    }
+}
+
 impl Decode {
     /// Each place in a list is decoded with those of the other lists, such as its mask.
-    fn of_one<'a>(&self, mut values: Named<'a>) -> Result<Named<'a>> {
+    fn of_one<'a>(&self, mut values: Named<'a>, is_outline: bool) -> Result<Named<'a>> {
         let mut first: Option<(&str, Size)> = None;
         for (name, cell) in &mut values {
             let is_mask = self.masks.contains(name);
-            let decoded = self.decoded(name, cell, is_mask)?;
+            let decoded = self.decoded(name, cell, Wanted::of(is_mask, is_outline))?;
             let shape = decoded.shape();
             let end = shape.len() - usize::from(self.channels_last && !is_mask);
             let size = Size { height: shape[end - 2], width: shape[end - 1] };
@@ -82,12 +102,13 @@ impl Decode {
         Ok(values)
     }
 
-    fn decoded(&self, name: &str, cell: &Cell<'_>, is_mask: bool) -> Result<Arc<dyn Deferred>> {
+    fn decoded(&self, name: &str, cell: &Cell<'_>, wanted: Wanted) -> Result<Arc<dyn Deferred>> {
+        let is_mask = wanted == Wanted::Mask;
         if let Some(absent) = Absent::of_cell(cell) {
             return Ok(Arc::new(absent.clone()));
         }
         if let Some(frames) = List::of(cell) {
-            let frames = frames.items.iter().map(|frame| self.decoded(name, frame, is_mask));
+            let frames = frames.items.iter().map(|frame| self.decoded(name, frame, wanted));
             return clip_of(name, frames.collect::<Result<_>>()?);
         }
         if cell.is_numeric() {
@@ -95,11 +116,11 @@ impl Decode {
             return one_or_clip(name, cell, axes, |own| self.of_array(name, own, is_mask));
         }
         if let Some(frames) = listed_images(name, cell)? {
-            let frames = frames.iter().map(|frame| self.of_file(name, frame, is_mask));
+            let frames = frames.iter().map(|frame| self.of_file(name, frame, wanted));
             return clip_of(name, frames.collect::<Result<_>>()?);
         }
         match cell.value()? {
-            Some(file @ (Value::Bytes(_) | Value::Image(_))) => self.of_file(name, &file, is_mask),
+            Some(file @ (Value::Bytes(_) | Value::Image(_))) => self.of_file(name, &file, wanted),
             _ => Err(no_image(name, cell.kind())),
         }
     }
@@ -116,24 +137,30 @@ impl Decode {
         ))
     }
 
-    fn of_file(&self, name: &str, file: &Value<'_>, is_mask: bool) -> Result<Arc<dyn Deferred>> {
-        let (source, turn) = self.open(name, file, is_mask)?;
-        Ok(if is_mask {
+    fn of_file(&self, name: &str, file: &Value<'_>, wanted: Wanted) -> Result<Arc<dyn Deferred>> {
+        let (source, turn) = self.open(name, file, wanted)?;
+        Ok(if wanted == Wanted::Mask {
             Arc::new(Mask::of_source(name, source, self.max_pixels)?.upright(turn))
         } else {
             Arc::new(Picture::new(source, self.channels_last, self.max_pixels).upright(turn)?)
         })
     }
 
-    fn open(&self, name: &str, file: &Value<'_>, is_mask: bool) -> Result<(Source, Turn)> {
+    fn open(&self, name: &str, file: &Value<'_>, wanted: Wanted) -> Result<(Source, Turn)> {
         match file {
             Value::Bytes(file) => {
-                let source = Source::open(file, self.max_pixels)?;
+                let open = if wanted == Wanted::Outline { Source::outline } else { Source::open };
+                let source = open(file, self.max_pixels)?;
                 let orientation = formats::orientation(file, self.apply_exif_orientation);
                 Ok((source, orientation.map(Turn::of_exif).unwrap_or_default()))
             }
             Value::Image(raw) => {
-                Ok((Source::Packed(pil::decode(raw, is_mask, self.max_pixels)?), Turn::default()))
+                let packed = pil::decode(raw, wanted == Wanted::Mask, self.max_pixels)?;
+                let source = match wanted {
+                    Wanted::Outline => Source::Outline(packed.size()),
+                    _ => Source::Packed(packed),
+                };
+                Ok((source, Turn::default()))
             }
             _ => Err(no_image(name, "a list of other values")),
         }
@@ -190,10 +217,10 @@ impl Transform for Decode {
                     "`clip` is for a list of frames, but {name:?} is one file: decode a video in a function"
                 )));
             }
-            return self.of_one(values);
+            return self.of_one(values, context.is_outline);
         }
         values.iter_mut().try_for_each(|(name, cell)| self.split(name, cell))?;
-        for_each_image(values, context, |values, _| self.of_one(values))
+        for_each_image(values, context, |values, own| self.of_one(values, own.is_outline))
     }
 
     fn identity(&self) -> String {
