@@ -43,7 +43,7 @@ def dataset(setup):
 
     folder = setup.data / "photographs-in-chats"
     if not (folder / "index.json").exists():
-        columns = {"messages": "json", "images": "list[jpeg]"}
+        columns = {"messages": "json", "images": "jpeg_array"}
         with MDSWriter(out=folder, columns=columns, exist_ok=True) as writer:
             for own in conversations():
                 writer.write(own)

@@ -146,6 +146,13 @@ def test_the_loss_is_that_of_the_conversations_alone(folder, family, options):
     assert total == pytest.approx(loss_alone(family), rel=1e-5)
 
 
+@pytest.mark.parametrize("family", ["Qwen2VL", "SmolVLM"])
+def test_rows_keep_their_images_through_a_bucket(folder, family):
+    batches = read(folder, chat_of(family), 2, bucket=7, steps=7, **PADDED)
+    total = sum(summed_loss(model_of(family), batch) for batch in batches)
+    assert total == pytest.approx(loss_alone(family), rel=1e-5)
+
+
 def test_packed_positions_are_those_of_get_rope_index(folder):
     dataset = open_rank(folder, 2, with_ids=True)
     seen = []
@@ -168,7 +175,7 @@ def test_packed_positions_are_those_of_get_rope_index(folder):
 @pytest.mark.parametrize("has_processor", [False, True])
 def test_streams_of_text_mix_in(folder, tmp_path, options, has_processor):
     processor, model = processor_of("Qwen2VL"), model_of("Qwen2VL")
-    texts = [vision.sample(4 * number) for number in range(20)]
+    texts = [vision.sample(4 * number) for number in range(40)]
     write(tmp_path, {"messages": "json"}, texts)
     plain = Chat(processor if has_processor else processor.tokenizer, processor.chat_template)
     streams = [
@@ -187,10 +194,12 @@ def test_a_mixture_packs_each_stream_as_suits_it(folder, tmp_path):
     streams = [chats, Stream(local=tmp_path, name="text")]
     mixture = Mixture({0: {"chats": 1, "text": 1}})
     dataset = StreamingDataset(streams=streams, mixture=mixture, batch_size=2)
-    for batch in dataset.batches(steps=6, **PACKED):
+    batches = list(dataset.batches(steps=6, **PACKED))
+    for batch in batches:
         assert batch["position_ids"].shape == (4, 2, 400)
-        assert batch["mm_token_type_ids"].sum() * 4 == len(batch["pixel_values"])
-        assert (batch["input_ids"] == 1).all(1).any()
+        assert batch["mm_token_type_ids"].sum() * 4 == len(batch.get("pixel_values", ()))
+    # The text is cut into whole rows.
+    assert sum((batch["input_ids"] == 1).all(1).sum() for batch in batches) == 6
 
 
 @pytest.mark.parametrize("family", ["Qwen2VL", "SmolVLM"])
@@ -203,7 +212,8 @@ def test_a_cut_keeps_all_of_a_conversations_images_or_leaves_it_out(tmp_path, fa
     expected = alone(processor := processor_of(family), early)
     length = alone(processor, asking_about(*early["images"]))["input_ids"].shape[1] + 9
 
-    cut, text = read(folder, Chat(processor, max_length=length), **PADDED)
+    cut, stand_in, text = read(folder, Chat(processor, max_length=length), **PADDED)
+    assert any(torch.equal(stand_in["labels"], own["labels"]) for own in [cut, text])
     truncated, _ = read(folder, chat_of(family), pack=Pack(length, overlong="truncate"))
     for batch in [cut, truncated]:
         assert np.array_equal(batch["input_ids"], expected["input_ids"][:, :length])
@@ -229,6 +239,7 @@ def test_options_that_would_cut_through_images_are_refused(folder, options, mess
         read(folder, chat_of("Qwen2VL"), **options)
 
 
+@pytest.mark.filterwarnings("ignore:__array__")
 def test_mistakes_are_named(folder, tmp_path):
     processor = processor_of("Qwen2VL")
     with pytest.raises(ValueError, match="leave out `output`"):

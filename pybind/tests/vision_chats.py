@@ -115,7 +115,7 @@ def sample(number):
     return {"messages": messages, "images": images}
 
 
-def write_samples(folder, samples, images="list[jpeg]"):
+def write_samples(folder, samples, images="jpeg_array"):
     return write(folder, {"messages": "json", "images": images}, samples, "200kb")
 
 
@@ -138,7 +138,7 @@ def summed_loss(model, batch):
         return float(model(**batch).loss) * int((batch["labels"][:, 1:] != -100).sum())
 
 
-def write_manifest(folder, count=24):
+def write_manifest(folder, count=36):
     """As LLaVA's: a record has one file's name, a list of them, or none."""
     (folder / "images").mkdir()
     records = []

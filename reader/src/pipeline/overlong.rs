@@ -56,8 +56,10 @@ impl LostTokens {
             [&self.samples, &self.trained, &self.lost].map(|own| own.load(Relaxed) as f64);
         let to_come = (samples_in_all.min(FEWEST_TELLING) as f64 / samples).max(1.0);
         if lost > 0.01 * trained * to_come {
+            let or_split =
+                if pack.media.is_some() { "" } else { ", and `\"split\"` goes on in another row" };
             return Err(invalid!(
-                "documents that are longer than a row of {} would lose {:.1}% of the trained tokens. Make rows longer, or choose: `Pack(overlong=\"{}\")` accepts that, and `\"split\"` goes on in another row",
+                "documents that are longer than a row of {} would lose {:.1}% of the trained tokens. Make rows longer, or choose: `Pack(overlong=\"{}\")` accepts that{or_split}",
                 pack.length,
                 100.0 * lost / trained,
                 pack.overlong().name()

@@ -1,5 +1,6 @@
 """The columns of conversations with images, of which a batch has no row for each conversation."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -39,6 +40,15 @@ class Media(NamedTuple):
         unwanted = {f"{name}_offsets" for name in self.arrays}
         unwanted |= {name for name in self.arrays if name in batch and not len(batch[name])}
         return {name: value for name, value in batch.items() if name not in unwanted}
+
+    def warn_if_absent(self, batch: Mapping[str, Any]) -> None:
+        """For a sharded model, all of whose layers must run on all ranks."""
+        if self.arrays and not batch.keys() & self.arrays:
+            warnings.warn(
+                "This rank's batch has no image, so it won't run the vision tower. Ranks that do "
+                "will wait for it, unless the tower is frozen and not sharded.",
+                stacklevel=2,
+            )
 
     def joined(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]:
         """The images' arrays as a batch has them: further axes are padded with zeros."""

@@ -227,6 +227,8 @@ class StreamingTrainerMixin(EvaluationMixin, PackingMixin):
     def _for_model(self, batch: Any) -> Any:
         if self._groups:
             return self._groups.copies(batch)
+        if self._collates_in_rust and (self.is_fsdp_enabled or self.is_deepspeed_enabled):
+            self._media.warn_if_absent(batch)
         if "pack" in self._batch_options:
             return self._packed_for_model(batch)
         if self._decisions.epoch_steps and self._collates_in_rust:
