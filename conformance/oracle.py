@@ -4,10 +4,10 @@ It leaks descriptors and shared memory, so each call runs in a fork, with a fres
 own names for shared memory.
 """
 
-import atexit
 import logging
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,6 +17,7 @@ from importlib import import_module
 from itertools import islice
 from multiprocessing.shared_memory import SharedMemory
 from operator import attrgetter
+from pathlib import Path
 from uuid import uuid4
 
 
@@ -42,6 +43,7 @@ class Oracle:
             pickle.dump((name, args, kwargs), self._process.stdin)
             self._process.stdin.flush()
             has_raised, result = pickle.load(self._process.stdout)
+            assert has_raised is not None, result
             if has_raised:
                 raise Refused(result)
             return result
@@ -137,39 +139,49 @@ def train(streams, options, workers, state=None, batches=None, epochs=1):
     return seen, loader.state_dict()
 
 
-def _keep_shared_memory_apart():
-    """Upstream numbers its blocks across the machine, and fails if two processes pick at once."""
-    prefix = uuid4().hex[:8]
+def _answer(request, prefix, reply):
+    """Upstream's threads may outlive the call, so nothing that they use is cleaned up in here."""
+    # Upstream numbers its blocks across the machine, and fails if two processes pick at once.
     streaming.base.shared.memory.BuiltinSharedMemory = lambda name, *rest: SharedMemory(
         prefix + name, *rest
     )
+    name, args, kwargs = request
+    try:
+        reply.write(pickle.dumps((False, globals()[name](*args, **kwargs))))
+    except Exception:
+        reply.write(pickle.dumps((True, traceback.format_exc())))
+    reply.flush()
 
 
-def _answer(name, args, kwargs, replies):
-    _keep_shared_memory_apart()
-    # Upstream frees its shared memory at exit. The parent's handlers are not ours to run.
-    atexit._clear()
-    with tempfile.TemporaryDirectory() as tempfile.tempdir:
-        try:
-            reply = pickle.dumps((False, globals()[name](*args, **kwargs)))
-        except Exception:
-            reply = pickle.dumps((True, traceback.format_exc()))
-        atexit._run_exitfuncs()
-    replies.write(reply)
-    replies.flush()
+def _reply_from_a_fork(request):
+    prefix = uuid4().hex[:8]
+    with (
+        tempfile.TemporaryFile() as reply,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+    ):
+        child = os.fork()
+        if child == 0:
+            try:
+                os.setpgid(0, 0)
+                tempfile.tempdir = folder
+                _answer(request, prefix, reply)
+            finally:
+                # Its DataLoader workers end with it.
+                os.killpg(os.getpid(), signal.SIGKILL)
+        status = os.waitpid(child, 0)[1]
+        for block in Path("/dev/shm").glob(f"{prefix}*"):
+            block.unlink()
+        reply.seek(0)
+        # A crash fails its own test, and leaves the oracle to the others.
+        return reply.read() or pickle.dumps((None, f"upstream crashed, with the status {status}"))
 
 
 def _serve():
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     while sys.stdin.buffer.peek():
-        request = pickle.load(sys.stdin.buffer)
-        child = os.fork()
-        if child == 0:
-            _answer(*request, replies)
-            os._exit(0)
-        if os.waitpid(child, 0)[1]:
-            sys.exit("upstream crashed")
+        replies.write(_reply_from_a_fork(pickle.load(sys.stdin.buffer)))
+        replies.flush()
 
 
 if __name__ == "__main__":
@@ -180,6 +192,6 @@ if __name__ == "__main__":
     import streaming
 
     assert streaming.__version__ == "0.13.0" and not hasattr(streaming, "_native")
-    # Or each fork would start a tracker of its own.
-    resource_tracker.ensure_running()
+    # The server removes each call's shared memory, and a tracker would report it as leaked.
+    resource_tracker.register = resource_tracker.unregister = lambda *_: None
     _serve()
