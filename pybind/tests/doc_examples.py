@@ -20,7 +20,7 @@ from documents import paragraphs, write, write_texts
 from forks import offline_hub, run_code
 from mds_streaming import MDSWriter
 from mds_streaming.formats.compression import compress
-from pictures import saved, scene
+from pictures import saved, scene, video_of
 from servers import clusters_on_loopback
 from support import STARTED
 
@@ -67,6 +67,8 @@ def furnish(folder):
     train = b"import streaming\nassert streaming.MDSWriter.__module__.startswith('mds_streaming')\n"
     local = {"raw/a.parquet": table.getvalue(), "text/a.jsonl.zst": lines, "train.py": train}
     local["photos/cat/a.jpg"] = photograph
+    video = video_of([scene(48, 64, seed) for seed in range(20)])
+    local |= {f"videos/{kind}/{at}.mp4": video for kind in ["run", "jump"] for at in range(4)}
     for name, data in local.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)

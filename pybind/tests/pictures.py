@@ -26,6 +26,18 @@ def saved(image, format="JPEG", **options):
     return file.getvalue()
 
 
+def video_of(frames):
+    """An MP4 file of these Pillow images."""
+    import av
+
+    with av.open(file := io.BytesIO(), "w", format="mp4") as container:
+        stream = container.add_stream("mpeg4", rate=8)
+        stream.width, stream.height = frames[0].size
+        for frame in [*map(av.VideoFrame.from_image, frames), None]:
+            container.mux(stream.encode(frame))
+    return file.getvalue()
+
+
 def with_alpha(image):
     image = image.convert("RGBA")
     image.putalpha(Image.linear_gradient("L").resize(image.size))

@@ -166,7 +166,7 @@ impl<'a> Layout<'a, '_, '_> {
                 Some(_) if common_axes != axes => {
                     let remedy = match self.cell(row, name)? {
                         cell if List::of(cell).is_some() && !is_ragged => {
-                            "name a list of images in `pad` or `flatten`, and give its images one size"
+                            "name a list of images in `pad` or `flat`, and give its images one size"
                         }
                         cell @ Cell::Deferred(_) if BFloat16Array::of(cell).is_none() => {
                             "resize or crop the images to one size"
