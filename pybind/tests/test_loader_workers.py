@@ -223,7 +223,7 @@ def test_persistent_workers_start_again_after_a_death_during_the_training_step(n
 @pytest.mark.parametrize("mode", ["process", "thread"])
 def test_a_timeout_is_kept(numbers, mode):
     loader = loader_of(
-        numbers, lambda number: number == 9 and time.sleep(2), timeout=0.5, worker_mode=mode
+        numbers, lambda number: number == 9 and time.sleep(4), timeout=0.5, worker_mode=mode
     )
     with pytest.raises(RuntimeError, match=r"DataLoader timed out after 0\.5 seconds"):
         list(loader)

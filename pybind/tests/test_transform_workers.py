@@ -323,7 +323,7 @@ def test_worker_threads_are_initialized_and_run_the_functions(numbers):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_timeout_ends_the_wait_for_a_function(numbers, workers):
-    transforms = {"id": lambda number: time.sleep(0.6 * (number == 0))}
+    transforms = {"id": lambda number: time.sleep(3 * (number == 0))}
     loader = StreamingDataLoader(
         opened(numbers), num_workers=workers, timeout=0.2, transforms=transforms
     )
