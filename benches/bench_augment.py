@@ -1,19 +1,21 @@
-"""The augmentations of DeiT, DINO and segmentation, beside torchvision's on Pillow."""
+"""The augmentations of DeiT, DINO, segmentation and diffusion, beside torchvision's on Pillow."""
 
 import io
 import itertools
+import math
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from statistics import median
 
 from bench_images import TURNS, photographs
 from harness import in_turns, table
+from image_loaders import ENDLESS, MEAN, STD
 
 BATCH = 16
 SAMPLES_IN_A_TURN = 128
-MEAN = (0.485, 0.456, 0.406)
-STD = (0.229, 0.224, 0.225)
-ENDLESS = 10**9
+#: Aspect-ratio buckets, which make the photographs a little smaller.
+SIZES = [(384, 384), (320, 448), (448, 320), (256, 512), (512, 256)]
 
 
 def dataset(setup):
@@ -72,7 +74,7 @@ def segmentation(t, normalize):
 
 
 def ours(job, folder):
-    from mds_streaming import StreamingDataset
+    from mds_streaming import Bucket, StreamingDataset
     from mds_streaming import transforms as t
 
     normalize = [t.Normalize(MEAN, STD)]
@@ -80,11 +82,16 @@ def ours(job, folder):
         "DeiT": {"image": [t.Decode(), *deit(t, normalize)]},
         "DINO": {"image": [t.Decode(), t.Views(**dino(t, normalize))]},
         "segmentation": {("image", "mask"): [t.Decode(masks="mask"), *segmentation(t, normalize)]},
+        "diffusion": {
+            "image": [t.Decode(), t.AspectCrop(SIZES, "lanczos", report=True), *normalize]
+        },
     }[job]
+    # Photographs are few here, so a count would be made again for every few batches.
+    options = {"bucket": Bucket(100, by="image"), "count": False} if job == "diffusion" else {}
     stream = StreamingDataset(local=folder, batch_size=BATCH, shuffle=True)
     # With more ahead, a turn would use up work that the turn before had paid for.
     yield from stream.batches(
-        transforms=transforms, columns=[], threads=1, prefetch=2, steps=ENDLESS
+        transforms=transforms, columns=[], threads=1, prefetch=2, steps=ENDLESS, **options
     )
 
 
@@ -108,7 +115,20 @@ def pillow(job, folder):
             return segment(image, tv_tensors.Mask(Image.open(io.BytesIO(sample["mask"]))))
         return classify(image) if job == "DeiT" else [view(image) for view in views]
 
+    def fitted(sample):
+        image = Image.open(io.BytesIO(sample["image"])).convert("RGB")
+        size = min(SIZES, key=lambda it: abs(math.log(it[0] * image.width / it[1] / image.height)))
+        scale = max(size[0] / image.height, size[1] / image.width)
+        covering = image.resize([round(side * scale) for side in image.size], Image.LANCZOS)
+        return finish(v2.functional.center_crop(covering, size))
+
+    finish, waiting = v2.Compose(normalize), defaultdict(list)
     samples = itertools.cycle(list(StreamingDataset(local=folder, batch_size=1)))
+    while job == "diffusion":
+        image = fitted(next(samples))
+        waiting[image.shape].append(image)
+        if len(waiting[image.shape]) == BATCH:
+            yield torch.stack(waiting.pop(image.shape))
     while True:
         yield torch.utils.data.default_collate([augmented(next(samples)) for _ in range(BATCH)])
 
@@ -126,7 +146,7 @@ def rates(_, loader, job, folder):
 def run(setup):
     folder = dataset(setup)
     rows = []
-    for job in ["DeiT", "DINO", "segmentation"]:
+    for job in ["DeiT", "DINO", "segmentation", "diffusion"]:
         with ExitStack() as running:
             entrants = {
                 loader: running.enter_context(setup.entrant("ours", rates, loader, job, folder))

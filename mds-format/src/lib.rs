@@ -25,6 +25,7 @@
 compile_error!("MDS arrays are little-endian, and this crate hands them out as they are stored");
 
 mod about;
+pub mod bfloat16;
 mod compression;
 mod encoding;
 mod error;

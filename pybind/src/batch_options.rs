@@ -73,6 +73,7 @@ fn of_chains(chains: Chains) -> Transforms {
 fn read_bucket(given: &Arguments<'_, '_>) -> Result<Bucket> {
     let mut bucket = Bucket::from(given.get::<usize>("window")?);
     bucket.by = given.get("by")?;
+    bucket.budget = given.get("budget")?;
     Ok(bucket)
 }
 

@@ -1,6 +1,5 @@
 //! A row's values, as Python's objects and back.
 
-use mds_format::DType;
 use mds_reader::transform::{BFloat16Array, Cell, Foreign, List, Numbers};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
@@ -9,7 +8,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyList, PyString};
 
 use crate::error::{Result, name_place};
-use crate::{arrays, decode};
+use crate::{arrays, bfloat16, decode};
 
 /// An object that a user's function gave. Rust only hands it on.
 struct Object(Py<PyAny>);
@@ -64,11 +63,7 @@ pub fn to_python<'py>(py: Python<'py>, cell: &Cell<'_>) -> Result<Bound<'py, PyA
         return Ok(PyList::new(py, items?)?.into_any());
     }
     if let Some(array) = BFloat16Array::of(cell) {
-        // It came as a tensor, so torch is there.
-        let torch = py.import("torch")?;
-        let bits = arrays::copy_of(py, DType::I16, &array.shape, &array.bytes)?;
-        let tensor = torch.call_method1("from_numpy", (bits,))?;
-        return Ok(tensor.call_method1("view", (torch.getattr("bfloat16")?,))?);
+        return Ok(bfloat16::to_tensor(py, &array.shape, &array.bytes)?);
     }
     let unknown = || PyTypeError::new_err(format!("Python can't take {}", cell.kind()));
     if let Some(numbers) = cell.numbers()? {

@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use mds_format::{Column, Encoding, Format, ShardSettings, Value};
 use mds_reader::Sample;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
-use crate::arrays;
 use crate::error::{Result, name_place};
 use crate::helpers::{PYTHON_CODEC, TEXT_CODEC};
+use crate::{arrays, bfloat16};
 
 static CODECS_VERSION: AtomicU64 = AtomicU64::new(0);
 
@@ -48,6 +49,12 @@ pub fn to_python<'py>(
         Value::Int(number) => number.into_pyobject(py)?.into_any(),
         Value::Scalar(number) => arrays::to_scalar(py, number)?,
         Value::Array(array) => arrays::to_array(py, &array)?,
+        Value::Bytes(_) if mds_format::bfloat16::is_marked(bytes) => {
+            let decoded = mds_format::bfloat16::decode(bytes);
+            let (shape, bits) =
+                decoded.map_err(|cause| PyValueError::new_err(cause.to_string()))?;
+            bfloat16::to_tensor(py, &shape, bits)?
+        }
         _ => PyBytes::new(py, bytes).into_any(),
     })
 }
@@ -215,7 +222,8 @@ impl Reading {
                 Ok(text) => text.into_any(),
                 Err(raised) => return Err(checked().map_or_else(Into::into, |_| raised.into())),
             },
-            (None, _) => to_python(py, checked()?, bytes)?,
+            (None, _) => to_python(py, checked()?, bytes)
+                .map_err(|raised| name_column(py, raised, blame, column))?,
         })
     }
 }

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt, PyString};
 
 use crate::arrays;
+use crate::bfloat16::{self, TensorColumn};
 use crate::decode::python_codec;
 use crate::error::{Result, name_place};
 
@@ -47,8 +48,18 @@ fn append(encoding: &Encoding, value: &Bound<'_, PyAny>, out: &mut Vec<u8>) -> R
             append(&Encoding::Bytes, &number.call_method0(intern!(value.py(), "tobytes"))?, out)?;
         }
         Encoding::Array { .. } => {
-            let array = value.cast::<PyUntypedArray>().map_err(|_| expected("numpy.ndarray"))?;
+            let array = value.cast::<PyUntypedArray>().map_err(|_| {
+                if bfloat16::is_tensor(value) {
+                    bfloat16::wrong_column()
+                } else {
+                    expected("numpy.ndarray")
+                }
+            })?;
             arrays::with_array(array, |array| encoding.encode(&Value::Array(array), out))??;
+        }
+        // A sample that was read from such a column can be written again.
+        Encoding::Bytes if !value.is_instance_of::<PyBytes>() && bfloat16::is_tensor(value) => {
+            bfloat16::append(value, out)?;
         }
         _ => out
             .extend_from_slice(value.cast::<PyBytes>().map_err(|_| expected("bytes"))?.as_bytes()),
@@ -81,14 +92,20 @@ pub struct Encoder {
     schema: Schema,
     /// Each column's name, and its Python codec's `encode` if it has one.
     columns: Vec<(Py<PyString>, Option<Py<PyAny>>)>,
+    /// Those that were declared as `bfloat16`, by their names.
+    tensors: Vec<(String, TensorColumn)>,
 }
 
 impl Encoder {
-    pub fn new(py: Python<'_>, schema: Schema) -> PyResult<Self> {
+    pub fn new(
+        py: Python<'_>,
+        schema: Schema,
+        tensors: Vec<(String, TensorColumn)>,
+    ) -> PyResult<Self> {
         let columns = schema.columns().iter().map(|column| {
             Ok((PyString::intern(py, column.name()).unbind(), python_codec(py, column, "encode")?))
         });
-        Ok(Self { columns: columns.collect::<PyResult<_>>()?, schema })
+        Ok(Self { columns: columns.collect::<PyResult<_>>()?, schema, tensors })
     }
 
     #[inline]
@@ -99,7 +116,9 @@ impl Encoder {
             let (name, codec) = &self.columns[at];
             let value = sample.get_item(name)?;
             let start = out.len();
+            let tensors = self.tensors.iter().find(|(own, _)| own == column.name());
             let appended = match (value.cast::<PyBytes>(), codec, column.encoding()) {
+                _ if let Some((_, own)) = tensors => own.append(&value, out),
                 (Err(_), Some(codec), _) => {
                     codec.bind(py).call1((&value,)).map_err(Into::into).and_then(|encoded| {
                         // A codec may give any kind of buffer, as it may upstream.

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use mds_reader::transform::image::{
-    AfterFunction, CenterCrop, ColorJitter, Decode, ErasedValue, GaussianBlur, Margins, Normalize,
-    RandAugment, RandomApply, RandomCrop, RandomErasing, RandomGrayscale, RandomHorizontalFlip,
-    RandomResizedCrop, RandomSolarize, RandomVerticalFlip, Resize, ResizeTo, Size,
-    TrivialAugmentWide, ViewGroup, Views,
+    AfterFunction, AspectCrop, CenterCrop, ColorJitter, Decode, ErasedValue, GaussianBlur, Margins,
+    Normalize, RandAugment, RandomApply, RandomCrop, RandomErasing, RandomGrayscale,
+    RandomHorizontalFlip, RandomResizedCrop, RandomSolarize, RandomVerticalFlip, Resize, ResizeTo,
+    Size, TrivialAugmentWide, ViewGroup, Views,
 };
 use mds_reader::transform::{Error, Transform};
 
@@ -31,6 +31,7 @@ pub fn build(kind: &str, given: &Arguments<'_, '_>) -> Result<Arc<dyn Transform>
             masks: given.get("masks")?,
         }),
         "Resize" => Arc::new(resize(given)?),
+        "AspectCrop" => reporting!(given, aspect_crop(given)?),
         "CenterCrop" => Arc::new(CenterCrop::new(size(given)?)?),
         "RandomCrop" => Arc::new(random_crop(given)?),
         "RandomResizedCrop" => Arc::new(random_resized_crop(given)?),
@@ -82,6 +83,15 @@ fn resize(given: &Arguments<'_, '_>) -> Result<Resize> {
     };
     let mut transform = Resize::new(to)?;
     transform.filter = given.choice("interpolation")?;
+    Ok(transform)
+}
+
+fn aspect_crop(given: &Arguments<'_, '_>) -> Result<AspectCrop> {
+    let sizes = given.get::<Vec<[usize; 2]>>("sizes")?.into_iter();
+    let mut transform =
+        AspectCrop::new(sizes.map(|[height, width]| Size { height, width }).collect())?;
+    transform.filter = given.choice("interpolation")?;
+    transform.random = given.flag("random")?;
     Ok(transform)
 }
 

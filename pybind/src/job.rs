@@ -122,6 +122,11 @@ impl Start {
         dataset.dataset.drops_samples(&self.0)
     }
 
+    fn groups_samples_of(&self, dataset: &Dataset, options: &Bound<'_, PyAny>) -> Result<bool> {
+        let options = crate::batch_options::read(&crate::arguments::Arguments(options))?;
+        Ok(dataset.dataset.groups_samples(&self.0, &options))
+    }
+
     fn is_skip_from(&self, other: &Self) -> bool {
         self.0.is_skip_from(&other.0)
     }

@@ -8,6 +8,7 @@ mod arrays;
 mod arrow;
 mod batch_options;
 mod batches;
+mod bfloat16;
 mod blocking;
 mod callback;
 mod cells;

@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::arguments::Arguments;
+use crate::bfloat16::TensorColumn;
 use crate::blocking;
 use crate::encode::Encoder;
 use crate::error::Result;
@@ -35,8 +36,12 @@ impl Writer {
             given.get("separator")?,
         )?;
         let is_mds = options.format == Format::Mds;
+        let mut tensors = Vec::new();
         let columns = columns.iter().map(|(name, encoding, size)| {
-            if is_mds {
+            if let Some(own) = TensorColumn::of(encoding) {
+                tensors.push((name.clone(), own));
+                Column::with_size(name, "bytes", None)
+            } else if is_mds {
                 Column::with_size(name, encoding, *size)
             } else {
                 Column::in_text(name, encoding)
@@ -55,7 +60,8 @@ impl Writer {
         options.check_for(&schema)?;
 
         // Python makes a text format's lines by itself.
-        let encoder = Encoder::new(py, if is_mds { schema.clone() } else { Schema::new([])? })?;
+        let encoder =
+            Encoder::new(py, if is_mds { schema.clone() } else { Schema::new([])? }, tensors)?;
         let writer = blocking::call(py, || mds_writer::Writer::create(schema, options))?;
         Ok(Self { writer, encoder, sample: Vec::new() })
     }

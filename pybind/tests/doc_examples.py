@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 import pytest
+import soundfile
 
 from backends import s3_client
 from documents import paragraphs, write, write_texts
@@ -42,6 +43,11 @@ def examples(pages, but=()):
     return found
 
 
+def clip(frames):
+    soundfile.write(file := io.BytesIO(), np.sin(np.arange(frames) / 9), 16_000, format="FLAC")
+    return file.getvalue()
+
+
 def furnish(folder):
     """What the examples take a reader to have."""
     records = [{"id": it, "text": f"sample {it} " * 30} for it in range(200)]
@@ -67,6 +73,10 @@ def furnish(folder):
     train = b"import streaming\nassert streaming.MDSWriter.__module__.startswith('mds_streaming')\n"
     local = {"raw/a.parquet": table.getvalue(), "text/a.jsonl.zst": lines, "train.py": train}
     local["photos/cat/a.jpg"] = photograph
+    for at in range(30):
+        local[f"captioned/{at}.jpg"] = saved(scene(48 + at % 3 * 16, 64, at))
+        local[f"clips/{at}.flac"] = clip(3000 + at * 1500)
+        local[f"captioned/{at}.txt"] = local[f"clips/{at}.txt"] = f"number {at}".encode()
     for name, data in local.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)

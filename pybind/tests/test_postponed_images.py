@@ -79,7 +79,9 @@ def damaged(tmp_path, files, request):
     return write_files(tmp_path, [*files[:DAMAGED], whole[: len(whole) // 2], *files[14:]])
 
 
-@pytest.mark.parametrize("options", [SORTED, {"pack": Pack(8, method="best_fit")}, {"where": "id > 0"}])
+@pytest.mark.parametrize(
+    "options", [SORTED, {"pack": Pack(8, method="best_fit")}, {"where": "id > 0"}]
+)
 def test_damage_is_an_error_of_the_batch_that_has_the_sample(damaged, options):
     options = {"flat": ["input_ids"]} | options if "where" in options else options
     options = options | {"columns": ["id", "input_ids"], "steps": 99}

@@ -356,6 +356,14 @@ impl Dataset {
         self.shard_settings().any(|settings| settings.schema.position(name).is_some())
     }
 
+    /// Whether some stream has a column of this name that can hold no arrays. `bytes` may be `bfloat16`.
+    pub(crate) fn has_text_column(&self, name: &str) -> bool {
+        let mut columns = self.shard_settings().flat_map(|settings| {
+            settings.schema.position(name).map(|at| settings.schema.columns()[at].clone())
+        });
+        columns.any(|own| !matches!(own.encoding(), Some(Encoding::Array { .. } | Encoding::Bytes)))
+    }
+
     pub(crate) fn stream_has_column(&self, stream: usize, name: &str) -> bool {
         let mut all = self.cache().streams().nth(stream).into_iter().flat_map(|it| &it.1.settings);
         all.any(|own| self.cache().with_joined(stream, own).schema.position(name).is_some())

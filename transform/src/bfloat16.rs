@@ -1,9 +1,9 @@
-//! An array of `bfloat16` in a row. No shard has that type, but a user's function may give it.
+//! An array of `bfloat16` in a row. It is [stored as bytes](mds_format::bfloat16), or a user's function gave it.
 
 use std::any::Any;
 use std::sync::Arc;
 
-use mds_format::DType;
+use mds_format::{Column, DType, Encoding, bfloat16};
 use smallvec::SmallVec;
 
 use crate::{ArrayType, Cell, Deferred, Result};
@@ -18,6 +18,16 @@ pub struct BFloat16Array {
 }
 
 impl BFloat16Array {
+    /// The array that a value of a column is, if it is one. A damaged one stays bytes.
+    #[inline]
+    pub(crate) fn stored_in(column: &Column, value: &[u8]) -> Option<Self> {
+        if !matches!(column.encoding(), Some(Encoding::Bytes)) || !bfloat16::is_marked(value) {
+            return None;
+        }
+        let (shape, bytes) = bfloat16::decode(value).ok()?;
+        Some(Self { shape: shape.into(), bytes: bytes.into() })
+    }
+
     /// The array that a cell holds, if it is of this type.
     pub fn of<'a>(cell: &'a Cell<'_>) -> Option<&'a Self> {
         let Cell::Deferred(array) = cell else { return None };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use mds_format::{Array, Column, DType, Element, Encoding, Value, json};
 use smallvec::SmallVec;
 
-use crate::{ArrayType, Error, Result};
+use crate::{ArrayType, BFloat16Array, Error, Result};
 
 /// One sample's values.
 #[derive(Debug, Clone, Default)]
@@ -159,7 +159,11 @@ impl<'a> Extend<(&'a Column, &'a [u8])> for Row<'a> {
     #[inline]
     fn extend<I: IntoIterator<Item = (&'a Column, &'a [u8])>>(&mut self, fields: I) {
         for (column, bytes) in fields {
-            self.0.push((column.name().into(), Cell::Stored(column, bytes)));
+            let array = BFloat16Array::stored_in(column, bytes);
+            self.0.push((
+                column.name().into(),
+                array.map_or(Cell::Stored(column, bytes), Cell::from),
+            ));
         }
     }
 }

@@ -140,6 +140,12 @@ impl Transforms {
         self.each().any(|transform| transform.defers())
     }
 
+    /// Whether a column goes through a chain that decodes images.
+    pub fn makes_media_of(&self, column: &str) -> bool {
+        let mut own = self.all_chains().filter(|chain| chain.columns.iter().any(|it| it == column));
+        own.any(|chain| chain.transforms.iter().any(|transform| transform.defers()))
+    }
+
     /// See [`Transform::date`].
     pub fn date(&self) -> Option<i64> {
         self.each().find_map(|transform| transform.date())

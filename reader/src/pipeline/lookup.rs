@@ -364,6 +364,7 @@ fn step_of_lanes(ranks: &mut [Epochs], world: World, step: u64) -> Result<Global
                 Content::Sample { is_padding: true, .. } if leaves_out_bad => {}
                 Content::Sample { id, .. } => ids.push(id),
                 Content::Packed(row) => ids.extend(row.ids()),
+                Content::Group(_) => unreachable!("a pass hands out the rows of a group"),
                 Content::Dropped => {
                     return Err(invalid!(
                         "step {step}, or its bucket's window, has rows of a stream that has been dropped since: open the data set with it"

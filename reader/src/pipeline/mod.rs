@@ -26,6 +26,7 @@ mod epochs;
 pub(crate) mod fetch;
 mod gather;
 mod group;
+mod grouping;
 mod lanes;
 mod lookup;
 mod options;

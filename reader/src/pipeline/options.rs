@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mds_format::{DType, Scalar};
-use mds_transform::{ArrayType, Pack, Transforms};
+use mds_transform::{ArrayType, Pack, Transforms, labels_of};
 
+use super::lanes::GROUPS;
 use crate::error::invalid;
 use crate::setters::setters;
 use crate::state::{Origin, Start};
@@ -61,6 +62,8 @@ pub struct BatchOptions {
     /// Each stream's own options, and whether they drop samples. See [`Self::with_streams_of`].
     pub(crate) streams: Arc<[StreamOptions]>,
     pub(crate) streams_drop: bool,
+    /// Whether each batch has one shape of the bucket's column. That too is settled there.
+    pub(crate) is_by_shape: bool,
 }
 
 /// Which rows go into a batch together. Packed rows are sorted by the cost of attention in them.
@@ -69,13 +72,17 @@ pub struct BatchOptions {
 pub struct Bucket {
     /// Rows are sorted among those of this many global batches.
     pub window: usize,
-    /// The column whose length counts. Unless set, a sample's longest padded one.
+    /// The column whose length counts. Unless set, a sample's longest padded one. If it holds arrays
+    /// that are neither padded nor flattened, each batch has one shape of them.
     pub by: Option<String>,
+    /// A batch has as many samples as fit this length in all, padding included, and not `batch_size`.
+    /// Of arrays that aren't padded or flattened, all values count.
+    pub budget: Option<u64>,
 }
 
 impl From<usize> for Bucket {
     fn from(window: usize) -> Self {
-        Self { window, by: None }
+        Self { window, by: None, budget: None }
     }
 }
 
@@ -204,6 +211,7 @@ impl Default for BatchOptions {
             stream_transforms: Vec::new(),
             streams: Arc::default(),
             streams_drop: false,
+            is_by_shape: false,
         }
     }
 }
@@ -229,7 +237,48 @@ impl BatchOptions {
         let excludes = streams.iter().any(|own| own.exclude.is_some());
         let streams_drop = start.history.streams_drop.unwrap_or(excludes && !was_one_to_one)
             || streams.iter().any(|own| own.filter.is_some() || own.transforms.changes_row_count());
-        Self { streams: streams.into(), streams_drop, ..self.clone() }
+        // Released runs sorted such arrays by their first axis.
+        let was_sorted = start.lanes.as_ref().is_some_and(|it| !it.making.starts_with(GROUPS));
+        let is_by_shape = !was_sorted && self.has_unpadded_bucket(dataset, &streams);
+        Self { streams: streams.into(), streams_drop, is_by_shape, ..self.clone() }
+    }
+
+    /// Whether the bucket's column holds arrays that nothing pads. A caller who collates pads all but images.
+    fn has_unpadded_bucket(&self, dataset: &Dataset, streams: &[StreamOptions]) -> bool {
+        let Some(by) = self.bucket.as_ref().and_then(|own| own.by.as_ref()) else { return false };
+        let mut all = streams.iter().map(|own| &own.transforms).chain([&self.transforms]);
+        if !self.collate {
+            return all.any(|own| own.makes_media_of(by));
+        }
+        let is_ragged = self.ragged.keys().any(|name| name == by || labels_of(name) == *by);
+        let is_made = all.any(|own| own.has_source() || own.columns().any(|name| name == by));
+        !is_ragged && (is_made || !dataset.has_text_column(by))
+    }
+
+    pub(super) fn budget(&self) -> Option<u64> {
+        self.bucket.as_ref()?.budget
+    }
+
+    /// Whether a [`Grouper`](super::grouping::Grouper) chooses each batch's rows.
+    pub(super) fn groups(&self) -> bool {
+        self.is_by_shape || self.budget().is_some()
+    }
+
+    /// Whether it does so by their number, and not by a budget.
+    pub(super) fn groups_by_number(&self) -> bool {
+        self.is_by_shape && self.budget().is_none()
+    }
+
+    /// The rows of a lane that are sorted at a time.
+    pub(super) fn sorting_window(&self) -> u64 {
+        self.bucket.as_ref().filter(|_| !self.groups()).map_or(1, |bucket| bucket.window as u64)
+    }
+
+    /// What padding rounds the bucket's lengths up to.
+    pub(super) fn bucket_multiple(&self) -> u64 {
+        let by = self.bucket.as_ref().and_then(|own| own.by.as_ref());
+        let measured = self.padded().filter(|(name, _)| by.is_none_or(|by| by == *name));
+        measured.map(|(_, padding)| padding.multiple_of as u64).max().unwrap_or(1)
     }
 
     /// Whether rows come from lanes.
@@ -256,6 +305,7 @@ impl BatchOptions {
             && self.filter.is_none()
             && !self.transforms.changes_row_count()
             && !self.streams_drop
+            && !self.groups()
     }
 
     /// The type that the array of this name is cast to, if any.
@@ -280,7 +330,7 @@ impl BatchOptions {
         let asks = self.count == Some(true) || self.epoch_steps.is_some();
         if asks && self.is_one_to_one() {
             return Err(invalid!(
-                "`count` and `epoch_steps` are for `pack`, `where` and generators. Without those, each sample is one row"
+                "`count` and `epoch_steps` are for `pack`, `where`, generators, and buckets of one shape or with a budget. Without those, each sample is one row"
             ));
         }
         if self.epoch_steps.is_some() && (self.steps.is_some() || self.count == Some(false)) {
@@ -295,6 +345,11 @@ impl BatchOptions {
         self.check_count()?;
         if let Some(pack) = &self.pack {
             pack.check().map_err(|cause| invalid!("`pack`: {cause}"))?;
+            if self.budget().is_some() {
+                return Err(invalid!(
+                    "a packed batch has `batch_size` rows of one length, so a bucket's `budget` doesn't apply"
+                ));
+            }
             if !self.ragged.is_empty() || self.bucket.as_ref().is_some_and(|it| it.by.is_some()) {
                 return Err(invalid!(
                     "packed rows have one length, so `pad`, `flat` and a bucket's `by` don't apply"
@@ -308,6 +363,9 @@ impl BatchOptions {
                 Err(invalid!(
                     "`bucket` goes by lengths, so it needs `pad`, `pack`, or a column as in `Bucket(100, by=\"tokens\")`"
                 ))
+            }
+            Some(Bucket { budget: Some(budget), .. }) if !(1..1 << 32).contains(budget) => {
+                Err(invalid!("a bucket's `budget` must be from 1 to 2**32 - 1, but is {budget}"))
             }
             Some(Bucket { window, .. }) if !(1..=1 << 16).contains(window) => {
                 Err(invalid!("`bucket` must be from 1 to 65536 batches, but is {window}"))
@@ -370,5 +428,11 @@ impl Dataset {
     #[doc(hidden)]
     pub fn drops_samples(&self, start: &Start) -> bool {
         BatchOptions::default().with_streams_of(self, start).streams_drop
+    }
+
+    /// Whether these options give batches of one shape or within a budget, in the run of `start`.
+    #[doc(hidden)]
+    pub fn groups_samples(&self, start: &Start, options: &BatchOptions) -> bool {
+        options.with_streams_of(self, start).groups()
     }
 }

@@ -20,6 +20,8 @@ pub(crate) struct Source {
     pub transformer: Arc<Transformer>,
     pub job: Job,
     pub options: BatchOptions,
+    /// The rank's batch size. That of `job` is 1 where each global row is a whole batch.
+    pub batch_size: u64,
     /// How many threads transform.
     pub threads: usize,
     /// The ranks among which an epoch's last rows are evened out. A lookup does the work of all.
@@ -44,10 +46,11 @@ impl Source {
         options.check()?;
         let recipes = Recipe::of_streams((dataset, job, start), &mut options)?;
         let ranks = job.world().size();
-        Ok(Self {
+        let mut own = Self {
             transformer: Transformer::new(dataset, ranks, &options, recipes, start.history.date)
                 .into(),
             job: job.clone(),
+            batch_size: job.batch_size(),
             has_noted_exclusions: false,
             counted: Arc::default(),
             is_foreseen: false,
@@ -58,7 +61,19 @@ impl Source {
             stopper,
             ranks,
             options,
-        })
+        };
+        if own.options.groups() && !(own.options.groups_by_number() && own.is_counted(start)?) {
+            own.job = job.on_cluster(job.world(), 1);
+        }
+        Ok(own)
+    }
+
+    fn is_counted(&self, start: &Start) -> Result<bool> {
+        let lanes = start.history.lanes.unwrap_or(0).max(self.job.global_batch_size());
+        match &start.lanes {
+            Some(saved) => Ok(saved.is_counted),
+            None => super::counted::is_wanted(self, &self.options, start, lanes),
+        }
     }
 
     pub fn dataset(&self) -> &Dataset {

@@ -4,11 +4,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use mds_transform::{Cell, Document, Origin, Pack, PackMethod, Row, Transforms};
+use mds_transform::{BFloat16Array, Cell, Document, Origin, Pack, PackMethod, Row, Transforms};
 use smallvec::{SmallVec, smallvec};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::bad_samples::{BadSamples, stand_ins};
 use super::fetch::Seeded;
+use super::grouping::Size;
 use super::lanes::{Content, LaneRow};
 use super::options::{BatchOptions, OnError};
 use super::overlong::{Fitting, LostTokens};
@@ -31,7 +33,11 @@ pub(crate) struct Transformer {
     /// The columns that give a row its length, each with the length that it is cut to.
     measured: Vec<(String, usize)>,
     must_measure: bool,
-    has_budget: bool,
+    /// A bucket's budget, and the multiple that its lengths are padded to.
+    budget: Option<(u64, u64)>,
+    /// Whether a [`Grouper`](super::grouping::Grouper) gets the rows, and the column of which it needs shapes.
+    pub is_grouped: bool,
+    shaped: Option<String>,
     /// Whether each sample must give one row, so that another stands in for a bad one.
     is_one_to_one: bool,
     on_error: OnError,
@@ -78,7 +84,7 @@ pub(crate) enum Item {
         id: u64,
         row: Row<'static>,
         length: u64,
-        /// A hash of the axes in which a batch's rows must agree, or 0 if no bucket goes by those.
+        /// A hash of the axes in which a bucket's rows must agree. It is never 0.
         shape: u32,
         stream: usize,
         is_padding: bool,
@@ -140,7 +146,9 @@ impl Transformer {
                 .all(|own| own.transforms.is_empty() && own.excluded.is_empty()),
             numeric: options.ragged.keys().chain(options.casts.0.keys()).cloned().collect(),
             must_measure: by.is_some(),
-            has_budget: false,
+            budget: options.budget().map(|budget| (budget, options.bucket_multiple())),
+            is_grouped: options.groups(),
+            shaped: by.filter(|_| options.is_by_shape),
             is_one_to_one: options.is_one_to_one(),
             on_error: options.on_error,
             bad_samples: may_skip.then(|| BadSamples::among(samples)),
@@ -301,7 +309,7 @@ impl Transformer {
         self.first_stand_in(&seeded, |other, row| {
             let mut item = self.item(other, row, true, &mut Fitting::default())?;
             let Item::Row { row, length, shape, .. } = &mut item else { return Ok(None) };
-            if must_fit && (*shape != bad.shape || self.has_budget && *length > bad.size) {
+            if must_fit && (*shape != bad.shape || self.budget.is_some() && *length > bad.size) {
                 return Ok(None);
             }
             self.prepare(other, row).map(|()| Some(item))
@@ -342,9 +350,9 @@ impl Transformer {
         made.or_else(|fault| Ok(self.lost(id, 1, Loss::Bad(self.skippable(fault)?))))
     }
 
-    /// A lost sample keeps its places in a packer's window, which states have marks for.
+    /// A lost sample keeps its places in a packer's or grouper's window, which states have marks for.
     fn lost(&self, id: u64, places: usize, loss: Loss) -> Outcome {
-        let places = if self.recipe_of(id).pack.is_some() { places } else { 0 };
+        let places = if self.recipe_of(id).pack.is_some() || self.is_grouped { places } else { 0 };
         let rows = (0..places).map(|_| Item::Document(Document::empty(id).into())).collect();
         Outcome { rows, loss: Some(loss), fitting: Fitting::default() }
     }
@@ -352,7 +360,8 @@ impl Transformer {
     /// As many as it had before it was excluded. It may have been excluded because it fails.
     fn places_of_excluded(&self, seeded: &Seeded) -> usize {
         let Recipe { transforms, pack, .. } = self.recipe_of(seeded.sample.id());
-        let has_marks = pack.as_ref().is_some_and(|pack| pack.method() == PackMethod::BestFit);
+        let has_marks = self.is_grouped
+            || pack.as_ref().is_some_and(|pack| pack.method() == PackMethod::BestFit);
         match self.holds(&seeded.sample) {
             Ok(false) => 0,
             Ok(true) if has_marks && transforms.changes_row_count() => {
@@ -379,22 +388,50 @@ impl Transformer {
 
     fn item(&self, id: u64, row: Row<'_>, is_padding: bool, fitting: &mut Fitting) -> Result<Item> {
         if let Some(pack) = &self.recipe_of(id).pack {
-            let keeps =
-                |name: &str, cell: &Cell<'_>| self.are_columns_chosen || !is_as_stored(name, cell);
+            let keeps = |name: &str, cell: &Cell<'_>| {
+                let is_stored = is_as_stored(name, cell)
+                    || BFloat16Array::of(cell).is_some()
+                        && self.dataset.has_column(name)
+                        && self.recipe_of(id).transforms.columns().all(|read| read != name);
+                self.are_columns_chosen || !is_stored
+            };
             let fitted = Document::of(id, row, pack, keeps).and_then(|mut document| {
                 fitting.fit(&mut document, pack).map(|()| Item::Document(document.into()))
             });
             return fitted.map_err(|cause| self.blame(id, cause));
         }
-        let length = self.length_of(&row).map_err(|cause| self.blame(id, cause))? as u64;
+        let (shape, length) = self.size_of(&row).map_err(|cause| self.blame(id, cause))?;
         Ok(Item::Row {
             id,
             row: row.into_owned(),
             length,
-            shape: 0,
+            shape,
             stream: self.dataset.stream_of(id),
             is_padding,
         })
+    }
+
+    /// What a bucket goes by.
+    fn size_of(&self, row: &Row<'_>) -> mds_transform::Result<Size> {
+        let mut size = (1, self.length_of(row)? as u64);
+        let axes = match self.shaped.as_ref().and_then(|name| row.get(name)) {
+            Some(Cell::Deferred(array)) => Some(array.shape()),
+            Some(cell) => cell.numbers()?.map(|numbers| numbers.shape),
+            None => None,
+        };
+        if let Some(axes) = axes {
+            let hash = |seed, &axis: &usize| xxh3_64_with_seed(&(axis as u64).to_le_bytes(), seed);
+            size =
+                ((axes.iter().fold(0, hash) as u32).max(1), axes.iter().product::<usize>() as u64);
+        }
+        match self.budget.map(|(budget, multiple)| (budget, size.1.next_multiple_of(multiple))) {
+            Some((budget, needed)) if needed > budget => {
+                Err(mds_transform::Error::BadRow(format!(
+                    "it alone needs {needed}, and the bucket's `budget` is {budget}: raise that, cut the sample with `Pad(max_length=...)` or a transform, or leave it out with `where`"
+                )))
+            }
+            _ => Ok(size),
+        }
     }
 
     /// That of its longest measured column. What can't be padded is refused when it is collated.

@@ -31,7 +31,8 @@ pub(crate) struct Lanes {
     pub crosses_epochs: bool,
     /// The rows of a lane that a bucket sorts at a time, or 1.
     pub window: u64,
-    /// Each shape of packed rows, after the row from which it holds. The first is from 0.
+    /// Each shape of packed rows, after the row from which it holds. The first is from 0. Where batches
+    /// have one shape, its length is their number of rows.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shapes: Vec<(u64, StoredShape)>,
     /// The epoch and the row at which all lanes began.
@@ -74,7 +75,14 @@ pub(crate) struct Snapshot {
     /// Under a bucket, they too are of its window's start.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub counted: Vec<CountedPlace>,
+    /// Sorted. Only where batches are of one shape, or within a budget.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<Marks>,
 }
+
+/// A lane, a stream, and a bit for each row from its [`Place`] on, set if a batch has taken it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Marks(pub u64, pub u64, pub Vec<u64>);
 
 /// Where one lane is in its samples, or in those of one of a mixture's streams.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -129,6 +137,18 @@ impl Snapshot {
         &self.places[first..end]
     }
 
+    pub fn marks_of(&self, lane: u64) -> &[Marks] {
+        let [first, end] = [lane, lane + 1].map(|it| self.marks.partition_point(|own| own.0 < it));
+        &self.marks[first..end]
+    }
+
+    pub fn set_marks(&mut self, marks: Marks) {
+        match self.marks.binary_search_by_key(&(marks.0, marks.1), |own| (own.0, own.1)) {
+            Ok(at) => self.marks[at] = marks,
+            Err(at) => self.marks.insert(at, marks),
+        }
+    }
+
     /// The part that is of some lanes.
     pub fn of_share(&self, share: LaneShare) -> Self {
         let has = |lane: u64| lane % share.stride == share.first;
@@ -138,6 +158,7 @@ impl Snapshot {
             places: self.places.iter().copied().filter(|place| has(place.lane)).collect(),
             reach: self.reach.clone(),
             counted: self.counted.clone(),
+            marks: self.marks.iter().filter(|marks| has(marks.0)).cloned().collect(),
         }
     }
 
@@ -166,6 +187,7 @@ impl Snapshot {
             && self.lanes.iter().all(|&(lane, given)| lane < count && given < UNREACHED)
             && self.places.is_sorted_by(|one, next| one.track() < next.track())
             && self.places.iter().all(is_sound_place)
+            && self.marks.is_sorted_by(|one, next| (one.0, one.1) < (next.0, next.1))
             && self.counted.iter().all(CountedPlace::is_sound)
             && self.reach.iter().all(|&reach| reach < UNREACHED)
     }
@@ -253,6 +275,7 @@ impl Lanes {
             }
             own.lanes.extend(&other.own.lanes);
             own.places.extend(&other.own.places);
+            own.marks.extend_from_slice(&other.own.marks);
             for (stream, &reach) in other.own.reach.iter().enumerate() {
                 own.reach_at_least(stream, reach);
             }
@@ -261,6 +284,8 @@ impl Lanes {
         own.lanes.dedup();
         own.places.sort_unstable();
         own.places.dedup();
+        own.marks.sort_unstable();
+        own.marks.dedup();
         if !own.is_sound(first.count) {
             return Err(not_of_one_step());
         }

@@ -31,7 +31,7 @@ mod worker_state;
 pub use self::checkpoint::Checkpoint;
 pub(crate) use self::counted_streams::{CarriedPiece, CountedPlace, EpochBeginning};
 pub(crate) use self::history::{History, PassKind, Period, RowPlan};
-pub(crate) use self::lanes::{Lanes, Place, Rule, Snapshot, StreamLanes};
+pub(crate) use self::lanes::{Lanes, Marks, Place, Rule, Snapshot, StreamLanes};
 pub use self::position::Position;
 pub use self::progress::Progress;
 pub(crate) use self::shape::StoredShape;

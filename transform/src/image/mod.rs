@@ -39,10 +39,10 @@ mod stack;
 mod tests;
 
 pub use edits::{
-    AfterFunction, CenterCrop, ColorJitter, Decode, ErasedValue, GaussianBlur, Normalize,
-    RandAugment, RandomApply, RandomCrop, RandomErasing, RandomGrayscale, RandomHorizontalFlip,
-    RandomResizedCrop, RandomSolarize, RandomVerticalFlip, Resize, ResizeTo, TrivialAugmentWide,
-    ViewGroup, Views,
+    AfterFunction, AspectCrop, CenterCrop, ColorJitter, Decode, ErasedValue, GaussianBlur,
+    Normalize, RandAugment, RandomApply, RandomCrop, RandomErasing, RandomGrayscale,
+    RandomHorizontalFlip, RandomResizedCrop, RandomSolarize, RandomVerticalFlip, Resize, ResizeTo,
+    TrivialAugmentWide, ViewGroup, Views,
 };
 pub use formats::is_decodable;
 pub use geometry::Size;

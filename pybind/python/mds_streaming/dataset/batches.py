@@ -182,6 +182,12 @@ def is_one_to_one(dataset: Any, given: Mapping[str, Any]) -> bool:
     """Whether each sample gives exactly one row, so that an epoch's size tells its steps."""
     if given.get("pack") is not None or given.get("where") is not None:
         return False
+    bucket = given.get("bucket")
+    if isinstance(bucket, Bucket) and (bucket.by or bucket.budget):
+        names = given.keys() & {"bucket", "pad", "flat", "transforms", "collate_fn"}
+        options = describe_batches(dataset, dataset._with_defaults({it: given[it] for it in names}))
+        if dataset._rank.shared().next().groups_samples_of(dataset._native, options):
+            return False
     transforms = [given.get("transforms")]
     if hooks.has_stream_options(dataset):
         if dataset._rank.shared().next().drops_samples_of(dataset._native):
@@ -269,7 +275,7 @@ def tensor_maker(options: Mapping[str, Any]) -> TensorMaker | None:
     if tensors != "torch":
         if "bfloat16" in options["dtypes"].values():
             raise ValueError(_NO_BFLOAT16)
-        return _refuse_bfloat16 if options["has_functions"] else None
+        return _refuse_bfloat16
     torch = import_module("torch")
 
     def make(name: str, array: Any) -> Any:

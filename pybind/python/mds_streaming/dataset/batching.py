@@ -76,8 +76,12 @@ class Bucket:
 
     Args:
         window: Rows are sorted among those of this many steps.
-        by: The column whose length counts. Without it, a sample's longest padded one.
+        by: The column whose length counts. Without it, a sample's longest padded one. If it holds
+            arrays that are neither padded nor flattened, each batch has one shape of them.
+        budget: A batch has as many samples as fit this length in all, padding included, and not
+            `batch_size`. Of arrays that aren't padded or flattened, all values count.
     """
 
     window: int
     by: str | None = None
+    budget: int | None = None

@@ -43,7 +43,7 @@ def describe_user_code(
     if is_subclassed:
         forms = forms | forms_of_inputs(own_chains)
         calls.append(_Samples(dataset, given, forms, last_form, bool(arrays)))
-    options: dict[str, Any] = {"source": None, "has_functions": bool(calls)}
+    options: dict[str, Any] = {"source": None}
     if collate is not None:
         options |= {"collate_fn": _Collator(dataset, given, gpu), "gpu": None}
 

@@ -169,7 +169,8 @@ class StreamingDataLoader(DataLoader[Any]):
             return int(self._batch_options["steps"])
         if "epoch_steps" in self._batch_options:
             return int(self._batch_options["epoch_steps"])
-        if not is_one_to_one(self.dataset, self._batch_options):
+        collating = {} if self.collate_fn is default_collate else {"collate_fn": self.collate_fn}
+        if not is_one_to_one(self.dataset, {**collating, **self._batch_options}):
             return self._counted_steps()
         dataset = self._source_of_samples()
         if dataset is None or (

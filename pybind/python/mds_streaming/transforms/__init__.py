@@ -17,6 +17,7 @@ from mds_streaming.transforms.augment import (
 )
 from mds_streaming.transforms.function import Apply
 from mds_streaming.transforms.images import (
+    AspectCrop,
     CenterCrop,
     Decode,
     Normalize,
@@ -31,6 +32,7 @@ from mds_streaming.transforms.transform import PerStream, Transform
 
 __all__ = [
     "Apply",
+    "AspectCrop",
     "CenterCrop",
     "Chat",
     "ColorJitter",

@@ -1,6 +1,6 @@
 """The transforms for images. Their arguments are torchvision's, and so are their pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -153,6 +153,40 @@ class CenterCrop(_ImageTransform):
 
     def __init__(self, size: Size, *, output: Output = None) -> None:
         super().__init__("CenterCrop", output, size=_repeated("size", size, 2))
+
+
+class AspectCrop(_ImageTransform):
+    """Resizes an image until it just covers the size whose aspect ratio is nearest, and crops it.
+
+    `Bucket(window, by=COLUMN)` then gives batches of one size.
+
+    Args:
+        sizes: Each a height and a width. Of several with one ratio, the nearest in area is taken.
+        interpolation: As for `RandomResizedCrop`.
+        random: Whether the crop is at a random place, and not in the middle.
+        report: As for `RandomResizedCrop`. The box and `NAME_size` are of the resized image.
+    """
+
+    def __init__(
+        self,
+        sizes: Iterable[Sequence[int]],
+        interpolation: Any = "bilinear",
+        *,
+        random: bool = False,
+        report: bool = False,
+        output: Output = None,
+    ) -> None:
+        pairs = [_as_list(size) for size in sizes]
+        if any(len(pair) != 2 for pair in pairs):
+            raise ValueError(f"`sizes` must be like [(512, 512), (448, 576)], but is {sizes!r}")
+        super().__init__(
+            "AspectCrop",
+            output,
+            sizes=pairs,
+            interpolation=_filter_name(interpolation),
+            random=random,
+            report=report,
+        )
 
 
 class RandomCrop(_ImageTransform):

@@ -127,6 +127,8 @@ class Writer(ABC):
         Rust encodes the rows, unless a codec of Python's or an overridden method needs them.
         """
         families = {encoding.split(":")[0] for encoding in self.column_encodings}
+        if any(encoding.startswith("ndarray:bfloat16") for encoding in self.column_encodings):
+            raise TypeError("Arrow has no bfloat16: `write` each sample, with torch's tensors")
         is_native = families <= _FROM_ARROW and families.isdisjoint(replaced_encodings())
         if is_native and not self._encodes_itself and type(self).write is Writer.write:
             self._writer.write_arrow(data)
@@ -185,6 +187,10 @@ class MDSWriter(Writer):
 
     def _check_column(self, name: str, encoding: str) -> int | None:
         try:
+            if encoding.split(":")[:2] == ["ndarray", "bfloat16"]:
+                # It is stored as `bytes`, but its shape is checked as any other array's.
+                codec_for(encoding.replace("bfloat16", "float16"))
+                return None
             return codec_for(encoding).size
         except ValueError as error:
             known = ", ".join(sorted(get_mds_encodings()))

@@ -47,8 +47,10 @@ impl<S: Sink> Collator<S> {
             }
             (Members::Rows(mut rows), None) => {
                 self.prepare_rows(&mut rows, position.job().seed_of_run(position.start()))?;
-                let is_marked =
-                    settings.marks_padding() || has_whole_epochs && !settings.is_evaluation();
+                let has_short_steps =
+                    lanes.is_some_and(|own| own.is_counted) && self.options.groups_by_number();
+                let is_marked = settings.marks_padding()
+                    || (has_whole_epochs || has_short_steps) && !settings.is_evaluation();
                 let (ids, columns) = self.of_lane_rows(rows, settings, is_marked)?;
                 (ids.len(), ids, columns)
             }

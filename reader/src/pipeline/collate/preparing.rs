@@ -33,7 +33,7 @@ impl<S: Sink> Collator<S> {
             let Err(fault) = result else { continue };
             self.skip(id, fault)?;
             let (number, row) = &mut rows[at];
-            match transformer.row_like(row, seed.wrapping_add(*number), true)? {
+            match transformer.row_like(row, seed.wrapping_add(*number ^ id << 32), true)? {
                 Some(item) => row.give_way_to(item),
                 None => lacking.push((at, id)),
             }
@@ -97,7 +97,14 @@ impl LaneRow {
     fn to_item(&self) -> Option<Item> {
         let Content::Sample { id, row, is_padding } = &self.content else { return None };
         let Self { size: length, shape, stream, .. } = *self;
-        Some(Item::Row { id: *id, row: row.clone(), length, shape, stream, is_padding: *is_padding })
+        Some(Item::Row {
+            id: *id,
+            row: row.clone(),
+            length,
+            shape,
+            stream,
+            is_padding: *is_padding,
+        })
     }
 
     fn give_way_to(&mut self, item: Item) {

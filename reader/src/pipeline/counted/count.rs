@@ -20,7 +20,7 @@ const CAUSES: [Dropped; 5] =
     [Dropped::Bad, Dropped::Where, Dropped::Transform, Dropped::Overlong, Dropped::Excluded];
 
 pub(super) struct Count {
-    /// For each sample a word, and then each of its rows' lengths.
+    /// For each sample a word, and then its rows' [words](words_of).
     words: Vec<u32>,
     /// Where each sample's words begin.
     starts: Vec<u32>,
@@ -51,8 +51,8 @@ impl Count {
     /// Refuses a sample whose rows aren't those that were counted.
     pub fn check(&self, sample: usize, made: &Transformed, by: &Transformer) -> Result<()> {
         let (rows, counted) = (&made.outcome.rows, self.lengths(sample));
-        let lengths = || rows.iter().map(length_of);
-        if rows.len() == counted.len()
+        let lengths = || words_of(rows, by);
+        if lengths().count() == counted.len()
             && (self.lacks_lengths || lengths().eq(counted.iter().copied()))
         {
             return Ok(());
@@ -85,8 +85,13 @@ impl Count {
     }
 }
 
-pub(super) fn length_of(item: &Item) -> u32 {
-    item.length().try_into().unwrap_or(u32::MAX)
+/// Each row's length. For a grouper its shape follows, which is 0 if the row is left out.
+pub(super) fn words_of(rows: &[Item], by: &Transformer) -> impl Iterator<Item = u32> {
+    let words = 1 + usize::from(by.is_grouped);
+    rows.iter().flat_map(move |item| {
+        let shape = if let Item::Row { shape, .. } = item { *shape } else { 0 };
+        [item.length().try_into().unwrap_or(u32::MAX), shape].into_iter().take(words)
+    })
 }
 
 pub(super) fn starts_in(words: &[u32]) -> Vec<u32> {

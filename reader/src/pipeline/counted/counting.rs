@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mds_transform::Overlong;
 
-use super::count::{Count, EpochOrder, length_of, starts_in};
+use super::count::{Count, EpochOrder, starts_in, words_of};
 use super::feed::Feed;
 use super::{MOST_ROWS, kept, too_many};
 use crate::Result;
@@ -52,7 +52,7 @@ pub(super) fn count(source: &Source, subject: &Subject<'_>) -> Result<Count> {
     let (first_id, samples) = (first.start, last.end - first.start);
     let is_worth_it = samples <= MOST_ROWS.min(2 * order.len() as u64);
     let key = is_worth_it.then(|| key_of(&source, subject.streams.clone())).flatten();
-    let batch_size = source.job.batch_size();
+    let batch_size = source.batch_size;
     let due =
         move |at: u64, (place, sample)| Due { sample, step: at / batch_size, place, epochs: 0.0 };
     let words = if let Some(key) = key {
@@ -92,7 +92,7 @@ fn key_of(source: &Source, streams: Range<usize>) -> Option<Key> {
         streams,
         &options.filter,
         transformer.date,
-        others,
+        (others, options.is_by_shape),
     )))
 }
 
@@ -122,8 +122,8 @@ fn run(
         lost_tokens.add(outcome.fitting);
         let overlong = outcome.fitting.is_overlong.then_some(Dropped::Overlong);
         let causes = transformer.judge(outcome.loss)?.into_iter().chain(overlong);
-        words.push(Count::first_word(outcome.rows.len(), causes));
-        words.extend(outcome.rows.iter().map(length_of));
+        words.push(Count::first_word(words_of(&outcome.rows, transformer).count(), causes));
+        words.extend(words_of(&outcome.rows, transformer));
         heartbeat.beat();
         progress.reach(done);
         if done % 1024 == 0 {

@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use mds_transform::{PackMethod, PlannedRow};
+use mds_transform::{PackMethod, Piece, PlannedRow};
 
 use super::count::{Count, EpochOrder};
 use crate::dataset::Dataset;
 use crate::order::EpochStart;
 use crate::pipeline::options::BatchOptions;
+use crate::pipeline::source::Source;
 use crate::state::{Lanes, RowPlan};
 
 pub(crate) struct CountedEpoch {
@@ -83,11 +84,31 @@ impl CountedEpoch {
         self.rows.get(row.checked_sub(self.first_row())? as usize)
     }
 
-    /// The ids in a global row. An unpacked one that only fills up repeats the last.
-    pub fn ids_in(&self, row: u64, is_packed: bool) -> Vec<u64> {
-        let repeat = self.rows.last().filter(|_| !is_packed);
-        let pieces = self.row(row).or(repeat).into_iter().flatten();
-        pieces.map(|piece| self.id_of(piece.sample)).collect()
+    /// A row's pieces, and whether it only fills up. Such a row goes by the epoch's last piece. In a
+    /// short step of one shape it repeats one of that step's, or has none if the ranks are even without it.
+    pub(super) fn pieces_of(
+        &self,
+        row: u64,
+        Source { job, options, .. }: &Source,
+    ) -> (&[Piece], bool) {
+        match self.row(row).filter(|pieces| !pieces.is_empty()) {
+            Some(pieces) => (pieces, false),
+            None if options.groups_by_number() => {
+                let is_full = job.settings().marks_padding();
+                let multiple = if is_full { job.global_batch_size() } else { job.world().size() };
+                (self.repeat_in_step(row, multiple), true)
+            }
+            None => (self.rows.last().map_or(&[], |last| &last[..1]), true),
+        }
+    }
+
+    /// The ids in a global row.
+    pub fn ids_in(&self, row: u64, source: &Source) -> Vec<u64> {
+        let (pieces, fills_up) = self.pieces_of(row, source);
+        if fills_up && (source.options.pack.is_some() || source.job.settings().leaves_out_bad()) {
+            return Vec::new();
+        }
+        pieces.iter().map(|piece| self.id_of(piece.sample)).collect()
     }
 
     pub(super) fn id_of(&self, sample: u32) -> u64 {

@@ -12,6 +12,7 @@ mod counting;
 pub(super) mod dealing;
 pub(super) mod epoch;
 pub(super) mod feed;
+mod groups;
 mod kept;
 mod pass;
 mod planning;
@@ -60,6 +61,11 @@ pub(super) fn is_wanted(
             "the rows of a `mixture` have no epochs, so it takes no `epoch_steps`"
         ));
     }
+    if job.has_mixture() && options.groups() && asked == Some(true) {
+        return Err(invalid!(
+            "under a `mixture`, batches of one shape or within a budget aren't counted: leave out `count`"
+        ));
+    }
     if options.is_one_to_one() || job.has_mixture() {
         return Ok(false);
     }
@@ -78,7 +84,8 @@ pub(crate) fn counts_stream(source: &Source, stream: usize, lanes: u64) -> bool 
     let samples = inventory.samples_in(&shards);
     let needs_exact_epochs = samples < LARGE * lanes || source.job.has_cap(stream);
     let by_default = || needs_exact_epochs && is_small(source, shards, samples);
-    !source.options.is_one_to_one() && source.options.count.unwrap_or_else(by_default)
+    let options = &source.options;
+    !options.is_one_to_one() && !options.groups() && options.count.unwrap_or_else(by_default)
 }
 
 /// Whether so many of some shards' samples may be counted unasked.

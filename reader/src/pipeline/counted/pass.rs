@@ -100,7 +100,7 @@ impl CountedPass {
         let mut packed = PackedRow::default();
         let ending = self.rows.epoch.clone();
         if is_own {
-            self.rows.add(&self.source, pieces_of(&ending, row).0, &mut packed)?;
+            self.rows.add(&self.source, ending.pieces_of(row, &self.source).0, &mut packed)?;
         }
         // All ranks do so at this row, so that their states agree.
         self.enter_next(row + 1, is_own)?;
@@ -130,7 +130,7 @@ impl Pass for CountedPass {
         self.done = step_end;
         self.position.batches += 1;
         self.position.lanes = Some(Snapshot { rows: step_end, ..Snapshot::default() }.into());
-        Ok(Some(Members::Rows(rows)))
+        Ok(Some(Members::Rows(LaneRow::ungrouped(rows))))
     }
 
     fn position(&self) -> &Position {
@@ -147,14 +147,6 @@ impl Pass for CountedPass {
     }
 }
 
-/// A row's pieces, and whether it only fills up. Such a row goes by the epoch's last piece.
-fn pieces_of(epoch: &CountedEpoch, row: u64) -> (&[Piece], bool) {
-    match epoch.row(row) {
-        Some(pieces) => (pieces, false),
-        None => (epoch.rows.last().map_or(&[], |last| &last[..1]), true),
-    }
-}
-
 impl RowsOfEpoch {
     fn start(
         source: &Source,
@@ -167,12 +159,12 @@ impl RowsOfEpoch {
         let (mut list, mut uses) = (Vec::new(), Vec::<u32>::new());
         let rows = (first..epoch.end()).filter(|row| row % world.size() == world.place());
         let lead = takes_lead.then_some(&epoch.lead[..]);
-        for pieces in lead.into_iter().chain(rows.map(|row| pieces_of(&epoch, row).0)) {
+        for pieces in lead.into_iter().chain(rows.map(|row| epoch.pieces_of(row, source).0)) {
             for piece in pieces {
                 let number = *numbers.entry(piece.sample).or_insert_with(|| {
                     let (place, sample) = epoch.order[piece.sample as usize];
                     // As the cache takes steps: each has a batch's number of samples.
-                    let step = list.len() as u64 / job.batch_size();
+                    let step = list.len() as u64 / source.batch_size;
                     list.push(Due { sample, step, place, epochs: 0.0 });
                     uses.push(0);
                     uses.len() - 1
@@ -194,20 +186,30 @@ impl RowsOfEpoch {
 
     fn make(&mut self, source: &Source, row: u64) -> Result<LaneRow> {
         let epoch = self.epoch.clone();
-        let (pieces, fills_up) = pieces_of(&epoch, row);
+        let (pieces, fills_up) = epoch.pieces_of(row, source);
+        if source.options.pack.is_none() {
+            let mut unpacked = |piece| -> Result<LaneRow> {
+                let made = LaneRow::of_item(self.take(source, piece)?);
+                let mut made = made.ok_or_else(|| invalid!("a planned row is missing"))?;
+                if let Content::Sample { is_padding, .. } = &mut made.content {
+                    *is_padding = fills_up;
+                }
+                let unbucketed = epoch.unbucketed.get((row - epoch.first_row()) as usize);
+                made.unbucketed_size = unbucketed.map_or(made.size, |&own| own.into());
+                Ok(made)
+            };
+            return match pieces {
+                [piece] => unpacked(piece),
+                _ => Ok(LaneRow::of_group(pieces.iter().map(unpacked).collect::<Result<_>>()?, 0)),
+            };
+        }
         let mut packed = PackedRow::default();
         match pieces.first() {
-            Some(piece) if fills_up || source.options.pack.is_none() => {
-                match self.take(source, piece)? {
-                    Item::Document(document) => packed.push(&document, 0..0),
-                    Item::Row { id, row: values, length, shape, stream, .. } => {
-                        let content = Content::Sample { id, row: values, is_padding: fills_up };
-                        let mut made = LaneRow { shape, ..LaneRow::new(content, length, stream) };
-                        let unbucketed = epoch.unbucketed.get((row - epoch.first_row()) as usize);
-                        made.unbucketed_size = unbucketed.map_or(length, |&own| own.into());
-                        return Ok(made);
-                    }
-                }
+            Some(piece) if fills_up => {
+                self.take(source, piece)?
+                    .into_document()
+                    .iter()
+                    .for_each(|it| packed.push(it, 0..0));
             }
             _ => self.add(source, pieces, &mut packed)?,
         }

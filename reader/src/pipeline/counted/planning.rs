@@ -163,6 +163,9 @@ impl CountedEpoch {
     fn pack_from(&mut self, source: &Source, lanes: &Lanes, plan: RowPlan) -> Result<()> {
         let kept = self.rows.len().min((plan.row - self.first_row()) as usize);
         let rest = self.rows.split_off(kept);
+        if source.options.groups() {
+            return self.group_from(&source.options, plan);
+        }
         let made = self.lead.iter().chain(self.rows.iter().flatten());
         let begun = HashSet::<_>::from_iter(made.map(|it| (it.sample, it.row)));
         let mut documents = Vec::new();
@@ -232,7 +235,8 @@ impl CountedEpoch {
         let end = done + steps * global_batch;
         let one_for_each_rank = if steps == 0 { done } else { end - global_batch + ranks };
         Ok(match () {
-            _ if options.pack.is_some() => (one_for_each_rank, end),
+            _ if options.pack.is_some() || options.budget().is_some() => (one_for_each_rank, end),
+            _ if options.groups() => (0, end),
             _ if options.drop_last || settings.marks_padding() => (0, end),
             _ if settings.is_evaluation() && options.epoch_steps.is_none() => (0, done + left),
             _ => (0, one_for_each_rank.max(done + left.next_multiple_of(ranks))),

@@ -72,7 +72,7 @@ impl CountedSteps {
             }
             batch.epoch = batch.epoch.min(self.epoch.number());
             let ids = &mut batch.ids_by_rank[world.rank_at(self.row) as usize];
-            ids.extend(self.epoch.ids_in(self.row, self.source.options.pack.is_some()));
+            ids.extend(self.epoch.ids_in(self.row, &self.source));
             if self.epoch.is_filled_by_next(self.row, &self.source.options, &self.lanes) {
                 self.enter_next()?;
                 ids.extend(self.epoch.ids_in_lead());

@@ -7,10 +7,13 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::Result;
 use crate::error::invalid;
 use crate::pipeline::counted::counts_stream;
-use crate::pipeline::options::BatchOptions;
+use crate::pipeline::options::{BatchOptions, Ragged};
 use crate::pipeline::recipe::words_for;
 use crate::pipeline::source::Source;
 use crate::state::{Lanes, Start, StreamLanes};
+
+/// How the words begin for batches of one shape, or within a budget.
+pub(crate) const GROUPS: &str = "groups";
 
 /// A mixture's streams come and go, so their own options are kept [apart](of_members).
 pub(super) fn of_all(source: &Source) -> String {
@@ -117,6 +120,20 @@ fn words(options: &BatchOptions, pack: Option<&Pack>, transforms: &Transforms) -
         (Some(pack), Some(bucket)) => format!("sorted-{} {bucket}", packing(pack)),
         (pack, bucket) => pack.map(packing).or(bucket).unwrap_or_else(|| "rows".into()),
     };
+    if options.groups() {
+        let multiple = options.bucket_multiple();
+        let ragged = Vec::from_iter(options.ragged.iter().map(|(name, ragged)| match ragged {
+            Ragged::Pad(padding) => format!("{name}:{}", padding.max_length.unwrap_or(0)),
+            Ragged::Flat { .. } => name.clone(),
+        }));
+        making = match options.budget() {
+            Some(budget) => {
+                format!("{GROUPS}-within {budget}/{multiple} {making} {}", ragged.join(","))
+            }
+            None if options.drop_last => format!("{GROUPS} {making} drop_last"),
+            None => format!("{GROUPS} {making}"),
+        };
+    }
     if let Some(condition) = &options.filter {
         making += &format!(" where={:016x}", xxh3_64(condition.as_bytes()));
     }

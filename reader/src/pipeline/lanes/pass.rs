@@ -1,6 +1,7 @@
 //! Cutting the rank's batches from its lanes' rows.
 
 use super::replay;
+use super::row::LaneRow;
 use super::rows::Rows;
 use super::setup::too_far;
 use crate::Result;
@@ -81,7 +82,7 @@ impl Pass for LanePass {
         self.done = step_end;
         self.position.batches += 1;
         self.position.lanes = Some(self.rows.state(self.done)?.into());
-        Ok(Some(Members::Rows(rows)))
+        Ok(Some(Members::Rows(LaneRow::ungrouped(rows))))
     }
 
     fn position(&self) -> &Position {

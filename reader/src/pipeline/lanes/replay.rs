@@ -63,7 +63,7 @@ fn base_of(source: &Source, start: &Start, lanes: &Lanes, share: LaneShare, row:
         lanes: share.lanes().map(|lane| (lane, 0)).collect(),
         places: share.lanes().filter(|_| has_places).map(place).collect(),
         reach: vec![if has_places { epoch + u64::from(rows > 0) } else { 0 }],
-        counted: Vec::new(),
+        ..Snapshot::default()
     }
 }
 
@@ -108,9 +108,10 @@ fn compare(start: &Start, rows: &Rows, saved: &Snapshot) -> Result<()> {
             let mut of_lane = saved.places_of(lane).iter();
             of_lane.find(|own| own.stream == place.stream).unwrap_or(&untouched) == place
         };
-        saved
-            .given_by(lane)
-            .is_some_and(|own| own != given || !made.places_of(lane).iter().all(is_saved))
+        let mut marks = made.marks_of(lane).iter().filter(|own| !rows.is_dropped(own.1));
+        let is_alike = made.places_of(lane).iter().all(is_saved)
+            && marks.all(|own| saved.marks_of(lane).contains(own));
+        saved.given_by(lane).is_some_and(|own| own != given || !is_alike)
     };
     let Some((lane, _)) = made.lanes.iter().find(differs) else { return Ok(()) };
     let cause = format!(

@@ -24,6 +24,8 @@ pub(crate) enum Content {
         is_padding: bool,
     },
     Packed(PackedRow),
+    /// A whole batch's rows. Its pass [takes them out](LaneRow::ungrouped).
+    Group(Vec<LaneRow>),
     /// A replay passed over it, since its stream has been dropped, or is counted.
     Dropped,
 }
@@ -36,6 +38,25 @@ impl LaneRow {
     pub fn of_packed(packed: PackedRow, stream: usize) -> Self {
         let cost = packed.lengths().map(|length| (length as u64).pow(2)).sum();
         Self::new(Content::Packed(packed), cost, stream)
+    }
+
+    pub fn of_group(rows: Vec<Self>, stream: usize) -> Self {
+        Self::new(Content::Group(rows), 0, stream)
+    }
+
+    /// Rows after their numbers, with each group's own in its place.
+    pub fn ungrouped(rows: Vec<(u64, Self)>) -> Vec<(u64, Self)> {
+        if !rows.iter().any(|(_, row)| matches!(row.content, Content::Group(_))) {
+            return rows;
+        }
+        let mut all = Vec::new();
+        for (number, row) in rows {
+            match row.content {
+                Content::Group(own) => all.extend(own.into_iter().map(|row| (number, row))),
+                _ => all.push((number, row)),
+            }
+        }
+        all
     }
 
     pub fn of_item(item: Item) -> Option<Self> {

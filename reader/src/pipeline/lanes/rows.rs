@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::bucket::Bucket;
+use super::groups::Groups;
 use super::input::Input;
 use super::packing::Packing;
 use super::row::{Content, LaneRow};
@@ -12,7 +13,7 @@ use crate::order::{BatchingMethod, LaneShare};
 use crate::pipeline::fetch::LaneSamples;
 use crate::pipeline::source::Source;
 use crate::pipeline::transformer::Transformer;
-use crate::state::{Lanes, Place, Snapshot, Start};
+use crate::state::{Lanes, Marks, Place, Snapshot, Start};
 
 pub(super) struct Rows {
     pub share: LaneShare,
@@ -60,7 +61,12 @@ impl Rows {
         let streams = start.members(transformer.recipes.len());
         let of_track = |stream: &Option<usize>| transformer.pack_of(stream.unwrap_or(0)).cloned();
         let packs: Option<Arc<[_]>> = streams.iter().map(of_track).collect();
+        let grouping = options.groups().then(|| Arc::new(options.clone()));
         let stage_of = |(index, &(lane, given)): (usize, &(u64, u64))| -> Box<dyn Stage> {
+            if let Some(options) = grouping.clone() {
+                let size = lanes.shape_at(places.rows).map_or(1, |shape| shape.length as u64);
+                return Box::new(Groups::new(index, options, size, places.marks_of(lane)));
+            }
             let inner: Box<dyn Stage> = match &packs {
                 Some(packs) => Box::new(Packing::new(index, packs.clone(), places.places_of(lane))),
                 None => Box::new(PassOn { lane: index }),
@@ -99,6 +105,9 @@ impl Rows {
         let made = self.stages[index].make(row, &mut self.input, moves)?;
         let lane = row % self.share.count;
         moves.places.drain(..).for_each(|place| self.places.move_to(Place { lane, ..place }));
+        for Marks(_, stream, words) in moves.marks.drain(..) {
+            self.places.set_marks(Marks(lane, stream, words));
+        }
         self.places.lanes[index].1 = moves.given;
         self.input.look_ahead(index, moves.streams_read.drain(..), row + self.share.count);
         match &self.late_exclusions {

@@ -54,6 +54,9 @@ pub(crate) fn begin(
         !was_spent && start.note_version(job)?
     };
     options.pack.iter().try_for_each(|pack| note_shape(&mut lanes, pack.shape()))?;
+    if options.groups_by_number() {
+        note_batch_size(source, &mut lanes)?;
+    }
     if lanes.is_counted && !source.is_foreseen {
         counted::begin(source, &mut start, &lanes)?;
     }
@@ -85,6 +88,18 @@ fn note_shape(lanes: &mut Lanes, shape: RowShape) -> Result<()> {
         lanes.shapes.push((first, StoredShape(Some(shape))));
     }
     Ok(())
+}
+
+/// The rows of one shape that come together: a step's if they are counted, and otherwise a batch's.
+fn note_batch_size(source: &Source, lanes: &mut Lanes) -> Result<()> {
+    let size = if lanes.is_counted { source.job.global_batch_size() } else { source.batch_size };
+    check_count("the batch size", size, 24)?;
+    match lanes.shape_at(lanes.rows).map(|shape| shape.length as u64) {
+        Some(then) if then != size && !lanes.is_counted => Err(invalid!(
+            "the state's lanes make whole batches of {then} samples of one shape, so `batch_size` can't be {size}: keep it on any ranks, and change the gradient accumulation. Only a counted run can change it"
+        )),
+        _ => note_shape(lanes, RowShape::of_length(size as usize)),
+    }
 }
 
 fn first_lanes(source: &Source, start: &Start) -> Result<Lanes> {
@@ -123,7 +138,7 @@ fn first_lanes(source: &Source, start: &Start) -> Result<Lanes> {
         is_one_to_one,
         is_counted: counted::is_wanted(source, options, start, count)?,
         crosses_epochs: options.steps.is_some() && !(is_one_to_one && has_whole_epochs),
-        window: options.bucket.as_ref().map_or(1, |bucket| bucket.window as u64),
+        window: options.sorting_window(),
         shapes: Vec::new(),
         origin: (start.epoch, rows),
         own: Arc::default(),
@@ -170,7 +185,7 @@ fn carry_on(source: &Source, start: &Start, saved: Lanes) -> Result<(Lanes, Opti
         making: making::of_all(source),
         streams: making::of_members(source, start, saved.count, Some(&saved)),
         crosses_epochs: saved.crosses_epochs || options.steps.is_some() && !saved.is_one_to_one,
-        window: options.bucket.as_ref().map_or(1, |bucket| bucket.window as u64),
+        window: options.sorting_window(),
         ..saved
     };
     Ok((lanes, notice))
@@ -181,10 +196,15 @@ fn check(job: &Job, options: &BatchOptions, lanes: &Lanes) -> Result<()> {
     let (settings, count) = (job.settings(), lanes.count);
     let (ranks, global_batch) = (job.world().size(), job.global_batch_size());
     let method = settings.batching_method;
-    let what = "`pack`, `where` or a generator";
+    let what = if options.groups() {
+        "a `bucket` of one shape or with a budget"
+    } else {
+        "`pack`, `where` or a generator"
+    };
     let refusal = match method {
         // Otherwise most of each rank's work would be other ranks' rows.
         _ if !lanes.is_counted
+            && !options.groups()
             && !count.is_multiple_of(ranks)
             && !global_batch.is_multiple_of(count) =>
         {

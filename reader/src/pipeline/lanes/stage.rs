@@ -3,13 +3,15 @@
 use super::input::{Claimed, Input, RowNumber};
 use super::row::LaneRow;
 use crate::Result;
-use crate::state::Place;
+use crate::state::{Marks, Place};
 
 /// What making a row has done to a lane's state.
 #[derive(Default)]
 pub(super) struct Moves {
     /// Its new places, in order. The lane's number is left at 0.
     pub places: Vec<Place>,
+    /// Likewise, the marks that go with those.
+    pub marks: Vec<Marks>,
     /// The streams that it has read.
     pub streams_read: Vec<usize>,
     /// The rows that its bucket has given of its window.

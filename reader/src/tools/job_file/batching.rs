@@ -65,20 +65,21 @@ fn read_tokenize(mut section: Section) -> Result<Tokenizing> {
 
 /// A window, or the arguments of a `Bucket`.
 fn read_bucket(section: &mut Section) -> Result<Option<Bucket>> {
-    let (window, by) = match section.raw("bucket") {
+    let (window, by, budget) = match section.raw("bucket") {
         None => return Ok(None),
         Some(fields @ Value::Mapping(_)) => {
             let mut fields = section.child("bucket", fields)?;
             let window = fields.count("window")?;
             let by = fields.take("by")?;
+            let budget = fields.count("budget")?;
             fields.check_all_taken()?;
-            (window.ok_or_else(|| fields.blame("window", "it is missing"))?, by)
+            (window.ok_or_else(|| fields.blame("window", "it is missing"))?, by, budget)
         }
         Some(window) => {
             let window = whole(&window, mds_format::parse_count);
-            (window.map_err(|cause| section.blame("bucket", cause))?, None)
+            (window.map_err(|cause| section.blame("bucket", cause))?, None, None)
         }
     };
-    section.note("bucket", &serde_json::json!({"window": window, "by": by}))?;
-    Ok(Some(Bucket { window: window as usize, by }))
+    section.note("bucket", &serde_json::json!({"window": window, "by": by, "budget": budget}))?;
+    Ok(Some(Bucket { window: window as usize, by, budget }))
 }

@@ -2,6 +2,7 @@
 
 mod after_function;
 mod arrays;
+mod aspect_crop;
 mod auto_augment;
 mod color;
 mod crop;
@@ -23,6 +24,7 @@ use mds_format::DType;
 
 pub use self::after_function::AfterFunction;
 use self::arrays::{CLIP_AXES, picture_of};
+pub use self::aspect_crop::AspectCrop;
 pub use self::auto_augment::{RandAugment, TrivialAugmentWide};
 pub use self::color::{ColorJitter, RandomGrayscale, RandomSolarize};
 pub use self::crop::{CenterCrop, RandomCrop};
@@ -135,6 +137,7 @@ macro_rules! edits_are_transforms {
 }
 
 edits_are_transforms!(
+    AspectCrop,
     CenterCrop,
     ColorJitter,
     GaussianBlur,

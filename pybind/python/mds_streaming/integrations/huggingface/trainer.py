@@ -155,7 +155,8 @@ class StreamingTrainerMixin(EvaluationMixin, PackingMixin):
 
     def _counts_epochs(self, saved: Decisions | None) -> bool:
         """Whether rows that can't be counted ahead come in real epochs, and not as one stretch."""
-        if is_one_to_one(self.train_dataset, self._batch_options):
+        collating = {} if self._collates_in_rust else {"collate_fn": self.data_collator}
+        if is_one_to_one(self.train_dataset, {**self._batch_options, **collating}):
             return False
         is_by_epochs = self.args.max_steps <= 0 or "epoch_steps" in self._batch_options
         if saved and not saved.epoch_steps and is_by_epochs:
