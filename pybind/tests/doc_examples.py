@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 import pytest
+import soundfile
 
 from backends import s3_client
 from documents import paragraphs, write, write_texts
@@ -41,6 +42,11 @@ def examples(pages, but=()):
                 marks = [pytest.mark.integration] if _CLUSTERS.search(code) else []
                 found.append(pytest.param(language, code, marks=marks, id=f"{page}-{at}"))
     return found
+
+
+def clip(frames):
+    soundfile.write(file := io.BytesIO(), np.sin(np.arange(frames) / 9), 16_000, format="FLAC")
+    return file.getvalue()
 
 
 def furnish(folder):
@@ -70,6 +76,10 @@ def furnish(folder):
     local["photos/cat/a.jpg"] = photograph
     video = video_of([scene(48, 64, seed) for seed in range(20)])
     local |= {f"videos/{kind}/{at}.mp4": video for kind in ["run", "jump"] for at in range(4)}
+    for at in range(30):
+        local[f"captioned/{at}.jpg"] = saved(scene(48 + at % 3 * 16, 64, at))
+        local[f"clips/{at}.flac"] = clip(3000 + at * 1500)
+        local[f"captioned/{at}.txt"] = local[f"clips/{at}.txt"] = f"number {at}".encode()
     for name, data in local.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
