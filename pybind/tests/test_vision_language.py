@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from PIL import Image
+from PIL import Image, ImageOps
 
 import vision_chats as vision
 from command import Command
 from documents import open_rank, write
-from mds_streaming import Mixture, Pack, Pad, Stream, StreamingDataLoader, StreamingDataset
+from mds_streaming import Bucket, Mixture, Pack, Pad, Stream, StreamingDataLoader, StreamingDataset
 from mds_streaming.huggingface import StreamingTrainer
-from mds_streaming.transforms import Chat, QwenProcessor
+from mds_streaming.transforms import Chat, Decode, QwenProcessor, RandomHorizontalFlip
 from pictures import saved, scene, with_alpha
 from support import installed
 from vision_chats import alone, summed_loss, turn, write_samples
@@ -44,6 +44,15 @@ def model_of(family):
 @functools.cache
 def loss_alone(family):
     return sum(summed_loss(model_of(family), alone(processor_of(family), own)) for own in SAMPLES)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """With such small models, torch's threads mostly wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(scope="module")
@@ -128,6 +137,18 @@ def test_any_column_of_images_and_any_function_before(tmp_path, family, encoding
         assert_as_alone(folder, [own], processor_of(family), chain)
 
 
+@pytest.mark.parametrize("family", ["Qwen2VL", "SmolVLM"])
+def test_a_streams_own_transforms_augment_the_images(folder, family):
+    stream = Stream(local=folder, transforms={"images": [Decode(), RandomHorizontalFlip(1)]})
+    dataset = StreamingDataset(streams=[stream], batch_size=1)
+    batches = dataset.batches(transforms={BOTH: chat_of(family)}, where="true", **PADDED)
+    for batch, own in zip(batches, SAMPLES, strict=True):
+        mirrored = [ImageOps.mirror(Image.open(io.BytesIO(file))) for file in own["images"]]
+        del batch["is_padding"]
+        own = own | {"images": [saved(image, "PNG") for image in mirrored]}
+        assert_same(batch, alone(processor_of(family), own))
+
+
 def test_llavas_marks_become_images(tmp_path):
     said = [("human", "<image>\nAnd <image>?"), ("gpt", "=<image>")]
     own = asking_about(*SAMPLES[2]["images"])
@@ -147,8 +168,13 @@ def test_the_loss_is_that_of_the_conversations_alone(folder, family, options):
 
 
 @pytest.mark.parametrize("family", ["Qwen2VL", "SmolVLM"])
-def test_rows_keep_their_images_through_a_bucket(folder, family):
-    batches = read(folder, chat_of(family), 2, bucket=7, steps=7, **PADDED)
+@pytest.mark.parametrize(
+    "options",
+    [{"bucket": 7, "steps": 7}, {"bucket": Bucket(7, budget=500)}],
+    ids=["size", "budget"],
+)
+def test_rows_keep_their_images_through_a_bucket(folder, family, options):
+    batches = read(folder, chat_of(family), 2, **options, **PADDED)
     total = sum(summed_loss(model_of(family), batch) for batch in batches)
     assert total == pytest.approx(loss_alone(family), rel=1e-5)
 

@@ -159,5 +159,5 @@ def furnish(folder: Path, is_converted=True):
     processor.save_pretrained(folder / "qwen-vl")
     model_of("Qwen3VL", processor).save_pretrained(folder / "qwen-vl")
     if is_converted:
-        convert = "convert llava.json --load image --root images --out llava".split()
+        convert = ["convert", "llava.json", "--load", "image", "--root", "images", "--out", "llava"]
         subprocess.run([sys.executable, "-m", "mds_streaming", *convert], cwd=folder, check=True)
