@@ -2,13 +2,14 @@
 
 import functools
 import json
+import random
 
 import pytest
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer
 
 from command import lines
-from documents import open_rank, paragraphs, unpadded, write, write_texts
+from documents import bert, gpt2, open_rank, paragraphs, unpadded, write, write_texts
 from mds_streaming import Pad
 from mds_streaming.transforms import Chat, Tokenize
 
@@ -183,3 +184,19 @@ def test_version_2_gives_the_ids_of_version_1(tmp_path, kind, piece_normalizer, 
     saved["piece_normalizer"] = {"type": "Future"}
     with pytest.raises(ValueError, match="`piece_normalizer` is unknown"):
         Tokenize(model(tmp_path / "model", kind, {"tokenizer.json": saved}))
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "bert", "bytes", "pieces", "words", "unigram"])
+def test_a_long_text_is_cut_to_the_first_ids_of_the_whole(tmp_path, kind):
+    hub = {"gpt2": gpt2, "bert": bert}
+    whole = Tokenizer.from_file(hub[kind]()) if kind in hub else Tokenizer.from_str(trained(kind))
+    draws = random.Random(0)
+    parts = [*paragraphs(20), " " * 900, "=" * 700, "a" * 1500, "1234567" * 30, "e\u0301", "\n\n"]
+    parts += ["\u4e2d\u6587\u3002" * 99, "it's", "</s>", "ab-" * 60, "x" * 99]
+    texts = ["".join(draws.choices(parts, k=30)) for _ in range(40)]
+    dataset = open_rank(write_texts(tmp_path / "texts", texts))
+    for max_length in [5, 200]:
+        whole.enable_truncation(max_length)
+        transforms = {"text": Tokenize(whole, max_length=max_length)}
+        got = unpadded(list(dataset.batches(transforms=transforms, pad=PAD)))
+        assert got == [own.ids for own in whole.encode_batch(texts)]

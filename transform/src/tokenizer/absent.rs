@@ -47,7 +47,7 @@ impl Engine {
         match *self {}
     }
 
-    pub fn harmless_cut(&self, _: &str, _: usize) -> usize {
+    pub fn ends_words_at_spaces(&self) -> bool {
         match *self {}
     }
 }

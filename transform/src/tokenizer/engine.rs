@@ -239,11 +239,8 @@ impl Engine {
         Ok((encoding.get_ids().to_vec(), offsets.collect()))
     }
 
-    /// A place after `least` bytes at which cutting a text changes none of its tokens.
-    pub fn harmless_cut(&self, text: &str, least: usize) -> usize {
-        let after = text.as_bytes().get(least..).filter(|_| self.ends_words_at_spaces);
-        let space = after.and_then(|after| after.iter().position(|&byte| byte == b' '));
-        space.map_or(text.len(), |space| least + space)
+    pub fn ends_words_at_spaces(&self) -> bool {
+        self.ends_words_at_spaces
     }
 
     fn audit(&self, text: &str) -> Result<()> {

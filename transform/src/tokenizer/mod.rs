@@ -3,6 +3,7 @@
 mod definition;
 #[cfg_attr(not(feature = "tokenize"), path = "absent.rs")]
 mod engine;
+mod prefix;
 mod pretrained;
 #[cfg(feature = "tokenize")]
 mod spelling;
@@ -99,23 +100,7 @@ impl Tokenizer {
         });
         Ok((ids, marks.collect()))
     }
-
-    /// At least the first `tokens` of a text's ids, without special ones. The rest may go unread.
-    pub(crate) fn encode_start(&self, text: &str, tokens: usize) -> Result<Vec<u32>> {
-        let mut ids = Vec::new();
-        let mut rest = text;
-        while ids.len() < tokens && !rest.is_empty() {
-            let guess = (tokens - ids.len()).saturating_mul(BYTES_PER_TOKEN);
-            let (piece, after) = rest.split_at(self.engine.harmless_cut(rest, guess));
-            ids.extend(self.encode(piece)?);
-            rest = after;
-        }
-        Ok(ids)
-    }
 }
-
-/// About what English has.
-const BYTES_PER_TOKEN: usize = 5;
 
 #[cfg(all(test, feature = "tokenize"))]
 mod tests {
