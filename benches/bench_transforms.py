@@ -1,9 +1,11 @@
 """Tokenising, packing and padding at load time."""
 
 import os
+import tempfile
 import time
 from contextlib import ExitStack
 from itertools import islice
+from pathlib import Path
 from statistics import median
 
 from harness import in_turns, memory_mb, table
@@ -137,6 +139,49 @@ def one_row(setup, folder, tokenizer):
     )
 
 
+def functions(setup, folders, tokenizer):
+    """What a Python function before `Tokenize` costs, if it does nothing."""
+
+    def row(folder):
+        with ExitStack() as running:
+            entrants = {
+                name: running.enter_context(
+                    setup.entrant("ours", rates, name, 2_000_000, folder, tokenizer)
+                )
+                for name in ["our_packing", "our_packing_after_a_function"]
+            }
+            plain, called = (median(own[1:]) for own in in_turns(entrants, 1 + 3 * TURNS).values())
+        return [folder.name, f"{plain / 1e6:.2f}", f"{called / plain:.0%}"]
+
+    header = ["documents", "million tokens a CPU-second", "with the function"]
+    table("A function that does nothing, before `Tokenize`.", header, [*map(row, folders)])
+
+
+def growth_for_a_long_text(_, folder, tokenizer):
+    """Megabytes by which the peak grows. The shard's own mapped pages count too."""
+    from mds_streaming import StreamingDataset
+    from mds_streaming.transforms import Tokenize
+
+    transforms = {"text": Tokenize(tokenizer, max_length=512)}
+    dataset = StreamingDataset(local=folder, batch_size=1)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = memory_mb("VmHWM")
+    (batch,) = dataset.batches(transforms=transforms)
+    assert batch["input_ids"].shape == (1, 512)
+    return memory_mb("VmHWM") - before
+
+
+def long_text(setup, files, tokenizer):
+    from mds_streaming import MDSWriter, StreamingDataset
+
+    text = "".join(sample["text"] for sample in StreamingDataset(local=files, batch_size=1))
+    with tempfile.TemporaryDirectory() as folder:
+        with MDSWriter(out=folder, columns={"text": "str"}, size_limit=None) as writer:
+            writer.write({"text": (text * (10**8 // len(text) + 1))[: 10**8]})
+        growth = setup.measure("ours", growth_for_a_long_text, folder, tokenizer)
+    table("`max_length=512` on a document of 100 MB.", ["MB more at the peak"], [[f"{growth:.0f}"]])
+
+
 def run(setup):
     import workloads
     from support import hub_tokenizer
@@ -168,6 +213,8 @@ def run(setup):
         }
         race(setup, f"Text to padded BERT batches of up to {max_length}.", 1_000_000, padded)
     one_row(setup, files, bert)
+    functions(setup, [files, text, paragraphs], gpt2)
+    long_text(setup, files, gpt2)
 
     rows = [
         [folder.name, f"{setup.measure('ours', filling, folder, gpt2):.2%}"]

@@ -29,13 +29,17 @@ def in_memory(folder, column):
     return documents
 
 
-def our_packing(folder, tokenizer, method="concat"):
+def our_packing(folder, tokenizer, method="concat", before=()):
     dataset = StreamingDataset(local=folder, batch_size=ROWS, shuffle=True)
-    transforms = tokenizer and {"text": Tokenize(tokenizer, eos_text=END)}
+    transforms = tokenizer and {"text": [*before, Tokenize(tokenizer, eos_text=END)]}
     for batch in dataset.batches(
         transforms=transforms, pack=Pack(LENGTH, method=method), steps=ENDLESS, count=False
     ):
         yield batch["input_ids"].size
+
+
+def our_packing_after_a_function(folder, tokenizer):
+    return our_packing(folder, tokenizer, before=[lambda text: text])
 
 
 def bare_loop(folder, tokenizer):

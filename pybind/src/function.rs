@@ -34,7 +34,7 @@ impl Transform for Function {
         match &self.place {
             Place::Workers(processes, number) => processes.call(*number, values, context),
             Place::Here(function) => {
-                let rows = gate::attach(|py| {
+                let rows = gate::attach_often(|py| {
                     call(function.bind(py), values, context.seed, context.id, cells::from_python)
                         .map_err(|raised| to_error(py, raised))
                 });

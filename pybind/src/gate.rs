@@ -2,11 +2,12 @@
 //! with Rust frames on its stack, so it first closes this gate, and waits for those inside.
 //! A user's function may never return, so that wait is short, and such a thread is then parked.
 
+use std::cell::OnceCell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use mds_store::fork::PerProcess;
-use pyo3::ffi::PyObject;
+use pyo3::ffi::{self, PyGILState_STATE, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -39,6 +40,32 @@ pub fn attach<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
     gate.passing.fetch_add(1, SeqCst);
     let _inside = Inside(gate);
     if gate.is_closed.load(SeqCst) { None } else { Python::try_attach(work) }
+}
+
+/// Like [`attach`], for a thread that comes back for each sample. Python would otherwise make and
+/// free its state each time, which maps memory, and costs more than most functions do.
+#[allow(unsafe_code)]
+pub fn attach_often<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
+    /// A count on this thread's state, which keeps it until the thread ends.
+    struct Kept(PyGILState_STATE);
+
+    impl Drop for Kept {
+        fn drop(&mut self) {
+            // SAFETY: this thread took the count, and has the GIL now as it did then.
+            attach(|_| unsafe { ffi::PyGILState_Release(self.0) });
+        }
+    }
+
+    thread_local!(static KEPT: OnceCell<Kept> = const { OnceCell::new() });
+    // SAFETY: this needs no GIL. A thread of Python's has a state, which is not ours to keep.
+    let has_state = unsafe { !ffi::PyGILState_GetThisThreadState().is_null() };
+    attach(|py| {
+        if !has_state {
+            // SAFETY: this thread has the GIL, so the call only counts.
+            KEPT.with(|kept| _ = kept.get_or_init(|| Kept(unsafe { ffi::PyGILState_Ensure() })));
+        }
+        work(py)
+    })
 }
 
 /// Calls Python code that may still be running when the interpreter exits.

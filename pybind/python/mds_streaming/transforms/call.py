@@ -18,6 +18,7 @@ Named = list[tuple[str, Any]]
 #: Turns a value, with its name, into what its next reader takes.
 Form = Callable[[str, Any], Any]
 E = TypeVar("E", bound=BaseException)
+_PLAIN = frozenset([str, bytes, np.ndarray])
 
 
 class Call(Protocol):
@@ -46,6 +47,10 @@ class FunctionCall:
 
     def __call__(self, values: Named, seed: int, sample_id: int) -> list[Named]:
         result = self._result(values, seed)
+        if type(result) in _PLAIN and not self._output:
+            # The usual case. What follows would take longer than many a function does.
+            name = values[0][0]
+            return [[(name, self._form(name, result))]]
         inputs = [name for name, _ in values]
         if self.is_generator:
             return [self._row(_snapshot(each), inputs) for each in result]
@@ -58,8 +63,10 @@ class FunctionCall:
         return [self._row(result, inputs)]
 
     def _result(self, values: Named, seed: int) -> Any:
-        extra = {"rng": np.random.default_rng(seed)} if self._takes_rng else {}
-        return self._function(*(value for _, value in values), **extra)
+        arguments = [value for _, value in values]
+        if self._takes_rng:
+            return self._function(*arguments, rng=np.random.default_rng(seed))
+        return self._function(*arguments)
 
     def _row(self, result: Any, inputs: list[str]) -> Named:
         if isinstance(result, Mapping) and not self._keeps_dictionaries:
