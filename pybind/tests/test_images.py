@@ -261,7 +261,7 @@ def test_a_damaged_image_is_named_or_skipped(cause, tmp_path, files):
         (lambda: [Decode(max_pixels=9000), Resize(200)], "over the limit `max_pixels`, 9000"),
         (lambda: Decode(), "resize or crop the images to one size"),
         (lambda: Resize(8), "needs an image from `Decode`"),
-        (lambda: [Decode(), Decode()], "`Decode` takes bytes"),
+        (lambda: [lambda _: "text", Decode()], "`Decode` takes bytes"),
         (lambda: [Decode(), Normalize(0, 1), Resize(8)], "must be the last"),
         (lambda: [Decode(), RandomCrop(70)], "too small for a crop"),
         (lambda: Resize(0), "is empty"),

@@ -9,8 +9,11 @@ import pytest
 
 from documents import END, gpt2, paragraphs, write, write_ids, write_texts
 from mds_streaming import Bucket, Mixture, Pack, Stream, StreamingDataLoader, StreamingDataset
+from mds_streaming import transforms as T
+from mds_streaming._native import JobFile
 from mds_streaming.integrations.shifted import options_for
 from mds_streaming.transforms import Chat, FromBytes, Tokenize
+from pictures import saved, scene, write_images
 
 TEMPLATE = (
     "{{ tools | tojson }}{{ mood }}"
@@ -106,7 +109,7 @@ def test_a_function_is_never_imported_or_passed_over_in_silence(mds, job):
     with pytest.raises(ValueError, match=r"names the function 'os\.system', and never imports"):
         StreamingDataset.from_config(job)
     assert mds.run(f"trace --config {mds.put('job.json', json.dumps(job))} --step 0") == 1
-    assert 'Python function "os.system"' in mds.told
+    assert 'function or image transform "os.system"' in mds.told
 
 
 def test_tokenize_is_one_of_the_transforms_and_is_loaded_only_for_batches(job):
@@ -127,7 +130,8 @@ def test_tokenize_is_one_of_the_transforms_and_is_loaded_only_for_batches(job):
         ({"transforms": {"a,": "f"}}, "a key must be a column"),
         ({"transforms": {"a": []}}, "`transforms.a`: a transform must be"),
         ({"transforms": {"a": "Tokenize"}}, "one class with its arguments"),
-        ({"transforms": {"a": {"Resize": {}}}}, "`transforms.a.Resize`: a job file has"),
+        ({"transforms": {"a": {"Rotate": {}}}}, "`transforms.a.Rotate`: a job file has"),
+        ({"transforms": {"a": {"Resize": 8}}}, "`transforms.a.Resize`: its arguments must have"),
         ({"transforms": {"a": {"Chat": {}}}}, "`transforms.a.Chat.tokenizer`: it is missing"),
         ({"transforms": {"a": {"Chat": {"tokenizer": "t", "tools": 1}}}}, "Chat.tools`"),
         ({"transforms": {"a": {"Tokenize": {"tokenizer": "t", "column": "b"}}}}, "no such setting"),
@@ -163,3 +167,37 @@ def test_no_pass_goes_without_the_files_options(tmp_path):
         options_for(dataset, 64, {}, {})
     del dataset.batch_options["where"]
     assert sum(1 for _ in dataset) == 203
+
+
+def test_transforms_for_images_are_those_of_python(tmp_path):
+    folder = write_images(tmp_path / "images", [saved(scene(30, 40, seed)) for seed in range(8)])
+
+    def pixels(chain, **options):
+        (path := tmp_path / "job.yaml").write_text(
+            f"{{local: {folder}, batch_size: 8, transforms: {{image: {chain}}}}}"
+        )
+        dataset = StreamingDataset.from_config(path)
+        (batch,) = dataset.batches(**dataset.batch_options | options)
+        return batch["small"]
+
+    sometimes = "{RandomApply: {transforms: [RandomGrayscale, {ColorJitter: {hue: 0.2}}]}}"
+    chain = f"[Decode, {{Views: {{small: [2, [{{RandomCrop: {{size: 9}}}}, {sometimes}]]}}}}]"
+    view = [T.RandomCrop(9), T.RandomApply([T.RandomGrayscale(), T.ColorJitter(hue=0.2)])]
+    in_python = {"image": [T.Decode(), T.Views(small=(2, view))]}
+    np.testing.assert_array_equal(pixels(chain), pixels(chain, transforms=in_python))
+    for wrong in ["{Decode: {channels_last: no}}", "{Resize: {sise: 8}}"]:
+        with pytest.raises(ValueError, match=r"the job file's `\w+`: .*(channels_last|sise)"):
+            pixels(wrong)
+
+
+def test_a_job_file_knows_every_transform_for_images():
+    for name in set(T.__all__) - {
+        "Apply",
+        "Chat",
+        "FromBytes",
+        "PerStream",
+        "Tokenize",
+        "Transform",
+    }:
+        job = JobFile.parse(json.dumps({"local": "any", "transforms": {"image": name}}))
+        assert json.loads(job.batch_arguments())["transforms"] == [[["image"], [[name, {}]]]]

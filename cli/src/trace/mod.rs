@@ -72,7 +72,7 @@ impl Args {
         self.packing.apply(&mut described.file, self.state.is_some())?;
         if let Some(name) = functions_in(&described.file).first() {
             bail!(
-                "the job names the Python function {name:?}, which may change what a step holds: use `samples_at` in Python"
+                "the job names the Python function or image transform {name:?}, which may change what a step holds: use `samples_at` in Python"
             );
         }
         let opening = Opening { storage: &self.storage, opener, cache: self.cache.as_deref() };

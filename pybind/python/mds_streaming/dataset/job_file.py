@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from mds_streaming import transforms
 from mds_streaming._native import JobFile
 from mds_streaming.dataset.batching import Bucket, Pack
 from mds_streaming.dataset.mixture import Mixture
@@ -14,14 +15,11 @@ from mds_streaming.dataset.rank import PLACE_ARGUMENTS, Rank
 from mds_streaming.dataset.stream import Path, Stream
 from mds_streaming.dataset.subset import Split
 from mds_streaming.transforms.chains import AnyTransform
-from mds_streaming.transforms.text import Chat, FromBytes, Tokenize
 
 #: A YAML or JSON file, or its contents.
 Config = Path | Mapping[str, Any]
 #: The transforms that a job file names, by those names.
 Functions = Mapping[str, AnyTransform]
-
-_CLASSES = {"Tokenize": Tokenize, "Chat": Chat, "FromBytes": FromBytes}
 
 
 class Job(NamedTuple):
@@ -98,11 +96,28 @@ def _with_transforms(given: Mapping[str, Any], functions: Functions) -> dict[str
 
 
 def _transform(kind: str, arguments: Mapping[str, Any]) -> Any:
-    # These come as JSON text, which keeps the order of their keys.
-    ordered = {
-        key: json.loads(arguments[key]) for key in ["tools", "variables"] if key in arguments
-    }
-    return _CLASSES[kind](**{**arguments, **ordered})
+    given = dict(arguments)
+    if kind == "Chat":
+        # These come as JSON text, which keeps the order of their keys.
+        given |= {key: json.loads(given[key]) for key in ["tools", "variables"] if key in given}
+    elif kind in ["RandomApply", "Views"]:
+        given = {key: _with_members(value) for key, value in given.items()}
+    try:
+        return getattr(transforms, kind)(**given)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"the job file's `{kind}`: {error}") from error
+
+
+def _with_members(value: Any) -> Any:
+    """An argument of a transform that holds others, with those built."""
+    if isinstance(value, list):
+        return [_with_members(own) for own in value]
+    named = {value: None} if isinstance(value, str) else value
+    if isinstance(named, dict) and len(named) == 1:
+        ((kind, arguments),) = named.items()
+        if kind in transforms.__all__:
+            return _transform(kind, arguments or {})
+    return value
 
 
 def _with_subset(arguments: dict[str, Any]) -> dict[str, Any]:

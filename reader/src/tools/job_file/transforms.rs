@@ -10,6 +10,28 @@ use super::section::Section;
 use crate::Result;
 use crate::error::invalid;
 
+/// Python builds these from their arguments, which it checks.
+const IMAGE_CLASSES: [&str; 18] = [
+    "AspectCrop",
+    "CenterCrop",
+    "ColorJitter",
+    "Decode",
+    "GaussianBlur",
+    "Normalize",
+    "RandAugment",
+    "RandomApply",
+    "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "RandomSolarize",
+    "RandomVerticalFlip",
+    "Resize",
+    "TrivialAugmentWide",
+    "Views",
+];
+
 /// Transforms that run in turn on some columns.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -41,7 +63,7 @@ pub enum TransformKind {
     Chat(String, ChatOptions),
     /// The elements' type, and the shape.
     FromBytes(DType, Vec<Option<usize>>),
-    /// The name of a Python function that the program passes.
+    /// The name of a Python function that the program passes, or of a class for images.
     Function(String),
 }
 
@@ -132,6 +154,7 @@ pub(super) fn read_transforms(
 
 fn read_transform(section: &Section, key: &str, given: Value) -> Result<TransformEntry> {
     let entries = match given {
+        Value::String(name) if IMAGE_CLASSES.contains(&&*name) => vec![(name.into(), Value::Null)],
         Value::String(name) if !["Tokenize", "Chat", "FromBytes"].contains(&&*name) => {
             let for_python = name.clone().into();
             let kind = TransformKind::Function(name);
@@ -147,6 +170,25 @@ fn read_transform(section: &Section, key: &str, given: Value) -> Result<Transfor
         ));
     };
     let key = format!("{key}.{class}");
+    if IMAGE_CLASSES.contains(&&*class) {
+        let arguments = match arguments {
+            Value::Null => json!({}),
+            Value::Mapping(given) => {
+                serde_json::to_value(given).map_err(|cause| section.blame(&key, cause))?
+            }
+            _ => {
+                return Err(
+                    section.blame(&key, "its arguments must have names, as in `{size: 224}`")
+                );
+            }
+        };
+        let for_python = json!([class, arguments]);
+        return Ok(TransformEntry {
+            kind: TransformKind::Function(class),
+            output: Vec::new(),
+            for_python,
+        });
+    }
     let read: fn(&mut Section) -> Result<TransformKind> = match &*class {
         "Tokenize" => |fields| read_tokenizing(fields).map(TransformKind::Tokenize),
         "Chat" => read_chat,
@@ -154,7 +196,7 @@ fn read_transform(section: &Section, key: &str, given: Value) -> Result<Transfor
         _ => {
             return Err(section.blame(
                 &key,
-                "a job file has `Tokenize`, `Chat` and `FromBytes`. Name any other transform as a function, and pass it to `from_config`",
+                "a job file has `Tokenize`, `Chat`, `FromBytes` and the transforms for images. Name any other transform as a function, and pass it to `from_config`",
             ));
         }
     };
