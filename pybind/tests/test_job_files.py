@@ -196,6 +196,7 @@ def test_a_job_file_knows_every_transform_for_images():
         "Chat",
         "FromBytes",
         "PerStream",
+        "QwenProcessor",
         "Tokenize",
         "Transform",
     }:
