@@ -37,8 +37,7 @@ impl Chat {
     /// Takes columns of images too, after those of the messages, and has a processor make their tokens.
     pub fn with_external(self, processor: ExternalProcessor) -> Result<Self> {
         let ExternalProcessor { call, placeholder, media } = processor;
-        let placeholder = self.id_of(&placeholder)?;
-        Ok(self.with(Calling { call, placeholder, media }))
+        self.id_of(&placeholder).map(|placeholder| self.with(Calling { call, placeholder, media }))
     }
 }
 

@@ -230,8 +230,8 @@ impl Chat {
             image_tokens: vec![placeholder],
             positions: Positions::MRope { merge_size: settings.merge_size },
         };
-        let shape = Arc::new(settings.patch_shape()?);
-        Ok(self.with(Qwen { settings, shape, placeholder, media }))
+        let shape = settings.patch_shape().map(Arc::new);
+        shape.map(|shape| self.with(Qwen { settings, shape, placeholder, media }))
     }
 }
 
