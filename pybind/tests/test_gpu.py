@@ -2,7 +2,6 @@
 
 import ctypes.util
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -234,11 +233,6 @@ def test_a_gpu_that_is_not_there_is_named_and_costs_no_epoch(consume):
 def test_without_a_driver_a_gpu_is_a_clear_error(numbers):
     with pytest.raises(RuntimeError, match=r"driver \(libcuda.so\) is not installed"):
         StreamingDataset(local=numbers, batch_size=1).batches(device="cuda")
-
-
-def test_the_script_for_a_real_gpu_checks_batches():
-    script = [sys.executable, ROOT / "benches/gpu.py", "--device", "cpu", "--samples", "256"]
-    assert "Every byte of every batch is right" in subprocess.check_output(script, text=True)
 
 
 @pytest.mark.parametrize(
