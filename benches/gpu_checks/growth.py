@@ -61,7 +61,7 @@ def gauges_of(rig):
         gauges["GPU"] = (used_mib, " MiB", 24)
         if can_see_pinned(rig):
             gauges["pinned"] = (pinned_mib, " MiB", 8)
-    gauges["host"] = (resident_mib, " MiB", 24)
+    gauges["host"] = (resident_mib, " MiB", 32)
     gauges["threads"] = (lambda: len(os.listdir("/proc/self/task")), "", 8)
     gauges["files"] = (lambda: len(os.listdir("/proc/self/fd")), "", 8)
     return gauges
