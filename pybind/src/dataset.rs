@@ -124,6 +124,10 @@ impl Dataset {
         Ok(self.dataset.id_in_stream(id)?)
     }
 
+    fn stream_has_column(&self, stream: usize, name: &str) -> bool {
+        self.dataset.stream_has_column(stream, name)
+    }
+
     /// Each stream's shards, samples, samples in an epoch, and proportion.
     fn shares(&self) -> Vec<(usize, u64, u64, f64)> {
         let shares = self.dataset.mix().shares().iter();

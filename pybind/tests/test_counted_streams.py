@@ -156,6 +156,17 @@ def test_a_function_that_has_changed_is_noticed(folders):
         run(with_function(lambda ids: ids[1:]), {"pack": Pack(32)}, 2, state)
 
 
+@pytest.mark.parametrize("count", [False, True])
+def test_count_at_a_resume_holds_for_all_streams_or_is_refused(folders, count):
+    arguments, options = mixed(folders, [1, 1, 0]), {"pack": Pack(32)}
+    whole, _ = run(arguments, options | {"count": count}, 4)
+    _, state = run(arguments, options | {"count": count}, 2)
+    for asked in [count, None]:
+        assert run(arguments, options | {"count": asked}, 2, state)[0] == whole[16:]
+    with pytest.raises(ValueError, match="counted, and must go on so: leave out `count`"):
+        run(arguments, options | {"count": not count}, 2, state)
+
+
 def test_a_stream_that_gives_nothing_is_an_error(folders):
     with pytest.raises(ValueError, match="stream 1 has given no row"):
         run(mixed(folders, 1, own=[{}, {"where": "score > 9"}, {}]), {"pack": Pack(32)}, 2)

@@ -27,6 +27,26 @@ def as_ids(content):
     return {"input_ids": content}
 
 
+class Doubling(StreamingDataset):
+    def __getitem__(self, at):
+        sample = super().__getitem__(at)
+        return sample | {"double": 2 * sample["score"]}
+
+
+@pytest.mark.parametrize("first", [None, {"input_ids": np.copy}])
+def test_a_subclasss_samples_must_have_the_columns_that_are_named(folders, first):
+    streams = [
+        Stream(local=folders[0], transforms=first),
+        Stream(local=folders[1], transforms={"content": as_ids}),
+    ]
+    dataset = Doubling(streams=streams, mixture=Mixture({0: [1, 1]}), batch_size=8)
+    batch = next(dataset.batches(columns=["input_ids", "double"], flat=["input_ids"]))
+    assert set(batch["input_ids"] // STREAM) == {0, 1}
+    assert "score" not in batch and len(batch["double"]) == 8
+    with pytest.raises(ValueError, match="there is no column 'duoble'"):
+        next(dataset.batches(columns=["input_ids", "duoble"], flat=["input_ids"]))
+
+
 def halves(ids):
     yield from (half for half in np.array_split(ids, 2) if len(half))
 

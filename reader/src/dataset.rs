@@ -69,6 +69,9 @@ impl Dataset {
         let mut mix = Mix::of_subsets(&sizes, (subsets, options.subset.take()), epoch_size, seed)?;
         mix.set_identities(cache.streams().flat_map(|(_, index)| index.identities()).collect());
         mix.set_folders(folders_of_shards(&cache));
+        if let Some(limit) = options.cache_limit_of_job.or(options.cache_limit) {
+            mix.set_cache_limit(limit, cache.raw_bytes_of_streams());
+        }
         if let Some(ids) = options.order.take() {
             if mix.has_weights() || epoch_size.is_some() {
                 return Err(invalid!(
@@ -356,7 +359,9 @@ impl Dataset {
         self.shard_settings().any(|settings| settings.schema.position(name).is_some())
     }
 
-    pub(crate) fn stream_has_column(&self, stream: usize, name: &str) -> bool {
+    /// Whether one stream stores a column, itself or by a join.
+    #[doc(hidden)]
+    pub fn stream_has_column(&self, stream: usize, name: &str) -> bool {
         let mut all = self.cache().streams().nth(stream).into_iter().flat_map(|it| &it.1.settings);
         all.any(|own| self.cache().with_joined(stream, own).schema.position(name).is_some())
     }

@@ -18,8 +18,12 @@ pub struct DatasetOptions {
     /// Decides which streams get the samples that rounding their proportions leaves over. For
     /// upstream's order, make it the shuffle seed.
     pub seed: u64,
-    /// The most bytes that the caches of all streams may take together.
+    /// The most bytes that the caches of all streams may take together. A new mixture's default
+    /// shuffle is fitted to it, so all ranks must have the same.
     pub cache_limit: Option<u64>,
+    /// For a tool that looks at a job from outside: the job's `cache_limit`, which its order goes by.
+    #[doc(hidden)]
+    pub cache_limit_of_job: Option<u64>,
     /// Whether a shard that must go loses its raw form first, and keeps its compressed one.
     pub compressed_cache: bool,
     /// A folder that all nodes see. Each shard is then fetched from the remote once, for them all.
@@ -80,6 +84,7 @@ impl Default for DatasetOptions {
             epoch_size: None,
             seed: OrderSettings::default().shuffle_seed,
             cache_limit: None,
+            cache_limit_of_job: None,
             compressed_cache: false,
             shared_cache: None,
             shared_cache_limit: None,

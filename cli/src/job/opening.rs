@@ -65,6 +65,7 @@ impl Opening<'_> {
         let mut of_dataset = file.options.clone();
         // Pickles are printed as Base64, and never run.
         of_dataset.allow_unsafe_types = true;
+        of_dataset.cache_limit_of_job = of_dataset.cache_limit;
         of_dataset.cache_limit = of_dataset.cache_limit.filter(|_| {
             streams.iter().all(|stream| stream.remote.is_some() || stream.in_place.is_some())
         });

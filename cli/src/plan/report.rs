@@ -109,6 +109,11 @@ impl Report<'_> {
             ),
         ];
         rows.extend(self.stream_rows());
+        rows.extend(
+            forecast
+                .fitted_block_size
+                .map(|block| ("shuffle_block_size", format!("{block}, fitted to cache_limit"))),
+        );
         if scenario.nodes > 1 {
             rows.push(("fetched by all nodes", self.saving_by_peers()));
         }
@@ -169,8 +174,12 @@ impl Report<'_> {
         let mut advice = Vec::new();
         let forecast = &self.forecast;
         if forecast.nodes.iter().any(|node| node.is_thrashing) {
+            let other_way = match &forecast.fitting_settings[..] {
+                [] => "lower shuffle_block_size".into(),
+                settings => format!("set {}", settings.join(" and ")),
+            };
             advice.push(format!(
-                "The shards in use at one time don't fit the cache, so they are fetched again and again, and these figures are rough. Raise cache_limit to {}, or lower shuffle_block_size.",
+                "The shards in use at one time don't fit the cache, so they are fetched again and again, and these figures are rough. Raise cache_limit to {}, or {other_way}.",
                 limit(forecast.least_limit.in_an_epoch)
             ));
         } else if self.slowest().1.stall_seconds > 0.05 * self.training_seconds() {
@@ -214,6 +223,8 @@ impl Report<'_> {
                 "in_all_epochs": least_limit.in_all_epochs,
                 "with_compressed_cache": least_limit.compressed,
             },
+            "fitted_block_size": self.forecast.fitted_block_size,
+            "fitting_settings": self.forecast.fitting_settings,
             "drift_bytes": self.forecast.drift_bytes,
             "first_batch_seconds": first_batch_seconds,
             "stall_seconds": self.slowest().1.stall_seconds,

@@ -247,6 +247,31 @@ impl Cache {
         self.budget.as_ref().map(Budget::limit)
     }
 
+    /// What that limit leaves for shards.
+    pub fn binding_room(&self) -> Option<u64> {
+        self.binding_limit().map(|limit| limit.saturating_sub(self.shards.index_bytes()))
+    }
+
+    /// The decompressed bytes of each stream, with those that are read of what is joined to it.
+    pub fn raw_bytes_of_streams(&self) -> impl Iterator<Item = u64> {
+        (0..self.base_streams).map(|stream| {
+            let own = self.shards.first_of(stream)..self.shards.first_of(stream + 1);
+            let joined = own.clone().flat_map(|shard| self.joins.overlaps.joined_to(shard));
+            let all = own.chain(HashSet::<_>::from_iter(joined));
+            all.map(|shard| self.sizes(shard).raw).fold(0, u64::saturating_add)
+        })
+    }
+
+    /// Logs that the shards in use overfill the cache, unless the node has been told.
+    pub fn warn_of_thrashing(&self, warning: &str) {
+        self.budget.iter().for_each(|budget| budget.warn_once(evict::THRASHING, warning));
+    }
+
+    /// Logs that the order follows from the limit, unless the node has been told.
+    pub fn warn_of_fitted_shuffle(&self, warning: &str) {
+        self.budget.iter().for_each(|budget| budget.warn_once("warned-of-fitting", warning));
+    }
+
     /// Shows a reader to those who evict. `None` if nothing is ever evicted.
     pub fn register_reader(&self, timetable: &Timetable, step: u64) -> Option<Presence> {
         self.budget

@@ -22,6 +22,8 @@ pub struct Job {
     /// With replicas counted as one rank.
     pub(crate) world: World,
     pub(crate) ranks_on_node: u64,
+    /// The nodes that it was made for. Lanes and lookups give `world` other shapes.
+    pub(super) cluster_nodes: u64,
     pub(super) dealing: Dealing,
     /// Whether its reading is no part of the run, so that peers mustn't count on it.
     pub(crate) is_aside: bool,
@@ -65,8 +67,10 @@ impl Job {
     pub fn new(mix: Arc<Mix>, settings: OrderSettings, world: World) -> Result<Self> {
         settings.check()?;
         check_own_order(&mix, &settings)?;
+        let replicated = world.replicate(settings.replication)?;
         Ok(Self {
-            world: world.replicate(settings.replication)?,
+            world: replicated,
+            cluster_nodes: replicated.nodes,
             ranks_on_node: world.ranks_per_node,
             dealing: if settings.is_evaluation() || mix.schedule.is_some() {
                 Dealing::Exact
@@ -151,7 +155,7 @@ impl Job {
     /// The number of canonical nodes and the shuffle block size in effect.
     pub fn shuffle_shape(&self, start: &EpochStart) -> (u64, u64) {
         let epoch = self.epoch(start);
-        (epoch.canonical_nodes, epoch.block)
+        (epoch.canonical_nodes, self.mixture_block(start).unwrap_or(epoch.block))
     }
 
     /// The same job, with the weights and shards of the pass from `start` as its own.

@@ -88,7 +88,7 @@ impl Job {
 
     /// Into how many parts the lanes fall, such that no two read the same canonical node's shards.
     pub(crate) fn parts_of_lanes(&self, start: &EpochStart, lanes: u64) -> u64 {
-        gcd(self.shuffle_shape(start).0, lanes)
+        gcd(self.epoch(start).canonical_nodes, lanes)
     }
 
     /// The global rows of an epoch in which each sample gives one, without any that even out ranks.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use mds_format::ShardIdentity;
 
+use super::footprint::Footprint;
 use super::inventory::Inventory;
 use super::listed::Listed;
 use super::mixture::{MixedPass, Mixture, Schedule, StreamLabel};
@@ -43,6 +44,8 @@ pub struct Mix {
     pub(super) schedule: Option<Arc<Schedule>>,
     /// Where this is the mix of one pass through that mixture.
     pub(super) pass: Option<Arc<MixedPass>>,
+    /// The shards' bytes, if the cache has a limit.
+    pub(crate) footprint: Option<Arc<Footprint>>,
 }
 
 impl Mix {
@@ -113,6 +116,7 @@ impl Mix {
             listed: None,
             schedule: None,
             pass: None,
+            footprint: None,
         })
     }
 
@@ -185,6 +189,11 @@ impl Mix {
     /// Tells what each shard holds.
     pub(crate) fn set_identities(&mut self, identities: Vec<ShardIdentity>) {
         Arc::make_mut(&mut self.inventory).identities = identities;
+    }
+
+    /// Tells the cache's limit, and the bytes of each stream's decompressed shards.
+    pub(crate) fn set_cache_limit(&mut self, limit: u64, bytes: impl Iterator<Item = u64>) {
+        self.footprint = Some(Footprint::new(limit, &self.inventory, bytes).into());
     }
 
     /// Tells which subfolder each shard is in, by a hash.

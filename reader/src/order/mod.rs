@@ -5,6 +5,7 @@
 mod batching;
 pub(crate) mod fingerprint;
 mod fit;
+mod footprint;
 mod growth;
 mod intervals;
 mod inventory;

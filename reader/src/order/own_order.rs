@@ -52,6 +52,7 @@ impl Job {
             mix: Arc::new(self.mix.in_order(ids)?),
             settings: OrderSettings { batch_size: self.batch_size(), ..OrderSettings::default() },
             world: World::ALONE,
+            cluster_nodes: 1,
             ranks_on_node: self.ranks_on_node * workers,
             dealing: super::batching::Dealing::Exact,
             is_aside: false,

@@ -146,6 +146,7 @@ pub struct OrderSettings {
     /// The seed of all shuffling and sampling.
     pub shuffle_seed: u64,
     /// How far samples move. Unless set, 4,000,000 over the canonical nodes, and at least 262,144.
+    /// A mixture lowers that if its shards wouldn't fit the cache, and then keeps its state's.
     pub shuffle_block_size: Option<u64>,
     /// The number of parts into which the epoch is cut, whatever the cluster. Unless set, the
     /// first run's nodes, or 64 times that for `py1s` and `py2s`.

@@ -68,6 +68,11 @@ impl EpochStart {
         Self { added_shards, ..self.moved_to(epoch) }
     }
 
+    /// Whether it goes on from a checkpoint that was saved once the order had begun.
+    pub(super) fn has_settled_order(&self) -> bool {
+        self.run.is_some_and(|run| run.canonical_nodes.is_some())
+    }
+
     /// Whether shards were added since the checkpoint, which this pass leaves out.
     pub fn leaves_out_shards(&self) -> bool {
         !self.added_shards.is_empty()

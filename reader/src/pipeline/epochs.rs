@@ -23,6 +23,7 @@ impl Epochs {
     /// A rank's steps from `start` on.
     pub fn open(source: &Source, start: &Start, later: &EpochStart) -> Result<Self> {
         let mut notices = source.dataset().check_pass(&source.job, start)?;
+        source.dataset().check_cache_fit(&source.job, start)?;
         let (start, notice) = begin(source, start, later)?;
         notices.extend(notice);
         if source.options.steps.is_some() {

@@ -56,7 +56,13 @@ impl Checkpoint {
     pub fn merge(of_ranks: &[Self]) -> Result<Self> {
         let first = of_ranks.first().ok_or_else(|| invalid!("the list of states is empty"))?;
         let mut merged = first.clone();
+        let block = |own: &Self| own.details.mixture.as_ref().and_then(|it| it.block());
         for other in of_ranks {
+            if let Some((one, other)) = block(first).zip(block(other)).filter(|it| it.0 != it.1) {
+                return Err(invalid!(
+                    "the ranks have shuffled in blocks of {one} and of {other}, so they read different orders. Start again, and give all the same `cache_limit` or `shuffle_block_size`"
+                ));
+            }
             if !first.is_of_same_step_as(other) {
                 return Err(not_of_one_step());
             }

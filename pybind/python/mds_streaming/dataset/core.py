@@ -230,11 +230,18 @@ class DatasetCore(Array, IterableDataset):
             attributes.check_mixture_unread(self, name, value)
         is_watched = name in attributes.OF_THE_RUN | attributes.OF_THE_OPENING
         is_changed = is_watched and vars(self).get(name) != value
+        if is_changed and name == "cache_limit":
+            self._keep_shuffle_of_mixture()
         super().__setattr__(name, value)
         if is_changed and name in attributes.OF_THE_RUN:
             self._rank.shared().resettle(self._any_job(), self.initial_physical_nodes)
         elif is_changed:
             self._forget("_native")
+
+    def _keep_shuffle_of_mixture(self) -> None:
+        """Its default block size follows from `cache_limit`, but only until the run has begun."""
+        if self._opening.has_mixture and (self._has_begun or self.first_unread > 0):
+            vars(self)["shuffle_block_size"] = self._shuffle_shape()[1]
 
     def _stream_changed(self, stream: Stream, name: str, value: Any) -> None:
         if name not in WEIGHTS:

@@ -48,7 +48,7 @@ class StreamingDataset(DatasetCore):
         shuffle_algo: `py1e`, `py1br`, `py1s`, `py2s` or `naive`.
         shuffle_seed: The seed of all shuffling and sampling.
         shuffle_block_size: How far samples move. Without it, 4,000,000 over the canonical nodes,
-            and at least 262,144.
+            and at least 262,144. A `mixture` lowers that if its shards wouldn't fit `cache_limit`.
         batching_method: `random`, `stratified`, `per_stream` or `device_per_stream`.
         allow_unsafe_types: Whether to read `pkl` columns, which can run any code.
         replication: How many consecutive ranks get the same samples.

@@ -103,6 +103,26 @@ def check_worker_mode(mode: str, context: Any) -> None:
         raise ValueError("threads have no `multiprocessing_context`: leave out one of the two")
 
 
+def _columns_to_pass_over(
+    dataset: DatasetCore, columns: Collection[str], inputs: Collection[str]
+) -> list[set[str]]:
+    """For each stream, the names that a subclass's samples may lack, as its stored ones may.
+
+    One with transforms of its own may lack what only others store. A chain misses its own `inputs`.
+    """
+    streams = dataset._opening.streams
+    stored = [
+        {name for name in columns if dataset._native.stream_has_column(number, name)}
+        for number in range(len(streams))
+    ]
+    anywhere = set[str]().union(*stored)
+    of_chains = set(inputs) if hooks.has_stream_transforms(dataset) else set()
+    return [
+        of_chains | (anywhere - own) if stream._transforms else of_chains
+        for stream, own in zip(streams, stored, strict=True)
+    ]
+
+
 class _Samples:
     """The first transform, which takes each sample from a subclass."""
 
@@ -121,8 +141,7 @@ class _Samples:
         self._last_form = last_form
         self._packed = given["pack"] and given["pack"].column
         self._columns = None if given["columns"] is None else [*given["columns"], *forms]
-        # Streams with their own transforms have other columns, and a chain misses what it needs.
-        self._may_lack = hooks.has_stream_transforms(dataset)
+        self._may_lack = _columns_to_pass_over(dataset, given["columns"] or [], forms)
         has_collator = given["collate_fn"] is not None
         self._stays_whole = has_collator and not (forms or has_arrays) and self._columns is None
         # Rust adds these to the batch that it collates.
@@ -141,8 +160,9 @@ class _Samples:
             )
             raise never_skipped(TypeError(message))
         missing = [name for name in self._columns or [] if name not in sample]
-        if missing and not self._may_lack:
-            raise never_skipped(ValueError(f"there is no column {missing[0]!r}: {list(sample)}"))
+        may_lack = self._may_lack[self._dataset.id_in_stream(sample_id)[0]] if missing else ()
+        if wrong := [name for name in missing if name not in may_lack]:
+            raise never_skipped(ValueError(f"there is no column {wrong[0]!r}: {list(sample)}"))
         chosen = sample if self._columns is None else self._columns
         names = [name for name in chosen if name not in self._left_out and name not in missing]
         forms = self._forms

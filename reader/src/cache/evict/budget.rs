@@ -36,6 +36,9 @@ const RACING_FETCHES: u64 = 32;
 /// Exists while open shards hold the cache above its limit.
 const EXCEEDED: &str = "exceeded";
 
+/// Exists once the user has been told that the shards in use don't fit.
+pub(in crate::cache) const THRASHING: &str = "warned";
+
 /// The claims on room of fetches that are under way.
 const ARRIVING: &str = "arriving";
 
@@ -289,12 +292,19 @@ impl Budget {
         if has_room { Ok(()) } else { self.admit(shards, None, Need::Now, cancel).map(drop) }
     }
 
+    /// Logs a warning, unless a process of this node has left this mark.
+    pub fn warn_once(&self, mark: &str, warning: &str) {
+        if !self.state.mark(mark) {
+            log::warn!("{warning}");
+        }
+    }
+
     fn warn_of_thrashing(&self, disk: &OnDisk<'_>) {
-        if self.state.read("warned").is_some() {
+        if self.state.read(THRASHING).is_some() {
             return;
         }
         let needed = disk.working_set().saturating_add(disk.shards.index_bytes());
-        if needed > self.limit && self.state.write("warned", b"") {
+        if needed > self.limit && self.state.write(THRASHING, b"") {
             log::warn!(
                 "`cache_limit` is {} bytes, but the shards that are in use at one time take up to {needed}, so some are fetched again and again: raise it to that, or lower `shuffle_block_size`",
                 self.limit

@@ -12,7 +12,7 @@ mod readers;
 mod removal;
 mod spare;
 
-pub(super) use self::budget::Budget;
+pub(super) use self::budget::{Budget, THRASHING};
 pub(super) use self::disk::{last_use, note_use};
 pub(crate) use self::limits::Totals;
 pub(crate) use self::readers::{Presence, Timetable};

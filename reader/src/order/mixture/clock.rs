@@ -55,10 +55,25 @@ impl Clock {
         self.tokens.push(Stretch { position, unread, before, size: length.max(1) });
     }
 
-    /// The step that has a position.
-    #[cfg_attr(not(test), allow(dead_code, reason = "for the forecast of packed runs"))]
+    /// The step that has a position. One that was skipped goes with the step after it.
     pub fn step_at(&self, position: u64) -> u64 {
-        (self.reading(Milestone::Step(0), position) / PARTS).try_into().unwrap_or(u64::MAX)
+        (self.parts_before(position) / PARTS).try_into().unwrap_or(u64::MAX)
+    }
+
+    /// The steps before a position, with a part of its own.
+    pub fn steps_before(&self, position: u64) -> f64 {
+        self.parts_before(position) as f64 / PARTS as f64
+    }
+
+    fn parts_before(&self, position: u64) -> u128 {
+        let next = self.steps.iter().find(|own| own.position > position);
+        let most = next.map_or(u128::MAX, |next| u128::from(next.before) * PARTS);
+        self.reading(Milestone::Step(0), position).min(most)
+    }
+
+    /// The first position of a step.
+    pub fn start_of(&self, step: u64) -> u64 {
+        self.position_of(Milestone::Step(step)).unwrap_or(0)
     }
 
     /// The tokens before a row, if rows are packed.

@@ -11,6 +11,7 @@
 //!
 //! A history goes by position alone. [`timing`] puts keys in steps or tokens there, by the run's [`clock`].
 
+mod block;
 mod changes;
 mod clock;
 mod counter;

@@ -66,12 +66,7 @@ impl MixtureOrder {
         for (slot, (member, share)) in history.members.iter().zip(first_shares(history)).enumerate()
         {
             let first = &member.extents[0];
-            let open = history.block.map_or(1, |block| {
-                let own_block = u128::from(block) * u128::from(share) / u128::from(POINTS);
-                let shards =
-                    own_block * u128::from(first.shards) / u128::from(first.samples.max(1));
-                (shards + 1).clamp(OPEN_SHARDS[0].into(), OPEN_SHARDS[1].into()) as usize
-            });
+            let open = open_shards(history.block, share, (first.shards, first.samples));
             if self.streams[slot].as_ref().is_none_or(|stream| stream.open != open) {
                 let key = history.block.map(|_| derive(self.seed, slot as u64));
                 self.streams[slot] =
@@ -192,6 +187,15 @@ impl MixtureOrder {
         found.sort_unstable();
         Ok(found)
     }
+}
+
+/// The shards that a canonical node mixes at a time, of a stream with this share and size.
+pub(super) fn open_shards(block: Option<u64>, share: u64, (shards, samples): (u64, u64)) -> usize {
+    block.map_or(1, |block| {
+        let own_block = u128::from(block) * u128::from(share) / u128::from(POINTS);
+        let in_block = own_block * u128::from(shards) / u128::from(samples.max(1));
+        (in_block + 1).clamp(OPEN_SHARDS[0].into(), OPEN_SHARDS[1].into()) as usize
+    })
 }
 
 /// Each member's share where it first has one. On a ramp, that is the larger of its two ends.

@@ -113,7 +113,7 @@ impl Job {
                 start: 0,
                 length: self.iteration_length(),
             }],
-            block: self.mixture_block(start),
+            block: self.first_block(start),
             subset: self.subset_word(),
             per_stream: self.first_step_sizes(),
             window_rows: None,
@@ -154,10 +154,6 @@ impl Job {
     /// Only whole global batches give all ranks equally many on any cluster, with no repeats.
     pub(super) fn iteration_length(&self) -> u64 {
         self.mix.weighed_size().next_multiple_of(self.global_batch_size())
-    }
-
-    pub(super) fn mixture_block(&self, start: &EpochStart) -> Option<u64> {
-        self.settings.shuffle.then(|| self.epoch(start).block.min(UNREACHED))
     }
 
     pub(super) fn subset_word(&self) -> Option<String> {

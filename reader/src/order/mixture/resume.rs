@@ -135,6 +135,11 @@ impl MixtureHistory {
             && self.members.iter().zip(&other.members).all(are_alike)
     }
 
+    /// The shuffle block size, if streams are shuffled.
+    pub(crate) fn block(&self) -> Option<u64> {
+        self.block
+    }
+
     /// Format 2 knew only the data set's subset, which with one stream is now that stream's own.
     pub(crate) fn migrate_subset(&mut self) {
         if let [only] = &mut self.members[..] {
@@ -161,7 +166,8 @@ impl MixtureHistory {
 
 impl Resuming<'_> {
     fn compare_settings(&mut self) {
-        let block = self.job.mixture_block(self.start);
+        let has_begun = self.position > 0 || self.start.has_settled_order();
+        let block = self.job.resumed_block(self.start, self.saved.block.filter(|_| has_begun));
         let describe = |block: Option<u64>| {
             block.map_or("off".into(), |block| format!("in blocks of {block}"))
         };

@@ -3,6 +3,7 @@
 //! [`Samples`] is one worker's pass, [`LaneSamples`] serves lanes, and [`ListSamples`] a counted epoch.
 //! All use the one [`reader`].
 
+mod cache_fit;
 mod checking;
 mod excerpts;
 mod fetch_mode;
@@ -88,6 +89,7 @@ impl Dataset {
         let mut notices = self.check_pass(job, start)?;
         start.check_plain()?;
         job.check_unpacked()?;
+        self.check_cache_fit(job, start)?;
         let cancel = stopper.or(self.options().cancel.clone());
         self.meter().begin();
         let reading = Reading { dataset: self, job, start, worker };

@@ -57,6 +57,19 @@ pub(super) fn of_members(
     members.map(of_member).collect()
 }
 
+/// Refuses a `count` that one of a mixture's streams can't follow, since it has joined the run otherwise.
+pub(super) fn check_counts(source: &Source, start: &Start, lanes: &Lanes) -> Result<()> {
+    let Some(asked) = source.options.count else { return Ok(()) };
+    let mut members = start.members(source.options.streams.len()).into_iter().zip(&lanes.streams);
+    match members.find_map(|(stream, own)| stream.filter(|_| own.is_counted != asked)) {
+        None => Ok(()),
+        Some(stream) => Err(invalid!(
+            "in the state's run, stream {stream} {} counted, and must go on so: leave out `count`",
+            if asked { "isn't" } else { "is" }
+        )),
+    }
+}
+
 /// Refuses a state whose rows were made otherwise, or gives a notice if the user accepts that.
 pub(super) fn compare(source: &Source, start: &Start, saved: &Lanes) -> Result<Option<String>> {
     let now = of_all(source);

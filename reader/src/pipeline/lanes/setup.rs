@@ -173,6 +173,7 @@ fn carry_on(source: &Source, start: &Start, saved: Lanes) -> Result<(Lanes, Opti
         window: options.bucket.as_ref().map_or(1, |bucket| bucket.window as u64),
         ..saved
     };
+    making::check_counts(source, start, &lanes)?;
     Ok((lanes, notice))
 }
 

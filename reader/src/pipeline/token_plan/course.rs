@@ -44,7 +44,7 @@ struct Pace {
 /// The steps after which `max_epochs` ends the run. It may be any number from `wanted` on if it doesn't.
 pub(super) fn last_step(run: &Run, supplies: &[Vec<Supply>], spreads: &[f64], wanted: u64) -> u64 {
     // The first lane that runs out ends the run, and does so earlier than the mean one.
-    let beyond = run.row_at(wanted).saturating_mul(4).min(UNREACHED);
+    let beyond = run.clock.start_of(wanted).saturating_mul(4).min(UNREACHED);
     let mean = Course::to(run, supplies, beyond);
     if mean.end.is_none() || mean.without_tokens.is_some() {
         return wanted;
@@ -58,7 +58,7 @@ pub(super) fn last_step(run: &Run, supplies: &[Vec<Supply>], spreads: &[f64], wa
         }
     }
     let first = Course::of_lane(run, supplies, beyond, 1.0 - squares.sqrt() / all.max(1.0));
-    first.end.map_or(wanted, |end| run.step_of(end))
+    first.end.map_or(wanted, |end| run.clock.step_at(end))
 }
 
 impl Course {
@@ -99,7 +99,7 @@ impl Course {
                 stretch.tokens[stream] += samples * supplies[shape][stream].tokens;
             }
             row += rows;
-            stretch.end = run.steps_before(row);
+            stretch.end = run.clock.steps_before(row);
             own.room += rows as f64 * run.shapes[shape].length as f64;
         }
         own.count_epochs(run);

@@ -150,7 +150,7 @@ fn plan_of(run: &Run, measured: &[Measured]) -> Result<TokenPlan> {
     let mut notices = run.notices.clone();
     let wanted = run.steps_for(&supplies[run.latest_shape()], &mut notices);
     let steps = wanted.min(course::last_step(run, &supplies, &spreads, wanted));
-    let course = Course::to(run, &supplies, run.row_at(steps));
+    let course = Course::to(run, &supplies, run.clock.start_of(steps));
     if let Some(stream) = course.without_tokens {
         return Err(invalid!(
             "no token was found in stream {}, so its rows can't be filled: check `where` and `transforms`",
@@ -177,8 +177,8 @@ fn plan_of(run: &Run, measured: &[Measured]) -> Result<TokenPlan> {
             is_counted: run.is_counted(stream),
             overlap: overlap::of_stream(run, stream, spreads[stream]),
             length_spread: spreads[stream],
-            first_epoch_ends_at: given.first_epoch_ends.map(|row| run.step_of(row)),
-            runs_out_at: given.runs_out.map(|row| run.step_of(row)),
+            first_epoch_ends_at: given.first_epoch_ends.map(|row| run.clock.step_at(row)),
+            runs_out_at: given.runs_out.map(|row| run.clock.step_at(row)),
             padding_tokens: (room - sum[Figure::Tokens]).round() as u64,
             losses: sum.losses(),
         });

@@ -8,18 +8,20 @@ use mds_transform::{Pack, RowShape};
 use crate::Result;
 use crate::dataset::Dataset;
 use crate::error::invalid;
-use crate::order::{EpochStart, Job, MixtureOrder, UNREACHED};
+use crate::order::{Clock, EpochStart, Job, MixtureOrder};
 use crate::pipeline::driver::Driver;
 use crate::pipeline::epochs;
 use crate::pipeline::fetch::Stopper;
 use crate::pipeline::options::BatchOptions;
 use crate::pipeline::source::Source;
-use crate::state::{Lanes, Period, Start};
+use crate::state::{Lanes, Start};
 
 pub(super) struct Run {
     pub source: Source,
     pub start: Start,
     pub lanes: Lanes,
+    /// Its positions are rows.
+    pub clock: Clock,
     /// Each stream's, with its defaults.
     pub packs: Vec<Pack>,
     /// All that its rows have had, from the longest to the shortest.
@@ -31,8 +33,6 @@ pub(super) struct Run {
     /// For each stream.
     counted: Vec<bool>,
     steps: Option<u64>,
-    /// There is at least one.
-    periods: Vec<StepSize>,
 }
 
 /// What one of a stream's samples gives, on average.
@@ -40,14 +40,6 @@ pub(super) struct Run {
 pub(super) struct Supply {
     pub tokens: f64,
     pub rows: f64,
-}
-
-/// From one step and row on, steps have so many rows.
-#[derive(Clone, Copy)]
-struct StepSize {
-    step: u64,
-    row: u64,
-    rows: u64,
 }
 
 impl Run {
@@ -73,24 +65,14 @@ impl Run {
         let (start, notice) = epochs::begin(&source, &start, &later)?;
         let mut lanes = start.lanes.clone().ok_or_else(|| invalid!("the run has no lanes"))?;
 
-        let mut periods = Vec::new();
-        if lanes.crosses_epochs {
-            let all = start.history.periods.iter();
-            let own = all.filter(|it| it.kind.has_lanes && it.epoch == lanes.origin.0);
-            let size = |it: &Period| StepSize {
-                step: it.step,
-                row: it.position,
-                rows: it.global_batch().max(1),
-            };
-            periods.extend(own.map(size));
+        let clock = if lanes.crosses_epochs {
+            start.clock(&source.job)?
         } else {
             // The epoch is told from its beginning, as it would be with today's rows.
             lanes.shapes.clear();
             lanes.origin.1 = 0;
-        }
-        if periods.is_empty() {
-            periods.push(StepSize { step: 0, row: lanes.origin.1, rows: job.global_batch_size() });
-        }
+            Clock::new(job.global_batch_size())
+        };
         let mut shapes = vec![pack.shape()];
         for shape in lanes.shapes.iter().filter_map(|(_, shape)| shape.0) {
             shapes.extend((!shapes.contains(&shape)).then_some(shape));
@@ -123,7 +105,7 @@ impl Run {
             shapes,
             mixture,
             steps,
-            periods,
+            clock,
         })
     }
 
@@ -174,26 +156,6 @@ impl Run {
             notices.push("a packed mixture needs `steps`. This plan is of as many tokens as all streams have".into());
         }
         options.epoch_steps.unwrap_or(if options.drop_last { steps } else { steps.ceil() } as u64)
-    }
-
-    /// The rows before a step.
-    pub fn row_at(&self, step: u64) -> u64 {
-        let own = self.periods.iter().rfind(|own| own.step <= step).unwrap_or(&self.periods[0]);
-        let rows = step.saturating_sub(own.step).saturating_mul(own.rows);
-        own.row.saturating_add(rows).min(UNREACHED)
-    }
-
-    /// The steps before a row, with a part of its own.
-    pub fn steps_before(&self, row: u64) -> f64 {
-        let at = self.periods.iter().rposition(|own| own.row <= row).unwrap_or(0);
-        let own = self.periods[at];
-        let steps = own.step as f64 + (row as f64 - own.row as f64) / own.rows as f64;
-        // Rows that were skipped are in no step.
-        steps.min(self.periods.get(at + 1).map_or(f64::MAX, |next| next.step as f64)).max(0.0)
-    }
-
-    pub fn step_of(&self, row: u64) -> u64 {
-        self.steps_before(row) as u64
     }
 }
 

@@ -11,6 +11,8 @@ mod peers;
 mod scenario;
 mod setup;
 mod streams;
+#[cfg(test)]
+mod tests;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
@@ -58,6 +60,10 @@ pub struct Forecast {
     pub uses: Vec<Use>,
     /// The bytes that the first node would fetch, under each of several limits.
     pub fetched_by_limit: Vec<(u64, u64)>,
+    /// The `shuffle_block_size` that a mixture gets, if the default wouldn't fit `cache_limit`.
+    pub fitted_block_size: Option<u64>,
+    /// If the shuffle overfills the cache, the settings with which it doesn't, as `name=value`.
+    pub fitting_settings: Vec<String>,
     /// What a user should be told about this order.
     pub notices: Vec<String>,
 }
@@ -222,7 +228,15 @@ impl Forecast {
         let with_peers = peers::forecast(&setup, &Vec::from_iter(forecasts.iter().map(alone)));
         advance(nodes);
         let all_steps = setup.plans[..epochs as usize].iter().map(|plan| plan.steps()).sum();
+        let start = EpochStart::default();
+        let in_room =
+            job.mix.footprint.as_ref().map(|it| it.of_cached(totals.room(it.limit), |_| true));
+        let overfill = in_room.map(|it| job.overfill(&start, &it)).transpose()?.flatten();
+        let mut notices = end_notice.map_or_else(|| first.notices().into(), |notice| vec![notice]);
+        notices.extend(job.check_fitted_block(&start).err().map(|refusal| refusal.to_string()));
         Ok(Self {
+            fitted_block_size: job.fitted_block(&start),
+            fitting_settings: overfill.map(|it| it.settings).unwrap_or_default(),
             steps: first.steps(),
             all_steps,
             streams: streams::forecast(&job, scenario, all_steps)?,
@@ -238,7 +252,7 @@ impl Forecast {
             mixing,
             uses: first.uses_of(scenario.ranks_of(0)),
             fetched_by_limit,
-            notices: end_notice.map_or_else(|| first.notices().into(), |notice| vec![notice]),
+            notices,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! A packed job, as the job of whole documents that reads the same shards at the same times.
 
 use super::{Forecast, PlannedStream, Scenario, StreamForecast};
-use crate::order::Mixture;
+use crate::order::{EpochStart, Mixture};
 use crate::{Result, TokenPlan};
 
 /// A scenario in documents, and how its steps become those of the packed job.
@@ -10,6 +10,7 @@ pub struct InDocuments {
     pub scenario: Scenario,
     /// The packed job's steps for each of the scenario's, whose batches have whole documents.
     stretch: f64,
+    fitted_block_size: Option<u64>,
 }
 
 impl InDocuments {
@@ -32,6 +33,8 @@ impl InDocuments {
                 .unwrap_or(packed.step_time);
         if packed.mixture.is_some() {
             scenario.mixture = Some(mixture_of(plan, streams.len()));
+            // The run fits its shuffle to the weights of rows, and not to these of documents.
+            scenario.order.shuffle_block_size = Some(job.shuffle_shape(&EpochStart::default()).1);
         }
         if has_steps || packed.mixture.is_some() {
             // Rounded down, so that a run of whole epochs gets no further one.
@@ -39,7 +42,7 @@ impl InDocuments {
         }
         scenario.length_spread = spread_of(plan, streams, packed.mixture.is_some()).min(1000.0);
         scenario.lanes = (scenario.length_spread > 0.0).then_some(plan.lanes);
-        Ok(Self { scenario, stretch })
+        Ok(Self { scenario, stretch, fitted_block_size: job.fitted_block(&EpochStart::default()) })
     }
 
     /// Makes the scenario's forecast count the packed job's steps and tokens.
@@ -52,6 +55,7 @@ impl InDocuments {
             .iter_mut()
             .flat_map(|span| [&mut span.first, &mut span.last])
             .for_each(restated);
+        forecast.fitted_block_size = self.fitted_block_size;
         restated(&mut forecast.steps);
         restated(&mut forecast.all_steps);
         let of_stream = |(stream, own): (usize, &crate::StreamPlan)| {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use mds_format::{Index, ShardEntry};
 
 use crate::Result;
+use crate::cache::policy::Forms;
 use crate::error::invalid;
 use crate::order::{Job, Mix, Mixture, OrderSettings, StreamLabel, Subset, Weight, Worker, World};
 
@@ -149,6 +150,13 @@ impl Scenario {
             self.epoch_size,
             self.order.shuffle_seed,
         )?;
+        if let Some(limit) = self.cache_limit {
+            let bytes = streams.iter().map(|stream| {
+                let shards = stream.index.shards.iter();
+                shards.map(|entry| Forms::of(entry).raw).fold(0, u64::saturating_add)
+            });
+            mix.set_cache_limit(limit, bytes);
+        }
         if let Some(mixture) = &self.mixture {
             let labels =
                 streams.iter().map(|stream| (stream.name.map(String::from), String::new()));

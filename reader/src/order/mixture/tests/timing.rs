@@ -57,6 +57,16 @@ fn a_clock_counts_through_changes() {
 }
 
 #[test]
+fn skipped_positions_are_in_no_step() {
+    let mut clock = Clock::new(8);
+    clock.set_batch(120, 120, 10, 4);
+    let positions = [76, 80, 100, 120, 126];
+    assert_eq!(positions.map(|it| clock.steps_before(it)), [9.5, 10.0, 10.0, 10.0, 11.5]);
+    assert_eq!(positions.map(|it| clock.step_at(it)), [9, 10, 10, 10, 11]);
+    assert_eq!([9, 10, 11].map(|step| clock.start_of(step)), [72, 120, 124]);
+}
+
+#[test]
 fn a_change_may_put_keys_in_another_order() {
     let schedule = schedule(&[("0", 0), ("200", 1), ("20 steps", 2), ("18k tokens", 3)], false);
     let mut clock = packed(8, 100);
