@@ -117,16 +117,22 @@ def test_a_limit_that_cannot_work_is_refused(served, open_served, limit, cause):
         open_served(cache_limit=limit // 2)
 
 
-@pytest.mark.parametrize("order", [None, [at * 101 % 300 for at in range(300)]])
-def test_a_working_set_beyond_the_limit_warns_once_with_its_size(
-    served, open_served, caplog, order
-):
+def test_a_working_set_beyond_the_limit_warns_once_with_its_size(served, open_served, caplog):
     write_numbers(served.root, 300)
     limit = (served.root / "index.json").stat().st_size + 2400
-    dataset = open_served(cache_limit=limit, shuffle=not order, order=order)
+    dataset = open_served(cache_limit=limit, shuffle=True)
     assert [sorted(ids(dataset)) for _ in range(2)] == [list(range(300))] * 2
     (warning,) = [it.message for it in caplog.records if "`cache_limit`" in it.message]
-    assert ("up to " if order else f"about {size_of(served.root)},") in warning
+    assert f"about {size_of(served.root)}," in warning
+
+
+def test_the_cache_warns_of_what_no_setting_foretold(served, open_served, caplog):
+    write_numbers(served.root, 100)
+    limit = (served.root / "index.json").stat().st_size + 2400
+    dataset = open_served(cache_limit=limit, order=list(range(0, 100, 14)) * 80)
+    assert len(ids(islice(dataset, 40))) == 40
+    (warning,) = [it.message for it in caplog.records if "`cache_limit`" in it.message]
+    assert f"up to {size_of(served.root)}," in warning
 
 
 def test_a_local_stream_is_neither_evicted_nor_counted(served, cache, tmp_path):

@@ -247,9 +247,8 @@ impl Cache {
         self.budget.as_ref().map(Budget::limit)
     }
 
-    /// What that limit leaves for shards.
-    pub fn binding_room(&self) -> Option<u64> {
-        self.binding_limit().map(|limit| limit.saturating_sub(self.shards.index_bytes()))
+    pub fn index_bytes(&self) -> u64 {
+        self.shards.index_bytes()
     }
 
     /// The decompressed bytes of each stream, with those that are read of what is joined to it.

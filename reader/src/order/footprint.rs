@@ -22,6 +22,8 @@ const LEAST_BLOCK: f64 = 4.0;
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Footprint {
     pub limit: u64,
+    /// The part of it that the indexes take. Only warnings count that.
+    index_bytes: u64,
     streams: Vec<StreamFootprint>,
 }
 
@@ -35,9 +37,10 @@ struct StreamFootprint {
 /// A shuffle whose shards in use overfill the cache.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Overfill {
-    /// About what they take on a node.
-    pub bytes: u64,
-    /// Settings with which they fit, as `name=value`. Empty if there are none.
+    limit: u64,
+    /// About what they take on a node, with the indexes.
+    bytes: u64,
+    /// Settings with which they fit, as `name=value`.
     pub settings: Vec<String>,
 }
 
@@ -51,22 +54,26 @@ impl Footprint {
                 bytes_per_shard: bytes as f64 / sizes.len() as f64,
             }
         });
-        Self { limit, streams: streams.collect() }
+        Self { limit, index_bytes: 0, streams: streams.collect() }
     }
 
-    /// The same for another limit, and only the streams whose shards take room in the cache.
-    pub fn of_cached(&self, limit: u64, is_cached: impl Fn(usize) -> bool) -> Self {
+    /// The same with the indexes, and only the streams whose shards take room in the cache.
+    pub fn of_cached(&self, index_bytes: u64, is_cached: impl Fn(usize) -> bool) -> Self {
         let mut streams = self.streams.clone();
         for (_, own) in streams.iter_mut().enumerate().filter(|(stream, _)| !is_cached(*stream)) {
             own.bytes_per_shard = 0.0;
         }
-        Self { limit, streams }
+        Self { index_bytes, streams, ..*self }
+    }
+
+    fn room(&self) -> u64 {
+        self.limit.saturating_sub(self.index_bytes)
     }
 
     /// Whether so many bytes in use surely fit.
     pub(super) fn fits(&self, bytes: f64) -> bool {
         let all: f64 = self.streams.iter().map(|own| own.shards * own.bytes_per_shard).sum();
-        bytes <= FITS * self.limit as f64 || all <= self.limit as f64
+        bytes <= FITS * self.room() as f64 || all <= self.room() as f64
     }
 
     /// A stream's bytes on a node that reads `parts` canonical nodes, each with so many shards open.
@@ -83,7 +90,7 @@ impl Footprint {
     ///
     /// Such coarse steps give limits that differ a little the same answer.
     pub(super) fn halve(&self, block: u64, least: u64, bytes: impl Fn(u64) -> f64) -> u64 {
-        let aim = (AIM * self.limit as f64).max(bytes(least));
+        let aim = (AIM * self.room() as f64).max(bytes(least));
         let mut block = block;
         while block / 2 >= least && bytes(block) > aim {
             block /= 2;
@@ -109,24 +116,29 @@ impl Job {
             None => self.upstream_bytes(&mix, footprint, epoch),
         };
         let bytes = bytes_in(&now);
-        if bytes <= footprint.limit as f64 {
+        if bytes <= footprint.room() as f64 {
             return Ok(None);
         }
-        let least = self.least_block(&mix);
-        let fewer_parts = now.canonical_nodes.min(self.cluster_nodes);
-        let fitting = [now.canonical_nodes, fewer_parts].into_iter().find_map(|canonical_nodes| {
+        let with_parts = |canonical_nodes| {
             let mut epoch = Epoch { canonical_nodes, ..now.clone() };
             if epoch.settings.shuffle_algo == ShuffleAlgo::Naive && !self.has_mixture() {
                 epoch.settings.shuffle_algo = ShuffleAlgo::default();
             }
             let with_block = |block| bytes_in(&Epoch { block, ..epoch.clone() });
-            epoch.block = footprint.halve(now.block, least, with_block);
-            // Each canonical node opens its next shard before it has closed the last.
-            let is_roomy = bytes_in(&epoch) <= AIM * footprint.limit as f64;
-            is_roomy.then_some(epoch)
-        });
-        let settings = fitting.map_or_else(Vec::new, |fitting| changes(&now, &fitting));
-        Ok(Some(Overfill { bytes: bytes.round() as u64, settings }))
+            let block = footprint.halve(now.block, self.least_block(&mix), with_block);
+            Epoch { block, ..epoch }
+        };
+        let limit_for = |epoch: &Epoch| (bytes_in(epoch) / AIM).ceil() as u64;
+        let fitting = Some(with_parts(now.canonical_nodes))
+            .filter(|epoch| limit_for(epoch) <= footprint.room())
+            .unwrap_or_else(|| with_parts(now.canonical_nodes.min(self.cluster_nodes)));
+        let mut settings = changes(&now, &fitting);
+        if limit_for(&fitting) > footprint.room() {
+            let limit = limit_for(&fitting).saturating_add(footprint.index_bytes);
+            settings.push(format!("cache_limit={limit}"));
+        }
+        let bytes = (bytes.round() as u64).saturating_add(footprint.index_bytes);
+        Ok(Some(Overfill { limit: footprint.limit, bytes, settings }))
     }
 
     /// How many of so many canonical nodes one real node reads.
@@ -139,6 +151,17 @@ impl Job {
         let shares = mix.shares.iter().filter(|own| own.choose > 0 && is_shared);
         let smallest = shares.map(|own| own.proportion).fold(1.0, f64::min);
         if self.has_mixture() { 1 } else { (LEAST_BLOCK / smallest).ceil() as u64 }
+    }
+
+    /// Where streams take turns at random, the cache allows for a stream's being three standard
+    /// deviations early or late. This is that range in its samples, at the epoch's middle.
+    fn samples_astray(&self, mix: &Mix, stream: usize) -> f64 {
+        if !self.settings.batching_method.takes_turns() {
+            return 0.0;
+        }
+        let own = mix.shares[stream].choose as f64;
+        let of_others = 1.0 - own / mix.epoch_size().max(1) as f64;
+        3.0 * (own * self.global_batch_size() as f64 * of_others).sqrt()
     }
 
     fn upstream_bytes(&self, mix: &Mix, footprint: &Footprint, epoch: &Epoch) -> f64 {
@@ -154,7 +177,9 @@ impl Job {
         // The positions over which a pass is spread. Blocks vary by a quarter.
         let reach = match settings.shuffle_algo {
             _ if !settings.shuffle => 0.0,
-            ShuffleAlgo::Py1e | ShuffleAlgo::Py1br => 1.25 * epoch.block as f64,
+            ShuffleAlgo::Py1e => 1.25 * epoch.block as f64,
+            // Its first two overlap.
+            ShuffleAlgo::Py1br => 1.5 * epoch.block as f64,
             ShuffleAlgo::Py1s | ShuffleAlgo::Py2s => 0.0,
             ShuffleAlgo::Naive => f64::INFINITY,
         };
@@ -166,7 +191,10 @@ impl Job {
                 BatchingMethod::Random => own / all_passes,
                 _ => own.min(1.0),
             };
-            footprint.bytes_of(stream, parts, (own * reach / samples).max(at_least))
+            let astray = self.samples_astray(mix, stream) / epoch.canonical_nodes as f64;
+            let open = (own * reach / samples).max(at_least)
+                + own * astray / mix.shares[stream].choose.max(1) as f64;
+            footprint.bytes_of(stream, parts, open)
         };
         passes.iter().enumerate().map(of_stream).sum()
     }
@@ -191,20 +219,11 @@ fn changes(now: &Epoch, wanted: &Epoch) -> Vec<String> {
 }
 
 impl Overfill {
-    /// What a user is told, whose `cache_limit` must also hold the indexes.
-    pub fn warning(&self, limit: u64, index_bytes: u64) -> String {
-        let way_on = if self.settings.is_empty() {
-            "No other shuffle would leave enough room: raise `cache_limit`, or use smaller shards"
-                .into()
-        } else {
-            format!(
-                "Raise `cache_limit`, or start the run with {}, which gives another order",
-                Vec::from_iter(self.settings.iter().map(|it| format!("`{it}`"))).join(" and ")
-            )
-        };
+    pub fn warning(&self) -> String {
+        let Self { limit, bytes, settings } = self;
+        let settings = Vec::from_iter(settings.iter().map(|it| format!("`{it}`"))).join(" and ");
         format!(
-            "`cache_limit` is {limit} bytes, but the shards that are in use at one time take about {}, so they will be fetched again and again. {way_on}",
-            self.bytes.saturating_add(index_bytes)
+            "`cache_limit` is {limit} bytes, but the shards that are in use at one time take about {bytes}, so they will be fetched again and again. They fit with {settings}. Another shuffle is another order, so change that only for a new run, or else raise the limit"
         )
     }
 }

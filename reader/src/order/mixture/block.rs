@@ -85,7 +85,8 @@ impl Job {
             let first_share = (0..keys.len()).find_map(|phase| share_in(phase, stream));
             let size = (shards.len() as u64, inventory.samples_in(shards));
             let block = epoch.settings.shuffle.then_some(epoch.block);
-            let open = open_shards(block, first_share.unwrap_or(0), size) as f64;
+            // One more arrives before the oldest goes.
+            let open = open_shards(block, first_share.unwrap_or(0), size) as f64 + 1.0;
             let in_partition = footprint.shards_of(stream) / epoch.canonical_nodes as f64 + 1.0;
             footprint.bytes_of(stream, parts, open.min(in_partition))
         }));

@@ -15,7 +15,9 @@ impl Dataset {
         if let Some(notice) = job.check_fitted_block(start)? {
             cache.warn_of_fitted_shuffle(&notice);
         }
-        let Some(room) = cache.binding_room() else { return Ok(()) };
+        if cache.binding_limit().is_none() {
+            return Ok(());
+        }
         let (inventory, policy) = (self.inventory(), FetchPolicy::new(self, job, 1));
         // One shard stands for its stream. The cache itself warns of what that misses.
         let is_cached = |stream: usize| {
@@ -24,8 +26,10 @@ impl Dataset {
             middle
                 .is_some_and(|it| cache.can_be_made(it.shard()) && !policy.uses_ranges(it.shard()))
         };
-        if let Some(overfill) = job.overfill(start, &footprint.of_cached(room, is_cached))? {
-            cache.warn_of_thrashing(&overfill.warning(footprint.limit, footprint.limit - room));
+        if let Some(overfill) =
+            job.overfill(start, &footprint.of_cached(cache.index_bytes(), is_cached))?
+        {
+            cache.warn_of_thrashing(&overfill.warning());
         }
         Ok(())
     }

@@ -229,8 +229,7 @@ impl Forecast {
         advance(nodes);
         let all_steps = setup.plans[..epochs as usize].iter().map(|plan| plan.steps()).sum();
         let start = EpochStart::default();
-        let in_room =
-            job.mix.footprint.as_ref().map(|it| it.of_cached(totals.room(it.limit), |_| true));
+        let in_room = job.mix.footprint.as_ref().map(|it| it.of_cached(index_bytes, |_| true));
         let overfill = in_room.map(|it| job.overfill(&start, &it)).transpose()?.flatten();
         let mut notices = end_notice.map_or_else(|| first.notices().into(), |notice| vec![notice]);
         notices.extend(job.check_fitted_block(&start).err().map(|refusal| refusal.to_string()));

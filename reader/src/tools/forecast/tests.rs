@@ -36,12 +36,13 @@ fn fetches_per_shard(forecast: &Forecast) -> f64 {
 
 fn with_settings(scenario: &Scenario, settings: &[String]) -> Scenario {
     let mut scenario = scenario.clone();
-    let order = &mut scenario.order;
+    let Scenario { order, cache_limit, .. } = &mut scenario;
     for (name, value) in settings.iter().map(|setting| setting.split_once('=').unwrap()) {
         match name {
             "shuffle_algo" => order.shuffle_algo = value.trim_matches('"').parse().unwrap(),
             "num_canonical_nodes" => order.num_canonical_nodes = value.parse().ok(),
             "shuffle_block_size" => order.shuffle_block_size = value.parse().ok(),
+            "cache_limit" => *cache_limit = value.parse().ok(),
             _ => panic!("{name} is no setting"),
         }
     }
@@ -77,10 +78,11 @@ fn three_terabytes_of_clips_come_once_through_a_cache_of_one() {
 fn named_settings_and_fitted_blocks_fit() {
     let mut rng = Rng::new(5);
     let (mut advised, mut fitted) = (0, 0);
-    for case in 0..60 {
+    for case in 0..70 {
         let mut draw = |among: &[u64]| among[rng.below(among.len() as u64) as usize];
         let (streams, nodes, parts) = (draw(&[1, 2, 3]), draw(&[1, 2]), draw(&[0, 1, 4]));
-        let mut scenario = one_shuffled_epoch(draw(&[40, 64, 100]) * GB);
+        // None is close to the 64 shards that `py1s` has open, where an estimate can't tell.
+        let mut scenario = one_shuffled_epoch(draw(&[30, 45, 110]) * GB);
         scenario.nodes = nodes;
         scenario.order.num_canonical_nodes = (parts > 0).then_some(parts * nodes);
         let indexes = Vec::from_iter((0..streams).map(|_| {
@@ -88,24 +90,26 @@ fn named_settings_and_fitted_blocks_fit() {
             let tenths = Vec::from_iter((0..600 / streams).map(|_| draw(&[7, 10, 13])));
             index_of(tenths.into_iter().map(|it| (samples * it / 10, GB * it / 10)))
         }));
-        match case % 6 {
+        match case % 7 {
             0 => scenario.order.shuffle_algo = ShuffleAlgo::Py1br,
             1 => scenario.order.shuffle_algo = ShuffleAlgo::Py1s,
             2 => scenario.order.shuffle_algo = ShuffleAlgo::Naive,
             3 => scenario.order.batching_method = BatchingMethod::Stratified,
             4 => scenario.mixture = Some(Mixture::new(vec![1.0; indexes.len()])),
+            5 => scenario.order.batching_method = BatchingMethod::PerStream,
             _ => {}
         }
         let before = forecast(&indexes, &scenario);
-        let thrashes = |forecast: &Forecast| forecast.nodes.iter().any(|node| node.is_thrashing);
         fitted += u32::from(before.fitted_block_size.is_some());
-        if before.fitting_settings.is_empty() {
-            assert!(!thrashes(&before), "nothing is named for {scenario:?}");
+        let settings = &before.fitting_settings;
+        if settings.is_empty() {
+            assert!(fetches_per_shard(&before) < 1.2, "nothing is named for {scenario:?}");
             continue;
         }
-        assert!(thrashes(&before), "a false alarm for {scenario:?}");
-        let after = forecast(&indexes, &with_settings(&scenario, &before.fitting_settings));
-        assert!(!thrashes(&after), "{:?} for {scenario:?}", before.fitting_settings);
+        let needed = before.least_limit.in_an_epoch;
+        assert!(Some(needed) > scenario.cache_limit, "a false alarm for {scenario:?}");
+        let after = forecast(&indexes, &with_settings(&scenario, settings));
+        assert!(fetches_per_shard(&after) < 1.2, "{settings:?} for {scenario:?}");
         advised += 1;
     }
     assert!(advised > 30 && fitted == 10, "{advised} {fitted}");
