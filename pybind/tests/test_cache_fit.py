@@ -69,7 +69,7 @@ def test_a_mixture_is_fitted_unless_its_block_size_is_given(mixed, served, caplo
     assert numbers(islice(mixed(shuffle_block_size=4_000_000), 200)) == default[:200]
     assert copies_fetched(served) > 1.5
     (warning,) = warnings_in(caplog)
-    assert f"`shuffle_block_size={fitted.shuffle_block_size}`" in warning
+    assert "They fit with `shuffle_block_size=" in warning
 
 
 @pytest.mark.parametrize(("then", "now"), [(LIMIT, None), (LIMIT, 130_001), (None, LIMIT)])

@@ -8,6 +8,9 @@ use crate::order::footprint::Footprint;
 use crate::order::lanes::UNREACHED;
 use crate::order::{Epoch, EpochStart, Job};
 
+/// About the range by which a canonical node's draws stray from their share. The cache allows for it.
+const DRAWS_ASTRAY: f64 = 20.0;
+
 impl Job {
     /// The block size of a run that begins now, unless it isn't shuffled.
     pub(super) fn first_block(&self, start: &EpochStart) -> Option<u64> {
@@ -86,7 +89,8 @@ impl Job {
             let size = (shards.len() as u64, inventory.samples_in(shards));
             let block = epoch.settings.shuffle.then_some(epoch.block);
             // One more arrives before the oldest goes.
-            let open = open_shards(block, first_share.unwrap_or(0), size) as f64 + 1.0;
+            let margin = 1.0 + DRAWS_ASTRAY * size.0 as f64 / size.1.max(1) as f64;
+            let open = open_shards(block, first_share.unwrap_or(0), size) as f64 + margin;
             let in_partition = footprint.shards_of(stream) / epoch.canonical_nodes as f64 + 1.0;
             footprint.bytes_of(stream, parts, open.min(in_partition))
         }));

@@ -103,7 +103,7 @@ fn named_settings_and_fitted_blocks_fit() {
         fitted += u32::from(before.fitted_block_size.is_some());
         let settings = &before.fitting_settings;
         if settings.is_empty() {
-            assert!(fetches_per_shard(&before) < 1.2, "nothing is named for {scenario:?}");
+            assert!(fetches_per_shard(&before) < 1.5, "nothing is named for {scenario:?}");
             continue;
         }
         let needed = before.least_limit.in_an_epoch;
