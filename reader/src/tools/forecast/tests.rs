@@ -95,7 +95,11 @@ fn named_settings_and_fitted_blocks_fit() {
             1 => scenario.order.shuffle_algo = ShuffleAlgo::Py1s,
             2 => scenario.order.shuffle_algo = ShuffleAlgo::Naive,
             3 => scenario.order.batching_method = BatchingMethod::Stratified,
-            4 => scenario.mixture = Some(Mixture::new(vec![1.0; indexes.len()])),
+            4 => {
+                // So that no stream begins a second epoch, and rightly comes again.
+                let weights = Vec::from_iter(indexes.iter().map(|it| it.samples() as f64));
+                scenario.mixture = Some(Mixture::new(weights));
+            }
             5 => scenario.order.batching_method = BatchingMethod::PerStream,
             _ => {}
         }
