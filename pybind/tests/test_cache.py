@@ -123,6 +123,15 @@ def test_a_working_set_beyond_the_limit_warns_once_with_its_size(served, open_se
     dataset = open_served(cache_limit=limit, shuffle=True)
     assert [sorted(ids(dataset)) for _ in range(2)] == [list(range(300))] * 2
     (warning,) = [it.message for it in caplog.records if "`cache_limit`" in it.message]
+    assert f"about {size_of(served.root)}," in warning
+
+
+def test_the_cache_warns_of_what_no_setting_foretold(served, open_served, caplog):
+    write_numbers(served.root, 100)
+    limit = (served.root / "index.json").stat().st_size + 2400
+    dataset = open_served(cache_limit=limit, order=list(range(0, 100, 14)) * 80)
+    assert len(ids(islice(dataset, 40))) == 40
+    (warning,) = [it.message for it in caplog.records if "`cache_limit`" in it.message]
     assert f"up to {size_of(served.root)}," in warning
 
 

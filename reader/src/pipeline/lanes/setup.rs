@@ -188,6 +188,7 @@ fn carry_on(source: &Source, start: &Start, saved: Lanes) -> Result<(Lanes, Opti
         window: options.sorting_window(),
         ..saved
     };
+    making::check_counts(source, start, &lanes)?;
     Ok((lanes, notice))
 }
 
