@@ -67,11 +67,6 @@ def test_numpy_needs_a_cast(tmp_path):
     )
 
 
-def assert_same_bits(tensor, expected):
-    assert tensor.dtype == torch.bfloat16
-    assert tensor.view(torch.int16).equal(expected.view(torch.int16))
-
-
 @pytest.mark.parametrize("encoding", ["ndarray:bfloat16", "ndarray:bfloat16:128,128", "bytes"])
 def test_stored_tensors_come_back_bit_for_bit(tmp_path, encoding):
     folder = write(tmp_path, {"z": encoding}, ({"z": latents(at)} for at in range(4)), "1mb")

@@ -155,6 +155,35 @@ def test_the_same_batches_come_on_other_ranks(folder, kind, count):
 
 
 @KINDS
+@pytest.mark.parametrize("count", [False, True])
+def test_the_size_may_change_and_earlier_steps_are_still_told(folder, kind, count):
+    options = kind | {"count": count}
+    first, states = run(folder, options, 1, 4, 11)
+    if kind is BUDGET:
+        options |= {"bucket": Bucket(4, budget=92)}
+    second, states = run(folder, options, 1, 3, 6, states)
+    rest, _ = run(folder, options, 1, 3, state=states)
+    assert ids_in(first + second + rest) == list(range(SAMPLES))
+    assert all(len(batch) <= 3 or kind is BUDGET for batch in batches_in(second + rest))
+    dataset = opened(folder, 3, state=states)
+    for step in [5, 10, 11, 20]:
+        assert sorted(dataset.samples_at(step, **options)) == merged(first + second + rest)[step]
+
+
+@KINDS
+def test_a_mixtures_phases_count_steps(folder, tmp_path, kind):
+    other = write_samples(tmp_path, range(1000, 1100))
+
+    def data():
+        streams = [Stream(local=folder), Stream(local=other)]
+        return {"streams": streams, "mixture": Mixture({0: [1, 0], "6 steps": [0, 1]})}
+
+    first, states = run(data, kind | {"steps": 10}, 2, 4, 3)
+    rest, _ = run(data, kind | {"steps": 10}, 3, 4, state=states)
+    assert [{id // 1000 for id in step} for step in merged(first + rest)] == [{0}] * 6 + [{1}] * 4
+
+
+@KINDS
 def test_an_uncounted_epoch_has_each_sample_once(folder, kind):
     batches = opened(folder, 4).batches(**kind, count=False)
     assert sorted(id for batch in batches for id in real_ids(batch)) == list(range(SAMPLES))
@@ -230,17 +259,31 @@ def test_a_budget_counts_flat_and_unpadded_values(folder):
 
 
 @KINDS
-def test_a_loader_and_a_job_file_give_the_same_batches(folder, kind):
+def test_a_loader_gives_the_same_batches_and_resumes(folder, kind):
     expected = [batch["id"].tolist() for batch in opened(folder, 4).batches(**kind)]
-    loader = StreamingDataLoader(opened(folder, 4), **kind)
+    loader, resumed = (StreamingDataLoader(opened(folder, 4), **kind) for _ in range(2))
     assert len(loader) == len(expected)
-    assert [batch["id"].tolist() for batch in loader] == expected
-    job = {"local": str(folder), "batch_size": 4, "shuffle": True, "num_canonical_nodes": 1}
-    bucket = {name: value for name, value in vars(kind["bucket"]).items() if value}
-    dataset = StreamingDataset.from_config(job | {"bucket": bucket})
-    rest = {name: value for name, value in kind.items() if name != "bucket"}
-    batches = dataset.batches(**dataset.batch_options, **rest)
+    first = [batch["id"].tolist() for batch in islice(loader, 7)]
+    resumed.load_state_dict(loader.state_dict())
+    assert first + [batch["id"].tolist() for batch in resumed] == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys"),
+    [
+        (SHAPES, {"bucket": {"window": 6, "by": "x"}}),
+        (BUDGET, {"bucket": {"window": 4, "budget": 96}, "pad": {"t": {"multiple_of": 4}}}),
+    ],
+)
+def test_a_job_file_gives_the_same_batches_also_to_the_command(folder, mds, kind, keys):
+    expected = [batch["id"].tolist() for batch in opened(folder, 4).batches(**kind, steps=70)]
+    job = {"local": folder, "batch_size": 4, "shuffle": True, "num_canonical_nodes": 1, "steps": 70}
+    (path := mds.folder / "job.yaml").write_text(json.dumps(job | keys))
+    dataset = StreamingDataset.from_config(path)
+    batches = dataset.batches(**dataset.batch_options, columns=kind["columns"])
     assert [batch["id"].tolist() for batch in batches] == expected
+    traced = mds("trace --config job.yaml --step 66 --ids").splitlines()
+    assert [json.loads(line)["id"] for line in traced] == expected[66]
 
 
 @KINDS
@@ -267,14 +310,12 @@ def test_a_trainer_trains_on_them(folder, tmp_path, kind, length):
 
 
 def test_what_has_no_meaning_or_would_lose_samples_is_refused(folder):
-    def refused(match, options, batch_size=4, state=None):
+    def refused(match, options, state=None):
         with pytest.raises(ValueError, match=match):
-            list(opened(folder, batch_size, state=state).batches(**options))
+            list(opened(folder, 4, state=state).batches(**options))
 
     refused("`budget` doesn't apply", {"pack": Pack(8, "t"), "bucket": Bucket(2, budget=9)})
     refused("`budget` must be", BUDGET | {"bucket": Bucket(2, budget=0)})
     refused(r"sample (id )?\d+.*alone needs 92", BUDGET | {"bucket": Bucket(2, budget=91)})
-    uncounted = SHAPES | {"count": False, "steps": 9}
-    refused("`batch_size` can't be 2", uncounted, 2, run(folder, uncounted, 1, 4, 2)[1])
-    halved = BUDGET | {"bucket": Bucket(4, budget=192)}
-    refused("on_mismatch", halved, state=run(folder, BUDGET, 1, 4, 2)[1])
+    other = BUDGET | {"bucket": Bucket(9, budget=96)}
+    refused("on_mismatch", other, state=run(folder, BUDGET, 1, 4, 2)[1])

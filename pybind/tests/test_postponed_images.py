@@ -1,4 +1,4 @@
-"""Images stay encoded while their rows wait in lanes, and are decoded for the batch that has them."""
+"""Images stay encoded while their rows wait in lanes, and are decoded for their batch."""
 
 from itertools import islice
 

@@ -11,7 +11,7 @@ import pytest
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from documents import write
-from mds_streaming import Bucket, Mixture, Pack, Stream, StreamingDataLoader, StreamingDataset
+from mds_streaming import Mixture, Pack, Pad, Stream, StreamingDataLoader, StreamingDataset
 from support import joined
 
 EARLY, LATE, EVEN = [1, 0], [0, 1], [1, 1]
@@ -46,6 +46,10 @@ def mixed(folder):
         return dataset
 
     return open_mixed
+
+
+def sorting(window):
+    return {"bucket": window, "pad": {"input_ids": Pad()}}
 
 
 def read(dataset, count=None, **options):
@@ -121,7 +125,7 @@ def test_no_change_of_batches_is_taken_for_a_change_of_the_past(mixed, seed):
     phases = {0: EARLY, "9 steps": EVEN, 200: [3, 1], "30 steps": LATE}
     phases |= {"2500 tokens": [1, 5]} if packs else {}
     options = {"steps": 50, "drop_last": rng.random() < 0.5}
-    options |= {"bucket": Bucket(3, by=None if packs else "input_ids")} if has_bucket else {}
+    options |= ({"bucket": 3} if packs else sorting(3)) if has_bucket else {}
     steps, state = [], None
     for _ in range(7):
         dataset = mixed(phases, rng.choice([4, 8, 16]), state, ramp=True, epoch_size=90)
@@ -166,7 +170,7 @@ def test_the_batch_size_may_change_between_a_skip_and_the_first_step(mixed):
 
 
 def test_the_batch_size_may_change_where_a_bucket_has_read_beyond_such_a_skip(mixed):
-    phases, options = {0: EARLY, "11 steps": LATE}, {"bucket": Bucket(3, by="input_ids")}
+    phases, options = {0: EARLY, "11 steps": LATE}, sorting(3)
     dataset = mixed(phases, 16)
     dataset.skip_steps(5)
     _, state = read(dataset, 0, steps=20, **options)
@@ -177,7 +181,7 @@ def test_the_batch_size_may_change_where_a_bucket_has_read_beyond_such_a_skip(mi
 
 
 def test_a_buckets_window_is_remembered_between_epochs(mixed):
-    phases, options = {0: EARLY, "60 steps": LATE}, {"bucket": Bucket(5, by="input_ids")}
+    phases, options = {0: EARLY, "60 steps": LATE}, sorting(5)
     _, state = read(mixed(phases, ramp=True, epoch_size=160), 6, **options)
     dataset = mixed(phases, 4, state, ramp=True, epoch_size=160)
     read(dataset, **options)

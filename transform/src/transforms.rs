@@ -64,7 +64,8 @@ impl Transforms {
     pub fn for_stream(&self, stream: &StreamFacts<'_>) -> Result<Self> {
         let first = stream.transforms.chains.clone();
         let ends_in_ids = |own: &Chain| {
-            own.transforms.last().is_some_and(|last| last.identity_of_lengths().is_some())
+            let last = own.transforms.last();
+            last.is_some_and(|last| last.identity_of_lengths().is_some() && !last.defers())
         };
         let mut chains = self.chains.clone();
         for chain in &mut chains {
@@ -123,6 +124,10 @@ impl Transforms {
 
     /// See [`Transform::identity_of_lengths`].
     pub fn identity_of_lengths(&self) -> Option<String> {
+        // Whether decoding meets an image's damage depends on its crop, and so on the seed.
+        if self.makes_media() && self.pixels != Pixels::Later {
+            return None;
+        }
         let each: Vec<_> =
             self.each().map(|own| own.identity_of_lengths()).collect::<Option<_>>()?;
         let chains =

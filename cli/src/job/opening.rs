@@ -39,6 +39,7 @@ impl Opening<'_> {
         options.filter = file.filter.clone();
         options.pack = file.pack.clone();
         options.bucket = file.bucket.clone();
+        options.ragged = file.ragged.clone();
         options.on_error = file.on_error;
         options.count = file.count;
         options.steps = file.steps;

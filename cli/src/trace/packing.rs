@@ -65,10 +65,14 @@ impl Packing {
         let drops = |stream: &StreamEntry| stream.filter.is_some() || stream.exclude.is_some();
         let rows_vary =
             file.pack.is_some() || file.filter.is_some() || file.streams.iter().any(drops);
-        ensure!(rows_vary || count.is_none(), "--whole-epochs and --count need --pack or --where");
+        // Whether a bucket's rows vary depends on the data, so the pipeline decides.
+        ensure!(
+            rows_vary || file.bucket.is_some() || count.is_none(),
+            "--whole-epochs and --count need --pack or --where"
+        );
         file.count = count.or(file.count);
         // A run's steps are the same, however many it has.
-        let assumed = (rows_vary && !has_state).then_some(u64::MAX);
+        let assumed = ((rows_vary || file.bucket.is_some()) && !has_state).then_some(u64::MAX);
         file.steps = file.steps.or(assumed).filter(|_| !self.whole_epochs);
         if let Some(tokenizing) = self.tokenizing() {
             ensure!(file.pack.is_some(), "--tokenizer counts only with --pack");

@@ -52,13 +52,13 @@ pub(crate) struct Grouper {
 }
 
 impl Grouper {
-    /// Without a budget, a batch has `rows`. `marks` are those of a [state](Self::marks).
-    pub fn new(options: &BatchOptions, rows: u64, marks: &[u64]) -> Self {
+    /// `size` is a batch's budget if the options have one, and otherwise its rows. `marks` are those of a [state](Self::marks).
+    pub fn new(options: &BatchOptions, size: u64, marks: &[u64]) -> Self {
         let bucket = options.bucket.as_ref();
         let by = bucket.and_then(|own| own.by.as_ref()).and_then(|by| options.ragged.get(by));
-        let budget = bucket.and_then(|own| own.budget);
+        let (size, budget) = (size.max(1), options.budget().map(|_| size));
         let limit = match (budget, by) {
-            (None, _) => Limit::Rows(rows),
+            (None, _) => Limit::Rows(size),
             (Some(budget), Some(Ragged::Flat { .. })) => Limit::Flat { budget },
             (Some(budget), _) => Limit::Padded { budget, multiple_of: options.bucket_multiple() },
         };
@@ -67,7 +67,7 @@ impl Grouper {
         while marks.pop_back_if(|is_taken| !*is_taken).is_some() {}
         Self {
             limit,
-            reach: budget.unwrap_or(rows) * bucket.map_or(1, |own| own.window as u64),
+            reach: size * bucket.map_or(1, |own| own.window as u64),
             drops_short: options.drop_last && budget.is_none(),
             first: 0,
             window: VecDeque::new(),
@@ -197,7 +197,7 @@ mod tests {
         sizes: &[Option<Size>],
         (from, marks): (u64, &[u64]),
     ) -> Vec<(Vec<u64>, u64, Vec<u64>)> {
-        let mut grouper = Grouper::new(options, 8, marks);
+        let mut grouper = Grouper::new(options, options.budget().unwrap_or(8), marks);
         let mut rest = sizes[from as usize..].iter().copied();
         let next = || {
             let batch = grouper.next_batch(|| Ok(rest.next())).unwrap()?;

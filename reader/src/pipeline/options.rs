@@ -237,7 +237,7 @@ impl BatchOptions {
         let excludes = streams.iter().any(|own| own.exclude.is_some());
         let streams_drop = start.history.streams_drop.unwrap_or(excludes && !was_one_to_one)
             || streams.iter().any(|own| own.filter.is_some() || own.transforms.changes_row_count());
-        // Released runs sorted such arrays by their first axis.
+        // A run that sorts goes on so, also for a command that isn't told what it pads.
         let was_sorted = start.lanes.as_ref().is_some_and(|it| !it.making.starts_with(GROUPS));
         let is_by_shape = !was_sorted && self.has_unpadded_bucket(dataset, &streams);
         Self { streams: streams.into(), streams_drop, is_by_shape, ..self.clone() }

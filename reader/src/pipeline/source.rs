@@ -116,6 +116,17 @@ impl Source {
     pub fn at_row(&self, start: &Start, lanes: &Lanes, row: u64) -> Self {
         let (epoch, first) = (lanes.epoch_in(start), lanes.window_start(row));
         self.as_of(start, start.history.exclusions.version_at(epoch, first), lanes.shape_at(row))
+            .with_budget(lanes.group_size_at(row))
+    }
+
+    /// The same with an earlier budget, if it has one.
+    pub fn with_budget(mut self, then: u64) -> Self {
+        let bucket = self.options.bucket.as_mut();
+        if let Some(budget) = bucket.and_then(|own| own.budget.as_mut()).filter(|it| **it != then) {
+            *budget = then;
+            self.follow(self.transformer.recipes.clone(), self.ranks);
+        }
+        self
     }
 
     /// Transforms in another way, for one of so many readers.

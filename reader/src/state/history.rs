@@ -56,6 +56,9 @@ pub(crate) struct RowPlan {
     /// The samples before this one in the epoch's order were read in plain batches.
     pub first_sample: u64,
     pub shape: StoredShape,
+    /// See [`Lanes::group_sizes`](super::Lanes::group_sizes).
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub group_size: u64,
     /// The version of the exclusions.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub exclusions: usize,
@@ -67,6 +70,14 @@ pub(crate) struct RowPlan {
     pub end: u64,
     /// A hash of the lengths that were counted.
     pub digest: u64,
+}
+
+impl RowPlan {
+    /// Whether both make the same rows of the same samples.
+    pub fn deals_as(&self, other: &Self) -> bool {
+        let how = |plan: &Self| (plan.shape, plan.group_size, plan.exclusions);
+        how(self) == how(other)
+    }
 }
 
 /// Steps that follow each other in the order, all of one size and on one cluster.
@@ -201,6 +212,7 @@ impl History {
         };
         let is_sound_plan = |plan: &RowPlan| {
             [plan.epoch, plan.row, plan.first_sample, plan.end].iter().all(|&n| n < UNREACHED)
+                && plan.group_size < 1 << 32
                 && (plan.row..plan.row + (1 << 32)).contains(&plan.end)
         };
         let is_sound_version = |Version { settings, first_epoch, .. }: &Version| {

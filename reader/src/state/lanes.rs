@@ -31,10 +31,12 @@ pub(crate) struct Lanes {
     pub crosses_epochs: bool,
     /// The rows of a lane that a bucket sorts at a time, or 1.
     pub window: u64,
-    /// Each shape of packed rows, after the row from which it holds. The first is from 0. Where batches
-    /// have one shape, its length is their number of rows.
+    /// Each shape of packed rows, after the row from which it holds. The first is from 0.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shapes: Vec<(u64, StoredShape)>,
+    /// Likewise each budget, or without one each number of rows that share a shape.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub group_sizes: Vec<(u64, u64)>,
     /// The epoch and the row at which all lanes began.
     pub origin: (u64, u64),
     /// The latest places of one rank's lanes, or of all. After a skip, they lie before `rows`.
@@ -246,17 +248,23 @@ impl Lanes {
         if self.crosses_epochs { self.origin.0 } else { start.epoch }
     }
 
-    /// The first row after this one from which rows have another shape, or other samples are excluded.
+    /// The first row after this one from which rows have another shape or size, or other samples are excluded.
     pub fn next_change(&self, start: &Start, row: u64) -> u64 {
         let unit = if self.window == 1 { 1 } else { self.window * self.count };
         let exclusions = start.history.exclusions.positions_in(self.epoch_in(start));
         let rows = exclusions.map(|it| it.next_multiple_of(unit));
         let rows = rows.chain(self.shapes.iter().map(|&(first, _)| first));
+        let rows = rows.chain(self.group_sizes.iter().map(|&(first, _)| first));
         rows.filter(|&first| first > row).min().unwrap_or(u64::MAX)
     }
 
     pub fn shape_at(&self, row: u64) -> Option<RowShape> {
         self.shapes.iter().rfind(|(first, _)| *first <= row).and_then(|&(_, shape)| shape.0)
+    }
+
+    /// 0 unless batches have one shape or a budget.
+    pub fn group_size_at(&self, row: u64) -> u64 {
+        self.group_sizes.iter().rfind(|(first, _)| *first <= row).map_or(0, |&(_, size)| size)
     }
 
     /// The lanes of several ranks' states together.
@@ -300,6 +308,8 @@ impl Lanes {
             && (1..=1 << 16).contains(&self.window)
             && self.shapes.first().is_none_or(|&(row, _)| row == 0)
             && self.shapes.iter().all(|(_, shape)| shape.0.is_some())
+            && self.group_sizes.first().is_none_or(|&(row, _)| row == 0)
+            && self.group_sizes.iter().all(|(_, size)| (1..1 << 32).contains(size))
             && snapshots().all(|snapshot| snapshot.is_sound(self.count));
         if is_sound { Ok(()) } else { Err(invalid!("the state's lanes are damaged")) }
     }

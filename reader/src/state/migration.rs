@@ -91,6 +91,7 @@ impl ReleasedLanes {
             streams: Vec::new(),
             rule: Rule::Fixed,
             is_one_to_one: is_bucket,
+            group_sizes: Vec::new(),
             is_counted: false,
             crosses_epochs,
             window,

@@ -62,11 +62,13 @@ impl Document {
         Self { id, tokens, labels: None, per_token: Vec::new(), others: Row::default(), len: 0 }
     }
 
-    /// The same with zeros for its deferred arrays, to show which columns a damaged sample has.
-    pub fn without_pixels(&self) -> Self {
+    /// The same with zeros for its damaged arrays, so that it can show which columns there are.
+    pub fn without_damage(&self) -> Self {
         let mut own = self.clone();
         for cell in own.others.cells_mut() {
-            if let Cell::Deferred(array) = cell {
+            if let Cell::Deferred(array) = cell
+                && array.prepared().is_err()
+            {
                 let (dtype, shape) = (array.dtype(), array.shape());
                 let bytes = vec![0; shape.iter().product::<usize>() * dtype.size()].into();
                 *cell = Cell::Numbers(Numbers { dtype, shape, bytes });

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mds_streaming._native import JobFile
-from mds_streaming.dataset.batching import Bucket, Pack
+from mds_streaming.dataset.batching import Bucket, Pack, Pad
 from mds_streaming.dataset.mixture import Mixture
 from mds_streaming.dataset.rank import PLACE_ARGUMENTS, Rank
 from mds_streaming.dataset.stream import Path, Stream
@@ -77,6 +77,8 @@ def _batch_options(given: Mapping[str, Any], functions: Functions) -> dict[str, 
     for name, kind in [("pack", Pack), ("bucket", Bucket)]:
         if name in options:
             options[name] = kind(**options[name])
+    if "pad" in options:
+        options["pad"] = {name: Pad(**fields) for name, fields in options["pad"].items()}
     return options
 
 

@@ -53,6 +53,12 @@ impl<S: Sink> Collator<S> {
 
     /// Under `on_error="skip"`, a damaged document's room is padded.
     pub(super) fn prepare_packed(&self, rows: &mut [PackedRow]) -> Result<()> {
+        for row in rows.iter_mut().filter(|row| row.tokens() == 0) {
+            let example = row.example().filter(|own| own.others.has_deferred());
+            if let Some(whole) = example.map(Document::without_damage) {
+                row.push(&whole.into(), 0..0);
+            }
+        }
         let pieces = rows.iter().flat_map(PackedRow::pieces).map(|(document, _)| document);
         let mut waiting = Vec::from_iter(pieces.filter(|own| own.others.has_deferred()).cloned());
         if waiting.is_empty() {
@@ -78,7 +84,7 @@ impl<S: Sink> Collator<S> {
                 match waiting.binary_search_by_key(&key, |own| (own.id, Arc::as_ptr(own))) {
                     Ok(at) => match &prepared[at] {
                         Some(own) => row.push(own, tokens.clone()),
-                        None => row.push(&document.without_pixels().into(), 0..0),
+                        None => row.push(&document.without_damage().into(), 0..0),
                     },
                     Err(_) => row.push(document, tokens.clone()),
                 }

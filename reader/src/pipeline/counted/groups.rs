@@ -28,8 +28,8 @@ impl CountedEpoch {
                 }
             }
         }
-        let step = plan.shape.0.map(|shape| shape.length);
-        let mut grouper = Grouper::new(options, step.unwrap_or(1) as u64, &[]);
+        let step = options.groups_by_number().then_some(plan.group_size.min(MOST_ROWS) as usize);
+        let mut grouper = Grouper::new(options, plan.group_size, &[]);
         let mut sizes = left.iter().map(|(piece, shape)| Some((*shape, piece.end.into())));
         while let Some(batch) = grouper.next_batch(|| Ok(sizes.next()))? {
             let pieces = batch.into_iter().map(|number| left[number as usize].0);
@@ -50,7 +50,7 @@ impl CountedEpoch {
     /// What a row that a step of one shape lacks repeats, so that the step has a multiple of some rows.
     pub(super) fn repeat_in_step(&self, row: u64, multiple: u64) -> &[Piece] {
         let plan = self.plans.iter().rfind(|plan| plan.row <= row).unwrap_or(&self.plans[0]);
-        let step = plan.shape.0.map_or(1, |shape| shape.length);
+        let step = plan.group_size.max(1) as usize;
         let at = (row - plan.row) as usize % step;
         let rows = self.rows.get((row - self.first_row()) as usize - at..).unwrap_or_default();
         let real = rows[..step.min(rows.len())].partition_point(|own| !own.is_empty());

@@ -73,7 +73,8 @@ impl CountedEpoch {
         let counted_in = if lanes.crosses_epochs { lanes.origin.0 } else { epoch };
         let exclusions = start.history.exclusions.version_at(counted_in, row);
         let plan = RowPlan { epoch, row, first_sample, shape, exclusions, ..RowPlan::default() };
-        plans.push(RowPlan { room_before, ..plan });
+        let plan = RowPlan { room_before, group_size: lanes.group_size_at(row), ..plan };
+        plans.push(plan);
         let mut own = Self::of_plans(source, start, lanes, &plans)?;
         let (filled, end) = if lanes.crosses_epochs {
             // Before it had `steps`, the run may have handed out rows that only fill up.
@@ -88,7 +89,8 @@ impl CountedEpoch {
         let is_same = |old: &RowPlan| {
             let spread = own.plans[new].spread;
             // That the last row has been handed out must stay known, or the next epoch would fill it.
-            (old.shape, old.exclusions, old.end) == (shape, exclusions, end)
+            old.deals_as(&plan)
+                && old.end == end
                 && (row < end || !lanes.crosses_epochs)
                 && (old.spread == spread || old.spread[0] < row && spread == [0; 2])
         };
@@ -136,10 +138,7 @@ impl CountedEpoch {
             unbucketed,
         };
         for &plan in plans {
-            let is_new = own
-                .plans
-                .last()
-                .is_none_or(|last| (last.shape, last.exclusions) != (plan.shape, plan.exclusions));
+            let is_new = own.plans.last().is_none_or(|last| !last.deals_as(&plan));
             if is_new && !own.plans.is_empty() {
                 own.count = count_for(source, (start, &own.start), &own.order, plan)?;
             }
@@ -258,7 +257,10 @@ fn count_for(
     plan: RowPlan,
 ) -> Result<Arc<Count>> {
     let latest = source.counted.epoch.lock().unwrap_or_else(PoisonError::into_inner).clone();
-    let basis = |plan: &RowPlan| (plan.shape.0.map(|shape| shape.length), plan.exclusions);
+    let basis = |plan: &RowPlan| {
+        let budget = source.options.budget().map(|_| plan.group_size);
+        (plan.shape.0.map(|shape| shape.length), plan.exclusions, budget)
+    };
     let serves = |own: &Arc<CountedEpoch>| {
         own.plans.last().is_some_and(|last| basis(last) == basis(&plan))
             && (own.count.is_by_id || own.start == *start)
@@ -268,5 +270,6 @@ fn count_for(
     }
     let streams = 0..source.options.streams.len();
     let subject = Subject { start, round: start.epoch, order, streams };
-    counting::count(&source.as_of(run, plan.exclusions, plan.shape.0), &subject).map(Arc::new)
+    let source = source.as_of(run, plan.exclusions, plan.shape.0).with_budget(plan.group_size);
+    counting::count(&source, &subject).map(Arc::new)
 }

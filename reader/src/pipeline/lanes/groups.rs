@@ -16,7 +16,8 @@ pub(super) struct Groups {
     /// The lane's index among the rank's.
     lane: usize,
     options: Arc<BatchOptions>,
-    batch_size: u64,
+    /// A batch's rows, or its budget.
+    size: u64,
     streams: BTreeMap<usize, StreamGrouper>,
 }
 
@@ -27,12 +28,12 @@ struct StreamGrouper {
 }
 
 impl Groups {
-    pub fn new(lane: usize, options: Arc<BatchOptions>, batch_size: u64, marks: &[Marks]) -> Self {
+    pub fn new(lane: usize, options: Arc<BatchOptions>, size: u64, marks: &[Marks]) -> Self {
         let resumed = |Marks(_, stream, words): &Marks| {
-            let grouper = Grouper::new(&options, batch_size, words);
+            let grouper = Grouper::new(&options, size, words);
             (*stream as usize, StreamGrouper { grouper, held: VecDeque::new() })
         };
-        Self { lane, streams: marks.iter().map(resumed).collect(), options, batch_size }
+        Self { lane, streams: marks.iter().map(resumed).collect(), options, size }
     }
 }
 
@@ -46,7 +47,7 @@ impl Stage for Groups {
             };
             let track = input.track_of(self.lane, stream);
             let StreamGrouper { grouper, held } = self.streams.entry(stream).or_insert_with(|| {
-                let grouper = Grouper::new(&self.options, self.batch_size, &[]);
+                let grouper = Grouper::new(&self.options, self.size, &[]);
                 StreamGrouper { grouper, held: VecDeque::new() }
             });
 

@@ -127,8 +127,8 @@ fn words(options: &BatchOptions, pack: Option<&Pack>, transforms: &Transforms) -
             Ragged::Flat { .. } => name.clone(),
         }));
         making = match options.budget() {
-            Some(budget) => {
-                format!("{GROUPS}-within {budget}/{multiple} {making} {}", ragged.join(","))
+            Some(_) => {
+                format!("{GROUPS}-within {multiple} {making} {}", ragged.join(","))
             }
             None if options.drop_last => format!("{GROUPS} {making} drop_last"),
             None => format!("{GROUPS} {making}"),

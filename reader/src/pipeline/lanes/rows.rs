@@ -64,7 +64,7 @@ impl Rows {
         let grouping = options.groups().then(|| Arc::new(options.clone()));
         let stage_of = |(index, &(lane, given)): (usize, &(u64, u64))| -> Box<dyn Stage> {
             if let Some(options) = grouping.clone() {
-                let size = lanes.shape_at(places.rows).map_or(1, |shape| shape.length as u64);
+                let size = lanes.group_size_at(places.rows);
                 return Box::new(Groups::new(index, options, size, places.marks_of(lane)));
             }
             let inner: Box<dyn Stage> = match &packs {

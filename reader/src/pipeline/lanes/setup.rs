@@ -54,8 +54,8 @@ pub(crate) fn begin(
         !was_spent && start.note_version(job)?
     };
     options.pack.iter().try_for_each(|pack| note_shape(&mut lanes, pack.shape()))?;
-    if options.groups_by_number() {
-        note_batch_size(source, &mut lanes)?;
+    if options.groups() {
+        note_group_size(source, &mut lanes)?;
     }
     if lanes.is_counted && !source.is_foreseen {
         counted::begin(source, &mut start, &lanes)?;
@@ -90,16 +90,17 @@ fn note_shape(lanes: &mut Lanes, shape: RowShape) -> Result<()> {
     Ok(())
 }
 
-/// The rows of one shape that come together: a step's if they are counted, and otherwise a batch's.
-fn note_batch_size(source: &Source, lanes: &mut Lanes) -> Result<()> {
-    let size = if lanes.is_counted { source.job.global_batch_size() } else { source.batch_size };
-    check_count("the batch size", size, 24)?;
-    match lanes.shape_at(lanes.rows).map(|shape| shape.length as u64) {
-        Some(then) if then != size && !lanes.is_counted => Err(invalid!(
-            "the state's lanes make whole batches of {then} samples of one shape, so `batch_size` can't be {size}: keep it on any ranks, and change the gradient accumulation. Only a counted run can change it"
-        )),
-        _ => note_shape(lanes, RowShape::of_length(size as usize)),
+/// Without a budget, the rows that share a shape are a step's if they are counted, and otherwise a batch's.
+fn note_group_size(source: &Source, lanes: &mut Lanes) -> Result<()> {
+    let rows = if lanes.is_counted { source.job.global_batch_size() } else { source.batch_size };
+    check_count("the batch size", rows, 31)?;
+    let size = source.options.budget().unwrap_or(rows);
+    if lanes.group_size_at(lanes.rows) != size {
+        lanes.group_sizes.retain(|&(first, _)| first < lanes.rows);
+        let first = if lanes.group_sizes.is_empty() { 0 } else { lanes.rows };
+        lanes.group_sizes.push((first, size));
     }
+    Ok(())
 }
 
 fn first_lanes(source: &Source, start: &Start) -> Result<Lanes> {
@@ -140,6 +141,7 @@ fn first_lanes(source: &Source, start: &Start) -> Result<Lanes> {
         crosses_epochs: options.steps.is_some() && !(is_one_to_one && has_whole_epochs),
         window: options.sorting_window(),
         shapes: Vec::new(),
+        group_sizes: Vec::new(),
         origin: (start.epoch, rows),
         own: Arc::default(),
         gathered: None,

@@ -55,6 +55,8 @@ pub struct JobFile {
     pub filter: Option<String>,
     /// As in [`BatchOptions`](crate::BatchOptions).
     pub bucket: Option<Bucket>,
+    /// The keys `pad` and `flat`.
+    pub ragged: std::collections::BTreeMap<String, crate::Ragged>,
     /// As in [`BatchOptions`](crate::BatchOptions).
     pub on_error: OnError,
     /// As in [`BatchOptions`](crate::BatchOptions).

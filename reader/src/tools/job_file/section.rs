@@ -47,6 +47,11 @@ impl Section {
         self.left.shift_remove(key).filter(|value| !value.is_null())
     }
 
+    /// The first key that is left, where keys are names of the user's.
+    pub fn next_key(&self) -> Option<String> {
+        self.left.keys().find_map(|key| Some(key.as_str()?.to_owned()))
+    }
+
     pub fn section(&mut self, key: &str) -> Result<Option<Self>> {
         self.raw(key).map(|value| self.child(key, value)).transpose()
     }

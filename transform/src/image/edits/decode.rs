@@ -227,6 +227,10 @@ impl Transform for Decode {
         format!("{self:?}")
     }
 
+    fn identity_of_lengths(&self) -> Option<String> {
+        Some(self.identity())
+    }
+
     fn defers(&self) -> bool {
         true
     }

@@ -129,6 +129,10 @@ macro_rules! edits_are_transforms {
                 format!("{self:?}")
             }
 
+            fn identity_of_lengths(&self) -> Option<String> {
+                Some(self.identity())
+            }
+
             fn defers(&self) -> bool {
                 true
             }
