@@ -21,7 +21,7 @@ from documents import paragraphs, write, write_texts
 from forks import offline_hub, run_code
 from mds_streaming import MDSWriter
 from mds_streaming.formats.compression import compress
-from pictures import saved, scene
+from pictures import saved, scene, video_of
 from servers import clusters_on_loopback
 from support import STARTED
 
@@ -77,6 +77,8 @@ def furnish(folder):
         local[f"captioned/{at}.jpg"] = saved(scene(48 + at % 3 * 16, 64, at))
         local[f"clips/{at}.flac"] = clip(3000 + at * 1500)
         local[f"captioned/{at}.txt"] = local[f"clips/{at}.txt"] = f"number {at}".encode()
+    video = video_of([scene(48, 64, seed) for seed in range(20)])
+    local |= {f"videos/{kind}/{at}.mp4": video for kind in ["run", "jump"] for at in range(4)}
     for name, data in local.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
