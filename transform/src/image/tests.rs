@@ -132,7 +132,7 @@ fn transforms_that_are_put_off_give_what_they_would_one_by_one() {
             };
             put_off = transform(put_off);
             let done = Cell::Deferred(transform(one_by_one).prepared().unwrap());
-            one_by_one = Picture::of_cell(&done).unwrap().unwrap();
+            one_by_one = Picture::of_cell(&done, false).unwrap().unwrap();
         }
         assert!(bytes_of(put_off) == bytes_of(one_by_one), "{round}");
     }
