@@ -86,7 +86,7 @@ def ours(job, folder):
             "image": [t.Decode(), t.AspectCrop(SIZES, "lanczos", report=True), *normalize]
         },
     }[job]
-    # Photographs are few here, so a count would be made again for every few batches.
+    # As for large data, which is not counted.
     options = {"bucket": Bucket(100, by="image"), "count": False} if job == "diffusion" else {}
     stream = StreamingDataset(local=folder, batch_size=BATCH, shuffle=True)
     # With more ahead, a turn would use up work that the turn before had paid for.
