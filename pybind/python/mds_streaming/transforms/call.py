@@ -38,7 +38,7 @@ class FunctionCall:
     """Calls a user's function. With `keeps_dictionaries`, one is a value and not some columns."""
 
     def __init__(self, transform: Apply, form: Form, keeps_dictionaries: bool) -> None:
-        self._function = transform.function
+        self._function: Callable[..., Any] = transform.function
         self._output = transform.output
         self._takes_rng = _takes_rng(transform.function)
         self._form = form
