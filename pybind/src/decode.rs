@@ -1,5 +1,6 @@
 //! Samples become dictionaries. Rust reads the common encodings, and Python codecs the others.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -24,8 +25,19 @@ pub fn forget_codecs() {
 
 /// The method of the Python codec for a column, or `None` if Rust may do the work.
 pub fn python_codec(py: Python<'_>, column: &Column, method: &str) -> PyResult<Option<Py<PyAny>>> {
-    let codec = PYTHON_CODEC.get(py)?.call1((column.encoding_name(),))?;
-    (!codec.is_none()).then(|| codec.getattr(method).map(Bound::unbind)).transpose()
+    // A function's arguments ask for each sample, and mostly of one encoding.
+    thread_local!(static LATEST_NATIVE: RefCell<Option<(u64, String)>> = const { RefCell::new(None) });
+    let (version, encoding) = (CODECS_VERSION.load(Ordering::Relaxed), column.encoding_name());
+    let is_latest = |own: &(u64, String)| own.0 == version && own.1 == encoding;
+    if LATEST_NATIVE.with_borrow(|latest| latest.as_ref().is_some_and(is_latest)) {
+        return Ok(None);
+    }
+    let codec = PYTHON_CODEC.get(py)?.call1((encoding,))?;
+    if codec.is_none() {
+        LATEST_NATIVE.set(Some((version, encoding.into())));
+        return Ok(None);
+    }
+    Ok(Some(codec.getattr(method)?.unbind()))
 }
 
 /// Reads one value of a built-in encoding that Rust handles.

@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from operator import itemgetter
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ Named = list[tuple[str, Any]]
 #: Turns a value, with its name, into what its next reader takes.
 Form = Callable[[str, Any], Any]
 E = TypeVar("E", bound=BaseException)
+_VALUE = itemgetter(1)
 _PLAIN = frozenset([str, bytes, np.ndarray])
 
 
@@ -63,7 +65,7 @@ class FunctionCall:
         return [self._row(result, inputs)]
 
     def _result(self, values: Named, seed: int) -> Any:
-        arguments = [value for _, value in values]
+        arguments = map(_VALUE, values)
         if self._takes_rng:
             return self._function(*arguments, rng=np.random.default_rng(seed))
         return self._function(*arguments)

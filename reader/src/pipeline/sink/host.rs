@@ -90,25 +90,29 @@ impl HostSink {
     }
 
     fn words(&self, count: usize) -> Result<Vec<u64>> {
-        let suits = |spare: &Vec<u64>| (count..=2 * count).contains(&spare.len());
-        let spares = self.spares.try_iter().take(if count * 8 >= POOLED_BYTES {
-            self.spares.len()
-        } else {
-            0
-        });
-        for spare in spares {
-            match suits(&spare) {
-                true => return Ok(spare),
-                // It may be another column's.
-                false if !self.give_back.is_full() && self.spares.len() < 32 => {
-                    drop(self.give_back.try_send(spare))
-                }
-                false => {}
-            }
+        let is_pooled = count * 8 >= POOLED_BYTES;
+        if let Some(spare) = is_pooled.then(|| self.spare_for(count)).flatten() {
+            return Ok(spare);
         }
-        bytemuck::try_zeroed_vec(count).map_err(|()| {
+        // Batches vary in size, and a later one should fit too. What is never written takes no memory.
+        let room = if is_pooled { count.saturating_add(count / 4) } else { count };
+        bytemuck::try_zeroed_vec(room).map_err(|()| {
             invalid!("there is no memory for an array of {} bytes", count.saturating_mul(8))
         })
+    }
+
+    fn spare_for(&self, count: usize) -> Option<Vec<u64>> {
+        for spare in self.spares.try_iter().take(self.spares.len()) {
+            if (count..=2 * count).contains(&spare.len()) {
+                return Some(spare);
+            }
+            // It may be another column's.
+            drop(self.give_back.try_send(spare));
+        }
+        // Sizes that no longer come would otherwise fill the pool, and keep the others out.
+        let crowd = self.spares.capacity().map_or(0, |most| most / 2).min(32);
+        self.spares.try_iter().take(self.spares.len().saturating_sub(crowd)).for_each(drop);
+        None
     }
 }
 
@@ -129,5 +133,21 @@ impl Sink for HostSink {
             plan.fill(array.as_bytes_mut()).map(|()| array)
         };
         plans.iter().map(place).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_is_used_again_after_many_sizes_have_come_and_gone() {
+        let sink = HostSink::of(&BatchOptions { prefetch: 1, ..Default::default() });
+        let is_given_back = |count| sink.give_back.try_send(sink.words(count).unwrap()).is_ok();
+        assert!((0..20).all(|step| is_given_back((5000.0 * 1.3f64.powi(step)) as usize)));
+        let mut words = sink.words(2_000_000).unwrap();
+        words[0] = 7;
+        sink.give_back.try_send(words).unwrap();
+        assert_eq!(sink.words(2_200_000).unwrap()[0], 7);
     }
 }
