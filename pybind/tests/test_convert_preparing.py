@@ -46,7 +46,9 @@ def test_where_and_dedupe_go_by_any_key(mds, corpus):
     assert ids_of(mds.convert(f"{corpus} --dedupe text")) == [0, 2, 3, 4]
     assert ids_of(mds.convert(f"{corpus} --dedupe meta.lang --where 'id > 0'")) == [1, 2, 3]
     assert mds.report["dropped"] == {"filtered": 1, "duplicates": 1, "empty": 0}
+    assert ids_of(mds.convert(f"{corpus} --where 'score > 0.5 and meta.lang[:1] == \"e\"'")) == [0]
     assert 'no key "scor"' in mds.refusal(f"{corpus} --where 'scor > 1'")
+    assert 'no key "txt"' in mds.refusal(f"{corpus} --where 'txt[-3:] != \"gif\"'")
     assert "--where can't be read" in mds.refusal(f"{corpus} --where 'score >'")
     assert "--where failed" in mds.refusal(f"{corpus} --where 'score|length'")
 

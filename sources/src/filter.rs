@@ -13,7 +13,7 @@ use crate::comparisons::{Comparison, comparisons_in, numbers_in};
 use crate::field::{Field, Plain, parser_of};
 use crate::keys::path_below;
 use crate::number::Number;
-use crate::operands::{constant_operand, with_null_checks, without_method};
+use crate::operands::{constant_operand, with_null_checks, without_method, without_slices};
 use crate::{Error, Result};
 
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
@@ -41,14 +41,15 @@ impl Filter {
             let expression = JINJA.compile_expression_owned(source);
             expression.map_err(|cause| Error::Input(format!("--where can't be read: {cause}")))
         };
-        let as_written = compile(source.to_owned())?;
+        compile(source.to_owned())?;
         if let Some(constant) = constant_operand(source) {
             return Err(Error::Input(format!(
                 "--where has the constant {constant} beside `and` or `or`, which is the same for all records. Compare on both sides, or write a list, as in `lang in [\"en\", \"de\"]`"
             )));
         }
+        let indexed = compile(without_slices(source))?;
         let [variables, paths] = [false, true].map(|is_nested| {
-            let names = as_written.undeclared_variables(is_nested);
+            let names = indexed.undeclared_variables(is_nested);
             let keys = names.iter().map(|name| without_method(name, source).to_owned());
             Vec::from_iter(BTreeSet::from_iter(keys))
         });

@@ -107,6 +107,25 @@ pub fn with_null_checks(source: &str) -> String {
     checked
 }
 
+/// The expression with an index in each slice's place. It is only for finding the keys, since
+/// minijinja leaves out those that are sliced.
+pub fn without_slices(source: &str) -> String {
+    let (tokens, spans) = tokens_of(source);
+    let depths = depths_of(&tokens);
+    let mut indexed = source.to_owned();
+    for at in (0..tokens.len()).rev().filter(|&at| tokens[at] == Other(":")) {
+        let within = around(at, &depths, |_| false);
+        if tokens[..within.start].last() == Some(&Other("[")) {
+            let is_open_before = matches!(tokens[at - 1], Other("["));
+            let is_open_after = matches!(tokens.get(at + 1), Some(Other("]" | ":")));
+            let [before, after] =
+                [is_open_before, is_open_after].map(|it| if it { "0" } else { "" });
+            indexed.replace_range(spans[at].clone(), &format!("{before} ~ {after}"));
+        }
+    }
+    indexed
+}
+
 /// The key of a path that may end in a method: `lang`, of `lang.startswith("en")`.
 pub fn without_method<'a>(path: &'a str, source: &str) -> &'a str {
     let (tokens, _) = tokens_of(source);
@@ -117,6 +136,18 @@ pub fn without_method<'a>(path: &'a str, source: &str) -> &'a str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_is_found_under_any_slice() {
+        for (source, keys) in [
+            ("a[-3:] != 'x:y'", vec!["a"]),
+            ("a.b[:c][::-1] or d[:]", vec!["a.b", "c", "d"]),
+            ("(a ~ b)[1:c:2] in {'k': d[::]}", vec!["a", "b", "c", "d"]),
+            ("a.lower()[:-1][0] == 'x'", vec!["a"]),
+        ] {
+            assert_eq!(crate::Filter::new(source).unwrap().paths, keys, "{source}");
+        }
+    }
 
     #[test]
     fn a_constant_is_an_operand_only_as_a_default() {

@@ -120,7 +120,9 @@ pub fn encode(
                 )));
             }
             _ if (holds == Holds::Images || names.len() > 1) && !is_image(&file) => {
-                return Err(bad("which is no image. MDS has no encoding for lists of other files"));
+                return Err(bad(
+                    "which is no image, and MDS has no encoding for lists of other files. To leave such records out, pass --on-error skip",
+                ));
             }
             _ => files.push(file),
         }
