@@ -25,7 +25,9 @@ class Media(NamedTuple):
         given = [options.get("transforms")]
         if hooks.has_stream_transforms(dataset):
             given += [stream._transforms for stream in dataset.streams]
-        links = [link for own in given for _, chain in chains_of(own, as_it_is) for link in chain]
+        links = [
+            link for own in given for chain in chains_of(own, as_it_is) for link in chain.links
+        ]
         links += [own for link in links if isinstance(link, PerStream) for own in link._transforms]
         found = (link._native.media() for link in links if isinstance(link, Transform))
         return next((cls(*own) for own in found if own), cls())

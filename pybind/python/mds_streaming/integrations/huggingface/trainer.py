@@ -24,10 +24,11 @@ from mds_streaming.integrations.huggingface.trainer_loader import (
     TrainerLoader,
     check_even,
 )
+from mds_streaming.integrations.huggingface.weights import WeightsMixin
 from mds_streaming.loader.dataloader import StreamingDataLoader
 
 
-class StreamingTrainerMixin(EvaluationMixin, PackingMixin):
+class StreamingTrainerMixin(EvaluationMixin, PackingMixin, WeightsMixin):
     """Put it before any subclass of `Trainer`: `class Mine(StreamingTrainerMixin, SFTTrainer)`.
 
     Each sample is trained on once an epoch, and a resume reads no skipped sample. Data sets of
