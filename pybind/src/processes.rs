@@ -3,7 +3,7 @@
 
 use std::io;
 use std::os::fd::RawFd;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crossbeam_channel::{Receiver, Sender};
 use mds_reader::transform::{BFloat16Array, Cell, Context, Error, List, Named, Numbers, Result};
@@ -25,7 +25,7 @@ struct Worker {
 /// The connections to some workers. Python starts and ends their processes.
 #[pyclass(frozen, from_py_object, module = "mds_streaming._native")]
 #[derive(Clone)]
-pub struct Processes(Arc<(Sender<Worker>, Receiver<Worker>)>);
+pub struct Processes(Arc<(Sender<Worker>, Mutex<Receiver<Worker>>)>);
 
 #[pymethods]
 impl Processes {
@@ -36,7 +36,7 @@ impl Processes {
         for (pid, descriptor) in workers {
             let _ = put_back.send(Worker { pid, wire: Wire::over(descriptor)? });
         }
-        Ok(Self(Arc::new((put_back, idle))))
+        Ok(Self(Arc::new((put_back, Mutex::new(idle)))))
     }
 }
 
@@ -50,7 +50,10 @@ impl Processes {
     ) -> Result<Vec<Named<'static>>> {
         values.iter_mut().try_for_each(|(_, cell)| write_out(cell))?;
         let (put_back, idle) = &*self.0;
-        let mut worker = idle.recv().map_err(|cause| Error::Invalid(cause.to_string()))?;
+        // The lock is a queue. Without it, a thread would take back the worker that it has just given
+        // up, while another waits with an earlier sample.
+        let worker = idle.lock().unwrap_or_else(PoisonError::into_inner).recv();
+        let mut worker = worker.map_err(|cause| Error::Invalid(cause.to_string()))?;
         let answer = ask(&mut worker.wire, [function as u64, context.seed, context.id], &values);
         let pid = worker.pid;
         // A dead one too, which then fails each call at once, so that no thread waits for it.

@@ -319,3 +319,12 @@ def test_what_has_no_meaning_or_would_lose_samples_is_refused(folder):
     refused(r"sample (id )?\d+.*alone needs 92", BUDGET | {"bucket": Bucket(2, budget=91)})
     other = BUDGET | {"bucket": Bucket(9, budget=96)}
     refused("on_mismatch", other, state=run(folder, BUDGET, 1, 4, 2)[1])
+
+
+@KINDS
+def test_a_window_of_many_epochs_puts_no_sample_twice_into_a_batch(kind, tmp_path):
+    few = write_samples(tmp_path / "few", range(60, 80))
+    wide = {**kind, "bucket": Bucket(100, kind["bucket"].by, kind["bucket"].budget)}
+    batches = [own["id"].tolist() for own in opened(few, 4).batches(**wide, steps=60, count=False)]
+    assert all(len(set(ids)) == len(ids) for ids in batches)
+    assert {id for ids in batches for id in ids} == set(range(60, 80))

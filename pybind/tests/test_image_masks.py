@@ -12,6 +12,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from documents import open_rank, write
+from mds_streaming import Stream, StreamingDataset
 from mds_streaming.transforms import (
     Apply,
     CenterCrop,
@@ -178,3 +179,30 @@ def test_nearest_and_lanczos_are_pillows(size, interpolation, tmp_path):
     for file, sample in zip(files, samples, strict=True):
         expected = functional.resized_crop(opened(file), *sample["image_box"].tolist(), size, mode)
         assert_equal(sample["image"], pixels(expected))
+
+
+@pytest.mark.parametrize(
+    "remap",
+    [
+        lambda mask: mask + 10,
+        lambda mask: np.stack([mask == at for at in range(3)]),
+        Image.fromarray,
+    ],
+    ids=["classes", "three planes", "Pillow"],
+)
+@pytest.mark.parametrize("split", [1, 2], ids=["before the function", "after it"])
+def test_a_mask_of_a_streams_chain_stays_one_in_the_next(remap, split, tmp_path):
+    classes = np.random.default_rng(0).integers(0, 4, (30, 40), np.uint8)
+    sample = {"photo": saved(scene(30, 40)), "mask": saved(Image.fromarray(classes), "PNG")}
+    folder = write(tmp_path, {"photo": "bytes", "mask": "bytes"}, [sample])
+    key = ("photo", "mask")
+    chain = [Decode(masks="mask"), lambda photo, mask: (photo, remap(mask))]
+    chain += [Resize((12, 17)), Normalize(0.5, 0.5)]
+
+    def batch(own, shared):
+        dataset = StreamingDataset(streams=[Stream(local=folder, transforms=own)], batch_size=1)
+        return next(dataset.batches(transforms={key: shared}))
+
+    whole, parted = batch(None, chain), batch({key: chain[:split]}, chain[split:])
+    assert parted["mask"].dtype == np.uint8 and parted["mask"].shape[-2:] == (12, 17)
+    np.testing.assert_equal(parted, whole)

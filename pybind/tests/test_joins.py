@@ -202,6 +202,9 @@ def test_derive_refuses_what_wouldnt_line_up(numbers, tmp_path):
         derive(dataset, embed, out=numbers, columns=COLUMNS)
     with pytest.raises(ValueError, match="subset"):
         derive(StreamingDataset(local=numbers, subset=range(5)), embed, out=out, columns=COLUMNS)
+    with pytest.raises(ValueError, match="`exclude`"):
+        excluding = StreamingDataset(streams=[Stream(local=numbers, exclude=[1])])
+        derive(excluding, embed, out=out, columns=COLUMNS)
     derive(dataset, embed, out=out, columns=COLUMNS, part=(0, 2))
     with pytest.raises(ValueError, match="columns"):
         derive(dataset, embed, out=out, columns={"vector": COLUMNS["vector"]}, part=(1, 2))

@@ -1,5 +1,6 @@
 """`Chat` with a processor. The oracles are transformers' processors on Pillow, and its models."""
 
+import copy
 import functools
 import io
 import json
@@ -275,9 +276,10 @@ def test_mistakes_are_named(folder, tmp_path):
     write_samples(tmp_path / "names", [SAMPLES[1] | {"images": ["a.jpg"]}], "json")
     with pytest.raises(ValueError, match="--load"):
         read(tmp_path / "names", chat_of("Qwen2VL"))
-    video = {"messages": [{"role": "user", "content": [{"type": "video"}]}], "images": []}
-    with pytest.raises(ValueError, match="have a video"):
-        read(write_samples(tmp_path / "video", [video]), chat_of("Qwen2VL"))
+    for at, content in enumerate([[{"type": "video"}], "<video>\nWhat happens?"]):
+        video = {"messages": [{"role": "user", "content": content}], "images": []}
+        with pytest.raises(ValueError, match="have a video"):
+            read(write_samples(tmp_path / f"video{at}", [video]), chat_of("Qwen2VL"))
     # Its model numbers an image's tokens in a way that we don't know.
     images, videos = hf.Glm4vImageProcessorPil(), hf.Glm4vVideoProcessor()
     own = vision.tokenizer(["<|image|>", "<|video|>"])
@@ -458,3 +460,33 @@ def test_the_trainer_has_the_loss_of_the_conversations_alone(folder, tmp_path, f
     expected = pytest.approx(loss_alone(family) / labels, rel=1e-4)
     assert trainer.evaluate()["eval_loss"] == expected
     assert trainer.train().training_loss == expected
+
+
+def test_a_resume_has_the_weights_that_were_saved_under_other_names(folder, tmp_path):
+    family = "Qwen2_5_VL"
+
+    def weights_after(checkpoint):
+        settings = {"report_to": [], "use_cpu": True, "disable_tqdm": True, "learning_rate": 0.01}
+        settings |= {"per_device_train_batch_size": 2, "max_steps": 2, "save_steps": 1}
+        model = copy.deepcopy(vision.model_of(family, processor_of(family)))
+        StreamingTrainer(
+            model,
+            hf.TrainingArguments(tmp_path, **settings),
+            train_dataset=StreamingDataset(local=folder),
+            transforms={BOTH: chat_of(family)},
+            pad={"input_ids": Pad()},
+        ).train(checkpoint)
+        return model.state_dict()
+
+    unbroken = weights_after(None)
+    torch.testing.assert_close(weights_after(str(tmp_path / "checkpoint-1")), unbroken)
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
+def test_16_bits_of_grey_are_clipped_as_the_processor_clips_them(tmp_path, format):
+    grey = Image.fromarray(np.arange(40 * 50, dtype=np.uint16).reshape(40, 50) // 3)
+    sample = SAMPLES[1] | {"images": [saved(grey, format)]}
+    (batch,) = read(write_samples(tmp_path, [sample]), chat_of("Qwen2VL"), **PADDED)
+    assert torch.equal(
+        batch["pixel_values"], alone(processor_of("Qwen2VL"), sample)["pixel_values"]
+    )

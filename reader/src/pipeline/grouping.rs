@@ -5,7 +5,7 @@
 //! the order. So there is no window's end at which batches come out short, and a state is just the
 //! first row that waits, and a mark for each later one that has been taken.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 
 use super::options::{BatchOptions, Ragged};
 use crate::Result;
@@ -35,6 +35,9 @@ enum Limit {
 /// A row's shape and length.
 pub(crate) type Size = (u32, u64);
 
+/// A row's sample, and its number among that sample's. It is the same in each epoch.
+pub(crate) type Source = (u64, u64);
+
 /// Makes batches of rows that are numbered from 0.
 pub(crate) struct Grouper {
     limit: Limit,
@@ -43,8 +46,8 @@ pub(crate) struct Grouper {
     drops_short: bool,
     /// The number of the window's first row.
     first: u64,
-    /// What each of its rows counts for, and its size unless it has been taken.
-    window: VecDeque<(u64, Option<Size>)>,
+    /// What each of its rows counts for, and its size and source unless it has been taken.
+    window: VecDeque<(u64, Option<(Size, Source)>)>,
     span: u64,
     waiting: BTreeSet<(Size, u64)>,
     /// After a resume, whether each of the rows that are still to be read has been taken.
@@ -93,11 +96,11 @@ impl Grouper {
         words
     }
 
-    /// The numbers of the next batch's rows, in order. `read` gives the next row's size, `Some(None)` for
+    /// The numbers of the next batch's rows, in order. `read` gives the next row's size and source, `Some(None)` for
     /// a row that is left out, and `None` at the end.
     pub fn next_batch(
         &mut self,
-        mut read: impl FnMut() -> Result<Option<Option<Size>>>,
+        mut read: impl FnMut() -> Result<Option<Option<(Size, Source)>>>,
     ) -> Result<Option<Vec<u64>>> {
         for _ in 0..MOST_DROPPED {
             while (self.span < self.reach || !self.marks.is_empty())
@@ -105,7 +108,7 @@ impl Grouper {
             {
                 self.push(size);
             }
-            let Some(&(_, Some(size))) = self.window.front() else { return Ok(None) };
+            let Some(&(_, Some((size, _)))) = self.window.front() else { return Ok(None) };
             let mut batch = Vec::new();
             for (size, number) in self.nearest((size, self.first)) {
                 self.waiting.remove(&(size, number));
@@ -123,14 +126,14 @@ impl Grouper {
         ))
     }
 
-    fn push(&mut self, size: Option<Size>) {
+    fn push(&mut self, size: Option<(Size, Source)>) {
         let weight = match (self.limit, size) {
             (Limit::Rows(_), _) | (_, None) => 1,
-            (_, Some((_, length))) => length.max(1),
+            (_, Some(((_, length), _))) => length.max(1),
         };
         let is_taken = self.marks.pop_front().unwrap_or(false);
         let size = size.filter(|_| !is_taken);
-        self.waiting.extend(size.map(|size| (size, self.first + self.window.len() as u64)));
+        self.waiting.extend(size.map(|(size, _)| (size, self.first + self.window.len() as u64)));
         self.window.push_back((weight, size));
         self.span += weight;
         self.slide();
@@ -143,7 +146,8 @@ impl Grouper {
         }
     }
 
-    /// A row, and as many of its neighbours as fit.
+    /// A row, and as many of its neighbours as fit. Over small data the window spans epochs, and
+    /// the nearest would be a row's own copies, so those wait for other batches.
     fn nearest(&self, oldest: (Size, u64)) -> Vec<(Size, u64)> {
         let ((shape, own), _) = oldest;
         let is_alike = |row: &(Size, u64)| row.0.0 == shape;
@@ -152,6 +156,8 @@ impl Grouper {
         let mut longer =
             self.waiting.range(oldest..).skip(1).copied().take_while(is_alike).peekable();
         let (mut batch, mut longest, mut sum) = (vec![oldest], own.max(1), own.max(1));
+        let source_of = |number: u64| self.window[(number - self.first) as usize].1.map(|it| it.1);
+        let mut sources = HashSet::from([source_of(oldest.1)]);
         loop {
             let distance = |&((_, length), _): &(Size, u64)| {
                 let fits =
@@ -165,6 +171,9 @@ impl Grouper {
                 (None, None) => None,
             };
             let Some(row @ ((_, length), _)) = next else { return batch };
+            if !sources.insert(source_of(row.1)) {
+                continue;
+            }
             (longest, sum) = (longest.max(length), sum + length.max(1));
             batch.push(row);
         }
@@ -198,7 +207,8 @@ mod tests {
         (from, marks): (u64, &[u64]),
     ) -> Vec<(Vec<u64>, u64, Vec<u64>)> {
         let mut grouper = Grouper::new(options, options.budget().unwrap_or(8), marks);
-        let mut rest = sizes[from as usize..].iter().copied();
+        let with_source = |(size, at): (&Option<Size>, u64)| size.map(|size| (size, (at, 0)));
+        let mut rest = sizes[from as usize..].iter().zip(from..).map(with_source);
         let next = || {
             let batch = grouper.next_batch(|| Ok(rest.next())).unwrap()?;
             let batch = batch.into_iter().map(|number| from + number).collect();

@@ -8,6 +8,7 @@ use super::editable::Editable;
 use super::formats::{self, Source, pil};
 use super::geometry::{Size, Turn};
 use super::list::listed_images;
+use super::packed::{Layout, Packed};
 use super::picture::{DEFAULT_MAX_PIXELS, Picture};
 use super::transparency::{Transparency, put_on_white};
 use crate::{Cell, Error, List, Result};
@@ -54,6 +55,7 @@ impl Undecoded {
             }
             Value::Image(raw) => {
                 let mut packed = pil::decode(&raw, false, DEFAULT_MAX_PIXELS)?;
+                clip_deep_grey(&mut packed);
                 if raw.mode.ends_with('A') {
                     put_on_white(&mut packed, &Transparency::default());
                 }
@@ -78,9 +80,19 @@ impl Undecoded {
         };
         let mut source = Source::open(file, DEFAULT_MAX_PIXELS)?;
         if let Source::Packed(packed) = &mut source {
+            clip_deep_grey(packed);
             put_on_white(packed, &Transparency::of(file));
         }
         picture_of(source).upright(turn_of(file))
+    }
+}
+
+/// Pillow clips where `Decode` scales, and a model must see in training what it sees in use.
+fn clip_deep_grey(image: &mut Packed) {
+    if let (Layout::DeepGrey, bytes, _) = image.parts_mut() {
+        for [lower, upper] in bytes.as_chunks_mut().0 {
+            *upper = if *upper > 0 { u8::MAX } else { *lower };
+        }
     }
 }
 

@@ -8,7 +8,6 @@ import socket
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,12 +20,13 @@ import numpy as np
 _SECONDS_TO_EXIT = 2
 
 #: Each side learns of the other's death when their connection closes, so no child may keep a copy.
-_UNINHERITED: weakref.WeakSet[Connection] = weakref.WeakSet()
+#: This also keeps the collector from closing one before its owner hangs up, by a stale descriptor.
+_UNINHERITED: set[Connection] = set()
 
 
 def _close_inherited() -> None:
-    for connection in list(_UNINHERITED):
-        connection.close()
+    while _UNINHERITED:
+        _UNINHERITED.pop().close()
 
 
 os.register_at_fork(after_in_child=_close_inherited)
@@ -43,14 +43,19 @@ class WorkerProcess:
         )
 
     def start(self) -> None:
-        with self._theirs:
-            self.process.start()
+        try:
+            with self._theirs:
+                self.process.start()
+        except BaseException:
+            self.hang_up()
+            raise
 
     def hang_up(self) -> None:
         """Closing wouldn't do, since Rust and other libraries' children may have copies."""
         with suppress(OSError), socket.socket(fileno=os.dup(self.connection.fileno())) as copy:
             copy.shutdown(socket.SHUT_RDWR)
         self.connection.close()
+        _UNINHERITED.discard(self.connection)
 
 
 def stop(workers: Sequence[WorkerProcess]) -> None:

@@ -32,12 +32,13 @@ def describe_user_code(
     exiting.close_gate_at_exit()
     collate = given["collate_fn"]
     last_form = partial(for_batch, set(arrays), collate is None)
-    chains = chains_of(given["transforms"], last_form)
     # What the batches' transforms read of a stream's own results must have the form for them.
-    forms = forms_of_inputs(chains)
+    forms: dict[str, Form] = {}
     own_last_form = partial(_form_by_name, forms, last_form)
     of_streams = [chains_of(own._transforms, own_last_form) for own in dataset._opening.streams]
     own_chains = [chain for own in of_streams for chain in own]
+    chains = chains_of(given["transforms"], last_form, own_chains)
+    forms |= forms_of_inputs(chains)
     links = [link for chain in [*own_chains, *chains] for link in chain.links]
     calls: list[Call] = [link for link in links if isinstance(link, FunctionCall)]
     chats = [link for link in links if isinstance(link, Chat)]

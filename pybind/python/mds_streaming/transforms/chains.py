@@ -22,30 +22,37 @@ Transforms = Mapping[Any, AnyTransform | Sequence[AnyTransform]]
 class Chain(NamedTuple):
     columns: list[str]
     links: list[Transform | FunctionCall]
+    #: That of its results.
+    layout: ImageLayout
 
 
-def chains_of(transforms: Transforms | None, last_form: Form) -> list[Chain]:
-    """`last_form` is what a function at a chain's end gives its results."""
+def chains_of(
+    transforms: Transforms | None, last_form: Form, earlier: Sequence[Chain] = ()
+) -> list[Chain]:
+    """`last_form` is what a function at a chain's end gives its results. `earlier` chains, such as
+    streams' own, tell which values are masks."""
     if transforms is not None and not isinstance(transforms, Mapping):
         raise TypeError(
             "`transforms` must map columns to transforms, such as {'text': Tokenize(...)}"
         )
-    return [_chain(key, given, last_form) for key, given in (transforms or {}).items()]
+    return [_chain(key, given, last_form, earlier) for key, given in (transforms or {}).items()]
 
 
-def _chain(key: Any, given: Any, last_form: Form) -> Chain:
+def _chain(key: Any, given: Any, last_form: Form, earlier: Sequence[Chain]) -> Chain:
     columns = list(key) if isinstance(key, tuple) else [key]
     if not columns or not all(isinstance(name, str) for name in columns):
         raise TypeError(f"a key of `transforms` must be a column or a tuple of them: {key!r}")
     listed = given if isinstance(given, list | tuple) else [given]
     each = [one if isinstance(one, Transform | Apply) else Apply(one) for one in listed]
     links: list[Transform | FunctionCall] = []
-    names, layout = columns, ImageLayout()
+    masks = tuple(name for name in columns if any(name in own.layout.masks for own in earlier))
+    names, layout = columns, ImageLayout(masks=masks)
     for one, following in zip(each, [*each[1:], None], strict=False):
         if isinstance(one, Views):
             _check_follows_views(following)
         if isinstance(one, Transform):
-            is_after_function = bool(links) and isinstance(links[-1], FunctionCall)
+            # An earlier chain may end in a function too.
+            is_after_function = not links or isinstance(links[-1], FunctionCall)
             needs_layout = is_after_function and one._takes_images and layout != ImageLayout()
             links.append(AfterFunction(one, layout) if needs_layout else one)
             layout = one._layout or layout
@@ -56,7 +63,7 @@ def _chain(key: Any, given: Any, last_form: Form) -> Chain:
             at_the_end = partial(_at_the_end, last_form, layout)
             form = at_the_end if following is None else _form_for(following, layout)
             links.append(_call(one, form, following, given_layout))
-    return Chain(columns, links)
+    return Chain(columns, links, layout)
 
 
 def _check_follows_views(following: object) -> None:
@@ -84,10 +91,12 @@ def _call(one: Apply, form: Form, following: object, layout: ImageLayout) -> Fun
 def forms_of_inputs(chains: Sequence[Chain]) -> dict[str, Form]:
     """The form in which the chains need each column that they read, if Python makes it."""
     forms: dict[str, Form] = {}
-    for columns, links in chains:
+    for columns, links, _ in chains:
         for name in columns:
             if forms.get(name, as_it_is) is as_it_is:
-                forms[name] = _form_for(links[0] if links else None, ImageLayout())
+                first = links[0] if links else None
+                given = first._given if isinstance(first, AfterFunction) else ImageLayout()
+                forms[name] = _form_for(first, given)
         for link in links:
             if isinstance(link, Chat) and link.tools_column:
                 forms[link.tools_column] = as_json

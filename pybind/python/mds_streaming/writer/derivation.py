@@ -8,6 +8,7 @@ from typing import Any
 
 from mds_streaming import _native
 from mds_streaming._overrides import is_overridden
+from mds_streaming.dataset.hooks import has_stream_options
 from mds_streaming.dataset.stream import Path
 from mds_streaming.dataset.streaming_dataset import StreamingDataset
 from mds_streaming.storage.upload import remote_for_writing
@@ -54,6 +55,11 @@ def derive(
         raise ValueError(f"`batch_size` must be positive, but is {batch_size}")
     if dataset._native.has_subset():
         raise ValueError("A join is by position among all samples, so leave out `subset`")
+    if has_stream_options(dataset):
+        raise ValueError(
+            "`derive` reads every sample as it is stored, so leave out the streams' `where`, "
+            "`exclude` and `transforms`. Give them to the stream that joins the results"
+        )
     out = os.fspath(out)
     for stream in dataset.streams:
         if stream._in_place and _is_within(out, stream.remote or stream.local):

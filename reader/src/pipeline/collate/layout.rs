@@ -87,7 +87,9 @@ struct ColumnValues<'a> {
 
 impl<'a> Layout<'a, '_, '_> {
     fn other_columns(&self, row: usize) -> crate::Error {
-        (self.blame)(row, mds_format::Error::Invalid(OTHER_COLUMNS.into()))
+        let [own, others] = [row, 0].map(|at| Vec::from_iter(self.rows[at].names()));
+        let cause = format!("{OTHER_COLUMNS}. It has {own:?}, and another {others:?}");
+        (self.blame)(row, mds_format::Error::Invalid(cause))
     }
 
     fn cell(&self, row: usize, name: &str) -> Result<&'a Cell<'a>> {

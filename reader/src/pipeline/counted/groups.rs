@@ -30,7 +30,9 @@ impl CountedEpoch {
         }
         let step = options.groups_by_number().then_some(plan.group_size.min(MOST_ROWS) as usize);
         let mut grouper = Grouper::new(options, plan.group_size, &[]);
-        let mut sizes = left.iter().map(|(piece, shape)| Some((*shape, piece.end.into())));
+        let mut sizes = left.iter().map(|(piece, shape)| {
+            Some(((*shape, piece.end.into()), (piece.sample.into(), piece.row.into())))
+        });
         while let Some(batch) = grouper.next_batch(|| Ok(sizes.next()))? {
             let pieces = batch.into_iter().map(|number| left[number as usize].0);
             match step {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::input::{Claimed, Input, RowNumber};
-use super::row::LaneRow;
+use super::row::{Content, LaneRow};
 use super::stage::{Moves, Stage};
 use crate::Result;
 use crate::pipeline::grouping::Grouper;
@@ -55,7 +55,10 @@ impl Stage for Groups {
             let batch = grouper.next_batch(|| {
                 let Some((at, item)) = input.take(track)? else { return Ok(None) };
                 let (_, own) = held.push_back_mut((at, LaneRow::of_item(item)));
-                Ok(Some(own.as_ref().map(|own| (own.shape, own.size))))
+                Ok(Some(own.as_ref().and_then(|own| match own.content {
+                    Content::Sample { id, .. } => Some(((own.shape, own.size), (id, at.row))),
+                    _ => None,
+                })))
             })?;
             let take = |number: u64| held[(number - first) as usize].1.take();
             let rows = batch.map(|numbers| numbers.into_iter().filter_map(take).collect());

@@ -44,6 +44,10 @@ pub(super) trait Processor: Send + Sync {
     ) -> Result<Processed>;
 }
 
+fn has_video() -> Error {
+    Error::BadRow("its messages have a video, but `Chat` takes images".into())
+}
+
 impl Chat {
     fn with(mut self, processor: impl Processor + 'static) -> Self {
         self.renderer.spell_contents_as_parts();
@@ -70,6 +74,10 @@ impl Chat {
         let (messages, images) = messages_and_images(values)?;
         let parts = messages.iter().map(|(name, cell)| super::json_of(name, cell));
         let (text, whole) = self.uncut(context.date, &parts.collect::<Result<Vec<_>>>()?, tools)?;
+        // LLaVA's manifests mark a video so. With an end tag it is HTML.
+        if text.contains("<video>") && !text.contains("</video>") {
+            return Err(has_video());
+        }
         let Processed { conversation, per_token, arrays } =
             processor.process(text, whole, images, context)?;
         if let Some(most) = self.options.max_length.filter(|_| !self.options.add_generation_prompt)

@@ -265,7 +265,7 @@ impl Processor for Qwen {
         _: &Context<'_, '_>,
     ) -> Result<Processed> {
         if text.contains(VIDEO_TOKEN) {
-            return Err(Error::BadRow("its messages have a video, but `Chat` takes images".into()));
+            return Err(super::has_video());
         }
         let mut images = Vec::new();
         for (name, cell) in &columns {

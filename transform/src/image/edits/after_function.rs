@@ -19,6 +19,12 @@ pub struct AfterFunction {
 
 impl AfterFunction {
     fn restored(&self, name: &str, cell: &Cell<'_>) -> Result<Cell<'static>> {
+        if let Cell::Deferred(array) = cell
+            && List::of(cell).is_none_or(|list| list.example.is_some())
+        {
+            // It is a native transform's, and knows what it is.
+            return Ok(Cell::Deferred(array.clone()));
+        }
         let is_mask = self.masks.iter().any(|mask| mask == name);
         if let Some(list) = List::of(cell) {
             let items = list.items.iter().map(|item| self.restored(name, item));

@@ -17,7 +17,7 @@ pub(super) fn picture_of(name: &str, cell: &Cell<'_>, is_channels_last: bool) ->
             _ => cell.kind().into(),
         };
         Error::Invalid(format!(
-            "{name:?} holds {held}, but the transform needs an image from `Decode`, or a `uint8` image or clip with three channels"
+            "{name:?} holds {held}, but the transform needs an image from `Decode`, or a `uint8` image or clip with three channels. Name a mask in `Decode(masks=...)`. To keep other values beside an image, make them in a stream's own `transforms`"
         ))
     })
 }
