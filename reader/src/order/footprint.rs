@@ -3,7 +3,7 @@
 //! A mixture's default block size follows from this, so it reads nothing that may differ between
 //! nodes: not the disk, and not which streams have a remote.
 
-use super::schedule::gcd;
+use super::gcd::gcd;
 use super::{BatchingMethod, Epoch, EpochStart, Inventory, Job, Mix, ShuffleAlgo};
 use crate::Result;
 

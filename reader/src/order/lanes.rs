@@ -6,8 +6,8 @@
 //! read the shards that its node would read anyway.
 
 use super::batching::Dealing;
+use super::gcd::gcd;
 use super::memo::Context;
-use super::schedule::gcd;
 use super::{BatchingMethod, Due, EpochStart, Job, SampleRef, Walk, Worker, World};
 use crate::Result;
 

@@ -6,6 +6,7 @@ mod batching;
 pub(crate) mod fingerprint;
 mod fit;
 mod footprint;
+mod gcd;
 mod growth;
 mod intervals;
 mod inventory;

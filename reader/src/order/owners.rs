@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::schedule::gcd;
+use super::gcd::gcd;
 use super::{Plan, World};
 
 /// For each shard that several nodes need, one of those.

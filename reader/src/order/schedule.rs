@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use super::batching::Layout;
+use super::gcd::gcd;
 use super::{BatchingMethod, MixtureWalk, Plan, ShardForecast, World};
 
 /// A stretch of steps over which a rank reads a shard. A step is one global batch, counted from
@@ -201,10 +202,6 @@ impl Layout {
         (first < self.counts[stream])
             .then(|| (estimate(first, -3.0) as u64, estimate(last + 1, 3.0) as u64))
     }
-}
-
-pub(super) fn gcd(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// The most bytes that are in use at one step, given the number of shards and each one's size.

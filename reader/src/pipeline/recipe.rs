@@ -62,7 +62,6 @@ impl Recipe {
             });
         }
         settle_defaults((job, start), options, &mut recipes);
-        super::media::settle(options, &mut recipes)?;
         Ok(recipes)
     }
 }

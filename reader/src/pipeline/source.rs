@@ -44,7 +44,8 @@ impl Source {
     ) -> Result<Self> {
         let mut options = options.with_streams_of(dataset, start);
         options.check()?;
-        let recipes = Recipe::of_streams((dataset, job, start), &mut options)?;
+        let mut recipes = Recipe::of_streams((dataset, job, start), &mut options)?;
+        super::media::settle(&mut options, &mut recipes)?;
         let ranks = job.world().size();
         let mut own = Self {
             transformer: Transformer::new(dataset, ranks, &options, recipes, start.history.date)

@@ -94,7 +94,7 @@ impl ArrayPlan<'_> {
             }
             Content::Joined { parts, blame } => {
                 for &(number, cell) in parts {
-                    target = super::media::write_part(cell, self.kind, &self.shape[1..], target)
+                    target = super::joining::write_part(cell, self.kind, &self.shape[1..], target)
                         .map_err(|cause| blame(number, named(cause)))?;
                 }
             }

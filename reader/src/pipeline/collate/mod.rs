@@ -1,6 +1,7 @@
 //! A group becomes a batch.
 
 pub(super) mod array_plan;
+mod joining;
 mod layout;
 mod media;
 mod packed;
