@@ -94,6 +94,8 @@ def test_data_that_fits_all_nodes_together_is_fetched_once(
 def test_a_mixture_that_fits_all_nodes_together_is_fetched_once(served, tmp_path):
     size = write(served.root)
     options = {"num_canonical_nodes": 1, "mixture": Mixture({"0": 1}), "epochs": 3}
+    # Or it would be fitted to one node's cache.
+    options["shuffle_block_size"] = 4_000_000
     expected = run_nodes(served.url, tmp_path / "alone", 4, has_peers=False, **options)
     served.sent.clear()
     outcomes = run_nodes(served.url, tmp_path, 4, cache_limit=size // 2, **options)

@@ -55,7 +55,8 @@ def describe_user_code(
 
     def native(link: Any) -> _native.Transform:
         if isinstance(link, Chat) and link._processor_call:
-            return link._calling(native(link._processor_call))
+            # No recursion, whose cycle would keep the workers alive until a collection.
+            return link._calling(running.transform(calls.index(link._processor_call)))
         return running.transform(calls.index(link)) if link in calls else link._native
 
     def described(chains: Sequence[Chain]) -> list[tuple[list[str], list[_native.Transform]]]:
