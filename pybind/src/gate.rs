@@ -13,6 +13,8 @@ use pyo3::types::PyTuple;
 
 /// How long the exit waits for calls that are under way.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// About what it costs to put a thread to sleep and wake it.
+const SPINNING: Duration = Duration::from_micros(8);
 
 #[derive(Default)]
 struct Gate {
@@ -57,6 +59,14 @@ pub fn attach_often<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
     }
 
     thread_local!(static KEPT: OnceCell<Kept> = const { OnceCell::new() });
+    // Another of our threads will most likely be out sooner than the GIL could put this one to sleep.
+    let is_taken = || GATE.get_or_default().passing.load(SeqCst) > 0;
+    if is_taken() {
+        let began = Instant::now();
+        while is_taken() && began.elapsed() < SPINNING {
+            std::hint::spin_loop();
+        }
+    }
     // SAFETY: this needs no GIL. A thread of Python's has a state, which is not ours to keep.
     let has_state = unsafe { !ffi::PyGILState_GetThisThreadState().is_null() };
     attach(|py| {
