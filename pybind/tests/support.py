@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pty
 import subprocess
 import sys
 import textwrap
@@ -155,3 +156,16 @@ def save_tokenizer(folder):
     words = Tokenizer(models.WordLevel({"?": 0, "a": 1, "b": 2, "end": 3}, "?"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
     PreTrainedTokenizerFast(tokenizer_object=words, eos_token="end").save_pretrained(folder)
+
+
+def shown_on_a_terminal(command, **options):
+    """Its standard error. That is read meanwhile, since a full terminal would block the command."""
+    (ours, theirs), shown = pty.openpty(), b""
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command, stderr=theirs, env=environment, **options) as process:
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as screen, contextlib.suppress(OSError):
+            while more := screen.read(4096):
+                shown += more
+    assert process.returncode == 0, shown
+    return shown

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import random
 import re
 import shlex
@@ -15,7 +14,15 @@ import pytest
 
 from command import lines
 from mds_streaming import MDSWriter
-from support import MDS, files, hub_tokenizer, sample, wait_until, write_numbers
+from support import (
+    MDS,
+    files,
+    hub_tokenizer,
+    sample,
+    shown_on_a_terminal,
+    wait_until,
+    write_numbers,
+)
 
 JOURNAL = ".mds-convert.json"
 
@@ -229,16 +236,5 @@ def test_verify_decodes_every_sample(mds, encoding):
 
 def test_a_terminal_gets_a_bar_with_the_rate_and_the_time_left(mds):
     mds.put("in.jsonl", lines(documents(9000)))
-    ours, theirs = pty.openpty()
-    command, shown = [MDS, "convert", "in.jsonl", "--out", "out"], b""
-    with (
-        subprocess.Popen(
-            command, cwd=mds.folder, stderr=theirs, env=os.environ | {"TERM": "xterm"}
-        ),
-        suppress(OSError),
-    ):
-        os.close(theirs)
-        while more := os.read(ours, 4096):
-            shown += more
-    os.close(ours)
+    shown = shown_on_a_terminal([MDS, "convert", "in.jsonl", "--out", "out"], cwd=mds.folder)
     assert b"B/s" in shown and b" left" in shown

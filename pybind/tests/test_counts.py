@@ -2,10 +2,8 @@
 
 import json
 import os
-import pty
 import random
 import shutil
-import subprocess
 import sys
 import threading
 from collections import Counter
@@ -18,6 +16,7 @@ from tokenizers import Tokenizer
 from documents import gpt2, numbered_tokens, open_rank, paragraphs, write, write_ids, write_texts
 from mds_streaming import Mixture, Pack, Pad, Stream, StreamingDataLoader, StreamingDataset
 from mds_streaming.transforms import Tokenize
+from support import shown_on_a_terminal
 
 ALL_TOKENS = sorted(int(token) for number in range(203) for token in numbered_tokens(number))
 
@@ -219,14 +218,4 @@ def test_a_slow_count_shows_a_bar_on_a_terminal(tokens):
         slow = {{"input_ids": lambda ids: time.sleep(0.008) or ids}}
         dataset = StreamingDataset(local={tokens!r}, batch_size=1)
         dataset.steps_in_epochs([0], transforms=slow, pack=Pack(8), threads=1)"""
-    reading, terminal = pty.openpty()
-    environment = os.environ | {"TERM": "xterm"}
-    with subprocess.Popen(
-        [sys.executable, "-c", code], stderr=terminal, env=environment
-    ) as process:
-        os.close(terminal)
-        shown = b""
-        with open(reading, "rb", buffering=0) as screen, pytest.raises(OSError):
-            while True:
-                shown += screen.read(4096)
-    assert process.returncode == 0 and b"counting the rows of 203 samples" in shown
+    assert b"counting the rows of 203 samples" in shown_on_a_terminal([sys.executable, "-c", code])

@@ -1,8 +1,6 @@
 """`mds plan`, against real runs."""
 
 import json
-import os
-import pty
 import subprocess
 from html.parser import HTMLParser
 
@@ -11,7 +9,7 @@ import pytest
 
 from documents import write
 from mds_streaming import Pack, StreamingDataset
-from support import MDS, ids, result_of, write_index, write_numbers
+from support import MDS, ids, result_of, shown_on_a_terminal, write_index, write_numbers
 from test_node import start_node
 
 
@@ -181,10 +179,8 @@ def test_the_page_stands_alone_and_keeps_names_as_text(mds, tmp_path):
 
 
 def test_a_terminal_shows_progress(tmp_path):
-    data, (ours, theirs) = write_index(tmp_path / "data", [10_000] * 3000), pty.openpty()
-    command = [MDS, "plan", data, "--batch-size=8", "--shuffle"]
-    subprocess.run(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}, check=True)
-    assert b"%" in os.read(ours, 9999)
+    data = write_index(tmp_path / "data", [10_000] * 3000)
+    assert b"%" in shown_on_a_terminal([MDS, "plan", data, "--batch-size=8", "--shuffle"])
 
 
 def test_with_the_forecast_cache_a_packed_job_fetches_little_more_than_once(mds, served, cache):
