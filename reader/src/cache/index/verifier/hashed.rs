@@ -95,6 +95,7 @@ impl Verifier {
         })?;
         if let Err(cause) = expected.info.check_hash(expected.hash, hasher) {
             // A cached file without a note is hashed before it is opened, and then made again.
+            self.memory().failed.insert(expected.info.basename.clone(), expected.stamp);
             self.note_removed(expected.info);
             if expected.info.is_converted() {
                 self.folder.state.mark(&name_of_failure(expected.info, expected.stamp));

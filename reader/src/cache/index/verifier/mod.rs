@@ -100,6 +100,8 @@ pub(crate) struct Verifier {
 struct Memory {
     /// The files that this process may read.
     accepted: HashMap<Box<str>, (Stamp, Option<Confirmation>)>,
+    /// Those that have failed their hash. Another thread may have been accepting one just then.
+    failed: HashMap<Box<str>, Stamp>,
     /// The files that have passed a hash in this run, as keys of their stamps and that hash.
     hashed: HashSet<Key>,
     /// Whether the remote has each file that it was asked about, for eviction.

@@ -28,7 +28,9 @@ impl Verifier {
         let stat = cached.file.metadata().map_err(|cause| cached.failed(cause))?;
         let stamp = Stamp::of(&stat);
         let name = &cached.info.basename;
-        if let Some(&(accepted, confirmation)) = self.memory().accepted.get(name)
+        let has_failed = self.memory().failed.get(name) == Some(&stamp);
+        if !has_failed
+            && let Some(&(accepted, confirmation)) = self.memory().accepted.get(name)
             && accepted == stamp
         {
             return Ok(confirmation);
