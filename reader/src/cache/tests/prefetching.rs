@@ -39,6 +39,8 @@ fn under_a_limit_no_shard_is_admitted_at_the_cost_of_one_that_is_needed_sooner()
     let options = DatasetOptions {
         cache_limit: Some(20_000),
         predownload: Some(SAMPLES),
+        // Several threads may be admitted out of turn, and a later shard then has to give way.
+        parallel_fetches: 1,
         ..DatasetOptions::default()
     };
     let samples = loader(&bucket, cache.path(), options).next_epoch().unwrap();
