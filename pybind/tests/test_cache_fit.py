@@ -114,20 +114,27 @@ def test_a_new_limit_in_mid_run_keeps_the_order(mixed):
     assert numbers(changed) == numbers(unchanged)
 
 
-def test_nodes_choose_alike_or_are_refused(mixed, caplog):
-    nodes = [mixed(cache_limit="130kb", **place(rank, 2)) for rank in range(2)]
-    assert sorted(joined(map(numbers, nodes))) == list(range(CLIPS))
-    assert nodes[0].shuffle_block_size == nodes[1].shuffle_block_size < 100
-    assert ["all nodes must have that limit" in it for it in warnings_in(caplog)] == [True] * 2
+def test_ranks_choose_alike_or_are_refused(mixed):
+    ranks = [mixed(cache_limit="130kb", **place(rank, 2, 2)) for rank in range(2)]
+    assert sorted(joined(map(numbers, ranks))) == list(range(CLIPS))
+    assert ranks[0].shuffle_block_size == ranks[1].shuffle_block_size < 100
 
     with pytest.raises(ValueError, match="free space") as refusal:
-        mixed(cache_limit=131_873, **place(0, 2)).batches()
-    assert f"`shuffle_block_size={nodes[0].shuffle_block_size}`" in str(refusal.value)
+        mixed(cache_limit=131_873, **place(0, 2, 2)).batches()
+    assert f"`shuffle_block_size={ranks[0].shuffle_block_size}`" in str(refusal.value)
     assert len(numbers(mixed(cache_limit=131_873))) == CLIPS
 
-    runs = [mixed(cache_limit=it, **place(at, 2)).batches() for at, it in enumerate(["1mb", LIMIT])]
-    with pytest.raises(ValueError, match="different orders"):
-        mixed().load_state_dict([batches.state_dict() for batches in runs])
+
+@pytest.mark.parametrize("read", [numbers, lambda dataset: dataset.batches()])
+def test_nodes_never_fit_a_shuffle_each_to_its_own_limit(mixed, read):
+    with pytest.raises(ValueError, match="other nodes may have other limits") as refusal:
+        read(mixed(cache_limit="130kb", **place(1, 2)))
+    block = int(re.search(r"shuffle_block_size=(\d+)", str(refusal.value))[1])
+    nodes = [
+        mixed(cache_limit=limit, shuffle_block_size=block, **place(rank, 2))
+        for rank, limit in enumerate(["1mb", "130kb"])
+    ]
+    assert sorted(joined(map(numbers, nodes))) == list(range(CLIPS))
 
 
 def test_plan_trace_and_lookups_agree_with_the_run(mixed, mds, served):

@@ -18,8 +18,8 @@ pub struct DatasetOptions {
     /// Decides which streams get the samples that rounding their proportions leaves over. For
     /// upstream's order, make it the shuffle seed.
     pub seed: u64,
-    /// The most bytes that the caches of all streams may take together. A new mixture's default
-    /// shuffle is fitted to it, so all ranks must have the same.
+    /// The most bytes that the caches of all streams may take together. On one node, a new
+    /// mixture's default shuffle is fitted to it.
     pub cache_limit: Option<u64>,
     /// For a tool that looks at a job from outside: the job's `cache_limit`, which its order goes by.
     #[doc(hidden)]

@@ -266,11 +266,6 @@ impl Cache {
         self.budget.iter().for_each(|budget| budget.warn_once(evict::THRASHING, warning));
     }
 
-    /// Logs that the order follows from the limit, unless the node has been told.
-    pub fn warn_of_fitted_shuffle(&self, warning: &str) {
-        self.budget.iter().for_each(|budget| budget.warn_once("warned-of-fitting", warning));
-    }
-
     /// Shows a reader to those who evict. `None` if nothing is ever evicted.
     pub fn register_reader(&self, timetable: &Timetable, step: u64) -> Option<Presence> {
         self.budget

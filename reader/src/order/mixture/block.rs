@@ -47,28 +47,28 @@ impl Job {
         Some(footprint.halve(epoch.block, 1, bytes)).filter(|&block| block != epoch.block)
     }
 
-    /// Gives a notice if this rank has fitted the block size, and so relies on all others to have the
-    /// same limit. Refuses a limit that looks measured, since each rank would have measured its own.
-    pub(crate) fn check_fitted_block(&self, start: &EpochStart) -> Result<Option<String>> {
+    /// Refuses a fitted block size where ranks may have other limits, and so would read other orders.
+    /// Nodes can't compare theirs. A node's ranks share a limit that was typed, but not a measured one.
+    pub(crate) fn check_fitted_block(&self, start: &EpochStart) -> Result<()> {
         let is_from_state = start.mixture.is_some() && start.has_settled_order();
         let is_alone = self.world.size() * self.settings.replication == 1;
         let Some(footprint) = self.mix.footprint.as_ref().filter(|_| !is_from_state && !is_alone)
         else {
-            return Ok(None);
+            return Ok(());
         };
         let (Some(block), limit) = (self.fitted_block(start), footprint.limit) else {
-            return Ok(None);
+            return Ok(());
         };
-        if !is_round(limit) {
-            return Err(invalid!(
-                "the mixture's shuffle must be fitted to `cache_limit`, but {limit} bytes may come from this node's free space, and ranks with other limits would read other orders. Give all ranks one limit with two significant digits, such as \"850gb\", or `shuffle_block_size={block}`, which fits this one"
-            ));
-        }
-        Ok((self.cluster_nodes > 1).then(|| {
-            format!(
-                "the mixture's shuffle is fitted to a `cache_limit` of {limit} bytes, so all nodes must have that limit. If they don't, give them all one `shuffle_block_size`, such as this node's {block}"
-            )
-        }))
+        let doubt = if self.cluster_nodes > 1 {
+            "other nodes may have other limits"
+        } else if !is_round(limit) {
+            "that may come from the disk's free space, of which other ranks saw more or less"
+        } else {
+            return Ok(());
+        };
+        Err(invalid!(
+            "the mixture's default shuffle doesn't fit a `cache_limit` of {limit} bytes, and {doubt}. Give all ranks one block size, such as `shuffle_block_size={block}`, which fits this limit"
+        ))
     }
 
     /// The most bytes that a node has in use, in any phase of the schedule.

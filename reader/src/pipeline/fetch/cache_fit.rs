@@ -12,9 +12,7 @@ impl Dataset {
             return Ok(());
         };
         let cache = self.cache();
-        if let Some(notice) = job.check_fitted_block(start)? {
-            cache.warn_of_fitted_shuffle(&notice);
-        }
+        job.check_fitted_block(start)?;
         if cache.binding_limit().is_none() {
             return Ok(());
         }
