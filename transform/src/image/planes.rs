@@ -84,29 +84,37 @@ impl Plane {
     }
 
     pub fn transposed(&self) -> Self {
-        let mut transposed = Self::new(self.size.transposed());
+        let size = self.size.transposed();
+        // With rows to spare, so that all squares are whole.
+        let mut transposed = Self::new(Size { height: size.height.next_multiple_of(TILE), ..size });
         dispatch!(Level::new(), simd => self.transpose_into(simd, &mut transposed));
+        transposed.size = size;
+        transposed.bytes.truncate(transposed.stride * size.height);
         transposed
     }
 
     #[inline(always)]
     fn transpose_into<S: Simd>(&self, simd: S, target: &mut Self) {
         let Size { height, width } = self.size;
-        for top in (0..height).step_by(TILE) {
-            for left in (0..width).step_by(TILE) {
+        let (squares, stride) = (width.div_ceil(TILE), target.stride / TILE);
+        let pieces = target.bytes.as_chunks_mut::<TILE>().0;
+        for top in 0..height.div_ceil(TILE) {
+            // Past the last row, anything will do: it lands in the target's padding.
+            let mut rows = [&[][..]; TILE];
+            for (at, row) in rows.iter_mut().enumerate() {
+                *row = &self.rows_from((top * TILE + at).min(height - 1)).as_chunks::<TILE>().0
+                    [..squares];
+            }
+            for left in 0..squares {
                 let mut tile = [u8x16::splat(simd, 0); TILE];
-                for (row, vector) in tile.iter_mut().enumerate() {
-                    // Past the last row, anything will do: it lands in the target's padding.
-                    let start = (top + row).min(height - 1) * self.stride + left;
-                    *vector = u8x16::from_slice(simd, &self.bytes[start..start + TILE]);
+                for (vector, row) in tile.iter_mut().zip(rows) {
+                    *vector = u8x16::from_slice(simd, &row[left]);
                 }
                 // Four perfect shuffles swap the four bits of a row's number with a column's.
                 let tile = shuffled(shuffled(shuffled(shuffled(tile))));
+                let places = &mut pieces[left * TILE * stride + top..];
                 for (column, vector) in tile.iter().enumerate() {
-                    if left + column < width {
-                        let start = (left + column) * target.stride + top;
-                        vector.store_slice(&mut target.bytes[start..start + TILE]);
-                    }
+                    vector.store_slice(&mut places[column * stride]);
                 }
             }
         }

@@ -25,23 +25,53 @@ pub(super) fn to_rgb([luma, blue, red]: [&Plane; 3], real: Size, rect: Rect) -> 
 }
 
 #[inline(always)]
-fn convert_row([luma, cb, cr]: [&[u8]; 3], red: &mut [u8], green: &mut [u8], blue: &mut [u8]) {
-    // JFIF's factors, with 16 fractional bits.
-    const RED_OF_CR: i32 = 91_881;
-    const GREEN_OF_CB: i32 = -22_554;
-    const GREEN_OF_CR: i32 = -46_802;
-    const BLUE_OF_CB: i32 = 116_130;
+fn convert_row(samples: [&[u8]; 3], red: &mut [u8], green: &mut [u8], blue: &mut [u8]) {
+    const AT_ONCE: usize = 32;
+    let Some(last) = red.len().checked_sub(AT_ONCE) else {
+        return convert(samples, red, green, blue);
+    };
+    // The last overlaps the one before, so that no pixels are left to be done one by one.
+    for left in (0..last).step_by(AT_ONCE).chain([last]) {
+        let [luma, cb, cr] = samples;
+        let mut rgb = [[0; AT_ONCE]; 3];
+        let [r, g, b] = &mut rgb;
+        convert(
+            [&luma[left..][..AT_ONCE], &cb[left..][..AT_ONCE], &cr[left..][..AT_ONCE]],
+            r,
+            g,
+            b,
+        );
+        red[left..][..AT_ONCE].copy_from_slice(r);
+        green[left..][..AT_ONCE].copy_from_slice(g);
+        blue[left..][..AT_ONCE].copy_from_slice(b);
+    }
+}
+
+#[inline(always)]
+fn convert([luma, cb, cr]: [&[u8]; 3], red: &mut [u8], green: &mut [u8], blue: &mut [u8]) {
     let samples = luma.iter().zip(cb).zip(cr);
     let pixels = red.iter_mut().zip(green).zip(blue);
     for (((&luma, &cb), &cr), ((red, green), blue)) in samples.zip(pixels) {
-        let cb = i32::from(cb) - 128;
-        let cr = i32::from(cr) - 128;
-        let add =
-            |offset: i32| (i32::from(luma) + ((offset + (1 << 15)) >> 16)).clamp(0, 255) as u8;
-        *red = add(RED_OF_CR * cr);
-        *green = add(GREEN_OF_CB * cb + GREEN_OF_CR * cr);
-        *blue = add(BLUE_OF_CB * cb);
+        let [to_red, to_green, to_blue] = offsets(i16::from(cb) - 128, i16::from(cr) - 128);
+        let add = |offset: i16| i16::from(luma).wrapping_add(offset).clamp(0, 255) as u8;
+        (*red, *green, *blue) = (add(to_red), add(to_green), add(to_blue));
     }
+}
+
+/// What chroma adds to red, green and blue. JFIF's factors have 16 fractional bits. Without their
+/// nearest whole numbers they fit 16-bit lanes, of which a vector has twice as many.
+#[inline(always)]
+fn offsets(cb: i16, cr: i16) -> [i16; 3] {
+    let upper = |value: i16, factor: i16| ((i32::from(value) * i32::from(factor)) >> 16) as i16;
+    let rounded = |value: i16, factor| (upper(2 * value, factor) + 1) >> 1;
+    // Green rounds a sum. Both its factors are even, so halves of the products' lower parts are exact.
+    let half_of_lower = |value: i16, factor| value.wrapping_mul(factor) as u16 >> 1;
+    let carry = (((half_of_lower(cb, -22_554) + half_of_lower(cr, 18_734)) >> 14) + 1) >> 1;
+    [
+        cr + rounded(cr, 26_345),
+        upper(cb, -22_554) + upper(cr, 18_734) + carry as i16 - cr,
+        2 * cb + rounded(cb, -14_942),
+    ]
 }
 
 /// A chroma plane, which gives rows as wide as the luma's.
@@ -97,5 +127,17 @@ impl<'a> Chroma<'a> {
             ];
         }
         self.widened.as_flattened()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn all_colours_are_rounded_as_in_32_bits() {
+        for (cb, cr) in (-128..128).flat_map(|cb| (-128..128).map(move |cr| (cb, cr))) {
+            let exact = [91_881 * cr, -22_554 * cb - 46_802 * cr, 116_130 * cb];
+            let rounded = exact.map(|offset: i32| ((offset + (1 << 15)) >> 16) as i16);
+            assert_eq!(super::offsets(cb as i16, cr as i16), rounded);
+        }
     }
 }

@@ -57,9 +57,10 @@ impl Symbol {
         Self::new(window, value_start, value_bits, if ends_block { 64 } else { zeros + 1 })
     }
 
-    /// A pair whose second symbol only writes the first one again.
-    fn alone(self) -> [Self; 2] {
-        [self, Self { advance: 0, ..self }]
+    /// The same symbol after `bits`, which are so many.
+    fn after(self, bits: u64, count: u8) -> Self {
+        let excess = self.excess.wrapping_add((bits << self.end) as u16);
+        Self { end: self.end + count, excess, ..self }
     }
 
     #[inline(always)]
@@ -69,36 +70,76 @@ impl Symbol {
     }
 }
 
+/// Two symbols in one register. The next look-up waits for the second's end, so that is lowest.
+#[derive(Clone, Copy, Default)]
+struct Pair(u64);
+
+impl Pair {
+    fn new(first: Symbol, second: Symbol) -> Self {
+        let word = |own: Symbol| {
+            u64::from(own.end) | u64::from(own.advance) << 8 | u64::from(own.excess) << 16
+        };
+        Self(word(first) << 32 | word(second))
+    }
+
+    /// Its second symbol only writes the first one again.
+    fn alone(first: Symbol) -> Self {
+        Self::new(first, Symbol { advance: 0, ..first })
+    }
+
+    #[inline(always)]
+    fn symbols(self) -> [Symbol; 2] {
+        let symbol = |word: u64| Symbol {
+            end: word as u8,
+            advance: (word >> 8) as u8,
+            excess: (word >> 16) as u16,
+        };
+        [symbol(self.0 >> 32), symbol(self.0)]
+    }
+}
+
 /// The codes of the coefficients after a block's first.
 pub(super) struct RunCodes {
-    pairs: [[Symbol; 2]; 1 << LOOKUP_BITS],
+    pairs: [Pair; 1 << LOOKUP_BITS],
     all: Arc<HuffmanTable>,
 }
 
 impl RunCodes {
     pub fn new(all: Arc<HuffmanTable>) -> Self {
-        // Its code and its value's sign must both lie within the prefix.
-        let symbol_at = |window: u64, start: u8| {
-            let (run_and_size, code_bits) = all.lookup_fast((window << start >> 48) as u16);
-            let sign_bits = u8::from(run_and_size & 15 > 0);
-            (code_bits > 0 && start + code_bits + sign_bits <= LOOKUP_BITS)
-                .then(|| Symbol::of_run(window, start + code_bits, run_and_size))
-        };
-        let mut pairs = [[Symbol::default(); 2]; 1 << LOOKUP_BITS];
-        for (prefix, pair) in pairs.iter_mut().enumerate() {
+        const PREFIXES: usize = 1 << LOOKUP_BITS;
+        // For each prefix, its symbol and how many bits tell that: the code, and the value's sign.
+        let mut symbols = [(Symbol::default(), u8::MAX); PREFIXES];
+        let mut prefix = 0;
+        while prefix < PREFIXES {
             let window = (prefix as u64) << (64 - LOOKUP_BITS);
-            if let Some(first) = symbol_at(window, 0) {
-                *pair =
-                    symbol_at(window, first.end).map_or(first.alone(), |second| [first, second]);
+            let (run_and_size, code_bits) = all.lookup_fast((window >> 48) as u16);
+            let telling = code_bits + u8::from(run_and_size & 15 > 0);
+            if code_bits == 0 || telling > LOOKUP_BITS {
+                prefix += 1;
+                continue;
             }
+            let alike = PREFIXES >> telling;
+            let symbol = Symbol::of_run(window, code_bits, run_and_size);
+            symbols[prefix..][..alike].fill((symbol, telling));
+            prefix += alike;
+        }
+        let mut pairs = [Pair::default(); PREFIXES];
+        for (prefix, (pair, &(first, _))) in pairs.iter_mut().zip(&symbols).enumerate() {
+            let (second, telling) = symbols[(prefix << first.end) % PREFIXES];
+            let left = LOOKUP_BITS.saturating_sub(first.end);
+            *pair = if telling <= left {
+                Pair::new(first, second.after(prefix as u64 >> left, first.end))
+            } else {
+                Pair::alone(first)
+            };
         }
         Self { pairs, all }
     }
 
     #[cold]
-    fn long_code(&self, bits: u64) -> Option<[Symbol; 2]> {
+    fn long_code(&self, bits: u64) -> Option<Pair> {
         let (run_and_size, code_bits) = self.all.lookup((bits >> 48) as u16).ok()?;
-        Some(Symbol::of_run(bits, code_bits, run_and_size).alone())
+        Some(Pair::alone(Symbol::of_run(bits, code_bits, run_and_size)))
     }
 
     /// Gives each coefficient's place and value to `set`. `None` if a code is no table's.
@@ -106,25 +147,29 @@ impl RunCodes {
     pub fn read(&self, bits: &mut Bits<'_>, mut set: impl FnMut(usize, i16)) -> Option<()> {
         let place = |index: usize| usize::from(PLACES[index % PLACES.len()]) % 64;
         let mut index = 0;
-        while index < LAST_COEFFICIENT {
-            // Enough bits are left from the symbols before, so the look-up needn't wait for more.
-            let prefix = bits.left_over() >> (64 - LOOKUP_BITS);
+        let mut pair = self.pairs[(bits.left_over() >> (64 - LOOKUP_BITS)) as usize];
+        loop {
             let window = bits.peek();
-            let [first, second] = match self.pairs[prefix as usize] {
-                [Symbol { end: 0, .. }, _] => self.long_code(window)?,
-                pair => pair,
-            };
-            index += usize::from(first.advance);
-            set(place(index), first.value(window));
-            if index >= LAST_COEFFICIENT {
-                bits.consume(first.end);
-                break;
+            if pair.0 == 0 {
+                pair = self.long_code(window)?;
             }
-            index += usize::from(second.advance);
-            set(place(index), second.value(window));
+            let [first, second] = pair.symbols();
+            let first_index = index + usize::from(first.advance);
+            if first_index >= LAST_COEFFICIENT {
+                set(place(first_index), first.value(window));
+                bits.consume(first.end);
+                return Some(());
+            }
             bits.consume(second.end);
+            // Enough bits are left from the symbols before, so the look-up needn't wait for more.
+            pair = self.pairs[(bits.left_over() >> (64 - LOOKUP_BITS)) as usize];
+            index = first_index + usize::from(second.advance);
+            set(place(first_index), first.value(window));
+            set(place(index), second.value(window));
+            if index >= LAST_COEFFICIENT {
+                return Some(());
+            }
         }
-        Some(())
     }
 }
 

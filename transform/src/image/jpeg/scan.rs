@@ -27,6 +27,8 @@ pub(in crate::image) struct Scan {
     units_across: usize,
     units_per_segment: usize,
     components: Vec<Component>,
+    /// A unit's blocks, as they are coded.
+    blocks: Vec<BlockOfUnit>,
     segments: Segments,
 }
 
@@ -36,6 +38,12 @@ struct Component {
     quantization: [u16; 64],
     difference_codes: Arc<HuffmanTable>,
     run_codes: Arc<RunCodes>,
+}
+
+struct BlockOfUnit {
+    component: usize,
+    row: usize,
+    column: usize,
 }
 
 /// Where decoding stands.
@@ -65,7 +73,24 @@ impl Scan {
         };
         let coded = &file[metadata.entropy_data_offset..];
         let segments = Segments::split(coded, units.div_ceil(units_per_segment))?;
-        Ok(Some(Self { size: *size, unit, units_across, units_per_segment, components, segments }))
+        let blocks = components.iter().enumerate().flat_map(|(component, own)| {
+            let Size { height, width } = own.blocks;
+            (0..height * width).map(move |at| BlockOfUnit {
+                component,
+                row: at / width,
+                column: at % width,
+            })
+        });
+        let blocks = blocks.collect();
+        Ok(Some(Self {
+            size: *size,
+            unit,
+            units_across,
+            units_per_segment,
+            components,
+            blocks,
+            segments,
+        }))
     }
 
     pub fn size(&self) -> Size {
@@ -119,20 +144,19 @@ impl Scan {
         for (y, row) in units.rows().enumerate() {
             for (x, column) in units.columns().enumerate() {
                 self.seek(&mut cursor, row * self.units_across + column)?;
-                let each = self.components.iter().zip(&mut cursor.levels).zip(&mut *samples);
-                for ((component, level), plane) in each {
+                for own in &self.blocks {
+                    let (component, level) =
+                        (&self.components[own.component], &mut cursor.levels[own.component]);
+                    let (mut block, mut pixels) = ([0; 64], [0; 64]);
+                    component.read(&mut cursor.bits, level, |place, value| block[place] = value)?;
+                    inverse_dct(&block, &component.quantization, &mut pixels);
                     let Size { height, width } = component.blocks;
-                    for block_row in y * height..(y + 1) * height {
-                        for block_column in x * width..(x + 1) * width {
-                            let mut block = [0; 64];
-                            component.read(&mut cursor.bits, level, |place, value| {
-                                block[place] = value
-                            })?;
-                            let mut pixels = [0; 64];
-                            inverse_dct(&block, &component.quantization, &mut pixels);
-                            put_block(plane, block_row, block_column, &pixels);
-                        }
-                    }
+                    put_block(
+                        &mut samples[own.component],
+                        y * height + own.row,
+                        x * width + own.column,
+                        &pixels,
+                    );
                 }
                 cursor.unit += 1;
             }
@@ -149,14 +173,21 @@ impl Scan {
         if unit >= cursor.segment_end {
             *cursor = self.start_of(unit / self.units_per_segment);
         }
-        while cursor.unit < unit {
-            for (component, level) in self.components.iter().zip(&mut cursor.levels) {
-                for _ in 0..component.blocks.height * component.blocks.width {
-                    component.read(&mut cursor.bits, level, |_, _| {})?;
-                }
-            }
-            cursor.unit += 1;
+        if cursor.unit < unit {
+            dispatch!(Level::new(), _simd => self.pass_over(cursor, unit))?;
         }
+        Some(())
+    }
+
+    /// It is dispatched apart, so that its loop has the registers to itself.
+    #[inline(always)]
+    fn pass_over(&self, cursor: &mut ScanState<'_>, end: usize) -> Option<()> {
+        let mut bits = cursor.bits;
+        for block in self.blocks.iter().cycle().take(self.blocks.len() * (end - cursor.unit)) {
+            let level = &mut cursor.levels[block.component];
+            self.components[block.component].read(&mut bits, level, |_, _| {})?;
+        }
+        (cursor.bits, cursor.unit) = (bits, end);
         Some(())
     }
 

@@ -16,6 +16,9 @@ impl Segments {
     /// Reads up to the marker that ends the scan. So a file that is cut short is found out, whichever
     /// region is asked for.
     pub fn split(mut rest: &[u8], expected: usize) -> Result<Self> {
+        if i32::try_from(rest.len()).is_err() {
+            return Err(damaged("it is over the limit, 2 GiB"));
+        }
         let mut bytes = Vec::with_capacity(rest.len() + 8);
         let mut ends = Vec::new();
         loop {
@@ -46,7 +49,13 @@ impl Segments {
 
     pub fn bits(&self, segment: usize) -> Bits<'_> {
         let start = segment.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-        Bits { bytes: &self.bytes, next: start, end: self.ends[segment], buffer: 0, count: 0 }
+        Bits {
+            bytes: &self.bytes,
+            next: start as u32,
+            end: self.ends[segment],
+            buffer: 0,
+            count: 0,
+        }
     }
 }
 
@@ -54,7 +63,8 @@ impl Segments {
 #[derive(Clone, Copy)]
 pub(super) struct Bits<'a> {
     bytes: &'a [u8],
-    next: usize,
+    /// So narrow that adding to it needs no check for overflow.
+    next: u32,
     end: usize,
     buffer: u64,
     count: u32,
@@ -65,9 +75,13 @@ impl Bits<'_> {
     /// [`Self::is_overrun`] tells later: that spares each symbol a check.
     #[inline(always)]
     pub fn peek(&mut self) -> u64 {
-        let word = self.bytes.get(self.next..self.next + 8).and_then(<[u8]>::first_chunk);
-        self.buffer |= word.map_or(0, |word| u64::from_be_bytes(*word)) >> self.count;
-        self.next += (63 - self.count as usize) / 8;
+        let next = self.next as usize;
+        if let Some(word) = self.bytes.get(next..next + 8).and_then(<[u8]>::first_chunk) {
+            self.buffer |= u64::from_be_bytes(*word) >> self.count;
+        } else {
+            std::hint::cold_path();
+        }
+        self.next += (self.count ^ 63) / 8;
         self.count |= 56;
         self.buffer
     }
@@ -85,6 +99,6 @@ impl Bits<'_> {
     }
 
     pub fn is_overrun(&self) -> bool {
-        self.next * 8 - self.count as usize > self.end * 8
+        self.next as usize * 8 - self.count as usize > self.end * 8
     }
 }

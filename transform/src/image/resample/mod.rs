@@ -43,35 +43,47 @@ impl Resampling {
         self.needed
     }
 
-    /// The window, given just the part that is [needed](Self::needed).
-    pub fn apply(&self, plane: Plane) -> Plane {
-        match self.is_vertical_first {
-            true => self.across(self.down(plane)),
-            false => self.down(self.across(plane)),
+    /// The window, given just the part that is [needed](Self::needed). Flipping it here costs nothing.
+    pub fn apply(&self, plane: Plane, is_flipped: bool) -> Plane {
+        if self.is_vertical_first {
+            self.across(self.down(plane), is_flipped)
+        } else {
+            self.down(self.across(plane, is_flipped))
         }
     }
 
     fn down(&self, plane: Plane) -> Plane {
         match &self.vertical {
-            Some(weights) => mix_rows(&plane, weights),
+            Some(weights) => mix_rows(&plane, weights, false),
             None => plane,
         }
     }
 
-    fn across(&self, plane: Plane) -> Plane {
+    fn across(&self, mut plane: Plane, is_flipped: bool) -> Plane {
         match &self.horizontal {
-            Some(weights) => mix_rows(&plane.transposed(), weights).transposed(),
-            None => plane,
+            Some(weights) => {
+                plane = mix_rows(&plane.transposed(), weights, is_flipped).transposed()
+            }
+            None if is_flipped => plane.flip_horizontally(),
+            None => {}
         }
+        plane
     }
 }
 
-fn mix_rows(source: &Plane, weights: &Weights) -> Plane {
+fn mix_rows(source: &Plane, weights: &Weights, is_reversed: bool) -> Plane {
     let mut mixed = Plane::new(Size { height: weights.len(), ..source.size() });
     dispatch!(Level::new(), simd => {
         for row in 0..weights.len() {
             let (first, row_weights) = weights.of(row);
-            mix_row(simd, source, first, row_weights, mixed.rows_from_mut(row));
+            let target = mixed.rows_from_mut(if is_reversed { weights.len() - 1 - row } else { row });
+            // The usual weights are few, and none is negative. They then stay in registers.
+            match *row_weights {
+                [a, b] if a | b >= 0 => mix_row::<_, false>(simd, source, first, &[a, b], target),
+                [a, b, c] if a | b | c >= 0 => mix_row::<_, false>(simd, source, first, &[a, b, c], target),
+                [a, b, c, d] if a | b | c | d >= 0 => mix_row::<_, false>(simd, source, first, &[a, b, c, d], target),
+                _ => mix_row::<_, true>(simd, source, first, row_weights, target),
+            }
         }
     });
     mixed
@@ -79,7 +91,13 @@ fn mix_rows(source: &Plane, weights: &Weights) -> Plane {
 
 /// Each 32-bit lane holds four pixels, which are summed apart and then put back side by side.
 #[inline(always)]
-fn mix_row<S: Simd>(simd: S, source: &Plane, first: usize, weights: &[i32], target: &mut [u8]) {
+fn mix_row<S: Simd, const MAY_OVERSHOOT: bool>(
+    simd: S,
+    source: &Plane,
+    first: usize,
+    weights: &[i32],
+    target: &mut [u8],
+) {
     const SHIFTS: [u32; 4] = [0, 8, 16, 24];
     let pixels_at_once = S::u8s::LEN;
     let rows = source.rows_from(first);
@@ -94,7 +112,8 @@ fn mix_row<S: Simd>(simd: S, source: &Plane, first: usize, weights: &[i32], targ
         }
         let mut lanes = S::i32s::splat(simd, 0);
         for (sum, shift) in sums.into_iter().zip(SHIFTS) {
-            lanes |= (sum >> PRECISION).max(0).min(255) << shift;
+            let level = sum >> PRECISION;
+            lanes |= if MAY_OVERSHOOT { level.max(0).min(255) } else { level } << shift;
         }
         lanes.bitcast::<S::u8s>().store_slice(&mut target[left..left + pixels_at_once]);
     }
