@@ -52,7 +52,7 @@ pub use index::{
 };
 pub use schema::{Column, Fields, Schema};
 pub use seekable::{FRAME_BYTES, SeekTable};
-pub use shard::{BuiltShard, MAX_SHARD_BYTES, Shard, ShardBuilder, shard_header};
+pub use shard::{BuiltShard, MAX_SHARD_BYTES, Shard, ShardBuilder, ShardLayout, shard_header};
 pub use size::{parse_bytes, parse_count};
 pub use text::Format;
 pub use value::{Array, DType, Element, RawImage, Scalar, Value, join_list, split_list};

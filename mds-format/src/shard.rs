@@ -121,20 +121,19 @@ impl<B: AsRef<[u8]>> Shard<B> {
     }
 }
 
-/// Gathers encoded samples into shards.
+/// Cuts samples into shards by their lengths alone. The caller keeps their bytes.
 #[derive(Debug)]
-pub struct ShardBuilder {
+pub struct ShardLayout {
     settings_json: Vec<u8>,
     /// What starts the data file, in a text format.
     text_header: Option<Vec<u8>>,
     size_limit: u64,
     ends: Vec<u32>,
-    body: Vec<u8>,
 }
 
 /// A finished shard. The file is `header`, then `body`.
 #[derive(Debug)]
-pub struct BuiltShard {
+pub struct BuiltShard<B = Vec<u8>> {
     /// The number of samples.
     pub samples: u32,
     /// The count, the offsets and the settings; or what precedes a text format's first line.
@@ -142,18 +141,12 @@ pub struct BuiltShard {
     /// A text format's `.meta` file.
     pub meta: Option<Vec<u8>>,
     /// The samples.
-    pub body: Vec<u8>,
+    pub body: B,
 }
 
-impl ShardBuilder {
+impl ShardLayout {
     /// An empty shard with these settings.
     pub fn new(settings: &ShardSettings) -> Self {
-        Self::with_buffer(settings, Vec::new())
-    }
-
-    /// The same, in the memory of `body`.
-    pub fn with_buffer(settings: &ShardSettings, mut body: Vec<u8>) -> Self {
-        body.clear();
         let text_header =
             settings.format.newline().map(|_| settings.format.header(&settings.schema));
         // A text format's limit is for its samples alone.
@@ -167,7 +160,6 @@ impl ShardBuilder {
                 .saturating_add(uncounted)
                 .min(MAX_SHARD_BYTES),
             ends: Vec::new(),
-            body,
         }
     }
 
@@ -179,7 +171,7 @@ impl ShardBuilder {
     /// Whether a sample of this many bytes would leave the shard within its size limit.
     #[inline]
     pub fn has_room_for(&self, sample_len: usize) -> bool {
-        self.len_with(sample_len) <= self.size_limit
+        self.len_with(1, sample_len) <= self.size_limit
     }
 
     /// Checks that a sample of this many bytes can be stored at all, in a shard of its own.
@@ -193,35 +185,82 @@ impl ShardBuilder {
 
     /// Adds a sample, even past the size limit, but never past [`MAX_SHARD_BYTES`].
     #[inline]
-    pub fn push(&mut self, sample: &[u8]) -> Result<()> {
-        if self.len_with(sample.len()) > MAX_SHARD_BYTES {
-            return Err(invalid!("{} more bytes would take the shard past 4 GiB", sample.len()));
+    pub fn push(&mut self, sample_len: usize) -> Result<()> {
+        if self.len_with(1, sample_len) > MAX_SHARD_BYTES {
+            return Err(invalid!("{sample_len} more bytes would take the shard past 4 GiB"));
         }
-        self.body.extend_from_slice(sample);
-        self.ends.push(self.body.len() as u32);
+        self.ends.push((self.body_len() + sample_len) as u32);
         Ok(())
     }
 
-    /// Hands over the shard so far, and starts the next in the memory of `spare`.
-    pub fn take(&mut self, mut spare: Vec<u8>) -> BuiltShard {
+    /// Adds as many consecutive samples as the size limit allows, and tells how many. The first one
+    /// begins at `start`, and each ends at one of `ends`.
+    pub fn fill(&mut self, start: usize, ends: &[usize]) -> usize {
+        let fits = |count: usize| self.len_with(count, ends[count - 1] - start) <= self.size_limit;
+        let count = if ends.is_empty() || fits(ends.len()) {
+            ends.len()
+        } else {
+            (1..ends.len()).take_while(|&count| fits(count)).count()
+        };
+        let before = self.body_len();
+        self.ends.extend(ends[..count].iter().map(|end| (end - start + before) as u32));
+        count
+    }
+
+    /// Hands over the shard so far, whose samples are in `body`, and starts the next.
+    pub fn take<B>(&mut self, body: B) -> BuiltShard<B> {
         let samples = self.ends.len() as u32;
         let start = self.header_len(self.ends.len()) as u32;
         let header = offset_table(start, &self.ends, &self.settings_json);
         self.ends.clear();
-        spare.clear();
         let (header, meta) = match self.text_header.clone() {
             Some(text_header) => (text_header, Some(header)),
             None => (header, None),
         };
-        BuiltShard { samples, header, meta, body: std::mem::replace(&mut self.body, spare) }
+        BuiltShard { samples, header, meta, body }
     }
 
     fn header_len(&self, samples: usize) -> usize {
         self.text_header.as_ref().map_or(4 * (samples + 2) + self.settings_json.len(), Vec::len)
     }
 
-    fn len_with(&self, sample_len: usize) -> u64 {
-        (self.header_len(self.ends.len() + 1) + self.body.len() + sample_len) as u64
+    fn body_len(&self) -> usize {
+        self.ends.last().map_or(0, |&end| end as usize)
+    }
+
+    /// The shard's length with some more samples, which have so many bytes together.
+    fn len_with(&self, samples: usize, bytes: usize) -> u64 {
+        (self.header_len(self.ends.len() + samples) + self.body_len() + bytes) as u64
+    }
+}
+
+/// Gathers encoded samples into shards, in memory.
+#[derive(Debug)]
+pub struct ShardBuilder {
+    layout: ShardLayout,
+    body: Vec<u8>,
+}
+
+impl ShardBuilder {
+    /// An empty shard with these settings.
+    pub fn new(settings: &ShardSettings) -> Self {
+        Self { layout: ShardLayout::new(settings), body: Vec::new() }
+    }
+
+    /// Whether a sample of this many bytes would leave the shard within its size limit.
+    pub fn has_room_for(&self, sample_len: usize) -> bool {
+        self.layout.has_room_for(sample_len)
+    }
+
+    /// Adds a sample, even past the size limit, but never past [`MAX_SHARD_BYTES`].
+    pub fn push(&mut self, sample: &[u8]) -> Result<()> {
+        self.layout.push(sample.len()).map(|()| self.body.extend_from_slice(sample))
+    }
+
+    /// Hands over the shard so far, and starts the next in the memory of `spare`.
+    pub fn take(&mut self, mut spare: Vec<u8>) -> BuiltShard {
+        spare.clear();
+        self.layout.take(std::mem::replace(&mut self.body, spare))
     }
 }
 
@@ -237,8 +276,11 @@ pub fn shard_header(settings: &ShardSettings, ends: &[u32]) -> Result<Vec<u8>> {
 }
 
 fn offset_table(start: u32, ends: &[u32], settings_json: &[u8]) -> Vec<u8> {
-    let words = [ends.len() as u32, start].into_iter().chain(ends.iter().map(|end| start + end));
-    let mut table: Vec<u8> = words.flat_map(u32::to_le_bytes).collect();
+    let mut table = Vec::with_capacity(4 * (ends.len() + 2) + settings_json.len());
+    table.resize(4 * (ends.len() + 2), 0);
+    let words = table.as_chunks_mut().0;
+    words[..2].copy_from_slice(&[ends.len() as u32, start].map(u32::to_le_bytes));
+    words[2..].iter_mut().zip(ends).for_each(|(word, end)| *word = (start + end).to_le_bytes());
     table.extend_from_slice(settings_json);
     table
 }

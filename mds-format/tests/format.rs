@@ -222,11 +222,27 @@ proptest! {
 }
 
 #[test]
+fn filling_a_shard_is_like_pushing_while_there_is_room() {
+    let ends = [5, 15, 15, 40, 41, 90];
+    let mut settings = ShardSettings::new(schema());
+    for limit in 0..600 {
+        settings.size_limit = Some(limit);
+        let [mut filled, mut pushed] = [(); 2].map(|()| ShardLayout::new(&settings));
+        filled.push(3).and(pushed.push(3)).unwrap();
+        let lengths = ends.windows(2).map(|pair| pair[1] - pair[0]);
+        let count = lengths.take_while(|&len| pushed.has_room_for(len) && pushed.push(len).is_ok());
+        assert_eq!(filled.fill(ends[0], &ends[1..]), count.count());
+        assert_eq!(filled.take(()).header, pushed.take(()).header);
+    }
+    assert_eq!(ShardLayout::new(&settings).fill(0, &ends), ends.len());
+}
+
+#[test]
 fn without_a_size_limit_a_shard_ends_before_4_gib() {
     let mut settings = ShardSettings::new(schema());
     settings.size_limit = None;
-    let mut builder = ShardBuilder::new(&settings);
-    builder.push(&[0; 1000]).unwrap();
+    let mut builder = ShardLayout::new(&settings);
+    builder.push(1000).unwrap();
     let nearly_all = u32::MAX as usize - 1000;
     assert!(builder.has_room_for(nearly_all - 1000) && !builder.has_room_for(nearly_all));
     assert!(builder.check_storable(nearly_all).is_ok());

@@ -18,8 +18,9 @@ from support import MDS
 
 
 class Command:
-    def __init__(self, folder):
+    def __init__(self, folder, shim=None):
         self.folder = folder
+        self.shim = shim
         self.told = ""
 
     def put(self, name, data):
@@ -61,8 +62,8 @@ class Command:
 
 
 @pytest.fixture
-def mds(tmp_path):
-    return Command(tmp_path)
+def mds(tmp_path, libc_shim):
+    return Command(tmp_path, libc_shim)
 
 
 def archive(members, kind="tar"):

@@ -5,6 +5,7 @@
  * SHIM_NFS_LOCKS=1  an exclusive flock needs a file that is open for writing, as on NFS
  * SHIM_NO_TMPFILE=1 files can't be made without a name, as on NFS
  * SHIM_BUCKET=path  that folder has no unnamed files, links or renames, as in Mountpoint for S3
+ * SHIM_SLOW_SHARDS=1 syncing a shard takes a tenth of a second, and any other file no time
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -15,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
@@ -49,6 +51,11 @@ int fsync(int fd) {
 
 int fdatasync(int fd) {
     trace("fdatasync");
+    if (getenv("SHIM_SLOW_SHARDS")) {
+        char thread[16] = "";
+        prctl(PR_GET_NAME, thread);
+        return strcmp(thread, "mds-shard") == 0 ? usleep(100000) : 0;
+    }
     return REAL(fdatasync)(fd);
 }
 

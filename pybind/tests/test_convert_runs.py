@@ -12,7 +12,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from command import lines
+from command import lines, parquet
 from mds_streaming import MDSWriter
 from support import (
     MDS,
@@ -33,6 +33,35 @@ def documents(count, first=0):
         " ".join(map(str, draw.choices(range(99), k=draw.randrange(1, 200)))) for _ in range(count)
     )
     return [{"id": first + at, "text": text} for at, text in enumerate(texts)]
+
+
+def test_a_large_file_gives_what_a_pipe_does_on_any_threads(mds):
+    """The workers read such a file by offset, and its shards are written past the page cache."""
+    with MDSWriter(out=str(mds.folder / "printed"), columns={"id": "int", "text": "bytes"}) as out:
+        for at in range(3000):
+            out.write({"id": at, "text": bytes([at % 256]) * 900})
+    rows = [json.dumps({"id": at, "text": "\u00e9\n" * 120}) for at in range(9000)]
+    rows[5000] = json.dumps({"id": 0, "text": "long" * 400_000})
+    rows[4000] = rows[8000] = "{broken"
+    # A note on the first printed line tells that all later ones are Base64.
+    text = ("\n".join(rows) + "\n\n" + mds("cat printed") + "{broken").encode()
+    mds.put("in.jsonl", text)
+    flags = "--column text=bytes --size-limit 9mb --on-error skip"
+    mds(f"convert - --out piped {flags}", input=text)
+    assert mds.samples("piped")[-1] == {"id": 2999, "text": bytes([2999 % 256]) * 900}
+    for threads in [1, 2, 33]:
+        mds(f"convert in.jsonl --out {threads} --threads {threads} {flags}")
+        assert files(mds.folder / str(threads)) == files(mds.folder / "piped")
+        rejects = (mds.folder / f"{threads}.rejects.jsonl").read_text()
+        assert re.findall(r'line"?:? (\d+)', rejects) == ["4001", "8001", "12002"]
+    assert "in.jsonl, line 4001: " in mds.refusal("in.jsonl --column text=bytes --threads 9")
+
+
+def test_parquet_text_that_is_not_utf8_is_refused_with_its_row(mds):
+    table = [{"text": text} for text in ["one", "two-bad", "z"]]
+    mds.put("in.parquet", parquet(table, compression="none").replace(b"-bad", b"-b\xffd"))
+    assert 'in.parquet, row 2: "text" is not UTF-8' in mds.refusal("in.parquet")
+    assert mds.convert("in.parquet --on-error skip") == [table[0], table[2]]
 
 
 def test_skipped_records_are_counted_and_kept(mds):
@@ -69,8 +98,10 @@ def saved_shards(read):
 def kill_after_progress(mds, line, read):
     """Runs until its journal has more shards than before. Tells whether it was cut off."""
     before = max(saved_shards(read), 0)
+    # A journal is saved less often the longer that takes, so a run could end between two saves.
+    environment = os.environ | mds.shim | {"SHIM_SLOW_SHARDS": "1"}
     with subprocess.Popen(
-        ["nice", MDS, *shlex.split(line)], cwd=mds.folder, stdout=subprocess.DEVNULL
+        [MDS, *shlex.split(line)], cwd=mds.folder, env=environment, stdout=subprocess.DEVNULL
     ) as run:
         wait_until(lambda: run.poll() is not None or saved_shards(read) > before)
         run.kill()

@@ -25,6 +25,9 @@ pub struct Holds {
 impl Kind {
     /// The kind of a value that the parser has already checked.
     pub fn of(text: &[u8]) -> Self {
+        if text.starts_with(b"\"") {
+            return Self::Text;
+        }
         let mut parser = Jiter::new(text).with_allow_inf_nan();
         let mut read = || -> Result<Self, JiterError> {
             let peek = parser.peek()?;

@@ -78,7 +78,7 @@ pub use self::{
     keys::Keys,
     load::{Root, check_loading, warn_of_unloaded},
     options::{Opener, ReadOptions},
-    reading::{Chunk, Position, Reading, Share, guarded},
+    reading::{Chunk, Position, Reading, Share, Unread, guarded},
     rejects::{describe_reject, is_reject},
     survey::Survey,
     widening::Widening,

@@ -18,6 +18,8 @@
 mod cancel;
 #[cfg(feature = "cloud")]
 mod cloud;
+mod direct;
+mod disk;
 mod error;
 mod folder;
 pub mod fork;
@@ -37,9 +39,11 @@ mod store;
 pub use cancel::Cancel;
 #[cfg(feature = "cloud")]
 pub use cloud::{Answer, PeerToken, Server};
+pub use direct::DirectWriter;
+pub use disk::is_on_local_disk;
 pub use error::{Error, ErrorKind, Refusal, Result};
 pub use location::Location;
-pub use machine::{cores, keep_freed_memory, large_buffer};
+pub use machine::{advise_huge_pages, cores, keep_freed_memory, large_buffer};
 pub use model::ModelFiles;
 pub use observer::Observer;
 pub use options::{CredentialSource, Credentials, Lookup, Options, Provider, check_one_server};

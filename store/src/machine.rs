@@ -1,5 +1,7 @@
 //! The machine's cores, and its allocator.
 
+use std::mem::MaybeUninit;
+
 /// The cores that this process may use.
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -21,28 +23,35 @@ pub fn keep_freed_memory() {
     }
 }
 
-/// An empty vector with room for `len` bytes, in huge pages where the kernel has them. Taking small
-/// pages one by one would cost more than filling them. What is never written takes no memory.
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
+/// An empty vector with room for `len` bytes, in huge pages where the kernel has them. What is never
+/// written takes no memory.
 pub fn large_buffer(len: u64) -> Vec<u8> {
-    const HUGE_PAGE: usize = 2 << 20;
     // Beyond this, it grows as any vector does.
     const MOST_RESERVED: u64 = 256 << 20;
 
     let mut buffer: Vec<u8> = Vec::new();
-    let len = len.min(MOST_RESERVED) as usize;
-    if buffer.try_reserve_exact(len).is_ok() && len >= 2 * HUGE_PAGE {
+    if buffer.try_reserve_exact(len.min(MOST_RESERVED) as usize).is_ok() {
+        advise_huge_pages(buffer.spare_capacity_mut());
+    }
+    buffer
+}
+
+/// Asks for huge pages behind a large allocation. Taking small pages one by one would cost more than
+/// filling them.
+pub fn advise_huge_pages(memory: &mut [MaybeUninit<u8>]) {
+    if memory.len() >= 2 * HUGE_PAGE {
         #[cfg(target_os = "linux")]
         {
-            let skipped =
-                buffer.as_ptr().addr().next_multiple_of(HUGE_PAGE) - buffer.as_ptr().addr();
-            let pages = &mut buffer.spare_capacity_mut()[skipped..];
+            let start = memory.as_ptr().addr();
+            let pages = &mut memory[start.next_multiple_of(HUGE_PAGE) - start..];
             let len = pages.len() - pages.len() % HUGE_PAGE;
-            // SAFETY: the pages are the vector's own, and this advice doesn't change what they hold.
+            // SAFETY: the pages are the caller's own, and this advice doesn't change what they hold.
             #[allow(unsafe_code)]
             unsafe {
                 nix::libc::madvise(pages.as_mut_ptr().cast(), len, nix::libc::MADV_HUGEPAGE);
             }
         }
     }
-    buffer
 }

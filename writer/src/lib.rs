@@ -31,6 +31,7 @@ mod options;
 pub mod origin;
 mod output;
 mod part;
+mod slabs;
 mod tiles;
 mod upload_folder;
 mod writer;

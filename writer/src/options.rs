@@ -103,11 +103,15 @@ impl WriterOptions {
         Ok(settings)
     }
 
-    pub(crate) fn workers(&self) -> usize {
+    /// How many shards are stored at once, where so many threads make the samples.
+    pub(crate) fn workers(&self, encoding_threads: usize) -> usize {
         let has_slow_hash = self.hashes.iter().flatten().any(|hash| !hash.is_fast());
         let is_cpu_bound = self.compression.is_some() || has_slow_hash;
         let uploads = if self.remote.is_some() { 4 } else { 2 };
-        let default = if is_cpu_bound { mds_store::cores().max(uploads) } else { uploads };
+        // Hashing and writing a shard take under a quarter of the CPU that encoding it does. Each
+        // holds a shard's memory, and eight write more than most disks take.
+        let writers = (encoding_threads / 4).clamp(uploads, 8);
+        let default = if is_cpu_bound { mds_store::cores().max(writers) } else { writers };
         self.max_workers.unwrap_or(default).max(1)
     }
 }

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
+use bytes::Bytes;
 use mds_format::{
     BuiltShard, FileInfo, HashAlgorithm, Hasher, INDEX_NAME, Index, ShardEntry, ShardSettings,
 };
-use mds_store::{Cancel, Error, ErrorKind, Result, StagedFile, Store, sync_folder};
+use mds_store::{Cancel, DirectWriter, Error, ErrorKind, Result, StagedFile, Store, sync_folder};
 
 use crate::upload_folder::UploadFolder;
 use crate::{WriterOptions, old_data};
@@ -80,24 +81,17 @@ impl Output {
     pub fn store_shard(
         &self,
         number: usize,
-        shard: &mut BuiltShard,
+        shard: BuiltShard<Vec<Bytes>>,
         settings: Arc<ShardSettings>,
     ) -> Result<ShardEntry> {
         let stopped = self.stopped.clone();
         let cancel = Cancel::when(move || stopped.load(Ordering::Relaxed));
         let name = format!("shard.{number:05}.{}", settings.format.name());
-        let parts: &[&[u8]] = if settings.compression.is_some() {
-            // Codecs are quicker with one piece, and this takes no memory.
-            shard.body.splice(..0, shard.header.drain(..));
-            &[&shard.body]
-        } else {
-            &[&shard.header, &shard.body]
-        };
+        let parts = [shard.header.into()].into_iter().chain(shard.body).collect();
         let (raw, zip) = self.store_file(&name, parts, &settings, &cancel)?;
-        let meta = shard
-            .meta
-            .as_ref()
-            .map(|meta| self.store_file(&format!("{name}.meta"), &[meta], &settings, &cancel));
+        let meta = shard.meta.map(|meta| {
+            self.store_file(&format!("{name}.meta"), vec![meta.into()], &settings, &cancel)
+        });
         let mut entry = ShardEntry::new(settings, shard.samples, raw, zip);
         entry.meta = meta.transpose()?.map(Box::new);
         Ok(entry)
@@ -107,7 +101,7 @@ impl Output {
     fn store_file(
         &self,
         raw_name: &str,
-        parts: &[&[u8]],
+        parts: Vec<Bytes>,
         settings: &ShardSettings,
         cancel: &Cancel,
     ) -> Result<(FileInfo, Option<FileInfo>)> {
@@ -119,16 +113,27 @@ impl Output {
         let at_path = |cause| Error::at_path(&path, cause);
 
         let mut staged = StagedFile::create(&path)?;
+        let len = parts.iter().map(Bytes::len).sum();
+        // Each part is dropped once it is written, so that the next shard can have its memory.
+        let write =
+            |out: &mut dyn Write| parts.into_iter().try_for_each(|part| out.write_all(&part));
         let (raw, zip) = match settings.compression {
             None => {
-                let write =
-                    |out: &mut dyn Write| parts.iter().try_for_each(|part| out.write_all(part));
-                (self.describe(&name, &mut staged, cancel, write).map_err(at_path)?, None)
+                // An upload reads the file back, from the page cache.
+                let direct = self.remote.is_none().then(|| DirectWriter::new(staged.file(), len));
+                let raw = match direct.flatten() {
+                    Some(mut direct) => self
+                        .describe(&name, &mut direct, cancel, write)
+                        .and_then(|raw| direct.finish().map(|()| raw)),
+                    None => self.describe(&name, &mut staged, cancel, write),
+                };
+                (raw.map_err(at_path)?, None)
             }
             Some(compression) => {
-                let hash =
-                    |out: &mut dyn Write| parts.iter().try_for_each(|part| out.write_all(part));
-                let raw = self.describe(raw_name, io::sink(), cancel, hash).map_err(at_path)?;
+                // Codecs are quicker with one piece.
+                let mut whole = mds_store::large_buffer(len as u64);
+                let raw = self.describe(raw_name, &mut whole, cancel, write).map_err(at_path)?;
+                let parts = &[&whole[..]];
                 let zip = self.describe(&name, &mut staged, cancel, |out| {
                     let mut buffered = BufWriter::with_capacity(1 << 18, out);
                     if self.is_seekable {

@@ -5,26 +5,23 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crossbeam_channel::Receiver;
-use mds_format::{Index, Schema, ShardBuilder, ShardEntry, ShardSettings, Value};
+use mds_format::{Index, Schema, ShardEntry, ShardLayout, ShardSettings, Value};
 use mds_store::fork::ForkLocal;
 use mds_store::{Cancel, ErrorKind};
 
 use crate::output::Output;
+use crate::slabs::Body;
 use crate::{Error, Result, WriterOptions, tiles};
 
-/// A stored shard's entry, and its memory for the next shard to use.
-type Stored = mds_store::Result<(ShardEntry, Vec<u8>)>;
-
-fn shard_buffer(size_limit: Option<u64>) -> Vec<u8> {
-    mds_store::large_buffer(size_limit.unwrap_or(u64::MAX))
-}
+type Stored = mds_store::Result<ShardEntry>;
 
 /// Writes one data set. Only [`Self::finish`] publishes an index: a writer that fails, or is
 /// dropped, leaves none.
 pub struct Writer {
     settings: Arc<ShardSettings>,
     output: Arc<Output>,
-    builder: ShardBuilder,
+    layout: ShardLayout,
+    body: Body,
     sample: Vec<u8>,
     index: Index,
     is_continued: bool,
@@ -34,8 +31,6 @@ pub struct Writer {
     next_number: usize,
     /// The shards that threads are storing. Those threads stay with the parent at a fork.
     in_progress: VecDeque<ForkLocal<Receiver<Stored>>>,
-    /// A stored shard's memory.
-    spare: Vec<u8>,
     workers: usize,
     cancel: Cancel,
     closed_because: Option<String>,
@@ -58,7 +53,8 @@ impl Writer {
         let (index, next_number) = earlier.unwrap_or_default();
         Ok(Self {
             output,
-            builder: ShardBuilder::with_buffer(&settings, shard_buffer(settings.size_limit)),
+            layout: ShardLayout::new(&settings),
+            body: Body::new(settings.size_limit),
             settings,
             sample: Vec::new(),
             is_continued: !index.shards.is_empty(),
@@ -67,8 +63,7 @@ impl Writer {
             index,
             next_number,
             in_progress: VecDeque::new(),
-            spare: Vec::new(),
-            workers: options.workers(),
+            workers: options.workers(1),
             cancel: options.cancel,
             closed_because: None,
         })
@@ -124,7 +119,7 @@ impl Writer {
     /// Whether writing an encoded sample of this many bytes would end a shard, and so may wait.
     pub fn would_block(&self, sample_len: usize) -> bool {
         // If the very first sample is over the limit, an empty shard is cut, as upstream does.
-        !(self.builder.has_room_for(sample_len) || self.is_continued && self.builder.is_empty())
+        !(self.layout.has_room_for(sample_len) || self.is_continued && self.layout.is_empty())
     }
 
     /// Whether it tiles JPEGs, so that each write takes milliseconds.
@@ -152,16 +147,35 @@ impl Writer {
     pub(crate) fn write_unchanged(&mut self, sample: &[u8]) -> Result<()> {
         self.check_open()?;
         if self.would_block(sample.len()) {
-            self.builder.check_storable(sample.len())?;
+            self.layout.check_storable(sample.len())?;
             self.or_close(Self::cut_shard)?;
         }
-        Ok(self.builder.push(sample)?)
+        self.layout.push(sample.len())?;
+        self.body.add_copy(sample);
+        Ok(())
+    }
+
+    /// Adds as many consecutive samples as the current shard has room for, without copying them, and
+    /// tells how many. The first begins at `start` of `bytes`, and each ends at one of `ends`.
+    #[cfg(feature = "convert")]
+    pub(crate) fn fill_shard(
+        &mut self,
+        bytes: &bytes::Bytes,
+        start: usize,
+        ends: &[usize],
+    ) -> Result<usize> {
+        self.check_open()?;
+        let count = self.layout.fill(start, ends);
+        if let Some(&end) = ends[..count].last() {
+            self.body.add_shared(bytes.slice(start..end));
+        }
+        Ok(count)
     }
 
     /// Ends the current shard early, unless it is empty.
     pub fn end_shard(&mut self) -> Result<()> {
         self.check_open()?;
-        if self.builder.is_empty() { Ok(()) } else { self.or_close(Self::cut_shard) }
+        if self.layout.is_empty() { Ok(()) } else { self.or_close(Self::cut_shard) }
     }
 
     /// Stores the last shard, waits for all of them, and publishes the index.
@@ -175,6 +189,8 @@ impl Writer {
     /// Stores the last shard, and waits for all of them.
     pub(crate) fn store_all(&mut self) -> Result<()> {
         self.end_shard()?;
+        // No shard follows, so its memory can be freed as it is written.
+        self.body = Body::new(self.settings.size_limit);
         self.or_close(|writer| {
             while !writer.in_progress.is_empty() {
                 writer.collect_oldest()?;
@@ -203,8 +219,7 @@ impl Writer {
         self.index.shards.len() + self.in_progress.len()
     }
 
-    /// Takes the shards that are stored into the index. That frees their memory, and tells of a
-    /// failure early.
+    /// Takes the shards that are stored into the index, which tells of a failure early.
     pub(crate) fn collect_ready(&mut self) -> Result<()> {
         let needs_no_wait = |shard: &ForkLocal<Receiver<Stored>>| {
             shard.get().is_none_or(|stored| !stored.is_empty())
@@ -220,11 +235,7 @@ impl Writer {
         while self.in_progress.len() >= self.workers {
             self.collect_oldest()?;
         }
-        let spare = match std::mem::take(&mut self.spare) {
-            spare if spare.capacity() > 0 => spare,
-            _ => shard_buffer(self.settings.size_limit),
-        };
-        let mut shard = self.builder.take(spare);
+        let shard = self.layout.take(self.body.take());
         let number = self.next_number;
         self.next_number += 1;
         let output = self.output.clone();
@@ -232,10 +243,7 @@ impl Writer {
         let (done, stored) = crossbeam_channel::bounded(1);
         std::thread::Builder::new()
             .name("mds-shard".into())
-            .spawn(move || {
-                let entry = output.store_shard(number, &mut shard, settings);
-                let _ = done.send(entry.map(|entry| (entry, shard.body)));
-            })
+            .spawn(move || drop(done.send(output.store_shard(number, shard, settings))))
             .map_err(|cause| mds_store::Error::from_io("starting a thread", cause))?;
         self.in_progress.push_back(ForkLocal::new(stored));
         Ok(())
@@ -247,10 +255,8 @@ impl Writer {
         let forked = || lost("a writer with shards in progress can't be used after a fork");
         let stored = self.cancel.receive(oldest.get().ok_or_else(forked)?)?;
         self.in_progress.pop_front();
-        let (entry, body) =
-            stored.ok_or_else(|| lost("a thread panicked while storing a shard"))??;
+        let entry = stored.ok_or_else(|| lost("a thread panicked while storing a shard"))??;
         self.index.shards.push(entry);
-        self.spare = body;
         Ok(())
     }
 
@@ -272,8 +278,8 @@ impl Writer {
 
     fn close(&mut self, reason: String) {
         self.closed_because = Some(reason);
-        self.builder.take(Vec::new());
-        self.spare = Vec::new();
+        self.layout.take(());
+        self.body = Body::new(None);
         if !self.in_progress.iter().any(ForkLocal::is_inherited) {
             self.output.stop();
         }

@@ -22,6 +22,10 @@ impl Syntax for Lines {
         Ok(split_lines(text, if has_only_cr { b'\r' } else { b'\n' }, is_last, records))
     }
 
+    fn splits_at_newlines(&self) -> bool {
+        true
+    }
+
     fn can_begin_at_any_record(&self) -> bool {
         true
     }

@@ -3,6 +3,7 @@
 mod archive;
 #[cfg(feature = "arrow")]
 pub mod arrow;
+mod by_offset;
 mod csv;
 mod extended;
 mod json;
@@ -25,6 +26,7 @@ use std::sync::atomic::AtomicU64;
 use mds_format::{About, DType};
 use mds_store::Cancel;
 
+use self::by_offset::ByOffset;
 use self::extended::Media;
 #[cfg(feature = "arrow")]
 pub use self::extended::partition_column;
@@ -42,7 +44,7 @@ use crate::options::ReadOptions;
 use crate::{Error, Result};
 
 /// Small enough to stay in the processor's cache from reading to parsing.
-const CHUNK_BYTES: usize = 1 << 19;
+pub const CHUNK_BYTES: usize = 1 << 19;
 
 /// Takes a record's key and value.
 pub type Visit<'a> = &'a mut dyn FnMut(&str, Field<'_, '_>) -> Result<(), BadRecord>;
@@ -136,12 +138,32 @@ pub struct Input {
     pub keys: Keys,
     /// Whether documents are joined and cut anew, so that it doesn't matter where records end.
     pub is_packed: bool,
+    /// How many threads take the chunks, if any do. They then read some of the input themselves.
+    pub workers: Option<usize>,
     /// Ends the threads, which nobody waits for: one may be stuck on a pipe.
     pub cancel: Cancel,
 }
 
 /// Takes a chunk. It fails once nobody wants more.
 type Emit<'a> = &'a mut dyn FnMut(Box<dyn Records>) -> Result<()>;
+
+/// A chunk that is cut, and that whoever takes it is to read. That may wait until the unit's previous
+/// chunk has been read, so none may be held back, or left out.
+pub struct Deferred {
+    /// The unit's stored bytes up to the chunk's end.
+    pub bytes_read: u64,
+    pub read: Box<dyn FnOnce() -> Result<Box<dyn Records>> + Send>,
+}
+
+impl Deferred {
+    /// One that has been read already.
+    pub fn of(records: Box<dyn Records>, bytes_read: u64) -> Self {
+        Self { bytes_read, read: Box::new(|| Ok(records)) }
+    }
+}
+
+/// Takes a chunk, in place of [`Emit`]. `None` has it pass on any that it is gathering.
+type Defer<'a> = &'a mut dyn FnMut(Option<Deferred>) -> Result<()>;
 
 /// What the reader of one unit works with.
 pub struct Reader<'a> {
@@ -150,13 +172,27 @@ pub struct Reader<'a> {
     cancel: &'a Cancel,
     bytes_read: &'a Arc<AtomicU64>,
     emit: Emit<'a>,
+    defer: Option<Defer<'a>>,
     /// The archives around the file that is being read.
     depth: usize,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(input: &'a Input, bytes_read: &'a Arc<AtomicU64>, emit: Emit<'a>) -> Self {
-        Self { input, options: &input.options, cancel: &input.cancel, bytes_read, emit, depth: 0 }
+        Self {
+            input,
+            options: &input.options,
+            cancel: &input.cancel,
+            bytes_read,
+            emit,
+            defer: None,
+            depth: 0,
+        }
+    }
+
+    /// Lets it hand over chunks that it hasn't read.
+    pub fn deferring(self, defer: Option<Defer<'a>>) -> Self {
+        Self { defer, ..self }
     }
 
     pub fn read(&mut self, unit: &Unit) -> Result<()> {
@@ -228,15 +264,25 @@ impl<'a> Reader<'a> {
             }
             format => {
                 let body = body.into_text().map_err(failed)?;
+                let by_offset = ByOffset::open(self, file, &body)?;
                 match format {
                     Some(InputFormat::Csv | InputFormat::Tsv) => {
-                        text::read(self, &place, body, csv::Csv::new(self.options, file), 1)
+                        text::read(self, &place, body, csv::Csv::new(self.options, file), 1, None)
                     }
-                    Some(InputFormat::Lines) => text::read(self, &place, body, lines::Lines, 1),
+                    Some(InputFormat::Lines) => {
+                        text::read(self, &place, body, lines::Lines, 1, by_offset)
+                    }
                     None if !json::may_be(body.start()) => Err(Error::Input(format!(
                         "{place}: neither its name nor its first bytes tell its format: pass --format"
                     ))),
-                    _ => text::read(self, &place, body, json::Json::new(self.input, file), 1),
+                    _ => text::read(
+                        self,
+                        &place,
+                        body,
+                        json::Json::new(self.input, file),
+                        1,
+                        by_offset,
+                    ),
                 }
             }
         }

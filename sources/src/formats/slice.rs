@@ -79,9 +79,9 @@ impl Reader<'_> {
                 let line = start.number.max(1);
                 match reader.options.format {
                     Some(InputFormat::Lines) => {
-                        text::read(reader, &place, body, lines::Lines, line)
+                        text::read(reader, &place, body, lines::Lines, line, None)
                     }
-                    _ => text::read(reader, &place, body, json::Json::of_lines(), line),
+                    _ => text::read(reader, &place, body, json::Json::of_lines(), line, None),
                 }
             }
             Slice::Samples(Range { start, end }) => {

@@ -183,6 +183,7 @@ impl Converter {
             options: self.read_options.clone(),
             keys: self.keys.clone(),
             is_packed: false,
+            workers: None,
             cancel: making.cancel.clone(),
         };
         let Unit::File(file, _) = &input.units[0] else {

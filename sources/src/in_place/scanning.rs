@@ -114,6 +114,7 @@ impl Scan<'_> {
             options,
             keys,
             is_packed: false,
+            workers: None,
             cancel: cancel.clone(),
         })
     }

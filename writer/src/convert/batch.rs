@@ -30,7 +30,7 @@ impl Writer {
             .collect();
         let keys = Keys { selected: Some(names), fixed, is_strict: true, ..Keys::default() };
         let rows = records_of_batch(batch, &keys)?;
-        let mut encoded = Encoded::default();
+        let mut encoded = Encoded::<Vec<u8>>::default();
         let mut encoder = SampleEncoder::new(columns, &keys, None)?;
         for at in 0..rows.len() {
             encoder.encode(&rows, at, &mut encoded).map_err(|bad| {

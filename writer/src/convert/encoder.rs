@@ -1,18 +1,20 @@
 //! One record becomes one sample.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use bytes::Bytes;
 use mds_format::{Array, Column, Schema, Value};
 use mds_sources::{BadRecord, Keys, Misfit, RecordEncoder, Records};
 
 use super::tokens::{Document, TOKENS, TokenColumns};
+use crate::slabs::Slabs;
 use crate::{Result, tiles};
 
 /// The samples of one chunk. Where documents are packed, each is just its tokens.
-#[derive(Default)]
-pub struct Encoded {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
+#[derive(Clone, Default)]
+pub struct Encoded<B = Vec<u8>> {
+    pub bytes: B,
+    pub ends: Vec<usize>,
     /// One for each column that is read.
     pub columns: Vec<ColumnNotes>,
 }
@@ -39,9 +41,32 @@ impl Encoded {
         self.columns.clear();
     }
 
+    /// The same samples, in memory that a shard can keep until it is stored.
+    pub fn share(&mut self, slabs: &Mutex<Slabs>) -> Encoded<Bytes> {
+        let room = slabs.lock().unwrap_or_else(PoisonError::into_inner).room_for(self.bytes.len());
+        let bytes = match room {
+            Some(mut room) => {
+                room.extend_from_slice(&self.bytes);
+                room.freeze()
+            }
+            None => std::mem::take(&mut self.bytes).into_boxed_slice().into(),
+        };
+        Encoded { bytes, ends: self.ends.clone(), columns: self.columns.clone() }
+    }
+}
+
+impl<B: AsRef<[u8]>> Encoded<B> {
+    /// Where the sample with this number begins.
+    pub fn start_of(&self, at: usize) -> usize {
+        self.ends[..at].last().copied().unwrap_or(0)
+    }
+
+    pub fn sample(&self, at: usize) -> &[u8] {
+        &self.bytes.as_ref()[self.start_of(at)..self.ends[at]]
+    }
+
     pub fn samples(&self) -> impl Iterator<Item = &[u8]> {
-        let starts = [0].into_iter().chain(self.ends.iter().copied());
-        starts.zip(&self.ends).map(|(start, &end)| &self.bytes[start..end])
+        (0..self.ends.len()).map(|at| self.sample(at))
     }
 }
 

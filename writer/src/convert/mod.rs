@@ -1,8 +1,9 @@
 //! Turns raw corpora into data sets, on all cores and in bounded memory.
 //!
-//! Threads cut the input into chunks of whole records, others encode those, and the caller's thread
-//! writes the results in input order. If a record needs wider columns than the first ones had, the
-//! rest is only surveyed, and the run starts over with what all of them need.
+//! Threads cut the input into chunks of whole records, and workers encode those. The caller's thread
+//! deals the results to shards in input order, and other threads store the shards. If a record needs
+//! wider columns than the first ones had, the rest is only surveyed, and the run starts over with what
+//! all of them need.
 
 mod about;
 #[cfg(feature = "arrow")]

@@ -58,6 +58,7 @@ impl<'a> Outputs<'a> {
         for destination in destinations {
             let (_, own) = &mut destination.resumed;
             own.rejects_bytes = own.rejects_bytes.or(mark.rejects_bytes);
+            destination.output.max_workers = Some(destination.output.workers(conversion.threads()));
             let shuffle = preparing.shuffle.map(|seed| Shuffle::new(seed, &scratch)).transpose()?;
             sinks.push(Sink::new(destination, recipe, encoder, shuffle, about.tokens.is_some())?);
         }
@@ -95,6 +96,12 @@ impl<'a> Outputs<'a> {
             sink.begin_chunk(&self.mark);
         }
         self.note(done)?;
+        // A shard shares only chunks that it gets all of, since a few samples would keep much memory.
+        if let ([only], None) = (&mut self.sinks[..], &self.duplicates)
+            && only.last_lot() == u64::MAX
+        {
+            return if only.is_past(&self.mark) { Ok(()) } else { only.add_all(&done.encoded) };
+        }
         for (sample, chosen) in done.encoded.samples().zip(&done.chosen) {
             if let Some(duplicates) = &mut self.duplicates
                 && duplicates.is_repeat(sample, chosen)?

@@ -1,19 +1,21 @@
 //! Encoding chunks on all cores, and handing the results on in input order.
 
 use std::ops::ControlFlow;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
+use bytes::Bytes;
 use mds_format::About;
 use mds_sources::{
-    BadRecord, Choosing, Chosen, Chunk, Position, Reading, Records, Survey, describe_reject,
-    guarded,
+    BadRecord, Choosing, Chosen, Chunk, Position, Reading, Records, Survey, Unread,
+    describe_reject, guarded,
 };
 use mds_store::Cancel;
 use mds_transform::{OrderedQueue, ordered_map};
 
 use super::encoder::{Encoded, SampleEncoder};
 use super::options::Dropped;
+use crate::slabs::Slabs;
 use crate::{Error, Result};
 
 /// What has become of one chunk.
@@ -21,7 +23,7 @@ use crate::{Error, Result};
 pub struct Done {
     pub position: Position,
     pub bytes_read: u64,
-    pub encoded: Encoded,
+    pub encoded: Encoded<Bytes>,
     /// One for each sample.
     pub chosen: Vec<Chosen>,
     pub dropped: Dropped,
@@ -43,6 +45,10 @@ pub struct Worker {
     /// `None` if no column may be widened.
     pub survey: Option<Survey>,
     pub skips_bad_records: bool,
+    /// The chunk that is being encoded. This memory stays in the processor's cache.
+    pub encoded: Encoded,
+    /// Shared by all threads.
+    pub slabs: Arc<Mutex<Slabs>>,
 }
 
 pub struct Pipeline<'a> {
@@ -60,28 +66,27 @@ impl Pipeline<'_> {
         reading: Reading,
         mut take: impl FnMut(Option<&Done>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        // A result's buffers are used again, which spares the page faults of fresh ones.
-        let (recycle, spares) = crossbeam_channel::bounded(4 * self.threads);
         let only_surveys = AtomicBool::new(false);
         std::thread::scope(|scope| {
-            let (workers, results) = ordered_map(reading, 2 * self.threads);
-            for workers in std::iter::repeat_n(workers, self.threads) {
+            let (workers, results) = ordered_map(reading.unread(), 2 * self.threads);
+            let started = std::iter::repeat_n(workers, self.threads).try_for_each(|workers| {
                 let mut worker = self.worker.clone();
-                let spares = &spares;
                 let only_surveys = &only_surveys;
-                let work = move |chunk: Result<Chunk>| {
-                    let chunk = chunk?;
-                    let spare = spares.try_recv().unwrap_or_default();
+                let work = move |chunk: Result<Unread>| {
+                    let chunk = chunk?.read()?;
                     let place = || chunk.records.place(0).to_string();
-                    guarded(place, || worker.work_on(&chunk, only_surveys.load(Relaxed), spare))
+                    guarded(place, || worker.work_on(&chunk, only_surveys.load(Relaxed)))
                 };
-                scope.spawn(|| workers.run(work));
-            }
+                let thread = std::thread::Builder::new().name("mds-encode".into());
+                thread.spawn_scoped(scope, || workers.run(work)).map(drop)
+            });
             let take = |done: Option<&Done>| {
                 only_surveys.fetch_or(done.is_some_and(|done| done.misfit.is_some()), Relaxed);
                 take(done)
             };
-            let taken = take_all(results, take, |done| drop(recycle.try_send(done)));
+            let taken = started
+                .map_err(|cause| mds_store::Error::from_io("starting a thread", cause).into())
+                .and_then(|()| take_all(results, take));
             (self.stop)();
             taken
         })
@@ -91,7 +96,6 @@ impl Pipeline<'_> {
 fn take_all(
     mut results: OrderedQueue<Result<Done>>,
     mut take: impl FnMut(Option<&Done>) -> Result<ControlFlow<()>>,
-    recycle: impl Fn(Done),
 ) -> Result<()> {
     loop {
         while !results.is_ready_within(Cancel::PATIENCE) {
@@ -107,16 +111,12 @@ fn take_all(
         if take(Some(&done))?.is_break() {
             return Ok(());
         }
-        recycle(done);
     }
 }
 
 impl Worker {
-    pub fn work_on(&mut self, chunk: &Chunk, only_surveys: bool, spare: Done) -> Result<Done> {
-        let Done { mut encoded, mut chosen, mut rejects, .. } = spare;
-        encoded.clear();
-        chosen.clear();
-        rejects.clear();
+    pub fn work_on(&mut self, chunk: &Chunk, only_surveys: bool) -> Result<Done> {
+        self.encoded.clear();
         let records = &*chunk.records;
         let about =
             records.hints().and_then(|hints| hints.about.clone()).filter(|_| !records.is_empty());
@@ -124,9 +124,7 @@ impl Worker {
         let mut done = Done {
             position: chunk.position,
             bytes_read: chunk.bytes_read,
-            encoded,
-            chosen,
-            rejects,
+            chosen: Vec::with_capacity(records.len()),
             about,
             ..Done::default()
         };
@@ -144,6 +142,7 @@ impl Worker {
                 Err(bad) => return Err(Error::Input(format!("{}: {bad}", records.place(at)))),
             }
         }
+        done.encoded = self.encoded.share(&self.slabs);
         Ok(done)
     }
 
@@ -161,7 +160,7 @@ impl Worker {
         };
         let mut fault = None;
         if !only_surveys {
-            match self.encoder.encode(records, at, &mut done.encoded) {
+            match self.encoder.encode(records, at, &mut self.encoded) {
                 Ok(true) => done.chosen.push(chosen),
                 Ok(false) => done.dropped.empty += 1,
                 Err(bad) if bad.cure.is_some() && self.survey.is_some() => fault = Some(bad),

@@ -12,7 +12,7 @@ use mds_sources::{
 use mds_store::Cancel;
 
 use super::about;
-use super::encoder::SampleEncoder;
+use super::encoder::{Encoded, SampleEncoder};
 use super::options::{Conversion, Observer, Progress, Report};
 use super::outputs::Outputs;
 use super::pipeline::{Done, Pipeline, Worker};
@@ -21,6 +21,7 @@ use super::recipe::Recipe;
 use super::setup::check_same_columns;
 use super::sink::Destination;
 use super::tokens::TokenColumns;
+use crate::slabs::Slabs;
 use crate::{Error, Result};
 
 /// The chunks that a pipe is surveyed for, after a misfit: about 256 MB.
@@ -156,6 +157,7 @@ impl ConversionRun<'_> {
             is_packed: tokenizing
                 .as_ref()
                 .is_some_and(|tokens| tokens.concat_tokens.is_some() && tokens.wrap),
+            workers: Some(self.conversion.threads()),
             cancel: Cancel::with_check(move || stopped.check().and_then(|()| cancel.check())),
         };
         Pass { reading: Reading::new(input.into()), taken: Vec::new(), stop }
@@ -179,10 +181,8 @@ impl ConversionRun<'_> {
         worker.skips_bad_records = true;
         let mut all = worker.survey.clone();
         for chunk in chunks {
-            let done = guarded(
-                || chunk.records.place(0).to_string(),
-                || worker.work_on(chunk, true, Done::default()),
-            )?;
+            let done =
+                guarded(|| chunk.records.place(0).to_string(), || worker.work_on(chunk, true))?;
             if let Some((all, (_, found))) = all.as_mut().zip(done.misfit) {
                 all.merge(&found);
             }
@@ -195,7 +195,14 @@ impl ConversionRun<'_> {
         let survey = self.may_widen.then(|| Survey::new(columns.clone(), keys, !skips_bad_records));
         let encoder = SampleEncoder::new(columns, keys, self.tokens.clone())?
             .with_jpeg_tiles(self.conversion.output.jpeg_tiles);
-        Ok(Worker { encoder, choosing: self.choosing.clone(), survey, skips_bad_records })
+        Ok(Worker {
+            encoder,
+            choosing: self.choosing.clone(),
+            survey,
+            skips_bad_records,
+            encoded: Encoded::default(),
+            slabs: Arc::new(Slabs::new(None).into()),
+        })
     }
 
     /// Converts, or else adds to `widening` and gives `None`.
@@ -230,7 +237,7 @@ impl ConversionRun<'_> {
         reading.narrow(taken, share, outputs.start());
         let pipeline = Pipeline {
             worker: &worker,
-            threads: conversion.threads.unwrap_or_else(mds_store::cores).max(1),
+            threads: conversion.threads(),
             stop: &|| stop.0.store(true, Relaxed),
         };
         let mut misfit: Option<(String, Survey)> = None;

@@ -11,6 +11,10 @@ use super::tokens::TokenColumns;
 use crate::{Error, Result};
 
 impl Conversion {
+    pub(super) fn threads(&self) -> usize {
+        self.threads.unwrap_or_else(mds_store::cores).max(1)
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         self.output.check()?;
         let real = |path: &std::path::Path| {

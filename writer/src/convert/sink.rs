@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
 use mds_format::{About, Index, Schema, TokenCount};
 use mds_sources::Widening;
 
-use super::encoder::SampleEncoder;
+use super::encoder::{Encoded, SampleEncoder};
 use super::journal::{Journal, Mark};
 use super::options::Report;
 use super::packing::Packing;
@@ -126,6 +127,14 @@ impl<'a> Sink<'a> {
             Some(packer) => packer.add(sample, write),
             None => write(sample),
         }
+    }
+
+    /// Adds a whole chunk.
+    pub fn add_all(&mut self, chunk: &Encoded<Bytes>) -> Result<()> {
+        if self.packer.is_some() || self.shuffle.is_some() {
+            return chunk.samples().try_for_each(|sample| self.add(sample));
+        }
+        self.shards.write_all(chunk)
     }
 
     /// Writes what the shuffle holds. `tick` is called now and then, with the samples so far.
@@ -255,10 +264,35 @@ impl Shards {
             self.writer.write_unchanged(sample)?;
             self.samples += 1;
         }
+        self.mark.samples_done += 1;
+        self.count_tokens(sample)
+    }
+
+    /// Like [`Self::write`] for each sample, but only the first of each shard is copied.
+    fn write_all(&mut self, chunk: &Encoded<Bytes>) -> Result<()> {
+        let mut next = 0;
+        while next < chunk.ends.len() && !self.is_full() {
+            let wanted = if self.to_skip > 0 { 0 } else { self.limit - self.samples };
+            let ends = &chunk.ends[next..];
+            let ends = &ends[..wanted.min(ends.len() as u64) as usize];
+            let count = self.writer.fill_shard(&chunk.bytes, chunk.start_of(next), ends)?;
+            if count == 0 {
+                self.write(chunk.sample(next))?;
+            } else if self.token_column.is_some() {
+                (next..next + count).try_for_each(|at| self.count_tokens(chunk.sample(at)))?;
+            }
+            self.samples += count as u64;
+            self.mark.samples_done += count as u64;
+            next += count.max(1);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn count_tokens(&mut self, sample: &[u8]) -> Result<()> {
         if let Some(column) = self.token_column {
             self.tokens += tokens_in(&self.writer.settings().schema, column, sample)?;
         }
-        self.mark.samples_done += 1;
         Ok(())
     }
 }

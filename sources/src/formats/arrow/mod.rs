@@ -207,6 +207,12 @@ impl Records for Rows {
                     json::respell(text.as_bytes(), bytes).map(|()| (column, &bytes[..]))?
                 }
                 (Some(Value::Str(text)), _) => (column, text.as_bytes()),
+                (Some(Value::Bytes(bytes)), Some(Encoding::Str)) => {
+                    let damaged = |_| {
+                        BadRecord::new(format!("{name:?} is not UTF-8, so the file may be damaged"))
+                    };
+                    (column, simdutf8::basic::from_utf8(bytes).map_err(damaged)?.as_bytes())
+                }
                 (Some(Value::Bytes(bytes)), _) => (column, bytes),
                 // A tensor's numbers are one flat list.
                 (Some(Value::Array(flat)), Some(Encoding::Array { shape: Some(shape), .. })) => {

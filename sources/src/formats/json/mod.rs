@@ -76,15 +76,6 @@ impl Json {
         Self { within: Within::Lines, records_key: None, sole: None, printed: Vec::new() }
     }
 
-    fn note_printed_columns(&mut self, text: &[u8], records: &[Range<usize>]) {
-        let earlier = self.printed.pop().map(|(_, columns)| (0, columns));
-        self.printed = Vec::from_iter(earlier);
-        let with_blanks = records.iter().enumerate().filter(|(_, line)| text[line.end - 1] != b'}');
-        let notes = with_blanks
-            .filter_map(|(at, line)| Some((at, TypeNotes::read(&text[line.clone()])?.into())));
-        self.printed.extend(notes);
-    }
-
     /// Passes over one member of the object around the records, or into their array. Gives its bytes,
     /// or `None` if it isn't all there.
     fn step_in_wrapper(&mut self, text: &[u8], has_come: bool) -> Result<Option<usize>, String> {
@@ -137,7 +128,7 @@ impl Syntax for Json {
         }
         if self.within == Within::Lines {
             let done = split_lines(text, b'\n', is_last, records);
-            self.note_printed_columns(text, records);
+            self.note_lines(text, records);
             return Ok(done);
         }
         let mut done = 0;
@@ -231,6 +222,20 @@ impl Syntax for Json {
         parser.finish().map_err(syntax)?;
         scratch.bytes = parser.into_tape();
         Ok(())
+    }
+
+    fn splits_at_newlines(&self) -> bool {
+        self.within == Within::Lines
+    }
+
+    /// Takes note of the columns that `mds cat` printed.
+    fn note_lines(&mut self, text: &[u8], records: &[Range<usize>]) {
+        let earlier = self.printed.pop().map(|(_, columns)| (0, columns));
+        self.printed = Vec::from_iter(earlier);
+        let with_blanks = records.iter().enumerate().filter(|(_, line)| text[line.end - 1] != b'}');
+        let notes = with_blanks
+            .filter_map(|(at, line)| Some((at, TypeNotes::read(&text[line.clone()])?.into())));
+        self.printed.extend(notes);
     }
 
     fn shares_lines(&self) -> bool {

@@ -11,7 +11,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
 use super::pages::Pages;
-use super::{int96, json};
+use super::{int96, json, text};
 use crate::Result;
 use crate::formats::arrow::{Notes, emit_all, not_valid};
 use crate::formats::{CHUNK_BYTES, Reader};
@@ -48,6 +48,8 @@ impl Groups<'_> {
         let schema = json::schema_of(footer);
         let mut notes = Notes::of(&schema, place)?;
         notes.hints.with_nulls = keys_with_nulls(metadata);
+        let (stored, fields) =
+            text::as_bytes(footer.parquet_schema(), &schema, &mut notes).map_err(failed)?;
 
         let file_rows = metadata.file_metadata().num_rows().max(1);
         let bytes = metadata
@@ -57,10 +59,9 @@ impl Groups<'_> {
             .fold(1, i64::saturating_add);
         let batch_rows = (CHUNK_BYTES as i64 / (bytes / file_rows).max(1)).clamp(1, MAX_BATCH_ROWS);
         let open = |roots: &[usize], wanted: fn(&FieldRef) -> Field| {
-            let mask = ProjectionMask::roots(footer.parquet_schema(), roots.iter().copied());
-            let types = schema.fields().iter().map(wanted).collect();
-            let levels =
-                parquet_to_arrow_field_levels(footer.parquet_schema(), mask, Some(&types))?;
+            let mask = ProjectionMask::roots(&stored, roots.iter().copied());
+            let types = fields.iter().map(wanted).collect();
+            let levels = parquet_to_arrow_field_levels(&stored, mask, Some(&types))?;
             let selection = rows.clone().map(|rows| {
                 RowSelection::from_consecutive_ranges([rows].into_iter(), pages.num_rows())
             });

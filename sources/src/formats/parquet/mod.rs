@@ -7,6 +7,7 @@ mod int96;
 mod json;
 mod pages;
 mod ranged;
+mod text;
 
 use std::sync::Arc;
 
@@ -32,7 +33,8 @@ pub fn read(reader: &mut Reader<'_>, input: &InputFile, body: Body<'_>) -> Resul
         roots = (0..footer.schema().fields().len()).collect();
     }
     let groups = 0..metadata.num_row_groups();
-    let pages = Pages { file, metadata, groups, locations: Arc::default(), uses_threads: true };
+    let threads = reader.input.workers.unwrap_or_else(mds_store::cores);
+    let pages = Pages { file, metadata, groups, locations: Arc::default(), threads };
     let progress = progress(reader, input);
     Groups { place: &place, footer: &footer, roots, pages, rows: None }
         .emit(reader, |done| progress(done as f64 / rows as f64))

@@ -17,9 +17,13 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::file::SharedFile;
 
-/// A column gets threads if it has this many bytes, and an eighth of the file's.
+/// A column gets threads if it has this many bytes, and either an eighth of the file's, or a place
+/// among its largest few.
 const HEAVY_BYTES: i64 = 1 << 20;
-const MAX_THREADS: usize = 8;
+const HEAVY_COLUMNS: usize = 4;
+
+/// Each holds up to three pages.
+const MAX_THREADS: usize = 16;
 
 #[derive(Clone)]
 pub struct Pages {
@@ -29,7 +33,8 @@ pub struct Pages {
     pub groups: Range<usize>,
     /// Where each column's pages are, if one group is read and that is known.
     pub locations: Arc<HashMap<usize, Vec<PageLocation>>>,
-    pub uses_threads: bool,
+    /// How many may decompress a column.
+    pub threads: usize,
 }
 
 /// `None` ends a row group.
@@ -44,6 +49,25 @@ impl Pages {
             group.num_rows() as usize,
             self.locations.get(&column).cloned(),
         )
+    }
+
+    fn threads_for(&self, column: usize) -> usize {
+        let bytes_of = |column| {
+            let sizes = self.row_groups().map(|group| group.column(column).uncompressed_size());
+            sizes.fold(0, i64::saturating_add)
+        };
+        let own = bytes_of(column);
+        if self.threads == 0 || own < HEAVY_BYTES {
+            return 0;
+        }
+        let all =
+            self.row_groups().map(|group| group.total_byte_size()).fold(0, i64::saturating_add);
+        let columns = 0..self.metadata.file_metadata().schema_descr().num_columns();
+        let mut as_large = columns.filter(|&other| bytes_of(other) >= own);
+        if own < all / 8 && as_large.nth(HEAVY_COLUMNS).is_some() {
+            return 0;
+        }
+        self.threads.min(MAX_THREADS).div_ceil((all / own).max(1) as usize)
     }
 
     fn send(
@@ -81,16 +105,7 @@ impl RowGroups for Pages {
     }
 
     fn column_chunks(&self, column: usize) -> Result<Box<dyn PageIterator>> {
-        let sum = |size: &dyn Fn(&RowGroupMetaData) -> i64| {
-            self.row_groups().map(size).fold(0, i64::saturating_add)
-        };
-        let own = sum(&|group| group.column(column).uncompressed_size());
-        let all = sum(&|group| group.total_byte_size());
-        let threads = if self.uses_threads && own >= HEAVY_BYTES.max(all / 8) {
-            mds_store::cores().min(MAX_THREADS)
-        } else {
-            0
-        };
+        let threads = self.threads_for(column);
         let start = |turn| {
             let pages = self.clone();
             let (sender, receiver) = crossbeam_channel::bounded(2);

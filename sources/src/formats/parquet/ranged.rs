@@ -166,7 +166,7 @@ impl RangedFile {
                 groups: groups.clone(),
                 locations: locations.into(),
                 // Other shards are being made meanwhile.
-                uses_threads: false,
+                threads: 0,
             };
             Groups {
                 place: &place,
