@@ -2,7 +2,7 @@
 //! with Rust frames on its stack, so it first closes this gate, and waits for those inside.
 //! A user's function may never return, so that wait is short, and such a thread is then parked.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,8 @@ use mds_store::fork::PerProcess;
 use pyo3::ffi::{self, PyGILState_STATE, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+
+use crate::helpers::NOTE_USER_CODE;
 
 /// How long the exit waits for calls that are under way.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -44,10 +46,43 @@ pub fn attach<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
     if gate.is_closed.load(SeqCst) { None } else { Python::try_attach(work) }
 }
 
+/// Like [`attach`], for calls of a user's code, which the exit interrupts. A call within another is cheap.
+pub fn attach_for_user_code<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
+    /// Leaves after a panic too.
+    struct InUserCode<'py>(Python<'py>);
+
+    impl InUserCode<'_> {
+        fn note(&self, is_inside: bool) {
+            IS_INSIDE.set(is_inside);
+            // Only the exit's own interrupt can fail it.
+            let _ = NOTE_USER_CODE
+                .get(self.0)
+                .and_then(|note| call_user_code(note, &(is_inside,).into_pyobject(self.0)?));
+        }
+    }
+
+    impl Drop for InUserCode<'_> {
+        fn drop(&mut self) {
+            self.note(false);
+        }
+    }
+
+    thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
+    if IS_INSIDE.get() {
+        let is_closed = GATE.get_or_default().is_closed.load(SeqCst);
+        return if is_closed { None } else { Python::try_attach(work) };
+    }
+    attach_often(|py| {
+        let inside = InUserCode(py);
+        inside.note(true);
+        work(py)
+    })
+}
+
 /// Like [`attach`], for a thread that comes back for each sample. Python would otherwise make and
 /// free its state each time, which maps memory, and costs more than most functions do.
 #[allow(unsafe_code)]
-pub fn attach_often<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
+fn attach_often<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
     /// A count on this thread's state, which keeps it until the thread ends.
     struct Kept(PyGILState_STATE);
 

@@ -17,6 +17,8 @@ pub static PYTHON_CODEC: Helper = Helper::named("python_codec");
 pub static TEXT_CODEC: Helper = Helper::named("text_codec");
 /// Calls a method on the calling thread, and passes on its result or its exception.
 pub static RUN_METHOD: Helper = Helper::named("run_method");
+/// Takes whether the calling thread now runs a user's code.
+pub static NOTE_USER_CODE: Helper = Helper::named("note_user_code");
 /// Has a method `look_up`, which asks a cloud's SDK for credentials.
 pub static CREDENTIALS: Helper = Helper::named("credentials");
 /// Makes a refusal botocore's exception too, or gives `None`.
@@ -39,7 +41,15 @@ impl Helper {
 #[pyfunction]
 #[pyo3(signature = (**helpers))]
 pub fn provide(py: Python<'_>, helpers: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
-    let all = [&PYTHON_CODEC, &TEXT_CODEC, &RUN_METHOD, &CREDENTIALS, &S3_ERROR, &MAKE_REMOTE];
+    let all = [
+        &PYTHON_CODEC,
+        &TEXT_CODEC,
+        &RUN_METHOD,
+        &NOTE_USER_CODE,
+        &CREDENTIALS,
+        &S3_ERROR,
+        &MAKE_REMOTE,
+    ];
     for (name, value) in helpers.into_iter().flatten() {
         let name: String = name.extract()?;
         let helper = all.iter().find(|helper| helper.name == name);

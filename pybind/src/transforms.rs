@@ -160,10 +160,15 @@ impl Transform {
         Self(Arc::new(PerStream(transforms.into_iter().map(|transform| transform.0).collect())))
     }
 
-    /// See [`crate::user_call::call`] for what `function` takes and gives.
+    /// See [`crate::user_call`] for what `function` takes and gives, and for `direct`.
     #[staticmethod]
-    fn of_function(function: Py<PyAny>, is_generator: bool) -> Self {
-        Self(Arc::new(Function { place: Place::Here(function), is_generator }))
+    #[pyo3(signature = (function, is_generator, direct=None))]
+    fn of_function(
+        function: Py<PyAny>,
+        is_generator: bool,
+        direct: Option<(Py<PyAny>, Py<PyAny>)>,
+    ) -> Self {
+        Self(Arc::new(Function { place: Place::Here(function, direct), is_generator }))
     }
 
     /// The function that the workers know by this number.

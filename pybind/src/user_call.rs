@@ -3,6 +3,7 @@
 use mds_reader::transform::{Cell, Error, Named};
 use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 
 use crate::raised::Raised;
 use crate::{cells, gate};
@@ -21,8 +22,33 @@ pub fn call<'py>(
     for (name, cell) in values {
         given.push((name, cells::to_python(py, &cell)?));
     }
-    let rows: Vec<Vec<(String, Bound<'_, PyAny>)>> =
-        gate::call_user_code(function, &(given, seed, id).into_pyobject(py)?)?.extract()?;
+    rows_of(&gate::call_user_code(function, &(given, seed, id).into_pyobject(py)?)?, convert)
+}
+
+/// Calls a function that takes just the values, since [`call`] would cost more than many a function
+/// does. Any result but text or bytes goes to `finish` with the values' names, which gives the rows.
+pub fn call_directly<'py, 'a>(
+    (function, finish): (&Bound<'py, PyAny>, &Bound<'py, PyAny>),
+    values: Named<'a>,
+) -> PyResult<Option<Named<'a>>> {
+    let py = function.py();
+    let arguments = values.iter().map(|(_, cell)| cells::to_python(py, cell));
+    let arguments = PyTuple::new(py, arguments.collect::<Result<Vec<_>, _>>()?)?;
+    let result = gate::call_user_code(function, &arguments)?;
+    if !(result.is_exact_instance_of::<PyString>() || result.is_exact_instance_of::<PyBytes>()) {
+        let names = PyList::new(py, values.iter().map(|(name, _)| name))?;
+        let rows = gate::call_user_code(finish, &(result, names).into_pyobject(py)?)?;
+        return Ok(rows_of(&rows, cells::from_python)?.pop());
+    }
+    let name = values.into_iter().next().map(|(name, _)| name).unwrap_or_default();
+    Ok(Some(vec![(name, cells::from_python(result)?)]))
+}
+
+fn rows_of<'py>(
+    rows: &Bound<'py, PyAny>,
+    convert: impl Fn(Bound<'py, PyAny>) -> PyResult<Cell<'static>>,
+) -> PyResult<Vec<Named<'static>>> {
+    let rows: Vec<Vec<(String, Bound<'_, PyAny>)>> = rows.extract()?;
     let named = |(name, value)| Ok((name, convert(value)?));
     rows.into_iter().map(|row| row.into_iter().map(named).collect()).collect()
 }

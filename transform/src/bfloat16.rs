@@ -1,6 +1,5 @@
 //! An array of `bfloat16` in a row. It is [stored as bytes](mds_format::bfloat16), or a user's function gave it.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use mds_format::{Column, DType, Encoding, bfloat16};
@@ -30,8 +29,7 @@ impl BFloat16Array {
 
     /// The array that a cell holds, if it is of this type.
     pub fn of<'a>(cell: &'a Cell<'_>) -> Option<&'a Self> {
-        let Cell::Deferred(array) = cell else { return None };
-        (&**array as &dyn Any).downcast_ref()
+        cell.deferred()
     }
 }
 

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::postponed::{Postponed, Tail};
 use crate::row::{Cell, Row};
-use crate::transform::{Context, Named, Transform};
+use crate::transform::{Context, Lock, Named, Transform};
 use crate::{Error, Result};
 
 /// Where a row stands in a run.
@@ -42,6 +42,10 @@ pub(crate) enum Pixels {
     /// The transforms run in outline.
     Never,
 }
+
+/// A sample's values after the first chain's transforms that [need a lock](Transform::lock).
+#[doc(hidden)]
+pub struct Head<'a>(Flow<'a>);
 
 /// The row that a transform makes from a sample's id alone.
 pub(crate) fn run_source<'a>(
@@ -80,6 +84,7 @@ pub(crate) fn run_chains<'a>(
     chains: &[Chain],
     mut row: Row<'a>,
     (origin, pixels): (Origin, Pixels),
+    mut head: Option<Head<'a>>,
     decoding: &mut Duration,
 ) -> Result<SmallVec<[Row<'a>; 1]>> {
     let has_any = |chain: &Chain| chain.columns.iter().any(|name| row.get(name).is_some());
@@ -89,7 +94,10 @@ pub(crate) fn run_chains<'a>(
     let mut shared = Named::new();
     let mut varying = None;
     for (at, chain) in applying.iter().enumerate() {
-        let mut flow = chain.begin(&row, origin)?;
+        let (mut flow, transforms) = match head.take() {
+            Some(Head(flow)) => (flow, &chain.transforms[chain.head().len()..]),
+            None => (chain.begin(&row, origin)?, &chain.transforms[..]),
+        };
         // Chains on the same columns would draw alike. The first draws as it does alone.
         let earlier = applying[..at].iter().filter(|other| other.columns == chain.columns).count();
         if earlier > 0 {
@@ -97,9 +105,9 @@ pub(crate) fn run_chains<'a>(
         }
         if chain.changes_row_count() {
             check_generators(chains)?;
-            run.any_rows(&chain.transforms, flow, varying.insert(Vec::new()))?;
+            run.any_rows(transforms, flow, varying.insert(Vec::new()))?;
         } else {
-            shared.extend(run.one_row(&chain.transforms, flow)?);
+            shared.extend(run.one_row(transforms, flow)?);
         }
     }
     for name in applying.into_iter().flat_map(Chain::reads) {
@@ -136,6 +144,23 @@ impl Chain {
 
     pub fn changes_row_count(&self) -> bool {
         self.transforms.iter().any(|transform| transform.changes_row_count())
+    }
+
+    /// Its first transforms, as far as they need a lock and give one row.
+    fn head(&self) -> &[Arc<dyn Transform>] {
+        let is_locked =
+            |own: &&Arc<dyn Transform>| own.lock().is_some() && !own.changes_row_count();
+        &self.transforms[..self.transforms.iter().take_while(is_locked).count()]
+    }
+
+    pub fn lock_of_head(&self) -> Option<Lock> {
+        self.head().first()?.lock()
+    }
+
+    pub fn run_head<'a>(&self, row: &Row<'a>, origin: Origin) -> Result<Head<'a>> {
+        let (mut flow, decoding) = (self.begin(row, origin)?, &mut Duration::default());
+        ChainRun { row, origin, decoding, pixels: Pixels::Now }.advance(self.head(), &mut flow)?;
+        Ok(Head(flow))
     }
 
     fn begin<'a>(&self, row: &Row<'a>, origin: Origin) -> Result<Flow<'a>> {

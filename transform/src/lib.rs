@@ -34,7 +34,7 @@ mod transforms;
 pub use array_type::ArrayType;
 pub use bfloat16::BFloat16Array;
 pub use bytes::FromBytes;
-pub use chain::Origin;
+pub use chain::{Head, Origin};
 #[cfg(feature = "images")]
 pub use chat::QwenProcessor;
 pub use chat::{Chat, ChatOptions, Conversation, ExternalProcessor, Tools, TrainOn};
@@ -56,5 +56,7 @@ pub use tokenize::Tokenize;
 pub use tokenizer::{Pretrained, Tokenizer};
 /// The name that [`Transform`] had, which earlier docs' example imports.
 pub use transform::Transform as Step;
-pub use transform::{Context, IGNORED, INPUT_IDS, LABELS, Named, Renamed, Transform, labels_of};
+pub use transform::{
+    Context, IGNORED, INPUT_IDS, LABELS, Lock, Named, Renamed, Transform, labels_of,
+};
 pub use transforms::{Applied, StreamFacts, Transforms};

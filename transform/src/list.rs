@@ -1,6 +1,5 @@
 //! Several values in one, such as a sample's images.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use mds_format::DType;
@@ -25,21 +24,14 @@ impl List {
 
     /// The list that a cell holds, if it holds one.
     pub fn of<'a>(cell: &'a Cell<'_>) -> Option<&'a Self> {
-        let Cell::Deferred(array) = cell else { return None };
-        (&**array as &dyn Any).downcast_ref()
+        cell.deferred()
     }
 
     /// The type and shape in which all items agree.
     fn common(&self) -> Option<(DType, SmallVec<[usize; 2]>)> {
-        let first = type_and_shape(self.items.first().or(self.example.as_ref())?)?;
-        self.items.iter().all(|item| type_and_shape(item).as_ref() == Some(&first)).then_some(first)
-    }
-}
-
-fn type_and_shape(cell: &Cell<'_>) -> Option<(DType, SmallVec<[usize; 2]>)> {
-    match cell {
-        Cell::Deferred(array) => Some((array.dtype(), array.shape())),
-        _ => cell.numbers().ok()?.map(|numbers| (numbers.dtype, numbers.shape)),
+        let of = |item: &Cell<'_>| item.type_and_shape().ok()?;
+        let first = of(self.items.first().or(self.example.as_ref())?)?;
+        self.items.iter().all(|item| of(item).as_ref() == Some(&first)).then_some(first)
     }
 }
 
@@ -73,7 +65,7 @@ impl Deferred for List {
             return Ok(());
         }
         if self.common().is_none() {
-            let shapes = self.items.iter().filter_map(type_and_shape).map(|(_, shape)| shape);
+            let shapes = self.items.iter().filter_map(|item| Some(item.type_and_shape().ok()??.1));
             return Err(mds_format::Error::Invalid(format!(
                 "a list has images of the shapes {:?}, which make no array: resize or crop them to one size, or pass a `collate_fn`",
                 Vec::from_iter(shapes)

@@ -35,7 +35,8 @@ impl<I, R> Clone for Workers<I, R> {
 }
 
 impl<I: Iterator, R> Workers<I, R> {
-    /// Works until the inputs end, or the queue is dropped.
+    /// Works until the inputs end, or the queue is dropped. An input is begun as soon as it is taken,
+    /// so its work may wait for that of an earlier one.
     pub fn run(self, mut work: impl FnMut(I::Item) -> R) {
         while let Some((input, slot)) = self.take_input() {
             if slot.send(Some(work(input))).is_err() {
@@ -50,13 +51,21 @@ impl<I: Iterator, R> Workers<I, R> {
         let mut shared = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         // Taken out meanwhile, so that a panic ends the queue, and leaves no gap in it.
         let mut feed = shared.take()?;
-        feed.queue.send(slot).ok()?;
-        let Some(input) = feed.inputs.next() else {
+        let Some(input) = feed.next_input(slot) else {
             let _ = sender.send(None);
             return None;
         };
         *shared = Some(feed);
         Some((input, sender))
+    }
+}
+
+impl<I: Iterator, R> Feed<I, R> {
+    /// All that is serial. It keeps its name in profiles, so that they can show its share.
+    #[inline(never)]
+    fn next_input(&mut self, slot: Slot<R>) -> Option<I::Item> {
+        self.queue.send(slot).ok()?;
+        self.inputs.next()
     }
 }
 
@@ -149,15 +158,26 @@ pub fn for_each_in_order<I: IntoIterator<IntoIter: Send>, R: Send>(
     });
 }
 
-/// The results of `work` on some threads.
-pub fn map_in_order<I: IntoIterator<IntoIter: Send>, R: Send>(
+/// The results of `work` on some threads, of which this is one.
+pub fn map_in_order<I: IntoIterator<Item: Send>, R: Send>(
     inputs: I,
     threads: usize,
     work: impl Fn(I::Item) -> R + Sync,
 ) -> Vec<R> {
-    let mut results = Vec::new();
-    for_each_in_order(inputs, threads, work, |result| results.push(result));
-    results
+    let inputs = Vec::from_iter(inputs);
+    let count = inputs.len();
+    if count.min(threads) < 2 {
+        return inputs.into_iter().map(work).collect();
+    }
+    let (workers, mut results) = ordered_map(inputs.into_iter(), count + 1);
+    std::thread::scope(|scope| {
+        for workers in std::iter::repeat_n(workers.clone(), threads.min(count) - 1) {
+            scope.spawn(|| workers.run(&work));
+        }
+        workers.run(&work);
+    });
+    // The one error is a panic, which the scope has passed on.
+    std::iter::from_fn(|| results.next(&Cancel::never()).ok()?).collect()
 }
 
 /// Like [`map_in_order`], but it ends at the first failure, or when `cancel` says so. `work` gets a

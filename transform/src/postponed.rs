@@ -4,7 +4,6 @@
 //! no pixels. That gives each result's shape and all reports. A [`Postponed`] array keeps the
 //! transforms, their seed and the file, and runs them again when its pixels are wanted.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use mds_format::DType;
@@ -58,8 +57,7 @@ pub(crate) struct Postponed {
 
 impl Postponed {
     pub fn of<'a>(cell: &'a Cell<'_>) -> Option<&'a Self> {
-        let Cell::Deferred(array) = cell else { return None };
-        (&**array as &dyn Any).downcast_ref()
+        cell.deferred()
     }
 
     /// The array as its transforms leave it, for further ones to go on with.

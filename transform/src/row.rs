@@ -179,6 +179,20 @@ impl Cell<'_> {
         }
     }
 
+    /// Its deferred array, if that is of this kind.
+    pub(crate) fn deferred<T: Deferred>(&self) -> Option<&T> {
+        let Self::Deferred(array) = self else { return None };
+        (&**array as &dyn Any).downcast_ref()
+    }
+
+    /// Those of its numbers, if it holds any. A deferred array stays so.
+    pub fn type_and_shape(&self) -> mds_format::Result<Option<(DType, SmallVec<[usize; 2]>)>> {
+        Ok(match self {
+            Self::Deferred(array) => Some((array.dtype(), array.shape())),
+            _ => self.numbers()?.map(|numbers| (numbers.dtype, numbers.shape)),
+        })
+    }
+
     /// Whether it is from a column of the encoding `json`.
     #[inline]
     pub fn is_json(&self) -> bool {

@@ -71,13 +71,18 @@ impl Tokenize {
 
     /// One document's ids.
     pub fn ids(&self, text: &str) -> Result<Vec<u32>> {
+        self.join_ids(text, |parts| parts.concat())
+    }
+
+    /// What `join` makes of the ids before a text's own, of those, and of the ones after them.
+    fn join_ids<T>(&self, text: &str, join: impl FnOnce([&[u32]; 3]) -> T) -> Result<T> {
         let own = match self.max_length {
             Some(most) => self.tokenizer.encode_start(text, most)?,
             None => self.tokenizer.encode(text)?,
         };
         let own = &own[self.repeated_bos(&own)..];
         let room = self.max_length.map_or(usize::MAX, |most| most - self.added_tokens());
-        Ok([&self.before, &own[..own.len().min(room)], &self.after].concat())
+        Ok(join([&self.before, &own[..own.len().min(room)], &self.after]))
     }
 
     /// How many of a text's first ids are a BOS that it gets anyway, as in a chat that was rendered before.
@@ -110,7 +115,10 @@ impl Tokenize {
 impl Transform for Tokenize {
     fn apply<'a>(&self, values: Named<'a>, _: &Context<'_, '_>) -> Result<Named<'a>> {
         match &values[..] {
-            [text] => Ok(vec![(INPUT_IDS.into(), ids_as_cell(&self.ids(&text_of(text)?)?))]),
+            [text] => self.join_ids(&text_of(text)?, |[before, own, after]| {
+                let ids = before.iter().chain(own).chain(after).copied().map(i64::from);
+                vec![(INPUT_IDS.into(), Cell::Numbers(Numbers::of_ids(ids)))]
+            }),
             [prompt, completion] => {
                 let (ids, is_trained) = self.pair(&text_of(prompt)?, &text_of(completion)?)?;
                 Ok(with_labels(&ids, is_trained.into_iter()))

@@ -47,6 +47,9 @@ impl Context<'_, '_> {
     }
 }
 
+/// Runs some work while it holds a lock, such as Python's GIL. It may decline to.
+pub type Lock = fn(&mut dyn FnMut());
+
 /// Turns some of a row's values into others. The result must follow from the arguments alone, or
 /// a resumed run would differ from an unbroken one.
 pub trait Transform: Send + Sync {
@@ -65,6 +68,13 @@ pub trait Transform: Send + Sync {
 
     /// The same for transforms that give the same results. A packed run's state keeps a hash of it.
     fn identity(&self) -> String;
+
+    /// A lock that each call takes, and that may be held around many. Threads would otherwise hand it
+    /// to and fro for each sample.
+    #[doc(hidden)]
+    fn lock(&self) -> Option<Lock> {
+        None
+    }
 
     /// A column that it reads from [`Context::row`], and that is used up by that.
     fn also_takes(&self) -> Option<&str> {
@@ -169,6 +179,10 @@ impl Transform for Renamed {
 
     fn identity(&self) -> String {
         self.transform.identity()
+    }
+
+    fn lock(&self) -> Option<Lock> {
+        self.transform.lock()
     }
 
     fn also_takes(&self) -> Option<&str> {

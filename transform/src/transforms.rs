@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::chain::{Chain, Origin, Pixels, check_generators, mix, run_chains, run_source};
+use crate::chain::{Chain, Head, Origin, Pixels, check_generators, mix, run_chains, run_source};
 use crate::row::Row;
-use crate::transform::Transform;
+use crate::transform::{Lock, Transform};
 use crate::{Error, Media, Result};
 
 /// What a sample has become.
@@ -193,22 +193,50 @@ impl Transforms {
         [&self.first, &self.chains].into_iter().try_for_each(|chains| check_generators(chains))
     }
 
+    /// The chain that gets the stored row first.
+    fn first_chain(&self) -> Option<&Chain> {
+        self.all_chains().next().filter(|_| !self.has_source())
+    }
+
+    /// The lock that [`Self::run_head`] takes, if that has anything to run.
+    #[doc(hidden)]
+    pub fn lock_of_head(&self) -> Option<Lock> {
+        self.first_chain()?.lock_of_head()
+    }
+
+    /// Runs any first transforms that need a lock, so that one turn at it can serve many samples.
+    #[doc(hidden)]
+    pub fn run_head<'a>(&self, row: &Row<'a>, origin: Origin) -> Option<Result<Head<'a>>> {
+        Some(self.first_chain()?.run_head(row, origin))
+    }
+
     /// Runs the transforms.
-    pub fn apply<'a>(&self, mut row: Row<'a>, origin: Origin) -> Result<Applied<'a>> {
+    pub fn apply<'a>(&self, row: Row<'a>, origin: Origin) -> Result<Applied<'a>> {
+        self.apply_after(row, origin, None)
+    }
+
+    /// Runs the transforms that are left after any [head](Self::run_head).
+    #[doc(hidden)]
+    pub fn apply_after<'a>(
+        &self,
+        mut row: Row<'a>,
+        origin: Origin,
+        head: Option<Head<'a>>,
+    ) -> Result<Applied<'a>> {
         let mut decoding = Duration::ZERO;
         if let Some(source) = &self.source {
             row = run_source(source, origin, &mut decoding)?;
         }
         if self.first.is_empty() {
-            let rows = run_chains(&self.chains, row, (origin, self.pixels), &mut decoding)?;
+            let rows = run_chains(&self.chains, row, (origin, self.pixels), head, &mut decoding)?;
             return Ok(Applied { rows, decoding });
         }
         let mut rows = SmallVec::new();
-        let own = run_chains(&self.first, row, (origin, self.pixels), &mut decoding)?;
+        let own = run_chains(&self.first, row, (origin, self.pixels), head, &mut decoding)?;
         for (number, row) in (0u64..).zip(own) {
             // Chains on a column of the same name must not draw alike.
             let origin = Origin { seed: mix(origin.seed, &number.to_le_bytes()), ..origin };
-            rows.extend(run_chains(&self.chains, row, (origin, self.pixels), &mut decoding)?);
+            rows.extend(run_chains(&self.chains, row, (origin, self.pixels), None, &mut decoding)?);
         }
         Ok(Applied { rows, decoding })
     }
@@ -317,6 +345,40 @@ mod tests {
         assert!(seeds[0] != seeds[1] && seeds[1] != seeds[2] && seeds[0] != seeds[2]);
         assert_eq!(seeds[..1], column(&rows_of(Arc::new(Join), "abc"), LABELS));
         assert!(rows_of(Arc::new(Letters), "").is_empty());
+    }
+
+    /// Adds its seed to a text.
+    struct Locked;
+
+    impl Transform for Locked {
+        fn apply<'a>(&self, mut values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
+            values[0].1 = Cell::Text(format!("{}{}", text(&values[0].1), context.seed % 100));
+            Ok(values)
+        }
+
+        fn lock(&self) -> Option<Lock> {
+            Some(|work| work())
+        }
+
+        fn identity(&self) -> String {
+            "locked".into()
+        }
+    }
+
+    #[test]
+    fn a_head_that_runs_ahead_changes_no_result_and_no_draw() {
+        let links: [Arc<dyn Transform>; 2] = [Arc::new(Locked), Arc::new(Letters)];
+        for chain in [&[0][..], &[0, 0], &[0, 1, 0], &[1, 0]] {
+            let mut transforms = Transforms::default();
+            transforms.add(["prompt"], chain.iter().map(|&at| links[at].clone()));
+            transforms.add(["prompt"], join_as("again"));
+            assert_eq!(transforms.lock_of_head().is_some(), chain[0] == 0);
+            let origin = Origin { seed: 7, ..Origin::default() };
+            let head = transforms.run_head(&row(), origin).transpose().unwrap();
+            let ahead = transforms.apply_after(row(), origin, head).unwrap().rows;
+            let in_turn = transforms.apply(row(), origin).unwrap().rows;
+            assert_eq!(format!("{ahead:?}"), format!("{in_turn:?}"), "{chain:?}");
+        }
     }
 
     #[test]

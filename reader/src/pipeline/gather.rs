@@ -6,6 +6,7 @@ use mds_transform::ordered_map;
 
 use super::batch::Batch;
 use super::batches::{Batches, Pipeline};
+use super::chunk::Pace;
 use super::collate::Collator;
 use super::driver::NextPass;
 use super::epochs::Epochs;
@@ -72,8 +73,8 @@ impl Dataset {
         let (transformer, options) = (transformer.without_stand_ins(), &options);
         let mut rows = Vec::new();
         for &id in ids {
-            let outcome =
-                transformer.outcome(&Seeded::new(self.get(id)?, job.seed_of_run(start), 0, id))?;
+            let outcome = transformer
+                .outcome(&Seeded::new(self.get(id)?, job.seed_of_run(start), 0, id), None)?;
             transformer.count(id, outcome.loss)?;
             rows.extend(outcome.rows.into_iter().filter_map(LaneRow::of_item).map(|row| (0, row)));
         }
@@ -81,7 +82,13 @@ impl Dataset {
             return Ok(None);
         }
         let (transformer, sink) = (transformer.into(), HostSink::of(options));
-        let collator = Collator { options: options.clone(), transformer, sink, threads: 1 };
+        let collator = Collator {
+            options: options.clone(),
+            transformer,
+            sink,
+            threads: 1,
+            pace: Pace::default(),
+        };
         let position = Position::new(job, &Start { lanes: None, ..start.clone() }, 0);
         collator.collate(Group { members: Members::Rows(rows), position }).map(Some)
     }
@@ -136,23 +143,14 @@ pub(super) fn gather<S: Sink>(
     let mut batches = Batches::new(source.dataset(), pipeline, position, count, notices, stopper);
     batches.needs_positions = options.needs_positions(leaves_some_out);
 
-    // Lanes have threads of their own for transforms, but leave images to be decoded. Each gathering
-    // thread does that work for its batch, with helpers if there are more threads than `prefetch` allows batches.
-    let recipes = &source.transformer.recipes;
-    let transforms = if options.has_lanes() {
-        options.postpones() && recipes.iter().any(|own| own.transforms.makes_media())
-    } else {
-        !source.transformer.has_no_transforms()
-    };
-    let (gathering, threads) = if transforms {
-        (source.threads.min(options.prefetch), source.threads.div_ceil(options.prefetch))
-    } else if options.has_lanes() {
-        (source.threads.min(2), 1)
-    } else {
-        (options.threads.unwrap_or(2), 1)
-    };
+    let is_just_copied = source.transformer.has_no_transforms() && !options.has_lanes();
+    let threads = if is_just_copied { options.threads.unwrap_or(2) } else { source.threads };
+    // Each gathering thread works on one batch. It gets helpers if there are more threads than
+    // `prefetch` allows batches.
+    let (gathering, threads) = (threads.min(options.prefetch), threads.div_ceil(options.prefetch));
     let Source { transformer, options, .. } = source;
-    let collator = Arc::new(Collator { options, transformer, sink, threads });
+    let collator =
+        Arc::new(Collator { options, transformer, sink, threads, pace: Pace::default() });
     for workers in std::iter::repeat_n(workers, gathering) {
         let collator = collator.clone();
         threads::start("mds-gather", move || {

@@ -333,7 +333,7 @@ fn plain_step(source: &Source, walks: &mut RankWalks, step: u64) -> Result<Globa
             return Ok(Some(id));
         }
         let seeded = Seeded::new(dataset.get(id)?, job.seed_of_run(start), start.epoch, due.place);
-        let row = transformer.row_or_stand_in(&seeded)?;
+        let row = transformer.row_or_stand_in(&seeded, None)?;
         Ok((row.loss.is_none() || !job.settings().leaves_out_bad()).then_some(row.id))
     };
     let threads = if transformer.skips() { source.threads } else { 1 };

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! - [`fetch`] has the one reader, which makes an order's places into samples.
-//! - The [`transformer`] makes a sample into any number of rows.
+//! - The [`transformer`] makes a sample into any number of rows. A thread takes a [`chunk`] of them at a time.
 //! - [`lanes`] pack, bucket or just pass on rows. Plain batches need none: their samples are
 //!   transformed by the thread that collates them. Where lengths are [`counted`] first, each epoch's
 //!   rows are planned ahead.
@@ -18,6 +18,7 @@
 mod bad_samples;
 mod batch;
 mod batches;
+mod chunk;
 mod collate;
 mod condition;
 mod counted;

@@ -46,8 +46,10 @@ pub(super) struct LostTokens {
 impl LostTokens {
     pub fn add(&self, fitting: Fitting) {
         self.samples.fetch_add(1, Relaxed);
-        self.trained.fetch_add(fitting.trained, Relaxed);
-        self.lost.fetch_add(fitting.lost, Relaxed);
+        if fitting.trained > 0 {
+            self.trained.fetch_add(fitting.trained, Relaxed);
+            self.lost.fetch_add(fitting.lost, Relaxed);
+        }
     }
 
     /// Refuses a loss of over 1%, among about so many samples.

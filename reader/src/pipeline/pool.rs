@@ -1,19 +1,16 @@
 //! The threads that transform samples ahead of their rows.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use mds_store::Cancel;
+use smallvec::SmallVec;
 
+use super::chunk::Pace;
+use super::fetch::{Fetched, SampleNumber};
+use super::source::Source;
+use super::transformer::{Outcome, Transformer};
 use crate::Result;
-use crate::pipeline::fetch::{Fetched, SampleNumber};
-use crate::pipeline::transformer::{Outcome, Transformer};
-
-/// A job should take about this long: enough to pay for handing it over.
-const JOB_TIME: Duration = Duration::from_micros(400);
-const MOST_SAMPLES_IN_A_JOB: u64 = 128;
 
 /// What has become of one sample.
 pub(crate) struct Transformed {
@@ -32,43 +29,70 @@ type Job = (Vec<Result<Fetched>>, Sender<Vec<Result<Transformed>>>);
 pub(crate) struct Pool {
     jobs: Sender<Job>,
     pub threads: usize,
-    /// What a sample has taken lately.
-    nanoseconds: Arc<AtomicU64>,
+    pace: Arc<Pace>,
 }
 
+impl Fetched {
+    fn with(self, outcome: Outcome) -> Transformed {
+        Transformed { outcome, id: self.seeded.sample.id(), next: self.next, reach: self.reach }
+    }
+}
+
+/// One sample, on this thread.
 pub(super) fn transform(transformer: &Transformer, fetched: Fetched) -> Result<Transformed> {
-    let Fetched { seeded, next, reach } = fetched;
-    Ok(Transformed { outcome: transformer.outcome(&seeded)?, id: seeded.sample.id(), next, reach })
+    let outcome = |seeded, head| transformer.outcome(seeded, head);
+    let mut outcomes: SmallVec<[_; 1]> =
+        transformer.each(std::iter::once(&fetched.seeded), outcome);
+    Ok(fetched.with(outcomes.swap_remove(0)?))
+}
+
+fn transform_all(
+    transformer: &Transformer,
+    samples: Vec<Result<Fetched>>,
+    pace: &Pace,
+    cancel: &Cancel,
+) -> Vec<Result<Transformed>> {
+    let fetched = samples.iter().flatten().map(|own| &own.seeded);
+    let outcome = |seeded, head| {
+        cancel.check()?;
+        transformer.outcome(seeded, head)
+    };
+    let outcomes: Vec<_> = pace.time(fetched.clone(), || transformer.each(fetched, outcome));
+    let mut outcomes = outcomes.into_iter();
+    let mut outcome = || outcomes.next().expect("each fetched sample has one");
+    samples.into_iter().map(|fetched| Ok(fetched?.with(outcome()?))).collect()
 }
 
 impl Pool {
-    pub fn start(transformer: &Arc<Transformer>, threads: usize, cancel: &Cancel) -> Result<Self> {
+    /// For lanes. `None` where a sample is better transformed by the thread that takes it.
+    pub fn for_lanes(source: &Source) -> Result<Option<Arc<Self>>> {
+        if source.threads > 1 { Self::start(source) } else { Ok(None) }
+    }
+
+    /// Even with one thread, so that a blocked function can't keep the caller from a timeout or from
+    /// Ctrl-C. `None` where handing samples over would cost more than it saves.
+    pub fn start(source: &Source) -> Result<Option<Arc<Self>>> {
+        let Source { transformer, threads, cancel, .. } = source;
+        if transformer.is_light() && *threads <= 2 {
+            return Ok(None);
+        }
         let (jobs, queue) = unbounded::<Job>();
-        let nanoseconds = Arc::new(AtomicU64::new(JOB_TIME.as_nanos() as u64));
-        for _ in 0..threads {
+        let pace = Arc::new(Pace::default());
+        for _ in 0..*threads {
             let (queue, transformer) = (queue.clone(), transformer.clone());
-            let (nanoseconds, cancel) = (nanoseconds.clone(), cancel.clone());
-            crate::pipeline::threads::start("mds-transform", move || {
+            let (pace, cancel) = (pace.clone(), cancel.clone());
+            super::threads::start("mds-transform", move || {
                 for (samples, results) in queue {
-                    let (began, count) = (Instant::now(), samples.len() as u64);
-                    let work = |fetched: Result<Fetched>| {
-                        cancel.check()?;
-                        transform(&transformer, fetched?)
-                    };
-                    let done = samples.into_iter().map(work).collect();
-                    let took = began.elapsed().as_nanos() as u64 / count.max(1);
-                    nanoseconds.store((3 * nanoseconds.load(Relaxed) + took) / 4, Relaxed);
-                    let _ = results.send(done);
+                    let _ = results.send(transform_all(&transformer, samples, &pace, &cancel));
                 }
             })?;
         }
-        Ok(Self { jobs, threads, nanoseconds })
+        Ok(Some(Arc::new(Self { jobs, threads: *threads, pace })))
     }
 
     /// How many samples a job should have.
     pub fn job_size(&self) -> usize {
-        let samples = JOB_TIME.as_nanos() as u64 / self.nanoseconds.load(Relaxed).max(1);
-        samples.clamp(1, MOST_SAMPLES_IN_A_JOB) as usize
+        self.pace.chunk_size()
     }
 
     pub fn submit(&self, samples: Vec<Result<Fetched>>) -> Pending {

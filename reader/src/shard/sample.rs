@@ -75,14 +75,16 @@ impl Sample {
         })
     }
 
+    /// Its bytes in its shard, and in those that are joined to it.
+    #[inline]
+    pub(crate) fn stored_parts(&self) -> impl Iterator<Item = &[u8]> {
+        let joined = self.shard.is_joined().then(|| self.shard.joined_samples(self.index));
+        self.shard.sample(self.index).into_iter().chain(joined.into_iter().flatten())
+    }
+
     #[inline]
     pub(crate) fn stored_len(&self) -> usize {
-        let own = self.shard.sample(self.index).map_or(0, <[u8]>::len);
-        if self.shard.is_joined() {
-            own + self.shard.joined_samples(self.index).map(<[u8]>::len).sum::<usize>()
-        } else {
-            own
-        }
+        self.stored_parts().map(<[u8]>::len).sum()
     }
 
     /// The sample as MDS holds it, whatever its shard's format.

@@ -1,6 +1,5 @@
 //! What an empty list has in place of an image.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use mds_format::DType;
@@ -40,8 +39,7 @@ impl Absent {
     }
 
     pub fn of_cell<'a>(cell: &'a Cell<'_>) -> Option<&'a Self> {
-        let Cell::Deferred(array) = cell else { return None };
-        (&**array as &dyn Any).downcast_ref()
+        cell.deferred()
     }
 }
 

@@ -1,6 +1,5 @@
 //! A segmentation mask: a number for each pixel, which transforms may move but never change.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use mds_format::DType;
@@ -81,8 +80,7 @@ impl Mask {
 
     /// What an earlier image transform gave, if that is a mask.
     pub fn of_cell<'a>(cell: &'a Cell<'_>) -> Option<&'a Self> {
-        let Cell::Deferred(array) = cell else { return None };
-        (&**array as &dyn Any).downcast_ref()
+        cell.deferred()
     }
 
     /// As `Decode` gives it.

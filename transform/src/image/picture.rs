@@ -1,6 +1,5 @@
 //! An image with transforms that are noted, and not yet done.
 
-use std::any::Any;
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -55,8 +54,8 @@ impl Picture {
     /// What an earlier transform gave: a picture, or an array of bytes with three channels. Its
     /// shape tells where they are, unless it is 3 x N x 3.
     pub fn of_cell(cell: &Cell<'_>, prefers_channels_last: bool) -> Result<Option<Self>> {
-        if let Cell::Deferred(array) = cell {
-            return Ok((&**array as &dyn Any).downcast_ref().cloned());
+        if let Cell::Deferred(_) = cell {
+            return Ok(cell.deferred().cloned());
         }
         let Some(numbers) = cell.numbers()?.filter(|numbers| numbers.dtype == DType::U8) else {
             return Ok(None);
@@ -154,13 +153,7 @@ impl Picture {
         self.size().check(self.max_pixels)?;
         let resampling = Resampling::new(self.filter, self.crop.size, self.resized, self.window);
         let needed = self.source.region(self.crop.part(resampling.needed()))?;
-        Ok(Cow::Owned(needed.map(|plane| {
-            let mut plane = resampling.apply(plane);
-            if self.is_flipped {
-                plane.flip_horizontally();
-            }
-            plane
-        })))
+        Ok(Cow::Owned(needed.map(|plane| resampling.apply(plane, self.is_flipped))))
     }
 }
 

@@ -1,6 +1,5 @@
 //! Several views of an image, or a clip's frames, as one array.
 
-use std::any::Any;
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -14,8 +13,8 @@ struct Stack(Vec<Arc<dyn Deferred>>);
 
 /// The parts of a stack, or of a plain array that has `axes` axes, along the first of them.
 pub(super) fn frames_of<'a>(cell: &'a Cell<'_>, axes: usize) -> Result<Option<Vec<Cell<'a>>>> {
-    if let Cell::Deferred(array) = cell {
-        let stack = (&**array as &dyn Any).downcast_ref::<Stack>();
+    if let Cell::Deferred(_) = cell {
+        let stack = cell.deferred::<Stack>();
         return Ok(stack.map(|own| own.0.iter().cloned().map(Cell::Deferred).collect()));
     }
     let Some(Numbers { dtype, shape, bytes: Cow::Borrowed(bytes) }) = cell.numbers()? else {

@@ -12,7 +12,11 @@ use crate::{Error, Result};
 
 /// One sample's tokens.
 #[derive(Debug, Clone)]
+// A packer reads only the length, which so shares a cache line with an `Arc`'s count.
+#[repr(C)]
 pub struct Document {
+    /// The tokens that are kept.
+    len: usize,
     /// The sample's id.
     pub id: u64,
     pub(super) tokens: Numbers<'static>,
@@ -22,8 +26,6 @@ pub struct Document {
     pub per_token: Vec<Numbers<'static>>,
     /// Its other columns, which come once for each piece.
     pub others: Row<'static>,
-    /// The tokens that are kept.
-    len: usize,
 }
 
 impl Document {

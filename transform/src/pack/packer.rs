@@ -28,6 +28,8 @@ pub struct Packer {
     /// The documents from `state.document` on, as far as they have been read.
     window: VecDeque<Arc<Document>>,
     search: SubsetSum,
+    /// About those of the latest row, so that the next one's list needn't grow.
+    pieces_before: usize,
 }
 
 /// Gives the document with a number, or `None` after the last.
@@ -43,6 +45,7 @@ impl Packer {
             state,
             window,
             search: SubsetSum::default(),
+            pieces_before: 0,
         }
     }
 
@@ -55,6 +58,7 @@ impl Packer {
     /// `None` after the last.
     pub fn next_row<E>(&mut self, read: Read<'_, E>) -> Result<Option<PackedRow>, E> {
         let mut row = PackedRow::default();
+        row.pieces.reserve(self.pieces_before);
         let mut has_chosen = false;
         let mut room = self.shape.length;
         while room > 0
@@ -76,6 +80,7 @@ impl Packer {
                 has_chosen = true;
             }
         }
+        self.pieces_before = row.pieces.len().next_multiple_of(8);
         Ok((row.tokens > 0).then_some(row))
     }
 

@@ -8,7 +8,6 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
-use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
 use tokenizers_reference::models::wordlevel::WordLevel;
 use tokenizers_reference::normalizers::NormalizerWrapper;
 use tokenizers_reference::pre_tokenizers::PreTokenizerWrapper;
@@ -17,6 +16,7 @@ use tokenizers_reference::pre_tokenizers::split::{Split, SplitPattern};
 use tokenizers_reference::{Encoding, SplitDelimiterBehavior, Token, Tokenizer as Reference};
 
 use super::definition::{Definition, GPT_2};
+use super::fast::Fast;
 use super::spelling::Spellings;
 use crate::{Error, Result};
 
@@ -60,16 +60,14 @@ pub struct Engine {
 
 /// One tokenizer, in each of the two versions.
 struct Pair {
-    fast: Option<PipelineTokenizer>,
+    fast: Option<Fast>,
     reference: Reference,
 }
 
 impl Pair {
     fn from_json(json: &str) -> tokenizers_reference::Result<Self> {
         std::thread::scope(|scope| {
-            let load_fast =
-                || tokenizers::from_json(&tokenizers::canonicalize_str(json).ok()?).ok();
-            let fast = scope.spawn(load_fast);
+            let fast = scope.spawn(|| Fast::from_json(json));
             let reference = json.parse::<Reference>();
             let fast = fast.join().ok().flatten();
             let mut reference = reference?;
@@ -94,15 +92,7 @@ impl Pair {
     }
 
     fn encode_fast(&self, text: &str) -> Option<Vec<u32>> {
-        let options = EncodeOptions {
-            add_special_tokens: false,
-            padding: Override::Off,
-            truncation: Override::Off,
-            ..Default::default()
-        };
-        let mut tokens = Vec::with_capacity(text.len() / 3);
-        self.fast.as_ref()?.encode_into(text, &options, &mut tokens).ok()?;
-        Some(tokens.into_iter().map(PipelineToken::id).collect())
+        self.fast.as_ref()?.encode(text)
     }
 
     fn encode_slowly(&self, text: &str) -> Result<Vec<u32>> {

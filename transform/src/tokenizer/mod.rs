@@ -3,11 +3,15 @@
 mod definition;
 #[cfg_attr(not(feature = "tokenize"), path = "absent.rs")]
 mod engine;
+#[cfg(feature = "tokenize")]
+mod fast;
 mod prefix;
 mod pretrained;
 #[cfg(feature = "tokenize")]
 mod spelling;
 mod version_2;
+#[cfg(feature = "tokenize")]
+mod word_cache;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -11,7 +11,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from mds_streaming import _native
 
@@ -27,16 +27,25 @@ _THREADS_IN_USER_CODE: set[int] = set()
 os.register_at_fork(after_in_child=_THREADS_IN_USER_CODE.clear)
 
 
-def run_user_code(call: Callable[..., T], *arguments: Any) -> T:
+def _note_user_code(is_inside: bool) -> None:
+    if is_inside:
+        _THREADS_IN_USER_CODE.add(threading.get_ident())
+    else:
+        _THREADS_IN_USER_CODE.discard(threading.get_ident())
+
+
+_native.provide(note_user_code=_note_user_code)
+
+
+def run_user_code(call: Callable[[], T]) -> T:
     """For a background thread."""
-    thread = threading.get_ident()
-    _THREADS_IN_USER_CODE.add(thread)
+    _note_user_code(True)
     try:
         if _IS_EXITING.is_set():
             raise SystemExit
-        return call(*arguments)
+        return call()
     finally:
-        _THREADS_IN_USER_CODE.discard(thread)
+        _note_user_code(False)
 
 
 @functools.cache

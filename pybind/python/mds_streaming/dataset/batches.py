@@ -279,7 +279,7 @@ def tensor_maker(options: Mapping[str, Any]) -> TensorMaker | None:
     torch = import_module("torch")
 
     def make(name: str, array: Any) -> Any:
-        if array.dtype == bfloat16.BITS:
+        if bfloat16.holds_bits(array):
             return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
         return torch.from_numpy(array)
 
@@ -287,6 +287,6 @@ def tensor_maker(options: Mapping[str, Any]) -> TensorMaker | None:
 
 
 def _refuse_bfloat16(name: str, array: Any) -> Any:
-    if array.dtype == bfloat16.BITS:
+    if bfloat16.holds_bits(array):
         raise ValueError(f"{_NO_BFLOAT16}, or cast {name!r} with `dtypes`")
     return array

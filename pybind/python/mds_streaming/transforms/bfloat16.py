@@ -15,3 +15,8 @@ def is_bfloat16(tensor: Any) -> bool:
 
 def as_bits(tensor: Any) -> Any:
     return tensor.view(sys.modules["torch"].int16).numpy().view(BITS)
+
+
+def holds_bits(array: Any) -> bool:
+    """For one of Rust's arrays, among which only these are records."""
+    return bool(array.dtype.names)

@@ -48,12 +48,17 @@ class FunctionCall:
         self.is_generator = _is_generator(transform.function)
 
     def __call__(self, values: Named, seed: int, sample_id: int) -> list[Named]:
-        result = self._result(values, seed)
+        return self._rows(self._result(values, seed), [name for name, _ in values])
+
+    def direct(self) -> tuple[Callable[..., Any], Callable[..., list[Named]]] | None:
+        """The function and what makes rows of its result, if Rust can take its text as it is."""
+        is_plain = not (self.is_generator or self._takes_rng or self._output)
+        return (self._function, self._rows) if is_plain and self._form is as_it_is else None
+
+    def _rows(self, result: Any, inputs: list[str]) -> list[Named]:
         if type(result) in _PLAIN and not self._output:
             # The usual case. What follows would take longer than many a function does.
-            name = values[0][0]
-            return [[(name, self._form(name, result))]]
-        inputs = [name for name, _ in values]
+            return [[(inputs[0], self._form(inputs[0], result))]]
         if self.is_generator:
             return [self._row(_snapshot(each), inputs) for each in result]
         if inspect.isgenerator(result):

@@ -20,10 +20,9 @@ import numpy as np
 
 from mds_streaming import _native
 from mds_streaming.concurrency import timed_out
-from mds_streaming.concurrency.exiting import run_user_code
 from mds_streaming.concurrency.process import WorkerIdentity, WorkerProcess, stop
 from mds_streaming.concurrency.thread import WorkerThread
-from mds_streaming.transforms.call import Call, Named
+from mds_streaming.transforms.call import Call, FunctionCall, Named
 from mds_streaming.transforms.pickling import pickle_exception, pickle_result
 
 Initializer = Callable[[int], None] | None
@@ -38,7 +37,8 @@ class NoWorkers:
     def transform(self, number: int) -> _native.Transform:
         """The call of this number, as Rust takes it."""
         call = self._calls[number]
-        return _native.Transform.of_function(partial(run_user_code, call), call.is_generator)
+        direct = call.direct() if type(call) is FunctionCall else None
+        return _native.Transform.of_function(call, call.is_generator, direct)
 
     def is_usable(self) -> bool:
         return True

@@ -5,11 +5,7 @@ use mds_transform::{ArrayType, Cell, Numbers};
 use smallvec::SmallVec;
 
 fn type_and_shape(cell: &Cell<'_>) -> mds_format::Result<(DType, SmallVec<[usize; 2]>)> {
-    let found = match cell {
-        Cell::Deferred(array) => Some((array.dtype(), array.shape())),
-        _ => cell.numbers()?.map(|numbers| (numbers.dtype, numbers.shape)),
-    };
-    let found = found.filter(|(_, shape)| !shape.is_empty());
+    let found = cell.type_and_shape()?.filter(|(_, shape)| !shape.is_empty());
     found.ok_or_else(|| mds_format::Error::Invalid("it holds no array".into()))
 }
 

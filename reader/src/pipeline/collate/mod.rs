@@ -17,6 +17,7 @@ use crate::Result;
 use crate::dataset::Dataset;
 use crate::order::OrderSettings;
 use crate::pipeline::batch::{Batch, Columns};
+use crate::pipeline::chunk::Pace;
 use crate::pipeline::collate::array_plan::{ArrayPlan, Blame, Content};
 use crate::pipeline::fetch::Seeded;
 use crate::pipeline::group::{Group, Members};
@@ -33,8 +34,9 @@ pub(crate) struct Collator<S> {
     pub options: BatchOptions,
     pub transformer: Arc<Transformer>,
     pub sink: S,
-    /// How many threads transform one batch's samples.
+    /// The most threads that work on one batch's samples.
     pub threads: usize,
+    pub(super) pace: Pace,
 }
 
 impl<S: Sink> Collator<S> {
@@ -70,17 +72,27 @@ impl<S: Sink> Collator<S> {
         Ok(Batch { size, ids, columns, position })
     }
 
+    /// The samples' rows, chunk by chunk. There are none where they are just what is stored.
+    fn transform<'a>(&self, samples: &'a [Seeded]) -> Vec<Vec<Result<RowOfBatch<'a>>>> {
+        let transformer = &*self.transformer;
+        if transformer.has_no_transforms() {
+            transformer.page_in(samples.iter());
+            return Vec::new();
+        }
+        let threads = self.threads.min(self.pace.threads_for(samples.len()));
+        map_in_order(samples.chunks(self.pace.chunk_size()), threads, |chunk| {
+            let row = |seeded, head| transformer.row_or_stand_in(seeded, head);
+            self.pace.time(chunk.iter(), || transformer.each(chunk.iter(), row))
+        })
+    }
+
     fn of_samples(
         &self,
         mut samples: Vec<Seeded>,
         settings: &OrderSettings,
     ) -> Result<(Vec<u64>, Columns<S::Array>)> {
         let transformer = &*self.transformer;
-        let mut ahead = Vec::new().into_iter();
-        if self.threads > 1 {
-            ahead = map_in_order(&samples, self.threads, |own| transformer.row_or_stand_in(own))
-                .into_iter();
-        }
+        let mut ahead = self.transform(&samples).into_iter().flatten();
         let mut ids = Vec::with_capacity(samples.len());
         let mut rows = Vec::with_capacity(samples.len());
         // The samples that were bad or excluded, by their place.
@@ -97,7 +109,7 @@ impl<S: Sink> Collator<S> {
                 rows.pop();
             }
             let RowOfBatch { id, row, loss } =
-                ahead.next().unwrap_or_else(|| transformer.row_or_stand_in(seeded))?;
+                ahead.next().unwrap_or_else(|| transformer.row_or_stand_in(seeded, None))?;
             bad.extend(loss.as_ref().map(|_| at));
             if loss.is_none() || !settings.leaves_out_bad() {
                 ids.push(id);
@@ -147,7 +159,7 @@ impl<S: Sink> Collator<S> {
             };
             self.count_in_streams([(id, size as usize)].into_iter());
             ids.push(id);
-            rows.push(row);
+            rows.push(*row);
             marks.push(u8::from(is_padding));
         }
         let marks = is_marked.then_some(&marks[..]);

@@ -1,7 +1,6 @@
 //! Running the transforms over the data, to learn each sample's rows and their lengths.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use mds_transform::Overlong;
 
@@ -102,14 +101,12 @@ fn run(
     (list, len): (impl Iterator<Item = Due> + Clone + Send + 'static, u64),
     heartbeat: &Heartbeat,
 ) -> Result<Vec<u32>> {
-    let Source { transformer, job, threads, cancel, .. } = source;
+    let Source { transformer, job, cancel, .. } = source;
     let at = (source.dataset(), job, subject.start);
     let mut samples = ListSamples::start(at, list, transformer.columns.as_deref(), cancel.clone())?;
     samples.leave_uncounted();
     samples.round = subject.round;
-    // Never on this thread, which a blocked function would keep from a timeout and from Ctrl-C.
-    let pool = (!transformer.is_light()).then(|| Pool::start(transformer, *threads, cancel));
-    let mut feed = Feed::new(source, samples, pool.transpose()?.map(Arc::new));
+    let mut feed = Feed::new(source, samples, Pool::start(source)?);
     let mut progress = ProgressReport::new(format!("counting the rows of {len} samples"), len);
     let lost_tokens = LostTokens::default();
     let mut words = Vec::new();

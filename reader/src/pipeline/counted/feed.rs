@@ -42,7 +42,7 @@ impl Feed {
             return self.fetch().map(|own| transform(&self.source.transformer, own?)).transpose();
         };
         if self.ready.len() == 0 {
-            while self.pending.len() < 8 * pool.threads && !self.has_ended {
+            while self.pending.len() < 4 * pool.threads && !self.has_ended {
                 let job = Vec::from_iter(std::iter::from_fn(|| self.fetch()).take(pool.job_size()));
                 self.pending.extend((!job.is_empty()).then(|| pool.submit(job)));
             }

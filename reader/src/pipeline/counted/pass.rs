@@ -54,12 +54,7 @@ impl CountedPass {
         while lanes.crosses_epochs && has_ended(&epoch) {
             epoch = enter_next(source, &mut start, &lanes, &epoch)?;
         }
-        let Source { transformer, threads, cancel, .. } = source;
-        let is_parallel = *threads > 1 && !transformer.is_light();
-        let pool = is_parallel
-            .then(|| Pool::start(transformer, *threads, cancel))
-            .transpose()?
-            .map(Arc::new);
+        let pool = Pool::for_lanes(source)?;
         let mut position = Position::new(&source.job, &start, 0);
         position.lanes = Some(Snapshot { rows: lanes.rows, ..Snapshot::default() }.into());
         Ok(Self {

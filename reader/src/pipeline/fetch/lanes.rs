@@ -4,7 +4,6 @@
 //! them behind the slowest.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use mds_store::Cancel;
@@ -147,7 +146,7 @@ impl LaneSamples {
         let reader = self.reader_of(0)?;
         reader.order.seek(track, draw);
         let sample = reader.next(track)?.ok_or_else(|| invalid!("a stream has no draw {draw}"))?;
-        let seeded = Seeded::new(sample, seed_of_run, member as u64, draw);
+        let seeded = reader.seeded(sample, seed_of_run, (member as u64, draw));
         Ok(Fetched { seeded, next: SampleNumber::default(), reach: 0 })
     }
 
@@ -167,16 +166,22 @@ impl LaneSamples {
             return Ok(None);
         }
         let slot = self.slot_of(track, at.epoch);
+        let (seed_of_run, streams) = (self.job.seed_of_run(&self.start), self.streams);
         let reader = self.reader_of(at.epoch)?;
         let sample = reader.next(slot)?.ok_or_else(|| invalid!("a lane has no {at:?}"))?;
         let place = reader.latest_place;
-        self.move_to(track, SampleNumber { sample: at.sample + 1, ..at })?;
         // Each of a mixture's streams numbers its own draws, as each epoch does its places.
-        let (round, reach) = match self.streams {
+        let (round, reach) = match streams {
             Some(streams) => ((track % streams) as u64, place + 1),
             None => (at.epoch, at.epoch + 1),
         };
-        let seeded = Seeded::new(sample, self.job.seed_of_run(&self.start), round, place);
+        let seeded = reader.seeded(sample, seed_of_run, (round, place));
+        let next = SampleNumber { sample: at.sample + 1, ..at };
+        if streams.is_some() || next.sample < reader.order.len_of(slot) {
+            self.next[track] = next;
+        } else {
+            self.move_to(track, next)?;
+        }
         Ok(Some(Fetched { seeded, next: self.next[track], reach }))
     }
 
@@ -242,10 +247,7 @@ impl LaneSamples {
             let reader = self.open(epoch)?;
             self.adopt(epoch, reader);
         }
-        match self.readers.entry(epoch) {
-            Entry::Occupied(reader) => Ok(reader.into_mut()),
-            Entry::Vacant(_) => unreachable!("it has just been opened"),
-        }
+        Ok(&mut **self.readers.get_mut(&epoch).expect("it has just been opened"))
     }
 
     fn adopt(&mut self, epoch: u64, mut reader: Box<Reader<dyn Order>>) {

@@ -41,6 +41,10 @@ impl ListSamples {
         let Some(sample) = self.reader.next(0)? else {
             return self.reader.finish().map(|()| None);
         };
-        Ok(Some(Seeded::new(sample, self.seed_of_run, self.round, self.reader.latest_place)))
+        Ok(Some(self.reader.seeded(
+            sample,
+            self.seed_of_run,
+            (self.round, self.reader.latest_place),
+        )))
     }
 }

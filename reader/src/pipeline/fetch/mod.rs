@@ -23,7 +23,7 @@ use mds_store::fork::ForkLocal;
 
 pub(crate) use self::lanes::{Fetched, LaneSamples, SampleNumber};
 pub(crate) use self::list::ListSamples;
-pub(crate) use self::paging::touch;
+pub(crate) use self::paging::{reads_parts, touch, touch_samples};
 pub(crate) use self::prefetch::{due_by_rates, steps_ahead};
 use self::reader::Reader;
 use self::reading::Reading;
@@ -172,10 +172,10 @@ impl Samples {
     /// Like `next`, with the sample's seed.
     pub(crate) fn next_seeded(&mut self) -> Result<Option<Seeded>> {
         let Some(sample) = self.next().transpose()? else { return Ok(None) };
-        let place = self.reader.get().map_or(0, |reader| reader.latest_place);
         let start = self.position.start();
         let seed_of_run = self.position.job().seed_of_run(start);
-        Ok(Some(Seeded::new(sample, seed_of_run, start.epoch(), place)))
+        let reader = self.reader.get().ok_or_else(Error::forked_iterator)?;
+        Ok(Some(reader.seeded(sample, seed_of_run, (start.epoch(), reader.latest_place))))
     }
 
     /// From now on samples are taken a batch at a time, perhaps for only some columns.

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::fetch_mode::FetchPolicy;
 use super::read_ahead::ReadAhead;
 use crate::cache::Cache;
 use crate::dataset::Dataset;
 use crate::order::{Use, working_set};
-use crate::shard::{LARGE_SAMPLE, OpenShard, memory_size};
+use crate::shard::{LARGE_SAMPLE, OpenShard, Sample, memory_size};
 
 /// The most samples that are touched at a time, and the bytes after which no more are.
 const TOUCHED_SAMPLES: usize = 64;
@@ -35,7 +37,7 @@ impl Paging {
         let shards = || uses.iter().map(|span| span.shard as usize);
         let wanted: u64 = shards().map(|shard| u64::from(dataset.mix().shard_sizes()[shard])).sum();
         let stored: u64 = shards().map(|shard| u64::from(cache.sizes(shard).samples)).sum();
-        if dataset.columns().is_some() && has_large_samples(cache) {
+        if reads_parts(dataset, false) {
             Self::OnDemand
         } else if wanted < stored / 16
             || working_set(uses.iter(), cache.len(), size) >= memory_size() / 2
@@ -100,6 +102,18 @@ impl Paging {
         touch(&samples[..count]);
         count
     }
+}
+
+/// Whether only some columns of large samples are read, so that the rest should stay on the disk.
+pub(crate) fn reads_parts(dataset: &Dataset, is_narrowed: bool) -> bool {
+    (is_narrowed || dataset.columns().is_some()) && has_large_samples(dataset.cache())
+}
+
+/// Touches samples with all that is joined to them, or with `only_starts` the first page of each.
+pub(crate) fn touch_samples<'a>(samples: impl Iterator<Item = &'a Sample>, only_starts: bool) {
+    let most = if only_starts { 1 } else { usize::MAX };
+    let parts = samples.flat_map(Sample::stored_parts).map(|own| &own[..own.len().min(most)]);
+    touch(&SmallVec::<[_; TOUCHED_SAMPLES]>::from_iter(parts));
 }
 
 /// Reads a byte of each page. In a loop this tight, the cache misses overlap.

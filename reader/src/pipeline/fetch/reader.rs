@@ -8,6 +8,7 @@ use mds_store::Cancel;
 use super::fetch_mode::SAMPLES_AHEAD;
 use super::next_epoch::NextEpoch;
 use super::paging;
+use super::seeded::Seeded;
 use super::supply::Supply;
 use crate::Result;
 use crate::dataset::Dataset;
@@ -24,7 +25,8 @@ pub(super) struct Reader<O: ?Sized> {
     /// How many of the upcoming samples' pages have been touched. `None` with several tracks,
     /// which don't tell whose samples come next.
     touched: Option<usize>,
-    /// Whether the thread that takes a sample reads it before it takes the next.
+    /// Whether the thread that takes a sample reads it before it takes the next. Otherwise its memory
+    /// is left to the threads that do, since only one at a time is here.
     is_read_at_once: bool,
     /// The [place](Due::place) of the sample that was handed out last.
     pub latest_place: u64,
@@ -65,6 +67,14 @@ impl<O: Order + ?Sized> Reader<O> {
 
     pub fn leave_uncounted(&mut self) {
         self.tally = None;
+    }
+
+    /// The latest sample for batches, with the seed of a place in an epoch or in another `round`.
+    pub fn seeded(&self, sample: Sample, seed_of_run: u64, (round, place): (u64, u64)) -> Seeded {
+        Seeded {
+            is_counted: self.tally.is_some(),
+            ..Seeded::new(sample, seed_of_run, round, place)
+        }
     }
 
     /// The hot loop: a track's next sample, unless that needs a lock or a system call.
@@ -136,7 +146,7 @@ impl<O: Order + ?Sized> Reader<O> {
 
     #[inline]
     fn hand_out(&mut self, track: usize, due: Due, shard: Arc<OpenShard>) -> Sample {
-        if self.touched == Some(0) {
+        if self.is_read_at_once && self.touched == Some(0) {
             self.touch_pages();
         }
         let sample = self.counted(track, self.dataset.sample_in(shard, due.sample), due);
@@ -159,7 +169,7 @@ impl<O: Order + ?Sized> Reader<O> {
             *touched = touched.saturating_sub(1);
         }
         if let Some(tally) = &mut self.tally {
-            tally.count(sample.stored_len());
+            tally.count(if self.is_read_at_once { sample.stored_len() } else { 0 });
             if self.dataset.counts_streams() {
                 tally.count_in_stream(self.dataset.inventory().stream_of(due.sample), due.epochs);
             }

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use mds_store::Cancel;
+use smallvec::SmallVec;
 
 use super::row::{Content, LaneRow};
 use crate::Result;
@@ -30,7 +31,6 @@ pub(super) struct RowNumber {
     pub row: u64,
 }
 
-#[allow(clippy::large_enum_variant, reason = "a box would cost an allocation for each row")]
 pub(super) enum Claimed {
     /// The lane makes the row from its own samples of this stream.
     Stream(usize),
@@ -82,7 +82,7 @@ impl Input {
         samples: LaneSamples,
         (share, places): (LaneShare, &Snapshot),
     ) -> Result<Self> {
-        let Source { transformer, threads, cancel, .. } = source;
+        let Source { transformer, cancel, .. } = source;
         let lanes = places.lanes.len();
         let streams = samples.streams();
         let mut tracks = Vec::from_iter((0..lanes * streams).map(|track| Track {
@@ -96,11 +96,7 @@ impl Input {
         }
         let mut reach = places.reach.clone();
         reach.resize(streams, 0);
-        let is_parallel = *threads > 1 && !transformer.is_light();
-        let pool = is_parallel
-            .then(|| Pool::start(transformer, *threads, cancel))
-            .transpose()?
-            .map(Arc::new);
+        let pool = Pool::for_lanes(source)?;
         Ok(Self {
             counted: CountedRows::new(run, source, (share, places.rows), pool.clone()),
             pool,
@@ -136,10 +132,13 @@ impl Input {
         first_unused: impl Fn(usize) -> Option<RowNumber>,
     ) -> Result<Claimed> {
         let Some(order) = self.samples.claim(row)? else { return Ok(Claimed::Stream(0)) };
-        let used_up = Vec::from_iter((0..self.samples.streams()).map(|stream| {
-            let track = self.track_of(lane, stream);
-            !self.samples.has(track, first_unused(stream).unwrap_or(self.tracks[track].at).number)
-        }));
+        let used_up =
+            SmallVec::<[bool; 64]>::from_iter((0..self.samples.streams()).map(|stream| {
+                let track = self.track_of(lane, stream);
+                !self
+                    .samples
+                    .has(track, first_unused(stream).unwrap_or(self.tracks[track].at).number)
+            }));
         let (stream, made) = match &mut self.counted {
             Some(counted) => counted.pick(&mut self.samples, (&order, row), &used_up)?,
             None => (order.stream_of_row(row, self.lanes_in_all, |stream| used_up[stream])?, None),
@@ -179,7 +178,7 @@ impl Input {
     /// A row to fill up a batch with, once a lane has none left.
     pub fn take_again(&mut self, track: usize) -> Result<Option<Item>> {
         let seeded = self.samples.read_again(track)?;
-        Ok(self.transformer.outcome(&seeded)?.rows.into_iter().next())
+        Ok(self.transformer.outcome(&seeded, None)?.rows.into_iter().next())
     }
 
     fn unpack(&mut self, track: usize, transformed: Transformed) -> Result<()> {
@@ -228,8 +227,11 @@ impl Input {
         if own.transformed.is_empty() {
             let Some(pending) = own.pending.pop_front() else { return Ok(None) };
             let results = self.cancel.receive(&pending)?;
-            own.transformed
-                .extend(results.ok_or_else(|| invalid!("a transforming thread panicked"))?);
+            let results = results.ok_or_else(|| invalid!("a transforming thread panicked"))?;
+            // Another core made them. In a loop this tight, the cache misses overlap.
+            let items = results.iter().flatten().flat_map(|own| &own.outcome.rows);
+            std::hint::black_box(items.map(Item::length).sum::<u64>());
+            own.transformed = results.into();
         }
         own.ahead -= 1;
         own.transformed.pop_front().transpose()
@@ -259,7 +261,7 @@ impl Input {
         let Some(pool) = &self.pool else { return };
         let size = pool.job_size();
         let lanes = self.tracks.len() / self.samples.streams();
-        let wanted = wanted.max(4 * pool.threads / lanes * size);
+        let wanted = wanted.max(3 * pool.threads / lanes * size);
         let own = &mut self.tracks[track];
         while own.ahead < wanted && !own.has_failed {
             let mut job: Vec<Result<Fetched>> = Vec::with_capacity(size);

@@ -20,7 +20,7 @@ pub(crate) struct LaneRow {
 pub(crate) enum Content {
     Sample {
         id: u64,
-        row: Row<'static>,
+        row: Box<Row<'static>>,
         is_padding: bool,
     },
     Packed(PackedRow),

@@ -13,7 +13,6 @@ use crate::pipeline::counted::feed::Feed;
 use crate::pipeline::fetch::ListSamples;
 use crate::pipeline::pool::{Pool, Transformed};
 use crate::pipeline::progress::ProgressReport;
-use crate::pipeline::source::Source;
 use crate::pipeline::transformer::{Item, Loss};
 
 /// A stream that is measured whole keeps the lengths of about so many samples.
@@ -50,9 +49,7 @@ pub(super) fn measure(run: &Run, is_exact: bool) -> Result<Vec<Measured>> {
         *pack = pack.with_shape(RowShape::of_length(Pack::MAX_LENGTH));
     }
     source.follow(recipes, 1);
-    let Source { transformer, threads, cancel, .. } = &source;
-    let pool = (!transformer.is_light()).then(|| Pool::start(transformer, *threads, cancel));
-    let pool = pool.transpose()?.map(Arc::new);
+    let pool = Pool::start(&source)?;
     let feed = |samples: ListSamples| Feed::new(&source, samples, pool.clone());
 
     let mut samples = if is_exact { Vec::new() } else { sampling::draw(run)? }.into_iter();
