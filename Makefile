@@ -16,6 +16,7 @@ export MDS_TEST_PACKAGES := $(CACHE)/packages
 OLD_UPSTREAMS := $(addprefix $(MDS_TEST_PACKAGES)/streaming-,0.1.2 0.4.1 0.7.6)
 OLD_TRANSFORMERS := $(MDS_TEST_PACKAGES)/transformers-4.53
 EMBEDDER := $(MDS_TEST_PACKAGES)/hub/has-embedder
+LARGE_TOKENIZER := $(MDS_TEST_PACKAGES)/hub/has-large-tokenizer
 export PYO3_PYTHON := $(DEV)/bin/python
 
 RELEASE_TOOLS := $(CACHE)/release-tools
@@ -150,7 +151,8 @@ check-macos: $(RELEASE_TOOLS)/ready $(DEV_READY)
 	PATH="$(RELEASE_TOOLS)/bin:$$PATH" cargo-zigbuild check --locked --target aarch64-apple-darwin \
 		--workspace --exclude mds-benches --exclude mds-fuzz --all-features
 
-bench: develop $(CLUSTERS_READY) $(addprefix $(MDS_TEST_PACKAGES)/,hub peers trl release)
+bench: develop $(CLUSTERS_READY) $(LARGE_TOKENIZER) \
+	$(addprefix $(MDS_TEST_PACKAGES)/,hub peers tokenizers-1.0 trl)
 	cargo build --locked --release -p mds-benches
 	$(DEV)/bin/python benches/run.py --cache $(CACHE) --bin $(CARGO_TARGET_DIR)/release $(ARGS)
 
@@ -249,9 +251,9 @@ $(MDS_TEST_PACKAGES)/peers: benches/requirements-peers.txt | $(DEV_READY)
 	$(INSTALL) --no-deps --target $@.partial -r $<
 	mv $@.partial $@
 
-# The last release, for the benchmarks to compare with.
-$(MDS_TEST_PACKAGES)/release: | $(DEV_READY)
-	$(INSTALL) --no-deps --target $@.partial git+file://$(CURDIR)@4849896fee435d8337b18482813e3a310cf05170
+# transformers needs an older one.
+$(MDS_TEST_PACKAGES)/tokenizers-1.0: | $(DEV_READY)
+	$(INSTALL) --no-deps --target $@.partial tokenizers==1.0.1
 	mv $@.partial $@
 
 # Two tokenizers from the Hugging Face Hub, fetched here so that the tests can stay on loopback.
@@ -266,4 +268,10 @@ $(MDS_TEST_PACKAGES)/hub: | $(DEV_READY)
 $(EMBEDDER): | $(MDS_TEST_PACKAGES)/hub
 	HF_HUB_DISABLE_TELEMETRY=1 $(DEV)/bin/hf download --quiet --cache-dir $(@D) \
 		sentence-transformers/all-MiniLM-L6-v2 config.json model.safetensors tokenizer.json tokenizer_config.json
+	touch $@
+
+# A byte-level BPE of 128,000 tokens, for the benchmarks.
+$(LARGE_TOKENIZER): | $(MDS_TEST_PACKAGES)/hub
+	HF_HUB_DISABLE_TELEMETRY=1 $(DEV)/bin/hf download --quiet --cache-dir $(@D) \
+		HuggingFaceTB/SmolLM3-3B tokenizer.json
 	touch $@

@@ -1,4 +1,4 @@
-"""What hashes by default cost, beside the last release, which had none unless asked."""
+"""What hashes by default cost, beside `hashes=[]`."""
 
 import os
 import tempfile
@@ -37,8 +37,8 @@ def cold_epochs(library, url):
         yield seconds[0], seconds[-1]
 
 
-def writes(library, name, root):
-    for turn in bench_write.passes(library, name, root):
+def writes(library, name, root, hashes):
+    for turn in bench_write.passes(library, name, root, hashes):
         yield [1 / turn["rate"]]
 
 
@@ -48,31 +48,30 @@ def run(setup):
     def compare(names, turns, function, arguments_for):
         with ExitStack() as running:
             entrants = {
-                library: running.enter_context(setup.entrant(library, function, *arguments))
-                for library, arguments in arguments_for.items()
+                kind: running.enter_context(setup.entrant("ours", function, *arguments))
+                for kind, arguments in arguments_for.items()
             }
             results = in_turns(entrants, turns + 1)
         for at, name in enumerate(names):
-            pairs = zip(results["release"][1:], results["ours"][1:], strict=True)
-            rows.append([name, f"{median(then[at] / now[at] for then, now in pairs):.0%}"])
+            pairs = zip(results["without"][1:], results["with"][1:], strict=True)
+            rows.append([name, f"{median(plain[at] / own[at] for plain, own in pairs):.0%}"])
 
     def data(compression=None):
-        """Each reads what its own writer gives."""
         hashed = workloads.dataset(setup.data, "tokens", compression)
-        return {"release": workloads.without_hashes(hashed), "ours": hashed}
+        return {"without": workloads.without_hashes(hashed), "with": hashed}
 
     rows = []
     for name in workloads.COMPARED:
-        both = dict.fromkeys(["release", "ours"], (name, setup.data))
-        compare([f"writing {name}"], 15, writes, both)
+        both = {"without": (name, setup.data, []), "with": (name, setup.data, None)}
+        compare([f"writing {name}"], 7, writes, both)
     for how, name in ("batches", "`batches()`"), ("samples", "samples"):
-        folders = {library: (workloads.forget_pages(it), how) for library, it in data().items()}
-        compare([f"{name}, first epoch", f"{name}, second epoch"], 15, local_epochs, folders)
+        folders = {kind: (workloads.forget_pages(it), how) for kind, it in data().items()}
+        compare([f"{name}, first epoch", f"{name}, second epoch"], 7, local_epochs, folders)
     with loopback_s3(setup):
         for compression in [None, "zstd"]:
-            urls = {library: [url_of(it)] for library, it in data(compression).items()}
+            urls = {kind: [url_of(it)] for kind, it in data(compression).items()}
             names = [
                 f"{it} from S3, {compression or 'raw'}" for it in ["first batch", "cold epoch"]
             ]
-            compare(names, 7, cold_epochs, urls)
-    table(__doc__, ["", "our speed, of the release's"], rows)
+            compare(names, 5, cold_epochs, urls)
+    table(__doc__, ["", "speed, of that without hashes"], rows)

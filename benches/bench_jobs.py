@@ -1,127 +1,160 @@
-"""Whole jobs, from shards in the page cache to the batches that a trainer gets."""
+"""Whole jobs, from files in the page cache to the batches that a trainer gets, on two cores."""
 
 import os
 import sys
-import time
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from importlib import import_module
-from itertools import count, islice
-from pathlib import Path
-from statistics import median
+from typing import NamedTuple
 
-from harness import in_turns, load, table
+import job_turns
+import stores
+import workloads
+from entrants import CORES, Vocabulary
+from harness import in_turns, table
 
-TURNS = 5
-SECONDS = 2.0
+#: Each loader's module in `entrants`, and the format that it reads.
+US_AND_UPSTREAM = {
+    "upstream": ("as_written", "mds"),
+    "unchanged, on us": ("as_written", "mds"),
+    "our pipeline": ("ours", "mds"),
+}
+PEERS = {
+    "litdata": ("with_litdata", "litdata"),
+    "Zephon": ("with_zephon", "litdata"),
+    "grain": ("with_grain", "flat"),
+    "Megatron-Energon": ("with_energon", "energon"),
+    "SPDL": ("with_spdl", "flat"),
+    "datasets": ("with_datasets", "arrow"),
+    "DALI, on the CPU": ("with_dali", "energon"),
+}
 
-#: A turn of tokenising also ends after so many tokens. All turns together are less than an epoch,
-#: since a tokenizer is faster on words that it has seen.
-MOST_TOKENS = 8_000_000
+TURNS = 4
+SECONDS = 0.5
+
+#: A tokenizer is faster on words that it has seen, so a process gets only this share of a corpus.
+#: The rest is for what it reads ahead.
+SHARE_OF_CORPUS = 0.85
 
 #: What one GPU is taken to consume in a second.
 APPETITES = {"tokens": 500_000, "images": 3000}
 
 
-def cpu_seconds():
-    """Of this process and its workers."""
-    ticks = 0
-    for children in Path("/proc/self/task").glob("*/children"):
-        for child in children.read_text().split():
-            fields = Path(f"/proc/{child}/stat").read_text().rpartition(")")[2].split()
-            ticks += int(fields[11]) + int(fields[12])
-    return time.process_time() + ticks / os.sysconf("SC_CLK_TCK")
+class Race(NamedTuple):
+    title: str
+    #: The function in each module of `entrants`.
+    job: str
+    folder: os.PathLike
+    vocabulary: Vocabulary | None = None
+    #: If so, each turn is a fresh process's.
+    is_corpus_small: bool = False
 
 
-def rates(library, most_units, program, *arguments):
-    """Units for each second and each CPU-second, turn by turn. The first turn warms up."""
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    module, name = program.split(".")
-    given = [load(library), *arguments] if module == "job_programs" else arguments
-    sizes = getattr(import_module(module), name)(*given)
-    while True:
-        # What was made ahead doesn't count.
-        list(islice(sizes, 8))
-        began, cpu_before, units = time.perf_counter(), cpu_seconds(), 0
-        while time.perf_counter() - began < SECONDS and units < most_units:
-            units += next(sizes)
-        yield units / (time.perf_counter() - began), units / (cpu_seconds() - cpu_before)
+def programs(setup, race):
+    """For each entrant: its library, its function, its data, and any further arguments."""
+    found = {}
+    for name, (module, kind) in (US_AND_UPSTREAM | PEERS).items():
+        if not (module == "with_dali" and race.vocabulary):
+            library = "upstream" if name == "upstream" else "ours"
+            found[name] = library, f"{module}.{race.job}", stores.stored(setup, kind, race.folder)
+    if race.is_corpus_small:
+        # It is slow to start, and the races on source code show it.
+        del found["unchanged, on us"]
+    if race.job == "packed_text":
+        program = setup.bin / "bare-tokenizer"
+        found["our tokenizer alone"] = "ours", "bare.ours", race.folder, program
+        flat = stores.stored(setup, "flat", race.folder)
+        found["gigatoken alone"] = "ours", "bare.gigatoken", flat
+        found["fastokens alone"] = "ours", "bare.fastokens", flat
+        found["tokenizers 1.0 alone"] = "ours", "bare.tokenizers", flat
+    return found
 
 
-def our_tokens(folder):
-    dataset = load("ours").StreamingDataset(local=folder, batch_size=32, shuffle=True)
-    batches = dataset.batches(dtypes={"tokens": "int64"}, tensors="torch", steps=10**9)
-    return (batch["tokens"].numel() for batch in batches)
+def rules(setup, race, scratch):
+    """What each entrant is told. A turn ends after `seconds`, or at its entry of `most_units`."""
+    told = {"vocabulary": race.vocabulary, "most_units": [sys.maxsize] * (1 + TURNS)}
+    if race.job == "images":
+        return told | {"seconds": 2 * SECONDS}
+    told |= {"seconds": SECONDS, "our_documents": f"{scratch}/digests.npy"}
+    arguments = race.job, race.folder, race.vocabulary, told["our_documents"]
+    tokens = SHARE_OF_CORPUS * setup.measure("ours", job_turns.save_our_documents, *arguments)
+    if race.is_corpus_small:
+        told["most_units"] = [0.2 * tokens, 0.8 * tokens]
+    elif race.vocabulary:
+        told["most_units"] = [tokens / (1 + TURNS)] * (1 + TURNS)
+    return told
 
 
-def litdata_tokens(folder):
-    from torch.utils.data import DataLoader
+def heat(setup, entered, told):
+    """The turns of one process for each entrant. They start, warm up and end side by side."""
+    with ExitStack() as running, ThreadPoolExecutor(CORES) as pool:
+        entrants, stacks = {}, []
+        for name, (library, program, folder, *more) in entered.items():
+            stacks.append(running.enter_context(ExitStack()))
+            entrant = setup.entrant(library, job_turns.turns, program, folder, told, *more)
+            entrants[name] = stacks[-1].enter_context(entrant)
+        list(pool.map(lambda warm_up: warm_up(), entrants.values()))
+        turns = in_turns(entrants, len(told["most_units"]) - 1)
+        list(pool.map(ExitStack.close, stacks))
+    return turns
 
-    from peers import open_litdata
 
-    *_, dataset = open_litdata(folder, "tokens", False)
-    return (batch.long().numel() for _ in count() for batch in DataLoader(dataset, 32))
+def measure(setup, race):
+    """Each entrant's units for a second and for a CPU-second.
+
+    These are of all its turns together, since some loaders deliver in bursts.
+    """
+    entered = programs(setup, race)
+    with tempfile.TemporaryDirectory() as scratch:
+        told = rules(setup, race, scratch)
+        for folder in {folder for _, _, folder, *_ in entered.values()}:
+            workloads.read_through(folder)
+        heats = [heat(setup, entered, told) for _ in range(3 if race.is_corpus_small else 1)]
+    rates = {}
+    for name in entered:
+        turns = [turn for turns in heats for turn in turns[name]]
+        units, seconds, cpu_seconds = map(sum, zip(*turns, strict=True))
+        rates[name] = units / seconds, units / cpu_seconds
+    return rates
+
+
+def report(race, rates):
+    unit = "images" if race.job == "images" else "tokens"
+    ours, rows = rates["our pipeline"], []
+    for name, (rate, per_cpu) in rates.items():
+        by_second = [f"{rate:,.0f}", f"{ours[0] / rate:.2f}x"]
+        by_cpu = [f"{per_cpu:,.0f}", f"{ours[1] / per_cpu:.2f}x"]
+        rows.append([name, *by_second, *by_cpu, f"{APPETITES[unit] / per_cpu:.2g}"])
+    header = ["", f"{unit} a second", "ours over it", "a CPU-second", "ours over it"]
+    table(race.title, [*header, "cores for a GPU"], rows)
+
+
+def races(setup):
+    import bench_images
+    from support import hub_tokenizer
+
+    gpt2 = Vocabulary(hub_tokenizer("openai-community/gpt2"), "<|endoftext|>", 50256)
+    large = Vocabulary(hub_tokenizer("HuggingFaceTB/SmolLM3-3B"), "<|end_of_text|>", 128001)
+    bert = Vocabulary(hub_tokenizer("google-bert/bert-base-uncased"), "[SEP]", 102)
+    tokens, code, prose, passages = (
+        workloads.dataset(setup.data, name) for name in ["tokens", "code", "prose", "code-passages"]
+    )
+    photographs = bench_images.dataset(setup, is_optimized=True, is_tiled=False)
+    return [
+        Race("Ready tokens.", "ready_tokens", tokens),
+        Race("Source code, packed, with gpt2.", "packed_text", code, gpt2),
+        Race("Source code, packed, with SmolLM3's 128,000 tokens.", "packed_text", code, large),
+        Race("Prose, packed, with gpt2.", "packed_text", prose, gpt2, True),
+        Race("Prose, packed, with SmolLM3's 128,000 tokens.", "packed_text", prose, large, True),
+        Race("Padded BERT batches.", "padded_text", passages, bert),
+        Race("ImageNet-style.", "images", workloads.repeated_shard(photographs, 8)),
+    ]
 
 
 def run(setup):
-    import bench_images
-    import workloads
-    from bench_race import store
     from servers import keep_to_loopback
-    from support import hub_tokenizer
 
     keep_to_loopback(os.environ, setup.data / "nothing")
-    gpt2 = hub_tokenizer("openai-community/gpt2")
-    bert = hub_tokenizer("google-bert/bert-base-uncased")
-    tokens = workloads.dataset(setup.data, "tokens")
-    files = workloads.dataset(setup.data, "packages")
-    text = workloads.dataset(setup.data, "passages")
-    photographs = bench_images.dataset(setup, is_optimized=True, is_tiled=False)
-    images = workloads.repeated_shard(photographs, 100)
-    of_litdata = setup.measure("litdata", store, setup.data, "tokens")
-    jobs = {
-        "ready tokens": [
-            ("job_programs.ready_tokens", tokens),
-            ("bench_jobs.our_tokens", tokens),
-            ("litdata", "bench_jobs.litdata_tokens", of_litdata),
-        ],
-        "raw text, packed": [
-            ("job_programs.packed_text", files, gpt2),
-            ("token_loaders.our_packing", files, gpt2),
-            ("grain", "token_loaders.grain_packing", files, gpt2),
-        ],
-        "padded BERT batches": [
-            ("job_programs.padded_text", text, bert),
-            ("token_loaders.our_padding", text, bert, 512),
-            ("grain", "token_loaders.grain_padding", text, bert, 512),
-        ],
-        "ImageNet-style": [
-            ("job_programs.images", images),
-            ("image_loaders.ours", images, 2, True),
-            ("DALI, on the CPU", "image_loaders.dali", photographs, 2, True),
-        ],
-    }
-    rows = []
-    for job, (as_written, pipeline, peer) in jobs.items():
-        calls = {
-            "upstream": ("upstream", *as_written),
-            "unchanged, on us": ("ours", *as_written),
-            "our pipeline": ("ours", *pipeline),
-            peer[0]: ("ours", *peer[1:]),
-        }
-        workloads.read_through(as_written[1])
-        most_units = MOST_TOKENS if as_written[1] in (files, text) else sys.maxsize
-        with ExitStack() as running:
-            entrants = {
-                name: running.enter_context(setup.entrant(library, rates, most_units, *arguments))
-                for name, (library, *arguments) in calls.items()
-            }
-            turns = in_turns(entrants, 1 + TURNS)
-        medians = {name: [*map(median, zip(*own[1:], strict=True))] for name, own in turns.items()}
-        appetite = APPETITES["images" if job == "ImageNet-style" else "tokens"]
-        for name, (rate, per_cpu) in medians.items():
-            figures = [f"{rate:,.0f}", f"{rate / medians['upstream'][0]:.1f}x", f"{per_cpu:,.0f}"]
-            rows.append(
-                [job if name == "upstream" else "", name, *figures, f"{appetite / per_cpu:.2g}"]
-            )
-    header = ["job", "loader", "a second", "of upstream", "a CPU-second", "cores for a GPU"]
-    table(__doc__, header, rows)
+    print(f"\n{__doc__}")
+    for race in races(setup):
+        report(race, measure(setup, race))

@@ -6,7 +6,6 @@ import time
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from statistics import median
 
 from harness import in_turns, table
@@ -59,14 +58,9 @@ def passes(library, folder, name):
         yield from (measure(fastest, SECONDS) for _ in range(turns))
 
 
-def store(library, root, name):
-    from peers import stored
-
-    return str(stored(library, Path(root), name))
-
-
 def run(setup):
     import chart
+    import stores
     import workloads
     from servers import keep_to_loopback
 
@@ -80,7 +74,7 @@ def run(setup):
             for library in ["ours", "memory", *PEERS]:
                 own = folder
                 if library in ("litdata", "webdataset", "grain"):
-                    own = setup.measure(library, store, setup.data, name)
+                    own = stores.stored(setup, library, folder)
                 entrants[library] = running.enter_context(setup.entrant(library, passes, own, name))
             for workers, turns in TURNS.items():
                 rust = {"rust": partial(setup.rust_rates, folder)} if workers is None else {}

@@ -191,19 +191,10 @@ def run(setup):
     files, ids, text, paragraphs = (
         workloads.dataset(setup.data, name) for name in ["files", "file-ids", "text", "paragraphs"]
     )
-    # All turns together are less than an epoch, so no tokenizer's cache has seen a document before.
-    from_text = {
-        "ours": ("our_packing", files, gpt2),
-        "a bare `transformers` loop": ("bare_loop", files, gpt2),
-        "grain with `tokenizers`": ("grain_packing", files, gpt2),
-        "Zephon, inline": ("zephon_packing", files, gpt2, "inline"),
-        "Zephon, threads": ("zephon_packing", files, gpt2, "threads"),
-    }
-    race(setup, "Whole files to packed rows, with gpt2.", 2_000_000, from_text)
     from_ids = {
         "ours": ("our_packing", ids, None),
         "ours, `best_fit`": ("our_packing", ids, None, "best_fit"),
-        "grain": ("grain_packing", ids, None),
+        "grain": ("grain_packing", ids),
     }
     race(setup, "Ready ids to packed rows.", 50_000_000, from_ids)
     for max_length in [128, 512]:

@@ -11,7 +11,7 @@ from xxhash import xxh3_64_hexdigest
 from harness import in_turns, load, table, touch_free_memory
 
 
-def passes(library, name, root):
+def passes(library, name, root, hashes=None):
     """Each pass's rate, the same once its files are synced, and a digest of the shards."""
     import workloads
 
@@ -21,7 +21,7 @@ def passes(library, name, root):
         with tempfile.TemporaryDirectory(dir=root) as folder:
             touch_free_memory()
             start = time.perf_counter()
-            with writer(out=folder, columns=columns) as out:
+            with writer(out=folder, columns=columns, hashes=hashes) as out:
                 for sample in samples:
                     out.write(sample)
             returned = time.perf_counter() - start

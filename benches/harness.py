@@ -59,8 +59,6 @@ class Setup:
         with tempfile.TemporaryDirectory() as scratch:
             environment = {**os.environ, "TMPDIR": scratch, "PYTHONWARNINGS": "ignore"}
             environment |= KEEP_FREED_MEMORY
-            if library == "release":
-                environment["PYTHONPATH"] = str(self.cache / "packages" / "release")
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             command = [self.python_for(library), __file__, call]
             process = subprocess.Popen(command, env=environment, start_new_session=True, **pipes)
@@ -103,7 +101,7 @@ def touch_free_memory() -> None:
 
 def load(library: str):
     """The library's package, with torch and all else that it needs already imported."""
-    package = import_module("mds_streaming" if library in ["ours", "release"] else "streaming")
+    package = import_module("mds_streaming" if library == "ours" else "streaming")
     assert package.StreamingDataset
     return package
 

@@ -1,23 +1,17 @@
-"""Each library's way to store a workload, and to read it shuffled.
+"""Each library's way to read a workload shuffled.
 
 An opener gives several data sets, one for each setting worth trying. With `is_subclassed`, each
 sample passes through a method of the user's, as it does in nearly every real program.
 """
 
-import os
 import random
-import shutil
-import sys
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
 from harness import load
-
-sys.path.append(os.path.join(os.environ["MDS_TEST_PACKAGES"], "peers"))
-os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
+from stores import UNPACK
 
 BATCH = 32
 
@@ -28,71 +22,6 @@ def subclassed(base, is_subclassed):
             return super().__getitem__(at)
 
     return Own if is_subclassed else base
-
-
-def pack(sample):
-    """The cheapest layout that a library of plain records allows."""
-    if "tokens" in sample:
-        return sample["tokens"].tobytes()
-    number, data = sample.get("id", sample.get("label")), sample.get("image")
-    return number.to_bytes(8, "little") + (data or sample["text"].encode())
-
-
-UNPACK = {
-    "text": lambda it: {"id": int.from_bytes(it[:8], "little"), "text": it[8:].decode()},
-    "tokens": lambda it: {"tokens": np.frombuffer(it, np.int32)},
-    "images": lambda it: {"image": it[8:], "label": int.from_bytes(it[:8], "little")},
-}
-
-
-def write_litdata(folder, name, samples):
-    from litdata.streaming import Cache, TokensLoader
-
-    def write(part, items, **options):
-        (folder / part).mkdir()
-        cache = Cache(str(folder / part), chunk_bytes="64MB", **options)
-        for number, item in enumerate(items):
-            cache[number] = item
-        cache.done()
-        cache.merge()
-
-    write("samples", samples())
-    if name == "tokens":
-        write("blocks", (it["tokens"] for it in samples()), item_loader=TokensLoader())
-
-
-def write_webdataset(folder, _, samples):
-    import webdataset
-
-    with webdataset.ShardWriter(f"{folder}/%05d.tar", maxsize=1 << 26, verbose=0) as out:
-        for number, sample in enumerate(samples()):
-            out.write({"__key__": str(number), "bin": pack(sample)})
-
-
-def write_grain(folder, _, samples):
-    from array_record.python.array_record_module import ArrayRecordWriter
-
-    out = ArrayRecordWriter(str(folder / "records"), "group_size:1,uncompressed")
-    for sample in samples():
-        out.write(pack(sample))
-    out.close()
-
-
-WRITERS = {"litdata": write_litdata, "webdataset": write_webdataset, "grain": write_grain}
-
-
-def stored(library, root: Path, name: str) -> Path:
-    import workloads
-
-    if library not in WRITERS:
-        return workloads.dataset(root, name)
-    folder, partial_folder = root / f"{name}-{library}", root / "partial-peer"
-    if not folder.exists():
-        shutil.rmtree(partial_folder, ignore_errors=True)
-        partial_folder.mkdir()
-        WRITERS[library](partial_folder, name, workloads.WORKLOADS[name][1])
-        partial_folder.rename(folder)
-    return folder
 
 
 def open_mds(library, predownloads, folder, _, is_subclassed):

@@ -16,6 +16,7 @@ SUITES = [
     "images",
     "augment",
     "vision_language",
+    "cores",
     "workers",
     "disk",
     "hashes",

@@ -1,6 +1,5 @@
 """Each library's way from stored documents to batches. Each yields its batches' token counts."""
 
-import itertools
 import os
 import random
 import sys
@@ -18,7 +17,6 @@ LENGTH = 2048
 ROWS = 8
 BERT_BATCH = 32
 END = "<|endoftext|>"
-END_ID = 50256
 ENDLESS = 10**9
 
 
@@ -42,20 +40,10 @@ def our_packing_after_a_function(folder, tokenizer):
     return our_packing(folder, tokenizer, before=[lambda text: text])
 
 
-def bare_loop(folder, tokenizer):
-    encode = PreTrainedTokenizerFast(tokenizer_file=tokenizer)
-    for text in itertools.cycle(in_memory(folder, "text")):
-        yield len(encode(text, return_attention_mask=False, return_token_type_ids=False).input_ids)
-
-
-def grain_packing(folder, tokenizer):
+def grain_packing(folder):
     import grain
-    from tokenizers import Tokenizer
 
-    documents = grain.MapDataset.source(in_memory(folder, "text" if tokenizer else "input_ids"))
-    if tokenizer:
-        encode = Tokenizer.from_file(tokenizer).encode_batch_fast
-        documents = documents.map(lambda text: np.array([*encode([text])[0].ids, END_ID], np.int32))
+    documents = grain.MapDataset.source(in_memory(folder, "input_ids"))
     documents = documents.map(lambda ids: {"input_ids": ids}).repeat()
     unthreaded = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
     rows = grain.experimental.ConcatThenSplitIterDataset(
@@ -65,24 +53,6 @@ def grain_packing(folder, tokenizer):
         yield batch["input_ids"].size
 
 
-def zephon_packing(folder, tokenizer, runner):
-    from zephon import Pipeline
-    from zephon.io import Dataset
-    from zephon.work import StaticMixtureWorkSource
-
-    datasets = [Dataset.from_path("files", folder)]
-    work = StaticMixtureWorkSource(
-        datasets, {"files": 1.0}, 64, shuffle_within_shard=True, stop_after_passes=None
-    )
-    encode = PreTrainedTokenizerFast(tokenizer_file=tokenizer, eos_token=END)
-    pipeline = Pipeline(work).tokenize(
-        encode, field="text", special_tokens="eos", add_attention_mask=False
-    )
-    pipeline = pipeline.pack_flat(LENGTH, algorithm="wrap").batch(ROWS).options(runner=runner)
-    for batch in pipeline:
-        yield batch.to_training()["input_ids"].numel()
-
-
 def our_padding(folder, tokenizer, max_length):
     dataset = StreamingDataset(local=folder, batch_size=BERT_BATCH, shuffle=True, columns=["text"])
     transforms = {"text": Tokenize(tokenizer, max_length=max_length)}
@@ -90,26 +60,6 @@ def our_padding(folder, tokenizer, max_length):
         transforms=transforms, pad={"input_ids": Pad()}, tensors="torch", steps=ENDLESS
     ):
         yield batch["input_ids"].numel()
-
-
-def grain_padding(folder, tokenizer, max_length):
-    """With the tokenizer's own call for a batch, which also pads."""
-    import grain
-    from tokenizers import Tokenizer
-
-    encoder = Tokenizer.from_file(tokenizer)
-    encoder.enable_truncation(max_length)
-    encoder.enable_padding()
-
-    def encode(texts):
-        input_ids = np.array([row.ids for row in encoder.encode_batch_fast(texts)])
-        return {"input_ids": input_ids, "attention_mask": input_ids > 0}
-
-    documents = grain.MapDataset.source(in_memory(folder, "text")).repeat()
-    # The tokenizer lets go of the GIL, so threads use both cores.
-    threaded = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
-    for batch in documents.batch(BERT_BATCH, batch_fn=encode).to_iter_dataset(threaded):
-        yield batch["input_ids"].size
 
 
 def padding_in_getitem(folder, tokenizer, max_length):

@@ -1,4 +1,4 @@
-"""Whole jobs, as upstream's users write them. Each gives its batches' sizes, in tokens or images.
+"""The jobs as upstream's users write them, with `transformers` and Pillow.
 
 `package` is upstream or us, and nothing else differs: that is what `mds run` does.
 """
@@ -9,14 +9,23 @@ from itertools import count
 import numpy as np
 import torch
 
-WORKERS = 2
-LENGTH = 2048
-END_ID = 50256
+from entrants import (
+    CORES,
+    IMAGES,
+    LENGTH,
+    MAX_LENGTH,
+    MEAN,
+    PACKED_ROWS,
+    PADDED_ROWS,
+    READY_ROWS,
+    SIDE,
+    STD,
+)
 
 
 def endless(package, dataset, batch_size, **options):
     loader = package.StreamingDataLoader(
-        dataset, batch_size=batch_size, num_workers=WORKERS, persistent_workers=True, **options
+        dataset, batch_size=batch_size, num_workers=CORES, persistent_workers=True, **options
     )
     return (batch for _ in count() for batch in loader)
 
@@ -32,47 +41,46 @@ def ready_tokens(package, folder):
         def __getitem__(self, at):
             return torch.from_numpy(super().__getitem__(at)["tokens"].astype(np.int64))
 
-    dataset = Tokens(local=folder, batch_size=32, shuffle=True)
-    return (batch.numel() for batch in endless(package, dataset, 32))
+    dataset = Tokens(local=folder, batch_size=READY_ROWS, shuffle=True)
+    return endless(package, dataset, READY_ROWS)
 
 
-def packed_text(package, folder, tokenizer):
-    encode = fast_tokenizer(tokenizer)
+def packed_text(package, folder, vocabulary):
+    encode = fast_tokenizer(vocabulary.path)
 
     class Packed(package.StreamingDataset):
         def __iter__(self):
             ids = []
             for sample in super().__iter__():
-                ids += [*encode(sample["text"], return_attention_mask=False).input_ids, END_ID]
+                ids += encode(sample["text"], return_attention_mask=False).input_ids
+                ids.append(vocabulary.end_id)
                 whole = len(ids) - len(ids) % LENGTH
                 yield from torch.tensor(ids[:whole]).view(-1, LENGTH)
                 del ids[:whole]
 
-    dataset = Packed(local=folder, batch_size=8, shuffle=True)
-    return (batch.numel() for batch in endless(package, dataset, 8))
+    dataset = Packed(local=folder, batch_size=PACKED_ROWS, shuffle=True)
+    return endless(package, dataset, PACKED_ROWS)
 
 
-def padded_text(package, folder, tokenizer):
+def padded_text(package, folder, vocabulary):
     from transformers import DataCollatorWithPadding
 
-    encode = fast_tokenizer(tokenizer, pad_token="[PAD]")
+    encode = fast_tokenizer(vocabulary.path, pad_token="[PAD]")
 
     class Tokenised(package.StreamingDataset):
         def __getitem__(self, at):
-            return encode(super().__getitem__(at)["text"], truncation=True, max_length=512)
+            return encode(super().__getitem__(at)["text"], truncation=True, max_length=MAX_LENGTH)
 
-    dataset = Tokenised(local=folder, batch_size=32, shuffle=True)
-    batches = endless(package, dataset, 32, collate_fn=DataCollatorWithPadding(encode))
-    return (batch["input_ids"].numel() for batch in batches)
+    dataset = Tokenised(local=folder, batch_size=PADDED_ROWS, shuffle=True)
+    batches = endless(package, dataset, PADDED_ROWS, collate_fn=DataCollatorWithPadding(encode))
+    return (batch["input_ids"] for batch in batches)
 
 
 def images(package, folder):
     from PIL import Image
     from torchvision import transforms
 
-    from image_loaders import MEAN, STD
-
-    steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
+    steps = [transforms.RandomResizedCrop(SIDE), transforms.RandomHorizontalFlip()]
     augment = transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
 
     class Images(package.StreamingDataset):
@@ -80,4 +88,4 @@ def images(package, folder):
             file = io.BytesIO(super().__getitem__(at)["image"])
             return augment(Image.open(file).convert("RGB"))
 
-    return map(len, endless(package, Images(local=folder, batch_size=64, shuffle=True), 64))
+    return endless(package, Images(local=folder, batch_size=IMAGES, shuffle=True), IMAGES)
