@@ -38,6 +38,10 @@ def video_of(frames):
     return file.getvalue()
 
 
+def inked(image):
+    return Image.merge("CMYK", with_alpha(image).split())
+
+
 def with_alpha(image):
     image = image.convert("RGBA")
     image.putalpha(Image.linear_gradient("L").resize(image.size))
@@ -106,8 +110,15 @@ JPEGS = {
     "progressive": lambda image: saved(image, progressive=True),
     "progressive 4:4:4": lambda image: saved(image, progressive=True, subsampling=0),
     "progressive greyscale": lambda image: saved(image.convert("L"), progressive=True),
-    "CMYK": lambda image: saved(Image.merge("CMYK", with_alpha(image).split())),
-    "YCCK": lambda image: as_ycck(saved(Image.merge("CMYK", with_alpha(image).split()))),
+    "CMYK": lambda image: saved(inked(image)),
+    "CMYK 4:2:2": lambda image: saved(inked(image), subsampling="4:2:2"),
+    "CMYK 4:2:0": lambda image: saved(inked(image), subsampling="4:2:0"),
+    "CMYK 4:4:0": lambda image: resampled(inked(image), (1, 2)),
+    "CMYK 4:1:1": lambda image: resampled(inked(image), (4, 1)),
+    "CMYK, no Adobe marker": lambda image: without_segments(saved(inked(image)), b"\xff\xee"),
+    "progressive CMYK": lambda image: saved(inked(image), progressive=True, subsampling="4:2:0"),
+    "YCCK": lambda image: as_ycck(saved(inked(image))),
+    "YCCK 4:2:0": lambda image: as_ycck(saved(inked(image), subsampling="4:2:0")),
     "RGB": lambda image: saved(image, keep_rgb=True),
     "no JFIF marker": lambda image: without_segments(saved(image), b"\xff\xe0"),
     "no Huffman tables": lambda image: without_segments(saved(image), b"\xff\xc4"),

@@ -1,11 +1,19 @@
 //! Pixels as decoders give them, and their conversion to RGB as Pillow's `convert` does it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use fearless_simd::{Level, dispatch};
 use mds_format::DType;
 
 use super::geometry::{Rect, Size};
 use super::planes::{Plane, Planes};
 use crate::{Error, Result};
+
+/// Runs a library's decoder. A file that trips it up is one bad sample, and must not end the run.
+pub(super) fn guarded<T>(format: &str, decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(decode))
+        .unwrap_or_else(|_| Err(Error::undecodable(format, "its decoder panicked")))
+}
 
 /// The bytes of one pixel. Alpha is dropped, and not blended with any background.
 #[derive(Debug, Clone, Copy)]

@@ -300,6 +300,15 @@ mod tests {
     }
 
     #[test]
+    fn a_character_that_only_moves_a_words_end_is_found_to_differ() {
+        let json = definition(r#""x": 1"#);
+        let mut engine = Engine::from_json(&json).unwrap();
+        let unfolding = Pair::from_json(&json.replace("(?i:'s|", "(?:'[sS]|")).unwrap();
+        engine.word_counters.as_mut().unwrap().fast = unfolding.word_counters().unwrap().fast;
+        assert!(!engine.is_alike('ſ') && engine.is_alike('é'));
+    }
+
+    #[test]
     fn words_are_counted_for_byte_level_tokenizers_too() {
         let bytes = |regex| {
             format!(
@@ -311,13 +320,14 @@ mod tests {
         );
         let llama =
             format!(r#"{{"type": "Sequence", "pretokenizers": [{split}, {}]}}"#, bytes(false));
-        for (pre_tokenizer, is_alike) in [(bytes(true), true), (llama, false)] {
+        for (pre_tokenizer, words) in [(bytes(true), 1), (llama, 2)] {
             let json = format!(
                 r#"{{"version": "1.0", "added_tokens": [], "pre_tokenizer": {pre_tokenizer},
                 "model": {{"type": "BPE", "vocab": {{"a": 0}}, "merges": []}}}}"#
             );
             let counters = Engine::from_json(&json).unwrap().word_counters.unwrap();
-            assert_eq!(counters.agree_on("a'ſa"), is_alike);
+            assert!(counters.agree_on("12345"));
+            assert_eq!(counters.encode_fast("12345").unwrap().len(), words);
         }
     }
 

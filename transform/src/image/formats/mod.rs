@@ -8,11 +8,9 @@ mod png;
 mod tiff;
 mod webp;
 
-use std::panic::catch_unwind;
-
 use super::geometry::{Rect, Size};
 use super::jpeg::{self, Header, Scan};
-use super::packed::Packed;
+use super::packed::{Packed, guarded};
 use super::planes::Planes;
 use crate::{Error, Result};
 
@@ -75,10 +73,7 @@ impl Source {
                 )));
             }
         };
-        // A file that trips up a decoder is one bad sample, and must not end the run.
-        catch_unwind(|| decode(file, max_pixels))
-            .unwrap_or_else(|_| Err(Error::undecodable(name, "its decoder panicked")))
-            .map(Self::Packed)
+        guarded(name, || decode(file, max_pixels)).map(Self::Packed)
     }
 
     /// Only a file's size. Of JPEG, PNG and WebP, no more than the header is read.

@@ -61,7 +61,7 @@ fn convert([luma, cb, cr]: [&[u8]; 3], red: &mut [u8], green: &mut [u8], blue: &
 /// What chroma adds to red, green and blue. JFIF's factors have 16 fractional bits. Without their
 /// nearest whole numbers they fit 16-bit lanes, of which a vector has twice as many.
 #[inline(always)]
-fn offsets(cb: i16, cr: i16) -> [i16; 3] {
+pub(super) fn offsets(cb: i16, cr: i16) -> [i16; 3] {
     let upper = |value: i16, factor: i16| ((i32::from(value) * i32::from(factor)) >> 16) as i16;
     let rounded = |value: i16, factor| (upper(2 * value, factor) + 1) >> 1;
     // Green rounds a sum. Both its factors are even, so halves of the products' lower parts are exact.
@@ -75,7 +75,7 @@ fn offsets(cb: i16, cr: i16) -> [i16; 3] {
 }
 
 /// A chroma plane, which gives rows as wide as the luma's.
-struct Chroma<'a> {
+pub(super) struct Chroma<'a> {
     plane: &'a Plane,
     is_half_width: bool,
     is_half_height: bool,
@@ -86,7 +86,7 @@ struct Chroma<'a> {
 }
 
 impl<'a> Chroma<'a> {
-    fn new(plane: &'a Plane, luma: Size, real: Size) -> Self {
+    pub fn new(plane: &'a Plane, luma: Size, real: Size) -> Self {
         let width = real.width.div_ceil(2);
         Self {
             plane,
@@ -100,7 +100,7 @@ impl<'a> Chroma<'a> {
 
     /// Along each halved axis, a pixel is three parts of its own sample and one of the next nearest.
     #[inline(always)]
-    fn row(&mut self, row: usize) -> &[u8] {
+    pub fn row(&mut self, row: usize) -> &[u8] {
         if !self.is_half_width {
             return self.plane.row(row);
         }

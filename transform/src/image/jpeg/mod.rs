@@ -5,6 +5,7 @@
 
 mod color;
 mod huffman;
+mod inks;
 mod scan;
 mod segments;
 mod tiles;
@@ -15,7 +16,7 @@ use libjpeg_turbo_rs::{Decoder, PixelFormat};
 pub(super) use self::scan::Scan;
 pub use self::tiles::{is_untiled_jpeg, tile_jpeg};
 use super::geometry::Size;
-use super::packed::{Layout, Packed};
+use super::packed::{Layout, Packed, guarded};
 use crate::{Error, Result};
 
 /// Real files have about ten. Each costs a pass over the image, so thousands would be a hang.
@@ -64,19 +65,19 @@ impl Header {
 }
 
 pub(super) fn decode_whole(file: &[u8], header: &Header) -> Result<Packed> {
-    let (format, layout) = match header.metadata.frame.components.len() {
-        1 => (PixelFormat::Grayscale, Layout::Grey),
-        4 => (PixelFormat::Cmyk, Layout::Cmyk),
-        _ => (PixelFormat::Rgb, Layout::Rgb),
-    };
-    let decoder = Decoder::new(file).map_err(damaged)?;
-    let decoder = decoder.with_output_format(format).with_block_smoothing(true);
-    let mut bytes = decoder.decode_image().map_err(damaged)?.into_vec();
-    if format == PixelFormat::Cmyk {
-        // Photoshop stores inks inverted, and Pillow takes all files to do so.
-        bytes.iter_mut().for_each(|ink| *ink = !*ink);
-    }
-    Packed::new(header.size, layout, bytes)
+    guarded("JPEG", || {
+        let decoder = Decoder::new(file).map_err(damaged)?.with_block_smoothing(true);
+        let (format, layout) = match header.metadata.frame.components.len() {
+            1 => (PixelFormat::Grayscale, Layout::Grey),
+            4 => {
+                let raw = decoder.decode_raw().map_err(damaged)?;
+                return Packed::new(header.size, Layout::Cmyk, inks::inks(&raw, header)?);
+            }
+            _ => (PixelFormat::Rgb, Layout::Rgb),
+        };
+        let image = decoder.with_output_format(format).decode_image().map_err(damaged)?;
+        Packed::new(header.size, layout, image.into_vec())
+    })
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {

@@ -5,6 +5,7 @@ use libjpeg_turbo_rs::{TransformOptions, transform_jpeg_with_options};
 use super::{Header, Scan, damaged, decode_whole, is_jpeg};
 use crate::Result;
 use crate::image::geometry::Rect;
+use crate::image::packed::guarded;
 use crate::image::picture::DEFAULT_MAX_PIXELS;
 
 /// Each marker costs some bytes, and each pixel of a piece that lies outside a crop some time.
@@ -40,7 +41,7 @@ pub fn tile_jpeg(file: &[u8]) -> Result<Option<Vec<u8>>> {
             restart_interval: units as u16,
             ..Default::default()
         };
-        transform_jpeg_with_options(file, &options).map_err(damaged)
+        guarded("JPEG", || transform_jpeg_with_options(file, &options).map_err(damaged))
     };
     let mut tiled = cut_into(PIECE_PIXELS)?;
     if tiled.len() >= file.len() + file.len() / 100 {
