@@ -12,7 +12,7 @@ from statistics import median
 
 from harness import in_turns, load, memory_mb, table
 
-TURNS = 7
+TURNS = 4
 SECONDS = 1.0
 THREADS = [2, 16, 64]
 #: Enough to take the paths of a large node, and too few to push each other out of the caches.

@@ -147,7 +147,8 @@ def races(setup):
         Race("Prose, packed, with gpt2.", "packed_text", prose, gpt2, True),
         Race("Prose, packed, with SmolLM3's 128,000 tokens.", "packed_text", prose, large, True),
         Race("Padded BERT batches.", "padded_text", passages, bert),
-        Race("ImageNet-style.", "images", workloads.repeated_shard(photographs, 8)),
+        # More than a peer reads, since not all go on after one pass.
+        Race("ImageNet-style.", "images", workloads.repeated_shard(photographs, 16)),
     ]
 
 

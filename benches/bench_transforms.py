@@ -173,12 +173,14 @@ def growth_for_a_long_text(_, folder, tokenizer):
 
 def long_text(setup, files, tokenizer):
     from mds_streaming import MDSWriter, StreamingDataset
+    from workloads import read_through
 
     text = "".join(sample["text"] for sample in StreamingDataset(local=files, batch_size=1))
     with tempfile.TemporaryDirectory() as folder:
         with MDSWriter(out=folder, columns={"text": "str"}, size_limit=None) as writer:
             writer.write({"text": (text * (10**8 // len(text) + 1))[: 10**8]})
-        growth = setup.measure("ours", growth_for_a_long_text, folder, tokenizer)
+        # From the disk, reading ahead would map the same pages again, and they would count twice.
+        growth = setup.measure("ours", growth_for_a_long_text, read_through(folder), tokenizer)
     table("`max_length=512` on a document of 100 MB.", ["MB more at the peak"], [[f"{growth:.0f}"]])
 
 

@@ -40,17 +40,17 @@ pub fn large_buffer(len: u64) -> Vec<u8> {
 
 /// Asks for huge pages behind a large allocation. Taking small pages one by one would cost more than
 /// filling them.
-pub fn advise_huge_pages(memory: &mut [MaybeUninit<u8>]) {
-    if memory.len() >= 2 * HUGE_PAGE {
+pub fn advise_huge_pages<T>(memory: &mut [MaybeUninit<T>]) {
+    if size_of_val(memory) >= 2 * HUGE_PAGE {
         #[cfg(target_os = "linux")]
         {
-            let start = memory.as_ptr().addr();
-            let pages = &mut memory[start.next_multiple_of(HUGE_PAGE) - start..];
-            let len = pages.len() - pages.len() % HUGE_PAGE;
+            let start = memory.as_mut_ptr().cast::<u8>();
+            let skipped = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
+            let len = (size_of_val(memory) - skipped) / HUGE_PAGE * HUGE_PAGE;
             // SAFETY: the pages are the caller's own, and this advice doesn't change what they hold.
             #[allow(unsafe_code)]
             unsafe {
-                nix::libc::madvise(pages.as_mut_ptr().cast(), len, nix::libc::MADV_HUGEPAGE);
+                nix::libc::madvise(start.add(skipped).cast(), len, nix::libc::MADV_HUGEPAGE);
             }
         }
     }

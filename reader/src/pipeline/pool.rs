@@ -12,6 +12,9 @@ use super::source::Source;
 use super::transformer::{Outcome, Transformer};
 use crate::Result;
 
+/// Where samples are only copied, more threads would only read so far ahead that caches lose the copies.
+const THREADS_THAT_COPY: usize = 2;
+
 /// What has become of one sample.
 pub(crate) struct Transformed {
     pub outcome: Outcome,
@@ -73,12 +76,14 @@ impl Pool {
     /// Ctrl-C. `None` where handing samples over would cost more than it saves.
     pub fn start(source: &Source) -> Result<Option<Arc<Self>>> {
         let Source { transformer, threads, cancel, .. } = source;
-        if transformer.is_light() && *threads <= 2 {
-            return Ok(None);
-        }
+        let threads = match *threads {
+            all if !transformer.is_light() => all,
+            ..=THREADS_THAT_COPY => return Ok(None),
+            _ => THREADS_THAT_COPY,
+        };
         let (jobs, queue) = unbounded::<Job>();
         let pace = Arc::new(Pace::default());
-        for _ in 0..*threads {
+        for _ in 0..threads {
             let (queue, transformer) = (queue.clone(), transformer.clone());
             let (pace, cancel) = (pace.clone(), cancel.clone());
             super::threads::start("mds-transform", move || {
@@ -87,7 +92,7 @@ impl Pool {
                 }
             })?;
         }
-        Ok(Some(Arc::new(Self { jobs, threads: *threads, pace })))
+        Ok(Some(Arc::new(Self { jobs, threads, pace })))
     }
 
     /// How many samples a job should have.

@@ -70,8 +70,12 @@ fn padded(bytes: &[u8]) -> [u8; 16] {
 impl WordCache {
     /// With room for about so many words.
     pub fn new(words: usize) -> Self {
-        let sets = words.div_ceil(2).next_power_of_two();
-        Self { sets: std::iter::repeat_with(Set::default).take(sets).collect() }
+        let count = words.div_ceil(2).next_power_of_two();
+        let mut sets = Vec::with_capacity(count);
+        // Look-ups land anywhere, and each small page would cost a walk of the page table.
+        mds_store::advise_huge_pages(sets.spare_capacity_mut());
+        sets.resize_with(count, Set::default);
+        Self { sets }
     }
 
     #[inline(always)]

@@ -23,6 +23,9 @@ use crate::state::{Lanes, Snapshot, Start};
 /// However small the data, a lane reads at least this many samples that give nothing before it gives up.
 const FEWEST_BARREN: u64 = 2000;
 
+/// Beyond two for each thread. A row waits for its own lane's job, however many others are done.
+const SPARE_JOBS: usize = 20;
+
 /// One of a track's rows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct RowNumber {
@@ -261,7 +264,7 @@ impl Input {
         let Some(pool) = &self.pool else { return };
         let size = pool.job_size();
         let lanes = self.tracks.len() / self.samples.streams();
-        let wanted = wanted.max(3 * pool.threads / lanes * size);
+        let wanted = wanted.max((2 * pool.threads + SPARE_JOBS) / lanes * size);
         let own = &mut self.tracks[track];
         while own.ahead < wanted && !own.has_failed {
             let mut job: Vec<Result<Fetched>> = Vec::with_capacity(size);
