@@ -18,9 +18,8 @@ from support import MDS
 
 
 class Command:
-    def __init__(self, folder, shim=None):
+    def __init__(self, folder):
         self.folder = folder
-        self.shim = shim
         self.told = ""
 
     def put(self, name, data):
@@ -62,8 +61,8 @@ class Command:
 
 
 @pytest.fixture
-def mds(tmp_path, libc_shim):
-    return Command(tmp_path, libc_shim)
+def mds(tmp_path):
+    return Command(tmp_path)
 
 
 def archive(members, kind="tar"):

@@ -1,11 +1,10 @@
-import subprocess
 from functools import partial
-from pathlib import Path
 
 import pytest
 
 from mds_streaming import StreamingDataset
 from servers.web import Bucket, Server
+from support import build_shim
 
 
 @pytest.fixture
@@ -37,8 +36,4 @@ def open_served(served, cache):
 
 @pytest.fixture(scope="session")
 def libc_shim(tmp_path_factory):
-    """The environment that loads shim.c into a process."""
-    library = tmp_path_factory.mktemp("shim") / "shim.so"
-    source = Path(__file__).with_name("shim.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
-    return {"LD_PRELOAD": str(library)}
+    return build_shim(tmp_path_factory.mktemp("shim"))

@@ -169,3 +169,10 @@ def shown_on_a_terminal(command, **options):
                 shown += more
     assert process.returncode == 0, shown
     return shown
+
+
+def build_shim(folder):
+    """Compiles shim.c into a folder, and gives the environment that loads it into a process."""
+    library, source = folder / ".shim.so", Path(__file__).with_name("shim.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    return {"LD_PRELOAD": str(library)}

@@ -16,6 +16,7 @@ from command import lines, parquet
 from mds_streaming import MDSWriter
 from support import (
     MDS,
+    build_shim,
     files,
     hub_tokenizer,
     sample,
@@ -99,7 +100,7 @@ def kill_after_progress(mds, line, read):
     """Runs until its journal has more shards than before. Tells whether it was cut off."""
     before = max(saved_shards(read), 0)
     # A journal is saved less often the longer that takes, so a run could end between two saves.
-    environment = os.environ | mds.shim | {"SHIM_SLOW_SHARDS": "1"}
+    environment = os.environ | build_shim(mds.folder) | {"SHIM_SLOW_SHARDS": "1"}
     with subprocess.Popen(
         [MDS, *shlex.split(line)], cwd=mds.folder, env=environment, stdout=subprocess.DEVNULL
     ) as run:

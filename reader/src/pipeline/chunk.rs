@@ -4,11 +4,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use mds_transform::Head;
-
 use super::fetch::{Seeded, touch_samples};
-use super::transformer::Transformer;
-use crate::Result;
+use super::transformer::{Begun, Transformer};
 use crate::stats::Counter;
 
 /// A chunk should take about this long: enough to pay for handing it over.
@@ -72,9 +69,6 @@ impl Pace {
         samples / self.nanoseconds.times_in(WORK_OF_A_THREAD.as_nanos() as u64) as usize
     }
 }
-
-/// What a sample's first transforms gave, if they have run ahead.
-pub(super) type Begun<'a> = Option<Result<Head<'a>>>;
 
 impl Transformer {
     /// Brings samples into memory, so that any wait for the disk falls where it can be timed.

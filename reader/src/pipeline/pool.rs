@@ -8,7 +8,6 @@ use smallvec::SmallVec;
 
 use super::chunk::Pace;
 use super::fetch::{Fetched, SampleNumber};
-use super::source::Source;
 use super::transformer::{Outcome, Transformer};
 use crate::Result;
 
@@ -68,15 +67,22 @@ fn transform_all(
 
 impl Pool {
     /// For lanes. `None` where a sample is better transformed by the thread that takes it.
-    pub fn for_lanes(source: &Source) -> Result<Option<Arc<Self>>> {
-        if source.threads > 1 { Self::start(source) } else { Ok(None) }
+    pub fn for_lanes(
+        transformer: &Arc<Transformer>,
+        threads: usize,
+        cancel: &Cancel,
+    ) -> Result<Option<Arc<Self>>> {
+        if threads > 1 { Self::start(transformer, threads, cancel) } else { Ok(None) }
     }
 
     /// Even with one thread, so that a blocked function can't keep the caller from a timeout or from
     /// Ctrl-C. `None` where handing samples over would cost more than it saves.
-    pub fn start(source: &Source) -> Result<Option<Arc<Self>>> {
-        let Source { transformer, threads, cancel, .. } = source;
-        let threads = match *threads {
+    pub fn start(
+        transformer: &Arc<Transformer>,
+        threads: usize,
+        cancel: &Cancel,
+    ) -> Result<Option<Arc<Self>>> {
+        let threads = match threads {
             all if !transformer.is_light() => all,
             ..=THREADS_THAT_COPY => return Ok(None),
             _ => THREADS_THAT_COPY,

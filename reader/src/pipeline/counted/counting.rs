@@ -106,7 +106,7 @@ fn run(
     let mut samples = ListSamples::start(at, list, transformer.columns.as_deref(), cancel.clone())?;
     samples.leave_uncounted();
     samples.round = subject.round;
-    let mut feed = Feed::new(source, samples, Pool::start(source)?);
+    let mut feed = Feed::new(source, samples, Pool::start(transformer, source.threads, cancel)?);
     let mut progress = ProgressReport::new(format!("counting the rows of {len} samples"), len);
     let lost_tokens = LostTokens::default();
     let mut words = Vec::new();

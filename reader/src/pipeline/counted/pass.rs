@@ -54,7 +54,7 @@ impl CountedPass {
         while lanes.crosses_epochs && has_ended(&epoch) {
             epoch = enter_next(source, &mut start, &lanes, &epoch)?;
         }
-        let pool = Pool::for_lanes(source)?;
+        let pool = Pool::for_lanes(&source.transformer, source.threads, &source.cancel)?;
         let mut position = Position::new(&source.job, &start, 0);
         position.lanes = Some(Snapshot { rows: lanes.rows, ..Snapshot::default() }.into());
         Ok(Self {

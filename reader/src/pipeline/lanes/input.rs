@@ -99,7 +99,7 @@ impl Input {
         }
         let mut reach = places.reach.clone();
         reach.resize(streams, 0);
-        let pool = Pool::for_lanes(source)?;
+        let pool = Pool::for_lanes(transformer, source.threads, cancel)?;
         Ok(Self {
             counted: CountedRows::new(run, source, (share, places.rows), pool.clone()),
             pool,

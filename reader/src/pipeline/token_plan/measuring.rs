@@ -49,7 +49,7 @@ pub(super) fn measure(run: &Run, is_exact: bool) -> Result<Vec<Measured>> {
         *pack = pack.with_shape(RowShape::of_length(Pack::MAX_LENGTH));
     }
     source.follow(recipes, 1);
-    let pool = Pool::start(&source)?;
+    let pool = Pool::start(&source.transformer, source.threads, &source.cancel)?;
     let feed = |samples: ListSamples| Feed::new(&source, samples, pool.clone());
 
     let mut samples = if is_exact { Vec::new() } else { sampling::draw(run)? }.into_iter();

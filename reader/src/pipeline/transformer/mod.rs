@@ -14,10 +14,9 @@ use mds_transform::{
 };
 use smallvec::{SmallVec, smallvec};
 
-pub(super) use self::outcome::RowOfBatch;
+pub(super) use self::outcome::{Begun, RowOfBatch};
 pub(crate) use self::outcome::{Item, Loss, Outcome};
 use super::bad_samples::BadSamples;
-use super::chunk::Begun;
 use super::fetch::{Seeded, reads_parts};
 use super::options::{BatchOptions, OnError};
 use super::overlong::{Fitting, LostTokens};

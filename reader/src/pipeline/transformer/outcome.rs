@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use mds_transform::{Document, Row};
+use mds_transform::{Document, Head, Row};
 use smallvec::SmallVec;
 
-use crate::Error;
 use crate::pipeline::overlong::Fitting;
+use crate::{Error, Result};
+
+/// What a sample's first transforms gave, if they have run ahead.
+pub(in crate::pipeline) type Begun<'a> = Option<Result<Head<'a>>>;
 
 /// A sample's row, or that of the one which stands in for it.
 pub(in crate::pipeline) struct RowOfBatch<'a> {

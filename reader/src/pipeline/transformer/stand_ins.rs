@@ -2,10 +2,9 @@
 
 use mds_transform::Row;
 
-use super::{Item, Loss, RowOfBatch, Rows, Transformer};
+use super::{Begun, Item, Loss, RowOfBatch, Rows, Transformer};
 use crate::error::invalid;
 use crate::pipeline::bad_samples::stand_ins;
-use crate::pipeline::chunk::Begun;
 use crate::pipeline::fetch::Seeded;
 use crate::pipeline::lanes::{Content, LaneRow};
 use crate::pipeline::overlong::Fitting;
