@@ -244,7 +244,8 @@ def gather():
         return input_ids
 
     def samples_for_a_resume(gather_every):
-        options = {"batches": {"count": False, "transforms": {"input_ids": note}}}
+        # More threads would transform samples ahead, and those would count too.
+        options = {"batches": {"count": False, "transforms": {"input_ids": note}, "threads": 1}}
         with closing(core_loader(gather_every=gather_every, **options)) as loader:
             list(islice(loader, 1010))
             states = [loader.save_state() if dist.get_rank() == 0 else None]

@@ -125,7 +125,7 @@ def test_packed_steps_are_replayed_from_the_beginning_or_a_state(lanes):
 
 def test_a_replay_from_a_state_reads_nothing_before_it(lanes):
     open_as, options = lanes
-    options |= {"steps": 1000, "count": False}
+    options |= {"steps": 1000, "count": False, "threads": 1}
     states = []
     for dataset in [open_as(0), open_as(1)]:
         batches = dataset.batches(**options)
