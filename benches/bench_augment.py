@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from statistics import median
 
 from bench_images import TURNS, photographs
+from entrants import ENDLESS, MEAN, STD
 from harness import in_turns, table
-from image_loaders import ENDLESS, MEAN, STD
 
 BATCH = 16
 SAMPLES_IN_A_TURN = 128

@@ -101,13 +101,6 @@ def clocks(_, *arguments):
     return {"all": cpu, "main": main, "reading": reading, "peak": peak}
 
 
-def cache_pages(path):
-    for file_path in path.iterdir() if path.is_dir() else [path]:
-        with open(file_path, "rb") as file, open(os.devnull, "wb") as nowhere:
-            while os.sendfile(nowhere.fileno(), file.fileno(), None, 1 << 30):
-                pass
-
-
 def repeated(path):
     """One file that holds another `TIMES` times. Parquet stays one row group."""
     import pyarrow.parquet
@@ -192,7 +185,7 @@ def run(setup):
         with tempfile.TemporaryDirectory(dir=setup.data) as folder:
             # The input must be in the page cache, and nothing may be left for the disk to do.
             for path in {it for it in args if isinstance(it, Path)}:
-                cache_pages(path)
+                workloads.read_through(path)
             os.sync()
             result = setup.measure(library, function, *args, f"{folder}/out")
             # Only our index has hashes.

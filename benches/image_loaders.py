@@ -10,15 +10,10 @@ from pathlib import Path
 
 from PIL import Image
 
+from entrants import ENDLESS, IMAGES, MEAN, SIDE, STD
 from mds_streaming import StreamingDataset
 
 sys.path.append(os.path.join(os.environ["MDS_TEST_PACKAGES"], "peers"))
-
-BATCH = 64
-SIDE = 224
-MEAN = (0.485, 0.456, 0.406)
-STD = (0.229, 0.224, 0.225)
-ENDLESS = 10**9
 
 
 def files_of(folder):
@@ -31,7 +26,7 @@ def ours(folder, threads=1, is_normalized=False):
     chain = [Decode(), RandomResizedCrop(SIDE), RandomHorizontalFlip()]
     if is_normalized:
         chain.append(Normalize(MEAN, STD))
-    dataset = StreamingDataset(local=folder, batch_size=BATCH, shuffle=True)
+    dataset = StreamingDataset(local=folder, batch_size=IMAGES, shuffle=True)
     # With more ahead, a turn would use up work that the turn before had paid for.
     options = {"threads": threads, "prefetch": 2 * threads, "steps": ENDLESS}
     for batch in dataset.batches(transforms={"image": chain}, **options):
@@ -49,12 +44,12 @@ def pillow(folder):
     files = itertools.cycle(files_of(folder))
     while True:
         images = (
-            Image.open(io.BytesIO(file)).convert("RGB") for file in itertools.islice(files, BATCH)
+            Image.open(io.BytesIO(file)).convert("RGB") for file in itertools.islice(files, IMAGES)
         )
         yield len(torch.stack([augment(image) for image in images]))
 
 
-def dali(folder, threads=1, is_normalized=False):
+def dali(folder):
     """On the CPU, with its decoder that crops."""
     from nvidia.dali import fn, pipeline_def
 
@@ -64,15 +59,11 @@ def dali(folder, threads=1, is_normalized=False):
             paths.append(f"{scratch}/{number}.jpg")
             Path(paths[-1]).write_bytes(file)
 
-        @pipeline_def(batch_size=BATCH, num_threads=threads, device_id=None)
+        @pipeline_def(batch_size=IMAGES, num_threads=1, device_id=None)
         def augmented():
             files, _ = fn.readers.file(files=paths, random_shuffle=True)
             images = fn.decoders.image_random_crop(files, random_area=[0.08, 1.0])
             images = fn.resize(images, size=[SIDE, SIDE])
-            if is_normalized:
-                mean, std = ([255 * level for level in levels] for levels in [MEAN, STD])
-                flips = fn.random.coin_flip()
-                return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=flips)
             return fn.flip(images, horizontal=fn.random.coin_flip())
 
         pipeline = augmented()
@@ -92,7 +83,7 @@ def turboloader(folder):
                 tar.addfile(member, io.BytesIO(file))
         options = {"image_size": SIDE, "output_format": "pytorch", "train_aug": True}
         loader = turboloader.DataLoader(
-            archive.name, batch_size=BATCH, num_workers=1, shuffle=True, **options
+            archive.name, batch_size=IMAGES, num_workers=1, shuffle=True, **options
         )
         while True:
             for images, _ in loader:

@@ -8,16 +8,13 @@ import numpy as np
 from torch.utils.data import DataLoader
 from transformers import PreTrainedTokenizerFast
 
+from entrants import ENDLESS, LENGTH, PACKED_ROWS, PADDED_ROWS
 from mds_streaming import Pack, Pad, StreamingDataset
 from mds_streaming.transforms import Tokenize
 
 sys.path.append(os.path.join(os.environ["MDS_TEST_PACKAGES"], "peers"))
 
-LENGTH = 2048
-ROWS = 8
-BERT_BATCH = 32
 END = "<|endoftext|>"
-ENDLESS = 10**9
 
 
 def in_memory(folder, column):
@@ -28,7 +25,7 @@ def in_memory(folder, column):
 
 
 def our_packing(folder, tokenizer, method="concat", before=()):
-    dataset = StreamingDataset(local=folder, batch_size=ROWS, shuffle=True)
+    dataset = StreamingDataset(local=folder, batch_size=PACKED_ROWS, shuffle=True)
     transforms = tokenizer and {"text": [*before, Tokenize(tokenizer, eos_text=END)]}
     for batch in dataset.batches(
         transforms=transforms, pack=Pack(LENGTH, method=method), steps=ENDLESS, count=False
@@ -49,12 +46,12 @@ def grain_packing(folder):
     rows = grain.experimental.ConcatThenSplitIterDataset(
         documents.to_iter_dataset(unthreaded), length_struct={"input_ids": LENGTH}
     )
-    for batch in rows.batch(ROWS):
+    for batch in rows.batch(PACKED_ROWS):
         yield batch["input_ids"].size
 
 
 def our_padding(folder, tokenizer, max_length):
-    dataset = StreamingDataset(local=folder, batch_size=BERT_BATCH, shuffle=True, columns=["text"])
+    dataset = StreamingDataset(local=folder, batch_size=PADDED_ROWS, shuffle=True, columns=["text"])
     transforms = {"text": Tokenize(tokenizer, max_length=max_length)}
     for batch in dataset.batches(
         transforms=transforms, pad={"input_ids": Pad()}, tensors="torch", steps=ENDLESS
@@ -83,6 +80,6 @@ def padding_in_getitem(folder, tokenizer, max_length):
             "attention_mask": torch.from_numpy(input_ids > 0),
         }
 
-    dataset = Tokenised(local=folder, batch_size=BERT_BATCH, shuffle=True, columns=["text"])
-    for batch in DataLoader(dataset, BERT_BATCH, collate_fn=pad):
+    dataset = Tokenised(local=folder, batch_size=PADDED_ROWS, shuffle=True, columns=["text"])
+    for batch in DataLoader(dataset, PADDED_ROWS, collate_fn=pad):
         yield batch["input_ids"].numel()

@@ -178,9 +178,9 @@ def forget_pages(folder: Path) -> Path:
 
 
 def read_through(folder):
-    """Reads each file from start to end, as `cat` would."""
+    """Reads a file, or each in a folder, from start to end, as `cat` would."""
     buffer = bytearray(1 << 20)
-    for path in sorted(it for it in Path(folder).rglob("*") if it.is_file()):
+    for path in sorted(it for it in [Path(folder), *Path(folder).rglob("*")] if it.is_file()):
         with open(path, "rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
