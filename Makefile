@@ -10,6 +10,7 @@ export PYTHONPYCACHEPREFIX := $(CACHE)/pycache
 unexport PYTHONDONTWRITEBYTECODE
 
 SERVERS := $(CACHE)/servers
+CHROMIUM := $(if $(shell command -v chromium),,/usr/bin/chromium)
 JAVA := $(if $(shell command -v java),,$(SERVERS)/java/bin/java)
 # Packages that the tests run, but that can't be installed beside the others.
 export MDS_TEST_PACKAGES := $(CACHE)/packages
@@ -56,7 +57,7 @@ demo:
 test:
 	@.ci/phases build $(TEST_PHASES)
 
-# Needs micromamba and npm.
+# Needs micromamba and npm, and Chromium or else Debian's apt.
 test-integrations:
 	@.ci/phases build $(INTEGRATION_PHASES)
 
@@ -101,7 +102,7 @@ conformance: develop-quickly
 install-integrations:
 	$(MAKE) -j 3 install $(CLUSTERS_READY) $(TRL) $(OLD_TRANSFORMERS) $(MDS_TEST_PACKAGES)/composer \
 		$(addprefix $(MDS_TEST_PACKAGES)/,jax llm-foundry megatron torchtitan) \
-		$(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob $(JAVA) \
+		$(SERVERS)/conda/bin/minio $(SERVERS)/node_modules/.bin/azurite-blob $(JAVA) $(CHROMIUM) \
 		$(CACHE)/checkers/bin/cargo-deny
 
 test-third-parties conformance-spark: export PATH := \
@@ -199,6 +200,11 @@ $(CACHE)/checkers/bin/cargo-deny:
 
 $(SERVERS)/java/bin/java:
 	micromamba create --quiet --yes --prefix $(SERVERS)/java --override-channels -c conda-forge openjdk=17
+
+/usr/bin/chromium: AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+/usr/bin/chromium:
+	$(AS_ROOT) apt-get update --quiet=2
+	$(AS_ROOT) apt-get install --quiet=2 --no-install-recommends chromium fonts-dejavu-core >/dev/null
 
 $(SERVERS)/conda/bin/minio:
 	micromamba create --quiet --yes --prefix $(SERVERS)/conda --override-channels -c conda-forge \

@@ -88,7 +88,7 @@ def lightning(name, folder, is_resumed):
 
 
 def all_ranks(name, folder, is_resumed):
-    """As docs/transforms.md saves a run."""
+    """As the recipe for pre-training saves a run."""
     run, path = RUNS[name], folder / "state.json"
     state = json.loads(path.read_text()) if is_resumed else None
     taken = []

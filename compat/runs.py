@@ -47,7 +47,7 @@ class Filtering(StreamingDataset):
 
 
 class Holding(StreamingDataset):
-    """Packs in Python, as docs/workers.md shows."""
+    """Packs in Python, as the second release's docs show."""
 
     tokens = ()
 

@@ -10,7 +10,8 @@ use crate::storage::{Opener, Storage, load_tokenizer};
 
 /// Print a data set's samples as JSON Lines, in stored order.
 ///
-/// Arrays become nested lists. Binary values (bytes, images, pickles) become Base64 text.
+/// Arrays become nested lists. Binary values (bytes, images, pickles) become Base64 text, but on a
+/// terminal they are only described.
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder or URL that holds index.json.

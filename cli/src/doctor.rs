@@ -15,7 +15,8 @@ use crate::terminal::{plain, print_json, seconds, spinner};
 
 /// Time each stage of reading on this machine, and name the slowest.
 ///
-/// It fetches shards for a while, and leaves nothing behind.
+/// It fetches shards for a while, and leaves nothing behind. A folder of few shards looks faster than
+/// it is, since threads then share pages.
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder or URL that holds index.json.

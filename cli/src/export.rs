@@ -15,6 +15,9 @@ use crate::storage::{Opener, Storage};
 use crate::terminal::{self, count, plain};
 
 /// Write a data set as Parquet or JSON Lines. `mds convert` makes the same samples of those again.
+///
+/// JSON has no place for the encodings, so they are white space at the first line's end. If a program
+/// such as jq has dropped that, give `mds convert` the original with --like.
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder or URL that holds index.json.

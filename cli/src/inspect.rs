@@ -2,21 +2,29 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use indicatif::{HumanBytes, HumanCount};
+use mds_format::json::render_value_briefly;
 use mds_format::{AboutTokens, ShardEntry, ShardPart};
+use mds_reader::Scan;
+use mds_reader::show::Lengths;
 use serde_json::json;
 
 use crate::corpus::CorpusFlags;
 use crate::storage::{Opener, Storage};
-use crate::terminal::{columns_json, count, plain, print_json, write_columns};
+use crate::terminal::{columns_json, count, plain, print_json, write_columns, write_named};
 
 const SHOWN_CLASSES: usize = 10;
+const SHOWN_CHARACTERS: usize = 72;
 
-/// Show a data set's size, columns and settings. No shard is read.
+/// Show a data set's size, columns and settings, the lengths of its values, and one sample.
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder or URL that holds index.json.
     #[arg(value_name = "DIR")]
     dataset: String,
+
+    /// Measure the values of so many samples, from the first on. With 0, no shard is read.
+    #[arg(long, default_value_t = 100, value_name = "N")]
+    samples: u64,
 
     /// Print the result as JSON.
     #[arg(long)]
@@ -55,6 +63,10 @@ impl Args {
         }
         let mut groups = Vec::from_iter(groups);
         groups.sort_by_key(|(_, (first, _))| *first);
+        let first = FirstSamples::read(&scan, self.samples).unwrap_or_else(|cause| {
+            log::warn!("the values can't be measured: {cause}");
+            FirstSamples::default()
+        });
         if self.json {
             let layouts = groups.iter().map(|((settings, hashes), (_, shards))| {
                 json!({
@@ -80,6 +92,10 @@ impl Args {
                 ("tokenizer", json!(tokenizer)),
                 ("tokens_per_sample", json!(length)),
                 ("classes", json!(classes)),
+                (
+                    "lengths",
+                    json!((first.count > 0).then(|| Vec::from_iter(first.lengths.spreads()))),
+                ),
             ];
             for (name, value) in recorded.into_iter().filter(|(_, value)| !value.is_null()) {
                 result[name] = value;
@@ -112,18 +128,19 @@ impl Args {
         let or_none = |text: Option<String>| {
             plain(text.filter(|text| !text.is_empty()).as_deref().unwrap_or("none"))
         };
-        for ((settings, hashes), (first, shards)) in &groups {
+        for ((settings, hashes), (number, shards)) in &groups {
             if groups.len() > 1 {
                 writeln!(
                     out,
                     "\n{}, the first being {}:",
                     count(*shards, "shard"),
-                    plain(&index.shards[*first].raw_data.basename)
+                    plain(&index.shards[*number].raw_data.basename)
                 )?;
             }
             if let Some(format) = in_place {
                 writeln!(out, "format       {format}, read in place\ncolumns")?;
-                return Ok(write_columns(&settings.schema, &mut out)?);
+                write_columns(&settings.schema, &mut out)?;
+                break;
             }
             writeln!(out, "format       {}", settings.format.name())?;
             writeln!(
@@ -140,6 +157,47 @@ impl Args {
             writeln!(out, "columns")?;
             write_columns(&settings.schema, &mut out)?;
         }
-        Ok(())
+        Ok(first.write(&mut out)?)
+    }
+}
+
+#[derive(Default)]
+struct FirstSamples {
+    count: u64,
+    lengths: Lengths,
+    /// The very first one's values, after their names.
+    example: Vec<(String, String)>,
+}
+
+impl FirstSamples {
+    fn read(scan: &Scan, most: u64) -> anyhow::Result<Self> {
+        let mut own = Self { count: most.min(scan.index().samples()), ..Self::default() };
+        for sample in scan.samples_at(0..own.count) {
+            let sample = sample?;
+            own.lengths.add_sample(&sample)?;
+            if sample.id() > 0 {
+                continue;
+            }
+            for (column, value) in sample.schema().columns().iter().zip(sample.values()?) {
+                let mut text = Vec::new();
+                render_value_briefly(&value, &mut text)?;
+                let mut text = String::from_utf8(text)?;
+                if let Some((end, _)) = text.char_indices().nth(SHOWN_CHARACTERS) {
+                    text.replace_range(end.., "...");
+                }
+                own.example.push((column.name().into(), text));
+            }
+        }
+        Ok(own)
+    }
+
+    fn write(self, out: &mut impl Write) -> io::Result<()> {
+        if self.count == 0 {
+            return Ok(());
+        }
+        writeln!(out, "lengths and values, in the first {}", count(self.count, "sample"))?;
+        write_named(self.lengths.spreads().map(|own| (own.column.clone(), own)), out)?;
+        writeln!(out, "the first sample")?;
+        write_named(self.example, out)
     }
 }

@@ -14,6 +14,7 @@ mod merge;
 mod plan;
 mod run;
 mod serve;
+mod show;
 mod storage;
 mod terminal;
 mod trace;
@@ -35,6 +36,7 @@ enum Command {
     Convert(Box<convert::Args>),
     Index(Box<index::Args>),
     Inspect(inspect::Args),
+    Show(Box<show::Args>),
     Cat(cat::Args),
     Export(export::Args),
     Verify(verify::Args),
@@ -64,6 +66,7 @@ pub fn run_with(
         Ok(Command::Convert(args)) => args.run(opener),
         Ok(Command::Index(args)) => args.run(opener),
         Ok(Command::Inspect(args)) => args.run(opener),
+        Ok(Command::Show(args)) => args.run(opener),
         Ok(Command::Cat(args)) => args.run(opener),
         Ok(Command::Export(args)) => args.run(opener),
         Ok(Command::Verify(args)) => args.run(opener),

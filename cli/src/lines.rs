@@ -100,20 +100,22 @@ fn decode(tokenizer: &Tokenizer, column: &Column, bytes: &[u8]) -> anyhow::Resul
     Ok(tokenizer.decode(&Vec::from_iter(ids))?)
 }
 
-/// `notes_types` adds what lets `mds convert` make the same samples of the lines again.
+/// With `is_whole`, `mds convert` can make the same samples of the lines again. Otherwise they are for
+/// a person to read, without notes of their types and with bytes shortened.
 pub fn write_lines(
     samples: impl Iterator<Item = mds_reader::Result<Sample>>,
     mut view: View,
-    notes_types: bool,
+    is_whole: bool,
     out: &mut impl Write,
 ) -> anyhow::Result<()> {
-    let mut notes = notes_types.then(TypeNotes::default);
+    let mut notes = is_whole.then(TypeNotes::default);
+    let render = if is_whole { json::render_sample } else { json::render_sample_briefly };
     let mut line = Vec::new();
     for sample in samples {
         let sample = sample?;
         let (schema, shown) = view.of(&sample)?;
         line.clear();
-        json::render_sample(schema, &shown, &mut line)
+        render(schema, &shown, &mut line)
             .and_then(|()| {
                 notes.iter_mut().try_for_each(|notes| notes.write(schema, &shown, &mut line))
             })

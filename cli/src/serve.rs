@@ -9,7 +9,8 @@ use crate::terminal::plain;
 
 /// Serve a cache to the nodes of jobs that name it in their `peer_cache`, until it is interrupted.
 ///
-/// The token is read from MDS_PEER_TOKEN. The traffic is not encrypted.
+/// The token is read from MDS_PEER_TOKEN. The traffic is not encrypted. For an index without hashes, give
+/// --remote as the jobs spell it, and run this as the user who filled the cache.
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder that holds index.json, and some or all of its shards. With --format, the jobs' `local`.

@@ -46,12 +46,17 @@ pub fn show_warnings() {
 
 /// Lists columns and their encodings, one to a line.
 pub fn write_columns(schema: &Schema, out: &mut impl Write) -> io::Result<()> {
-    let names: Vec<String> = schema.columns().iter().map(|column| plain(column.name())).collect();
-    let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0).min(60);
-    let mut rows = names.iter().zip(schema.columns());
-    rows.try_for_each(|(name, column)| {
-        writeln!(out, "  {name:width$}  {}", plain(column.encoding_name()))
-    })
+    write_named(schema.columns().iter().map(|column| (column.name(), column.encoding_name())), out)
+}
+
+/// Lists values after their names, one to a line.
+pub fn write_named(
+    named: impl IntoIterator<Item = (impl Display, impl Display)>,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let lines = Vec::from_iter(named.into_iter().map(|(name, value)| (plain(name), plain(value))));
+    let width = lines.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0).min(60);
+    lines.iter().try_for_each(|(name, value)| writeln!(out, "  {name:width$}  {value}"))
 }
 
 /// A count and its noun, such as `1,200 samples`.

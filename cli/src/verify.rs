@@ -10,7 +10,8 @@ use crate::terminal::{bytes_bar, count, plain, print_json};
 
 /// Check every shard's size and hashes, and that every sample decodes.
 ///
-/// Names each bad shard, and then exits with 1. Image files and pickles are not opened.
+/// Names each bad shard, and then exits with 1. Image files and pickles are not opened. Without
+/// hashes, a changed value that still decodes can't be seen.
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder or URL that holds index.json.

@@ -25,6 +25,9 @@ pub struct Batches {
     job: Py<Job>,
     #[pyo3(get)]
     start: Py<Start>,
+    /// Before the first batch.
+    #[pyo3(get)]
+    beginning: Py<Position>,
     /// Only where a count of samples doesn't tell the position.
     #[pyo3(get)]
     handed_out: Option<Py<HandedOut>>,
@@ -111,6 +114,7 @@ impl Batches {
             }
         };
         let start = Py::new(py, Start(handed_out.position().start().clone()))?;
+        let beginning = Py::new(py, Position(handed_out.position()))?;
         let handed_out = needs_positions.then(|| Py::new(py, HandedOut(handed_out)));
         Ok(Self {
             handed_out: handed_out.transpose()?,
@@ -120,6 +124,7 @@ impl Batches {
             dataset: dataset.unbind(),
             job: job.unbind(),
             start,
+            beginning,
             placed,
         })
     }

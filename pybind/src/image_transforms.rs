@@ -1,161 +1,60 @@
-//! The transforms for images, from the options of their Python classes.
+//! The transforms for images, from the arguments of their Python classes.
 
 use std::sync::Arc;
 
-use mds_reader::transform::image::{
-    AfterFunction, AspectCrop, CenterCrop, ColorJitter, Decode, ErasedValue, GaussianBlur, Margins,
-    Normalize, RandAugment, RandomApply, RandomCrop, RandomErasing, RandomGrayscale,
-    RandomHorizontalFlip, RandomResizedCrop, RandomSolarize, RandomVerticalFlip, Resize, ResizeTo,
-    Size, TrivialAugmentWide, ViewGroup, Views,
-};
-use mds_reader::transform::{Error, Transform};
+use mds_reader::transform::Transform;
+use mds_reader::transform::image::{self, AfterFunction, Argument};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyString};
 
 use crate::arguments::Arguments;
 use crate::error::Result;
 
-/// The transform, with its field `report` as given.
-macro_rules! reporting {
-    ($given:expr, $transform:expr) => {{
-        let mut transform = $transform;
-        transform.report = $given.flag("report")?;
-        Arc::new(transform)
-    }};
+/// Deeper than any argument. A list that holds itself would otherwise overflow the stack.
+const DEEPEST: usize = 16;
+
+pub fn build(kind: &str, options: &Bound<'_, PyAny>) -> Result<Arc<dyn Transform>> {
+    if kind != "AfterFunction" {
+        return Ok(image::by_name(kind, arguments(options, 0)?)?);
+    }
+    let given = Arguments(options);
+    Ok(Arc::new(AfterFunction {
+        transform: given.get::<crate::transforms::Transform>("transform")?.0,
+        channels_last: given.flag("channels_last")?,
+        masks: given.get("masks")?,
+    }))
 }
 
-pub fn build(kind: &str, given: &Arguments<'_, '_>) -> Result<Arc<dyn Transform>> {
-    Ok(match kind {
-        "Decode" => Arc::new(decode(given)?),
-        "AfterFunction" => Arc::new(AfterFunction {
-            transform: given.get::<crate::transforms::Transform>("transform")?.0,
-            channels_last: given.flag("channels_last")?,
-            masks: given.get("masks")?,
-        }),
-        "Resize" => Arc::new(resize(given)?),
-        "AspectCrop" => reporting!(given, aspect_crop(given)?),
-        "CenterCrop" => Arc::new(CenterCrop::new(size(given)?)?),
-        "RandomCrop" => Arc::new(random_crop(given)?),
-        "RandomResizedCrop" => Arc::new(random_resized_crop(given)?),
-        "RandomHorizontalFlip" => reporting!(given, RandomHorizontalFlip::new(given.get("p")?)?),
-        "RandomVerticalFlip" => reporting!(given, RandomVerticalFlip::new(given.get("p")?)?),
-        "RandomGrayscale" => reporting!(given, RandomGrayscale::new(given.get("p")?)?),
-        "RandomSolarize" => {
-            reporting!(given, RandomSolarize::new(given.get("threshold")?, given.get("p")?)?)
-        }
-        "ColorJitter" => reporting!(given, color_jitter(given)?),
-        "GaussianBlur" => reporting!(given, gaussian_blur(given)?),
-        "RandAugment" => reporting!(given, rand_augment(given)?),
-        "TrivialAugmentWide" => reporting!(given, trivial_augment(given)?),
-        "RandomErasing" => reporting!(given, random_erasing(given)?),
-        "RandomApply" => reporting!(
-            given,
-            RandomApply::new(unwrapped(given.get("transforms")?), given.get("p")?)?
+fn arguments(options: &Bound<'_, PyAny>, depth: usize) -> PyResult<image::Arguments> {
+    let named = options.cast::<PyDict>()?.iter().map(|(name, value)| {
+        let name: String = name.extract()?;
+        argument(&name, &value, depth).map(|value| (name, value))
+    });
+    named.collect::<PyResult<_>>().map(image::Arguments)
+}
+
+fn argument(name: &str, value: &Bound<'_, PyAny>, depth: usize) -> PyResult<Argument> {
+    let within = |value: Bound<'_, PyAny>| argument(name, &value, depth + 1);
+    let unfit = |kind: &str| PyTypeError::new_err(format!("`{name}` can't be {kind}: {value:?}"));
+    Ok(match () {
+        _ if depth > DEEPEST => return Err(unfit("nested so deeply")),
+        _ if value.is_none() => Argument::None,
+        _ if value.is_instance_of::<PyBool>() => Argument::Flag(value.extract()?),
+        _ if value.is_instance_of::<PyInt>() => Argument::Integer(value.extract()?),
+        _ if value.is_instance_of::<PyFloat>() => Argument::Float(value.extract()?),
+        _ if value.is_instance_of::<PyString>() => Argument::Text(value.extract()?),
+        _ if value.is_instance_of::<PyDict>() => return Err(unfit("a dictionary")),
+        _ if value.hasattr("_kind")? => Argument::Transform(
+            value.getattr("_kind")?.extract()?,
+            arguments(&value.getattr("_options")?, depth + 1)?,
         ),
-        "Views" => Arc::new(views(given)?),
-        "Normalize" => Arc::new(Normalize::new(given.get("mean")?, given.get("std")?)?),
-        _ => return Err(Error::Invalid(format!("there is no transform {kind:?}")).into()),
-    })
-}
-
-fn size(given: &Arguments<'_, '_>) -> Result<Size> {
-    let [height, width] = given.get("size")?;
-    Ok(Size { height, width })
-}
-
-fn decode(given: &Arguments<'_, '_>) -> Result<Decode> {
-    let mut transform = Decode::default();
-    transform.channels_last = given.flag("channels_last")?;
-    transform.apply_exif_orientation = given.flag("apply_exif_orientation")?;
-    transform.masks = given.get("masks")?;
-    transform.clip = given.flag("clip")?;
-    transform.max_pixels = given.get::<Option<u64>>("max_pixels")?.unwrap_or(transform.max_pixels);
-    Ok(transform)
-}
-
-fn resize(given: &Arguments<'_, '_>) -> Result<Resize> {
-    let to = match (&given.get::<Vec<usize>>("size")?[..], given.get("max_size")?) {
-        (&[height, width], None) => ResizeTo::Exactly(Size { height, width }),
-        (&[length], max_size) => ResizeTo::Shorter { length, max_size },
-        (&[], Some(max_size)) => ResizeTo::Longer(max_size),
+        // numpy's and torch's arrays and numbers, and then torchvision's enums.
+        _ if value.hasattr("tolist")? => within(value.call_method0("tolist")?)?,
+        _ if value.hasattr("value")? => within(value.getattr("value")?)?,
         _ => {
-            let rule = "`size` must be a height and a width; or a length, `max_size` or both";
-            return Err(Error::Invalid(rule.into()).into());
+            let items = value.try_iter().map_err(|_| unfit("of this type"))?;
+            Argument::List(items.map(|item| within(item?)).collect::<PyResult<_>>()?)
         }
-    };
-    let mut transform = Resize::new(to)?;
-    transform.filter = given.choice("interpolation")?;
-    Ok(transform)
-}
-
-fn aspect_crop(given: &Arguments<'_, '_>) -> Result<AspectCrop> {
-    let sizes = given.get::<Vec<[usize; 2]>>("sizes")?.into_iter();
-    let mut transform =
-        AspectCrop::new(sizes.map(|[height, width]| Size { height, width }).collect())?;
-    transform.filter = given.choice("interpolation")?;
-    transform.random = given.flag("random")?;
-    Ok(transform)
-}
-
-fn random_crop(given: &Arguments<'_, '_>) -> Result<RandomCrop> {
-    let mut transform = RandomCrop::new(size(given)?)?;
-    let [left, top, right, bottom] = given.get("padding")?;
-    transform.padding = Margins { left, top, right, bottom };
-    transform.pad_if_needed = given.flag("pad_if_needed")?;
-    transform.padding_mode = given.choice("padding_mode")?;
-    transform.fill = given.get("fill")?;
-    transform.report = given.flag("report")?;
-    Ok(transform)
-}
-
-fn random_resized_crop(given: &Arguments<'_, '_>) -> Result<RandomResizedCrop> {
-    let mut transform =
-        RandomResizedCrop::with_bounds(size(given)?, given.get("scale")?, given.get("ratio")?)?;
-    transform.filter = given.choice("interpolation")?;
-    transform.report = given.flag("report")?;
-    Ok(transform)
-}
-
-fn color_jitter(given: &Arguments<'_, '_>) -> Result<ColorJitter> {
-    let (brightness, contrast) = (given.get("brightness")?, given.get("contrast")?);
-    Ok(ColorJitter::new(brightness, contrast, given.get("saturation")?, given.get("hue")?)?)
-}
-
-fn gaussian_blur(given: &Arguments<'_, '_>) -> Result<GaussianBlur> {
-    // Unlike `size`, torchvision has this one's width first.
-    let [width, height] = given.get("kernel_size")?;
-    Ok(GaussianBlur::new(Size { height, width }, given.get("sigma")?)?)
-}
-
-fn rand_augment(given: &Arguments<'_, '_>) -> Result<RandAugment> {
-    let mut transform = RandAugment::new(
-        given.get("num_ops")?,
-        given.get("magnitude")?,
-        given.get("num_magnitude_bins")?,
-        given.choice("interpolation")?,
-    )?;
-    transform.fill = given.get("fill")?;
-    Ok(transform)
-}
-
-fn trivial_augment(given: &Arguments<'_, '_>) -> Result<TrivialAugmentWide> {
-    let mut transform =
-        TrivialAugmentWide::new(given.get("num_magnitude_bins")?, given.choice("interpolation")?)?;
-    transform.fill = given.get("fill")?;
-    Ok(transform)
-}
-
-fn random_erasing(given: &Arguments<'_, '_>) -> Result<RandomErasing> {
-    let value = given.get::<Option<_>>("value")?.map_or(ErasedValue::Random, ErasedValue::Constant);
-    Ok(RandomErasing::new(given.get("p")?, given.get("scale")?, given.get("ratio")?, value)?)
-}
-
-fn views(given: &Arguments<'_, '_>) -> Result<Views> {
-    let groups = given.get::<Vec<(String, usize)>>("counts")?.into_iter();
-    let groups = groups
-        .zip(given.get::<Vec<_>>("transforms")?)
-        .map(|((name, count), own)| ViewGroup { name, count, transforms: unwrapped(own) });
-    Ok(Views::new(groups.collect())?)
-}
-
-fn unwrapped(transforms: Vec<crate::transforms::Transform>) -> Vec<Arc<dyn Transform>> {
-    transforms.into_iter().map(|transform| transform.0).collect()
+    })
 }

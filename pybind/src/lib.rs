@@ -39,6 +39,7 @@ mod record;
 mod samples;
 mod scan;
 mod shard;
+mod show;
 mod storage;
 mod stream;
 mod subset;
@@ -93,6 +94,7 @@ mod native {
         samples::{Count, Samples},
         scan::read_shard,
         shard::{SampleDecoder, Shard},
+        show::show_step,
         storage::{Store, write_whole},
         stream::pattern_of,
         token_plan::token_plan,

@@ -10,6 +10,15 @@ use crate::job::parse_state;
 #[pyclass(frozen, module = "mds_streaming._native")]
 pub struct Position(pub internal::Position);
 
+#[pymethods]
+impl Position {
+    /// The steps since the run's start.
+    #[getter]
+    fn step(&self) -> u64 {
+        self.0.step()
+    }
+}
+
 /// The position after the latest batch that the trainer has had.
 #[pyclass(frozen, module = "mds_streaming._native")]
 pub struct HandedOut(pub internal::HandedOut);
@@ -19,6 +28,10 @@ impl HandedOut {
     /// As JSON.
     fn checkpoint(&self) -> Result<String> {
         Ok(serde_json::to_string(&self.0.position().checkpoint())?)
+    }
+
+    fn position(&self) -> Position {
+        Position(self.0.position())
     }
 
     fn move_to(&self, position: &Position) {

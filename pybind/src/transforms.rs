@@ -85,7 +85,7 @@ impl Model {
 }
 
 #[pyclass(frozen, module = "mds_streaming._native")]
-pub struct Tokenizer(transform::Tokenizer);
+pub struct Tokenizer(pub transform::Tokenizer);
 
 #[pymethods]
 impl Tokenizer {
@@ -152,7 +152,7 @@ impl Transform {
     /// `kind` is the name of the transform's class.
     #[staticmethod]
     fn image(kind: &str, options: &Bound<'_, PyAny>) -> Result<Self> {
-        crate::image_transforms::build(kind, &Arguments(options)).map(Self)
+        crate::image_transforms::build(kind, options).map(Self)
     }
 
     #[staticmethod]

@@ -26,12 +26,12 @@ def saved(image, format="JPEG", **options):
     return file.getvalue()
 
 
-def video_of(frames):
-    """An MP4 file of these Pillow images."""
+def video_of(frames, format="mp4", codec="mpeg4"):
+    """A video file of these Pillow images."""
     import av
 
-    with av.open(file := io.BytesIO(), "w", format="mp4") as container:
-        stream = container.add_stream("mpeg4", rate=8)
+    with av.open(file := io.BytesIO(), "w", format=format) as container:
+        stream = container.add_stream(codec, rate=8)
         stream.width, stream.height = frames[0].size
         for frame in [*map(av.VideoFrame.from_image, frames), None]:
             container.mux(stream.encode(frame))

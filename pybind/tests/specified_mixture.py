@@ -1,4 +1,4 @@
-"""A mixture's order, written from docs/order.md alone, and by walking where the library counts."""
+"""A mixture's order, written from its specification alone, and by walking where we count."""
 
 import itertools
 import math

@@ -109,7 +109,7 @@ def test_a_function_is_never_imported_or_passed_over_in_silence(mds, job):
     with pytest.raises(ValueError, match=r"names the function 'os\.system', and never imports"):
         StreamingDataset.from_config(job)
     assert mds.run(f"trace --config {mds.put('job.json', json.dumps(job))} --step 0") == 1
-    assert 'function or image transform "os.system"' in mds.told
+    assert 'function "os.system"' in mds.told
 
 
 def test_tokenize_is_one_of_the_transforms_and_is_loaded_only_for_batches(job):

@@ -339,18 +339,21 @@ impl Dataset {
         inventory.locate(id).map_or(0, |sample| inventory.stream_of(sample))
     }
 
+    /// A sample's shard, and its number there.
+    pub(crate) fn shard_of(&self, id: u64) -> Result<(&ShardEntry, usize)> {
+        self.locate(id)
+            .map(|at| (self.cache().entry(at.shard()), self.inventory().stored_index(at)))
+    }
+
     /// A sample's id, its stream and its shard, for messages.
     pub(crate) fn describe_sample(&self, id: u64) -> String {
-        let inventory = self.inventory();
-        let Some(sample) = inventory.locate(id) else { return format!("sample id {id}") };
-        let shard = sample.shard();
+        let Ok((shard, index)) = self.shard_of(id) else { return format!("sample id {id}") };
         let number = self.stream_of(id);
         let stream = self.cache().streams().nth(number).map(|(stream, _)| stream.place());
         format!(
-            "sample id {id}, of stream {number} ({}), number {} in its shard {}",
+            "sample id {id}, of stream {number} ({}), number {index} in its shard {}",
             stream.unwrap_or_default(),
-            inventory.stored_index(sample),
-            self.cache().entry(shard).raw_data.basename
+            shard.raw_data.basename
         )
     }
 

@@ -80,7 +80,7 @@ pub use tools::job_file::{
     ChainEntry, JobFile, Processing, StreamEntry, Tokenizing, TransformEntry, TransformKind,
 };
 pub use tools::scan::Scan;
-pub use tools::{checkup, forecast};
+pub use tools::{checkup, forecast, show};
 
 /// What the Python binding and the `mds` command need beyond the above. It may change in any release.
 #[doc(hidden)]
@@ -93,6 +93,7 @@ pub mod internal {
     pub use crate::pipeline::{Appearance, Driver, HandedOut, NextPass};
     pub use crate::shard::ShardFile;
     pub use crate::state::{Position, Progress, Start, WorkerState};
+    pub use crate::tools::html;
 }
 
 #[cfg(all(doctest, feature = "in-place", feature = "tokenize"))]
@@ -100,18 +101,6 @@ pub mod internal {
 #[doc = include_str!("../../compat/release-2/examples.md")]
 struct ReleasedExamples;
 
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/batches.md")]
-struct BatchesPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/transforms.md")]
-struct TransformsPage;
-
-#[cfg(all(doctest, feature = "in-place"))]
-#[doc = include_str!("../../docs/in-place.md")]
-struct InPlacePage;
+#[cfg(all(doctest, feature = "tokenize"))]
+#[doc = include_str!("../../docs/rust.md")]
+struct RustPage;

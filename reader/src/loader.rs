@@ -2,6 +2,7 @@ use crate::error::invalid;
 use crate::node::record::RankRecord;
 use crate::order::{ByStream, Job, OnMismatch, OrderSettings, WeightChange, Worker, World};
 use crate::pipeline::{Driver, GlobalBatch, NextPass};
+use crate::show::ShowOptions;
 use crate::state::{Checkpoint, Progress};
 use crate::stream_options::StreamOptions;
 use crate::{BatchOptions, Batches, Dataset, Measure, Replay, Result, Samples, TokenPlan};
@@ -47,6 +48,27 @@ impl Loader {
     /// The same for batches with these options, from `step` on. Lanes make all rows before it again.
     pub fn replay(&self, step: u64, epoch: u64, options: &BatchOptions) -> Result<Replay> {
         self.dataset.look_up(&self.job, &self.driver.reached()?, epoch, step, options)
+    }
+
+    /// An HTML page of what a step of batches with these options holds. It is made as by [`Self::replay`].
+    pub fn show_step(
+        &self,
+        step: u64,
+        options: &BatchOptions,
+        show: &ShowOptions,
+    ) -> Result<String> {
+        self.dataset.show_step(&self.job, &self.driver.reached()?, (0, step), options, show)
+    }
+
+    /// An HTML page of the samples with these ids, or else of some of each stream, with what the
+    /// options' transforms make of them.
+    pub fn show_samples(
+        &self,
+        ids: Option<Vec<u64>>,
+        options: &BatchOptions,
+        show: &ShowOptions,
+    ) -> Result<String> {
+        self.dataset.show_samples(&self.job, ids, options, show)
     }
 
     /// The steps in each of some epochs of batches with these options, which have no `steps`. Packed or

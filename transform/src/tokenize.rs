@@ -138,6 +138,10 @@ impl Transform for Tokenize {
         Some(self.identity_with(self.tokenizer.portable_digest()))
     }
 
+    fn tokens(&self) -> Option<(&str, &Tokenizer)> {
+        Some((INPUT_IDS, &self.tokenizer))
+    }
+
     fn makes_conversations(&self, columns: usize) -> bool {
         columns == 2
     }

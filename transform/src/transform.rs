@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use crate::row::{Cell, Row};
-use crate::{Error, Media, Result};
+use crate::{Error, Media, Result, Tokenizer};
 
 /// The name that transforms give to token ids.
 pub const INPUT_IDS: &str = "input_ids";
@@ -100,6 +100,11 @@ pub trait Transform: Send + Sync {
 
     /// The columns that it gives beside a conversation's ids and labels, if it takes images.
     fn media(&self) -> Option<&Media> {
+        None
+    }
+
+    /// The name of the ids that it makes, if it makes any, and their tokenizer.
+    fn tokens(&self) -> Option<(&str, &Tokenizer)> {
         None
     }
 
@@ -199,6 +204,10 @@ impl Transform for Renamed {
 
     fn makes_conversations(&self, columns: usize) -> bool {
         self.transform.makes_conversations(columns)
+    }
+
+    fn tokens(&self) -> Option<(&str, &Tokenizer)> {
+        Some((self.names.first()?, self.transform.tokens()?.1))
     }
 
     fn date(&self) -> Option<i64> {

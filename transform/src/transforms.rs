@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::chain::{Chain, Head, Origin, Pixels, check_generators, mix, run_chains, run_source};
 use crate::row::Row;
 use crate::transform::{Lock, Transform};
-use crate::{Error, Media, Result};
+use crate::{Error, Media, Result, Tokenizer};
 
 /// What a sample has become.
 #[derive(Debug)]
@@ -162,6 +162,11 @@ impl Transforms {
     pub fn makes_media_of(&self, column: &str) -> bool {
         let mut own = self.all_chains().filter(|chain| chain.columns.iter().any(|it| it == column));
         own.any(|chain| chain.transforms.iter().any(|transform| transform.defers()))
+    }
+
+    /// See [`Transform::tokens`].
+    pub fn tokens(&self) -> impl Iterator<Item = (&str, &Tokenizer)> {
+        self.each().filter_map(|transform| transform.tokens())
     }
 
     /// See [`Transform::date`].

@@ -22,6 +22,7 @@ use crate::storage::{Opener, Storage};
 /// files, and MDS. Each key becomes a column, whose encoding is inferred from the first 10,000
 /// records, and widened if later ones need it.
 #[derive(clap::Args)]
+#[command(after_long_help = include_str!("rules.txt"))]
 pub struct Args {
     /// Files, folders, quoted patterns such as 'data/*.jsonl', URLs of any of these, or - for
     /// standard input. Files may be compressed with gzip, zstd, bzip2 or xz.

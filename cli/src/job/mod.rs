@@ -1,6 +1,7 @@
 //! The flags that describe a job, in place of a job file or over it.
 
 mod opening;
+mod run;
 mod transforms;
 
 use std::path::PathBuf;
@@ -11,6 +12,7 @@ use mds_reader::order::{BatchingMethod, OrderSettings, ShuffleAlgo};
 use mds_store::Location;
 
 pub use self::opening::{Opened, Opening};
+pub use self::run::RunFlags;
 pub use self::transforms::functions_in;
 use crate::corpus::CorpusFlags;
 
@@ -22,8 +24,8 @@ pub struct JobFlags {
     #[arg(value_name = "DIR", required_unless_present = "config", help_heading = None)]
     dataset: Option<String>,
 
-    /// A job file, in place of DIR: streams, weights and settings in YAML. Flags overrule it.
-    #[arg(long, value_name = "FILE", conflicts_with = "dataset")]
+    /// A job file: streams, weights and settings in YAML. Flags overrule it, and DIR its one stream.
+    #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
     /// Machines, each with a cache of its own. [default: 1]
@@ -90,17 +92,22 @@ pub struct Job {
 
 impl JobFlags {
     pub fn read(&self) -> anyhow::Result<Job> {
-        let mut file = self.config.as_deref().map(JobFile::read).transpose()?.unwrap_or_default();
-        ensure!(
-            self.dataset.is_some() || self.corpus.format.is_none(),
-            "a job file has each stream's `format` in it"
-        );
-        file.streams
-            .extend(self.dataset.as_deref().map(|place| self.corpus.stream_at(place)).transpose()?);
+        self.read_with_batch_size(None)
+    }
+
+    /// `unless_given` is the batch size of a command that makes no batch.
+    pub fn read_with_batch_size(&self, unless_given: Option<u64>) -> anyhow::Result<Job> {
+        let mut file = JobFile::default();
+        if let Some(path) = &self.config {
+            ensure!(self.corpus.format.is_none(), "a job file has each stream's `format` in it");
+            file = JobFile::read_for(path, self.dataset.as_deref())?;
+        } else {
+            file.streams.push(self.corpus.stream_at(self.dataset.as_deref().unwrap_or_default())?);
+        }
         file.options.columns = self.columns.clone().or(file.options.columns);
-        let name = match &self.config {
-            Some(path) => path.display().to_string(),
-            None => Location::new(self.dataset.clone().unwrap_or_default()).to_string(),
+        let name = match &self.dataset {
+            Some(place) => Location::new(place).to_string(),
+            None => self.config.clone().unwrap_or_default().display().to_string(),
         };
         let nodes = self.nodes.or(file.nodes).unwrap_or(1);
         let ranks_per_node = self.ranks.or(file.ranks_per_node).unwrap_or(1);
@@ -116,7 +123,7 @@ impl JobFlags {
             Some(size) => size,
             None => {
                 let ranks = nodes.saturating_mul(ranks_per_node) / order.replication.max(1);
-                let size = file.batch_size_on(ranks)?;
+                let size = file.batch_size_on(ranks)?.or(unless_given);
                 size.with_context(|| format!("{name} has no `batch_size`: give --batch-size"))?
             }
         };

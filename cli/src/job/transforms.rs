@@ -82,8 +82,13 @@ impl TransformBuilder {
                 processor.max_pixels = processing.max_pixels.unwrap_or(processor.max_pixels);
                 Arc::new(Chat::new(tokenizer.clone(), options)?.with_qwen(processor)?)
             }
+            #[cfg(feature = "images")]
+            TransformKind::Image(class, given) => {
+                mds_reader::transform::image::by_name(class, given.into())
+                    .map_err(|cause| anyhow::anyhow!("the job file's `{class}`: {cause}"))?
+            }
             #[cfg(not(feature = "images"))]
-            TransformKind::VisionChat(..) => {
+            TransformKind::VisionChat(..) | TransformKind::Image(..) => {
                 anyhow::bail!("this build can't read images: turn on the feature `images`")
             }
         };

@@ -2,18 +2,14 @@
 
 use std::fmt::{Display, Write};
 
+use mds_reader::internal::html::escape;
+
 const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 280.0;
 const LEFT: f64 = 78.0;
 const RIGHT: f64 = 36.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = 44.0;
-
-/// The text, safe between tags and in attributes.
-pub fn escape(text: impl Display) -> String {
-    let text = crate::terminal::plain(text).replace('&', "&amp;");
-    text.replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;").replace('\'', "&#39;")
-}
 
 /// An axis from zero.
 pub struct Axis {

@@ -1,14 +1,11 @@
 //! A forecast as one page, which loads nothing and runs no script.
 
-use std::path::Path;
-
-use mds_store::{Cancel, Location, StagedFile, Store};
-
 use indicatif::{HumanBytes, HumanCount};
 use mds_reader::TokenPlan;
 use mds_reader::forecast::Moment;
+use mds_reader::internal::html::{escape, head};
 
-use super::chart::{Axis, Chart, escape};
+use super::chart::{Axis, Chart};
 use super::report::{Report, fetched};
 use crate::terminal::seconds;
 
@@ -24,16 +21,12 @@ pub fn render(report: &Report<'_>) -> String {
     let mut charts = if report.is_mixed() { shares(report) } else { String::new() };
     charts.extend([fetches, limits, cache, stalls, spans].map(|chart| chart(report)));
     let tokens = report.tokens.as_ref().map(tokens).unwrap_or_default();
-    let name = escape(&report.job.name);
-    let style = include_str!("page.css");
+    let title = format!("Plan for {}", report.job.name);
+    let (head, title) = (head(&title, include_str!("page.css")), escape(&title));
     let rows = String::from_iter(rows);
     let advice = String::from_iter(advice);
     format!(
-        "<!doctype html><html lang=en><meta charset=utf-8>\n\
-         <meta name=viewport content='width=device-width'>\n\
-         <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-         <title>Plan for {name}</title><style>{style}</style>\n\
-         <h1>Plan for {name}</h1>{tokens}<table>{rows}</table>{advice}<main>{charts}</main></html>\n"
+        "{head}<h1>{title}</h1>{tokens}<table>{rows}</table>{advice}<main>{charts}</main></html>\n"
     )
 }
 
@@ -173,14 +166,4 @@ fn spans(report: &Report<'_>) -> String {
     }
     chart.key("blue", "a shard in use; those above one another are mixed");
     chart.render("How node 0 mixes shards in the first epoch")
-}
-
-/// Starts the page's file, which may replace an earlier page and nothing else.
-pub fn create(path: &Path) -> mds_store::Result<StagedFile> {
-    let path = std::path::absolute(path).map_err(|cause| mds_store::Error::at_path(path, cause))?;
-    let (folder, name) = Location::new(path.to_string_lossy()).split();
-    let is_page = |start: &[u8]| String::from_utf8_lossy(start).contains("<title>Plan for ");
-    let folder = Store::folder(Path::new(folder.as_str()))?;
-    folder.check_replaceable(&name, "a page of `mds plan`", is_page, &Cancel::never())?;
-    StagedFile::create(&path)
 }

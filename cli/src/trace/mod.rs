@@ -1,20 +1,22 @@
 mod packing;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use mds_format::json;
 use mds_reader::Dataset;
-use mds_reader::internal::{self, Start};
-use mds_reader::order::{Checkpoint, GlobalBatch};
+use mds_reader::internal;
+use mds_reader::order::GlobalBatch;
 
 use self::packing::Packing;
-use crate::job::{Job, JobFlags, Opened, Opening, functions_in, parse_count};
+use crate::job::{Job, JobFlags, Opened, Opening, RunFlags, functions_in, parse_count};
 use crate::storage::{Opener, Storage};
 
 /// Print the samples of a job's step, or the steps in which a sample came, as JSON Lines.
+///
+/// On a terminal, bytes and images are only described. `mds show` draws them.
 #[derive(clap::Args)]
 pub struct Args {
     /// A global batch such as 41230, or several such as 100..110, which ends before 110. They count
@@ -26,18 +28,9 @@ pub struct Args {
     #[arg(long, value_name = "ID")]
     sample: Option<u64>,
 
-    /// The epoch from whose beginning steps count.
-    #[arg(long, default_value_t = 0, value_name = "N")]
-    epoch: u64,
-
     /// How many epochs --sample is looked for in.
     #[arg(long, default_value_t = 1, value_name = "N", conflicts_with = "step")]
     epochs: u64,
-
-    /// The job's state as JSON, or a list of all ranks'. It has the seed, the canonical nodes, the
-    /// weights that were set, and where packing can start from.
-    #[arg(long, value_name = "FILE")]
-    state: Option<PathBuf>,
 
     /// Leave the samples' values out. Unless the job packs, no shard is then read.
     #[arg(long)]
@@ -49,6 +42,9 @@ pub struct Args {
 
     #[command(flatten)]
     job: JobFlags,
+
+    #[command(flatten)]
+    run: RunFlags,
 
     #[command(flatten)]
     packing: Packing,
@@ -69,23 +65,21 @@ impl Args {
     pub fn run(self, opener: Opener) -> anyhow::Result<()> {
         let mut described = self.job.read()?;
         self.storage.check_job(&described.file.streams)?;
-        self.packing.apply(&mut described.file, self.state.is_some())?;
+        self.packing.apply(&mut described.file)?;
+        self.run.apply(&mut described.file)?;
         if let Some(name) = functions_in(&described.file).first() {
             bail!(
-                "the job names the Python function or image transform {name:?}, which may change what a step holds: use `samples_at` in Python"
+                "the job names the Python function {name:?}, which may change what a step holds: use `samples_at` in Python"
             );
         }
         let opening = Opening { storage: &self.storage, opener, cache: self.cache.as_deref() };
         let opened = opening.open(&described)?;
         let Opened { dataset, options, world, .. } = &opened;
         let job = internal::Job::new(dataset.mix().clone(), described.order.clone(), *world)?;
-        let run = match &self.state {
-            Some(path) => read_state(path, &job).with_context(|| path.display().to_string())?,
-            None => Start::default(),
-        };
+        let run = self.run.reached(&job)?;
         let mut out = BufWriter::new(io::stdout().lock());
         let look_up = |step| {
-            let steps = dataset.look_up(&job, &run.clone().into(), self.epoch, step, options);
+            let steps = dataset.look_up(&job, &run.clone().into(), self.run.epoch, step, options);
             steps.map_err(|cause| match run.check_plain() {
                 Ok(()) => anyhow::Error::from(cause),
                 Err(_) => anyhow::Error::from(cause).context(
@@ -95,7 +89,9 @@ impl Args {
         };
         let mut print = |found: Found| self.print(&found, &described, dataset, &mut out);
         if let (None, Some(id)) = (&self.step, self.sample) {
-            for came in look_up(0)?.appearances_of(id, self.epoch.saturating_add(self.epochs))? {
+            for came in
+                look_up(0)?.appearances_of(id, self.run.epoch.saturating_add(self.epochs))?
+            {
                 print(Found { step: came.step, epoch: came.epoch, rank: came.rank, id })?;
             }
         }
@@ -128,23 +124,14 @@ impl Args {
         if !self.ids {
             let sample = dataset.get(id)?;
             line.extend(br#","sample":"#);
-            json::render_sample(sample.schema(), sample.as_mds()?, &mut line)
+            let is_read = io::stdout().is_terminal();
+            let render = if is_read { json::render_sample_briefly } else { json::render_sample };
+            render(sample.schema(), sample.as_mds()?, &mut line)
                 .map_err(|cause| sample.blame(cause))?;
         }
         line.extend(b"}\n");
         Ok(out.write_all(&line)?)
     }
-}
-
-fn read_state(path: &Path, job: &internal::Job) -> anyhow::Result<Start> {
-    let text = std::fs::read_to_string(path)?;
-    let text = text.trim_start_matches('\u{feff}').trim_start();
-    let checkpoint = if text.starts_with('[') {
-        Checkpoint::merge(&serde_json::from_str::<Vec<_>>(text)?)?
-    } else {
-        serde_json::from_str(text).context("this is not a data set's state")?
-    };
-    Ok(job.resume_point(&checkpoint)?)
 }
 
 fn parse_steps(text: &str) -> anyhow::Result<Range<u64>> {

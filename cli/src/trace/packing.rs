@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use mds_reader::transform::{Overlong, Pack, PackMethod};
-use mds_reader::{JobFile, StreamEntry, Tokenizing};
+use mds_reader::{JobFile, Tokenizing};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Packing")]
@@ -22,14 +22,6 @@ pub struct Packing {
     /// split, truncate or drop. [default: split]
     #[arg(long, value_name = "NAME", requires = "pack")]
     overlong: Option<Overlong>,
-
-    /// The job reads whole epochs, without `steps`. A state tells that by itself.
-    #[arg(long)]
-    whole_epochs: bool,
-
-    /// The job's `count`, if it sets that. A state tells it by itself.
-    #[arg(long, value_name = "BOOL")]
-    count: Option<bool>,
 
     /// The packers that rows come from in turn. [default: the state's, or the global batch size]
     #[arg(long, value_name = "N", requires = "pack")]
@@ -58,22 +50,9 @@ pub struct Packing {
 
 impl Packing {
     /// A flag takes the place of its own key in the job file.
-    pub fn apply(&self, file: &mut JobFile, has_state: bool) -> anyhow::Result<()> {
+    pub fn apply(&self, file: &mut JobFile) -> anyhow::Result<()> {
         file.filter = self.filter.clone().or(file.filter.take());
         file.pack = self.pack(file.pack.take());
-        let count = self.count.or(self.whole_epochs.then_some(true));
-        let drops = |stream: &StreamEntry| stream.filter.is_some() || stream.exclude.is_some();
-        let rows_vary =
-            file.pack.is_some() || file.filter.is_some() || file.streams.iter().any(drops);
-        // Whether a bucket's rows vary depends on the data, so the pipeline decides.
-        ensure!(
-            rows_vary || file.bucket.is_some() || count.is_none(),
-            "--whole-epochs and --count need --pack or --where"
-        );
-        file.count = count.or(file.count);
-        // A run's steps are the same, however many it has.
-        let assumed = ((rows_vary || file.bucket.is_some()) && !has_state).then_some(u64::MAX);
-        file.steps = file.steps.or(assumed).filter(|_| !self.whole_epochs);
         if let Some(tokenizing) = self.tokenizing() {
             ensure!(file.pack.is_some(), "--tokenizer counts only with --pack");
             let replaced = [Some(&tokenizing), file.tokenize.as_ref()];

@@ -7,17 +7,58 @@ use base64::Engine;
 use super::{respell, write_float, write_readable_str};
 use crate::{DType, Result, Scalar, Schema, Value};
 
+type Render = fn(&Value<'_>, &mut Vec<u8>) -> Result<()>;
+
+/// Fewer bytes or numbers than this take less room than saying what they are.
+const FEW: usize = 48;
+
 /// Appends a sample as a JSON object on one line. See [`render_value`].
 pub fn render_sample(schema: &Schema, sample: &[u8], out: &mut Vec<u8>) -> Result<()> {
+    render_sample_with(render_value, schema, sample, out)
+}
+
+/// The same for a person to read. See [`render_value_briefly`].
+pub fn render_sample_briefly(schema: &Schema, sample: &[u8], out: &mut Vec<u8>) -> Result<()> {
+    render_sample_with(render_value_briefly, schema, sample, out)
+}
+
+fn render_sample_with(
+    render: Render,
+    schema: &Schema,
+    sample: &[u8],
+    out: &mut Vec<u8>,
+) -> Result<()> {
     out.push(b'{');
     for (at, (column, value)) in schema.columns().iter().zip(schema.decode(sample)?).enumerate() {
         separate(at, out);
         write_readable_str(column.name(), out);
         out.extend(b": ");
-        render_value(&value, out)
+        render(&value, out)
             .map_err(|cause| cause.at(format_args!("column {:?}", column.name())))?;
     }
     out.push(b'}');
+    Ok(())
+}
+
+/// Like [`render_value`], but many bytes, an image, or a large array of several axes is only described.
+pub fn render_value_briefly(value: &Value<'_>, out: &mut Vec<u8>) -> Result<()> {
+    let description = match value {
+        Value::Bytes(bytes) if bytes.len() > FEW => {
+            let first = String::from_iter(bytes[..8].iter().map(|byte| format!("{byte:02x}")));
+            format!("<{} bytes: {first}...>", bytes.len())
+        }
+        Value::Image(image) => {
+            format!("<{} image, {} x {}>", image.mode, image.width, image.height)
+        }
+        Value::Array(array)
+            if array.shape().len() > 1 && array.as_bytes().len() > FEW * array.dtype().size() =>
+        {
+            format!("<{} array, {:?}>", array.dtype(), array.shape())
+        }
+        Value::List(items) => return write_list(render_value_briefly, items, out),
+        _ => return render_value(value, out),
+    };
+    write_readable_str(&description, out);
     Ok(())
 }
 
@@ -45,15 +86,18 @@ pub fn render_value(value: &Value<'_>, out: &mut Vec<u8>) -> Result<()> {
             write_base64(image.pixels, out);
             out.push(b'}');
         }
-        Value::List(items) => {
-            out.push(b'[');
-            for (at, item) in items.iter().enumerate() {
-                separate(at, out);
-                render_value(item, out)?;
-            }
-            out.push(b']');
-        }
+        Value::List(items) => write_list(render_value, items, out)?,
     }
+    Ok(())
+}
+
+fn write_list(render: Render, items: &[Value<'_>], out: &mut Vec<u8>) -> Result<()> {
+    out.push(b'[');
+    for (at, item) in items.iter().enumerate() {
+        separate(at, out);
+        render(item, out)?;
+    }
+    out.push(b']');
     Ok(())
 }
 

@@ -77,6 +77,11 @@ impl Cache {
         }
     }
 
+    /// Whether a shard can be read without fetching or decompressing it.
+    pub fn has(&self, number: usize) -> bool {
+        self.shards.get(number).is_present()
+    }
+
     fn wants_range_alone(&self, number: usize) -> bool {
         let shard = self.shards.get(number);
         self.allows_ranges(number) && !shard.is_present() && !shard.has_zip()

@@ -98,6 +98,13 @@ pub(super) fn lineage_of(stream: &CachedStream, about: &About) -> Vec<Identity> 
     [stream.index.summary.identity].into_iter().chain(about.derived_from.iter().copied()).collect()
 }
 
+impl super::Cache {
+    /// What is recorded beside a stream's index.
+    pub fn about(&self, stream: usize, cancel: &Cancel) -> Result<About> {
+        self.shards.streams[stream].about(cancel)
+    }
+}
+
 impl CachedStream {
     pub(super) fn about(&self, cancel: &Cancel) -> Result<About> {
         let store = match &self.settings.remote {

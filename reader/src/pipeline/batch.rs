@@ -79,6 +79,11 @@ impl<A> Batch<A> {
         })
     }
 
+    /// All arrays, each after its name.
+    pub fn arrays(&self) -> impl Iterator<Item = (&str, &A)> {
+        self.columns.arrays.iter().map(|(name, array)| (&**name, array))
+    }
+
     /// Takes the arrays out, each with its name, for keeping.
     pub fn take_arrays(&mut self) -> Vec<(String, A)> {
         std::mem::take(&mut self.columns.arrays)

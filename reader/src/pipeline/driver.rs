@@ -7,7 +7,7 @@ use super::options::BatchOptions;
 use crate::Result;
 use crate::node::record::RankRecord;
 use crate::order::{EpochStart, Job, OnMismatch, WeightChange};
-use crate::state::{Checkpoint, Progress, Start};
+use crate::state::{Checkpoint, Position, Progress, Start};
 
 /// A rank's way through its passes.
 ///
@@ -177,13 +177,17 @@ impl Driver {
 
     /// How far the run has come, with its history, for looking up its steps.
     pub fn reached(&self) -> Result<NextPass> {
-        let progress = self.record.progress()?;
         let Followed { latest, run } = self.followed().clone();
-        Ok(match latest.or(run).map(|batches| batches.position()) {
-            Some(at) => {
-                NextPass::of(&progress, &at.with_lanes().unwrap_or_else(|| at.start().clone()))
-            }
-            None => NextPass::of(&progress, progress.base()),
-        })
+        if let Some(batches) = latest.or(run) {
+            return self.reached_at(&batches.position());
+        }
+        let progress = self.record.progress()?;
+        Ok(NextPass::of(&progress, progress.base()))
+    }
+
+    /// The same as of some batches' position, whatever has been read since.
+    pub fn reached_at(&self, at: &Position) -> Result<NextPass> {
+        let start = at.with_lanes().unwrap_or_else(|| at.start().clone());
+        Ok(NextPass::of(&self.record.progress()?, &start))
     }
 }

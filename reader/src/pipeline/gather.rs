@@ -87,6 +87,7 @@ impl Dataset {
             transformer,
             sink,
             threads: 1,
+            is_counted: true,
             pace: Pace::default(),
         };
         let position = Position::new(job, &Start { lanes: None, ..start.clone() }, 0);
@@ -149,8 +150,14 @@ pub(super) fn gather<S: Sink>(
     // `prefetch` allows batches.
     let (gathering, threads) = (threads.min(options.prefetch), threads.div_ceil(options.prefetch));
     let Source { transformer, options, .. } = source;
-    let collator =
-        Arc::new(Collator { options, transformer, sink, threads, pace: Pace::default() });
+    let collator = Arc::new(Collator {
+        options,
+        transformer,
+        sink,
+        threads,
+        is_counted: true,
+        pace: Pace::default(),
+    });
     for workers in std::iter::repeat_n(workers, gathering) {
         let collator = collator.clone();
         threads::start("mds-gather", move || {

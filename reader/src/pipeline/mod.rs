@@ -45,6 +45,7 @@ mod transformer;
 pub use self::batch::{Batch, Constant};
 pub use self::batches::{Batches, HandedOut};
 pub use self::driver::{Driver, NextPass};
+pub(crate) use self::lookup::rows::{MadeRow, RankBatch, SampleTransformer};
 pub use self::lookup::{Appearance, GlobalBatch, Replay};
 pub use self::options::{BatchOptions, Bucket, Casts, OnError, Padding, Ragged};
 #[cfg(feature = "cuda")]

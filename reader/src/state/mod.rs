@@ -1,7 +1,7 @@
 //! What a run has done, and how it goes on from there. Nothing here does I/O.
 //!
 //! A run is a pure function of its [`history`]. The places of its [`lanes`] only save making the
-//! earlier rows again. `docs/format.md` specifies what is stored.
+//! earlier rows again. `docs/specs/state.md` specifies what is stored.
 //!
 //! A resume takes this way:
 //!

@@ -41,7 +41,8 @@ impl Position {
     }
 
     /// The steps since the run's start.
-    pub(crate) fn step(&self) -> u64 {
+    #[doc(hidden)]
+    pub fn step(&self) -> u64 {
         self.start().step.unwrap_or(0) + self.batches
     }
 

@@ -2,5 +2,7 @@
 
 pub mod checkup;
 pub mod forecast;
+pub mod html;
 pub mod job_file;
 pub(crate) mod scan;
+pub mod show;

@@ -1,5 +1,5 @@
 //! What is known of a corpus once it has been counted. `mds index` saves this, so it is a stored
-//! format, which `docs/format.md` describes.
+//! format, which `docs/specs/format.md` describes.
 
 use std::path::{Component, Path};
 

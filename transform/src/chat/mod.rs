@@ -155,6 +155,10 @@ impl Transform for Chat {
         self.processor.as_ref().map(|own| own.media())
     }
 
+    fn tokens(&self) -> Option<(&str, &Tokenizer)> {
+        Some((INPUT_IDS, &self.tokenizer))
+    }
+
     fn makes_conversations(&self, _: usize) -> bool {
         !self.options.add_generation_prompt
     }

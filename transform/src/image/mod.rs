@@ -4,6 +4,12 @@
 //! pixels, the part of the file that the result needs is decoded and resampled. [`Normalize`] is applied
 //! as the batch is written.
 //!
+//! It is all Rust, with vector code that is chosen at run time. `libjpeg-turbo-rs` decodes whole JPEGs
+//! and does the inverse DCT: it gives the C library's bytes in about its time, and needs no nasm. Its
+//! Huffman decoder can't skip blocks, so the usual kinds of JPEG have one of ours. Resampling is ours,
+//! since `fast_image_resize` rounds differently than Pillow. So is BMP, since `zune-bmp` gives other
+//! pixels than Pillow for several kinds.
+//!
 //! ```
 //! use std::sync::Arc;
 //!
@@ -20,6 +26,8 @@
 //! ```
 
 mod absent;
+mod arguments;
+mod by_name;
 mod editable;
 mod edits;
 mod formats;
@@ -34,6 +42,7 @@ mod patches;
 mod picture;
 mod pixels;
 mod planes;
+mod preview;
 mod resample;
 mod stack;
 #[cfg(test)]
@@ -41,6 +50,8 @@ mod tests;
 mod transparency;
 mod undecoded;
 
+pub use arguments::{Argument, Arguments};
+pub use by_name::by_name;
 pub use edits::{
     AfterFunction, AspectCrop, CenterCrop, ColorJitter, Decode, ErasedValue, GaussianBlur,
     Normalize, RandAugment, RandomApply, RandomCrop, RandomErasing, RandomGrayscale,
@@ -52,5 +63,6 @@ pub use geometry::Size;
 pub use jpeg::{is_untiled_jpeg, tile_jpeg};
 pub use padding::{Margins, PaddingMode};
 pub(crate) use patches::{PatchShape, Patches};
+pub use preview::{Preview, Viewable};
 pub use resample::Filter;
 pub(crate) use undecoded::Undecoded;

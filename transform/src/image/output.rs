@@ -59,6 +59,18 @@ impl Output {
         }
     }
 
+    /// Paints the bytes that `levels` would make into the patches' numbers, or the nearest ones.
+    pub fn paint_patches(&self, planes: &mut Planes) {
+        let Some(levels) = &self.levels else { return };
+        for patch in &self.patches {
+            let channels = patch.numbers.chunks(patch.numbers.len() / 3).zip(&**levels);
+            let bytes = channels.flat_map(|(numbers, &[black, .., white])| {
+                numbers.iter().map(move |own| (255.0 * (own - black) / (white - black)).round())
+            });
+            Patch { rect: patch.rect, numbers: bytes.collect() }.paint(planes);
+        }
+    }
+
     pub fn write(
         &self,
         planes: &Planes,

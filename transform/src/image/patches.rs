@@ -49,6 +49,11 @@ impl Patches {
         self.images.iter().map(|&(size, _)| grid(size)).collect()
     }
 
+    /// The images that the patches are cut from.
+    pub(super) fn pictures(&self) -> Result<Vec<Picture>> {
+        self.images.iter().map(|image| self.resized(image)).collect()
+    }
+
     fn resized(&self, (size, image): &(Size, Image)) -> Result<Picture> {
         match image {
             Image::Undecoded(own) => own.picture()?.resized(*size, self.shape.filter)?.rendered(),

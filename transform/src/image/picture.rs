@@ -92,6 +92,15 @@ impl Picture {
         self.output.levels.is_some()
     }
 
+    /// The same in bytes. What was erased after `Normalize` gets the nearest ones.
+    pub fn unnormalized(&self) -> Result<Self> {
+        let plain = Self { output: Output::default(), ..self.clone() };
+        if self.output.patches.is_empty() {
+            return Ok(plain);
+        }
+        plain.recolored(|planes| self.output.paint_patches(planes))
+    }
+
     /// As `Decode` gives it.
     pub fn upright(self, turn: Turn) -> Result<Self> {
         let upright = if turn == Turn::default() { self } else { self.turned(turn)? };

@@ -94,6 +94,11 @@ impl Document {
         self.trained_in(0..self.len)
     }
 
+    /// Whether one token is.
+    pub fn is_trained_at(&self, token: usize) -> bool {
+        self.trained_in(token..token + 1).is_ok_and(|count| count == 1)
+    }
+
     pub(super) fn trained_in(&self, tokens: Range<usize>) -> Result<usize> {
         let Some(labels) = &self.labels else { return Ok(tokens.len()) };
         let size = labels.dtype.size();

@@ -26,7 +26,7 @@ pub use self::plan::{Piece, PlannedRow, plan_rows, take_front};
 pub use self::shape::RowShape;
 
 /// One row, before its tokens are copied anywhere.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct PackedRow {
     pieces: Vec<(Arc<Document>, Range<usize>)>,
     tokens: usize,

@@ -74,7 +74,7 @@ impl Tokenizer {
     }
 
     /// Whether an id is that of an added token, as special tokens are.
-    pub(crate) fn is_added(&self, id: u32) -> bool {
+    pub fn is_added(&self, id: u32) -> bool {
         self.engine.is_added(id)
     }
 

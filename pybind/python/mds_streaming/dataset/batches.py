@@ -10,6 +10,7 @@ from mds_streaming import _native
 from mds_streaming.dataset import hooks
 from mds_streaming.dataset.batching import Bucket, Pack, Pad
 from mds_streaming.dataset.core import DatasetCore
+from mds_streaming.dataset.page import Page, viewable
 from mds_streaming.dataset.rank import worker_place
 from mds_streaming.dataset.state.all_ranks import Group, States, gathered
 from mds_streaming.dataset.state.one_pass import Pass, Stateful
@@ -20,6 +21,7 @@ from mds_streaming.formats.encodings import replaced_encodings
 from mds_streaming.transforms import bfloat16
 from mds_streaming.transforms.call import FunctionCall, as_it_is
 from mds_streaming.transforms.chains import chains_of
+from mds_streaming.transforms.tokenizers import TokenizerSource
 
 #: Turns one of Rust's arrays, with its name, into the kind that was asked for.
 TensorMaker = Callable[[str, Any], Any]
@@ -71,7 +73,11 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         convert: TensorMaker | None,
         reopen: Callable[[], "Batches"],
         length: int | None,
+        draw: Callable[[_native.Position, Mapping[str, Any]], str],
     ) -> None:
+        self._draw = draw
+        self._beginning = native.beginning
+        self._count = 0
         self._length = length
         self._dataset = dataset
         self._convert = convert
@@ -123,6 +129,7 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
                 raise StopIteration from None
             raise
         self._pass.samples += samples
+        self._count += 1
         # Only now, since a signal's handler may take the state at any line.
         if position and self._pass.handed_out:
             self._pass.handed_out.move_to(position)
@@ -142,6 +149,41 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         """Stops the gathering and its fetches, from any thread. Dropping the iterator does too."""
         self._native = iter(())
         self._stopper.stop()
+
+    def show(
+        self,
+        step: int | None = None,
+        *,
+        rank: int | None = None,
+        samples: int = 100,
+        tokenizer: Any = None,
+    ) -> Page:
+        """A page of what a step held, as stored and as the model gets it. The run doesn't move.
+
+        The step is made again, as by `samples_at`, so a late one of packed rows takes a while.
+
+        Args:
+            step: Counted from the run's start. Without it, the latest batch's, or else the next.
+            rank: Whose batch to show, with replicas counted once. Without it, this rank's.
+            samples: The most samples to show.
+            tokenizer: Turns ids into text. Without it, a transform's, or the one that the data
+                records.
+        """
+        if (worker_place() or (0, 1))[1] > 1:
+            raise TypeError("one of several workers can't tell its rank's steps")
+        handed_out = self._pass.handed_out
+        position = handed_out.position() if handed_out else self._beginning
+        steps = position.step if handed_out else position.step + self._count
+        shown: dict[str, Any] = {
+            "step": steps - min(self._count, 1) if step is None else step,
+            "rank": rank,
+            "samples": samples,
+            "tokenizer": None,
+            "viewable": viewable,
+        }
+        if tokenizer is not None:
+            shown["tokenizer"] = TokenizerSource(tokenizer).definition(None).load()
+        return Page(self._draw(position, shown))
 
     def state_dict(self, all_ranks: bool = False, group: Group = None) -> dict[str, Any]:
         """The position after the batches yielded so far.

@@ -33,6 +33,11 @@ class Pack:
     """Makes each batch `batch_size` rows of tokens, with `input_ids`, `labels`, `position_ids`,
     `sequence_id` and `cu_seq_lens`.
 
+    Labels are not shifted, and are -100 on padding and on each piece's first token. `sequence_id`
+    numbers a row's pieces, and is -1 on padding. `cu_seq_lens` has their starts among all rows,
+    with padding as a piece. Any other column that `columns` names or a transform makes comes once
+    for each piece; arrays are joined, and `NAME_offsets` has their starts.
+
     Args:
         length: The tokens in a row.
         column: Where each document's ids are. Its labels are carried along.
@@ -73,6 +78,11 @@ class Pack:
 @dataclass(frozen=True)
 class Bucket:
     """Puts rows of like size into a batch. Packed rows go by the cost of attention in them.
+
+    A window ends with its epoch. With one shape or a budget, each batch begins with the sample that
+    has waited longest, so none is lost; make the window several times the number of shapes. If the
+    epoch is counted, one shape holds for a whole step, and a short step repeats up to one sample
+    for each rank, with `is_padding`. Under a `Mixture`, each such batch is of one stream.
 
     Args:
         window: Rows are sorted among those of this many steps.

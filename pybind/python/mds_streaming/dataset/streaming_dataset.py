@@ -187,6 +187,7 @@ class StreamingDataset(DatasetCore):
         """Changes a mixture's weights from a position on, until the next change or phase.
 
         Every rank must make the same call, and `at_sample` must not be below its `first_unread`.
+        Each call adds about 12 bytes for each stream to the state.
         """
         lookup.check_counts(at_sample=at_sample)
         self._rank.shared().set_weights(self._job(), describe_numbers(weights), at_sample)
@@ -214,8 +215,20 @@ class StreamingDataset(DatasetCore):
     def plan(self, *, exact: bool = False, **batching: Any) -> Plan:
         """What a packed run with these arguments of `batches` takes from each stream, and loses.
 
-        Large streams are measured on a sample, unless `exact` or `count` is true. The result is a
-        dictionary, which prints as tables.
+        Streams of over 16 MiB are measured on a sample, unless `exact` or `count` is true. After
+        `load_state_dict`, the run's past is included. The result is a dictionary, which prints as
+        tables. It has `steps`, `ends_early`, `tokens`, `padding_tokens`, `notices`, and for each
+        name in `streams`:
+
+        - `tokens`, `share`, `padding_tokens`, `samples`, `epochs`: what it gives to the run.
+        - `tokens_per_epoch`, and its relative `error` at 95% confidence. That can't know of a kind
+          of shard that was never drawn.
+        - `first_epoch_ends_at`, `runs_out_at`: steps, or `None` if the run ends before.
+        - `is_counted`, or else `overlap`: the share of an epoch that is still unseen when the first
+          lane begins the next.
+        - `length_spread`: the standard deviation of its samples' tokens, over their mean.
+        - `dropped_by_where`, `excluded_samples`, `dropped_by_transforms`, `skipped_samples`,
+          `dropped_as_overlong`, `truncated_documents`, `lost_tokens`: what it loses.
         """
         self._check_job_options(batching)
         return plan_of(self, self._with_defaults(batching), exact)
@@ -270,7 +283,26 @@ class StreamingDataset(DatasetCore):
         self._native.evict_coldest_shard()
 
     def stats(self) -> dict[str, float]:
-        """What reading has cost so far, summed over this rank's workers, by name."""
+        """What reading has cost so far, summed over this rank's workers, by name.
+
+        - `samples`, `sample_bytes`: all that was read, also ahead. `samples_per_second` and
+          `bytes_per_second` count from a call at least ten seconds ago.
+        - `batch_wait_seconds`, `batch_queue_depth`: the trainer's own waits in `batches`, and the
+          batches that were ready. `wait_decode_seconds` is the part that images caused.
+        - `wait_seconds`: the readers' waits. Its parts are `wait_CAUSE_seconds`, for `download`,
+          `decompress`, `disk`, `shared_cache`, `peer`, `other_rank` and `order`.
+        - `transform_seconds`, `decode_seconds`, `download_seconds`, `shared_cache_seconds`,
+          `decompress_seconds`, `disk_seconds`: work on all threads, waited for or not.
+        - `skipped_samples`, `dropped_by_where`, `dropped_by_transforms`, `excluded_samples`,
+          `overlong_samples`: with several streams, each is also under `streams/NAME/`, as are
+          `samples`, `tokens` and `epochs`.
+        - `tokens`, `padding_tokens`, `padding_tokens_without_bucket`: of packed and bucketed rows.
+        - `fetches`, `fetched_bytes`, `repeated_fetches`, `fetch_queue_depth`, `ranged_bytes`,
+          `requests`, `retries`, and `latency_p50_seconds` with its like for 90 and 99.
+        - `cache_hits`, `cache_misses`, `compressed_cache_hits`, `shared_cache_hits`, `evictions`,
+          `peer_hits`, `peer_bytes`, `peer_failures`.
+        - `gpu_copy_wait_seconds`: waits for a pinned buffer.
+        """
         return self._counting().stats()
 
     def prometheus(self, **labels: object) -> str:

@@ -23,7 +23,8 @@ class BridgeDataset(DatasetProvider):  # type: ignore[misc]
     dataset: Callable[..., StreamingDataset]
     seq_length: int
     validation: Callable[..., StreamingDataset] | None = None
-    """Makes the data set for validation, as `dataset` does for training."""
+    """Makes the data set for validation, as `dataset` does for training. It repeats, and begins
+    again at a resume. Leave `eval_micro_batch_size` and `eval_context_parallel_size` unset."""
     pack: dict[str, Any] = field(default_factory=dict)
     batches: Mapping[str, Any] = field(default_factory=dict)
     gather_every: int = 1000

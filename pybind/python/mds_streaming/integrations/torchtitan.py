@@ -15,7 +15,11 @@ from mds_streaming.integrations.shifted import ENDLESS, options_for
 
 
 class TitanDataLoader(BaseDataLoader):  # type: ignore[misc]
-    """A `BaseDataLoader` whose checkpoints resume on any number of ranks."""
+    """A `BaseDataLoader` whose checkpoints resume on any number of ranks.
+
+    A row has `max_context_length` tokens, and `max_num_documents` is shared equally among a
+    microbatch's rows. The state is gathered through the default process group.
+    """
 
     @dataclass(kw_only=True, slots=True)
     class Config(BaseDataLoader.Config):  # type: ignore[misc]

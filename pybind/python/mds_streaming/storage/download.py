@@ -22,7 +22,8 @@ class CloudDownloader(ABC):
     """Copies single files from one kind of storage.
 
     A subclass serves the scheme that its `_client_identifier` names. To take over a built-in
-    scheme, also put it into `DOWNLOADER_MAPPINGS`. Each instance is used by one thread at a time.
+    scheme, also put it into `DOWNLOADER_MAPPINGS`. Each instance is used by one thread at a time,
+    gets the `storage_options` as its arguments, and must keep to `timeout` by itself.
     """
 
     @classmethod

@@ -1,9 +1,9 @@
 """The augmentations of DeiT and DINO. Their arguments are those of torchvision's v2."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from mds_streaming.transforms.images import _as_list, _filter_name, _ImageTransform, _repeated
+from mds_streaming.transforms.images import _ImageTransform
 from mds_streaming.transforms.transform import Output
 
 #: How far a factor may stray, or its least and its most.
@@ -45,10 +45,10 @@ class ColorJitter(_ImageTransform):
         super().__init__(
             "ColorJitter",
             output,
-            brightness=_bounds("brightness", brightness),
-            contrast=_bounds("contrast", contrast),
-            saturation=_bounds("saturation", saturation),
-            hue=_bounds("hue", hue),
+            brightness=brightness,
+            contrast=contrast,
+            saturation=saturation,
+            hue=hue,
             report=report,
         )
 
@@ -91,8 +91,8 @@ class GaussianBlur(_ImageTransform):
         super().__init__(
             "GaussianBlur",
             output,
-            kernel_size=_repeated("kernel_size", kernel_size, 2),
-            sigma=_repeated("sigma", sigma, 2),
+            kernel_size=kernel_size,
+            sigma=sigma,
             report=report,
         )
 
@@ -126,8 +126,8 @@ class RandAugment(_ImageTransform):
             num_ops=num_ops,
             magnitude=magnitude,
             num_magnitude_bins=num_magnitude_bins,
-            interpolation=_filter_name(interpolation),
-            fill=_color(fill),
+            interpolation=interpolation,
+            fill=fill,
             report=report,
         )
 
@@ -148,8 +148,8 @@ class TrivialAugmentWide(_ImageTransform):
             "TrivialAugmentWide",
             output,
             num_magnitude_bins=num_magnitude_bins,
-            interpolation=_filter_name(interpolation),
-            fill=_color(fill),
+            interpolation=interpolation,
+            fill=fill,
             report=report,
         )
 
@@ -177,34 +177,13 @@ class RandomErasing(_ImageTransform):
         report: bool = False,
         output: Output = None,
     ) -> None:
-        if inplace:
-            raise ValueError(
-                "`inplace` isn't supported, since there is no tensor yet: leave it out"
-            )
-        if isinstance(value, str) and value != "random":
-            raise ValueError(f"`value` must be numbers or 'random', but is {value!r}")
         super().__init__(
             "RandomErasing",
             output,
             p=p,
             scale=scale,
             ratio=ratio,
-            value=None if isinstance(value, str) else _repeated("value", value, 3),
+            value=value,
+            inplace=inplace,
             report=report,
         )
-
-
-def _bounds(name: str, jitter: Jitter) -> list[float]:
-    numbers = _as_list(0 if jitter is None else jitter)
-    if len(numbers) == 2:
-        return numbers
-    if len(numbers) != 1 or isinstance(jitter, str) or not numbers[0] >= 0:
-        raise ValueError(f"`{name}` must be two bounds or a number from 0 up, but is {jitter!r}")
-    (spread,) = numbers
-    return [-spread, spread] if name == "hue" else [max(1 - spread, 0), 1 + spread]
-
-
-def _color(fill: Fill) -> list[int]:
-    if isinstance(fill, Mapping):
-        raise TypeError("`fill` can't be a dictionary: give the image's colour, as a mask's is 0")
-    return _repeated("fill", 0 if fill is None else fill, 3)

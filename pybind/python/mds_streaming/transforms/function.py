@@ -13,6 +13,10 @@ class Apply:
     seed follows from the sample's place in the run. It gives one value, a tuple with one for each
     column, or a dictionary of them by name. A generator gives a row for each result that it yields.
     It must keep no state, and holds the GIL unless `workers` run it.
+
+    Among image transforms it gets a `uint8` array, and gives that, a tensor or a Pillow image.
+    torchvision's v2 passes over arrays silently, so convert one before you call that. A transform
+    of torchvision that stands in the chain itself gets what it expects.
     """
 
     def __init__(self, function: Callable[..., Any], *, output: Output = None) -> None:

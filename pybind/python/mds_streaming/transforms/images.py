@@ -3,16 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from mds_streaming import _native
 from mds_streaming.transforms.layout import ImageLayout
 from mds_streaming.transforms.transform import Output, Transform, as_names
 
 #: A length, or a height and a width.
 Size = int | Sequence[int]
-
-_PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 
 
 class _ImageTransform(Transform):
@@ -48,6 +44,13 @@ class Decode(_ImageTransform):
     It reads JPEG, PNG, WebP, GIF, BMP and TIFF, and scales 16 bits to 8. It takes `bytes`, `jpeg`,
     `png` and `pil` columns, arrays of pixels, and lists of those. It decodes only what later
     transforms need.
+
+    Alpha is dropped, colour profiles are not applied, and an animation gives its first frame. A
+    TIFF in JPEG compression, YCbCr, floats or signed integers counts as damaged, as do AVIF, HEIC,
+    JPEG XL and PPM. Damage outside the part that a crop needs may go unnoticed, but a JPEG that is
+    cut short never does. Resizing follows Pillow 13, which earlier ones miss by up to two levels.
+
+    A clip is an array of T x 3 x H x W or T x H x W x 3, and its masks are T x H x W.
 
     Args:
         channels_last: Whether an image is height x width x 3, and not 3 x height x width.
@@ -112,10 +115,10 @@ class RandomResizedCrop(_ImageTransform):
         super().__init__(
             "RandomResizedCrop",
             output,
-            size=_repeated("size", size, 2),
+            size=size,
             scale=scale,
             ratio=ratio,
-            interpolation=_filter_name(interpolation),
+            interpolation=interpolation,
             report=report,
         )
 
@@ -142,8 +145,8 @@ class Resize(_ImageTransform):
         super().__init__(
             "Resize",
             output,
-            size=[] if size is None else _as_list(size),
-            interpolation=_filter_name(interpolation),
+            size=size,
+            interpolation=interpolation,
             max_size=max_size,
         )
 
@@ -152,7 +155,7 @@ class CenterCrop(_ImageTransform):
     """Cuts out the middle of an image. One that is smaller than `size` gets black margins."""
 
     def __init__(self, size: Size, *, output: Output = None) -> None:
-        super().__init__("CenterCrop", output, size=_repeated("size", size, 2))
+        super().__init__("CenterCrop", output, size=size)
 
 
 class AspectCrop(_ImageTransform):
@@ -176,14 +179,11 @@ class AspectCrop(_ImageTransform):
         report: bool = False,
         output: Output = None,
     ) -> None:
-        pairs = [_as_list(size) for size in sizes]
-        if any(len(pair) != 2 for pair in pairs):
-            raise ValueError(f"`sizes` must be like [(512, 512), (448, 576)], but is {sizes!r}")
         super().__init__(
             "AspectCrop",
             output,
-            sizes=pairs,
-            interpolation=_filter_name(interpolation),
+            sizes=list(sizes),
+            interpolation=interpolation,
             random=random,
             report=report,
         )
@@ -215,10 +215,10 @@ class RandomCrop(_ImageTransform):
         super().__init__(
             "RandomCrop",
             output,
-            size=_repeated("size", size, 2),
-            padding=_repeated("padding", 0 if padding is None else padding, 4),
+            size=size,
+            padding=padding,
             pad_if_needed=pad_if_needed,
-            fill=_repeated("fill", fill, 3),
+            fill=fill,
             padding_mode=padding_mode,
             report=report,
         )
@@ -249,24 +249,4 @@ class Normalize(_ImageTransform):
         *,
         output: Output = None,
     ) -> None:
-        super().__init__(
-            "Normalize", output, mean=_repeated("mean", mean, 3), std=_repeated("std", std, 3)
-        )
-
-
-def _as_list(numbers: Any) -> list[Any]:
-    return list(np.ravel(numbers).tolist())
-
-
-def _repeated(name: str, numbers: Any, count: int) -> list[Any]:
-    listed = _as_list(numbers)
-    if not listed or count % len(listed):
-        allowed = " or ".join(str(length) for length in range(1, count + 1) if count % length == 0)
-        raise ValueError(f"`{name}` must have {allowed} numbers, but is {numbers!r}")
-    return listed * (count // len(listed))
-
-
-def _filter_name(interpolation: Any) -> str:
-    value = getattr(interpolation, "value", interpolation)
-    # On Pillow's images, torchvision does the same for both.
-    return "nearest" if value == "nearest-exact" else _PILLOW_FILTERS.get(value, str(value))
+        super().__init__("Normalize", output, mean=mean, std=std)

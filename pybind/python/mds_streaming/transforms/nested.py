@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mds_streaming import _native
-from mds_streaming.transforms.images import Decode, Normalize, _ImageTransform
+from mds_streaming.transforms.images import Decode, _ImageTransform
 from mds_streaming.transforms.transform import Output, Transform
 
 
@@ -23,17 +23,8 @@ class RandomApply(_ImageTransform):
         report: bool = False,
         output: Output = None,
     ) -> None:
-        self._members = _members("RandomApply", transforms)
-        if any(isinstance(own, Normalize) or own._options.get("report") for own in self._members):
-            raise ValueError(
-                "`RandomApply` can't hold `Normalize` or a transform with `report`, since a "
-                "batch's samples must have the same names and types"
-            )
-        super().__init__("RandomApply", output, p=p, report=report)
-
-    def _build(self) -> _native.Transform:
-        natives = [member._native for member in self._members]
-        return _native.Transform.image("RandomApply", {**self._options, "transforms": natives})
+        members = _members("RandomApply", transforms)
+        super().__init__("RandomApply", output, transforms=members, p=p, report=report)
 
 
 class Views(Transform):
@@ -50,13 +41,14 @@ class Views(Transform):
         for name, view in views.items():
             if not isinstance(view, tuple | list) or len(view) != 2:
                 raise TypeError(f"`{name}` must be a count and a list of transforms: {view!r}")
-        self._counts = [(name, count) for name, (count, _) in views.items()]
-        self._members = [_members("Views", transforms) for _, transforms in views.values()]
+        self._views = {
+            name: (count, _members("Views", transforms))
+            for name, (count, transforms) in views.items()
+        }
         super().__init__(None)
 
     def _build(self) -> _native.Transform:
-        natives = [[member._native for member in members] for members in self._members]
-        return _native.Transform.image("Views", {"counts": self._counts, "transforms": natives})
+        return _native.Transform.image("Views", self._views)
 
 
 def _members(holder: str, transforms: Any) -> list[_ImageTransform]:

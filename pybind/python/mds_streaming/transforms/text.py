@@ -17,7 +17,11 @@ class Tokenize(Transform):
     """Turns text into `input_ids`, the same as those of `mds convert`.
 
     Given two columns, a prompt and its completion, it tokenises the one text that they make, and
-    also gives `labels`, which are -100 for the prompt.
+    also gives `labels`, which are -100 for the prompt. No text gets two BOS or two end tokens.
+
+    A name or a folder gives the ids of transformers 5's `AutoTokenizer`, and a `tokenizer.json`
+    those of that file alone. A folder is refused if it has code of its own, `fix_mistral_regex`, or
+    a class that we don't follow: pass the object then. `split_special_tokens` is always refused.
 
     Args:
         tokenizer: A model's name on the Hugging Face Hub; the path or URL of a `tokenizer.json` or
@@ -54,7 +58,18 @@ class Chat(Transform):
 
     With a processor, columns of images may follow those of the messages. It then also gives what
     the model takes of them, such as `pixel_values`. The Qwen-VL family's work is done in Rust, and
-    any other processor is called in Python.
+    any other processor is called in Python. Its arrays are padded or packed if they have an integer
+    for each token, and otherwise joined along their first axis. Images are taken as the processor
+    takes `Image.open(file)`: laid on white, and not turned by EXIF.
+
+    Null keys are absent, as are the nulls that pad Parquet's structs. If a call's argument is
+    really null in such data, store the messages as a JSON string. Consecutive answers that a
+    template merges need the same `weight`. Where the next role's marker stops the model, as in GLM,
+    it is trained on, and added after a last answer.
+
+    Templates run on minijinja, which lacks `%` formatting, and differs from Jinja in HTML escaping,
+    and outside `tojson` in tiny or huge floats and unprintable characters. `strftime_now` gives the
+    day on which the run began, also after a resume.
 
     Args:
         tokenizer: As for `Tokenize`; or a processor of `transformers`, or a `QwenProcessor`.

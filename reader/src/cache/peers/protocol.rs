@@ -1,4 +1,4 @@
-//! What peers say to each other.
+//! What peers say to each other. The token is never sent: each request and answer has an HMAC that proves it.
 //!
 //! | Path | Answer |
 //! |---|---|

@@ -1,4 +1,5 @@
-//! An order in which each stream has a cursor and epochs of its own. `docs/order.md` specifies it.
+//! An order in which each stream has a cursor and epochs of its own.
+//! `docs/specs/mixture-order.md` specifies it.
 //!
 //! A position becomes a sample in three stages:
 //!

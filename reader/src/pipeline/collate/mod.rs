@@ -36,6 +36,8 @@ pub(crate) struct Collator<S> {
     pub sink: S,
     /// The most threads that work on one batch's samples.
     pub threads: usize,
+    /// Whether `stats` hears of its tokens, as it does unless the batches are only looked at.
+    pub is_counted: bool,
     pub(super) pace: Pace,
 }
 
@@ -231,7 +233,7 @@ impl<S: Sink> Collator<S> {
     /// Takes each sample's id and tokens.
     fn count_in_streams(&self, samples: impl Iterator<Item = (u64, usize)>) {
         let dataset = &self.transformer.dataset;
-        if dataset.counts_streams() {
+        if self.is_counted && dataset.counts_streams() {
             samples
                 .for_each(|(id, tokens)| dataset.meter().add_tokens(dataset.stream_of(id), tokens));
         }
@@ -255,7 +257,9 @@ impl<S: Sink> Collator<S> {
     }
 
     fn count(&self, counter: Counter, count: usize) {
-        self.transformer.dataset.meter().add(counter, count as u64);
+        if self.is_counted {
+            self.transformer.dataset.meter().add(counter, count as u64);
+        }
     }
 }
 

@@ -14,6 +14,16 @@ use crate::pipeline::transformer::{Item, Loss};
 use crate::{Error, Result};
 
 impl<S: Sink> Collator<S> {
+    /// For rows of either kind that are looked at before they are collated.
+    pub fn prepare(&self, rows: &mut [(u64, LaneRow)], seed: u64) -> Result<()> {
+        for (_, row) in rows.iter_mut() {
+            if let Content::Packed(packed) = &mut row.content {
+                self.prepare_packed(std::slice::from_mut(packed))?;
+            }
+        }
+        self.prepare_rows(rows, seed)
+    }
+
     /// Under `on_error="skip"`, another row takes the place of a damaged one, and is marked as padding.
     pub(super) fn prepare_rows(&self, rows: &mut [(u64, LaneRow)], seed: u64) -> Result<()> {
         let waiting = rows.iter_mut().enumerate().filter_map(|(at, (_, own))| {

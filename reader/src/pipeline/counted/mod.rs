@@ -16,6 +16,7 @@ mod groups;
 mod kept;
 mod pass;
 mod planning;
+mod rows;
 mod steps;
 mod streams;
 

@@ -8,13 +8,14 @@ use mds_transform::{PackedRow, Piece};
 use smallvec::SmallVec;
 
 use super::feed::Feed;
+use super::rows::{add_pieces, make_row};
 use super::{CountedEpoch, enter_next};
 use crate::Result;
 use crate::error::invalid;
 use crate::order::Due;
 use crate::pipeline::fetch::ListSamples;
 use crate::pipeline::group::{Members, Pass};
-use crate::pipeline::lanes::{Content, LaneRow};
+use crate::pipeline::lanes::LaneRow;
 use crate::pipeline::pool::Pool;
 use crate::pipeline::source::Source;
 use crate::pipeline::transformer::Item;
@@ -180,45 +181,11 @@ impl RowsOfEpoch {
     }
 
     fn make(&mut self, source: &Source, row: u64) -> Result<LaneRow> {
-        let epoch = self.epoch.clone();
-        let (pieces, fills_up) = epoch.pieces_of(row, source);
-        if source.options.pack.is_none() {
-            let mut unpacked = |piece| -> Result<LaneRow> {
-                let made = LaneRow::of_item(self.take(source, piece)?);
-                let mut made = made.ok_or_else(|| invalid!("a planned row is missing"))?;
-                if let Content::Sample { is_padding, .. } = &mut made.content {
-                    *is_padding = fills_up;
-                }
-                let unbucketed = epoch.unbucketed.get((row - epoch.first_row()) as usize);
-                made.unbucketed_size = unbucketed.map_or(made.size, |&own| own.into());
-                Ok(made)
-            };
-            return match pieces {
-                [piece] => unpacked(piece),
-                _ => Ok(LaneRow::of_group(pieces.iter().map(unpacked).collect::<Result<_>>()?, 0)),
-            };
-        }
-        let mut packed = PackedRow::default();
-        match pieces.first() {
-            Some(piece) if fills_up => {
-                self.take(source, piece)?
-                    .into_document()
-                    .iter()
-                    .for_each(|it| packed.push(it, 0..0));
-            }
-            _ => self.add(source, pieces, &mut packed)?,
-        }
-        Ok(LaneRow::of_packed(packed, 0))
+        make_row(&self.epoch.clone(), source, row, |piece| self.take(source, piece))
     }
 
     fn add(&mut self, source: &Source, pieces: &[Piece], packed: &mut PackedRow) -> Result<()> {
-        for piece in pieces {
-            let document = self.take(source, piece)?.into_document();
-            document
-                .iter()
-                .for_each(|it| packed.push(it, piece.start as usize..piece.end as usize));
-        }
-        Ok(())
+        add_pieces(pieces, packed, |piece| self.take(source, piece))
     }
 
     fn take(&mut self, source: &Source, piece: &Piece) -> Result<Item> {

@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
+use mds_transform::Piece;
+
 use super::CountedEpoch;
+use super::rows::{add_pieces, make_row};
 use crate::Result;
 use crate::error::invalid;
-use crate::pipeline::GlobalBatch;
+use crate::pipeline::fetch::{Fetched, SampleNumber, SamplesById, Seeded};
+use crate::pipeline::lanes::{Content, LaneRow};
+use crate::pipeline::pool::transform;
 use crate::pipeline::source::Source;
 use crate::state::{Lanes, Period, Start};
 
 pub(crate) struct CountedSteps {
-    /// With the ranks and the batch size of the period.
     source: Source,
     /// How far the run has come.
     reached: Start,
@@ -59,26 +63,66 @@ impl CountedSteps {
         Ok(())
     }
 
-    pub fn next(&mut self) -> Result<GlobalBatch> {
+    /// With the ranks and the batch size of the period.
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// The next step's earliest epoch, and each rank's rows.
+    pub fn next(&mut self) -> Result<(u64, Vec<Vec<CountedRow>>)> {
         let world = self.source.job.world();
-        let mut batch =
-            GlobalBatch { epoch: u64::MAX, ids_by_rank: vec![Vec::new(); world.size() as usize] };
+        let (mut earliest, mut by_rank) = (u64::MAX, vec![Vec::new(); world.size() as usize]);
         for taken in 0..self.source.job.global_batch_size() {
             while self.row >= self.epoch.end() {
                 if taken > 0 && !self.lanes.crosses_epochs {
-                    return Ok(batch);
+                    return Ok((earliest, by_rank));
                 }
                 self.enter_next()?;
             }
-            batch.epoch = batch.epoch.min(self.epoch.number());
-            let ids = &mut batch.ids_by_rank[world.rank_at(self.row) as usize];
-            ids.extend(self.epoch.ids_in(self.row, &self.source));
+            earliest = earliest.min(self.epoch.number());
+            let mut row = CountedRow { number: self.row, epoch: self.epoch.clone(), next: None };
             if self.epoch.is_filled_by_next(self.row, &self.source.options, &self.lanes) {
                 self.enter_next()?;
-                ids.extend(self.epoch.ids_in_lead());
+                row.next = Some(self.epoch.clone());
             }
+            by_rank[world.rank_at(self.row) as usize].push(row);
             self.row += 1;
         }
-        Ok(batch)
+        Ok((earliest, by_rank))
+    }
+}
+
+/// A global row that is planned, and not yet made.
+#[derive(Clone)]
+pub(crate) struct CountedRow {
+    pub number: u64,
+    epoch: Arc<CountedEpoch>,
+    /// The epoch whose first pieces fill it up.
+    next: Option<Arc<CountedEpoch>>,
+}
+
+impl CountedRow {
+    pub fn ids(&self, source: &Source) -> Vec<u64> {
+        let mut ids = self.epoch.ids_in(self.number, source);
+        ids.extend(self.next.iter().flat_map(|next| next.ids_in_lead()));
+        ids
+    }
+
+    pub fn make(&self, source: &Source, samples: &SamplesById<'_>) -> Result<LaneRow> {
+        let take = |epoch: &CountedEpoch, piece: &Piece| {
+            let (sample, place) =
+                (samples.get(epoch.id_of(piece.sample))?, epoch.order[piece.sample as usize].0);
+            let seeded =
+                Seeded::new(sample, source.job.seed_of_run(&epoch.start), epoch.start.epoch, place);
+            let fetched = Fetched { seeded, next: SampleNumber::default(), reach: 0 };
+            let mut made = transform(&source.transformer, fetched)?;
+            epoch.count.check(epoch.in_count(piece.sample), &made, &source.transformer)?;
+            Ok(made.outcome.rows.swap_remove(piece.row as usize))
+        };
+        let mut row = make_row(&self.epoch, source, self.number, |piece| take(&self.epoch, piece))?;
+        if let (Content::Packed(packed), Some(next)) = (&mut row.content, &self.next) {
+            add_pieces(&next.lead, packed, |piece| take(next, piece))?;
+        }
+        Ok(row)
     }
 }

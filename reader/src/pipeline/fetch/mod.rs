@@ -3,6 +3,7 @@
 //! [`Samples`] is one worker's pass, [`LaneSamples`] serves lanes, and [`ListSamples`] a counted epoch.
 //! All use the one [`reader`].
 
+mod by_id;
 mod cache_fit;
 mod checking;
 mod excerpts;
@@ -21,6 +22,7 @@ mod supply;
 
 use mds_store::fork::ForkLocal;
 
+pub(crate) use self::by_id::SamplesById;
 pub(crate) use self::lanes::{Fetched, LaneSamples, SampleNumber};
 pub(crate) use self::list::ListSamples;
 pub(crate) use self::paging::{reads_parts, touch, touch_samples};

@@ -5,6 +5,7 @@ use mds_transform::{PackedRow, Row};
 use crate::pipeline::transformer::Item;
 
 /// One row of a batch.
+#[derive(Clone)]
 pub(crate) struct LaneRow {
     pub content: Content,
     /// What a bucket sorts by: a sample's length, or the cost of attention in a packed row.
@@ -17,6 +18,7 @@ pub(crate) struct LaneRow {
     pub stream: usize,
 }
 
+#[derive(Clone)]
 pub(crate) enum Content {
     Sample {
         id: u64,

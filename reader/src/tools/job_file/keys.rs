@@ -16,8 +16,8 @@ use crate::order::{ByStream, Milestone, Mixture, Split, Subset, Weight};
 
 impl JobFile {
     /// Takes the keys that are arguments of `StreamingDataset`.
-    pub(super) fn take_dataset(&mut self, section: &mut Section) -> Result<()> {
-        self.take_streams(section)?;
+    pub(super) fn take_dataset(&mut self, section: &mut Section, data: Option<&str>) -> Result<()> {
+        self.take_streams(section, data)?;
         self.take_order(section)?;
         let options = &mut self.options;
         options.seed = self.order.shuffle_seed;
@@ -44,9 +44,15 @@ impl JobFile {
         Ok(())
     }
 
-    fn take_streams(&mut self, section: &mut Section) -> Result<()> {
+    fn take_streams(&mut self, section: &mut Section, data: Option<&str>) -> Result<()> {
+        let placed = |own: StreamEntry| match data {
+            Some(data) => {
+                StreamEntry { remote: Some(data.into()), local: None, split: None, ..own }
+            }
+            None => own,
+        };
         let Some(given) = section.raw("streams") else {
-            self.streams = vec![read_place(section)?];
+            self.streams = vec![placed(read_place(section)?)];
             return self.streams[0].check().map_err(|cause| section.blame("streams", cause));
         };
         let named: Vec<(Option<String>, Value)> = match given {
@@ -56,6 +62,9 @@ impl JobFile {
             Value::Sequence(listed) => listed.into_iter().map(|fields| (None, fields)).collect(),
             _ => return Err(section.blame("streams", "it must list streams, or name them")),
         };
+        if data.is_some() && named.len() > 1 {
+            return Err(section.blame("streams", "one data set can't take the place of several"));
+        }
         let defaults = read_place(section)?;
         if defaults.format.is_some() {
             return Err(section.blame("format", "with `streams`, give it to each of those"));
@@ -68,6 +77,7 @@ impl JobFile {
             let mut fields = section.child(&key, fields)?;
             let mut stream = read_stream(&mut fields, name)?;
             inherit(&mut stream, &defaults);
+            let stream = placed(stream);
             stream.check().map_err(|cause| section.blame(&key, cause))?;
             self.streams.push(stream);
             described.push(fields.arguments);

@@ -1,4 +1,4 @@
-//! A job, described in YAML or JSON: for `mds plan`, `mds trace` and `StreamingDataset.from_config`.
+//! A job, described in YAML or JSON: for the `mds` command and `StreamingDataset.from_config`.
 
 mod batching;
 mod keys;
@@ -150,9 +150,14 @@ impl StreamEntry {
 impl JobFile {
     /// Reads a file of our own keys, or one of llm-foundry's.
     pub fn read(path: &Path) -> Result<Self> {
+        Self::read_for(path, None)
+    }
+
+    /// The same, for `data` in place of the file's own stream. The file needn't name one then.
+    pub fn read_for(path: &Path, data: Option<&str>) -> Result<Self> {
         let unreadable = |cause| mds_store::Error::at_path(path, cause);
         let job = match std::fs::metadata(path).map_err(unreadable)?.len() {
-            ..=MOST_BYTES => Self::from_bytes(&std::fs::read(path).map_err(unreadable)?),
+            ..=MOST_BYTES => Self::from_bytes(&std::fs::read(path).map_err(unreadable)?, data),
             _ => Err(invalid!("a job file has at most {} MiB", MOST_BYTES >> 20)),
         };
         job.map_err(|cause| invalid!("{}: {cause}", path.display()))
@@ -160,10 +165,10 @@ impl JobFile {
 
     /// The same, from a file's text.
     pub fn parse(text: &str) -> Result<Self> {
-        Self::from_bytes(text.as_bytes())
+        Self::from_bytes(text.as_bytes(), None)
     }
 
-    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+    fn from_bytes(bytes: &[u8], data: Option<&str>) -> Result<Self> {
         let text = str::from_utf8(bytes).map_err(|_| invalid!("it isn't UTF-8 text"))?;
         let mut root: Value = serde_norway::from_str(text.trim_start_matches('\u{feff}'))
             .map_err(|cause| invalid!("{cause}"))?;
@@ -173,11 +178,11 @@ impl JobFile {
         if let Some(foundry) =
             [&root, &root["parameters"]].into_iter().find(|part| part.get("train_loader").is_some())
         {
-            job.take_from_foundry(foundry)?;
+            job.take_from_foundry(foundry, data)?;
         } else {
             let mut section = Section::new("", References::within(&root).resolve(&root)?)?;
             section.raw("variables");
-            job.take_dataset(&mut section)?;
+            job.take_dataset(&mut section, data)?;
             job.take_usage(&mut section)?;
             section.check_all_taken()?;
         }
@@ -185,11 +190,14 @@ impl JobFile {
     }
 
     /// Its other keys are for the model and the collator, so they are passed over.
-    fn take_from_foundry(&mut self, root: &Value) -> Result<()> {
+    fn take_from_foundry(&mut self, root: &Value, data: Option<&str>) -> Result<()> {
         let mut references = References::within(root);
         let mut loader = Section::new("train_loader", references.resolve(&root["train_loader"])?)?;
         let dataset = loader.section("dataset")?;
-        self.take_dataset(&mut dataset.ok_or_else(|| loader.blame("dataset", "it is missing"))?)?;
+        self.take_dataset(
+            &mut dataset.ok_or_else(|| loader.blame("dataset", "it is missing"))?,
+            data,
+        )?;
         self.workers = loader.count("num_workers")?;
         let key = "global_train_batch_size";
         let only_that = [(key.into(), references.resolve(&root[key])?)];

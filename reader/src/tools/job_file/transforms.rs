@@ -10,7 +10,7 @@ use super::section::Section;
 use crate::Result;
 use crate::error::invalid;
 
-/// Python builds these from their arguments, which it checks.
+/// Their arguments are checked as they are built.
 const IMAGE_CLASSES: [&str; 18] = [
     "AspectCrop",
     "CenterCrop",
@@ -65,7 +65,9 @@ pub enum TransformKind {
     VisionChat(Processing, ChatOptions),
     /// The elements' type, and the shape.
     FromBytes(DType, Vec<Option<usize>>),
-    /// The name of a Python function that the program passes, or of a class for images.
+    /// A class for images, and its arguments as a JSON object.
+    Image(String, serde_json::Value),
+    /// The name of a Python function that the program passes.
     Function(String),
 }
 
@@ -196,12 +198,7 @@ fn read_transform(section: &Section, key: &str, given: Value) -> Result<Transfor
                 );
             }
         };
-        let for_python = json!([class, arguments]);
-        return Ok(TransformEntry {
-            kind: TransformKind::Function(class),
-            output: Vec::new(),
-            for_python,
-        });
+        return read_image_transform(class, arguments).map_err(|cause| section.blame(&key, cause));
     }
     let read: fn(&mut Section) -> Result<TransformKind> = match &*class {
         "Tokenize" => |fields| read_tokenizing(fields).map(TransformKind::Tokenize),
@@ -219,6 +216,20 @@ fn read_transform(section: &Section, key: &str, given: Value) -> Result<Transfor
     let output = fields.take_with("output", one_or_several)?.unwrap_or_default();
     fields.check_all_taken()?;
     Ok(TransformEntry { kind, output, for_python: json!([class, fields.arguments]) })
+}
+
+fn read_image_transform(class: String, mut arguments: serde_json::Value) -> Result<TransformEntry> {
+    let for_python = json!([class, arguments]);
+    // Each argument of `Views` names a result.
+    let named = arguments.as_object_mut().filter(|_| class != "Views");
+    let output = match named.and_then(|named| named.remove("output")).filter(|it| !it.is_null()) {
+        None => Vec::new(),
+        Some(serde_json::Value::String(name)) => vec![name],
+        Some(names) => {
+            serde_json::from_value(names).map_err(|cause| invalid!("`output`: {cause}"))?
+        }
+    };
+    Ok(TransformEntry { kind: TransformKind::Image(class, arguments), output, for_python })
 }
 
 pub(super) fn one_or_several<T: serde::de::DeserializeOwned>(value: Value) -> Result<Vec<T>> {

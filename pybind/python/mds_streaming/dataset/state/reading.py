@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, cast
 
 from mds_streaming._native import Batches as NativeBatches
-from mds_streaming._native import Job, Samples, Start
+from mds_streaming._native import Job, Position, Samples, Start, show_step
 from mds_streaming.dataset import attributes, hooks, own_order
 from mds_streaming.dataset.batches import Batches, describe_batches, gpu_memory, tensor_maker
 from mds_streaming.dataset.core import DatasetCore
@@ -60,7 +60,19 @@ def open_batches(dataset: DatasetCore, given: Mapping[str, Any]) -> Batches:
     of_epoch = native.start.epoch_steps() if worker == (0, 1) else None
     length = of_epoch if given["steps"] is None else given["steps"]
     reopen = partial(open_batches, dataset, given)
-    return Batches(cast(Stateful, dataset), native, convert, reopen, length)
+    draw = partial(_show_step, dataset, job, given)
+    return Batches(cast(Stateful, dataset), native, convert, reopen, length, draw)
+
+
+def _show_step(
+    dataset: DatasetCore,
+    job: Job,
+    given: Mapping[str, Any],
+    position: Position,
+    shown: Mapping[str, Any],
+) -> str:
+    options = describe_batches(dataset, given)
+    return show_step(dataset._native, job, dataset._rank.shared(), position, options, shown)
 
 
 def _begin(dataset: DatasetCore) -> tuple[Job, list[str]]:

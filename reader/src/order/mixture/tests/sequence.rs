@@ -45,7 +45,7 @@ fn with_one_canonical_node_no_sample_comes_again_before_all_have() {
     }
 }
 
-/// The bound is the one in docs/order.md.
+/// The bound is the one that the manual states.
 #[test]
 fn canonical_nodes_blur_an_epochs_edge_by_a_few_samples_each() {
     for canonical_nodes in [2, 3, 4, 8, 16, 64] {

@@ -6,6 +6,9 @@
 //! is written again only once its readers are done with it.
 //!
 //! The memory is from a pool of our own, or from the trainer's framework through an [`Allocator`].
+//! The pool waits for all work on the GPU before it reuses memory, since JAX computes on another stream
+//! than the one that it names. The driver, of CUDA 12 or later, is loaded when a GPU is asked for, so one
+//! build serves all machines. The caller's CUDA context is never changed.
 
 mod allocator;
 mod array;

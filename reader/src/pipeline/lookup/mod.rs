@@ -3,6 +3,8 @@
 //! The history tells each step's size, cluster and position. Plain steps then follow from the order
 //! alone. Those of lanes are made again by the same stages, for all ranks at once.
 
+pub(super) mod rows;
+
 use mds_store::Cancel;
 use serde::Serialize;
 
@@ -11,7 +13,7 @@ use super::driver::NextPass;
 use super::epochs::{self, Epochs};
 use super::fetch::{Seeded, Stopper};
 use super::group::Members;
-use super::lanes::Content;
+use super::lanes::{Content, LaneRow};
 use super::options::BatchOptions;
 use super::source::Source;
 use crate::dataset::Dataset;
@@ -301,25 +303,48 @@ impl Replay {
         Ok(Reading::Lanes(jobs.into_iter().map(open).collect::<Result<_>>()?, world))
     }
 
-    fn read_next(&mut self) -> Result<GlobalBatch> {
+    /// Goes one step on, with what `read` makes of it.
+    fn advance<R>(&mut self, read: impl FnOnce(&Self, &mut Reading) -> Result<R>) -> Result<R> {
         let (mut reading, end) = match self.reading.take().filter(|(_, end)| self.step < *end) {
             Some(reading) => reading,
             None => self.open()?,
         };
-        let batch = match &mut reading {
-            Reading::Plain(walks, first) => {
-                let step = self.step - *first;
-                let position = walks.start.sample_in_epoch + step * walks.job.global_batch_size();
-                let version =
-                    self.reached.history.exclusions.version_at(walks.start.epoch, position);
-                plain_step(&self.source.as_of(&self.reached, version, None), walks, step)?
-            }
-            Reading::Lanes(ranks, world) => step_of_lanes(ranks, *world, self.step)?,
-            Reading::Counted(steps) => steps.next()?,
-        };
+        let result = read(self, &mut reading)?;
         self.reading = Some((reading, end));
         self.step += 1;
-        Ok(batch)
+        Ok(result)
+    }
+
+    /// With the exclusions of the next step, and that step's number in the pass that began at `first`.
+    fn source_of_plain(&self, walks: &RankWalks, first: u64) -> (Source, u64) {
+        let step = self.step - first;
+        let position = walks.start.sample_in_epoch + step * walks.job.global_batch_size();
+        let version = self.reached.history.exclusions.version_at(walks.start.epoch, position);
+        (self.source.as_of(&self.reached, version, None), step)
+    }
+
+    fn read_ids(&self, reading: &mut Reading) -> Result<GlobalBatch> {
+        fn of_rows<T>(
+            (epoch, by_rank): (u64, Vec<Vec<T>>),
+            ids: impl Fn(&T) -> Vec<u64>,
+        ) -> GlobalBatch {
+            let of_rank = |rows: &Vec<T>| rows.iter().flat_map(&ids).collect();
+            GlobalBatch { epoch, ids_by_rank: by_rank.iter().map(of_rank).collect() }
+        }
+        Ok(match reading {
+            Reading::Plain(walks, first) => {
+                let (source, step) = self.source_of_plain(walks, *first);
+                plain_step(&source, walks, step)?
+            }
+            Reading::Lanes(ranks, world) => {
+                of_rows(rows_of_lanes(ranks, *world, self.step)?, |(_, row)| match &row.content {
+                    Content::Sample { id, .. } => vec![*id],
+                    Content::Packed(row) => row.ids().collect(),
+                    Content::Group(_) | Content::Dropped => Vec::new(),
+                })
+            }
+            Reading::Counted(steps) => of_rows(steps.next()?, |row| row.ids(steps.source())),
+        })
     }
 }
 
@@ -349,43 +374,43 @@ fn plain_step(source: &Source, walks: &mut RankWalks, step: u64) -> Result<Globa
     })
 }
 
-fn step_of_lanes(ranks: &mut [Epochs], world: World, step: u64) -> Result<GlobalBatch> {
-    let mut batch =
-        GlobalBatch { epoch: u64::MAX, ids_by_rank: vec![Vec::new(); world.size() as usize] };
+/// Rows after their numbers among the global rows.
+type Numbered = Vec<(u64, LaneRow)>;
+
+/// The next step's earliest epoch, and each rank's rows.
+fn rows_of_lanes(ranks: &mut [Epochs], world: World, step: u64) -> Result<(u64, Vec<Numbered>)> {
+    let (mut epoch, mut by_rank) = (u64::MAX, vec![Vec::new(); world.size() as usize]);
     for epochs in ranks {
         let epoch_before = epochs.position().epoch();
         let Some(group) = epochs.next_group()? else { continue };
-        batch.epoch = batch.epoch.min(epoch_before.max(group.position.start().epoch));
+        epoch = epoch.min(epoch_before.max(group.position.start().epoch));
         let Members::Rows(rows) = group.members else { continue };
         let leaves_out_bad = group.position.job().settings().leaves_out_bad();
         for (number, row) in rows {
-            let ids = &mut batch.ids_by_rank[world.rank_at(number) as usize];
             match row.content {
                 Content::Sample { is_padding: true, .. } if leaves_out_bad => {}
-                Content::Sample { id, .. } => ids.push(id),
-                Content::Packed(row) => ids.extend(row.ids()),
-                Content::Group(_) => unreachable!("a pass hands out the rows of a group"),
                 Content::Dropped => {
                     return Err(invalid!(
                         "step {step}, or its bucket's window, has rows of a stream that has been dropped since: open the data set with it"
                     ));
                 }
+                _ => by_rank[world.rank_at(number) as usize].push((number, row)),
             }
         }
     }
-    if batch.epoch == u64::MAX {
+    if epoch == u64::MAX {
         return Err(invalid!(
             "the epoch ends before step {step}. With `steps`, batches go on into the next"
         ));
     }
-    Ok(batch)
+    Ok((epoch, by_rank))
 }
 
 impl Iterator for Replay {
     type Item = Result<GlobalBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(self.read_next())
+        Some(self.advance(Self::read_ids))
     }
 }
 
