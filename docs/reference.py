@@ -7,13 +7,13 @@ from typing import Any
 
 import mds_streaming
 from mds_streaming import transforms
-from mds_streaming.batches import Batches
+from mds_streaming.batches import Batches, Page
 from mds_streaming.writer import Writer
 
 HEAD = """# Python reference
 
 This page is made from the docstrings by `docs/reference.py`. The [tutorial](tutorial.md) shows
-these names in use. Upstream's other modules are [there too](migration.md)."""
+these names in use. Upstream's other modules are [there too](recipes/migration.md)."""
 
 
 def call_of(name: str, callable_: Any) -> str:
@@ -29,7 +29,7 @@ def call_of(name: str, callable_: Any) -> str:
 
 def prose_of(member: Any) -> str:
     """Its docstring, with the arguments as a list."""
-    text = inspect.cleandoc(member.__doc__).replace("Args:\n", "")
+    text = inspect.cleandoc(member.__doc__).replace("Args:\n", "").replace("Attributes:\n", "")
     text = re.sub(r"^    ([*\w]+): ", r"- `\1`: ", text, flags=re.MULTILINE)
     return re.sub(r"^ {8}", "  ", text, flags=re.MULTILINE)
 
@@ -47,12 +47,12 @@ def members_of(class_: type) -> Iterator[str]:
 
 def sections() -> Iterator[str]:
     named = {name: getattr(mds_streaming, name) for name in mds_streaming.__all__}
-    named |= {"batches.Batches": Batches, "writer.Writer": Writer}
+    named |= {"batches.Batches": Batches, "batches.Page": Page, "writer.Writer": Writer}
     named |= {f"transforms.{name}": getattr(transforms, name) for name in transforms.__all__}
     for name, member in named.items():
         if (inspect.isclass(member) or inspect.isfunction(member)) and member.__doc__:
             yield f"## {name}"
-            if member is not Batches:
+            if member not in (Batches, Page):
                 yield f"`{call_of(name.rpartition('.')[2], member)}`"
             yield prose_of(member)
             yield from members_of(member) if inspect.isclass(member) else []

@@ -43,11 +43,11 @@ assert len({len(batch["audio"]) for batch in rest}) > 2
 
 
 @pytest.mark.parametrize(
-    ("page", "word", "check"),
-    [("images", "AspectCrop", DIFFUSION), ("speech", "soundfile", SPEECH)],
+    ("word", "check"),
+    [("AspectCrop", DIFFUSION), ("soundfile", SPEECH)],
     ids=["diffusion", "speech"],
 )
-def test_the_recipe_resumes_exactly_on_other_ranks(run_example, page, word, check):
-    examples = EXAMPLE.findall((ROOT / f"docs/{page}.md").read_text())
+def test_the_recipe_resumes_exactly_on_other_ranks(run_example, word, check):
+    examples = EXAMPLE.findall((ROOT / "docs/recipes/vision.md").read_text())
     recipe = next(code for _, code in examples if word in code)
     run_example("python", recipe + RESUME + check)

@@ -89,7 +89,7 @@ def test_what_cannot_work_is_refused(chain, message, folder):
 
 
 def test_the_dino_recipe_resumes_exactly_on_other_ranks(folder):
-    page = (ROOT / "docs/images.md").read_text()
+    page = (ROOT / "docs/recipes/vision.md").read_text()
     code = re.search(r"## DINO.*?```python\n(.*?)\ndataset = ", page, re.DOTALL)[1]
     exec(code, recipe := {})
 

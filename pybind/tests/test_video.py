@@ -100,8 +100,8 @@ def test_what_is_no_clip_is_refused(key, chain, message, folder):
 
 
 def test_the_recipe_resumes_exactly_on_other_ranks(tmp_path):
-    page = (ROOT / "docs/video.md").read_text()
-    exec(re.search(r"```python\n(.*?)\ndataset = ", page, re.DOTALL)[1], recipe := {})
+    page = (ROOT / "docs/recipes/vision.md").read_text()
+    exec(re.search(r"## Video.*?```python\n(.*?)\ndataset = ", page, re.DOTALL)[1], recipe := {})
     for number in range(10):
         path = tmp_path / "videos" / "ab"[number % 2] / f"{number}.mp4"
         path.parent.mkdir(parents=True, exist_ok=True)
