@@ -59,7 +59,6 @@ def passes(library, folder, name):
 
 
 def run(setup):
-    import chart
     import stores
     import workloads
     from servers import keep_to_loopback
@@ -104,5 +103,3 @@ def run(setup):
     table("A subclass, in torch's DataLoader", [*header, "from memory", "of that"], rows)
     rows = [[name, f"{it['counting_cost']:+.1%}"] for name, it in ceilings.items()]
     table("What `stats()` adds to the time of the Rust reader", ["", "cost"], rows)
-    bars = {name: {it: results[name, it][0] for it in ["ours", *PEERS]} for name in rust}
-    print(f"\nThe chart is in {chart.save(bars, setup.data / 'race.svg')}")
