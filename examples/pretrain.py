@@ -84,7 +84,7 @@ def main(job: str, checkpoints: Path) -> None:
             model, optimizer, model_state_dict=loaded["model"], optim_state_dict=loaded["optimizer"]
         )
 
-    for step, batch in enumerate(batches, batches.state_dict()["step"] + 1):
+    for step, batch in enumerate(batches, batches.state_dict()["step"]):
         losses = token_losses(model, batch)
         totals = torch.stack([losses.detach().sum(), losses.new_tensor(len(losses))])
         dist.all_reduce(totals)
@@ -93,8 +93,8 @@ def main(job: str, checkpoints: Path) -> None:
         optimizer.step()
         optimizer.zero_grad()
         say(f"step {step}: loss {totals[0] / totals[1]:.4f}")
-        if step % SAVE_EVERY == 0:
-            dcp.save(state(), checkpoint_id=checkpoints / f"{step:09}")
+        if (step + 1) % SAVE_EVERY == 0:
+            dcp.save(state(), checkpoint_id=checkpoints / f"{step + 1:09}")
 
     for name, loss in validate(llama, dataset, device).items():
         say(f"held out of {name}: loss {loss:.4f}")

@@ -12,7 +12,8 @@ use crate::storage::{Opener, Storage, load_tokenizer};
 /// Write one HTML page of a data set's samples, or of what a job's step held.
 ///
 /// Tokens appear as text, chats as turns, and images as stored and as the model gets them. The page
-/// has all that it shows, and runs no script. For Python functions, use `batches.show()`.
+/// has all that it shows, and runs no script. Describe a job that packs or transforms with --config.
+/// For Python functions, use `batches.show()`.
 #[derive(clap::Args)]
 #[command(mut_arg("batch_size", |own| own.required_unless_present(Resettable::Reset)))]
 #[command(group = clap::ArgGroup::new("of_step").multiple(true).requires("step").args([
@@ -73,6 +74,11 @@ impl Args {
         let mut file = html::create(&self.html)?;
         let mut show = ShowOptions::default().samples(self.samples).title(described.name.clone());
         show.rank = self.rank;
+        if self.run.state.is_none() {
+            show.remark = "Without --state, this is the step of a run that was never changed at a \
+                           resume, steered or made to skip."
+                .into();
+        }
         if let Some(name) = &self.tokenizer {
             show.tokenizer = Some(load_tokenizer(name, opener)?.1);
         }

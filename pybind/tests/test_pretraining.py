@@ -48,7 +48,7 @@ def test_a_run_that_is_edited_on_its_way_is_the_same_on_any_cluster(tmp_path, mo
             )
     one, other = runs.values()
     steps = [name for name, _ in one if name.startswith("step")]
-    assert steps == [f"step {step}" for step in range(1, 13)] and len(one) == 12 + 10 + 11
+    assert steps == [f"step {step}" for step in range(12)] and len(one) == 12 + 10 + 11
     assert [name for name, _ in one] == [name for name, _ in other]
     assert [loss for _, loss in one] == pytest.approx([loss for _, loss in other], abs=0.005)
     assert all(dict(one)[name] < loss for name, loss in one[4:14])

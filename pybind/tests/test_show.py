@@ -155,11 +155,40 @@ def test_the_command_shows_a_jobs_step_as_python_does(mds):
     dataset = StreamingDataset.from_config(job)
     batches = dataset.batches(**dataset.batch_options)
     assert made_texts(page) == made_texts(batches.show(3).html)
+    assert "Without --state" in page
     from tokenizers import Tokenizer
 
     ids = [batch["input_ids"] for batch in batches][3].ravel().tolist()
     text = Tokenizer.from_file(gpt2()).decode(ids, skip_special_tokens=False)
     assert "".join(map(text_of, made_texts(page))) == text
+
+
+def test_the_command_takes_a_trainers_checkpoint(mds):
+    from transformers import LlamaConfig, LlamaForCausalLM, TrainingArguments
+
+    from mds_streaming.huggingface import StreamingTrainer
+
+    folder, had = write_ids(mds.folder / "data", 30), []
+
+    class Watched(StreamingTrainer):
+        def training_step(self, model, inputs, *others):
+            had.append([token for token in inputs["input_ids"].ravel().tolist() if token])
+            return super().training_step(model, inputs, *others)
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=3000, num_hidden_layers=1, **sizes))
+    steps = {"num_train_epochs": 2, "gradient_accumulation_steps": 2, "report_to": []}
+    arguments = TrainingArguments(mds.folder / "run", per_device_train_batch_size=2, **steps)
+    dataset = StreamingDataset(local=folder, shuffle=True)
+    Watched(model, arguments, train_dataset=dataset, pack=Pack(32)).train()
+    (state,) = mds.folder.glob("run/*/trainer_state.json")
+    job = {"local": folder, "batch_size": 2, "shuffle": True, "pack": {"length": 32}}
+    line = f"show --config {mds.put('job.json', json.dumps(job))} --html page.html --state"
+    for step in [1, len(had) // 2, len(had) - 1]:
+        mds(f"{line} {state} --step {step}")
+        page = (mds.folder / "page.html").read_text()
+        assert numbers_in("".join(made_texts(page))) == had[step] and "Without --state" not in page
+    assert mds.run(f"{line} {state.parent} --step 0") and "trainer_state.json" in mds.told
 
 
 def test_samples_are_spread_and_tell_where_they_lie(mds):

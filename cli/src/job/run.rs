@@ -14,10 +14,10 @@ pub struct RunFlags {
     #[arg(long, default_value_t = 0, value_name = "N")]
     pub epoch: u64,
 
-    /// The job's state as JSON, or a list of all ranks'. It has the seed, the canonical nodes, the
-    /// weights that were set, and where packing can start from.
+    /// The run's latest state as JSON, a list of all ranks', or StreamingTrainer's trainer_state.json.
+    /// Without it, the run is taken to have had the job's settings from its start.
     #[arg(long, value_name = "FILE")]
-    state: Option<PathBuf>,
+    pub state: Option<PathBuf>,
 
     /// The job packs or filters whole epochs, without `steps`. A state tells that by itself.
     #[arg(long)]
@@ -55,12 +55,27 @@ impl RunFlags {
 }
 
 fn read_state(path: &Path, job: &internal::Job) -> anyhow::Result<Start> {
+    ensure!(
+        !path.is_dir(),
+        "this is a folder. Name its trainer_state.json, or for torch.distributed.checkpoint, save \
+         `mds_streaming.load_dcp_state(FOLDER)` as JSON"
+    );
     let text = std::fs::read_to_string(path)?;
-    let text = text.trim_start_matches('\u{feff}').trim_start();
-    let checkpoint = if text.starts_with('[') {
-        Checkpoint::merge(&serde_json::from_str::<Vec<_>>(text)?)?
-    } else {
-        serde_json::from_str(text).context("this is not a data set's state")?
-    };
+    let checkpoint = parse_state(text.trim_start_matches('\u{feff}').trim_start())?;
     Ok(job.resume_point(&checkpoint)?)
+}
+
+fn parse_state(text: &str) -> anyhow::Result<Checkpoint> {
+    const NOT_A_STATE: &str = "this is not a data set's state";
+    if text.starts_with('[') {
+        return Ok(Checkpoint::merge(&serde_json::from_str::<Vec<_>>(text)?)?);
+    }
+    // Trainer's own figures may be NaN, so only the state in its file is parsed.
+    match text.split_once("\"mds_streaming\":") {
+        Some((_, state)) => {
+            let first = serde_json::Deserializer::from_str(state).into_iter().next();
+            first.context(NOT_A_STATE)?.context(NOT_A_STATE)
+        }
+        None => serde_json::from_str(text).context(NOT_A_STATE),
+    }
 }

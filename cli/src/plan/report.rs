@@ -153,7 +153,7 @@ impl Report<'_> {
             (
                 "mixing",
                 format!(
-                    "a node's batch of {} draws on {:.1} shards; shuffled perfectly, on {:.1}",
+                    "a node's batch of {} samples draws on {:.1} shards; shuffled perfectly, on {:.1}",
                     HumanCount(mixing.batch),
                     mixing.shards_in_batch,
                     mixing.shards_in_perfect_batch

@@ -6,6 +6,7 @@
 //! difference exists, a small share of the rest is tokenised by both.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use tokenizers_reference::models::wordlevel::WordLevel;
@@ -56,6 +57,7 @@ pub struct Engine {
     spellings: Spellings,
     /// Whether a text's tokens are those of its parts, if it is cut at a space.
     ends_words_at_spaces: bool,
+    largest_id: OnceLock<u32>,
 }
 
 /// One tokenizer, in each of the two versions.
@@ -158,12 +160,15 @@ impl Engine {
             both,
             characters: (0..=char::MAX as u32).map(|_| AtomicU8::new(UNTRIED)).collect(),
             texts_gone_fast: 0.into(),
+            largest_id: OnceLock::new(),
             ends_words_at_spaces,
         })
     }
 
     pub fn largest_id(&self) -> u32 {
-        self.both.reference.get_vocab(true).into_values().max().unwrap_or(0)
+        // The library copies its whole vocabulary for this.
+        let largest = || self.both.reference.get_vocab(true).into_values().max().unwrap_or(0);
+        *self.largest_id.get_or_init(largest)
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {

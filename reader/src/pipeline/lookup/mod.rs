@@ -169,7 +169,7 @@ impl Replay {
         loop {
             let (Reading::Plain(mut walks, pass_step), end) = self.open()? else {
                 return Err(invalid!(
-                    "the rows of lanes have to be made again, so give the steps to look in"
+                    "the rows of lanes have to be made again, so give the steps to look in, as with --step 0..1000"
                 ));
             };
             let epoch = walks.start.epoch;

@@ -47,6 +47,7 @@ impl Lengths {
             Some(Value::Str(text)) => add("characters", text.chars().count()),
             Some(Value::Bytes(bytes)) => add("bytes", bytes.len()),
             Some(Value::List(items)) => add("items", items.len()),
+            Some(Value::Json("null")) => {}
             Some(Value::Json(text)) => {
                 match serde_json::from_str::<Vec<serde::de::IgnoredAny>>(text) {
                     Ok(items) => add("items", items.len()),

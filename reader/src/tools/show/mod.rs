@@ -39,6 +39,8 @@ pub struct ShowOptions {
     pub samples: usize,
     /// What the page calls the data. Unless set, its first stream's place.
     pub title: Option<String>,
+    /// Said of a step, below the title.
+    pub remark: String,
     /// Of a step, only this rank's batch, with replicas counted once.
     pub rank: Option<u64>,
     /// Turns ids into text, in place of a transform's tokenizer or the one that the data records.
@@ -49,7 +51,14 @@ pub struct ShowOptions {
 
 impl Default for ShowOptions {
     fn default() -> Self {
-        Self { samples: 100, title: None, rank: None, tokenizer: None, objects: None }
+        Self {
+            samples: 100,
+            title: None,
+            remark: String::new(),
+            rank: None,
+            tokenizer: None,
+            objects: None,
+        }
     }
 }
 
@@ -115,11 +124,12 @@ impl Dataset {
         made.batches.iter().try_for_each(|batch| page.add_batch(batch))?;
         let ranks = match (made.ranks, &made.batches[..]) {
             (1, _) => String::new(),
-            (all, [one]) => format!(" This is the batch of rank {}, among {all} ranks.", one.rank),
-            (all, some) => format!(" These are the batches of {} ranks, among {all}.", some.len()),
+            (all, [one]) => format!(" This is the batch of rank {}, of {all} ranks.", one.rank),
+            (all, some) if some.len() as u64 == all => format!(" It had {all} ranks."),
+            (all, some) => format!(" These are the first {} of its {all} ranks.", some.len()),
         };
         let since = if epoch > 0 { format!(" from epoch {epoch}") } else { String::new() };
-        let summary = format!("It is in epoch {}.{ranks}", made.epoch);
+        let summary = format!("It is in epoch {}.{ranks} {}", made.epoch, show.remark);
         Ok(page.finish(&format!("Step {step}{since}"), &summary))
     }
 }

@@ -200,7 +200,8 @@ impl<'a> Page<'a> {
         let (number, in_stream) = self.dataset.id_in_stream(id)?;
         let (shard, index) = self.dataset.shard_of(id)?;
         let name = self.dataset.cache().streams().nth(number).and_then(|it| it.0.name.clone());
-        let own = if in_stream == id { String::new() } else { format!(", id {in_stream} there") };
+        let own =
+            if in_stream == id { String::new() } else { format!(", id_in_stream {in_stream}") };
         Ok(format!(
             "<header><b>id {id}</b><span>stream {}{own}</span><span>number {index} in {}</span></header>",
             escape(name.unwrap_or_else(|| number.to_string())),
