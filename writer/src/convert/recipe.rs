@@ -8,6 +8,10 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::options::Conversion;
 
+/// The release since which the same input and options give the same shards. Unlike the package's
+/// version, it lets a conversion resume after an upgrade.
+const SAME_OUTPUT_SINCE: &str = "0.1.0";
+
 /// What must not change between two tries.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Recipe {
@@ -48,7 +52,7 @@ impl Recipe {
             "ReadOptions {{ format: {format:?}, delimiter: {delimiter:?}, header_line: {header_line:?}, no_quotes: {no_quotes:?}, decimal_comma: {decimal_comma:?} }}"
         );
         let options: [(_, &dyn std::fmt::Debug); _] = [
-            ("the version of mds", &env!("CARGO_PKG_VERSION")),
+            ("the version of mds", &SAME_OUTPUT_SINCE),
             ("a flag on how to read", &format_args!("{first_read_options}")),
             ("--select", select),
             ("--rename", rename),
