@@ -78,7 +78,11 @@ def test_a_mixture_gives_and_loses_what_was_planned(data):
         assert 0 < web["error"] < 0.03 and books["error"] == chat["error"] == 0
         assert figures(plan, "tokens") == pytest.approx(tokens.sum(axis=0)[:3], rel=0.02)
         assert plan["padding_tokens"] == pytest.approx(tokens[:, 3].sum(), abs=0.005 * tokens.sum())
-        assert web["samples"] == pytest.approx(stats["streams/web/samples"], rel=0.04)
+        # `stats` has what was read ahead too. Where documents are split, a row goes on with one.
+        first = 0 if options["pack"] is truncating else 1
+        starts = ((it["stream_id"] == 0) & (it["position_ids"] == 0) for it in batches)
+        kept = web["samples"] - web["dropped_by_where"] - web["excluded_samples"]
+        assert kept == pytest.approx(sum(own[:, first:].sum() for own in starts), rel=0.02)
         chats = sum(((it["stream_id"] == 2) & (it["position_ids"] == 0)).sum() for it in batches)
         kept = chat["samples"] - chat["skipped_samples"] - chat["dropped_as_overlong"]
         assert kept == pytest.approx(chats, rel=0.02)
