@@ -29,6 +29,7 @@ pub fn show_step(
     let viewable: Py<PyAny> = given.get("viewable")?;
     let mut show = ShowOptions::default().samples(given.get("samples")?);
     show.rank = Some(given.get::<Option<u64>>("rank")?.unwrap_or(job.0.world().rank()));
+    show.warning = given.get("warning")?;
     show.tokenizer = given.get::<Option<Py<Tokenizer>>>("tokenizer")?.map(|it| it.get().0.clone());
     show.objects = Some(Arc::new(move |name, cell| {
         Python::attach(|py| {

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import pty
+import random
 import re
 import subprocess
 from contextlib import suppress
@@ -134,16 +135,99 @@ def test_an_image_is_shown_with_the_draws_that_it_had(tmp_path):
         assert np.abs(off).mean() < 8
 
 
+def shifted(image, by):
+    return np.roll(image, int(by * 1000), axis=-1)
+
+
+def by_torch(image):
+    import torch
+
+    return shifted(image, torch.rand(1))
+
+
+OWN = np.random.default_rng(0)
+DRAWS = {
+    "rng": (lambda image, rng: shifted(image, rng.random()), 0, True),
+    "random": (lambda image: shifted(image, random.random()), 0, False),
+    "seldom": (lambda image: shifted(image, np.random.rand() < 1e-9), 0, False),
+    "torch": (by_torch, 0, False),
+    "torch in processes": (by_torch, 2, True),
+    "its own": (lambda image: shifted(image, OWN.random()), 0, False),
+}
+
+
+@pytest.mark.parametrize("draws", DRAWS)
+def test_a_page_has_a_functions_draws_or_says_that_it_has_not(tmp_path, draws):
+    import torch
+
+    def states():
+        return random.getstate(), np.random.get_state()[2], torch.get_rng_state().tolist()
+
+    function, workers, is_repeated = DRAWS[draws]
+    folder = write_images(tmp_path, [saved(scene(30, 40, seed)) for seed in range(4)])
+    batches = open_rank(folder).batches(
+        transforms={"image": [T.Decode(), function]}, workers=workers
+    )
+    (batch,) = batches
+    before = states()
+    page = batches.show().html
+    assert states() == before
+    assert ("These are not the values" in page) != is_repeated
+    if is_repeated:
+        assert np.array_equal(images_in(page)[1::2], batch["image"].transpose(0, 2, 3, 1))
+
+
+MEAN, STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+SCALES = {
+    "0 to 1": lambda image: image / 255,
+    "-1 to 1": lambda image: image / 127.5 - 1,
+    "0 to 255": lambda image: image.astype(np.float32),
+    "ImageNet": lambda image: (image / 255 - MEAN) / STD,
+}
+
+
+@pytest.mark.parametrize("scale", SCALES)
+def test_a_functions_floats_have_their_colours(tmp_path, scale):
+    images = [Image.new("RGB", (16, 16), color) for color in [(140, 130, 135), "red"]]
+    folder = write_images(tmp_path, [saved(image, "PNG") for image in images])
+    page = open_rank(folder, 2).batches(transforms={"image": [T.Decode(), SCALES[scale]]}).show()
+    assert np.array_equal(images_in(page.html)[1::2], images)
+
+
+def test_a_type_that_the_batch_changes_is_named(tmp_path):
+    folder = write_images(tmp_path, [saved(scene(30, 40))] * 4)
+    for dtypes in [{}, {"image": "int64"}]:
+        page = open_rank(folder).batches(transforms={"image": T.Decode()}, dtypes=dtypes).show()
+        assert re.findall(r"(\w+) in the batch", page.html) == [*dtypes.values()] * 4
+
+
+def test_a_skipped_sample_is_named_and_is_not_traced_to_its_step(mds):
+    files = [saved(scene(30, 40))] * 8
+    folder = write_images(mds.folder / "data", [*files[:2], b"damaged", *files[3:]])
+    job = {"local": folder, "batch_size": 4, "steps": 2, "on_error": "skip"}
+    job |= {"transforms": {"image": ["Decode"]}}
+    config = f"--config {mds.put('job.json', json.dumps(job))}"
+    mds(f"show {config} --step 0 --html page.html")
+    page = (mds.folder / "page.html").read_text()
+    assert f"Sample {ids_on(page)[2]} stands in for 2, since it is skipped" in page
+    assert "The run ends" not in page
+    mds(f"show {config} --step 2 --html page.html")
+    assert "The run ends before it, after 2 steps" in (mds.folder / "page.html").read_text()
+    assert mds.run(f"trace {config} --sample 2") and "--step" in mds.told
+    assert not mds(f"trace {config} --sample 2 --step 0..2")
+
+
 def test_a_subclass_and_its_objects_are_shown(tmp_path):
     class Opened(StreamingDataset):
         def __getitem__(self, at):
             image = Image.open(io.BytesIO(super().__getitem__(at)["image"]))
-            return image.resize((20, 10)), {"tags": ["<b>", None]}
+            return image.resize((20, 10)), {"tags": ["<b>", None], "object": object()}
 
     folder = write_images(tmp_path, [saved(scene(30, 40))] * 2)
     page = Opened(local=folder, batch_size=2).batches(collate_fn=list).show().html
     assert [image.shape for image in images_in(page)] == [(30, 40, 3), (10, 20, 3)] * 2
-    assert '["<b>", null]' in text_of(page)
+    assert '["<b>", null]' in text_of(page) and "The collate_fn gets" in page
+    assert "These are not the values" not in page
 
 
 def test_the_command_shows_a_jobs_step_as_python_does(mds):

@@ -51,8 +51,8 @@ pub struct Preview {
     pub size: Size,
     /// A mask's values, each with its colour.
     pub legend: Vec<(i64, [u8; 3])>,
-    /// The numbers that became black and white, where that had to be guessed.
-    pub stretched: Option<[f64; 2]>,
+    /// How numbers became colours, where that had to be guessed.
+    pub guess: Option<String>,
     shown: Size,
     rgb: Vec<u8>,
 }
@@ -147,8 +147,9 @@ impl<'a> Viewable<'a> {
         })
     }
 
-    /// With `may_be_mask`, an image of one channel gets a colour for each value.
-    pub fn preview(&self, may_be_mask: bool) -> Result<Preview> {
+    /// With `may_be_mask`, an image of one channel gets a colour for each value. `range` has the least
+    /// and the most number of the whole batch, which tell a bare array's scale better than its own.
+    pub fn preview(&self, may_be_mask: bool, range: Option<[f64; 2]>) -> Result<Preview> {
         match &self.0 {
             Kind::Stored(value) => {
                 let as_mask = |source| Mask::of_source("", source, DEFAULT_MAX_PIXELS).ok();
@@ -168,7 +169,7 @@ impl<'a> Viewable<'a> {
                     let cell = Cell::Numbers(numbers.clone());
                     return Preview::of_mask(Mask::of_array("", &cell, DEFAULT_MAX_PIXELS)?);
                 }
-                Preview::of_array(numbers, *layout)
+                Preview::of_array(numbers, *layout, range)
             }
         }
     }
@@ -199,6 +200,22 @@ fn color_of(value: i64) -> [u8; 3] {
     }
 }
 
+/// Each channel's black and white, by the first usual scale that holds the numbers, and its name.
+fn guess_levels([least, most]: [f64; 2], channels: usize) -> ([[f64; 2]; 3], Option<String>) {
+    let [black, white] = match (least, most, channels) {
+        (0.0.., ..=1.0, _) => [0.0, 1.0],
+        (-1.0.., ..=1.0, _) => [-1.0, 1.0],
+        (-2.2.., ..=2.7, 3) => {
+            let imagenet = [(0.485, 0.229), (0.456, 0.224), (0.406, 0.225)];
+            let levels = imagenet.map(|(mean, std)| [-mean / std, (1.0 - mean) / std]);
+            return (levels, Some("taken to be normalised as for ImageNet".into()));
+        }
+        (0.0.., ..=255.0, 3) => [0.0, 255.0],
+        _ => [least, most],
+    };
+    ([[black, white]; 3], Some(format!("black is taken to be {black:.3}, and white {white:.3}")))
+}
+
 fn elements<T: mds_format::Element + bytemuck::Pod>(numbers: &Numbers<'_>) -> Result<Vec<T>> {
     Ok(bytemuck::pod_collect_to_vec(&numbers.cast(T::DTYPE)?.bytes))
 }
@@ -213,7 +230,7 @@ impl Preview {
             let pixels = red.row(y).iter().zip(green.row(y)).zip(blue.row(y));
             rgb.extend(pixels.flat_map(|((&red, &green), &blue)| [red, green, blue]));
         }
-        Ok(Self { size, legend: Vec::new(), stretched: None, shown, rgb })
+        Ok(Self { size, legend: Vec::new(), guess: None, shown, rgb })
     }
 
     fn of_mask(mask: Mask) -> Result<Self> {
@@ -223,21 +240,18 @@ impl Preview {
         let values = Vec::from_iter(values.into_iter().flatten().map(|value| value as i64));
         let rgb = values.iter().flat_map(|&value| color_of(value)).collect();
         let legend = BTreeSet::from_iter(values).into_iter().map(|it| (it, color_of(it))).collect();
-        Ok(Self { size, legend, stretched: None, shown, rgb })
+        Ok(Self { size, legend, guess: None, shown, rgb })
     }
 
-    fn of_array(numbers: &Numbers<'_>, layout: Layout) -> Result<Self> {
+    fn of_array(numbers: &Numbers<'_>, layout: Layout, range: Option<[f64; 2]>) -> Result<Self> {
         let Layout { size, channels, is_channels_last } = layout;
         let values = elements::<f64>(numbers)?;
         let finite = || values.iter().copied().filter(|value| value.is_finite());
-        let (least, most) = (finite().reduce(f64::min), finite().reduce(f64::max));
-        let (least, most) = least.zip(most).unwrap_or_default();
-        let stretched = match numbers.dtype {
-            DType::U8 => None,
-            _ if least >= 0.0 && most <= 1.0 => Some([0.0, 1.0]),
-            _ => Some([least, most]),
+        let own = finite().reduce(f64::min).zip(finite().reduce(f64::max)).unwrap_or_default();
+        let (levels, guess) = match numbers.dtype {
+            DType::U8 => ([[0.0, 255.0]; 3], None),
+            _ => guess_levels(range.unwrap_or(own.into()), channels),
         };
-        let [black, white] = stretched.unwrap_or([0.0, 255.0]);
         let pixels = size.height * size.width;
         let byte = |at: usize| {
             let (pixel, channel) = (at / 3, at % 3 % channels);
@@ -246,13 +260,14 @@ impl Preview {
             } else {
                 channel * pixels + pixel
             };
+            let [black, white] = levels[channel];
             (255.0 * (values[at] - black) / (white - black)).round() as u8
         };
         let shape = smallvec::smallvec![size.height, size.width, 3];
         let bytes = Vec::from_iter((0..3 * pixels).map(byte)).into();
         let cell = Cell::Numbers(Numbers { dtype: DType::U8, shape, bytes });
         let picture = Picture::of_cell(&cell, true)?.expect("it has three channels of bytes");
-        Ok(Self { stretched, ..Self::of_picture(&picture)? })
+        Ok(Self { guess, ..Self::of_picture(&picture)? })
     }
 
     /// Whether it has fewer pixels than the image.

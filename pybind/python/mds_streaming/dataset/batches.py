@@ -161,6 +161,7 @@ class Batches(IterableDataset, Iterator[dict[str, Any]]):
         """A page of what a step held, as stored and as the model gets it. The run doesn't move.
 
         The step is made again, as by `samples_at`, so a late one of packed rows takes a while.
+        Python functions run twice, and the page says if they don't give the same again.
 
         Args:
             step: Counted from the run's start. Without it, the latest batch's, or else the next.

@@ -3,15 +3,22 @@
 import html
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mds_streaming import _native
+from mds_streaming import _generators, _native
 from mds_streaming.transforms.call import for_batch
 from mds_streaming.transforms.layout import is_pillow
+
+_OTHER_DRAWS = (
+    "These are not the values that the model gets: a function gives others each time that it runs. "
+    "To see the model's, and to resume exactly, draw from its parameter `rng`, or from the global "
+    "generators in processes, with `workers`."
+)
 
 
 class Page:
@@ -37,6 +44,13 @@ class Page:
         return "<a page of samples: `save` it, and open that in a browser>"
 
 
+def checked(draw: Callable[[str | None], str]) -> str:
+    """The page of a step with Python functions. `draw` takes a warning, if they don't repeat."""
+    with _generators.restored() as have_moved:
+        page = draw(None)
+        return draw(_OTHER_DRAWS) if have_moved() or draw(None) != page else page
+
+
 def viewable(name: str, value: Any) -> list[tuple[str, Any]]:
     """An object as text, bytes and arrays, each after a name."""
     if isinstance(value, Mapping | tuple) and value:
@@ -59,8 +73,13 @@ def _plain(name: str, value: Any) -> Any:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
     if isinstance(value, list) and not all(type(own) in (int, float) for own in value):
-        return json.dumps(value, ensure_ascii=False, default=repr)
+        return json.dumps(value, ensure_ascii=False, default=_described)
     value = for_batch([name], True, name, value)
     if isinstance(value, np.ndarray) and value.dtype == bool:
         return value.view(np.uint8)
-    return value if type(value) in (str, bytes, np.ndarray) else repr(value)
+    return value if type(value) in (str, bytes, np.ndarray) else _described(value)
+
+
+def _described(value: Any) -> str:
+    """Without addresses, which differ each time that the step is made."""
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))

@@ -3,9 +3,7 @@
 import multiprocessing
 import os
 import pickle
-import random
 import signal
-import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
@@ -16,9 +14,7 @@ from multiprocessing.reduction import ForkingPickler
 from queue import SimpleQueue
 from typing import Any
 
-import numpy as np
-
-from mds_streaming import _native
+from mds_streaming import _generators, _native
 from mds_streaming.concurrency import timed_out
 from mds_streaming.concurrency.process import WorkerIdentity, WorkerProcess, stop
 from mds_streaming.concurrency.thread import WorkerThread
@@ -39,6 +35,9 @@ class NoWorkers:
         call = self._calls[number]
         direct = call.direct() if type(call) is FunctionCall else None
         return _native.Transform.of_function(call, call.is_generator, direct)
+
+    def has_calls(self) -> bool:
+        return bool(self._calls)
 
     def is_usable(self) -> bool:
         return True
@@ -193,10 +192,5 @@ def _load(pickled: bytes) -> _Assignment:
 
 
 def _seeded(call: Call, values: Named, seed: int, sample_id: int) -> list[Named]:
-    random.seed(seed)
-    # Both are Mersenne Twisters, which would draw alike without the third word.
-    np.random.seed([seed & 0xFFFFFFFF, seed >> 32, 1])
-    if torch := sys.modules.get("torch"):
-        # `torch.manual_seed` would go through every kind of device, which is slow.
-        torch.default_generator.manual_seed(seed)
+    _generators.seed_all(seed)
     return call(values, seed, sample_id)

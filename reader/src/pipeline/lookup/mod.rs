@@ -165,6 +165,11 @@ impl Replay {
         let sample = inventory.locate(id).ok_or_else(|| {
             Error::OutOfRange(format!("there is no sample {id} among {}", inventory.samples()))
         })?;
+        if self.source.transformer.skips() || !self.reached.history.exclusions.is_empty() {
+            return Err(invalid!(
+                "this job skips or excludes samples, and others stand in for them, so give the steps to look in, as with --step 0..1000"
+            ));
+        }
         let (first_step, mut found) = (self.step, Vec::new());
         loop {
             let (Reading::Plain(mut walks, pass_step), end) = self.open()? else {

@@ -31,6 +31,8 @@ pub(crate) struct StepBatches {
 pub(crate) struct RankBatch {
     pub rank: u64,
     pub rows: Vec<MadeRow>,
+    /// What became of each sample that was due, but isn't among the rows.
+    pub skipped: Vec<String>,
     /// Or the message with which the run stops here.
     pub collated: Result<Batch, String>,
     /// As they were at this step.
@@ -52,8 +54,13 @@ impl MadeRow {
     }
 }
 
-/// One rank's rows after their numbers, and the samples that gave none because they failed.
-type Uncollated = (Vec<(u64, LaneRow)>, Vec<(u64, String)>);
+/// One rank's rows after their numbers, and the samples that gave none.
+#[derive(Default)]
+struct Uncollated {
+    rows: Vec<(u64, LaneRow)>,
+    failed: Vec<(u64, String)>,
+    skipped: Vec<String>,
+}
 
 impl Replay {
     /// The next step's batch of one rank, or else of the first ranks until they have `enough` samples.
@@ -78,7 +85,10 @@ impl Replay {
                     let (epoch, by_rank) = rows_of_lanes(ranks, *world, replay.step)?;
                     replay.collate_ranks(epoch, by_rank, wanted, |rows| {
                         let first = rows.first().map_or(0, |(number, _)| *number);
-                        Ok((replay.source_at_row(&replay.source, epoch, first), (rows, Vec::new())))
+                        Ok((
+                            replay.source_at_row(&replay.source, epoch, first),
+                            Uncollated { rows, ..Default::default() },
+                        ))
                     })
                 }
                 Reading::Counted(steps) => {
@@ -90,7 +100,7 @@ impl Replay {
                         let made =
                             planned.iter().map(|it| Ok((it.number, it.make(&source, samples)?)));
                         let rows = LaneRow::ungrouped(made.collect::<Result<_>>()?);
-                        Ok((source, (rows, Vec::new())))
+                        Ok((source, Uncollated { rows, ..Default::default() }))
                     })
                 }
             }
@@ -140,13 +150,22 @@ fn plain_rows(
     }
     let id_of = |due: &Due| source.dataset().inventory().id_of(due.sample);
     samples.expect(dues.iter().map(id_of))?;
-    let (mut rows, mut failed) = Uncollated::default();
+    let Uncollated { mut rows, mut failed, mut skipped } = Uncollated::default();
     for due in &dues {
         let sample = samples.get(id_of(due))?;
         let seeded = Seeded::new(sample, job.seed_of_run(start), start.epoch, due.place);
         match source.transformer.row_or_stand_in(&seeded, None) {
-            Ok(RowOfBatch { loss: Some(_), .. }) if job.settings().leaves_out_bad() => {}
+            Ok(RowOfBatch { loss: Some(loss), .. }) if job.settings().leaves_out_bad() => {
+                skipped.push(format!(
+                    "Sample {} is left out, since {}",
+                    id_of(due),
+                    cause_of(&loss)
+                ));
+            }
             Ok(RowOfBatch { id, row, loss }) => {
+                skipped.extend(loss.iter().map(|loss| {
+                    format!("Sample {id} stands in for {}, since {}", id_of(due), cause_of(loss))
+                }));
                 let (row, is_padding) =
                     (row.into_owned().into(), seeded.is_padding || loss.is_some());
                 rows.push((0, LaneRow::new(Content::Sample { id, row, is_padding }, 0, 0)));
@@ -154,7 +173,16 @@ fn plain_rows(
             Err(fault) => failed.push((id_of(due), message_of_one_sample(fault)?)),
         }
     }
-    Ok((rows, failed))
+    Ok(Uncollated { rows, failed, skipped })
+}
+
+fn cause_of(loss: &Loss) -> String {
+    match loss {
+        Loss::Where => "`where` drops it".into(),
+        Loss::Excluded => "it is excluded".into(),
+        Loss::Transform => "a transform makes no row of it".into(),
+        Loss::Bad(fault) => format!("it is skipped: {fault}"),
+    }
 }
 
 /// Any other fault, such as a failed download, stays an error.
@@ -169,7 +197,7 @@ fn collate(
     source: Source,
     reached: &Start,
     rank: u64,
-    (mut rows, failed): Uncollated,
+    Uncollated { mut rows, failed, skipped }: Uncollated,
 ) -> Result<RankBatch> {
     let Source { transformer, options, job, threads, .. } = source;
     let sink = HostSink::of(&options);
@@ -194,7 +222,7 @@ fn collate(
         None => prepared.and_then(|()| collator.collate(group)).map_err(|it| it.to_string()),
     };
     made.splice(0..0, failed.into_iter().map(|(id, message)| MadeRow::Failed { id, message }));
-    Ok(RankBatch { rank, rows: made, collated, options: collator.options })
+    Ok(RankBatch { rank, rows: made, skipped, collated, options: collator.options })
 }
 
 /// Runs a job's transforms on single samples. Their draws follow from the sample's id.
@@ -233,12 +261,6 @@ impl SampleTransformer {
             Item::Row { row, .. } => Some(*row),
             Item::Document(_) => None,
         });
-        Ok(match outcome.loss {
-            None => Ok(rows.collect()),
-            Some(Loss::Where) => Err("`where` drops it".into()),
-            Some(Loss::Excluded) => Err("it is excluded".into()),
-            Some(Loss::Transform) => Err("a transform makes no row of it".into()),
-            Some(Loss::Bad(fault)) => Err(format!("it is skipped: {fault}")),
-        })
+        Ok(outcome.loss.map_or_else(|| Ok(rows.collect()), |loss| Err(cause_of(&loss))))
     }
 }

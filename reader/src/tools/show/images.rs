@@ -3,6 +3,7 @@
 use mds_transform::image::{Preview, Viewable};
 use mds_transform::{Cell, Row};
 
+use super::batched::Batched;
 use super::media::Embedded;
 use super::text::{caption, cut, fault};
 
@@ -24,12 +25,15 @@ struct Shown {
 
 impl Gallery {
     /// `masks` names the values that a transform takes for masks.
-    pub fn of(row: &Row<'_>, masks: &[String]) -> Self {
+    pub fn of(row: &Row<'_>, masks: &[String], batched: &Batched) -> Self {
         let shown = |(name, cell): (&str, &Cell<'_>)| {
             let may_be_mask = masks.iter().any(|own| own == name)
                 || MASK_WORDS.iter().any(|word| name.to_lowercase().contains(word));
-            let preview = |image: &Viewable<'_>| match image.preview(may_be_mask)? {
-                dark if dark.legend.is_empty() && dark.is_nearly_black() => image.preview(true),
+            let range = batched.range(name);
+            let preview = |image: &Viewable<'_>| match image.preview(may_be_mask, range)? {
+                dark if dark.legend.is_empty() && dark.is_nearly_black() => {
+                    image.preview(true, range)
+                }
                 preview => Ok(preview),
             };
             let (previews, all) = match Viewable::all_in(cell) {
@@ -76,11 +80,9 @@ fn figure(preview: &Preview, about: &str, embedded: &mut Embedded) -> String {
 
 fn describe(preview: &Preview) -> String {
     let shrunk = if preview.is_shrunk() { ", shown smaller" } else { "" };
-    let stretched =
-        preview.stretched.map(|[black, white]| format!(", black {black:.3}, white {white:.3}"));
+    let guess = preview.guess.as_ref().map(|guess| format!(", {guess}"));
     let (width, height) = (preview.size.width, preview.size.height);
-    let mut html =
-        caption(format_args!("{width} × {height}{shrunk}{}", stretched.unwrap_or_default()));
+    let mut html = caption(format_args!("{width} × {height}{shrunk}{}", guess.unwrap_or_default()));
     for (value, [red, green, blue]) in preview.legend.iter().take(MOST_CLASSES) {
         html += &format!(
             "<span class=key><i style='background:rgb({red},{green},{blue})'></i>{value}</span>"

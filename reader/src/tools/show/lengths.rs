@@ -134,6 +134,12 @@ pub(super) fn floats(cell: &Cell<'_>) -> Vec<f64> {
     cast.map(|own| bytemuck::pod_collect_to_vec(&own.bytes)).unwrap_or_default()
 }
 
+/// The least and the most of those that are finite.
+pub(super) fn range_of<'a>(values: impl IntoIterator<Item = &'a f64>) -> Option<[f64; 2]> {
+    let finite = values.into_iter().filter(|value| value.is_finite()).map(|&value| [value; 2]);
+    finite.reduce(|[least, most], [value, _]| [least.min(value), most.max(value)])
+}
+
 /// With about four digits, unless it is whole.
 pub(super) fn number(value: f64) -> String {
     match value.abs() {

@@ -1,5 +1,6 @@
 //! One HTML page of a data set's samples, or of what a step held. It fetches nothing and runs no script.
 
+mod batched;
 mod chat;
 mod choosing;
 #[cfg_attr(not(feature = "images"), path = "no_images.rs")]
@@ -41,6 +42,8 @@ pub struct ShowOptions {
     pub title: Option<String>,
     /// Said of a step, below the title.
     pub remark: String,
+    /// Stands out at the top.
+    pub warning: Option<String>,
     /// Of a step, only this rank's batch, with replicas counted once.
     pub rank: Option<u64>,
     /// Turns ids into text, in place of a transform's tokenizer or the one that the data records.
@@ -55,6 +58,7 @@ impl Default for ShowOptions {
             samples: 100,
             title: None,
             remark: String::new(),
+            warning: None,
             rank: None,
             tokenizer: None,
             objects: None,
@@ -129,7 +133,10 @@ impl Dataset {
             (all, some) => format!(" These are the first {} of its {all} ranks.", some.len()),
         };
         let since = if epoch > 0 { format!(" from epoch {epoch}") } else { String::new() };
-        let summary = format!("It is in epoch {}.{ranks} {}", made.epoch, show.remark);
+        let end = options.steps.filter(|&steps| epoch == 0 && step >= steps);
+        let end = end.map(|steps| format!("The run ends before it, after {steps} steps. "));
+        let end = end.unwrap_or_default();
+        let summary = format!("{end}It is in epoch {}.{ranks} {}", made.epoch, show.remark);
         Ok(page.finish(&format!("Step {step}{since}"), &summary))
     }
 }

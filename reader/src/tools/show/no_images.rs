@@ -8,7 +8,7 @@ use super::media::Embedded;
 pub(super) struct Gallery {}
 
 impl Gallery {
-    pub fn of(_: &mds_transform::Row<'_>, _: &[String]) -> Self {
+    pub fn of(_: &mds_transform::Row<'_>, _: &[String], _: &super::batched::Batched) -> Self {
         Self {}
     }
 

@@ -5,22 +5,21 @@ use std::fmt::Write;
 use indicatif::HumanCount;
 use mds_transform::{Cell, Pack, Row};
 
+use super::batched::Batched;
 use super::meanings::Meanings;
 use super::packed::{self, Piece};
 use super::text::{caption, cut, fault};
-use super::values::{Padded, RowView, Values};
+use super::values::{RowView, Values};
 use super::{Lengths, ShowOptions, images, tokens};
 use crate::pipeline::fetch::SamplesById;
 use crate::pipeline::{MadeRow, RankBatch, SampleTransformer};
 use crate::tools::html::{escape, head};
-use crate::{Batch, BatchOptions, Constant, Dataset, Ragged, Result};
+use crate::{Batch, BatchOptions, Constant, Dataset, Result};
 
 /// Of those that one sample gives.
 const MOST_ROWS: usize = 4;
 /// Of one packed row, whose bar has them all.
 const MOST_PIECES: usize = 100;
-
-type PaddingOf<'a> = &'a dyn Fn(&str) -> Option<Padded>;
 
 pub(super) struct Page<'a> {
     dataset: &'a Dataset,
@@ -30,6 +29,8 @@ pub(super) struct Page<'a> {
     values: Values,
     stored_lengths: Lengths,
     made_lengths: Lengths,
+    /// What gets the rows.
+    receiver: &'static str,
     /// The samples so far.
     shown: usize,
     body: String,
@@ -44,35 +45,44 @@ impl<'a> Page<'a> {
     ) -> Self {
         let meanings = Meanings::new(dataset, options, show.tokenizer.clone());
         let (values, stored_lengths, made_lengths, shown, body) = Default::default();
-        Self { dataset, show, samples, meanings, values, stored_lengths, made_lengths, shown, body }
+        let receiver = if options.collate { "model" } else { "collate_fn" };
+        Self {
+            dataset,
+            show,
+            samples,
+            meanings,
+            values,
+            stored_lengths,
+            made_lengths,
+            receiver,
+            shown,
+            body,
+        }
     }
 
     pub fn add_sample(&mut self, id: u64, transformer: Option<&SampleTransformer>) -> Result<()> {
         let made = transformer.map(|own| own.rows_of(self.samples.get(id)?)).transpose()?;
         match made.unwrap_or(Ok(Vec::new())) {
-            Ok(rows) => self.add_card(id, &rows, &|_| None, ""),
-            Err(cause) => self.add_card(id, &[], &|_| None, &fault(cause)),
+            Ok(rows) => self.add_card(id, &rows, &Batched::default(), ""),
+            Err(cause) => self.add_card(id, &[], &Batched::default(), &fault(cause)),
         }
     }
 
     pub fn add_batch(&mut self, batch: &RankBatch) -> Result<()> {
-        let RankBatch { rank, rows, collated, options } = batch;
+        let RankBatch { rank, rows, skipped, collated, options } = batch;
         let _ = write!(self.body, "<h2>Rank {rank}</h2>");
         self.body += &match collated {
             Ok(_) if !options.collate => caption("A `collate_fn` makes the batch of these rows."),
             Ok(batch) => arrays(batch),
             Err(message) => fault(format_args!("This batch fails: {message}")),
         };
+        self.body.extend(skipped.iter().map(fault));
         let mut packed = Vec::new();
         for (row, pack) in rows.iter().zip(options.pack.iter().cycle()) {
             let MadeRow::Packed(row) = row else { continue };
             self.body += &packed::bar(packed.push_mut(packed::pieces_of(row, pack)?), pack);
         }
-        let padded = |name: &str| {
-            let Ragged::Pad(padding) = options.ragged.get(name)? else { return None };
-            let length = *collated.as_ref().ok()?.array(name).ok()?.shape().get(1)?;
-            Some(Padded { length, is_left: padding.is_left })
-        };
+        let batched = Batched::of(batch);
         let mut packed = packed.into_iter().zip(options.pack.iter().cycle());
         for (number, row) in rows.iter().enumerate() {
             if self.shown >= self.show.samples {
@@ -84,10 +94,10 @@ impl<'a> Page<'a> {
                 MadeRow::Sample { id, row, is_padding } => {
                     let remark = "It fills up the batch, or stands in for another sample.";
                     let remark = if *is_padding { caption(remark) } else { String::new() };
-                    self.add_card(*id, std::slice::from_ref(row), &padded, &remark)?;
+                    self.add_card(*id, std::slice::from_ref(row), &batched, &remark)?;
                 }
                 MadeRow::Failed { id, message } => {
-                    self.add_card(*id, &[], &padded, &fault(message))?;
+                    self.add_card(*id, &[], &batched, &fault(message))?;
                 }
                 MadeRow::Packed(_) => {
                     let Some((pieces, pack)) = packed.next() else { continue };
@@ -103,17 +113,18 @@ impl<'a> Page<'a> {
         &mut self,
         id: u64,
         rows: &[Row<'_>],
-        padded: PaddingOf<'_>,
+        batched: &Batched,
         remark: &str,
     ) -> Result<()> {
         let of_masks = rows.iter().flat_map(Row::iter).filter(|(_, cell)| images::is_mask(cell));
         let stored = self.stored(id, &Vec::from_iter(of_masks.map(|(name, _)| name.into())))?;
         let is_changed = |name: &str, cell: &Cell<'_>| {
-            padded(name).is_some() || cell.stored().is_none_or(|(column, _)| column.name() != name)
+            batched.padded(name).is_some()
+                || cell.stored().is_none_or(|(column, _)| column.name() != name)
         };
         let mut made = String::new();
         for row in rows.iter().take(MOST_ROWS) {
-            made += &self.made(id, row, padded, &is_changed)?;
+            made += &self.made(id, row, batched, &is_changed)?;
         }
         made.extend((rows.len() > MOST_ROWS).then(|| cut(rows.len() - MOST_ROWS, "rows")));
         let values = if made.is_empty() {
@@ -121,7 +132,8 @@ impl<'a> Page<'a> {
         } else {
             format!(
                 "<div class=sides><section class=stored><h4>Stored</h4>{stored}</section>\
-                 <section class=made><h4>The model gets</h4>{made}</section></div>"
+                 <section class=made><h4>The {} gets</h4>{made}</section></div>",
+                self.receiver
             )
         };
         let origin = self.origin(id)?;
@@ -137,7 +149,7 @@ impl<'a> Page<'a> {
             let tokenizer = self.values.tokenizer(&meaning, &pack.column);
             let runs = tokens::runs(&piece.ids, Some(&piece.labels), tokenizer);
             self.made_lengths.add("piece", "tokens", piece.ids.len() as f64);
-            let others = self.made(id, others, &|_| None, &|_, _| true)?;
+            let others = self.made(id, others, &Batched::default(), &|_, _| true)?;
             let count = |values: &Values| values.chats + values.embedded.count;
             let before = count(&self.values);
             let stored = self.stored(id, &[])?;
@@ -168,7 +180,7 @@ impl<'a> Page<'a> {
         sample.read_row(self.dataset.columns(), &mut row)?;
         row.iter().for_each(|(name, cell)| self.stored_lengths.add_value(name, cell));
         self.shown += 1;
-        let view = RowView { row: &row, meaning: &meaning, masks, padded: &|_| None };
+        let view = RowView { row: &row, meaning: &meaning, masks, batched: &Batched::default() };
         Ok(self.values.list(&view, &|_, _| true))
     }
 
@@ -176,7 +188,7 @@ impl<'a> Page<'a> {
         &mut self,
         id: u64,
         made: &Row<'_>,
-        padded: PaddingOf<'_>,
+        batched: &Batched,
         wanted: &dyn Fn(&str, &Cell<'_>) -> bool,
     ) -> Result<String> {
         let mut row = Row::default();
@@ -192,7 +204,7 @@ impl<'a> Page<'a> {
             self.made_lengths.add_value(name, cell);
         }
         let meaning = self.meanings.of_sample(id)?;
-        Ok(self.values.list(&RowView { row: &row, meaning: &meaning, masks: &[], padded }, wanted))
+        Ok(self.values.list(&RowView { row: &row, meaning: &meaning, masks: &[], batched }, wanted))
     }
 
     /// A sample's id, stream and shard.
@@ -215,13 +227,14 @@ impl<'a> Page<'a> {
             format!("{what} of {}", self.show.title.clone().or_else(place).unwrap_or_default());
         let mut html = head(&title, include_str!("page.css"));
         let _ = writeln!(html, "<h1>{}</h1><p>{}</p>", escape(&title), escape(summary));
+        html.extend(self.show.warning.iter().map(fault));
         for cause in &self.values.lacking_tokenizers {
             html += &fault(format_args!("Ids stay numbers, since {cause}. Give a `tokenizer`."));
         }
         html.extend(self.values.has_tokens.then_some(tokens::LEGEND));
         let count = HumanCount(self.shown as u64);
         let stored = self.stored_lengths.draw(&format!("Stored, in these {count} samples"));
-        let made = self.made_lengths.draw("As the model gets them");
+        let made = self.made_lengths.draw(&format!("As the {} gets them", self.receiver));
         format!(
             "{html}<div class=lengths><div>{stored}</div><div>{made}</div></div>\n{}</html>\n",
             self.body

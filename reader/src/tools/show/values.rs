@@ -6,8 +6,9 @@ use indicatif::{HumanBytes, HumanCount};
 use mds_format::{Value, json};
 use mds_transform::{Cell, LABELS, Row, Tokenizer, labels_of};
 
+use super::batched::{Batched, Padded};
 use super::images::Gallery;
-use super::lengths::{floats, number};
+use super::lengths::{floats, number, range_of};
 use super::meanings::Meaning;
 use super::media::Embedded;
 use super::text::{self, caption, cut, fault};
@@ -20,13 +21,6 @@ const MOST_COLUMNS: usize = 200;
 
 /// Beside one of these, an array of floats is taken for sound.
 const RATE_COLUMNS: [&str; 2] = ["sampling_rate", "sample_rate"];
-
-/// The length that a batch gives an array, and whether padding comes first.
-#[derive(Clone, Copy)]
-pub(super) struct Padded {
-    pub length: usize,
-    pub is_left: bool,
-}
 
 /// What the values of one page have in common.
 #[derive(Default)]
@@ -44,7 +38,7 @@ pub(super) struct RowView<'a, 'r> {
     pub meaning: &'a Meaning,
     /// The values that a transform takes for masks.
     pub masks: &'a [String],
-    pub padded: &'a dyn Fn(&str) -> Option<Padded>,
+    pub batched: &'a Batched,
 }
 
 impl RowView<'_, '_> {
@@ -73,13 +67,16 @@ impl Values {
         cells.iter().take(MOST_COLUMNS).for_each(|&(name, cell)| own.set(name, cell.clone()));
         let labels = own.names().filter_map(|name| view.labels(name, view.ids(name)?.len()));
         let labels = Vec::from_iter(labels.map(|(name, _)| name));
-        let gallery = Gallery::of(&own, view.masks);
+        let gallery = Gallery::of(&own, view.masks, view.batched);
         let mut html = String::new();
         for (name, cell) in own.iter().filter(|(name, _)| !labels.iter().any(|own| own == name)) {
+            let cast = view.batched.cast(name, cell);
+            let cast =
+                cast.map(|kind| caption(format_args!("{kind} in the batch"))).unwrap_or_default();
             let value = match (view.ids(name), gallery.show(name, &mut self.embedded)) {
                 (Some(ids), _) => self.tokens(view, name, &ids),
-                (None, Some(images)) => images + &about(cell),
-                (None, None) => self.value(view, name, cell),
+                (None, Some(images)) => images + &about(cell) + &cast,
+                (None, None) => self.value(view, name, cell) + &cast,
             };
             html += &format!("<dt>{}<dd>{value}", escape(name));
         }
@@ -99,7 +96,7 @@ impl Values {
 
     fn tokens(&mut self, view: &RowView<'_, '_>, name: &str, ids: &[i64]) -> String {
         let Padded { length, is_left } =
-            (view.padded)(name).unwrap_or(Padded { length: ids.len(), is_left: false });
+            view.batched.padded(name).unwrap_or(Padded { length: ids.len(), is_left: false });
         let count = ids.len().min(length);
         let kept = if is_left { ids.len() - count..ids.len() } else { 0..count };
         let labels = view.labels(name, ids.len());
@@ -189,11 +186,10 @@ fn about(cell: &Cell<'_>) -> String {
         return bytes.map(size).unwrap_or_default();
     };
     let values = floats(cell);
-    let finite = || values.iter().copied().filter(|value| value.is_finite());
-    let range = finite().reduce(f64::min).zip(finite().reduce(f64::max));
-    let range = range.map(|(least, most)| format!(", from {} to {}", number(least), number(most)));
+    let range = range_of(&values);
+    let range = range.map(|[least, most]| format!(", from {} to {}", number(least), number(most)));
     let html = caption(format_args!("{dtype} {shape:?}{}", range.unwrap_or_default()));
-    match values.len() - finite().count() {
+    match values.iter().filter(|value| !value.is_finite()).count() {
         0 => html,
         others => html + &fault(format_args!("{others} values are NaN or infinite")),
     }

@@ -10,6 +10,7 @@ from mds_streaming.dataset import attributes, hooks, own_order
 from mds_streaming.dataset.batches import Batches, describe_batches, gpu_memory, tensor_maker
 from mds_streaming.dataset.core import DatasetCore
 from mds_streaming.dataset.padding import marked
+from mds_streaming.dataset.page import checked
 from mds_streaming.dataset.rank import tell, worker_place
 from mds_streaming.dataset.state.cursor import Cursor
 from mds_streaming.dataset.state.one_pass import Stateful
@@ -72,7 +73,12 @@ def _show_step(
     shown: Mapping[str, Any],
 ) -> str:
     options = describe_batches(dataset, given)
-    return show_step(dataset._native, job, dataset._rank.shared(), position, options, shown)
+    step = partial(show_step, dataset._native, job, dataset._rank.shared(), position, options)
+
+    def draw(warning: str | None) -> str:
+        return step({**shown, "warning": warning})
+
+    return checked(draw) if options["running_workers"].has_calls() else draw(None)
 
 
 def _begin(dataset: DatasetCore) -> tuple[Job, list[str]]:
