@@ -41,11 +41,12 @@ TRL := $(MDS_TEST_PACKAGES)/trl
 PYTEST := $(DEV)/bin/pytest -q -n 4 --dist worksteal
 SUITE := $(DEV)/bin/python conformance/suite/run.py --cache $(CACHE)/upstream
 
-TEST_PHASES := lint test-rust test-python conformance
-INTEGRATION_PHASES := install-integrations test-third-parties conformance-spark check-crates
+TEST_PHASES := lint-python test-rust test-python
+INTEGRATION_PHASES := lint-rust conformance install-integrations test-third-parties conformance-spark \
+	check-crates
 
 .PHONY: demo test test-integrations ci build $(TEST_PHASES) $(INTEGRATION_PHASES) install build-rust \
-	lint-rust lint-python soak drawn-runs fuzz language-model release wheels test-arm check-macos bench develop \
+	lint soak drawn-runs fuzz language-model release wheels test-arm check-macos bench develop \
 	develop-quickly format
 
 demo:
@@ -94,7 +95,7 @@ test-rust:
 	$(CARGO_TARGET_DIR)/tested/examples/train
 
 test-python: install develop-quickly
-	$(PYTEST) -m "not integration" $(ARGS)
+	$(PYTEST) -m "not (integration or slow)" $(ARGS)
 
 conformance: develop-quickly
 	$(SUITE) $(ARGS)
@@ -109,7 +110,7 @@ test-third-parties conformance-spark: export PATH := \
 	$(SERVERS)/conda/bin:$(SERVERS)/node_modules/.bin:$(PATH):$(SERVERS)/java/bin
 
 test-third-parties: install-integrations develop-quickly
-	$(PYTEST) -m integration $(ARGS)
+	$(PYTEST) -m "integration or slow" $(ARGS)
 
 conformance-spark: install-integrations develop-quickly
 	$(SUITE) --spark $(ARGS)

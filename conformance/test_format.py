@@ -118,6 +118,7 @@ def samples_up_to(count):
     return [sample(number) for number in range(count)]
 
 
+@pytest.mark.slow
 def test_every_compression_works_both_ways(oracle, tmp_path):
     for name in sorted(oracle.names()["compressions"]):
         ours, theirs = tmp_path / f"ours-{name}", tmp_path / f"theirs-{name}"

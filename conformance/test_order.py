@@ -106,7 +106,9 @@ def compare(oracle, job):
     return True
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(it, marks=pytest.mark.slow) for it in (1, 2, 3))]
+)
 def test_drawn_jobs(oracle, tmp_path, seed):
     rng, ran = random.Random(seed), Counter()
     for number in range(250):

@@ -14,7 +14,9 @@ def data(tmp_path_factory):
         yield root, server.url
 
 
-@pytest.mark.parametrize("first_seed", range(0, 60, 5))
+@pytest.mark.parametrize(
+    "first_seed", [0, 5, *(pytest.param(it, marks=pytest.mark.slow) for it in range(10, 60, 5))]
+)
 def test_a_drawn_run_survives_its_stops(data, first_seed):
     for seed in range(first_seed, first_seed + 5):
         check_run(seed, *data)

@@ -135,5 +135,6 @@ def test_a_panic_is_an_exception_with_its_message(numbers):
     ]
 
 
+@pytest.mark.slow
 def test_a_short_soak():
     assert result_of(start_python("import soak; soak.main(24)"))["samples"] > 3000

@@ -43,6 +43,7 @@ def on_two_ranks(script, data, scratch, is_launched_by_itself=False, **options):
 
 
 @pytest.mark.parametrize("trainer", ["torch", "huggingface", "lightning"])
+@pytest.mark.slow
 def test_each_sample_comes_once_and_a_resume_ends_with_the_same_weights(tmp_path, trainer):
     data = write_numbers(tmp_path / "data", 101)
     on_two_ranks(f"under_{trainer}.py", data, tmp_path, trainer == "lightning")
@@ -60,6 +61,7 @@ def test_the_oldest_supported_transformers_trains_and_resumes(tmp_path):
     subprocess.run([sys.executable, script, data, tmp_path], env=os.environ | variables, check=True)
 
 
+@pytest.mark.slow
 def test_counted_epochs_give_each_document_three_times_through_resumes_on_other_ranks(tmp_path):
     data = write_ids(tmp_path / "data", 61)
     for ranks in [2, 3]:
