@@ -57,6 +57,10 @@ pub fn open_for_command(
     options: &Options,
     is_written: bool,
 ) -> mds_store::Result<mds_store::Store> {
+    // Importing the Python clients would double the time of a short command.
+    if Location::new(url).scheme().is_none() {
+        return mds_store::Store::open(url, options);
+    }
     Python::attach(|py| {
         let opened = || -> PyResult<_> {
             let described = (
