@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mds_transform::Cell;
 
-use super::lengths::{floats, range_of};
+use super::numbers::{floats, range_of};
 use crate::Ragged;
 use crate::pipeline::{MadeRow, RankBatch};
 

@@ -8,6 +8,7 @@ mod images;
 mod lengths;
 mod meanings;
 mod media;
+mod numbers;
 mod packed;
 mod page;
 mod text;

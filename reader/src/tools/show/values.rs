@@ -8,9 +8,9 @@ use mds_transform::{Cell, LABELS, Row, Tokenizer, labels_of};
 
 use super::batched::{Batched, Padded};
 use super::images::Gallery;
-use super::lengths::{floats, number, range_of};
 use super::meanings::Meaning;
 use super::media::Embedded;
+use super::numbers::{floats, number, range_of};
 use super::text::{self, caption, cut, fault};
 use super::{chat, tokens};
 use crate::tools::html::escape;
