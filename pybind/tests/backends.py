@@ -116,9 +116,12 @@ def azurite_url(tmp_path_factory):
         yield f"http://127.0.0.1:{port}/{AZURE_ACCOUNT}"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def sftp_server(tmp_path_factory):
-    """Its address, and the folder with its `data`, its `known_hosts` and the key `user`."""
+    """Its address, and the folder with its `data`, its `known_hosts` and the key `user`.
+
+    It lives for one test, since without a cache of listings rclone keeps a core busy.
+    """
     from paramiko import ECDSAKey
 
     folder, keys = tmp_path_factory.mktemp("sftp"), {}
