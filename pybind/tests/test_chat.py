@@ -132,6 +132,28 @@ def test_generation_blocks_give_the_mask_of_transformers(tmp_path):
     assert [int(label != -100) for label in labels] == oracle["assistant_masks"]
 
 
+def test_tools_that_the_prompt_would_lack_are_refused_unless_they_are_left_out(tmp_path, mds):
+    tokenizer = tokenizer_with(LLAMA)
+    rows = [{"messages": SHORT, "tools": None}, {"messages": CALLING, "tools": TOOLS}]
+    without = [ids_by(tokenizer, row["messages"]) for row in rows]
+    folder = conversations(tmp_path, rows)
+    options = {"transforms": {"messages": Chat(tokenizer)}, "pad": PAD}
+    for more in [{}, {"on_error": "skip"}]:
+        with pytest.raises(ValueError, match='give Chat `tools="tools"`'):
+            list(open_rank(folder).batches(**options, **more))
+    assert unpadded(list(open_rank(folder).batches(columns=["messages"], **options))) == without
+    assert read(conversations(tmp_path / "none", rows[:1]), Chat(tokenizer))[0] == without[:1]
+
+    tokenizer.save_pretrained(tmp_path / "model")
+    mds.put("in.jsonl", lines(rows))
+    table = pa.Table.from_pylist([{"messages": SHORT, "tools": [{"name": "weather"}]}])
+    pq.write_table(table, tmp_path / "in.parquet")
+    for source in ["in.jsonl", "in.jsonl --concat-tokens 8", "in.parquet --concat-tokens 8"]:
+        assert "pass --tools-column tools" in mds.refusal(f"{source} --tokenizer model --chat")
+    converted = mds.convert("in.jsonl --tokenizer model --chat --select messages")
+    assert [row["tokens"] for row in converted] == without
+
+
 def test_a_prompt_and_an_answer_are_joined_and_only_the_answer_is_trained_on(tmp_path):
     tokenizer = tokenizer_with(None)
     folder = conversations(tmp_path, [{"prompt": LONG[:3], "chosen": LONG[3:]}])

@@ -20,6 +20,10 @@ impl Renderer {
         match *self {}
     }
 
+    pub fn mentions_tools(&self) -> bool {
+        match *self {}
+    }
+
     pub fn date(&self) -> Option<i64> {
         match *self {}
     }

@@ -13,7 +13,7 @@ pub use self::vision::ExternalProcessor;
 use self::vision::Processor;
 #[cfg(feature = "images")]
 pub use self::vision::QwenProcessor;
-use crate::row::Cell;
+use crate::row::{Cell, Row};
 use crate::tokenize::{cut_for_training, ids_as_cell, labels, with_labels};
 use crate::tokenizer::Tokenizer;
 use crate::transform::{Context, INPUT_IDS, Named, Transform};
@@ -66,6 +66,24 @@ impl Chat {
     /// sample's column of those. A conversation without a trained token gives [`Error::NothingToLearn`].
     pub fn tokenize(&self, parts: &[&str], tools: Option<&str>) -> Result<Conversation> {
         self.cut(self.uncut(None, parts, tools)?.1)
+    }
+
+    /// The column in which data sets usually have tools, if the template takes some and is given none.
+    /// A sample with schemas there must be refused: its answers would call what its prompt doesn't offer.
+    pub fn unnamed_tools_column(&self) -> Option<&'static str> {
+        (matches!(self.options.tools, Tools::None) && self.renderer.mentions_tools())
+            .then_some("tools")
+    }
+
+    fn refuse_unnamed_tools(&self, row: &Row<'_>) -> Result<()> {
+        let Some(name) = self.unnamed_tools_column() else { return Ok(()) };
+        let json = row.get(name).and_then(|cell| json_of(name, cell).ok());
+        if json.is_some_and(|json| json.contains('{')) {
+            return Err(Error::Invalid(format!(
+                "the prompt would lack the tools in the column {name:?}: give Chat `tools={name:?}`, or leave that column out with `columns`"
+            )));
+        }
+        Ok(())
     }
 
     /// The text too.
@@ -128,6 +146,7 @@ impl Chat {
 
 impl Transform for Chat {
     fn apply<'a>(&self, values: Named<'a>, context: &Context<'_, '_>) -> Result<Named<'a>> {
+        self.refuse_unnamed_tools(context.row)?;
         let tools = self.also_takes().map(|name| json_of(name, context.row.require(name)?));
         let tools = tools.transpose()?;
         if let Some(processor) = &self.processor {

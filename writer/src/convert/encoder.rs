@@ -79,6 +79,8 @@ pub struct SampleEncoder {
     /// For each of the schema's columns, its number among those. `None` if it is made.
     read_from: Vec<Option<usize>>,
     tokens: Option<Arc<TokenColumns>>,
+    /// Reads only the tools that a conversation's prompt would lack.
+    unnamed_tools: Option<RecordEncoder>,
     jpeg_tiles: bool,
     refuses_empty_documents: bool,
 }
@@ -101,12 +103,19 @@ impl SampleEncoder {
         let read = [used_up, &kept].concat();
         let names_read = read.iter().map(|column| column.name().into()).collect();
         let record = RecordEncoder::new(read, keys);
+        let tools = tokens.as_deref().and_then(TokenColumns::unnamed_tools_column);
+        let unnamed_tools = tools.filter(|name| keys.is_read(keys.key_of(name))).map(|name| {
+            let renamed = keys.renamed.clone();
+            let alone = Keys { selected: Some(Vec::new()), renamed, ..Keys::default() };
+            RecordEncoder::new(vec![Column::with_size(name, "json", None)], &alone)
+        });
         Ok(Self {
             schema,
             names_read,
             record,
             read_from,
             tokens,
+            unnamed_tools,
             jpeg_tiles: false,
             refuses_empty_documents: keys.is_strict,
         })
@@ -146,6 +155,13 @@ impl SampleEncoder {
         match self.record.read(records, at) {
             Err(bad) if self.lacks_document(&bad) => return Ok(false),
             read => read?,
+        }
+        if let Some(tools) = &mut self.unnamed_tools
+            && tools.read(records, at).is_ok()
+            && tools.value(0).contains(&b'{')
+        {
+            let cause = "the prompt would lack this conversation's tools: pass --tools-column tools, or leave them out with --select";
+            return Err(BadRecord::new(cause.into()));
         }
         out.columns.resize(self.names_read.len(), ColumnNotes::default());
         for (notes, (had_key, was_emptied)) in

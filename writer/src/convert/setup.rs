@@ -150,6 +150,11 @@ impl Conversion {
                 .selected
                 .or(tokenizing.concat_tokens.map(|_| Vec::new()))
                 .map(|selected| [selected, needed].concat());
+            let tools = tokens.and_then(TokenColumns::unnamed_tools_column);
+            if let Some(name) = tools.filter(|_| self.select.is_none()) {
+                let key = keys.key_of(name).to_owned();
+                keys.consulted.push(key);
+            }
         }
         Ok((given, keys))
     }

@@ -102,6 +102,14 @@ impl TokenColumns {
         &self.inputs
     }
 
+    /// See [`Chat::unnamed_tools_column`].
+    pub fn unnamed_tools_column(&self) -> Option<&'static str> {
+        match &self.maker {
+            Maker::Chat(chat) => chat.unnamed_tools_column(),
+            Maker::Text(_) | Maker::Ids => None,
+        }
+    }
+
     /// The columns that take their place: the tokens, and then any labels.
     pub fn outputs(&self) -> Vec<Column> {
         let named = [(TOKENS, Some(self.options.dtype)), (LABELS, self.label_type())];

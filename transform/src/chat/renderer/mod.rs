@@ -46,6 +46,7 @@ pub struct Renderer {
     /// When it was made, so that a conversation has the same tokens whenever it is read.
     now: i64,
     prints_the_date: bool,
+    mentions_tools: bool,
     digest: u64,
 }
 
@@ -111,6 +112,7 @@ impl Renderer {
             spells_parts: false,
             now: chrono::Local::now().naive_local().and_utc().timestamp(),
             prints_the_date,
+            mentions_tools: source.contains("tools"),
             digest: xxhash_rust::xxh3::xxh3_64(printable.as_bytes()),
         })
     }
@@ -122,6 +124,10 @@ impl Renderer {
 
     pub fn digest(&self) -> u64 {
         self.digest
+    }
+
+    pub fn mentions_tools(&self) -> bool {
+        self.mentions_tools
     }
 
     pub fn date(&self) -> Option<i64> {
