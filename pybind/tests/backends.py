@@ -120,7 +120,7 @@ def azurite_url(tmp_path_factory):
 def sftp_server(tmp_path_factory):
     """Its address, and the folder with its `data`, its `known_hosts` and the key `user`.
 
-    It lives for one test, since without a cache of listings rclone keeps a core busy.
+    It lives for one test, since rclone keeps waking to empty its short cache of listings.
     """
     from paramiko import ECDSAKey
 

@@ -66,6 +66,7 @@ def sftp(folder):
     """Serves `folder/data` to the user `me`, by password or by the key in `folder/user.pub`."""
     (folder / "data").mkdir()
     keys = ["--key", folder / "host", "--authorized-keys", folder / "user.pub"]
-    options = ["--user", "me", "--pass", SECRET, "--dir-cache-time", "0s", "--config", os.devnull]
+    # Tests change the folder behind its back. With no cache of listings at all, it can deadlock.
+    options = ["--user", "me", "--pass", SECRET, "--dir-cache-time", "1ms", "--config", os.devnull]
     command = ["rclone", "serve", "sftp", folder / "data", "--addr", "127.0.0.1:{port}"]
     return _running(folder, [*command, *keys, *options])
