@@ -85,8 +85,10 @@ def node(library, folder):
 
     # Keeps the node's shared files in place until they have been measured.
     member = package.StreamingDataset(local=folder, **OPTIONS)
-    start_all(rank, [(n,) for n in range(RANKS)])
+    ranks = start_all(rank, [(n,) for n in range(RANKS)])
     to_first, total, grown = zip(*[results.get() for _ in range(RANKS * WORKERS)], strict=True)
+    for process in ranks:
+        process.join()
     files = [path for path in Path(tempfile.gettempdir()).rglob("*") if path.is_file()]
     shared_mb = sum(map(os.path.getsize, files)) / 1e6
     del member
